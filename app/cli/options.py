@@ -1,0 +1,69 @@
+"""Arguments that several commands share."""
+
+import argparse
+from pathlib import Path
+
+from atrous.engine.backends import BACKENDS
+from atrous.engine.inputs import NORMALISATIONS, RESIZINGS, read_inputs, sample_inputs
+from atrous.schema.formats import RELEASES
+from atrous.schema.network import Network
+from atrous.schema.tensors import Array
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 up")
+    return int(text)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="an .armnn, .tflite or .onnx file"
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def add_backend(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", choices=BACKENDS, default="cpu", help="default: cpu")
+    parser.add_argument("--threads", type=positive, metavar="N", help="default: all usable cores")
+    parser.add_argument("--device", help="an OpenCL device, by position or part of its name")
+
+
+def add_release(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--release", choices=RELEASES, help="the Arm NN runtime to write for")
+
+
+def add_input(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument(
+        "--input",
+        type=Path,
+        required=required,
+        metavar="FILE",
+        help="an .npz (keyed by binding id or name), an .npy or a picture",
+    )
+    parser.add_argument(
+        "--normalise", choices=NORMALISATIONS, help="how to scale a picture's values"
+    )
+    parser.add_argument(
+        "--resize", choices=RESIZINGS, default="stretch", help="how to fit a picture"
+    )
+
+
+def add_input_shape(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--input-shape",
+        action="append",
+        default=[],
+        metavar="[NAME=]1,320,320,3",
+        help="change an input's shape",
+    )
+
+
+def given_inputs(network: Network, arguments: argparse.Namespace) -> list[Array]:
+    """What ``--input`` holds, or random values."""
+    if arguments.input is None:
+        return sample_inputs(network)
+    return read_inputs(network, arguments.input, arguments.normalise, arguments.resize)

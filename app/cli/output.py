@@ -1,0 +1,59 @@
+"""What commands print. Text from a model is never read as markup or as terminal codes."""
+
+import json
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress as ProgressBar
+from rich.table import Column, Table
+
+from atrous.engine.program import Progress
+
+_UNWRAPPED = 100_000  # the width of a pipe, where a row must stay on one line
+
+
+def printable(text: object) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def print_line(text: str = "") -> None:
+    print(printable(text).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"atrous: {printable(note)}", file=sys.stderr)
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Collection[str] = ()
+) -> None:
+    columns = (
+        Column(header, justify="right" if header in numeric else "left", overflow="fold")
+        for header in headers
+    )
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    width = None if sys.stdout.isatty() else _UNWRAPPED
+    Console(width=width, markup=False, emoji=False, highlight=False).print(table)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal's stderr, which vanishes when the work ends."""
+    console = Console(stderr=True)
+    with ProgressBar(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=None)
+
+        def report(done: int, total: int, doing: str) -> None:
+            text = printable(doing).replace("[", r"\[")
+            bar.update(task, completed=done, total=total or None, description=text)
+
+        yield report

@@ -1,0 +1,1 @@
+"""Timing, comparison, reports and imported profiles."""

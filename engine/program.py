@@ -1,0 +1,81 @@
+"""The contract between a session and a backend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from atrous.schema.graph import LayerId, Port
+from atrous.schema.tensors import Array
+
+# Long work reports (done, total, what it is doing). The callback may raise Cancelled to stop it.
+Progress = Callable[[int, int, str], None]
+
+
+def no_progress(done: int, total: int, doing: str) -> None:
+    """The Progress of callers who do not watch."""
+
+
+class Cancelled(Exception):  # noqa: N818 - not an error
+    """The caller stopped the work."""
+
+
+class StepKind(StrEnum):
+    KERNEL = "kernel"
+    NUMPY = "numpy"  # a layer without a tuned kernel
+    CONVERSION = "conversion"  # of layout, or to and from the caller's arrays
+    UPLOAD = "upload"
+    DOWNLOAD = "download"
+    GAP = "gap"  # a device waiting between launches
+
+
+@dataclass(frozen=True)
+class Step:
+    """One timed piece of a run, with all the layers that it does the work of."""
+
+    layers: tuple[LayerId, ...]
+    kernel: str
+    kind: StepKind = StepKind.KERNEL
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int = 1
+    device: str | None = None
+    keep: frozenset[Port] = frozenset()  # tensors to be read after a run
+    methods: Mapping[LayerId, str] = field(default_factory=dict)  # forced ones
+
+
+@dataclass(frozen=True)
+class MethodChoice:
+    """How a backend would run a layer."""
+
+    supported: bool  # False: through its NumPy evaluation
+    method: str
+    reason: str
+    alternatives: tuple[str, ...] = ()  # all that can be forced, the chosen one among them
+
+
+class Program(ABC):
+    """A network, planned for one backend and one set of input shapes."""
+
+    steps: Sequence[Step]
+    removed: frozenset[LayerId] = frozenset()  # layers that the plan needs no time for
+    device: str  # the processor's name
+    activation_bytes: int = 0  # what the plan allocated; 0 if the backend does not say
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """The inputs have been checked. The outputs are the caller's to keep."""
+
+    @abstractmethod
+    def step_seconds(self) -> Array:
+        """What each step took in the last run."""
+
+    @abstractmethod
+    def tensor(self, port: Port) -> Array:
+        """The last run's value of a tensor in ``Options.keep``."""
+
+    @abstractmethod
+    def cancel(self) -> None:
+        """From another thread: make the run under way raise Cancelled."""

@@ -1,0 +1,109 @@
+"""Running a network."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from atrous.engine.backends import backend_module
+from atrous.engine.host import usable_cores
+from atrous.engine.memory import live_bytes
+from atrous.engine.program import Options, Program
+from atrous.schema import limits
+from atrous.schema.errors import ModelError
+from atrous.schema.graph import LayerId, Port
+from atrous.schema.network import Binding, Network
+from atrous.schema.selection import find_layers
+from atrous.schema.symbolic import bind_to_shapes
+from atrous.schema.tensors import Array
+
+MAX_THREADS = 256
+
+
+class Session:
+    """A network planned for a backend. Plan once, and run many times, from any thread.
+
+    ``keep`` names tensors for ``tensor`` to return. ``methods`` forces layers, given by identity
+    or as on the command line, to one of the methods that ``choose_method`` lists.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        backend: str = "cpu",
+        threads: int | None = None,
+        *,
+        device: str | None = None,
+        keep: Iterable[Port] = (),
+        methods: Mapping[LayerId, str] | Mapping[str, str] | None = None,
+    ) -> None:
+        self.backend = backend
+        self.threads = min(usable_cores(), MAX_THREADS) if threads is None else threads
+        if not 1 <= self.threads <= MAX_THREADS:
+            raise ModelError(f"threads must be between 1 and {MAX_THREADS}, not {threads}")
+        forced = {
+            layer.id: method
+            for key, method in (methods or {}).items()
+            for layer in (find_layers(network, key) if isinstance(key, str) else [network[key]])
+        }
+        self._options = Options(self.threads, device, frozenset(keep), forced)
+        self._lock = threading.Lock()
+        self._plan(network)
+
+    def run(self, inputs: Sequence[ArrayLike]) -> list[Array]:
+        """Arrays in the order of ``network.inputs``, to arrays in that of ``network.outputs``."""
+        if isinstance(inputs, np.ndarray | Mapping):
+            raise ModelError("the inputs must be a list of arrays, as in run([image])")
+        if len(inputs) != len(self._bindings):
+            raise ModelError(f"the network takes {len(self._bindings)} inputs, not {len(inputs)}")
+        with self._lock:
+            arrays = list(map(self._as_stored, inputs, self._bindings))
+            if (shapes := [array.shape for array in arrays]) != self._shapes:
+                self._plan(bind_to_shapes(self.network, shapes))
+            return self.program.run(arrays)
+
+    def tensor(self, port: Port) -> Array:
+        """The last run's value of a tensor named in ``keep``."""
+        with self._lock:
+            return self.program.tensor(port)
+
+    def cancel(self) -> None:
+        """From another thread: make the run under way raise Cancelled."""
+        self.program.cancel()
+
+    def _plan(self, network: Network) -> None:
+        require_runnable(network)
+        self.program: Program = backend_module(self.backend).build(network, self._options)
+        self.network = network  # with the symbolic sizes of the last run
+        self._bindings = network.inputs
+        self._shapes = [binding.shape for binding in self._bindings]
+
+    def _as_stored(self, value: ArrayLike, binding: Binding) -> Array:
+        array = np.asarray(value)
+        wanted = binding.dtype
+        assert wanted is not None
+        if array.dtype == wanted:
+            return array
+        if array.dtype.kind in "biuf":
+            with np.errstate(all="ignore"):
+                stored = array.astype(wanted)
+            if array.dtype.kind == wanted.kind == "f" or (
+                array.dtype.kind != "f" and wanted.kind != "f" and (stored == array).all()
+            ):
+                return stored
+        label = self.network.label(binding.layer)
+        raise ModelError(f"{label} takes {wanted.name} values, not {array.dtype.name}")
+
+
+def require_runnable(network: Network) -> None:
+    """Raise ModelError, naming the layer, unless all shapes are known and the run fits memory."""
+    network.require_valid()
+    for problem in network.analysis.problems:
+        raise ModelError(f"{network.label(problem.layer)}: {problem.message}")
+    layer, peak = max(live_bytes(network).items(), key=lambda each: each[1], default=(None, 0))
+    if layer is not None and peak > limits.MAX_RUN_BYTES:
+        raise ModelError(
+            f"{network.label(layer)}: the run would hold {peak / 2**30:,.0f} GiB of tensors here, "
+            f"and the limit is {limits.MAX_RUN_BYTES // 2**30} GiB"
+        )

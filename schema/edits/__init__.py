@@ -1,0 +1,1 @@
+"""Edits: functions from a network to a network."""

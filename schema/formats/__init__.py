@@ -1,0 +1,88 @@
+"""Reading and writing model files. The suffix picks the format.
+
+Each format is a package, imported on first use, with two functions:
+
+    read(path: Path) -> Network
+    write(network: Network, path: Path, release: str | None) -> list[str]
+
+Both raise ModelError without the file's name, which is added here. ``write`` gets a valid network
+and a scratch path, and returns what the user should be told.
+"""
+
+import importlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from atrous.schema.errors import ModelError
+from atrous.schema.files import replacing
+from atrous.schema.formats.recognise import explain_unreadable
+from atrous.schema.network import Network
+
+FORMATS = {"armnn": "Arm NN", "tflite": "TFLite", "onnx": "ONNX"}
+RELEASES = ("20.08", "23.08")
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    name = Path(path).suffix.lower().removeprefix(".")
+    if name not in FORMATS:
+        raise ModelError(f"{path}: its suffix is none of .{', .'.join(FORMATS)}")
+    return name
+
+
+def load(path: str | os.PathLike[str]) -> Network:
+    """Read a model. It may have problems; a file that cannot be read raises ModelError."""
+    name = format_of(path)
+    with naming(path):
+        try:
+            try:
+                network: Network = _package(name).read(Path(path))
+            except ModelError as error:
+                raise ModelError(explain_unreadable(Path(path), name) or str(error)) from error
+        except OSError as error:
+            raise ModelError(f"cannot read it: {error.strerror or error}") from error
+    return network
+
+
+def save(network: Network, path: str | os.PathLike[str], release: str | None = None) -> list[str]:
+    """Write a model, atomically, and return notes on whatever changed or was dropped on the way.
+
+    ``release`` picks the Arm NN runtime to write for. A network with problems is refused.
+    """
+    with saving(network, path, release) as (_, notes):
+        return notes
+
+
+@contextmanager
+def saving(
+    network: Network, path: str | os.PathLike[str], release: str | None = None
+) -> Iterator[tuple[Path, list[str]]]:
+    """Yield the written file and its notes. It replaces ``path`` only if the block succeeds."""
+    name = format_of(path)
+    with replacing(Path(path)) as staged, naming(path):
+        if release is not None and release not in RELEASES:
+            raise ModelError(f"the release must be {' or '.join(RELEASES)}, not '{release}'")
+        if release is not None and name != "armnn":
+            raise ModelError("only an .armnn file is written for a release")
+        network.require_valid()
+        notes: list[str] = _package(name).write(network, staged, release)
+        if network.source and network.source.format != name:
+            notes += [f"Dropped {extra}." for extra in network.source.extras]
+        yield staged, notes
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name before the message of a ModelError."""
+    try:
+        yield
+    except ModelError as error:
+        if str(error).startswith(f"{path}: "):
+            raise
+        raise ModelError(f"{path}: {error}") from error
+
+
+def _package(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,93 @@
+"""Layers, and the connections between them."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NewType
+
+from atrous.schema.layers.operation import Operation
+from atrous.schema.tensors import Dimensions, DType, Quantization
+
+LayerId = NewType("LayerId", int)
+
+_identities = itertools.count(1)
+
+
+def new_layer_id() -> LayerId:
+    """An identity that no other layer in this process has, so layers can move between networks."""
+    return LayerId(next(_identities))
+
+
+class Port(NamedTuple):
+    """A tensor, known by the layer that produces it."""
+
+    layer: LayerId
+    output: int = 0
+
+
+class Use(NamedTuple):
+    """An input slot of a layer."""
+
+    layer: LayerId
+    slot: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """What a layer declares about one of its outputs. The shape is always derived.
+
+    With no ``dtype``, the type and quantization are derived too, mostly from the first input.
+    """
+
+    name: str = ""
+    dtype: DType | None = None
+    quantization: Quantization | None = None
+    # A shape in the file that disagreed with the derived one: a problem until the user drops it.
+    stale_shape: Dimensions | None = None
+    # Arm NN has shape [1] where the other formats have a scalar.
+    at_least_1d: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """An operation in its place. Change one with ``dataclasses.replace``, which keeps its id."""
+
+    name: str
+    op: Operation
+    inputs: tuple[Port | None, ...] = ()  # by the operation's slots; None is unconnected
+    outputs: tuple[Tensor, ...] = (Tensor(),)
+    origin: Any = field(default=None, repr=False)  # only the format that set it reads it
+    id: LayerId = field(default_factory=new_layer_id)
+
+    def port(self, output: int = 0) -> Port:
+        return Port(self.id, output)
+
+    @property
+    def ports(self) -> list[Port]:
+        return [Port(self.id, output) for output in range(len(self.outputs))]
+
+    def input(self, slot: int) -> Port | None:
+        """Trailing optional slots may be left out of ``inputs``."""
+        return self.inputs[slot] if slot < len(self.inputs) else None
+
+
+def execution_order(layers: Mapping[LayerId, Layer]) -> tuple[Layer, ...]:
+    """The stored order, with producers pulled forward. No recursion: chains can be long."""
+    order: list[Layer] = []
+    seen: set[LayerId] = set()
+    for root in layers.values():
+        if root.id in seen:
+            continue
+        seen.add(root.id)
+        path: list[tuple[Layer, Iterator[Port | None]]] = [(root, iter(root.inputs))]
+        while path:
+            layer, remaining = path[-1]
+            for port in remaining:
+                if port and port.layer not in seen and port.layer in layers:
+                    seen.add(port.layer)
+                    path.append((layers[port.layer], iter(layers[port.layer].inputs)))
+                    break
+            else:
+                order.append(layer)
+                path.pop()
+    return tuple(order)

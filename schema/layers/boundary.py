@@ -1,0 +1,87 @@
+"""Where tensors enter and leave the network, and what it cannot look into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import numpy as np
+
+from atrous.schema.layers.operation import Operation, Slot
+from atrous.schema.layers.parameters import Bounds, Hidden
+from atrous.schema.tensors import Array, Dimensions, TensorInfo
+
+BindingId = Annotated[int, Bounds(-(2**31), 2**31 - 1)]
+
+
+@dataclass(frozen=True)
+class Input(Operation):
+    """A tensor that the caller supplies."""
+
+    slots = ()
+    shape: Annotated[Dimensions, Bounds(0, 2**31 - 1)] = (1, 224, 224, 3)
+    binding_id: BindingId = 0
+
+    def infer(self) -> TensorInfo:
+        return TensorInfo(self.shape)
+
+
+@dataclass(frozen=True)
+class Output(Operation):
+    """A tensor that the caller receives."""
+
+    binding_id: BindingId = 0
+
+    def infer(self, x: TensorInfo) -> Sequence[TensorInfo]:
+        return ()
+
+    def evaluate(self, x: Array) -> Sequence[Array]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Operation):
+    """Fixed values, such as weights."""
+
+    slots = ()
+    value: Annotated[Array, Hidden] = field(default_factory=lambda: np.zeros(1, np.float32))
+    untrained: Annotated[bool, Hidden] = False  # made up by the editor
+
+    # The base class would call any two constants equal.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __post_init__(self) -> None:
+        frozen = self.value.view()
+        frozen.flags.writeable = False
+        object.__setattr__(self, "value", frozen)
+
+    def __repr__(self) -> str:
+        return f"Constant({TensorInfo(self.value.shape, self.value.dtype)})"
+
+    def infer(self) -> TensorInfo:
+        return TensorInfo(self.value.shape, self.value.dtype, value=self.value)
+
+    def evaluate_stored(self, *_: object) -> list[Array]:
+        return [self.value]
+
+
+@dataclass(frozen=True)
+class Opaque(Operation):
+    """An operator that Atrous can show and write back to its own format, but cannot run."""
+
+    slots = (Slot("input", optional=True),)
+    variadic = True
+    kind: Annotated[str, Hidden] = "Opaque"
+    results: Annotated[tuple[TensorInfo | None, ...], Hidden] = ()  # as far as the file says
+    writable: Annotated[bool, Hidden] = True  # False if its record could not be kept
+    reason: Annotated[str, Hidden] = ""
+
+    @property
+    def type_name(self) -> str:
+        return self.kind
+
+    @property
+    def explanation(self) -> str:
+        reason = f" ({self.reason})" if self.reason else ""
+        blocked = "run" if self.writable else "run or saved"
+        return f"{self.kind} is unsupported{reason}, so the network cannot be {blocked}"

@@ -1,0 +1,211 @@
+"""Convolutions. Weights have one order, whatever the layout; each docstring gives it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+
+from atrous.schema.layers.geometry import (
+    Layout,
+    Layout3d,
+    NamedPadding,
+    Padding,
+    Padding3d,
+    Sliding,
+    Window,
+)
+from atrous.schema.layers.operation import (
+    Infos,
+    LayerError,
+    Slot,
+    require,
+    require_numbers,
+    weight,
+)
+from atrous.schema.layers.parameters import NOT_NEGATIVE, Count, Pair, Triple
+from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
+
+
+def check_bias(bias: TensorInfo | None, channels: int) -> None:
+    if bias and bias.size != channels:
+        raise LayerError(f"its bias is {format_shape(bias.shape)}, but it has {channels} outputs")
+
+
+@dataclass(frozen=True)
+class Convolution(Sliding):
+    """What all convolutions share."""
+
+    abstract = True
+    slots = (Slot("x"), weight("weights"), weight("bias", optional=True))
+
+    def kernel(self, x: Dimensions, weights: Dimensions) -> Dimensions:
+        return weights[1:3]
+
+    def infer(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None) -> TensorInfo:
+        require_numbers(x)
+        batch, _, channels = self.layout.sizes(x.shape)
+        require(channels and weights.size, "it has no channels")
+        filters = self._filters(channels, weights.shape)
+        check_bias(bias, filters)
+        output = self.window(x.shape, weights.shape).output
+        return x.with_shape(self.layout.shape(batch, output, filters))
+
+    def evaluate(self, x: Array, weights: Array, bias: Array | None) -> Array:
+        image = self.layout.to_channels_last(x)
+        window = self.window(x.shape, weights.shape)
+        filters = self._filters(image.shape[-1], weights.shape)
+        total = np.zeros((len(x), *window.output, filters), np.result_type(x, weights))
+        for tap, outputs, inputs in self._taps(window).overlaps():
+            self._accumulate(total, image, weights, tap, outputs, inputs)
+        result: Array = self.layout.from_channels_last(
+            total if bias is None else total + bias.ravel()
+        )
+        return result
+
+    def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
+        assert inputs[1]
+        batch, image, _ = self.layout.sizes(outputs[0].shape)
+        return int(batch * math.prod(image) * inputs[1].size)
+
+    def _filters(self, channels: int, weights: Dimensions) -> int:
+        """The number of output channels, or LayerError if the weights do not fit the input."""
+        raise NotImplementedError
+
+    def _taps(self, window: Window) -> Window:
+        return window
+
+    def _apply_tap(self, pixels: Array, weights: Array, tap: Dimensions) -> Array:
+        raise NotImplementedError
+
+    def _accumulate(
+        self,
+        total: Array,
+        image: Array,
+        weights: Array,
+        tap: Dimensions,
+        outputs: tuple[slice, ...],
+        inputs: tuple[slice, ...],
+    ) -> None:
+        total[outputs] += self._apply_tap(image[inputs], weights, tap)
+
+
+@dataclass(frozen=True)
+class _Planar(Convolution):
+    abstract = True
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    padding: Padding = NamedPadding.VALID
+    layout: Layout = Layout.NHWC
+
+
+@dataclass(frozen=True)
+class _Grouped(_Planar):
+    abstract = True
+    groups: Count = 1
+
+    def _filters(self, channels: int, weights: Dimensions) -> int:
+        filters, depth = weights[0], weights[3] * self.groups
+        require(
+            channels == depth, f"its input has {channels} channels, but its weights take {depth}"
+        )
+        require(filters % self.groups == 0, f"{filters} filters do not make {self.groups} groups")
+        return filters
+
+    def _apply_tap(self, pixels: Array, weights: Array, tap: Dimensions) -> Array:
+        depth = weights.shape[3]
+        matrices = weights[:, tap[0], tap[1]].reshape(self.groups, -1, depth).transpose(0, 2, 1)
+        rows = pixels.reshape(-1, self.groups, depth).transpose(1, 0, 2)
+        products: Array = (rows @ np.ascontiguousarray(matrices)).transpose(1, 0, 2)
+        return products.reshape(*pixels.shape[:-1], len(weights))
+
+
+@dataclass(frozen=True)
+class Convolution2d(_Grouped):
+    """A 2-D convolution. Weights are [outputs, height, width, inputs / groups]."""
+
+
+@dataclass(frozen=True)
+class DepthwiseConvolution2d(_Planar):
+    """Filters each channel alone. Weights are [1, height, width, inputs × depth multiplier]."""
+
+    def _filters(self, channels: int, weights: Dimensions) -> int:
+        require(
+            weights[0] == 1 and weights[3] % channels == 0,
+            f"its weights of {format_shape(weights)} do not fit an input of {channels} channels",
+        )
+        return weights[3]
+
+    def _apply_tap(self, pixels: Array, weights: Array, tap: Dimensions) -> Array:
+        products: Array = pixels[..., None] * weights[0][tap].reshape(pixels.shape[-1], -1)
+        return products.reshape(*pixels.shape[:-1], weights.shape[3])
+
+
+@dataclass(frozen=True)
+class TransposeConvolution2d(_Grouped):
+    """Each input adds its kernel to the output, which the padding then crops.
+
+    Weights are [outputs, height, width, inputs / groups].
+    """
+
+    output_padding: Annotated[tuple[int, int], NOT_NEGATIVE] = (0, 0)  # more rows and columns
+
+    def window(self, x: Dimensions, weights: Dimensions = ()) -> Window:
+        # Extra rows are a smaller crop at the end, so that crop may be negative.
+        top, bottom, left, right = self.pads(x, weights)
+        rows, columns = self.output_padding
+        cropped = replace(self, padding=(top, bottom - rows, left, right - columns))
+        return Sliding.window(cropped, x, weights)
+
+    def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
+        assert inputs[0]
+        return super().macs(inputs, [inputs[0]])
+
+    def _named_amounts(self, size: int, span: int, stride: int) -> tuple[int, int]:
+        if self.padding in (NamedPadding.SAME, NamedPadding.SAME_LOWER):
+            assert isinstance(self.padding, NamedPadding)
+            return self.padding.share(span - stride) if span >= stride else (0, span - stride)
+        return super()._named_amounts(size, span, stride)
+
+    def _output_size(self, size: int, span: int, stride: int, before: int, after: int) -> int:
+        return (size - 1) * stride + span - before - after
+
+    def _taps(self, window: Window) -> Window:
+        """The taps of the ordinary convolution that goes the other way."""
+        return replace(window, image=window.output, output=window.image)
+
+    def _accumulate(
+        self,
+        total: Array,
+        image: Array,
+        weights: Array,
+        tap: Dimensions,
+        outputs: tuple[slice, ...],
+        inputs: tuple[slice, ...],
+    ) -> None:
+        super()._accumulate(total, image, weights, tap, inputs, outputs)
+
+
+@dataclass(frozen=True)
+class Convolution3d(Convolution):
+    """A 3-D convolution. Weights are [depth, height, width, inputs, outputs]."""
+
+    stride: Triple = (1, 1, 1)
+    dilation: Triple = (1, 1, 1)
+    padding: Padding3d = NamedPadding.VALID
+    layout: Layout3d = Layout3d.NDHWC
+
+    def kernel(self, x: Dimensions, weights: Dimensions) -> Dimensions:
+        return weights[:3]
+
+    def _filters(self, channels: int, weights: Dimensions) -> int:
+        require(
+            channels == weights[3],
+            f"its input has {channels} channels, but its weights take {weights[3]}",
+        )
+        return weights[4]
+
+    def _apply_tap(self, pixels: Array, weights: Array, tap: Dimensions) -> Array:
+        products: Array = pixels @ weights[tap]
+        return products

@@ -1,0 +1,164 @@
+"""Normalisations, softmax among them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from atrous.schema.layers.geometry import Layout
+from atrous.schema.layers.operation import (
+    Operation,
+    Slot,
+    axis_index,
+    broadcast,
+    require,
+    require_numbers,
+    require_rank,
+    weight,
+)
+from atrous.schema.layers.parameters import Count
+from atrous.schema.tensors import Array, TensorInfo, format_shape
+
+
+@dataclass(frozen=True)
+class _OverChannels(Operation):
+    abstract = True
+    layout: Layout = Layout.NHWC
+
+    def infer(self, x: TensorInfo, *statistics: TensorInfo) -> TensorInfo:
+        require_numbers(x)
+        require(x.rank > self.layout.channels_first, "its input has no channel axis")
+        channels = x.shape[self.layout.channel_axis]
+        for slot, info in zip(self.slots[1:], statistics, strict=True):
+            require(
+                info.size == channels,
+                f"its {slot.name} is {format_shape(info.shape)}, for {channels} channels",
+            )
+        return x.with_shape(x.shape)
+
+
+@dataclass(frozen=True)
+class BatchNormalization(_OverChannels):
+    """``(x - mean) / sqrt(variance + eps) * gamma + beta``, with stored statistics per channel."""
+
+    slots = (Slot("x"), weight("mean"), weight("variance"), weight("beta"), weight("gamma"))
+    eps: float = 1e-5
+
+    def evaluate(self, x: Array, *statistics: Array) -> Array:
+        mean, variance, beta, gamma = (each.ravel() for each in statistics)
+        centred = self.layout.to_channels_last(x) - mean
+        return self.layout.from_channels_last(centred / np.sqrt(variance + self.eps) * gamma + beta)
+
+
+@dataclass(frozen=True)
+class InstanceNormalization(_OverChannels):
+    """Gives each channel of each image mean ``beta`` and deviation ``gamma``."""
+
+    gamma: float = 1.0
+    beta: float = 0.0
+    eps: float = 1e-5
+
+    def evaluate(self, x: Array) -> Array:
+        spatial = tuple(range(2, x.ndim) if self.layout.channels_first else range(1, x.ndim - 1))
+        return _standardise(x, spatial, self.eps) * self.gamma + self.beta
+
+
+@dataclass(frozen=True)
+class L2Normalization(_OverChannels):
+    """Scales the channels of each pixel to unit length."""
+
+    eps: float = 1e-12
+
+    def evaluate(self, x: Array) -> Array:
+        squares = np.square(x).sum(self.layout.channel_axis, keepdims=True)
+        return np.asarray(x / np.sqrt(np.maximum(squares, self.eps)))
+
+
+class Neighbourhood(StrEnum):
+    ACROSS = "Across"  # channels
+    WITHIN = "Within"  # one channel's image
+
+
+@dataclass(frozen=True)
+class Normalization(_OverChannels):
+    """Local response: ``x * (k + alpha * sum(x²)) ** -beta``, ``size // 2`` neighbours each way."""
+
+    neighbourhood: Neighbourhood = Neighbourhood.ACROSS
+    size: Count = 5
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+    def infer(self, x: TensorInfo, *_: TensorInfo) -> TensorInfo:
+        require_rank(x, 4)
+        return super().infer(x)
+
+    def evaluate(self, x: Array) -> Array:
+        squares = np.square(self.layout.to_channels_last(x))
+        for axis in (3,) if self.neighbourhood is Neighbourhood.ACROSS else (1, 2):
+            lines = np.moveaxis(squares, axis, 0)
+            sums = lines.copy()
+            for distance in range(1, min(self.size // 2 + 1, len(lines))):
+                sums[distance:] += lines[:-distance]
+                sums[:-distance] += lines[distance:]
+            squares = np.moveaxis(sums, 0, axis)
+        return x * self.layout.from_channels_last((self.k + self.alpha * squares) ** -self.beta)
+
+
+@dataclass(frozen=True)
+class LayerNormalization(Operation):
+    """Standardises over ``axis`` and all later axes, then scales by gamma and adds beta."""
+
+    slots = (Slot("x"), weight("gamma"), weight("beta", optional=True))
+    axis: int = -1
+    eps: float = 1e-5
+
+    def infer(self, x: TensorInfo, gamma: TensorInfo, beta: TensorInfo | None) -> TensorInfo:
+        require_numbers(x)
+        axis_index(self.axis, x.rank)
+        shape = broadcast(x.shape, gamma.shape, beta.shape if beta else ())
+        require(shape == x.shape, f"its gamma or beta is larger than {format_shape(x.shape)}")
+        return x.with_shape(x.shape)
+
+    def evaluate(self, x: Array, gamma: Array, beta: Array | None) -> Array:
+        scaled: Array = _standardise(x, tuple(range(x.ndim))[self.axis :], self.eps) * gamma
+        return scaled if beta is None else scaled + beta
+
+
+def _standardise(x: Array, axes: tuple[int, ...], eps: float) -> Array:
+    centred = x - x.mean(axes, keepdims=True)
+    return np.asarray(centred / np.sqrt(np.square(centred).mean(axes, keepdims=True) + eps))
+
+
+@dataclass(frozen=True)
+class _Exponential(Operation):
+    abstract = True
+    beta: float = 1.0
+    axis: int = -1
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        require_numbers(x)
+        axis_index(self.axis, x.rank)
+        return x.with_shape(x.shape)
+
+    def _shifted(self, x: Array) -> Array:
+        scaled = x * np.float32(self.beta)
+        return np.asarray(scaled - scaled.max(self.axis, keepdims=True, initial=-np.inf))
+
+
+@dataclass(frozen=True)
+class Softmax(_Exponential):
+    """Exponentials of ``beta * x``, scaled to sum to one along ``axis``."""
+
+    def evaluate(self, x: Array) -> Array:
+        powers = np.exp(self._shifted(x))
+        return np.asarray(powers / powers.sum(self.axis, keepdims=True))
+
+
+@dataclass(frozen=True)
+class LogSoftmax(_Exponential):
+    """The logarithm of a softmax."""
+
+    def evaluate(self, x: Array) -> Array:
+        shifted = self._shifted(x)
+        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))

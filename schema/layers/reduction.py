@@ -1,0 +1,102 @@
+"""Layers that collapse axes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Self
+
+import numpy as np
+
+from atrous.schema.layers.operation import (
+    Operation,
+    Slot,
+    axis_index,
+    require,
+    wired,
+)
+from atrous.schema.tensors import INT32, Array, Dimensions, TensorInfo
+
+
+def _collapsed(shape: Dimensions, axes: tuple[int, ...], keep_dims: bool) -> Dimensions:
+    require(all(shape[axis] for axis in axes), "it reduces an empty axis")
+    if keep_dims:
+        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+@dataclass(frozen=True)
+class Reducing(Operation):
+    """What Mean and Reduce share. Once resolved, ``axes`` are sorted and count from the start."""
+
+    abstract = True
+    slots = (Slot("x"), wired("axes"))
+    axes: tuple[int, ...] = ()
+    keep_dims: bool = False
+
+    def resolve(self, x: TensorInfo) -> Self:
+        axes = {axis_index(axis, x.rank) for axis in self.axes} or range(x.rank)
+        return replace(self, axes=tuple(sorted(axes)))
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        return x.with_shape(_collapsed(x.shape, self.axes, self.keep_dims))
+
+
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    return np.asarray(x.mean(axes, np.float64)).astype(np.result_type(x, np.float32))
+
+
+@dataclass(frozen=True)
+class Mean(Reducing):
+    """The average over ``axes``, or over everything if there are none."""
+
+    def evaluate(self, x: Array) -> Array:
+        return _mean(x, self.axes)
+
+
+class Reduction(StrEnum):
+    SUM = "Sum"
+    MAX = "Max"
+    MEAN = "Mean"
+    MIN = "Min"
+    PROD = "Prod"
+
+
+_REDUCTIONS: dict[Reduction, Callable[[Array, tuple[int, ...]], Array]] = {
+    Reduction.SUM: np.sum,
+    Reduction.MAX: np.max,
+    Reduction.MEAN: _mean,
+    Reduction.MIN: np.min,
+    Reduction.PROD: np.prod,
+}
+
+
+@dataclass(frozen=True)
+class Reduce(Reducing):
+    """A sum, product, average or extreme over ``axes``, or over everything if there are none."""
+
+    operation: Reduction = Reduction.SUM
+
+    def evaluate(self, x: Array) -> Array:
+        return _REDUCTIONS[self.operation](x, self.axes)
+
+
+class Extreme(StrEnum):
+    MAX = "Max"
+    MIN = "Min"
+
+
+@dataclass(frozen=True)
+class ArgMinMax(Operation):
+    """The index of the largest or smallest element along ``axis``; the first, among equals."""
+
+    function: Extreme = Extreme.MAX
+    axis: int = -1
+    keep_dims: bool = False
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        axes = (axis_index(self.axis, x.rank),)
+        return TensorInfo(_collapsed(x.shape, axes, self.keep_dims), INT32)
+
+    def evaluate(self, x: Array) -> Array:
+        find = np.argmax if self.function is Extreme.MAX else np.argmin
+        return np.asarray(find(x, self.axis))

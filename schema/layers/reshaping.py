@@ -1,0 +1,188 @@
+"""Layers that give the same elements another shape or order."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+import numpy as np
+
+from atrous.schema.layers.operation import (
+    Infos,
+    LayerError,
+    Operation,
+    Slot,
+    axis_index,
+    axis_indices,
+    require,
+    wired,
+)
+from atrous.schema.layers.parameters import Bounds, Count, format_value
+from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
+
+
+@dataclass(frozen=True)
+class Reshaping(Operation):
+    """A layer that changes the shape and leaves the elements where they are."""
+
+    abstract = True
+    moves_data = True
+
+    def reshaped(self, shape: Dimensions) -> Dimensions:
+        raise NotImplementedError
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        return x.with_shape(self.reshaped(x.shape))
+
+    def evaluate(self, x: Array) -> Array:
+        return x.reshape(self.reshaped(x.shape))
+
+    def bytes_moved(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Reshape(Reshaping):
+    """Gives the tensor another shape. One size may be -1, for whatever remains."""
+
+    slots = (Slot("x"), wired("shape"))
+    shape: Annotated[Dimensions, Bounds(-1)] = (-1,)
+    zero_copies: bool = False  # as in ONNX: a 0 stands for the input's size on that axis
+
+    def reshaped(self, shape: Dimensions) -> Dimensions:
+        target = [
+            shape[axis] if self.zero_copies and size == 0 and axis < len(shape) else size
+            for axis, size in enumerate(self.shape)
+        ]
+        require(target.count(-1) <= 1, f"its shape {format_value(self.shape)} has -1 twice")
+        total, fixed = math.prod(shape), math.prod(size for size in target if size != -1)
+        if -1 in target and fixed and total % fixed == 0:
+            target[target.index(-1)] = total // fixed
+        elif -1 in target or fixed != total:
+            raise LayerError(
+                f"its input of {format_shape(shape)} has {total} elements, "
+                f"which do not fit the shape {format_value(self.shape)}"
+            )
+        return tuple(target)
+
+
+@dataclass(frozen=True)
+class Flatten(Reshaping):
+    """Makes a matrix: the axes before ``axis`` become its rows, the others its columns."""
+
+    axis: int = 1
+
+    def reshaped(self, shape: Dimensions) -> Dimensions:
+        require(abs(self.axis) <= len(shape), f"its input has no axis {self.axis}")
+        rows = shape[: self.axis]
+        return rows[0] if len(rows) == 1 else math.prod(rows), math.prod(shape[self.axis :])
+
+
+@dataclass(frozen=True)
+class Squeeze(Reshaping):
+    """Drops the given axes, which must have size 1, or all such axes if none is given."""
+
+    slots = (Slot("x"), wired("axes"))
+    axes: tuple[int, ...] = ()
+
+    def reshaped(self, shape: Dimensions) -> Dimensions:
+        ones = {axis for axis, size in enumerate(shape) if size == 1}
+        axes = set(axis_indices(self.axes, len(shape))) or ones
+        require(
+            axes <= ones,
+            f"it drops axes {format_value(self.axes)} of {format_shape(shape)}, which must be 1",
+        )
+        return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+@dataclass(frozen=True)
+class ExpandDims(Reshaping):
+    """Inserts axes of size 1, at these positions of the output."""
+
+    slots = (Slot("x"), wired("axes"))
+    axes: tuple[int, ...] = (0,)
+
+    def reshaped(self, shape: Dimensions) -> Dimensions:
+        rank, sizes = len(shape) + len(self.axes), iter(shape)
+        axes = axis_indices(self.axes, rank)
+        return tuple(1 if axis in axes else next(sizes) for axis in range(rank))
+
+
+def inverse_order(order: Sequence[int]) -> Dimensions:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+@dataclass(frozen=True)
+class Reordering(Operation):
+    """What Transpose and Permute share."""
+
+    abstract = True
+    moves_data = True
+    axes: tuple[int, ...] = (0, 3, 1, 2)
+
+    @property
+    def order(self) -> Dimensions:
+        """The argument for ``numpy.transpose``."""
+        return self.axes
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        require(
+            sorted(self.axes) == list(range(x.rank)),
+            f"{format_value(self.axes)} is no order of the axes of {format_shape(x.shape)}",
+        )
+        quantization = x.quantization.transposed(self.order) if x.quantization else None
+        return TensorInfo(tuple(x.shape[axis] for axis in self.order), x.dtype, quantization)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.transpose(self.order)
+
+
+@dataclass(frozen=True)
+class Transpose(Reordering):
+    """Reorders axes: output axis i is input axis ``axes[i]``."""
+
+
+@dataclass(frozen=True)
+class Permute(Reordering):
+    """Reorders axes: input axis i goes to output axis ``axes[i]``."""
+
+    @property
+    def order(self) -> Dimensions:
+        return inverse_order(self.axes)
+
+
+@dataclass(frozen=True)
+class ChannelShuffle(Operation):
+    """Interleaves ``groups`` equal runs of an axis."""
+
+    moves_data = True
+    groups: Count = 2
+    axis: int = -1
+
+    def resolve(self, x: TensorInfo) -> Self:
+        return replace(self, axis=axis_index(self.axis, x.rank))
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        size = x.shape[self.axis]
+        require(size % self.groups == 0, f"{size} channels do not make {self.groups} groups")
+        return x.with_shape(x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        size = x.shape[self.axis]
+        order = np.arange(size).reshape(self.groups, size // self.groups).T.ravel()
+        return x.take(order, self.axis)
+
+
+@dataclass(frozen=True)
+class ReverseV2(Operation):
+    """Reverses the elements along ``axes``."""
+
+    slots = (Slot("x"), wired("axes"))
+    moves_data = True
+    axes: tuple[int, ...] = (-1,)
+
+    def resolve(self, x: TensorInfo) -> Self:
+        return replace(self, axes=axis_indices(self.axes, x.rank))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.flip(x, self.axes)

@@ -1,0 +1,140 @@
+"""Image resizing, in the coordinate conventions of all three formats."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Annotated, Self
+
+import numpy as np
+
+from atrous.schema import limits
+from atrous.schema.layers.geometry import Layout
+from atrous.schema.layers.operation import (
+    Operation,
+    Slot,
+    require,
+    require_numbers,
+    require_rank,
+    wired,
+)
+from atrous.schema.layers.parameters import NOT_NEGATIVE, Bounds
+from atrous.schema.tensors import Array, TensorInfo, format_shape
+
+
+class Interpolation(StrEnum):
+    NEAREST = "NearestNeighbor"
+    BILINEAR = "Bilinear"
+    BICUBIC = "Bicubic"
+
+
+class Coordinates(StrEnum):
+    """Where output i lies in the input, with r the input's size over the output's."""
+
+    ASYMMETRIC = "asymmetric"  # i·r
+    HALF_PIXEL = "half_pixel"  # (i + ½)·r - ½
+    ALIGN_CORNERS = "align_corners"  # the first and last pixels coincide
+    PYTORCH_HALF_PIXEL = "pytorch_half_pixel"  # as half_pixel, but 0 for a single output
+    HALF_PIXEL_SYMMETRIC = "half_pixel_symmetric"  # as half_pixel, centred after rounding the size
+    TF_HALF_PIXEL_FOR_NN = "tf_half_pixel_for_nn"  # (i + ½)·r
+
+
+class Nearest(StrEnum):
+    FLOOR = "floor"
+    CEIL = "ceil"
+    ROUND_PREFER_FLOOR = "round_prefer_floor"
+    ROUND_PREFER_CEIL = "round_prefer_ceil"
+
+
+@dataclass(frozen=True)
+class Resize(Operation):
+    """Resamples an image to ``size`` or, where ``scale`` is not 0, by that factor."""
+
+    slots = (Slot("x"), wired("size"), wired("scale"))
+    size: Annotated[tuple[int, int], NOT_NEGATIVE] = (0, 0)
+    scale: Annotated[tuple[float, float], Bounds(0, limits.MAX_EXTENT)] = (0.0, 0.0)
+    method: Interpolation = Interpolation.BILINEAR
+    coordinates: Coordinates = Coordinates.ASYMMETRIC
+    nearest: Nearest = Nearest.FLOOR
+    layout: Layout = Layout.NHWC
+    cubic_coefficient: float = -0.75
+    exclude_outside: bool = False  # drop taps past the edge, instead of repeating the edge
+    antialias: bool = False
+
+    def resolve(self, x: TensorInfo) -> Self:
+        require_rank(x, 4)
+        height, width = (
+            int(np.float32(length) * np.float32(factor)) if factor else size
+            for length, factor, size in zip(
+                self.layout.sizes(x.shape)[1], self.scale, self.size, strict=True
+            )
+        )
+        return replace(self, size=(height, width))
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        require_numbers(x)
+        batch, image, channels = self.layout.sizes(x.shape)
+        require(
+            min(*image, *self.size) > 0,
+            f"it resizes {format_shape(image)} to {format_shape(self.size)}",
+        )
+        return x.with_shape(self.layout.shape(batch, self.size, channels))
+
+    def evaluate(self, x: Array) -> Array:
+        image = self.layout.to_channels_last(x)
+        for axis in (1, 0):
+            lines = np.moveaxis(image, axis + 1, -1)
+            indices, weights = self.taps(axis, lines.shape[-1])
+            if self.method is Interpolation.NEAREST:
+                blended = lines[..., indices[:, 0]]
+            else:
+                taps = range(indices.shape[1])
+                blended = np.asarray(sum(lines[..., indices[:, i]] * weights[:, i] for i in taps))
+            image = np.moveaxis(blended, -1, axis + 1)
+        return self.layout.from_channels_last(image)
+
+    def taps(self, axis: int, length: int) -> tuple[Array, Array]:
+        """For rows (axis 0) or columns: the input indices behind each output, and their weights."""
+        where = self._positions(axis, length)
+        if self.method is Interpolation.NEAREST:
+            indices = np.clip(self._round(where), 0, length - 1).astype(np.int64)[:, None]
+            return indices, np.ones(indices.shape, np.float32)
+        factor = self.scale[axis] or self.size[axis] / length
+        squeeze = min(factor, 1.0) if self.antialias else 1.0
+        reach = math.ceil((1 if self.method is Interpolation.BILINEAR else 2) / squeeze)
+        indices = np.floor(where).astype(np.int64)[:, None] + np.arange(1 - reach, 1 + reach)
+        weights = self._filter(np.abs(indices - where[:, None]) * squeeze)
+        if self.exclude_outside:
+            weights *= (indices >= 0) & (indices < length)
+        weights /= weights.sum(1, keepdims=True)
+        return np.clip(indices, 0, length - 1), weights.astype(np.float32)
+
+    def _positions(self, axis: int, length: int) -> Array:
+        # In float32, as the runtimes have it: that decides the ties of nearest-neighbour resizing.
+        count, factor = self.size[axis], np.float32(self.scale[axis])
+        outputs = np.arange(count, dtype=np.float32)
+        mode = self.coordinates
+        if count == 1 and mode in (Coordinates.ALIGN_CORNERS, Coordinates.PYTORCH_HALF_PIXEL):
+            return outputs
+        if mode is Coordinates.ALIGN_CORNERS:
+            return outputs * (np.float32(length - 1) / np.float32(count - 1))
+        centres = outputs if mode is Coordinates.ASYMMETRIC else outputs + 0.5
+        where = centres / factor if factor else centres * (np.float32(length) / np.float32(count))
+        if mode in (Coordinates.ASYMMETRIC, Coordinates.TF_HALF_PIXEL_FOR_NN):
+            return where
+        if mode is Coordinates.HALF_PIXEL_SYMMETRIC and factor:
+            where += (length - count / factor) / 2
+        return where - 0.5
+
+    def _round(self, where: Array) -> Array:
+        shifts = {Nearest.ROUND_PREFER_FLOOR: -0.5, Nearest.ROUND_PREFER_CEIL: 0.5}
+        upwards = self.nearest in (Nearest.CEIL, Nearest.ROUND_PREFER_FLOOR)
+        shifted = where.astype(np.float64) + shifts.get(self.nearest, 0)
+        return np.asarray(np.ceil(shifted) if upwards else np.floor(shifted))
+
+    def _filter(self, distance: Array) -> Array:
+        if self.method is Interpolation.BILINEAR:
+            return np.asarray(np.maximum(1 - distance, 0))
+        a = self.cubic_coefficient
+        near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+        far = a * (((distance - 5) * distance + 8) * distance - 4)
+        return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
