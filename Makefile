@@ -17,7 +17,7 @@ check: $(VENV)/.installed-check build/typing/atrous
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml -p atrous
-	cd build/typing && $(BIN)/lint-imports ../../pyproject.toml
+	cd build/typing && $(BIN)/lint-imports --no-logo ../../pyproject.toml
 
 bench: $(VENV)/.installed-bench
 	@$(BIN)/python scripts/system_packages.py test

@@ -3,10 +3,10 @@
 All of it derives from the annotations of an operation's fields.
 """
 
-import functools
 import math
 import re
 import typing
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from enum import Enum, StrEnum
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -87,6 +87,7 @@ class Parameter:
         return numbers
 
 
+_declared: dict[type[Operation], dict[str, Parameter]] = {}
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
@@ -96,9 +97,14 @@ def _plain(text: str) -> str:
     return re.sub(r"[\s_-]", "", text.lower()).replace("centered", "centred")
 
 
-@functools.cache
-def parameters_of(kind: type) -> dict[str, Parameter]:
-    """The settings of an Operation subclass, by name."""
+def parameters_of(kind: type[Operation]) -> Mapping[str, Parameter]:
+    """The settings of a layer type, by name."""
+    if kind not in _declared:
+        _declared[kind] = _read_declaration(kind)
+    return _declared[kind]
+
+
+def _read_declaration(kind: type[Operation]) -> dict[str, Parameter]:
     hints = typing.get_type_hints(kind, include_extras=True)
     found = {}
     for each in fields(kind):
