@@ -1,0 +1,208 @@
+"""The open model: its network, history and selection, which every view shares."""
+
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Protocol
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QUndoCommand, QUndoStack
+
+from atrous.app.jobs import Jobs
+from atrous.schema import ModelError, Network
+from atrous.schema.analysis import Problem
+from atrous.schema.graph import Layer, LayerId, Port, Use
+
+
+class Step(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    def apply(self, network: Network) -> Network: ...
+
+
+class Edit(QUndoCommand):
+    """The one kind of command. Networks share their weights, so it holds two at little cost."""
+
+    def __init__(
+        self, document: "Document", step: Step, before: Network, after: Network, gesture: Hashable
+    ) -> None:
+        super().__init__(step.label)
+        self.step, self.before, self.after, self.gesture = step, before, after, gesture
+        self._show = document._show
+
+    def redo(self) -> None:
+        self._show(self.after)
+
+    def undo(self) -> None:
+        self._show(self.before)
+
+    def id(self) -> int:
+        return 1
+
+    def mergeWith(self, other: QUndoCommand) -> bool:
+        """An edit of the same network takes this one's place."""
+        assert isinstance(other, Edit)
+        if other.gesture is None or (other.gesture, other.before) != (self.gesture, self.before):
+            return False
+        self.step, self.after = other.step, other.after
+        self.setText(other.text())
+        self.setObsolete(self.after is self.before)
+        return True
+
+
+class Document(QObject):
+    """One per window, for the window's whole life: ``open`` replaces what it holds."""
+
+    opened = Signal()  # another model; `changed` follows
+    changed = Signal()  # another network, by an edit, undo, redo or open
+    saved = Signal()
+    selection_changed = Signal()
+    highlight_changed = Signal()
+    problems_changed = Signal()  # after `changed`, and when the target changes
+    refused = Signal(str)  # why an edit was not made
+    notice = Signal(str)  # a passing message for the status bar
+
+    def __init__(
+        self,
+        network: Network | None = None,
+        path: Path | None = None,
+        parent: QObject | None = None,
+    ) -> None:
+        super().__init__(parent)
+        self.jobs = Jobs(self)
+        self.undo_stack = QUndoStack(self)
+        self.network = self.original = network or Network()  # `original` is as it was opened
+        self.path = path
+        self.target: str | None = None
+        self.selection: tuple[LayerId, ...] = ()
+        self.selected_edge: Use | None = None
+        self.highlight: frozenset[LayerId] = frozenset()
+        self._problems: tuple[Problem, ...] | None = None
+
+    def open(self, network: Network, path: Path | None = None) -> None:
+        self.undo_stack.clear()
+        self.network = self.original = network
+        self.path = path
+        self.selection, self.selected_edge, self.highlight = (), None, frozenset()
+        self._problems = None
+        self.opened.emit()
+        self.changed.emit()
+        self.problems_changed.emit()
+        self.selection_changed.emit()
+        self.highlight_changed.emit()
+
+    def mark_saved(self, network: Network, path: Path) -> None:
+        """The user may have gone on editing while ``network`` was being written."""
+        self.path = path
+        if network is self.network:
+            self.undo_stack.setClean()
+        else:
+            self.undo_stack.resetClean()
+        self.saved.emit()
+
+    @property
+    def modified(self) -> bool:
+        return not self.undo_stack.isClean()
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "Untitled"
+
+    @property
+    def edits(self) -> list[Edit]:
+        """The whole history; those from ``undo_stack.index()`` on are undone."""
+        commands = map(self.undo_stack.command, range(self.undo_stack.count()))
+        return [command for command in commands if isinstance(command, Edit)]
+
+    @property
+    def steps(self) -> list[Step]:
+        """What leads from ``original`` to ``network``."""
+        return [edit.step for edit in self.edits[: self.undo_stack.index()]]
+
+    def apply(self, step: Step, *, gesture: Hashable = None) -> bool:
+        """Make an edit, as one undo step. If it raises ModelError, emit ``refused`` instead.
+
+        Consecutive edits with the same ``gesture``, such as the keystrokes of one number, replace
+        each other: each starts from ``base(gesture)``.
+        """
+        before = self.base(gesture)
+        try:
+            after = step.apply(before)
+        except ModelError as error:
+            self.refused.emit(str(error))
+            return False
+        if after is not self.network:
+            self.undo_stack.push(Edit(self, step, before, after, gesture))
+        return True
+
+    def commit(self, step: Step, after: Network) -> None:
+        """Record a step that was applied to the current network elsewhere, as on a worker."""
+        self.undo_stack.push(Edit(self, step, self.network, after, None))
+
+    def base(self, gesture: Hashable) -> Network:
+        stack = self.undo_stack
+        if gesture is not None and self.modified and 0 < stack.index() == stack.count():
+            last = stack.command(stack.index() - 1)
+            if isinstance(last, Edit) and last.gesture == gesture:
+                return last.before
+        return self.network
+
+    @property
+    def current(self) -> Layer | None:
+        """The layer that was selected last."""
+        return self.network[self.selection[-1]] if self.selection else None
+
+    @property
+    def selected_layers(self) -> list[Layer]:
+        return [self.network[layer] for layer in self.selection]
+
+    @property
+    def selected_port(self) -> Port | None:
+        """The tensor on the selected edge, or else the current layer's first output."""
+        if self.selected_edge:
+            return self.network[self.selected_edge.layer].input(self.selected_edge.slot)
+        layer = self.current
+        return layer.port() if layer and layer.outputs else None
+
+    def select(self, layers: Iterable[LayerId]) -> None:
+        """Layers that the network does not have are ignored."""
+        self._select(tuple(each for each in dict.fromkeys(layers) if each in self.network.layers))
+
+    def select_edge(self, edge: Use) -> None:
+        """An edge is known by the input that it enters. No layer stays selected."""
+        self._select((), edge)
+
+    def set_highlight(self, layers: Iterable[LayerId]) -> None:
+        """Mark the layers that a previewed rewrite would change."""
+        if (marked := frozenset(layers)) != self.highlight:
+            self.highlight = marked
+            self.highlight_changed.emit()
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        """Each at the layer at fault, with the target's warnings."""
+        if self._problems is None:
+            self._problems = tuple(self.network.analysis.problems)
+        return self._problems
+
+    def set_target(self, target: str | None) -> None:
+        if target != self.target:
+            self.target, self._problems = target, None
+            self.problems_changed.emit()
+
+    def _select(self, layers: tuple[LayerId, ...], edge: Use | None = None) -> None:
+        if (layers, edge) != (self.selection, self.selected_edge):
+            self.selection, self.selected_edge = layers, edge
+            self.selection_changed.emit()
+
+    def _show(self, network: Network) -> None:
+        # All state is made consistent before the first signal.
+        kept = tuple(layer for layer in self.selection if layer in network.layers)
+        selection_changes = kept != self.selection or self.selected_edge is not None
+        self.network, self._problems = network, None
+        self.selection, self.selected_edge = kept, None
+        self.changed.emit()
+        self.problems_changed.emit()
+        if selection_changes:
+            self.selection_changed.emit()
+        self.set_highlight(())

@@ -1,0 +1,53 @@
+"""What is remembered between starts. A damaged file or value gives the default, never an error."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import platformdirs
+
+from atrous.schema import ModelError
+from atrous.schema.files import replacing
+
+Value = TypeVar("Value", str, int, bool, list[str])
+
+_VERSION = 1
+
+
+def state_folder() -> Path:
+    """Where settings and unsaved edits are kept."""
+    chosen = os.environ.get("ATROUS_HOME")
+    return Path(chosen) if chosen else platformdirs.user_data_path("atrous", appauthor=False)
+
+
+def recall(key: str, default: Value) -> Value:
+    """The remembered value, if it has the default's type."""
+    value = _read().get(key)
+    if type(value) is not type(default):
+        return default
+    if isinstance(value, list) and not all(isinstance(item, str) for item in value):
+        return default
+    remembered: Value = value  # type: ignore[assignment]
+    return remembered
+
+
+def remember(**values: str | int | bool | list[str]) -> None:
+    text = json.dumps({**_read(), **values, "version": _VERSION}, indent=1)
+    with suppress(OSError, ModelError):  # a read-only home only makes the window forgetful
+        state_folder().mkdir(parents=True, exist_ok=True)
+        with replacing(_file()) as staged:
+            staged.write_text(text, "utf-8")
+
+
+def _file() -> Path:
+    return state_folder() / "settings.json"
+
+
+def _read() -> dict[str, Any]:
+    try:
+        stored = json.loads(_file().read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return stored if isinstance(stored, dict) and stored.get("version") == _VERSION else {}
