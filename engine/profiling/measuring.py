@@ -1,0 +1,175 @@
+"""Running subjects against the clock."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+from atrous.engine.host import usable_cores
+from atrous.engine.profiling.profile import Profile, TimedStep
+from atrous.engine.profiling.statistics import Timing, median_interval
+from atrous.engine.profiling.subject import Subject
+from atrous.engine.program import Progress, no_progress
+from atrous.schema.tensors import Array
+
+_WARM_UP_RUNS = 3
+_WARM_UP_SECONDS = 0.05
+_TURN_SECONDS = 0.008  # short enough that both sides of a pair meet the same load
+_LONGEST_TURN = 25  # runs
+_CACHE_SECONDS = 0.02  # a longer run does not notice what the other subject left in the caches
+_SETTLED_ROUNDS = 12  # fewer can agree by luck
+_MOST_STEP_SAMPLES = 4_000_000  # bounds the memory, whatever the number of runs
+_PROGRESS_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Measure until the median is known to ``precision``, or ``seconds`` have passed."""
+
+    seconds: float = 3.0
+    runs: int | None = None  # exactly this many, however long they take
+    precision: float = 0.01
+    least_seconds: float = 0.25  # outlasts a short burst of other work
+
+
+LIVE = Budget(seconds=0.7, precision=0.015, least_seconds=0.15)
+
+
+class Machine:
+    """The clocks that measuring reads."""
+
+    def now(self) -> float:
+        return time.perf_counter()
+
+    def spare_core_seconds(self) -> float:
+        """Processor time, since some moment, that this process either used or could have had."""
+        cores = psutil.cpu_times(percpu=True)
+        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
+        idle: float = sum(core.idle for index, core in enumerate(cores) if index in usable)
+        return idle + time.process_time()
+
+
+class Samples:
+    """One subject's runs. They come in turns, of which comparisons take the best run."""
+
+    def __init__(self, subject: Subject, machine: Machine) -> None:
+        self.subject, self._now = subject, machine.now
+        self.totals: list[float] = []
+        self.turn_totals: list[float] = []
+        self.turn_steps: list[Array] = []
+        self.free_cores: float | None = None
+        self.stable = True
+        self._steps: list[Array] = []
+
+    def warm_up(self, report: Callable[[], None]) -> float:
+        """Return roughly what a run takes."""
+        times: list[float] = []
+        while len(times) < _WARM_UP_RUNS and sum(times) < 20 * _WARM_UP_SECONDS:
+            report()
+            times.append(self._timed_run())
+        while sum(times) < _WARM_UP_SECONDS and len(times) < 10 * _WARM_UP_RUNS:
+            times.append(self._timed_run())
+        return min(times)
+
+    def take_turn(self, runs: int) -> None:
+        totals, steps = [], []
+        for _ in range(runs):
+            totals.append(self._timed_run())
+            steps.append(self.subject.session.program.step_seconds())
+        self.totals += totals
+        self.turn_totals.append(min(totals))
+        if len(self._steps) * len(steps[0]) < _MOST_STEP_SAMPLES:
+            self._steps += steps
+            self.turn_steps.append(np.min(steps, axis=0))
+
+    def profile(self) -> Profile:
+        session = self.subject.session
+        program, total = session.program, Timing.of(self.totals)
+        timings = Timing.of_columns(np.array(self._steps))
+        return Profile(
+            network=session.network,
+            total=total,
+            steps=tuple(
+                TimedStep(step.layers, step.kernel, step.kind, timing)
+                for step, timing in zip(program.steps, timings, strict=True)
+            ),
+            removed=program.removed,
+            backend=session.backend,
+            device=program.device,
+            threads=session.threads,
+            busy=self._starved() or _erratic(total),
+            stable=self.stable,
+            activation_bytes=program.activation_bytes,
+        )
+
+    def _timed_run(self) -> float:
+        session, inputs = self.subject.session, self.subject.inputs
+        start = self._now()
+        session.run(inputs)
+        return self._now() - start
+
+    def _starved(self) -> bool:
+        wanted = min(self.subject.session.threads, usable_cores())
+        return self.free_cores is not None and self.free_cores < 0.75 * wanted
+
+
+def _erratic(total: Timing) -> bool:
+    return total.runs >= 5 and total.spread_ms > max(0.3 * total.median_ms, 0.05)
+
+
+def measure(
+    subject: Subject,
+    budget: Budget | None = None,
+    progress: Progress = no_progress,
+    machine: Machine | None = None,
+) -> Profile:
+    """Warm up, then run until the median is stable or the budget ends."""
+    (samples,) = take_samples([subject], budget or Budget(), progress, machine or Machine())
+    return samples.profile()
+
+
+def take_samples(
+    subjects: Sequence[Subject], budget: Budget, progress: Progress, machine: Machine
+) -> list[Samples]:
+    """Give one subject, or two, turn after turn. Two swap places every round."""
+    progress(0, 0, "Planning")
+    series = [Samples(subject, machine) for subject in subjects]
+    slowest = max(each.warm_up(lambda: progress(0, 0, "Warming up")) for each in series)
+    turn = int(np.clip(_TURN_SECONDS / max(slowest, 1e-9), 1, _LONGEST_TURN))
+    if budget.runs:
+        turn = min(turn, max(1, budget.runs // (2 * _SETTLED_ROUNDS)))
+    paired = len(series) > 1
+    least_rounds = 8 if paired else 3
+    start, spare = machine.now(), machine.spare_core_seconds()
+    rounds, next_check, elapsed, done, settled = 0, _SETTLED_ROUNDS, 0.0, 0.0, False
+    while done < 1 and not settled:
+        progress(int(done * _PROGRESS_STEPS), _PROGRESS_STEPS, "Measuring")
+        runs = min(turn, budget.runs - len(series[0].totals)) if budget.runs else turn
+        for each in series[:: -1 if rounds % 2 else 1]:
+            if paired and slowest < _CACHE_SECONDS:
+                each.subject.run()
+            each.take_turn(runs)
+        rounds, elapsed = rounds + 1, machine.now() - start
+        if budget.runs:
+            done = len(series[0].totals) / budget.runs
+        else:
+            done = min(elapsed / budget.seconds, rounds / least_rounds)
+            if rounds >= next_check and elapsed >= budget.least_seconds:
+                next_check = rounds + 1 + rounds // 8
+                settled = _is_settled(series, budget.precision)
+    spare = machine.spare_core_seconds() - spare
+    for each in series:
+        each.stable = _is_settled(series, budget.precision)
+        each.free_cores = spare / elapsed if elapsed > 0.1 else None  # systems count in 10 ms
+    return series
+
+
+def _is_settled(series: Sequence[Samples], precision: float) -> bool:
+    """Whether a lone subject's median is known well enough, or the ratio of two."""
+    first, *others = series
+    figures = np.divide(others[0].turn_totals, first.turn_totals) if others else first.totals
+    low, high = median_interval(figures, 0.95)
+    return bool(high - low <= 2 * precision * np.median(figures))

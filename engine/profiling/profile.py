@@ -1,0 +1,108 @@
+"""A network's timings, whether measured here or imported from another runtime."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from atrous.engine.profiling.statistics import Timing
+from atrous.engine.program import StepKind
+from atrous.schema.graph import LayerId
+from atrous.schema.network import Network
+
+BUSY_WARNING = "The machine was too busy to measure well: trust the minimum more than the median."
+
+
+@dataclass(frozen=True, slots=True)
+class TimedStep:
+    """A kernel, with all the layers that it does the work of. A transfer may have none."""
+
+    layers: tuple[LayerId, ...]
+    kernel: str
+    kind: StepKind
+    timing: Timing
+    guessed: bool = False  # an imported kernel that was given its layers by order or type
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    network: Network
+    total: Timing
+    steps: tuple[TimedStep, ...]
+    removed: frozenset[LayerId]  # layers that the runtime needs no time for
+    backend: str  # or the runtime that an imported profile came from
+    device: str = ""
+    threads: int | None = None
+    imported_from: str | None = None  # a file's name
+    busy: bool = False
+    stable: bool = True  # False if the time budget ended before the median settled
+    activation_bytes: int = 0  # what the plan allocated; 0 if the backend does not say
+    notes: tuple[str, ...] = ()
+
+    @property
+    def whose(self) -> str:
+        """Whose timings these are, in a line."""
+        threads = f"{self.threads} thread{'s' * (self.threads != 1)}" if self.threads else ""
+        place = f"imported from {self.imported_from}" if self.imported_from else "on this machine"
+        device = f" ({self.device})" if self.device else ""
+        return ", ".join(filter(None, (self.backend, threads, place))) + device
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (BUSY_WARNING, *self.notes) if self.busy else self.notes
+
+    @property
+    def steps_ms(self) -> float:
+        """The sum of the steps' medians. The total also holds the cost of the call itself."""
+        return sum(step.timing.median_ms for step in self.steps)
+
+    @cached_property
+    def layer_ms(self) -> Mapping[LayerId, float]:
+        """Each timed layer's median. The layers of a fused step share it, by their work."""
+        times: defaultdict[LayerId, float] = defaultdict(float)
+        for step in self.steps:
+            for layer_id, share in zip(step.layers, self._shares(step), strict=True):
+                times[layer_id] += share * step.timing.median_ms
+        return dict(times)
+
+    @cached_property
+    def step_of(self) -> Mapping[LayerId, TimedStep]:
+        """The step that does each timed layer: its longest, if there are several."""
+        by_time = sorted(self.steps, key=lambda step: step.timing.median_ms)
+        return {layer_id: step for step in by_time for layer_id in step.layers}
+
+    @cached_property
+    def type_ms(self) -> Mapping[str, float]:
+        """The time by layer type, longest first. Steps without layers go by their kind."""
+        times: defaultdict[str, float] = defaultdict(float)
+        for layer_id, milliseconds in self.layer_ms.items():
+            times[self.network[layer_id].op.type_name] += milliseconds
+        for step in self.steps:
+            if not step.layers:
+                times[f"({step.kind})"] += step.timing.median_ms
+        return dict(sorted(times.items(), key=lambda each: -each[1]))
+
+    def macs(self, step: TimedStep) -> int:
+        """The step's arithmetic. A layer that takes several steps counts in its longest."""
+        return sum(self._macs(each) for each in step.layers if self.step_of[each] is step)
+
+    def _macs(self, layer_id: LayerId) -> int:
+        resolved = self.network.analysis.resolved.get(layer_id)
+        return resolved.macs if resolved else 0
+
+    def _shares(self, step: TimedStep) -> list[float]:
+        work = list(map(self._macs, step.layers))
+        if not any(work):
+            work = [1] * len(step.layers)
+        whole = sum(work)
+        return [each / whole for each in work]
+
+
+def total_macs(network: Network) -> int:
+    return sum(resolved.macs for resolved in network.analysis.resolved.values())
+
+
+def layer_title(network: Network, layer_id: LayerId) -> str:
+    """A layer's name or, if it has none, its type and position."""
+    layer, position = network[layer_id], network.positions.get(layer_id)
+    return layer.name or layer.op.type_name + ("" if position is None else f" @{position}")

@@ -1,0 +1,95 @@
+"""What a series of times says. Run times have long tails, so nothing here assumes a bell curve."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from atrous.schema.tensors import Array
+
+_TICK = 1e-9  # seconds; keeps the ratio of two unmeasurably short times at 1
+_FEW = 6  # with fewer samples, even their whole range misses the median too often
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    min_ms: float
+    median_ms: float
+    spread_ms: float  # the range of the middle half of the runs
+    runs: int = 1
+
+    @classmethod
+    def of(cls, seconds: ArrayLike) -> Self:
+        return cls.of_columns(np.reshape(seconds, (-1, 1)))[0]
+
+    @classmethod
+    def of_columns(cls, seconds: Array) -> list[Self]:
+        """One timing for each column of a table with a row for each run."""
+        quartiles = np.percentile(seconds, (0, 25, 50, 75), axis=0) * 1e3
+        return [
+            cls(least, median, high - low, len(seconds))
+            for least, low, median, high in quartiles.T.tolist()
+        ]
+
+
+class Verdict(StrEnum):
+    FASTER = "faster"
+    SLOWER = "slower"
+    WITHIN_NOISE = "within noise"
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What it takes to call a difference real."""
+
+    confidence: float  # that the ratio is beyond `margin`
+    margin: float
+    least_change: float  # two plans of one network differ a little, by where their buffers lie
+
+
+WHOLE_RUN = Evidence(confidence=0.99, margin=0.01, least_change=0.04)
+# A network has hundreds of steps, and each is a chance of a false alarm.
+ONE_STEP = Evidence(confidence=0.999, margin=0.05, least_change=0.12)
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """The later time over the earlier, with its confidence interval."""
+
+    ratio: float
+    low: float
+    high: float
+    verdict: Verdict
+
+    def __str__(self) -> str:
+        return f"{self.ratio - 1:+.1%}, {self.verdict}"
+
+
+def median_interval(values: ArrayLike, confidence: float) -> tuple[float, float]:
+    """Where the true median lies, by the sign test."""
+    ordered = np.sort(values).tolist()
+    count = len(ordered)
+    if count < _FEW:
+        doubt = (ordered[-1] - ordered[0]) * (_FEW - count) if count > 1 else math.inf
+        return ordered[0] - doubt, ordered[-1] + doubt
+    deviations = NormalDist().inv_cdf((1 + confidence) / 2)
+    outside = max(0, math.floor((count - 1 - deviations * math.sqrt(count)) / 2))
+    return ordered[outside], ordered[-1 - outside]
+
+
+def paired_difference(before: Array, after: Array, evidence: Evidence = WHOLE_RUN) -> Difference:
+    """Compare times taken in pairs, side by side: whatever slowed both of a pair cancels."""
+    changes = np.log(np.maximum(after, _TICK) / np.maximum(before, _TICK))
+    change = float(np.median(changes))
+    low, high = median_interval(changes, evidence.confidence)
+    margin, least = math.log1p(evidence.margin), math.log1p(evidence.least_change)
+    verdict = Verdict.WITHIN_NOISE
+    if low > margin and change > least:
+        verdict = Verdict.SLOWER
+    elif high < -margin and change < -least:
+        verdict = Verdict.FASTER
+    return Difference(math.exp(change), math.exp(low), math.exp(high), verdict)
