@@ -1,0 +1,31 @@
+"""The planner that the tuned backends share.
+
+It folds constants, keeps images channels-last, and fuses what the backend says it can run.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from atrous.engine.planner.fusion import fuse
+from atrous.engine.planner.layouts import arrange
+from atrous.engine.planner.nodes import Node, Plan, Value
+from atrous.schema.graph import Port
+from atrous.schema.network import Network
+
+__all__ = ["Node", "Plan", "Value", "make_plan"]
+
+
+def make_plan(network: Network, keep: frozenset[Port], has_kernel: Callable[[Node], bool]) -> Plan:
+    """A node that ``has_kernel`` refuses is never fused, so ``Node.evaluate`` can run it."""
+    plan = arrange(network, keep)
+    return fuse(replace(plan, nodes=_needed(plan)), has_kernel)
+
+
+def _needed(plan: Plan) -> list[Node]:
+    wanted = {value.storage for value in plan.results}
+    needed = []
+    for node in reversed(plan.nodes):
+        if not wanted.isdisjoint(node.outputs):
+            needed.append(node)
+            wanted.update(value.storage for value in node.operands)
+    return needed[::-1]

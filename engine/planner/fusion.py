@@ -1,0 +1,170 @@
+"""Merging a node into the one that feeds it, where nothing else reads the tensor between them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from atrous.engine.planner.derived import derived
+from atrous.engine.planner.nodes import Node, Plan, Value, constant
+from atrous.schema.layers.activation import Activation, Prelu
+from atrous.schema.layers.convolution import (
+    Convolution2d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
+from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
+from atrous.schema.layers.joining import Pad, PadMode
+from atrous.schema.layers.normalization import BatchNormalization
+from atrous.schema.tensors import FLOAT32, Array
+
+WEIGHTED = (Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d, FullyConnected)
+
+
+def fuse(plan: Plan, has_kernel: Callable[[Node], bool]) -> Plan:
+    """A merged node takes the later one's place, where all that it reads is ready."""
+    nodes: dict[Node, None] = {}
+    producers: dict[Value, Node] = {}
+
+    def sole_feeders(node: Node) -> Iterator[Node]:
+        for value in node.operands:
+            if value in producers and plan.readers[value] == 1:
+                yield producers[value]
+
+    for node in plan.nodes:
+        while found := _merge(node, sole_feeders(node), has_kernel):
+            feeder, node = found
+            del nodes[feeder]
+        nodes[node] = None
+        if len(node.outputs) == 1:
+            producers[node.y] = node
+    return replace(plan, nodes=list(nodes))
+
+
+def _merge(
+    node: Node, feeders: Iterator[Node], has_kernel: Callable[[Node], bool]
+) -> tuple[Node, Node] | None:
+    for feeder in feeders:
+        for rule in (_padding, _channel_padding, _scale_and_shift, _residual, _activation):
+            merged = rule(feeder, node)
+            if merged and has_kernel(merged):
+                return feeder, merged
+    return None
+
+
+def _same_type(first: Value, second: Value) -> bool:
+    a, b = first.info, second.info
+    return (a.dtype, a.quantization) == (b.dtype, b.quantization)
+
+
+def _zero_padding(node: Node) -> tuple[int, ...] | None:
+    op = node.op
+    if isinstance(op, Pad) and op.mode is PadMode.CONSTANT and op.value == 0:
+        return op.pads if min(op.pads, default=-1) >= 0 and _same_type(node.x, node.y) else None
+    return None
+
+
+def _padding(pad: Node, node: Node) -> Node | None:
+    pads = _zero_padding(pad)
+    if not isinstance(node.op, Convolution2d | DepthwiseConvolution2d) or node.x is not pad.y:
+        return None
+    if not pads or any(pads[:2] + pads[6:]) or not pad.x.info.size:
+        return None
+    top, bottom, left, right = (a + b for a, b in zip(pads[2:6], node.op.padding, strict=True))  # type: ignore[operator]
+    op = replace(node.op, padding=(top, bottom, left, right))
+    return replace(node, op=op, inputs=(pad.x, *node.inputs[1:]), layers=node.layers + pad.layers)
+
+
+def _channel_padding(pad: Node, node: Node) -> Node | None:
+    pads = _zero_padding(pad)
+    if not pads or any(pads[:-1]) or node.residual is not pad.y:
+        return None
+    return replace(node, residual=pad.x, layers=node.layers + pad.layers)
+
+
+def _extended(feeder: Node, node: Node) -> Node:
+    return replace(feeder, outputs=node.outputs, layers=feeder.layers + node.layers)
+
+
+def _is_open(feeder: Node, node: Node) -> bool:
+    """Whether more can be appended to the feeder, with no change of shape or type."""
+    finished = feeder.activation or feeder.slope is not None
+    return not finished and feeder.y.shape == node.y.shape and _same_type(feeder.y, node.y)
+
+
+def _is_bare_float_product(feeder: Node, node: Node) -> bool:
+    return (
+        isinstance(feeder.op, WEIGHTED)
+        and _is_open(feeder, node)
+        and not feeder.residual
+        and node.y.info.dtype == FLOAT32
+    )
+
+
+def _per_channel(value: Value, channels: int) -> Array | None:
+    if value.is_constant and value.info.size in (1, *value.shape[-1:]):
+        return np.broadcast_to(value.real().ravel(), channels)
+    return None
+
+
+def as_scale_and_shift(node: Node, x: Value) -> tuple[Array, Array] | None:
+    """The two factors per channel, if the node computes ``x * scale + shift``."""
+    channels = node.y.shape[-1]
+    others = [value for value in node.operands if value is not x]
+    if isinstance(node.op, BatchNormalization):
+        if x is not node.x or not all(value.is_constant for value in others):
+            return None
+        mean, variance, beta, gamma = (value.real().ravel() for value in others)
+        with np.errstate(all="ignore"):
+            scale = gamma / np.sqrt(variance + np.float32(node.op.eps))
+            return scale, beta - mean * scale
+    if isinstance(node.op, ElementwiseBinary) and len(others) == 1:
+        factor = _per_channel(others[0], channels)
+        if factor is not None and node.op.operation is Binary.MUL:
+            return factor, np.zeros(channels, np.float32)
+        if factor is not None and node.op.operation is Binary.ADD:
+            return np.ones(channels, np.float32), factor
+    return None
+
+
+def _scale_and_shift(feeder: Node, node: Node) -> Node | None:
+    if not _is_bare_float_product(feeder, node) or node.activation:
+        return None
+    factors = as_scale_and_shift(node, feeder.y)
+    if not factors or not all(value.is_constant for value in feeder.inputs[1:] if value):
+        return None
+    scale, shift = factors
+    if not np.isfinite(scale).all():
+        return None
+    weights, bias = feeder.operand(1), feeder.inputs[2]
+    if (scale != 1).any():
+        real = weights.real()
+        by_filter = not isinstance(feeder.op, DepthwiseConvolution2d)
+        aligned = scale.reshape(-1, *[1] * (real.ndim - 1)) if by_filter else scale
+        weights = constant(derived(("scaled", scale.tobytes()), [real], lambda: real * aligned))
+    bias = constant(shift + bias.real().ravel() * scale if bias else shift)
+    return replace(_extended(feeder, node), inputs=(feeder.x, weights, bias))
+
+
+def _residual(feeder: Node, node: Node) -> Node | None:
+    if node.op != ElementwiseBinary(Binary.ADD) or not _is_bare_float_product(feeder, node):
+        return None
+    other = node.operand(1) if node.x is feeder.y else node.x
+    if other.shape != node.y.shape or not _same_type(other, node.y) or node.activation:
+        return None
+    return replace(_extended(feeder, node), residual=other)
+
+
+def _activation(feeder: Node, node: Node) -> Node | None:
+    takes_one = isinstance(feeder.op, (*WEIGHTED, ElementwiseBinary, BatchNormalization))
+    if not takes_one or node.inputs[0] is not feeder.y or not _is_open(feeder, node):
+        return None
+    if isinstance(node.op, Activation):
+        # On quantized values, anything but a clamp must see the rounded result.
+        exact = node.op.clamp or node.y.info.dtype == FLOAT32
+        return replace(_extended(feeder, node), activation=node.op) if exact else None
+    if isinstance(node.op, Prelu) and node.y.info.dtype == FLOAT32 and node.y.shape:
+        slope = _per_channel(node.operand(1), node.y.shape[-1])
+        return None if slope is None else replace(_extended(feeder, node), slope=slope)
+    return None
