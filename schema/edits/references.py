@@ -1,0 +1,91 @@
+"""Text that names a layer in another process too, and in a retrained copy of the model.
+
+A layer is known by its name. Where that is empty or repeated, it is known by its place among the
+layers of the same type and name: ``Activation(2/3):relu``, or ``Activation(2/3)``.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from atrous.schema.errors import ModelError
+from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.network import Network
+from atrous.schema.selection import find_layer, find_layers
+
+SETTING = re.compile(r"\s*[A-Za-z_][\w -]*=.*", re.DOTALL)
+_BY_PLACE = re.compile(r"(.+?)\(([0-9]{1,9})/([0-9]{1,9})\)(?::(.*))?", re.DOTALL)
+_WITH_OUTPUT = re.compile(r"(.+)#([0-9]{1,9})", re.DOTALL)
+
+
+def references(network: Network, layer_ids: Iterable[LayerId]) -> tuple[str, ...]:
+    counts = Counter(layer.name for layer in network.listed)
+    peers = _peers(network)
+
+    def describe(layer: Layer) -> str:
+        name = layer.name
+        ambiguous = SETTING.fullmatch(name) or _BY_PLACE.fullmatch(name)
+        if name and counts[name] == 1 and layer.id in network.positions and not ambiguous:
+            return name
+        group = peers[layer.op.type_name, name]
+        place = f"{layer.op.type_name}({group[layer.id] + 1}/{len(group)})"
+        return f"{place}:{name}" if name else place
+
+    return tuple(describe(network[layer_id]) for layer_id in layer_ids)
+
+
+def reference(network: Network, layer_id: LayerId) -> str:
+    return references(network, [layer_id])[0]
+
+
+def tensor_reference(network: Network, port: Port) -> str:
+    """A layer's reference, with ``#N`` for any output but the first."""
+    return reference(network, port.layer) + (f"#{port.output}" if port.output else "")
+
+
+def resolve_all(network: Network, texts: Iterable[str]) -> list[Layer]:
+    """The layers that references, or the command line's names, globs and positions, stand for."""
+    named: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in network.listed:
+        named[layer.name].append(layer)
+    peers = {key: list(group) for key, group in _peers(network).items()}
+    found: list[Layer] = []
+    for text in texts:
+        if text in named:
+            found += named[text]
+        elif match := _BY_PLACE.fullmatch(text):
+            kind, place, count, name = match.groups("")
+            group = peers.get((kind, name), [])
+            if len(group) != int(count) or not 1 <= int(place) <= len(group):
+                called = f"named '{name}'" if name else "with no name"
+                raise ModelError(f"no layer is {text}: there are {len(group)} {kind} {called}")
+            found.append(network[group[int(place) - 1]])
+        else:
+            found += find_layers(network, text)
+    return list(dict.fromkeys(found))
+
+
+def resolve(network: Network, text: str) -> Layer:
+    found = resolve_all(network, [text])
+    return found[0] if len(found) == 1 else find_layer(network, text)
+
+
+def resolve_tensor(network: Network, text: str) -> Port:
+    try:
+        layer, output = resolve(network, text), 0
+    except ModelError:
+        match = _WITH_OUTPUT.fullmatch(text)
+        if match is None:
+            raise
+        layer, output = resolve(network, match[1]), int(match[2])
+    if output >= len(layer.outputs):
+        raise ModelError(f"{network.label(layer.id)} has {len(layer.outputs) or 'no'} outputs")
+    return layer.port(output)
+
+
+def _peers(network: Network) -> dict[tuple[str, str], dict[LayerId, int]]:
+    peers: defaultdict[tuple[str, str], dict[LayerId, int]] = defaultdict(dict)
+    for layer in network.order:
+        group = peers[layer.op.type_name, layer.name]
+        group[layer.id] = len(group)
+    return peers

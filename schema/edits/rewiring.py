@@ -1,0 +1,113 @@
+"""Small moves that many edits share."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from atrous.schema.draft import Draft
+from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.layers.boundary import Constant, Input
+from atrous.schema.layers.conversion import Dequantize
+from atrous.schema.layers.operation import Role
+from atrous.schema.network import Network
+from atrous.schema.tensors import Array, Quantization, Symbol, TensorInfo
+
+Reworking = Callable[[Array, Quantization | None], tuple[Array, Quantization | None]]
+
+
+class Names:
+    """Hands out names that no layer or tensor has yet."""
+
+    def __init__(self, layers: Iterable[Layer]) -> None:
+        self._taken: set[str] = set()
+        for layer in layers:
+            self._taken.update((layer.name, *(tensor.name for tensor in layer.outputs)))
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 1) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def with_parameters(layer: Layer, **values: Any) -> Layer:
+    """The layer with these parameters, and without the wires that would override them."""
+    slots = map(layer.op.slot, range(len(layer.inputs)))
+    inputs = [
+        None if slot.role is Role.WIRED and slot.name in values else port
+        for slot, port in zip(slots, layer.inputs, strict=True)
+    ]
+    while inputs and inputs[-1] is None and layer.op.slot(len(inputs) - 1).role is Role.WIRED:
+        inputs.pop()
+    return replace(layer, op=replace(layer.op, **values), inputs=tuple(inputs))
+
+
+def with_replacements(network: Network, layers: Iterable[Layer]) -> Network:
+    """Replace or add layers, and drop whatever only the replaced ones read."""
+    layers = list(layers)
+    old = [network.layers.get(layer.id) for layer in layers]
+    if all(was and was.inputs == now.inputs for was, now in zip(old, layers, strict=True)):
+        return network.with_layers(*layers) if layers else network
+    draft = Draft(network)
+    readers = {port.layer: layer.id for layer in layers for port in layer.inputs if port}
+    for layer in layers:
+        draft.put(layer, before=readers.get(layer.id))
+    draft.prune(port for was in old if was for port in was.inputs)
+    return draft.finish()
+
+
+def ports_in(layer: Layer, role: Role) -> list[Port]:
+    slots = map(layer.op.slot, range(len(layer.inputs)))
+    pairs = zip(slots, layer.inputs, strict=True)
+    return [port for slot, port in pairs if port and slot.role is role]
+
+
+def only_reader(graph: Draft, port: Port) -> Layer | None:
+    uses = graph.uses(port)
+    return graph[uses[0].layer] if len(uses) == 1 else None
+
+
+def stored_constant(graph: Network | Draft, port: Port | None) -> Layer | None:
+    """The Constant behind a tensor, which compressed models reach through a Dequantize."""
+    layer = graph.layers.get(port.layer) if port else None
+    if layer and isinstance(layer.op, Dequantize) and (source := layer.input(0)):
+        layer = graph.layers.get(source.layer)
+    return layer if layer and isinstance(layer.op, Constant) else None
+
+
+def constant_info(layer: Layer) -> TensorInfo:
+    assert isinstance(layer.op, Constant)
+    value = layer.op.value
+    return TensorInfo(value.shape, value.dtype, layer.outputs[0].quantization, value)
+
+
+def reworked_constant(draft: Draft, port: Port, rework: Reworking, before: LayerId) -> Port:
+    """A changed copy of a stored constant. The original stays, since others may share it."""
+    constant = stored_constant(draft, port)
+    assert constant
+    assert isinstance(constant.op, Constant)
+    tensor = constant.outputs[0]
+    value, quantization = rework(constant.op.value, tensor.quantization)
+    tensor = replace(tensor, dtype=value.dtype, quantization=quantization, stale_shape=None)
+    op = replace(constant.op, value=value)
+    copy = draft.add(op, name=constant.name, tensor=tensor, before=before)
+    if constant.id == port.layer:
+        return copy
+    widening = draft[port.layer]
+    tensor = replace(widening.outputs[0], stale_shape=None)
+    return draft.add(widening.op, copy, name=widening.name, tensor=tensor, before=before)
+
+
+def same_type(first: TensorInfo | None, second: TensorInfo | None) -> bool:
+    if first is None or second is None:
+        return False
+    return (first.dtype, first.quantization) == (second.dtype, second.quantization)
+
+
+def has_open_sizes(network: Network, *, first_axis: int = 0) -> bool:
+    """Whether derived sizes may be mere stand-ins. From axis 1, an open batch does not count."""
+    shapes = (layer.op.shape for layer in network.input_layers if isinstance(layer.op, Input))
+    return any(isinstance(size, Symbol) for shape in shapes for size in shape[first_axis:])
