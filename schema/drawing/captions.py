@@ -1,0 +1,91 @@
+"""The words on nodes and wires."""
+
+from collections.abc import Iterator
+from enum import Enum
+from typing import NamedTuple
+
+from atrous.schema.drawing.drawing import ARROW, Drawing, Point
+from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.layers.activation import Activation, Function
+from atrous.schema.layers.boundary import Constant, Input
+from atrous.schema.layers.geometry import Sliding
+from atrous.schema.layers.parameters import format_value, parameters_of
+from atrous.schema.network import Network
+from atrous.schema.tensors import Dimensions, format_shape
+
+_TELLING_PARAMETERS = ("axis", "axes", "order", "block")
+
+
+class Caption(NamedTuple):
+    title: str
+    detail: str
+    name: str
+
+
+def caption(network: Network, layer_id: LayerId) -> Caption:
+    layer = network[layer_id]
+    detail = "  ".join(_details(network, layer))
+    return Caption(one_line(layer.op.type_name), detail, one_line(layer.name))
+
+
+def one_line(text: str) -> str:
+    """Text from a model, without the control characters that would break a label or an SVG."""
+    return "".join(each if each.isprintable() else "�" for each in text[-300:])
+
+
+def shape_text(network: Network, port: Port) -> str:
+    info = network.info(port)
+    return format_shape(info.shape) if info else "?"
+
+
+def shape_anchors(drawing: Drawing) -> dict[Port, Point]:
+    """Where each tensor's shape is written: the left end of the text's baseline.
+
+    A layer with several outputs has no room for them all, so theirs go at the wires' other ends.
+    """
+    several = {link.source for link in drawing.diagram.links if link.port.output}
+    anchors: dict[Port, Point] = {}
+    for link, points in drawing.wires:
+        if link.source in several:
+            anchors.setdefault(link.port, Point(points[-1].x + 7, points[-1].y - ARROW + 2))
+        else:
+            anchors.setdefault(link.port, Point(points[0].x + 7, points[0].y + 12))
+    return anchors
+
+
+def _details(network: Network, layer: Layer) -> Iterator[str]:
+    op = layer.op
+    if isinstance(op, Sliding):
+        yield from _window_details(network, layer, op)
+    elif isinstance(op, Input | Constant):
+        if info := network.info(layer.port()):
+            single = info.value is not None and info.size == 1
+            yield f"{info.to_real(info.value).item():g}" if single else info.dtype.name  # type: ignore[arg-type]
+    elif isinstance(op, Activation) and op.function is Function.BOUNDED_RELU:
+        yield f"ReLU{op.a:g}" if op.b == 0 else f"Clip {op.b:g} to {op.a:g}"
+    else:
+        values = {name: getattr(op, name) for name in parameters_of(type(op))}
+        first = next(iter(values.values()), None)
+        if isinstance(first, Enum) and "layout" not in list(values)[:1]:
+            yield str(first.value)
+        yield from (
+            f"{name} {format_value(values[name])}" for name in _TELLING_PARAMETERS if name in values
+        )
+
+
+def _window_details(network: Network, layer: Layer, op: Sliding) -> Iterator[str]:
+    if kind := getattr(op, "kind", None):
+        yield str(kind.value)
+    x, weights = network.info(layer.input(0)), network.info(layer.input(1))
+    if getattr(op, "whole_map", False):
+        yield "global"
+        return
+    if weights or len(op.slots) == 1:
+        yield format_shape(op.kernel(x.shape if x else (), weights.shape if weights else ()))
+    for name, values in (("stride", op.stride), ("dilation", op.dilation)):
+        if set(values) != {1}:
+            yield f"{name} {_per_axis(values)}"
+
+
+def _per_axis(values: Dimensions) -> str:
+    return str(values[0]) if len(set(values)) == 1 else format_shape(values)

@@ -1,0 +1,106 @@
+"""A diagram with everything in its place, and the wires that follow from that."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from atrous.schema.drawing.diagram import Diagram, Link
+from atrous.schema.graph import LayerId, Port
+
+NODE_WIDTH, NODE_HEIGHT = 236.0, 40.0
+ROW_PITCH = 76.0
+NODE_GAP = 28.0  # between neighbours in a row
+LANE_GAP = 14.0  # between wires that run side by side
+STUB = 15.0  # a wire leaves its node straight, beside the tensor's shape
+ARROW = 6.0
+_SOCKET_PITCH = 20.0
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+
+
+class Curve(NamedTuple):
+    """A cubic Bézier curve."""
+
+    start: Point
+    first: Point
+    second: Point
+    end: Point
+
+
+class Wire(NamedTuple):
+    link: Link
+    points: tuple[Point, ...]  # from the producer's lower edge to the consumer's upper edge
+
+    def curves(self) -> Iterator[Curve]:
+        """The pieces between the points. Each leaves and arrives heading down."""
+        for start, end in itertools.pairwise(self.points):
+            drop = end.y - start.y
+            reach = 0.0 if start.x == end.x else max(drop * 0.8, min(14.0 - drop, 60.0))
+            first, second = Point(start.x, start.y + reach), Point(end.x, end.y - reach)
+            yield Curve(start, first, second, end)
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    diagram: Diagram
+    # The middle of each node's upper edge. Layers that an edit removed keep theirs, for undo.
+    places: Mapping[LayerId, Point]
+    lanes: Mapping[Link, float]  # where a wire that passes other rows runs down
+
+    @cached_property
+    def bounds(self) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom."""
+        places = [self.places[node] for node in self.diagram.nodes] or [Point(0, 0)]
+        across = [place.x + side * NODE_WIDTH / 2 for place in places for side in (-1, 1)]
+        across += self.lanes.values()
+        down = [place.y for place in places]
+        return min(across), min(down), max(across), max(down) + NODE_HEIGHT + STUB
+
+    @cached_property
+    def wires(self) -> tuple[Wire, ...]:
+        leaving: defaultdict[LayerId, dict[Port, float]] = defaultdict(dict)
+        arriving: defaultdict[LayerId, dict[Link, float]] = defaultdict(dict)
+        for link in self.diagram.links:
+            source, target = self.places[link.source].x, self.places[link.target].x
+            heading = self.lanes.get(link, target) - source
+            known = leaving[link.source].get(link.port, heading)
+            leaving[link.source][link.port] = min(known, heading, key=abs)
+            arriving[link.target][link] = self.lanes.get(link, source) - target
+        outlets = {port: x for each in leaving.values() for port, x in _spread(each).items()}
+        inlets = {link: x for each in arriving.values() for link, x in _spread(each).items()}
+        return tuple(
+            self._wire(link, outlets[link.port], inlets[link]) for link in self.diagram.links
+        )
+
+    def _wire(self, link: Link, outlet: float, inlet: float) -> Wire:
+        source, target = self.places[link.source], self.places[link.target]
+        start = Point(source.x + outlet, source.y + NODE_HEIGHT)
+        end = Point(target.x + inlet, target.y)
+        lane = self.lanes.get(link)
+        if start.x == end.x and lane in (None, start.x) and start.y < end.y:
+            return Wire(link, (start, end))
+        stub = STUB if lane is not None or end.y - start.y > STUB + ARROW else 0.0
+        points = [start, Point(start.x, start.y + stub)]
+        if lane is not None:
+            points.append(Point(lane, source.y + ROW_PITCH - ARROW))
+            points.append(Point(lane, target.y - ROW_PITCH + NODE_HEIGHT + ARROW))
+        return Wire(link, (*points, Point(end.x, end.y - ARROW), end))
+
+
+def _spread(headings: Mapping[Key, float]) -> dict[Key, float]:
+    """Offsets along a node's edge, in the order of the headings, a straight wire in the middle."""
+    if len(headings) == 1:
+        return dict.fromkeys(headings, 0.0)
+    order: Sequence[Key] = sorted(headings, key=headings.__getitem__)
+    straight = [index for index, key in enumerate(order) if headings[key] == 0]
+    middle = straight[0] if straight else (len(order) - 1) / 2
+    pitch = min(_SOCKET_PITCH, (NODE_WIDTH / 2 - 12) / max(middle, len(order) - 1 - middle))
+    return {key: (index - middle) * pitch for index, key in enumerate(order)}
