@@ -1,0 +1,176 @@
+"""A file's main subgraph, as a network."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from atrous.schema import limits
+from atrous.schema.draft import Draft
+from atrous.schema.errors import ModelError
+from atrous.schema.formats.tflite import records
+from atrous.schema.formats.tflite.container import Container, unpack
+from atrous.schema.formats.tflite.operators import DETECTION
+from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin, TensorOrigin
+from atrous.schema.formats.tflite.read_operators import READERS
+from atrous.schema.formats.tflite.reading import Reading, Tensors
+from atrous.schema.formats.tflite.records import UnsupportedError
+from atrous.schema.graph import Layer, Port, Tensor
+from atrous.schema.layers.boundary import Input, Opaque, Output
+from atrous.schema.network import Network, Source
+from atrous.schema.symbolic import bind, open_sizes
+from atrous.schema.tensors import Dimensions, Symbol
+
+SCHEMA_VERSION = 3
+_IMAGE_AXES = ("batch", "height", "width", "channels")
+_STAND_INS = (224, 256)  # for open sizes whose stored 1 is too small for the network
+_BOOKKEEPING = {"min_runtime_version", "CONVERSION_METADATA", "buffer_location"}
+
+
+def read_network(path: Path) -> Network:
+    container = unpack(path.read_bytes())
+    _check_model(container.model)
+    subgraph, draft = container.model.subgraphs[0], Draft()
+    tensors = Tensors(container, draft)
+    for position, index in enumerate(records.numbers(subgraph.inputs)):
+        _read_input(tensors, position, index)
+    groups = [_read_operator(tensors, record) for record in subgraph.operators or ()]
+    for position, index in enumerate(records.numbers(subgraph.outputs)):
+        name = records.text(tensors.record(index).name)
+        draft.put(Layer(name, Output(position), (tensors.port(index),), ()))
+    network = _with_usable_sizes(draft.finish())
+    indices = {port: index for index, port in tensors.ports.items()}
+    origin = FileOrigin(container, network, tuple(groups), indices)
+    notes, extras = tuple(_notes(container)), tuple(_extras(container))
+    return replace(network, source=Source("tflite", "TFLite", notes, origin, extras))
+
+
+def _check_model(model: Any) -> None:
+    if model.version != SCHEMA_VERSION:
+        raise ModelError(f"it has schema version {model.version}, not {SCHEMA_VERSION}")
+    if not model.subgraphs:
+        raise ModelError("it has no subgraph")
+    for subgraph in model.subgraphs:
+        for record in subgraph.operators or ():
+            records.pick(model.operatorCodes, record.opcodeIndex, "operator code")
+        for record in subgraph.tensors or ():
+            if record.buffer:
+                records.pick(model.buffers, record.buffer, "buffer")
+    for index in (
+        *(each.buffer for each in model.metadata or ()),
+        *records.numbers(model.metadataBuffer),
+    ):
+        records.pick(model.buffers, index, "buffer")
+    for signature in model.signatureDefs or ():
+        subgraph = records.pick(model.subgraphs, signature.subgraphIndex, "subgraph")
+        for entry in (*(signature.inputs or ()), *(signature.outputs or ())):
+            records.pick(subgraph.tensors, entry.tensorIndex, "tensor")
+
+
+def _read_input(tensors: Tensors, position: int, index: int) -> None:
+    record = tensors.record(index)
+    name = records.text(record.name)
+    if index in tensors.ports:
+        raise ModelError(f"it is damaged: it lists input '{name}' twice")
+    try:
+        declared = tensors.declared(index)
+    except UnsupportedError as error:
+        raise ModelError(f"its input '{name}' is unsupported: {error}") from None
+    op = Input(_input_shape(record, position), position)
+    layer = Layer(name, op, (), (declared,), TensorOrigin(tensors.container, index))
+    tensors.ports[index] = tensors.draft.put(layer).port()
+
+
+def _input_shape(record: Any, position: int) -> Dimensions:
+    shape, open_axes = records.shape_of(record), records.open_axes(record)
+
+    def symbol(axis: int) -> Symbol:
+        if axis == 0 and len(shape) > 1 and shape[0] == 1:
+            return Symbol("batch")
+        name = _IMAGE_AXES[axis] if len(shape) == 4 and axis else f"size{axis}"
+        return Symbol(f"{name}_{position}" if position else name, max(shape[axis], 1))
+
+    return tuple(symbol(axis) if axis in open_axes else size for axis, size in enumerate(shape))
+
+
+def _read_operator(tensors: Tensors, record: Any) -> Group:
+    code = tensors.container.model.operatorCodes[record.opcodeIndex]
+    origin = OperatorOrigin(tensors.container, records.operator_name(code), record)
+    if len(records.numbers(record.outputs)) > limits.MAX_OUTPUTS_PER_LAYER:
+        raise ModelError(
+            f"a {origin.name} has more than the limit of {limits.MAX_OUTPUTS_PER_LAYER} outputs"
+        )
+    for index in records.numbers(record.intermediates):
+        tensors.record(index)
+    reading = Reading(tensors, origin)
+    try:
+        if origin.name not in READERS or bool(code.customCode) != (origin.name == DETECTION):
+            raise UnsupportedError("a custom operator" if code.customCode else "")
+        READERS[origin.name](reading)
+        if len(reading.results) != len(reading.outputs) or not reading.results:
+            raise UnsupportedError(f"it has {len(reading.outputs)} outputs")
+    except UnsupportedError as error:
+        reading = _opaque(Reading(tensors, origin), str(error))
+    inputs = tuple(_operand(tensors, index) for index in reading.inputs)
+    for layer in reading.layers:
+        tensors.draft.put(layer)
+    for index, port in zip(reading.outputs, reading.results, strict=True):
+        if index in tensors.ports:
+            name = records.text(tensors.record(index).name)
+            raise ModelError(f"it is damaged: tensor {index} ('{name}') is written twice")
+        tensors.ports[index] = port
+    members = tuple(layer.id for layer in reading.layers)
+    return Group(origin, members, inputs, tuple(reading.results))
+
+
+def _operand(tensors: Tensors, index: int) -> Port | None:
+    if index != -1:
+        tensors.record(index)
+    return tensors.ports.get(index)
+
+
+def _opaque(reading: Reading, reason: str) -> Reading:
+    record, tensors = reading.origin.record, reading.tensors
+    lost = (record.builtinOptionsType and record.builtinOptions is None) or (
+        record.builtinOptions2Type and record.builtinOptions2 is None
+    )
+    if lost:
+        reason = "its options are newer than the installed ai-edge-litert"
+    results = tuple(map(tensors.stored_info, reading.outputs))
+    if reading.origin.code.customCode:  # converters leave such shapes empty when they cannot tell
+        results = tuple(info if info and info.shape else None for info in results)
+    inputs = tuple(map(reading.optional, range(len(reading.inputs))))
+    outputs = tuple(Tensor(records.text(tensors.record(each).name)) for each in reading.outputs)
+    op = Opaque(reading.kind, results, not lost, reason)
+    reading.layers.append(Layer(reading.name, op, inputs, outputs, reading.origin))
+    reading.results += reading.layers[0].ports
+    return reading
+
+
+def _with_usable_sizes(network: Network) -> Network:
+    unset = [name for name, size in open_sizes(network).items() if size == 1 and name != "batch"]
+    if not unset:
+        return network
+    candidates = (network, *(bind(network, dict.fromkeys(unset, size)) for size in _STAND_INS))
+    usable = (each for each in candidates if all(one.warning for one in each.analysis.problems))
+    return next(usable, network)
+
+
+def _notes(container: Container) -> Iterator[str]:
+    if others := len(container.model.subgraphs) - 1:
+        yield f"Only the main subgraph is shown. The other {others} will be saved as they are."
+    if container.has_newer_fields:
+        yield "The file has fields that the installed ai-edge-litert lacks. A save drops them."
+
+
+def _extras(container: Container) -> Iterator[str]:
+    model = container.model
+    for entry in model.metadata or ():
+        if records.text(entry.name) not in _BOOKKEEPING:
+            yield f"the metadata '{records.text(entry.name)}'"
+    for name in container.attachments:
+        yield f"the appended file '{name}'"
+    for signature in model.signatureDefs or ():
+        yield f"the signature '{records.text(signature.signatureKey)}'"
+    for number, subgraph in enumerate(model.subgraphs[1:], 1):
+        yield f"subgraph {number} ('{records.text(subgraph.name)}')"
