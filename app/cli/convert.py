@@ -1,0 +1,52 @@
+"""``atrous convert``: write a model in another format, and check what was written."""
+
+import argparse
+from pathlib import Path
+
+from atrous.app.cli import options
+from atrous.app.cli.output import print_line, print_notes, progress_bar
+from atrous.engine.export import export
+from atrous.schema import load
+from atrous.schema.formats import format_of, naming
+
+EXAMPLES = """
+  atrous convert model.armnn model.onnx
+  atrous convert model.tflite model.armnn --release 20.08
+  atrous convert model.onnx model.tflite --input-shape 1,3,320,320 --input cat.png
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument("out", type=Path, metavar="OUT", help="its suffix picks the format")
+    options.add_release(parser)
+    options.add_input_shape(parser)
+    options.add_input(parser)
+    parser.add_argument(
+        "--no-verify", action="store_true", help="read the written file back, but do not run it"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    format_of(arguments.out)  # before the wait for a large model
+    network = load(arguments.model)
+    print_notes(network.source.notes if network.source else ())
+    with naming(arguments.model):
+        if arguments.input_shape:
+            from atrous.schema.edits.input_size import set_input_shapes
+
+            network = set_input_shapes(network, arguments.input_shape)
+        network.require_valid()
+    inputs = options.given_inputs(network, arguments) if arguments.input else None
+    with progress_bar() as progress:
+        report = export(
+            network,
+            arguments.out,
+            release=arguments.release,
+            inputs=inputs,
+            verify=not arguments.no_verify,
+            progress=progress,
+        )
+    for line in report.lines():
+        print_line(line)
+    return 0
