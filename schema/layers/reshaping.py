@@ -42,6 +42,14 @@ class Reshaping(Operation):
 
 
 @dataclass(frozen=True)
+class Identity(Reshaping):
+    """Passes its input on."""
+
+    def reshaped(self, shape: Dimensions) -> Dimensions:
+        return shape
+
+
+@dataclass(frozen=True)
 class Reshape(Reshaping):
     """Gives the tensor another shape. One size may be -1, for whatever remains."""
 

@@ -1,0 +1,146 @@
+"""Layers of several nodes that are one layer in the vocabulary."""
+
+from dataclasses import dataclass, field, replace
+
+from atrous.schema.draft import Draft
+from atrous.schema.formats.onnx.record import Group
+from atrous.schema.graph import Layer, LayerId, Port, Tensor, Use
+from atrous.schema.layers.activation import Activation, Prelu
+from atrous.schema.layers.boundary import Constant
+from atrous.schema.layers.conversion import Dequantize, Quantize
+from atrous.schema.layers.convolution import Convolution
+from atrous.schema.layers.dense import BatchMatMul, FullyConnected
+from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
+from atrous.schema.layers.joining import Concat, Pad
+from atrous.schema.layers.normalization import Softmax
+from atrous.schema.layers.operation import Role
+from atrous.schema.layers.pooling import Pooling
+from atrous.schema.layers.reduction import Reducing
+from atrous.schema.layers.reshaping import ExpandDims, Reshaping
+from atrous.schema.layers.resize import Resize
+from atrous.schema.tensors import FLOAT32, TensorInfo
+
+# Layers that runtimes compute on quantized tensors, besides those that only move data.
+_QUANTIZABLE = (
+    Activation, BatchMatMul, Concat, Convolution, ElementwiseBinary, FullyConnected,
+    Pad, Pooling, Prelu, Reducing, Resize, Softmax,
+)  # fmt: skip
+
+
+@dataclass
+class Fusion:
+    draft: Draft
+    infos: dict[Port, TensorInfo]
+    groups: dict[LayerId, Group]
+    moved: dict[Port, Port] = field(default_factory=dict)  # from layers that are gone
+
+    def run(self) -> None:
+        for kind, fuse in ((FullyConnected, self._take_bias), (Quantize, self._take_quantization)):
+            for layer_id in [
+                each.id for each in self.draft.layers.values() if type(each.op) is kind
+            ]:
+                fuse(self.draft[layer_id])
+
+    def _take_bias(self, dense: Layer) -> None:
+        uses, product = self.draft.uses(dense.port()), self.infos.get(dense.port())
+        if len(uses) != 1 or dense.input(2) or not product:
+            return
+        addition = self.draft[uses[0].layer]
+        if addition.op != ElementwiseBinary(Binary.ADD):
+            return
+        bias = addition.inputs[1 - uses[0].slot]
+        if bias and self._is_constant(bias) and self.infos[bias].shape == product.shape[-1:]:
+            self.draft.update(dense.id, inputs=(*dense.inputs, bias), outputs=addition.outputs)
+            self._absorb(addition, dense.port())
+
+    def _take_quantization(self, quantize: Layer) -> None:
+        """DequantizeLinear, a layer, clamps and QuantizeLinear become quantized layers.
+
+        Quantizing before a clamp as well as after it changes nothing, since both keep the order.
+        """
+        (result,), (port,) = quantize.outputs, quantize.inputs
+        chain: list[Layer] = []
+        while port and len(self.draft.uses(port)) == 1 and self._is_float32(port):
+            chain.append(layer := self.draft[port.layer])
+            if self._reads_quantized(layer, result):
+                break
+            clamps = isinstance(layer.op, Activation) and layer.op.clamp
+            port = layer.input(0) if clamps or isinstance(layer.op, Reshaping) else None
+        else:
+            return
+        self._bypass_dequantizers(chain[-1])
+        for layer in chain:
+            tensor = result if layer is chain[0] else replace(result, name="")
+            self.draft.update(layer.id, outputs=(tensor,))
+            self._merge(chain[-1].id, layer.id)
+            shape = self.infos[layer.port()].shape
+            self.infos[layer.port()] = TensorInfo(
+                shape, result.dtype or FLOAT32, result.quantization
+            )
+        self._absorb(quantize, chain[0].port())
+
+    def _reads_quantized(self, layer: Layer, result: Tensor) -> bool:
+        op, quantization = layer.op, result.quantization
+        if len(layer.outputs) != 1 or quantization is None or quantization.axis is not None:
+            return False
+        if not isinstance(op, _QUANTIZABLE) and not op.moves_data:
+            return False
+        for index, port in enumerate(layer.inputs):
+            slot = op.slot(index)
+            if port is None or slot.role is Role.WIRED or slot.name in ("bias", "indices"):
+                continue
+            dequantizer = self._dequantizer(layer, port)
+            stored = dequantizer and dequantizer.inputs[0] and self.infos.get(dequantizer.inputs[0])
+            if not stored or not stored.quantization:
+                return False
+            if stored.quantization.axis is not None and slot.role is not Role.WEIGHT:
+                return False
+            same = (stored.dtype, stored.quantization) == (result.dtype, quantization)
+            if not same and not isinstance(op, _QUANTIZABLE):
+                return False
+        return True
+
+    def _dequantizer(self, reader: Layer, port: Port) -> Layer | None:
+        """The Dequantize behind an input, also past the ExpandDims of a 1-D layer."""
+        producer = self.draft[port.layer]
+        source = producer.input(0) if isinstance(producer.op, ExpandDims) else None
+        if source and self.groups.get(producer.id) is self.groups[reader.id]:
+            producer = self.draft[source.layer]
+        return producer if isinstance(producer.op, Dequantize) else None
+
+    def _bypass_dequantizers(self, layer: Layer) -> None:
+        for slot, port in enumerate(layer.inputs):
+            dequantizer = port and self._dequantizer(layer, port)
+            if not port or not dequantizer or not (stored := dequantizer.inputs[0]):
+                continue
+            direct = port.layer == dequantizer.id
+            self.draft.connect(Use(layer.id, slot) if direct else Use(port.layer, 0), stored)
+            if borrowed := self.groups.get(dequantizer.id):
+                self.groups[layer.id].nodes |= borrowed.nodes
+            self.moved[dequantizer.port()] = stored
+            if not self.draft.uses(dequantizer.port()):
+                self.draft.remove(dequantizer.id)
+
+    def _absorb(self, layer: Layer, into: Port) -> None:
+        self._merge(into.layer, layer.id)
+        self.draft.redirect(layer.port(), into)
+        self.draft.remove(layer.id)
+        self.moved[layer.port()] = into
+
+    def _merge(self, kept: LayerId, other: LayerId) -> None:
+        group, absorbed = self.groups[kept], self.groups[other]
+        if group is not absorbed:
+            group.nodes |= absorbed.nodes
+            group.layers += absorbed.layers
+            group.sized |= absorbed.sized
+            self.groups.update(dict.fromkeys(absorbed.layers, group))
+
+    def _is_constant(self, port: Port) -> bool:
+        layer = self.draft[port.layer]
+        source = layer.input(0) if isinstance(layer.op, Dequantize) else port
+        return source is not None and isinstance(self.draft[source.layer].op, Constant)
+
+    def _is_float32(self, port: Port) -> bool:
+        return (
+            port in self.infos and self.infos[port].dtype == FLOAT32 and port.layer in self.groups
+        )

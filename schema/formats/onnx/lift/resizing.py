@@ -1,0 +1,141 @@
+"""Resize and Upsample, on any axes."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto
+
+from atrous.schema.formats.onnx.lift.node import Node, lifts
+from atrous.schema.formats.onnx.lift.scope import UnsupportedError
+from atrous.schema.formats.onnx.spellings import INTERPOLATIONS
+from atrous.schema.graph import Port
+from atrous.schema.layers.geometry import Layout
+from atrous.schema.layers.indexing import StridedSlice
+from atrous.schema.layers.reshaping import ExpandDims, Reshape, Squeeze
+from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
+from atrous.schema.tensors import Dimensions
+
+Amounts = dict[int, Any]  # scales or sizes, by axis
+
+# For each rank: the axes that make it an image, and where that image's height and width are.
+_IMAGES: dict[int, list[tuple[Dimensions, Layout, Dimensions]]] = {
+    1: [((0, 1, 2), Layout.NCHW, (-1, 0))],
+    2: [((0, 1), Layout.NCHW, (0, 1))],
+    3: [((2,), Layout.NCHW, (-1, 2)), ((1,), Layout.NCHW, (1, 2)), ((0,), Layout.NHWC, (0, 1))],
+    4: [((), Layout.NCHW, (2, 3)), ((), Layout.NHWC, (1, 2))],
+}
+
+
+@lifts("Resize", "Upsample")
+def _resize(node: Node) -> Port:
+    op, source = _method(node), _source(node)
+    by = "size" if source == 3 else "scale"
+    if node.has(source) and not node.static(source):
+        return _computed(node, op, by, node.input(source))
+    amounts, rank = _amounts(node, source)
+    if by == "size" and node.text("keep_aspect_ratio_policy", "stretch") != "stretch":
+        by, amounts = "scale", _keeping_aspect(node, amounts)
+    if node.opset < 11 and min(amounts.values(), default=1) < 1:
+        op = replace(op, nearest=Nearest.CEIL)
+    info = node.info()
+    if by == "scale":
+        moving = {axis for axis, scale in amounts.items() if scale != 1}
+    elif info:
+        moving = {axis for axis, size in amounts.items() if size != info.shape[axis]}
+    else:
+        moving = {axis for axis in amounts if axis >= 2}
+    for added, layout, image in _IMAGES.get(rank, ()):
+        if moving <= set(image):
+            op = _with_amounts(replace(op, layout=layout), by, *map(amounts.get, image))
+            if not added:
+                return node.add(op, node.input())
+            return node.add(Squeeze(added), node.add(op, node.add(ExpandDims(added), node.input())))
+    return _axis_by_axis(node, op, by, {axis: amounts[axis] for axis in sorted(moving)})
+
+
+def _method(node: Node) -> Resize:
+    methods = {**INTERPOLATIONS, "bilinear": Interpolation.BILINEAR}
+    op = Resize(method=node.choice("mode", "nearest", methods), layout=Layout.NCHW)
+    if node.opset < 11 or node.operator == "Upsample":
+        return op
+    modes = {each.value: each for each in Coordinates}
+    return replace(
+        op,
+        coordinates=node.choice("coordinate_transformation_mode", "half_pixel", modes),
+        nearest=node.choice("nearest_mode", "round_prefer_floor", {each: each for each in Nearest}),
+        cubic_coefficient=node.number("cubic_coeff_a", -0.75),
+        exclude_outside=node.flag("exclude_outside"),
+        antialias=node.flag("antialias"),
+    )
+
+
+def _source(node: Node) -> int:
+    """The input that holds the scales, or 3 for the sizes. An empty tensor counts as absent."""
+    if node.opset < 11 or node.operator == "Upsample":
+        return 1
+    sizes = node.info(3) if node.has(3) else None
+    return 3 if node.has(3) and (not sizes or sizes.size) else 2
+
+
+def _amounts(node: Node, source: int) -> tuple[Amounts, int]:
+    if node.states("scales"):
+        values = node.attribute("scales", AttributeProto.FLOATS, None)
+    elif source == 3:
+        values = node.wired(source)[0]
+    else:
+        values = node.known(source, "scales").ravel().astype(float).tolist()
+    stated = node.integers("axes", ())
+    rank = node.rank(usual=None if stated else len(values))
+    axes = [node.axis(axis, rank) for axis in stated] or range(rank)
+    if len(values) != len(axes) or not all(0 < value < math.inf for value in values):
+        raise node.fault(f"it cannot resize {len(axes)} axes by {list(values)}")
+    return dict(zip(axes, values, strict=True)), rank
+
+
+def _with_amounts(op: Resize, by: str, *amounts: Any) -> Resize:
+    """An axis with no amount keeps its size."""
+    pairs: dict[str, Any] = {
+        "size": tuple(amount or 0 if by == "size" else 0 for amount in amounts),
+        "scale": tuple(1.0 if not amount else amount * (by == "scale") + 0.0 for amount in amounts),
+    }
+    return replace(op, **pairs)
+
+
+def _keeping_aspect(node: Node, sizes: Amounts) -> Amounts:
+    shape = node.shape()
+    pick = node.choice("keep_aspect_ratio_policy", "", {"not_larger": min, "not_smaller": max})
+    scale = np.float32(pick(size / max(shape[axis], 1) for axis, size in sizes.items()))
+    if any(int(scale * shape[axis]) != int(scale * shape[axis] + 0.5) for axis in sizes):
+        raise UnsupportedError("keeping the aspect ratio rounds a size up")
+    return dict.fromkeys(sizes, float(scale))
+
+
+def _computed(node: Node, op: Resize, by: str, amounts: Port) -> Port:
+    rank = node.rank(usual=4)
+    if rank not in (3, 4) or node.integers("axes", ()) or node.states("keep_aspect_ratio_policy"):
+        raise UnsupportedError(f"its {by} is computed, and not that of an image")
+    first, x, info, known = rank - 2, node.input(), node.info(), node.bench.infos.get(amounts)
+    if info and known and known.value is not None and known.shape == (rank,):
+        moving = known.value != (info.shape if by == "size" else 1)
+        if rank == 4 and moving[1]:
+            op, first = replace(op, layout=Layout.NHWC), 1
+        if moving[:first].any() or moving[first + 2 :].any():
+            raise UnsupportedError("it resizes the batch or the channels")
+    pair = node.add(StridedSlice((first,), (first + 2,)), amounts)
+    wires = (pair, None) if by == "size" else (None, pair)
+    if rank == 4:
+        return node.add(op, x, *wires)
+    return node.add(Squeeze((1,)), node.add(op, node.add(ExpandDims((1,)), x), *wires))
+
+
+def _axis_by_axis(node: Node, op: Resize, by: str, amounts: Amounts) -> Port:
+    """Every interpolation is separable, so each axis in turn can be the height of an image."""
+    x, shape = node.input(), [*map(int, node.shape())]
+    for axis, amount in amounts.items():
+        column = node.add(Reshape((-1, 1, shape[axis], math.prod(shape[axis + 1 :]))), x)
+        resized = node.add(_with_amounts(op, by, amount, None), column)
+        shape[axis] = amount if by == "size" else int(np.float32(shape[axis]) * np.float32(amount))
+        x = node.add(Reshape((-1, *shape[1:])), resized)
+    return x
