@@ -7,13 +7,15 @@ from typing import NamedTuple
 from atrous.schema.drawing.drawing import ARROW, Drawing, Point
 from atrous.schema.graph import Layer, LayerId, Port
 from atrous.schema.layers.activation import Activation, Function
-from atrous.schema.layers.boundary import Constant, Input
-from atrous.schema.layers.geometry import Sliding
+from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.geometry import AxisOrder, Sliding
+from atrous.schema.layers.operation import Role
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.network import Network
 from atrous.schema.tensors import Dimensions, format_shape
 
 _TELLING_PARAMETERS = ("axis", "axes", "order", "block")
+_MOST_OPERANDS = 4
 
 
 class Caption(NamedTuple):
@@ -59,18 +61,35 @@ def _details(network: Network, layer: Layer) -> Iterator[str]:
         yield from _window_details(network, layer, op)
     elif isinstance(op, Input | Constant):
         if info := network.info(layer.port()):
-            single = info.value is not None and info.size == 1
-            yield f"{info.to_real(info.value).item():g}" if single else info.dtype.name  # type: ignore[arg-type]
+            yield info.dtype.name
     elif isinstance(op, Activation) and op.function is Function.BOUNDED_RELU:
         yield f"ReLU{op.a:g}" if op.b == 0 else f"Clip {op.b:g} to {op.a:g}"
     else:
         values = {name: getattr(op, name) for name in parameters_of(type(op))}
         first = next(iter(values.values()), None)
-        if isinstance(first, Enum) and "layout" not in list(values)[:1]:
+        if isinstance(first, Enum) and not isinstance(first, AxisOrder):
             yield str(first.value)
         yield from (
             f"{name} {format_value(values[name])}" for name in _TELLING_PARAMETERS if name in values
         )
+        yield from _constant_operands(network, layer)
+
+
+def _constant_operands(network: Network, layer: Layer) -> Iterator[str]:
+    """A constant has no node of its own, so its reader shows its value or its shape."""
+    for slot, port in enumerate(layer.inputs[:_MOST_OPERANDS]):
+        producer, info = network.layers.get(port.layer) if port else None, network.info(port)
+        if not (producer and info and isinstance(producer.op, Constant)):
+            continue
+        if layer.op.slot(slot).role is Role.DATA and not isinstance(layer.op, Output):
+            values = producer.op.value
+            yield (
+                f"{info.to_real(values).item():.4g}"
+                if info.size == 1
+                else f"[{format_shape(info.shape)}]"
+            )
+        elif slot == 1 and layer.op.slot(slot).role is Role.WEIGHT:
+            yield f"[{format_shape(info.shape)}]"
 
 
 def _window_details(network: Network, layer: Layer, op: Sliding) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from atrous.schema.graph import Layer, LayerId, Port, Use
-from atrous.schema.layers.boundary import Constant
+from atrous.schema.layers.boundary import Constant, Output
 from atrous.schema.layers.operation import Role
 from atrous.schema.network import Network
 
@@ -46,7 +46,7 @@ def diagram_of(network: Network) -> Diagram:
 
 
 def _folded_layers(network: Network) -> dict[LayerId, LayerId]:
-    """Constants that only hold weights, and the chains that only prepare them."""
+    """Constants that some layer computes with, and the chains that only prepare weights."""
     fixed: dict[LayerId, Layer] = {}
     for layer in network.order:
         first = layer.input(0)
@@ -59,9 +59,13 @@ def _folded_layers(network: Network) -> dict[LayerId, LayerId]:
     hosts: dict[LayerId, LayerId] = {}
     for layer in reversed(fixed.values()):
         uses = [use for port in layer.ports for use in network.uses.get(port, ())]
-        if uses and all(
-            use.layer in hosts or network[use.layer].op.slot(use.slot).role is not Role.DATA
-            for use in uses
-        ):
+        if uses and all(use.layer in hosts or _absorbs(network, use, layer) for use in uses):
             hosts[layer.id] = hosts.get(uses[0].layer, uses[0].layer)
     return hosts
+
+
+def _absorbs(network: Network, use: Use, producer: Layer) -> bool:
+    reader = network[use.layer].op
+    if isinstance(producer.op, Constant):
+        return not isinstance(reader, Output)
+    return reader.slot(use.slot).role is not Role.DATA

@@ -1,0 +1,53 @@
+"""The whole graph as a PNG or SVG file."""
+
+import math
+from pathlib import Path
+
+from PySide6.QtCore import QSize
+from PySide6.QtGui import QColor, QImage, QPainter
+
+from atrous.app.graph.picture import DETAIL_ZOOM, Marks, Picture
+from atrous.app.theme import theme
+from atrous.schema.drawing.svg import to_svg
+from atrous.schema.errors import ModelError
+from atrous.schema.files import replacing
+
+_LONGEST_SIDE = 32_000  # Qt paints no further
+_MOST_PIXELS = 40_000_000
+_MARGIN = 24
+
+
+def export_graph(picture: Picture, path: Path) -> None:
+    if path.suffix.lower() == ".svg":
+        colours = dict(zip(picture.geometry.nodes, picture.shades, strict=True))
+        drawing = picture.geometry.drawing
+        text = to_svg(picture.network, picture.seconds, drawing=drawing, colours=colours)
+        with replacing(path) as staged:
+            staged.write_text(text, "utf-8")
+    else:
+        save_png(_render(picture), path)
+
+
+def save_png(image: QImage, path: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise ModelError(f"{path}: an image's suffix must be .png or .svg")
+    with replacing(path) as staged:
+        if not image.save(str(staged)):
+            raise ModelError(f"{path}: cannot write it")
+
+
+def _render(picture: Picture) -> QImage:
+    area = picture.geometry.bounds.adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN)
+    width, height = area.width(), area.height()
+    zoom = min(2.0, _LONGEST_SIDE / max(width, height), math.sqrt(_MOST_PIXELS / width / height))
+    size = QSize(math.ceil(width * zoom), math.ceil(height * zoom))
+    image = QImage(size, QImage.Format.Format_RGB32)
+    image.fill(QColor(theme().colours.canvas))
+    with QPainter(image) as painter:
+        painter.scale(zoom, zoom)
+        painter.translate(-area.topLeft())
+        if zoom < DETAIL_ZOOM:
+            picture.paint(painter, area, zoom, Marks())
+        else:
+            picture.paint_in_full(painter, area, Marks())
+    return image

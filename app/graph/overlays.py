@@ -1,0 +1,135 @@
+"""What floats over the canvas: the minimap and the key to the colours."""
+
+import numpy as np
+from PySide6.QtCore import QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import (
+    QColor,
+    QFontMetricsF,
+    QLinearGradient,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QPixmap,
+    QTransform,
+)
+from PySide6.QtWidgets import QWidget
+
+from atrous.app.graph.picture import Marks, Picture, cosmetic_pen, font
+from atrous.app.theme import mix, theme
+from atrous.schema.drawing.colours import NEUTRAL
+from atrous.schema.drawing.drawing import NODE_HEIGHT, NODE_WIDTH
+
+_INSET = 6
+_WIDTH = 76
+_MOST_MARKS = 300
+
+
+class Minimap(QWidget):
+    """The whole graph, squeezed to fit, with the part in view. Press or drag to go somewhere."""
+
+    pointed_at = Signal(QPointF)
+
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setToolTip("The whole graph: click or drag to move the view")
+        self.setAccessibleName("Minimap")
+        self._picture: Picture | None = None
+        self._marks = Marks()
+        self._in_view = QRectF()
+        self._backdrop: QPixmap | None = None
+
+    def show_picture(self, picture: Picture, marks: Marks) -> None:
+        self._picture, self._marks, self._backdrop = picture, marks, None
+        self.update()
+
+    def follow(self, in_view: QRectF) -> None:
+        self._in_view = in_view
+        self.update()
+
+    def dock_in(self, area: QRectF) -> None:
+        """Take the right-hand edge of this part of the parent."""
+        rows = self._picture.geometry.bounds.height() / 8 if self._picture else 0
+        height = int(min(area.height() - 20, 420, max(rows, 90)))
+        left, top = int(area.right()) - _WIDTH - 10, int(area.bottom()) - height - 10
+        self.setGeometry(left, top, _WIDTH, max(height, 4 * _INSET))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self._picture is None:
+            return
+        if self._backdrop is None or self._backdrop.size() != self.size() * self.devicePixelRatio():
+            self._backdrop = self._draw_backdrop(self._picture)
+        colours, squeeze = theme().colours, self._squeeze(self._picture)
+        with QPainter(self) as painter:
+            painter.drawPixmap(0, 0, self._backdrop)
+            for marked, ink in (
+                (self._marks.previewed, colours.preview),
+                (self._marks.problems, colours.error),
+                (self._marks.selected, colours.accent),
+            ):
+                for node in list(marked)[:_MOST_MARKS]:
+                    y = squeeze.map(self._picture.geometry.rect(node).center()).y()
+                    painter.fillRect(QRectF(1, y - 1.5, _INSET + 1, 3), QColor(ink))
+            frame = squeeze.mapRect(self._in_view).adjusted(0, -1, 0, 1)
+            tint = QColor(colours.accent)
+            tint.setAlpha(40)
+            painter.setPen(cosmetic_pen(colours.accent, 1))
+            painter.setBrush(tint)
+            painter.drawRect(frame.intersected(QRectF(self.rect()).adjusted(1, 1, -2, -2)))
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self.mouseMoveEvent(event)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self._picture and event.buttons() & Qt.MouseButton.LeftButton:
+            self.pointed_at.emit(self._squeeze(self._picture).inverted()[0].map(event.position()))
+
+    def _squeeze(self, picture: Picture) -> QTransform:
+        bounds = picture.geometry.bounds
+        across = min((self.width() - 2 * _INSET) / bounds.width(), 0.11)
+        down = (self.height() - 2 * _INSET) / bounds.height()
+        squeeze = QTransform().translate(self.width() / 2, _INSET).scale(across, down)
+        return squeeze.translate(-bounds.center().x(), -bounds.top())
+
+    def _draw_backdrop(self, picture: Picture) -> QPixmap:
+        colours, ratio = theme().colours, self.devicePixelRatio()
+        backdrop = QPixmap(self.size() * ratio)
+        backdrop.setDevicePixelRatio(ratio)
+        backdrop.fill(QColor(colours.base))
+        squeeze = self._squeeze(picture)
+        scale = np.array([squeeze.m11(), squeeze.m22()])
+        corners = picture.geometry.places * scale + [squeeze.dx(), squeeze.dy()]
+        width, height = np.maximum(scale * [NODE_WIDTH, NODE_HEIGHT], 1).tolist()
+        # Of the nodes that share a pixel, the one with the largest figure shows.
+        nodes, values = picture.geometry.nodes, picture.shading.values
+        order = np.argsort([-values.get(node, 0.0) for node in nodes], kind="stable")
+        cells = np.rint(corners[order] * ratio).astype(int) @ [1, 1 << 16]
+        shown = order[np.sort(np.unique(cells, return_index=True)[1])[::-1]]
+        with QPainter(backdrop) as painter:
+            for index in shown.tolist():
+                shade, (x, y) = picture.shading.colour(nodes[index]), corners[index]
+                colour = mix(shade, colours.base, 0.55) if shade == NEUTRAL else QColor(shade)
+                painter.fillRect(QRectF(x - width / 2, y, width, height), colour)
+            painter.setPen(QColor(colours.border))
+            painter.drawRect(self.rect().adjusted(0, 0, -1, -1))
+        return backdrop
+
+
+def paint_key(painter: QPainter, picture: Picture, corner: QPointF) -> None:
+    """The scale of a colouring by figures, above and to the right of ``corner``."""
+    shading, colours = picture.shading, theme().colours
+    if not shading.largest:
+        return
+    text = f"{shading.title}, up to {shading.describe(shading.largest)}"
+    painter.setFont(font(10))
+    width = QFontMetricsF(painter.font()).horizontalAdvance(text)
+    box = QRectF(corner.x(), corner.y() - 32, width + 14, 32)
+    painter.setPen(QColor(colours.border))
+    painter.setBrush(QColor(colours.base))
+    painter.drawRect(box)
+    ramp = QLinearGradient(box.topLeft(), box.topRight())
+    for step in range(5):
+        ramp.setColorAt(step / 4, colours.heat(step / 4))
+    painter.fillRect(box.adjusted(7, 20, -7, -6), ramp)
+    painter.setPen(QColor(colours.muted))
+    painter.drawText(box.topLeft() + QPointF(7, 14), text)

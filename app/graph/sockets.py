@@ -1,0 +1,55 @@
+"""Where a connection can be picked up, and where it can be dropped."""
+
+from typing import NamedTuple
+
+from PySide6.QtCore import QPointF, QRectF
+
+from atrous.app.graph.geometry import Geometry
+from atrous.schema.graph import LayerId, Port, Use
+from atrous.schema.layers.operation import Role
+from atrous.schema.network import Network
+
+_PITCH = 56.0
+
+
+class Outlet(NamedTuple):
+    port: Port
+    point: QPointF
+
+
+class Inlet(NamedTuple):
+    use: Use
+    point: QPointF
+    name: str
+    missing: bool  # required, and not connected
+
+
+def outlets(network: Network, geometry: Geometry, node: LayerId) -> list[Outlet]:
+    rect, ports = geometry.rect(node), network[node].ports
+    return list(map(Outlet, ports, _along(rect, rect.bottom(), len(ports))))
+
+
+def inlets(network: Network, geometry: Geometry, node: LayerId) -> list[Inlet]:
+    """A node's inputs, but for those that hold folded weights; a list of inputs has a spare."""
+    layer, rect = network[node], geometry.rect(node)
+    count = max(len(layer.inputs) + layer.op.variadic, len(layer.op.slots))
+    folded = geometry.drawing.diagram.hosts
+    shown = []
+    for index in range(count):
+        port, slot = layer.input(index), layer.op.slot(index)
+        spare = index >= max(len(layer.inputs), len(layer.op.slots))
+        wired = port.layer not in folded if port else not slot.optional
+        if wired or slot.role is Role.DATA:
+            shown.append(
+                (index, "add" if spare else slot.name, port is None and wired and not spare)
+            )
+    points = _along(rect, rect.top(), len(shown))
+    return [
+        Inlet(Use(node, index), point, name, missing)
+        for (index, name, missing), point in zip(shown, points, strict=True)
+    ]
+
+
+def _along(rect: QRectF, y: float, count: int) -> list[QPointF]:
+    pitch = min(_PITCH, (rect.width() - 24) / max(count - 1, 1))
+    return [QPointF(rect.center().x() + (at - (count - 1) / 2) * pitch, y) for at in range(count)]

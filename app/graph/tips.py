@@ -1,0 +1,50 @@
+"""The tooltips of nodes and wires."""
+
+from collections.abc import Sequence
+from html import escape
+
+from atrous.app import units
+from atrous.app.graph.colourings import weight_bytes_of
+from atrous.app.graph.picture import Picture
+from atrous.schema.analysis import Problem
+from atrous.schema.drawing.captions import caption, one_line
+from atrous.schema.drawing.diagram import Link
+from atrous.schema.graph import LayerId
+from atrous.schema.network import Network
+from atrous.schema.tensors import format_shape
+
+
+def node_tip(picture: Picture, node: LayerId, problems: Sequence[Problem]) -> str:
+    from atrous.schema.diagnosis.fields import receptive_fields
+
+    network = picture.network
+    title, detail, name = caption(network, node)
+    resolved, field = network.analysis.resolved.get(node), receptive_fields(network).get(node)
+    rows = [("Type", f"{title}  {detail}")]
+    rows += [("Output", str(network.info(port) or "unknown")) for port in network[node].ports[:6]]
+    if seconds := picture.seconds.get(node):
+        share = seconds / sum(picture.seconds.values())
+        rows.append(("Time", f"{units.milliseconds(seconds * 1e3)}, {share:.1%} of the run"))
+    if resolved and resolved.macs:
+        rows.append(("Work", units.macs(resolved.macs)))
+    if weights := weight_bytes_of(network, node):
+        rows.append(("Weights", units.size(weights)))
+    if field:
+        rows.append(("Receptive field", format_shape(field.size)))
+        rows.append(("Output stride", format_shape(field.stride)))
+    heading = f"{name or title}  @{network.positions[node]}"
+    notes = "".join(f"<p>⚠ {escape(problem.message)}</p>" for problem in problems[:5])
+    return units.tip(heading, rows) + notes
+
+
+def wire_tip(network: Network, link: Link) -> str:
+    info = network.info(link.port)
+    tensors = network[link.source].outputs
+    name = tensors[link.port.output].name if link.port.output < len(tensors) else ""
+    rows = [("Tensor", f"{info}, {units.size(info.nbytes)}" if info else "unknown")]
+    if info and info.quantization and info.quantization.axis is None:
+        rows.append(("Scale", f"{info.quantization.scale:.6g}"))
+        rows.append(("Zero point", str(info.quantization.zero_point)))
+    slot = network[link.target].op.slot(link.use.slot).name
+    rows.append(("Into", f"'{slot}' of {one_line(network.label(link.target))}"))
+    return units.tip(one_line(name or network[link.source].name) or "Tensor", rows)

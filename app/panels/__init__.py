@@ -1,0 +1,12 @@
+"""The profiler's panels. They share the document's selection, and draw only while in sight."""
+
+from atrous.app.panels.memory import MemoryPanel
+from atrous.app.panels.panel import Panel
+from atrous.app.panels.roofline import RooflinePanel
+from atrous.app.panels.timings import TimingsPanel
+from atrous.app.profiler import Profiler
+
+
+def create_panels(profiler: Profiler) -> dict[str, Panel]:
+    kinds = (TimingsPanel, RooflinePanel, MemoryPanel)
+    return {kind.title: kind(profiler) for kind in kinds}

@@ -1,0 +1,132 @@
+"""The activations alive along the run, their peak, and the weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtWidgets import QWidget
+
+from atrous.app import units
+from atrous.app.graph.colourings import weight_bytes_of
+from atrous.app.panels.panel import Panel, side_by_side
+from atrous.app.panels.plots import Plot, select_by_click
+from atrous.app.panels.table import Column, Table
+from atrous.app.profiler import Profiler
+from atrous.app.theme import mix, theme
+from atrous.engine.profiling.footprint import Footprint, footprint
+from atrous.engine.profiling.profile import layer_title
+from atrous.schema.graph import LayerId
+from atrous.schema.network import Network
+
+
+class Row(NamedTuple):
+    layer: LayerId
+    position: int
+    title: str
+    live: int
+    before: int | None
+    output: int
+    weights: int
+
+
+_COLUMNS: list[Column[Row]] = [
+    Column("@", lambda row: row.position, "000", str),
+    Column("Layer", lambda row: row.title, "x" * 18, stretches=True),
+    Column("Live", lambda row: row.live, "0.00 MB", units.size),
+    Column("Output", lambda row: row.output or None, "0.00 MB", units.size),
+    Column("Weights", lambda row: row.weights or None, "0.00 MB", units.size),
+]
+
+
+class MemoryPanel(Panel):
+    title = "Memory"
+
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__(profiler)
+        self.rows: list[Row] = []
+        profiler.result_changed.connect(self.invalidate)
+
+    def build(self) -> QWidget:
+        self.plot, self.table = Plot("Live activations"), Table("Memory of each layer")
+        self.plot.clicked.connect(self._click)
+        self.table.chosen.connect(self._choose)
+        return side_by_side([self.plot, self.table], [3, 2])
+
+    def refresh(self) -> None:
+        profiler, network = self.profiler, self.document.network
+        result = profiler.result if profiler.is_current else None
+        if faults := [each for each in network.analysis.problems if not each.warning]:
+            fault = f"{network.label(faults[0].layer)}: {faults[0].message}"
+            self.show_hint(f"Memory shows once every shape is known. Mend {fault}")
+            return
+        now, baseline = footprint(network), profiler.baseline
+        if not now.peak_bytes:
+            self.show_hint("Add layers to see the memory that their tensors need.")
+            return
+        old = footprint(baseline.network) if baseline and baseline.network is not network else None
+        self.rows = _rows(network, now, old)
+        self.table.show_rows(_COLUMNS, self.rows, self._describe)
+        self._draw(now, old)
+        parts = [f"Peak {units.size(now.peak_bytes)}", f"weights {units.size(now.weight_bytes)}"]
+        if old:
+            parts[0] += f" (baseline {units.size(old.peak_bytes)})"
+        if result and (planned := result.profile.activation_bytes):
+            parts.append(f"the {result.profile.backend} plan holds {units.size(planned)}")
+        self.show_content(" · ".join([*parts, "live activations, one layer at a time, unfused"]))
+
+    def mark_selection(self) -> None:
+        selected = set(self.document.selection)
+        marks = [row.position for row in self.rows if row.layer in selected]
+        self.plot.highlight(marks)
+        self.table.highlight(marks)
+
+    def _draw(self, now: Footprint, old: Footprint | None) -> None:
+        rows, plot, colours = self.rows, self.plot, theme().colours
+        scale, unit = (1e6, "MB") if now.peak_bytes >= 1e6 else (1e3, "kB")
+        plot.start(len(rows), self._describe, unit)
+        live = np.array([row.live for row in rows]) / scale
+        plot.add_bars(live, mix(colours.base, colours.accent, 0.6).name(), 1.0)
+        top, edges = live.max(), np.arange(len(rows) + 1) - 0.5
+        if old:
+            before = np.array([row.before for row in rows], float) / scale
+            outline = np.repeat(edges, 2)[1:-1], np.repeat(before, 2)
+            plot.addItem(pg.PlotCurveItem(*outline, pen=colours.muted, connect="finite"))
+            top = max(top, old.peak_bytes / scale)
+        peak = int(live.argmax())
+        plot.add_points([peak], [live[peak]], colours.worse, "d", 9)
+        anchor = (-0.08 if peak < len(rows) / 2 else 1.08, 0.8)
+        plot.add_text(f"peak {units.size(now.peak_bytes)}", peak, live[peak], anchor, colours.text)
+        if 0 < (weights := now.weight_bytes / scale) <= 2 * top:  # else it would flatten the rest
+            plot.add_level(weights, colours.series[1])
+            label = f"weights {units.size(now.weight_bytes)}"
+            plot.add_text(label, edges[-1], weights, (1, 0.9), colours.text)
+            top = max(top, weights)
+        plot.number_columns(range(len(rows)))
+        plot.frame(1.05 * top, keep_zoom=True)
+
+    def _describe(self, number: int) -> str:
+        row = self.rows[number]
+        names = ("Live", "Live in the baseline", "Its output", "Its weights")
+        sizes = (units.size(each) if each else "" for each in row[3:])
+        return units.tip(row.title, zip(names, sizes, strict=True))
+
+    def _click(self, number: int) -> None:
+        select_by_click(self.document, [self.rows[number].layer])
+
+    def _choose(self, numbers: list[int]) -> None:
+        self.document.select(self.rows[number].layer for number in numbers)
+
+
+def _rows(network: Network, now: Footprint, old: Footprint | None) -> list[Row]:
+    return [
+        Row(
+            layer,
+            position,
+            layer_title(network, layer),
+            live,
+            old.live.get(layer) if old else None,
+            sum(info.nbytes for info in map(network.info, network[layer].ports) if info),
+            weight_bytes_of(network, layer),
+        )
+        for position, (layer, live) in enumerate(now.live.items())
+    ]

@@ -1,0 +1,162 @@
+"""Plots that follow the theme, give figures on hover and take clicks."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import ArrayLike
+from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, Signal
+from PySide6.QtGui import QColor, QFont, QMouseEvent
+from PySide6.QtWidgets import QApplication, QToolTip
+
+from atrous.app.document import Document
+from atrous.app.theme import theme
+from atrous.schema.graph import LayerId
+
+_MOST_BARS = 600  # more are merged, since they would share pixels anyway
+
+
+class Plot(pg.PlotWidget):
+    """Its marks are numbered. By default, mark ``n`` is the column around ``x = n``."""
+
+    clicked = Signal(int)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(enableMenu=False)
+        self.setAccessibleName(name)
+        self.setAcceptDrops(False)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # a table beside it takes the keys
+        self.marks = 0
+        self.describe: Callable[[int], str] = str
+        self._pressed_at = QPoint()
+        self._bands: Any = None
+        self.plotItem.layout.setContentsMargins(2, 6, 8, 0)
+        self.plotItem.hideButtons()
+        self.plotItem.setMouseEnabled(x=True, y=False)
+
+    def start(
+        self, marks: int, describe: Callable[[int], str], left: str, bottom: str = ""
+    ) -> None:
+        """Empty the plot, for new marks."""
+        colours, small = theme().colours, QFont(self.font())
+        small.setPixelSize(10)
+        self.marks, self.describe, self._bands = marks, describe, None
+        self.plotItem.clear()
+        self.setBackground(colours.base)
+        for side, title in (("left", left), ("bottom", bottom)):
+            axis = self.plotItem.getAxis(side)
+            axis.setPen(colours.border)
+            axis.setTextPen(colours.muted)
+            axis.setStyle(tickFont=small, maxTickLevel=1, hideOverlappingLabels=False)
+            axis.enableAutoSIPrefix(False)
+            axis.setLabel(escape(title), **{"color": colours.muted, "font-size": "10px"})
+            axis.showLabel(bool(title))
+
+    def frame(self, top: float, *, keep_zoom: bool = False) -> None:
+        """Show every column, from 0 up to a little over ``top``."""
+        box, right = self.plotItem.vb, max(self.marks, 1) - 0.4
+        same = keep_zoom and box.state["limits"]["xLimits"] == [-0.6, right]
+        box.setLimits(xMin=-0.6, xMax=right, minXRange=min(4, right + 0.6))
+        box.setRange(None, None if same else (-0.6, right), (0, 1.12 * top or 1), padding=0)
+
+    def name_columns(self, names: Sequence[tuple[int, str]]) -> None:
+        self.plotItem.getAxis("bottom").setTicks([list(names), []])
+
+    def number_columns(self, numbers: Sequence[int | None]) -> None:
+        """Label a few columns with their layers' positions."""
+        every = range(0, len(numbers), max(1, round(len(numbers) / 8)))
+        self.name_columns([(at, f"@{numbers[at]}") for at in every if numbers[at] is not None])
+
+    def add_bars(self, heights: ArrayLike, colours: Sequence[str] | str, width: float) -> None:
+        tall = np.asarray(heights, float)
+        inks = np.broadcast_to(colours, tall.shape)
+        shown = np.arange(len(tall))
+        if len(tall) > _MOST_BARS:  # the tallest of each run of neighbours stands for it
+            run = -(-len(tall) // _MOST_BARS)
+            padded = np.pad(tall, (0, -len(tall) % run)).reshape(-1, run)
+            shown, width = padded.argmax(1) + run * np.arange(len(padded)), width * run
+        for ink in dict.fromkeys(inks[shown].tolist()):
+            at = shown[inks[shown] == ink]
+            no_pen = pg.mkPen(None)
+            self.addItem(pg.BarGraphItem(x=at, height=tall[at], width=width, brush=ink, pen=no_pen))
+
+    def add_points(
+        self, x: ArrayLike, y: ArrayLike, colour: str, symbol: str, size: int = 8
+    ) -> None:
+        if np.size(x):
+            self.addItem(pg.ScatterPlotItem(x, y, symbol=symbol, size=size, brush=colour, pen=None))
+
+    def add_level(self, height: float, colour: str) -> None:
+        self.addItem(pg.InfiniteLine(height, 0, pg.mkPen(colour, style=Qt.PenStyle.DashLine)))
+
+    def add_text(
+        self, text: str, x: float, y: float, anchor: tuple[float, float], ink: str
+    ) -> None:
+        small = QFont(self.font())
+        small.setPixelSize(10)
+        item = pg.TextItem(text, ink, anchor=anchor)
+        item.setFont(small)
+        item.setPos(x, y)
+        self.addItem(item, ignoreBounds=True)
+
+    def highlight(self, marks: Collection[int]) -> None:
+        if self._bands is not None:
+            self.removeItem(self._bands)
+        self._bands = self._highlighting(list(marks)) if marks else None
+        if self._bands is not None:
+            self.addItem(self._bands, ignoreBounds=True)
+
+    def mark_at(self, pixel: QPoint) -> int | None:
+        box, point = self.plotItem.vb, self.mapToScene(pixel)
+        column = round(box.mapSceneToView(point).x())
+        return (
+            column if box.sceneBoundingRect().contains(point) and 0 <= column < self.marks else None
+        )
+
+    def pixel_of(self, x: float, y: float) -> QPoint:
+        pixel: QPoint = self.mapFromScene(self.plotItem.vb.mapViewToScene(QPointF(x, y)))
+        return pixel
+
+    def tip_at(self, pixel: QPoint) -> str:
+        mark = self.mark_at(pixel)
+        return "" if mark is None else self.describe(mark)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._pressed_at = event.position().toPoint()
+        super().mousePressEvent(event)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        super().mouseReleaseEvent(event)
+        pixel = event.position().toPoint()
+        still = (pixel - self._pressed_at).manhattanLength() < QApplication.startDragDistance()
+        mark = self.mark_at(pixel)
+        if still and mark is not None and event.button() == Qt.MouseButton.LeftButton:
+            self.clicked.emit(mark)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        super().mouseMoveEvent(event)
+        if not event.buttons():
+            tip = self.tip_at(event.position().toPoint())
+            QToolTip.showText(event.globalPosition().toPoint(), tip, self)
+
+    def leaveEvent(self, event: QEvent) -> None:
+        QToolTip.hideText()
+        super().leaveEvent(event)
+
+    def _highlighting(self, marks: list[int]) -> Any:
+        tint = QColor(theme().colours.accent)
+        tint.setAlpha(50)
+        top = self.plotItem.vb.viewRange()[1][1]
+        width = max(1.0, self.marks / _MOST_BARS)
+        bands = pg.BarGraphItem(x=marks, height=top, width=width, brush=tint, pen=pg.mkPen(None))
+        bands.setZValue(-10)
+        return bands
+
+
+def select_by_click(document: Document, layers: Iterable[LayerId]) -> None:
+    """Select these, the first of them as the current one; with Ctrl or Shift, add them."""
+    adding = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.ShiftModifier
+    kept = document.selection if QApplication.keyboardModifiers() & adding else ()
+    document.select([*kept, *layers])

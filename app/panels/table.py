@@ -1,0 +1,194 @@
+"""A sortable table of values of any one kind."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from PySide6.QtCore import (
+    QAbstractTableModel,
+    QItemSelection,
+    QItemSelectionModel,
+    QModelIndex,
+    QPersistentModelIndex,
+    Qt,
+    Signal,
+)
+from PySide6.QtGui import QColor, QResizeEvent
+from PySide6.QtWidgets import QFrame, QTableView
+
+Row = TypeVar("Row")
+Index = QModelIndex | QPersistentModelIndex
+
+# Qt asks for every role of every cell, and plain numbers compare much faster than its enums.
+_TEXT, _TIP, _ALIGNMENT, _INK = (
+    int(Qt.ItemDataRole[f"{name}Role"])
+    for name in ("Display", "ToolTip", "TextAlignment", "Foreground")
+)
+_LEFT, _RIGHT = (
+    int(side | Qt.AlignmentFlag.AlignVCenter)
+    for side in (Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignRight)
+)
+_NO_PARENT = QModelIndex()
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    title: str
+    value: Callable[[Row], Any]  # what it sorts by; None leaves the cell empty, and sorts last
+    sample: str  # as wide as its usual text
+    text: Callable[[Any], str] | None = None  # of a number; without it, the value is text
+    ink: Callable[[Row], str | None] | None = None
+    stretches: bool = False
+
+
+class _Model(QAbstractTableModel):
+    def __init__(self, parent: "Table") -> None:
+        super().__init__(parent)
+        self.columns: Sequence[Column[Any]] = ()
+        self.rows: Sequence[Any] = ()
+        self.order: list[int] = []
+        self.describe: Callable[[int], str] = str
+
+    def rowCount(self, parent: Index = _NO_PARENT) -> int:
+        return len(self.order)
+
+    def columnCount(self, parent: Index = _NO_PARENT) -> int:
+        return len(self.columns)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = _TEXT) -> Any:
+        if role not in (_TEXT, _ALIGNMENT) or orientation != Qt.Orientation.Horizontal:
+            return None
+        column = self.columns[section]
+        return column.title if role == _TEXT else _RIGHT if column.text else _LEFT
+
+    def data(self, index: Index, role: int = _TEXT) -> Any:
+        if role not in (_TEXT, _TIP, _ALIGNMENT, _INK):
+            return None
+        column, number = self.columns[index.column()], self.order[index.row()]
+        if role == _TEXT:
+            value = column.value(self.rows[number])
+            return "" if value is None else column.text(value) if column.text else value
+        if role == _INK:
+            ink = column.ink and column.ink(self.rows[number])
+            return QColor(ink) if ink else None
+        return self.describe(number) if role == _TIP else _RIGHT if column.text else _LEFT
+
+
+class Table(QTableView):
+    """Rows are known by their place in the list that was given, however they are sorted."""
+
+    chosen = Signal(list)  # by the user, the current row last
+    confirmed = Signal(int)  # by Enter or a double click
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._model = _Model(self)
+        self._sorted_by: tuple[str, Qt.SortOrder] | None = None
+        self._following = False
+        self.setModel(self._model)
+        self.setAccessibleName(name)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.setShowGrid(False)
+        self.setWordWrap(False)
+        self.setTabKeyNavigation(False)
+        self.setAlternatingRowColors(True)
+        self.verticalHeader().hide()
+        self.verticalHeader().setMinimumSectionSize(1)
+        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 5)
+        header = self.horizontalHeader()
+        header.setHighlightSections(False)
+        header.setSectionsClickable(True)
+        header.sectionClicked.connect(self._sort_by)
+        header.sectionPressed.disconnect()  # it would select the column
+        self.selectionModel().selectionChanged.connect(self._report_choice)
+        self.activated.connect(self._confirm)
+
+    def show_rows(
+        self, columns: Sequence[Column[Row]], rows: Sequence[Row], describe: Callable[[int], str]
+    ) -> None:
+        model = self._model
+        same_columns = [each.title for each in columns] == [each.title for each in model.columns]
+        scrolled = self.verticalScrollBar().value()
+        model.beginResetModel()
+        model.columns, model.rows, model.describe = columns, rows, describe
+        model.order = self._order()
+        model.endResetModel()
+        self.verticalScrollBar().setValue(scrolled)
+        if not same_columns:
+            self._size_columns()
+
+    def highlight(self, numbers: Collection[int]) -> None:
+        """Select these rows, and bring one into view, without a signal."""
+        if set(numbers) == set(self._chosen()):
+            return
+        model, wanted = self._model, set(numbers)
+        places = [place for place, number in enumerate(model.order) if number in wanted]
+        selection, start = QItemSelection(), 0
+        for end, place in enumerate(places):
+            if end + 1 == len(places) or places[end + 1] != place + 1:
+                last = model.index(place, len(model.columns) - 1)
+                selection.select(model.index(places[start], 0), last)
+                start = end + 1
+        self._following = True
+        flags = QItemSelectionModel.SelectionFlag
+        self.selectionModel().select(selection, flags.ClearAndSelect)
+        if places:
+            self.selectionModel().setCurrentIndex(model.index(places[0], 0), flags.NoUpdate)
+        self._following = False
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        if event.size().width() != event.oldSize().width():
+            self._size_columns()
+
+    def _size_columns(self) -> None:
+        columns, measure = self._model.columns, self.fontMetrics().horizontalAdvance
+        widths = [max(measure(each.sample) + 10, measure(each.title) + 20) for each in columns]
+        spare = max(self.viewport().width() - sum(widths), 0)
+        spare //= max(sum(each.stretches for each in columns), 1)
+        for index, column in enumerate(columns):
+            self.setColumnWidth(index, widths[index] + spare * column.stretches)
+
+    def _order(self) -> list[int]:
+        model, header = self._model, self.horizontalHeader()
+        titles = [column.title for column in model.columns]
+        if self._sorted_by is None or self._sorted_by[0] not in titles:
+            header.setSortIndicatorShown(False)
+            return list(range(len(model.rows)))
+        index, direction = titles.index(self._sorted_by[0]), self._sorted_by[1]
+        header.setSortIndicatorShown(True)
+        header.setSortIndicator(index, direction)
+        values = list(map(model.columns[index].value, model.rows))
+        filled = [number for number, value in enumerate(values) if value is not None]
+        filled.sort(key=values.__getitem__, reverse=direction == Qt.SortOrder.DescendingOrder)
+        return filled + [number for number, value in enumerate(values) if value is None]
+
+    def _sort_by(self, index: int) -> None:
+        """Figures start with the largest; a second click turns the order round."""
+        model, chosen = self._model, self._chosen()
+        column = model.columns[index]
+        orders = [Qt.SortOrder.AscendingOrder, Qt.SortOrder.DescendingOrder]
+        first, second = orders[::-1] if column.text and index else orders
+        self._sorted_by = (
+            column.title,
+            second if self._sorted_by == (column.title, first) else first,
+        )
+        self.show_rows(model.columns, model.rows, model.describe)
+        self.highlight(chosen)
+        self.scrollToTop()
+
+    def _chosen(self) -> list[int]:
+        ranges = self.selectionModel().selection()
+        places = [at for each in ranges for at in range(each.top(), each.bottom() + 1)]  # type: ignore[attr-defined]
+        current = self.currentIndex().row()
+        return [self._model.order[at] for at in sorted(set(places), key=lambda at: at == current)]
+
+    def _report_choice(self) -> None:
+        if not self._following:
+            self.chosen.emit(self._chosen())
+
+    def _confirm(self, index: QModelIndex) -> None:
+        self.confirmed.emit(self._model.order[index.row()])

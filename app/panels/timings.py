@@ -1,0 +1,152 @@
+"""Where the time goes: a bar for each step with the baseline behind it, and a sortable table."""
+
+from PySide6.QtWidgets import QWidget
+
+from atrous.app import units
+from atrous.app.panels.panel import Panel, no_result_hint, side_by_side
+from atrous.app.panels.plots import Plot, select_by_click
+from atrous.app.panels.table import Column, Table
+from atrous.app.panels.timing_rows import Row, removed_rows, rows_by_step, rows_by_type
+from atrous.app.profiler import Profiler
+from atrous.app.profiler.results import Result
+from atrous.app.theme import theme
+from atrous.app.widgets import Chooser, counted
+from atrous.engine.profiling.statistics import Verdict
+from atrous.schema.drawing.colours import blend
+from atrous.schema.graph import LayerId
+
+
+class TimingsPanel(Panel):
+    title = "Timings"
+
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__(profiler)
+        self.rows: list[Row] = []
+        self._drawn: tuple[object, ...] = ()
+        self.grouping = Chooser("A bar for each step of the plan, or for each type of layer")
+        self.grouping.addItems(["By layer", "By type"])
+        self.grouping.currentIndexChanged.connect(self.invalidate)
+        self.add_controls(self.grouping)
+        profiler.changed.connect(self.invalidate)
+
+    @property
+    def by_type(self) -> bool:
+        return self.grouping.currentIndex() == 1
+
+    def build(self) -> QWidget:
+        self.plot, self.table = Plot("Time of each step"), Table("Time of each step")
+        self.plot.clicked.connect(self._click)
+        self.table.chosen.connect(self._choose)
+        return side_by_side([self.plot, self.table], [9, 11])
+
+    def refresh(self) -> None:
+        result = self.profiler.result
+        if result is None:
+            self.rows, self._drawn = [], ()
+            purpose = "each layer's time. To see a device's timings, drop its profile here"
+            self.show_hint(no_result_hint(self.profiler, purpose))
+        elif not result.profile.steps:
+            whole = f"{result.profile.backend} times only the whole run: {result.headline}"
+            self.show_hint(f"{whole}.\nChoose cpu to see each layer.", self._summary(result))
+        else:
+            if self._drawn != (drawn := (result, self.by_type, theme().colours)):
+                self._drawn = drawn
+                self._draw(result)
+            self.show_content(self._summary(result))
+
+    def mark_selection(self) -> None:
+        selected = set(self.document.selection)
+        marks = [at for at, row in enumerate(self.rows) if not selected.isdisjoint(row.layers)]
+        self.plot.highlight([at for at in marks if at < self.plot.marks])
+        self.table.highlight(marks)
+
+    def _summary(self, result: Result) -> str:
+        total, profiler = result.profile.total, self.profiler
+        state = "Measuring… " if profiler.busy else "" if profiler.is_current else "Out of date: "
+        figures = (
+            f"minimum {units.digits(total.min_ms)}, spread {units.digits(total.spread_ms)}, "
+            f"{counted(total.runs, 'run')}"
+        )
+        warnings = [f"⚠ {warning}" for warning in result.warnings]
+        whose = [result.profile.whose]
+        if result.profile.imported_from:
+            return " · ".join([state + result.headline, *whose, *warnings, figures])
+        return " · ".join([state + result.headline, *warnings, figures, *whose])
+
+    def _draw(self, result: Result) -> None:
+        bars = rows_by_type(result) if self.by_type else rows_by_step(result)
+        self.rows = bars if self.by_type else bars + removed_rows(result.profile)
+        rows, whole, plot = self.rows, result.profile.steps_ms or 1.0, self.plot
+
+        def describe(number: int) -> str:
+            return rows[number].tip(whole)
+
+        self.table.show_rows(self._columns(result, whole), rows, describe)
+        colours = theme().colours
+        plot.start(len(bars), describe, "ms")
+        before = [row.before_ms or 0.0 for row in bars]
+        if result.comparison:
+            plot.add_bars(before, colours.baseline, 0.92)
+        inks = [blend(colours.base, row.colour, 0.5) if row.guessed else row.colour for row in bars]
+        plot.add_bars([row.ms for row in bars], inks, 0.56 if result.comparison else 0.8)
+        top = max(*before, *(row.ms for row in bars))
+        for verdict, ink, symbol in (
+            (Verdict.SLOWER, colours.worse, "t1"),
+            (Verdict.FASTER, colours.better, "t"),
+        ):
+            at = [index for index, row in enumerate(bars) if row.verdict is verdict][:300]
+            plot.add_points(at, [max(bars[x].ms, before[x]) + top / 18 for x in at], ink, symbol, 7)
+        if self.by_type:
+            letters = max(3, plot.width() // (7 * len(bars)) - 2)
+            plot.name_columns([(at, row.title[:letters]) for at, row in enumerate(bars)])
+        else:
+            plot.number_columns([row.position for row in bars])
+        plot.frame(top, keep_zoom=True)
+
+    def _columns(self, result: Result, whole: float) -> list[Column[Row]]:
+        columns: list[Column[Row]] = [
+            Column("Type", lambda row: row.title, "DepthwiseConvolution2d", stretches=True),
+            Column("Layers", lambda row: len(row.layers), "000", str),
+        ]
+        if not self.by_type:
+            columns = [
+                Column("@", lambda row: row.position, "000", str),
+                Column("Layer", _title, "x" * 18, stretches=True),
+                Column("Kernel", lambda row: row.kernel, "x" * 13, stretches=True),
+            ]
+        columns.append(Column("ms", lambda row: row.ms, "00.000", "{:.3f}".format))
+        if result.comparison:
+            columns += [
+                Column("Baseline", lambda row: row.before_ms, "00.000", "{:.3f}".format),
+                Column("Change", _change, "+000%", lambda value: value[1], _verdict_ink),
+            ]
+        return [
+            *columns,
+            Column("Share", lambda row: row.ms / whole, "00.0%", "{:.1%}".format),
+            Column("MMAC", lambda row: row.macs / 1e6 or None, "000.0", units.digits),
+        ]
+
+    def _layers(self, number: int) -> tuple[LayerId, ...]:
+        """Of a fused step, only its main layer, so that the inspector shows that one."""
+        return self.rows[number].layers if self.by_type else self.rows[number].layers[:1]
+
+    def _click(self, number: int) -> None:
+        select_by_click(self.document, self._layers(number))
+
+    def _choose(self, numbers: list[int]) -> None:
+        self.document.select(layer for number in numbers for layer in self._layers(number))
+
+
+def _title(row: Row) -> str:
+    return f"{row.title} (guess)" if row.guessed else row.title
+
+
+def _change(row: Row) -> tuple[float, str] | None:
+    """It sorts by the time gained or lost, which matters more than the ratio."""
+    return None if row.change_ms is None else (row.change_ms, row.change)
+
+
+def _verdict_ink(row: Row) -> str | None:
+    colours = theme().colours
+    inks = {Verdict.SLOWER: colours.worse, Verdict.FASTER: colours.better}
+    return inks.get(row.verdict, colours.muted) if row.verdict else None

@@ -1,0 +1,5 @@
+"""Measuring the open document in the background, for the panels, the graph and the history."""
+
+from atrous.app.profiler.profiler import Profiler
+
+__all__ = ["Profiler"]

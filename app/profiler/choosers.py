@@ -1,0 +1,132 @@
+"""The toolbar's choosers: backend, device, threads and input."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QWidget
+
+from atrous.app.jobs import Job
+from atrous.app.profiler.profiler import Profiler
+from atrous.app.widgets import Chooser, counted
+from atrous.engine.backends import list_devices
+from atrous.engine.host import usable_cores
+from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
+
+_LETTERS = 11  # a longer name is cut short, so that the toolbar fits a small screen
+
+
+def toolbar_widgets(profiler: Profiler) -> list[QWidget]:
+    return [BackendChooser(profiler), ThreadChooser(profiler), InputChooser(profiler)]
+
+
+def _narrow(chooser: Chooser) -> Chooser:
+    chooser.setSizeAdjustPolicy(Chooser.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    chooser.setMinimumContentsLength(_LETTERS)
+    chooser.view().setMinimumWidth(260)
+    return chooser
+
+
+class BackendChooser(QWidget):
+    """A backend that has devices of its own brings a second list, of those."""
+
+    def __init__(self, profiler: Profiler) -> None:
+        from atrous.engine.runtimes import installed_backends
+
+        super().__init__()
+        self._profiler = profiler
+        self._lane = profiler.document.jobs.lane(quiet=True)
+        self._listed_for = "cpu"
+        self.backends = Chooser("The backend that runs and times the network")
+        # One that is missing stays in the list: choosing it says what to install.
+        self.backends.addItems(list(dict.fromkeys([*installed_backends(), "opencl"])))
+        self.devices = _narrow(Chooser("The device that the backend runs on"))
+        self.devices.hide()
+        row = QHBoxLayout(self)
+        row.setContentsMargins(0, 0, 0, 0)
+        row.setSpacing(4)
+        row.addWidget(self.backends)
+        row.addWidget(self.devices)
+        self.backends.textActivated.connect(profiler.set_backend)
+        self.devices.textActivated.connect(self._choose_device)
+        profiler.subject_changed.connect(self._follow)
+        self._follow()
+
+    def _follow(self) -> None:
+        backend = self._profiler.setup.backend
+        self.backends.setCurrentText(backend)
+        if backend != self._listed_for:
+            self._listed_for = backend
+            self.devices.hide()
+
+            def find(job: Job) -> list[str]:
+                return list_devices(backend) if backend == "opencl" else []
+
+            self._lane.start("Listing devices", find, self._list, self._profiler.fall_back)
+
+    def _list(self, names: list[str]) -> None:
+        self.devices.clear()
+        self.devices.addItems(names)
+        self.devices.setVisible(bool(names))
+
+    def _choose_device(self, name: str) -> None:
+        self._profiler.set_backend(self._profiler.setup.backend, name)
+
+
+class ThreadChooser(Chooser):
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__("How many threads run the network")
+        self._profiler = profiler
+        for count in range(1, usable_cores() + 1):
+            self.addItem(counted(count, "thread"), count)
+        self.activated.connect(self._choose)
+        profiler.subject_changed.connect(self._follow)
+        self._follow()
+
+    def _choose(self) -> None:
+        count = self.currentData()
+        self._profiler.set_threads(None if count == usable_cores() else count)
+
+    def _follow(self) -> None:
+        count = self._profiler.setup.threads or usable_cores()
+        if self.findData(count) < 0:
+            self.addItem(counted(count, "thread"), count)
+        self.setCurrentIndex(self.findData(count))
+
+
+class InputChooser(Chooser):
+    _RANDOM, _OTHER = "Random input", "Picture or arrays…"
+
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__("What the network runs on: random values, a picture, .npy or .npz")
+        self._profiler = profiler
+        _narrow(self)
+        self.activated.connect(self._choose)
+        profiler.subject_changed.connect(self._follow)
+        self._follow()
+
+    def _follow(self) -> None:
+        feed = self._profiler.feed
+        names = [*([feed.name] if feed.path else []), self._RANDOM, self._OTHER]
+        if names != list(map(self.itemText, range(self.count()))):
+            self.clear()
+            self.addItems(names)
+        self.setCurrentIndex(0)
+
+    def _choose(self, index: int) -> None:
+        profiler, from_the_end = self._profiler, self.count() - index
+        self.setCurrentIndex(0)
+        if from_the_end == 1:
+            choose_input(profiler, self)
+        elif from_the_end == 2 and profiler.feed.path:
+            profiler.set_feed(replace(profiler.feed, path=None, chosen_for=None))
+
+
+def choose_input(profiler: Profiler, parent: QWidget) -> None:
+    patterns = " ".join(f"*{suffix}" for suffix in PICTURE_SUFFIXES + ARRAY_SUFFIXES)
+    kinds = f"Pictures and arrays ({patterns});;All files (*)"
+    start = profiler.feed.path or profiler.document.path
+    name, _ = QFileDialog.getOpenFileName(
+        parent, "Run on", str((start and start.parent) or ""), kinds
+    )
+    if name:
+        profiler.open_input(Path(name))

@@ -1,0 +1,47 @@
+"""What the window runs networks on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from atrous.engine.inputs import ARRAY_SUFFIXES, read_inputs, sample_inputs
+from atrous.engine.profiling.feeding import adapt_inputs, inputs_for_both
+from atrous.schema.errors import ModelError
+from atrous.schema.network import Network
+from atrous.schema.tensors import Array
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A picture, a file of arrays or, with no path, seeded random values."""
+
+    path: Path | None = None
+    normalisation: str | None = None
+    resizing: str = "stretch"
+    chosen_for: Network | None = None  # arrays fit this one, and are adapted to its edits
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "random values"
+
+    @property
+    def is_picture(self) -> bool:
+        return self.path is not None and self.path.suffix.lower() not in ARRAY_SUFFIXES
+
+    def arrays_for(self, network: Network) -> list[Array]:
+        if self.path is None:
+            return sample_inputs(network)
+        if self.is_picture or self.chosen_for is None:
+            return read_inputs(network, self.path, self.normalisation, self.resizing)
+        return adapt_inputs(read_inputs(self.chosen_for, self.path), self.chosen_for, network)
+
+    def arrays_for_both(self, before: Network, after: Network) -> tuple[list[Array], list[Array]]:
+        if self.path is None or self.is_picture:
+            return inputs_for_both(before, after, self.path, self.normalisation, self.resizing)
+        return self.arrays_for(before), self.arrays_for(after)
+
+    def arrays_or_random(self, network: Network) -> list[Array]:
+        """For timing, where values hardly matter, and an edit may have outgrown the file."""
+        try:
+            return self.arrays_for(network)
+        except ModelError:
+            return sample_inputs(network)

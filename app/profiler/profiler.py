@@ -1,0 +1,346 @@
+"""The profiler's state: how to run, on what, against which baseline, and what was found."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from atrous.app import units
+from atrous.app.document import Document
+from atrous.app.jobs import Job
+from atrous.app.profiler.bench import Bench
+from atrous.app.profiler.feed import Feed
+from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_between
+from atrous.app.settings import recall, remember
+from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
+from atrous.engine.profiling.comparison import compare
+from atrous.engine.profiling.labels import Labels, read_labels
+from atrous.engine.profiling.measuring import LIVE, Budget, measure
+from atrous.engine.profiling.profile import total_macs
+from atrous.engine.profiling.statistics import Difference
+from atrous.engine.profiling.subject import Setup, Subject
+from atrous.engine.session import require_runnable
+from atrous.schema.graph import LayerId
+from atrous.schema.network import Network
+from atrous.schema.tensors import Array
+
+_PAUSE_MS = 60  # after an edit: the window repaints, and a held key makes its next edit
+
+
+@dataclass(eq=False)
+class Baseline:
+    """What edits are compared with. It keeps its plan from one comparison to the next."""
+
+    network: Network
+    setup: Setup
+    pinned: bool = False  # if not, it follows the choice of backend, device and threads
+    subject: Subject | None = None
+
+
+class Profiler(QObject):
+    changed = Signal()  # anything at all
+    result_changed = Signal()  # another result, or the old one went out of date
+    subject_changed = Signal()  # the network, setup, input or baseline
+    times_changed = Signal(object)  # seconds by layer
+    status_changed = Signal(str)
+    cost_measured = Signal()
+    message = Signal(str)
+    file_opened = Signal(str)  # "input", "labels" or "profile"
+
+    def __init__(self, document: Document, parent: QObject | None = None) -> None:
+        super().__init__(parent or document)
+        self.document = document
+        self.bench = Bench(document.jobs)
+        self.live = recall("live", True)
+        self.setup = Setup()
+        self.feed = Feed()
+        self.labels: Labels | None = None
+        self.baseline: Baseline | None = None
+        self.result: Result | None = None
+        self.obstacle = ""  # why the last measurement failed
+        self._imported: Result | None = None
+        self._outdated = False
+        self._differences: WeakKeyDictionary[Network, Difference] = WeakKeyDictionary()
+        self._costs: WeakKeyDictionary[Network, Cost] = WeakKeyDictionary()
+        self._lane = self.bench.lane()
+        self._files = {kind: document.jobs.lane() for kind in ("input", "text", "report")}
+        self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
+        self._pause.timeout.connect(self._measure_live)
+        self._lane.cancelled.connect(self._announce)
+        document.opened.connect(self._start_afresh)
+        document.changed.connect(self._start_again)
+        self._start_afresh()
+        self._start_again()
+
+    @property
+    def busy(self) -> bool:
+        return self._lane.busy or self._pause.isActive()
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the result is of the network on screen, as it would be run now."""
+        result = self.result
+        return bool(result and result.network is self.document.network and not self._outdated)
+
+    @property
+    def status_text(self) -> str:
+        if self.result and self.is_current:
+            return self.result.status
+        if self.obstacle:
+            return f"Not profiled: {self.obstacle}"
+        if self.result:
+            return f"{'Measuring…' if self.busy else 'Out of date.'} Before: {self.result.status}"
+        work = units.macs(total_macs(self.document.network))
+        return f"{'Measuring…' if self.busy else 'Not profiled yet'} · {work}"
+
+    def profile(self) -> None:
+        """Measure now, for longer than live mode does."""
+        self._imported = None
+        self._measure(Budget())
+
+    def cancel(self) -> None:
+        self._pause.stop()
+        self._lane.cancel()
+
+    def close(self) -> None:
+        self._pause.stop()
+        self.bench.close()
+
+    def set_live(self, live: bool) -> None:
+        self.live = live
+        remember(live=live)
+        if live and not self.is_current:
+            self._pause.start()
+        self._announce()
+
+    def pin_baseline(self) -> None:
+        """Compare later edits, and other backends or thread counts, with this state."""
+        if obstacle := _obstacle(self.document.network):
+            self.message.emit(f"This cannot be the baseline: {obstacle}")
+            return
+        self._set_baseline(Baseline(self.document.network, self.setup, pinned=True))
+        self._imported = None
+        self._start_again()
+
+    def set_backend(self, backend: str, device: str | None = None) -> None:
+        methods = self.setup.methods if backend == self.setup.backend else {}
+        self.set_setup(replace(self.setup, backend=backend, device=device, methods=methods))
+
+    def fall_back(self, reason: str) -> None:
+        """Leave a backend that is missing, or that cannot run this network, and say why."""
+        if (backend := self.setup.backend) != "cpu":
+            self.set_backend("cpu")
+            self.message.emit(f"Carrying on with cpu, since {backend} failed: {reason}")
+
+    def set_threads(self, threads: int | None) -> None:
+        self.set_setup(replace(self.setup, threads=threads))
+
+    def force_method(self, layer_id: LayerId, method: str | None) -> None:
+        methods = {layer: each for layer, each in self.setup.methods.items() if layer != layer_id}
+        self.set_setup(
+            replace(self.setup, methods=methods | ({layer_id: method} if method else {}))
+        )
+
+    def set_setup(self, setup: Setup) -> None:
+        if setup != self.setup:
+            self.setup, self._imported = setup, None
+            self._differences.clear()
+            baseline, plain = self.baseline, replace(setup, methods={})
+            if baseline and not baseline.pinned and baseline.setup != plain:
+                self._set_baseline(Baseline(baseline.network, plain))
+            self._start_again()
+
+    def set_feed(self, feed: Feed) -> None:
+        self.feed = feed
+        if self.baseline:
+            self.baseline = replace(self.baseline, subject=None)
+        self._start_again()
+
+    def inputs_for(self, network: Network) -> list[Array]:
+        """The chosen input, fitted to this network. A worker may call it."""
+        return self.feed.arrays_or_random(network)
+
+    def cost_of(self, network: Network) -> Cost | None:
+        """What the edit that led to this network cost, if it was measured."""
+        return self._costs.get(network)
+
+    def open_file(self, path: Path) -> None:
+        """Take a picture or arrays as the input; any other file as a profile or as labels."""
+        if path.suffix.lower() in ARRAY_SUFFIXES + PICTURE_SUFFIXES:
+            self.open_input(path)
+            return
+        network = self.document.network
+
+        def read(job: Job) -> Result | Labels:
+            from atrous.engine.profiling.imported import looks_like_profile
+
+            return _import(network, path) if looks_like_profile(path) else read_labels(path)
+
+        self._files["text"].start(f"Reading {path.name}", read, self._take_file)
+
+    def open_input(self, path: Path) -> None:
+        network = self.document.network
+        feed = replace(self.feed, path=path, chosen_for=None)
+
+        def take(_: object) -> None:
+            self.set_feed(replace(self.feed, path=path, chosen_for=network))
+            self.file_opened.emit("input")
+
+        self._files["input"].start(f"Reading {path.name}", lambda _: feed.arrays_for(network), take)
+
+    def open_labels(self, path: Path) -> None:
+        self._files["text"].start(
+            f"Reading {path.name}", lambda _: read_labels(path), self._take_file
+        )
+
+    def import_profile(self, path: Path) -> None:
+        network = self.document.network
+        title = f"Importing {path.name}"
+        self._files["text"].start(title, lambda _: _import(network, path), self._take_file)
+
+    def save_report(self, path: Path) -> None:
+        """Write what the panels show, as CSV, a Chrome trace or HTML, by the suffix."""
+        if (result := self.result) is None:
+            self.message.emit("There is nothing to report yet: profile the network first")
+            return
+
+        def write(job: Job) -> None:
+            from atrous.engine.profiling.reports import write_report
+
+            write_report(result.comparison or result.profile, path)
+
+        saved = f"Saved the report {path.name}"
+        self._files["report"].start(
+            f"Writing {path.name}", write, lambda _: self.document.notice.emit(saved)
+        )
+
+    def _take_file(self, content: Result | Labels) -> None:
+        if isinstance(content, Labels):
+            self.labels = content
+            self.subject_changed.emit()
+        else:
+            self.cancel()
+            self._imported = content
+            self._show(content)
+        self.file_opened.emit("labels" if isinstance(content, Labels) else "profile")
+
+    def _start_afresh(self) -> None:
+        for kind in ("input", "text"):
+            self._files[kind].cancel()
+        network = self.document.network
+        self.setup = replace(self.setup, methods={})
+        self.feed, self.labels, self.result, self._imported = Feed(), None, None, None
+        self._set_baseline(None if _obstacle(network) else Baseline(network, self.setup))
+        self._costs.clear()
+
+    def _set_baseline(self, baseline: Baseline | None) -> None:
+        self.baseline = baseline
+        self._differences.clear()
+
+    def _start_again(self) -> None:
+        network = self.document.network
+        self._outdated, self.obstacle = True, _obstacle(network)
+        self._pause.stop()
+        if self._imported and self._imported.network is network:
+            self._lane.cancel()
+            self._show(self._imported)
+        else:
+            if self.live and not self.obstacle:
+                self._pause.start()
+                if self._lane.job:  # unlike Cancel, this lets the kernels go on compiling
+                    self._lane.start("Profiling", lambda _: None, lambda _: None)
+            else:
+                self._lane.cancel()
+            self._announce_result()
+        self.subject_changed.emit()
+
+    def _measure_live(self) -> None:
+        self._measure(LIVE)
+
+    def _measure(self, budget: Budget) -> None:
+        self._pause.stop()
+        network, setup, feed = self.document.network, self.setup, self.feed
+        self.obstacle = _obstacle(network)
+        if self.obstacle:
+            self._announce_result()
+            return
+        if self.baseline is None:
+            self._set_baseline(Baseline(network, replace(setup, methods={})))
+        baseline, bench = self.baseline, self.bench
+        assert baseline
+
+        def work(job: Job) -> Result:
+            require_runnable(network)
+            if baseline.subject is None:
+                inputs = feed.arrays_or_random(baseline.network)
+                baseline.subject = bench.subject(job, baseline.network, baseline.setup, inputs)
+            job.on_cancel(baseline.subject.cancel)
+            if (baseline.network, baseline.setup) == (network, setup):
+                return Result.of(network, measure(baseline.subject, budget, job))
+            subject = bench.subject(job, network, setup, feed.arrays_or_random(network))
+            return Result.of(network, compare(baseline.subject, subject, budget, job))
+
+        self._lane.start("Profiling", bench.in_turn(work), self._take_measurement, self._give_up)
+        self._announce()
+
+    def _take_measurement(self, result: Result) -> None:
+        difference = result.comparison.difference if result.comparison else NO_DIFFERENCE
+        self._differences[result.network] = difference
+        if index := self.document.undo_stack.index():
+            self._record_cost(result, self.document.edits[index - 1].before)
+        self._show(result)
+
+    def _record_cost(self, result: Result, previous: Network) -> None:
+        baseline, network = self.baseline, result.network
+        was_baseline = baseline and (baseline.network, baseline.setup) == (previous, self.setup)
+        if before := NO_DIFFERENCE if was_baseline else self._differences.get(previous):
+            self._costs[network] = cost_between(before, self._differences[network])
+        elif network not in self._costs:
+            self._costs[network] = Cost(units.milliseconds(result.profile.total.median_ms), None)
+        self.cost_measured.emit()
+
+    def _give_up(self, reason: str) -> None:
+        baseline = self.baseline
+        if self.setup.backend != "cpu":
+            self.fall_back(reason)
+        elif baseline and baseline.setup.backend != "cpu":
+            self._set_baseline(Baseline(baseline.network, replace(self.setup, methods={})))
+            self.message.emit(f"The baseline moves to cpu, since its backend failed: {reason}")
+        elif (
+            baseline and baseline.subject is None and baseline.network is not self.document.network
+        ):
+            self._set_baseline(None)  # it is the baseline that cannot run
+        else:
+            self.obstacle, self._outdated = reason, True
+            self._announce_result()
+            return
+        self._measure(LIVE)
+
+    def _show(self, result: Result) -> None:
+        self.result, self.obstacle, self._outdated = result, "", False
+        self._announce_result()
+
+    def _announce_result(self) -> None:
+        self.times_changed.emit(
+            self.result.seconds_in(self.document.network) if self.result else {}
+        )
+        self.result_changed.emit()
+        self._announce()
+
+    def _announce(self) -> None:
+        self.status_changed.emit(self.status_text)
+        self.changed.emit()
+
+
+def _import(network: Network, path: Path) -> Result:
+    from atrous.engine.profiling.imported import import_profile
+
+    return Result.of(network, import_profile(network, path))
+
+
+def _obstacle(network: Network) -> str:
+    """Why a network cannot run, as far as that shows at once."""
+    for problem in network.analysis.problems:
+        return f"{network.label(problem.layer)}: {problem.message}"
+    return "" if network.output_layers else "the network has no outputs"

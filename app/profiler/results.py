@@ -1,0 +1,81 @@
+"""What a measurement found, and how the window words it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from atrous.app import units
+from atrous.engine.profiling.comparison import Comparison
+from atrous.engine.profiling.footprint import footprint
+from atrous.engine.profiling.profile import Profile, total_macs
+from atrous.engine.profiling.statistics import WHOLE_RUN, Difference, Verdict
+from atrous.schema.graph import LayerId
+from atrous.schema.network import Network
+
+NO_DIFFERENCE = Difference(1.0, 1.0, 1.0, Verdict.WITHIN_NOISE)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    network: Network  # as the document held it; the profile's has its open sizes filled in
+    profile: Profile
+    comparison: Comparison | None
+    macs: int
+    peak_bytes: int
+
+    @classmethod
+    def of(cls, network: Network, found: Profile | Comparison) -> "Result":
+        comparison = found if isinstance(found, Comparison) else None
+        profile = found.after if isinstance(found, Comparison) else found
+        sizes = total_macs(profile.network), footprint(profile.network).peak_bytes
+        return cls(network, profile, comparison, *sizes)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (self.comparison or self.profile).warnings
+
+    @property
+    def headline(self) -> str:
+        text = units.milliseconds(self.profile.total.median_ms)
+        if self.comparison is None:
+            return text
+        before = self.comparison.before
+        where = "" if _place(before) == _place(self.profile) else f" on {_place(before)}"
+        baseline = f"baseline {units.digits(before.total.median_ms)}{where}"
+        return f"{text} ({baseline}, {self.comparison.difference})"
+
+    @property
+    def status(self) -> str:
+        busy = ["machine busy"] if self.profile.busy else []
+        sizes = units.macs(self.macs), f"peak {units.size(self.peak_bytes)}"
+        return " · ".join([self.headline, *busy, *sizes, self.profile.whose])
+
+    def seconds_in(self, network: Network) -> dict[LayerId, float]:
+        """The layers' times, without those that an edit since has made meaningless."""
+        times = self.profile.layer_ms
+        if network is not self.network:
+            old, new = self.network.analysis.resolved, network.analysis.resolved
+            times = {x: ms for x, ms in times.items() if x in new and old.get(x) is new[x]}
+        return {layer: ms / 1e3 for layer, ms in times.items()}
+
+
+def _place(profile: Profile) -> str:
+    return f"{profile.backend}, {profile.threads} thread{'s' * (profile.threads != 1)}"
+
+
+class Cost(NamedTuple):
+    """What one edit did to the time of a run."""
+
+    text: str
+    verdict: Verdict | None
+
+
+def cost_between(before: Difference, after: Difference) -> Cost:
+    """Both were timed against one baseline, so a change in the load between them cancels."""
+    ratio = after.ratio / before.ratio
+    verdict = after.verdict
+    if before is not NO_DIFFERENCE:
+        apart = after.low > before.high or after.high < before.low
+        verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
+        if not apart or max(ratio, 1 / ratio) < 1 + WHOLE_RUN.least_change:
+            verdict = Verdict.WITHIN_NOISE
+    return Cost(str(verdict) if verdict is Verdict.WITHIN_NOISE else f"{ratio - 1:+.0%}", verdict)
