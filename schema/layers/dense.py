@@ -60,30 +60,71 @@ class FullyConnected(Operation):
 
 @dataclass(frozen=True)
 class BatchMatMul(Operation):
-    """The matrix product over the last two axes; the others broadcast."""
+    """The matrix product over the last two axes; the others broadcast.
+
+    An adjoint is Arm NN's: the adjugate of a square matrix. With ``channels_last`` the matrices lie
+    in the two axes before the last.
+    """
 
     slots = (Slot("x"), Slot("y"))
     transpose_x: bool = False
     transpose_y: bool = False
+    adjoint_x: bool = False
+    adjoint_y: bool = False
+    channels_last: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether transposes are all that it adds to a matrix product."""
+        return not (self.adjoint_x or self.adjoint_y or self.channels_last)
 
     def infer(self, x: TensorInfo, y: TensorInfo) -> TensorInfo:
         require_numbers(x)
-        require(min(x.rank, y.rank) >= 2, "both inputs need at least two axes")
-        rows, depth = _matrix(x.shape, self.transpose_x)
-        other_depth, columns = _matrix(y.shape, self.transpose_y)
+        left, rows, depth = self._parts(x.shape, self.transpose_x, self.adjoint_x)
+        right, other_depth, columns = self._parts(y.shape, self.transpose_y, self.adjoint_y)
         require(depth == other_depth, f"it multiplies {rows}×{depth} by {other_depth}×{columns}")
-        return x.with_shape((*broadcast(x.shape[:-2], y.shape[:-2]), rows, columns))
+        batch = broadcast(left, right)
+        if self.channels_last:
+            return x.with_shape((*batch[:-1], rows, columns, batch[-1]))
+        return x.with_shape((*batch, rows, columns))
 
     def evaluate(self, x: Array, y: Array) -> Array:
-        left = np.swapaxes(x, -1, -2) if self.transpose_x else x
-        right = np.swapaxes(y, -1, -2) if self.transpose_y else y
-        product: Array = left @ right
-        return product
+        left = self._matrices(x, self.transpose_x, self.adjoint_x)
+        product: Array = left @ self._matrices(y, self.transpose_y, self.adjoint_y)
+        return np.moveaxis(product, -3, -1) if self.channels_last else product
 
     def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
         assert inputs[0]
-        return outputs[0].size * _matrix(inputs[0].shape, self.transpose_x)[1]
+        return outputs[0].size * self._parts(inputs[0].shape, self.transpose_x, self.adjoint_x)[2]
+
+    def _parts(
+        self, shape: Dimensions, transpose: bool, adjoint: bool
+    ) -> tuple[Dimensions, int, int]:
+        """The sizes that broadcast, and the rows and columns of each matrix."""
+        if self.channels_last:
+            require(len(shape) in (4, 5), "with channels last, both inputs need four or five axes")
+            shape = (*shape[:-3], shape[-1], *shape[-3:-1])
+        require(len(shape) >= 2, "both inputs need at least two axes")
+        require(not (transpose and adjoint), "an input cannot be both transposed and adjoint")
+        rows, columns = shape[-2:]
+        require(not adjoint or rows == columns, f"a matrix of {rows}×{columns} has no adjoint")
+        return (shape[:-2], columns, rows) if transpose else (shape[:-2], rows, columns)
+
+    def _matrices(self, x: Array, transpose: bool, adjoint: bool) -> Array:
+        matrices = np.moveaxis(x, -1, -3) if self.channels_last else x
+        if adjoint:
+            return _adjugate(matrices)
+        return np.swapaxes(matrices, -1, -2) if transpose else matrices
 
 
-def _matrix(shape: Dimensions, transposed: bool) -> tuple[int, int]:
-    return (shape[-1], shape[-2]) if transposed else (shape[-2], shape[-1])
+def _adjugate(matrices: Array) -> Array:
+    """Through the singular values, since a singular matrix has an adjugate but no inverse."""
+    size = matrices.shape[-1]
+    if size <= 1:  # Arm NN leaves a single number as it is
+        return matrices
+    finite = np.isfinite(matrices).all((-1, -2), keepdims=True)
+    left, values, right = np.linalg.svd(np.where(finite, matrices, 0).astype(np.float64))
+    others = np.where(np.eye(size, dtype=bool), 1, values[..., None, :]).prod(-1)
+    sign = np.sign(np.linalg.det(left @ right))[..., None, None]
+    adjugate = sign * np.swapaxes((left * others[..., None, :]) @ right, -1, -2)
+    return np.where(finite, adjugate, np.nan).astype(np.float32)

@@ -1,0 +1,118 @@
+"""TensorInfo tables, to and from shapes, types and quantizations."""
+
+import numpy as np
+
+from atrous.schema import limits
+from atrous.schema.errors import ModelError
+from atrous.schema.formats.armnn.records import Spelt
+from atrous.schema.formats.flatbuffer.schema import Values
+from atrous.schema.tensors import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    Dimensions,
+    DType,
+    Quantization,
+    TensorInfo,
+)
+
+MAX_RANK = 5
+UNKNOWN, SHAPED, SCALAR = range(3)  # TensorInfo.dimensionality
+SOFTMAX_QUANTIZATION = Quantization.per_tensor(1 / 256)  # forced on every QAsymmU8 Softmax
+
+# Where a type has several names, the first is the one to write.
+_DTYPES = {
+    "Float32": FLOAT32,
+    "Float16": FLOAT16,
+    "QAsymmU8": UINT8,
+    "QAsymmS8": INT8,
+    "QSymmS16": INT16,
+    "Signed32": INT32,
+    "Signed64": INT64,
+    "Boolean": BOOL,
+    "QSymmS8": INT8,
+    "QuantisedAsymm8": UINT8,
+    "QuantisedSymm16": INT16,
+}
+_NAMES = {dtype: name for name, dtype in reversed(_DTYPES.items())}
+
+
+def has_type(dtype: DType) -> bool:
+    return dtype in _NAMES
+
+
+def stored_dtype(info: Values) -> DType:
+    if info["dataType"] not in _DTYPES:
+        raise ModelError(f"its data type {info['dataType']} is unknown")
+    return _DTYPES[info["dataType"]]
+
+
+def stored_shape(info: Values) -> Dimensions | None:
+    """None if the rank or any size is unknown."""
+    if info["dimensionality"] == SCALAR:
+        return ()
+    if info["dimensionality"] == UNKNOWN or not all(info["dimensionSpecificity"] or ()):
+        return None
+    shape: Dimensions = info["dimensions"] or ()
+    if len(shape) > limits.MAX_RANK:
+        raise ModelError(f"a tensor has rank {len(shape)}; the limit is {limits.MAX_RANK}")
+    return shape
+
+
+def read_type(info: Values, *, is_bias: bool = False) -> Spelt:
+    """Outside a bias, Signed32 with a scale of 1 holds plain integers, as it does with 0."""
+    dtype, scale, offset = stored_dtype(info), info["quantizationScale"], info["quantizationOffset"]
+    quantization = None
+    if dtype.kind in "iu" and dtype != INT64:
+        if scales := info["quantizationScales"]:
+            quantization = Quantization(scales, (0,) * len(scales), info["quantizationDim"])
+        elif dtype != INT32 or (scale != 0 and (is_bias or (scale, offset) != (1, 0))):
+            quantization = Quantization.per_tensor(scale, offset)
+    return Spelt(info, dtype, quantization)
+
+
+def write_info(
+    tensor: TensorInfo, spelt: Spelt | None = None, *, symmetric: bool = False
+) -> Values:
+    """The table for a tensor, with the stored spelling of its type if that still means the same.
+
+    ``symmetric`` asks for QSymmS8, which Arm NN wants for some weights, where it can be had.
+    """
+    shape = {
+        "dimensions": tensor.shape or (1,),
+        "dimensionality": SHAPED if tensor.shape else SCALAR,
+        "dimensionSpecificity": (True,) * max(tensor.rank, 1),
+    }
+    quantization = tensor.quantization
+    per_axis = {}
+    if quantization and quantization.axis is not None:
+        per_axis = {"quantizationScales": quantization.scales, "quantizationDim": quantization.axis}
+    if spelt and spelt.dtype == tensor.dtype and _same_numbers(spelt.quantization, quantization):
+        return spelt.info | shape | per_axis
+    name = _NAMES[tensor.dtype]
+    if quantization is None:
+        # Arm NN has no plain narrow integers: they become quantized with a scale of 1.
+        return {"dataType": name, "quantizationScale": float(name.startswith("Q"))} | shape
+    if tensor.dtype == INT8 and (per_axis or symmetric) and not any(quantization.zero_points):
+        name = "QSymmS8"
+    numbers = {
+        "quantizationScale": float(np.float32(quantization.scale)),
+        "quantizationOffset": quantization.zero_point,
+    }
+    return {"dataType": name} | numbers | shape | per_axis
+
+
+def _same_numbers(one: Quantization | None, other: Quantization | None) -> bool:
+    """Whatever the axis, which moves when weights are reordered."""
+    if one is None or other is None:
+        return one is other
+    return (one.scales, one.zero_points, one.axis is None) == (
+        other.scales,
+        other.zero_points,
+        other.axis is None,
+    )
