@@ -2,24 +2,44 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from atrous.app.cli import options
 from atrous.engine.profiling.measuring import Budget
 from atrous.engine.profiling.profile import layer_title
+from atrous.engine.profiling.reports import REPORT_SUFFIXES
 from atrous.engine.profiling.statistics import Timing
 from atrous.engine.profiling.subject import Setup, Subject
 from atrous.engine.session import require_runnable
 from atrous.schema import Network, load
+from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.formats import naming
 from atrous.schema.graph import LayerId
+
+_LONGEST_TITLE = 42
 
 
 def seconds(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise ValueError(text)
     return float(text)
+
+
+def report_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in REPORT_SUFFIXES:
+        raise argparse.ArgumentTypeError(f"its suffix must be one of {', '.join(REPORT_SUFFIXES)}")
+    return Path(text)
+
+
+def add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--report",
+        type=report_path,
+        metavar="FILE",
+        help="also write a table (.csv), a Chrome trace (.json) or a page (.html)",
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,22 +63,32 @@ def budget(arguments: argparse.Namespace) -> Budget:
     return Budget(arguments.budget, arguments.runs)
 
 
-def open_network(path: Path, shapes: Sequence[str]) -> Network:
+def setup(arguments: argparse.Namespace) -> Setup:
+    return Setup(arguments.backend, arguments.threads, arguments.device)
+
+
+def read_network(path: Path, shapes: Sequence[str]) -> Network:
     network = load(path)
     if not shapes:
         return network
-    from atrous.schema.edits.input_size import set_input_shapes
-
     with naming(path):
         return set_input_shapes(network, shapes)
 
 
-def open_subject(path: Path, arguments: argparse.Namespace) -> Subject:
-    network = open_network(path, arguments.input_shape)
+def runnable(network: Network, path: Path) -> Network:
     with naming(path):
         require_runnable(network)
-    setup = Setup(arguments.backend, arguments.threads, arguments.device)
-    return Subject(network, setup, options.given_inputs(network, arguments))
+    return network
+
+
+def open_subject(path: Path, arguments: argparse.Namespace) -> Subject:
+    network = runnable(read_network(path, arguments.input_shape), path)
+    return Subject(network, setup(arguments), options.given_inputs(network, arguments))
+
+
+def some(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def describe(timing: Timing) -> str:
@@ -73,4 +103,12 @@ def positions(network: Network, layers: Sequence[LayerId]) -> str:
 
 
 def titles(network: Network, layers: Sequence[LayerId]) -> str:
-    return " + ".join(layer_title(network, each) for each in layers)
+    return " + ".join(title(network, each) for each in layers)
+
+
+def title(network: Network, layer_id: LayerId) -> str:
+    """Converters write names of hundreds of letters: a terminal gets their ends, a pipe all."""
+    name = layer_title(network, layer_id)
+    if len(name) > _LONGEST_TITLE and sys.stdout.isatty():
+        return f"{name[: _LONGEST_TITLE // 3]}…{name[-2 * _LONGEST_TITLE // 3 :]}"
+    return name

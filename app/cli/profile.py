@@ -1,12 +1,16 @@
 """``atrous profile``."""
 
 import argparse
+from pathlib import Path
 
 from atrous.app.cli import measurement, options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
+from atrous.engine.profiling.footprint import footprint
+from atrous.engine.profiling.imported import import_profile
 from atrous.engine.profiling.measuring import measure
-from atrous.engine.profiling.profile import Profile, layer_title, total_macs
+from atrous.engine.profiling.profile import Profile, total_macs
 from atrous.engine.profiling.records import profile_record
+from atrous.engine.profiling.reports import write_report
 
 EXAMPLES = """
   atrous profile model.tflite
@@ -18,18 +22,32 @@ EXAMPLES = """
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     measurement.add_arguments(parser)
+    measurement.add_report(parser)
+    parser.add_argument(
+        "--import",
+        dest="imported",
+        type=Path,
+        metavar="PROFILE",
+        help="show a profile made by Arm NN, LiteRT or ONNX Runtime instead of measuring",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    subject = measurement.open_subject(arguments.model, arguments)
     with progress_bar() as progress:
-        profile = measure(subject, measurement.budget(arguments), progress)
+        if arguments.imported:
+            network = measurement.read_network(arguments.model, arguments.input_shape)
+            profile = import_profile(network, arguments.imported)
+        else:
+            subject = measurement.open_subject(arguments.model, arguments)
+            profile = measure(subject, measurement.budget(arguments), progress)
     if arguments.json:
         print_json(profile_record(profile))
     else:
         _print_steps(profile)
         _print_summary(profile)
     print_notes(profile.warnings)
+    if arguments.report:
+        write_report(profile, arguments.report, arguments.model.name)
     return 0
 
 
@@ -60,9 +78,13 @@ def _print_steps(profile: Profile) -> None:
 def _print_summary(profile: Profile) -> None:
     network = profile.network
     if removed := [layer.id for layer in network.listed if layer.id in profile.removed]:
-        names = ", ".join(layer_title(network, each) for each in removed[:5])
-        more = f" and {len(removed) - 5} more" if len(removed) > 5 else ""
-        print_line(f"Removed from the plan: {names}{more}")
+        names = [measurement.title(network, each) for each in removed]
+        print_line(f"Removed from the plan: {measurement.some(names, 3)}")
+    memory = footprint(network)
+    print_line(
+        f"Memory: {memory.peak_bytes / 1e6:,.2f} MB of activations at the peak, "
+        f"{memory.weight_bytes / 1e6:,.2f} MB of weights"
+    )
     print_line(f"Total: {measurement.describe(profile.total)}")
     steps = f"; the steps add up to {profile.steps_ms:.3f} ms" if profile.steps else ""
     print_line(f"Work: {total_macs(network) / 1e6:,.2f} MMAC{steps}")

@@ -1,10 +1,17 @@
 """Results as plain data, for JSON."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from atrous.engine.profiling.agreement import Agreement
+from atrous.engine.profiling.comparison import Comparison
+from atrous.engine.profiling.drift import Deviation, Drift, LayerDrift, worst
+from atrous.engine.profiling.footprint import footprint
 from atrous.engine.profiling.profile import Profile, total_macs
+from atrous.engine.profiling.statistics import Difference
+from atrous.engine.profiling.sweeps import SweepPoint
 from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
 
@@ -22,6 +29,7 @@ def layers_record(network: Network, layers: Iterable[LayerId]) -> Record:
 
 def profile_record(profile: Profile) -> Record:
     network = profile.network
+    memory = footprint(network)
     removed = (layer.id for layer in network.listed if layer.id in profile.removed)
     return {
         **asdict(profile.total),
@@ -32,6 +40,8 @@ def profile_record(profile: Profile) -> Record:
         "busy": profile.busy,
         "stable": profile.stable,
         "macs": total_macs(network),
+        "peak_activation_bytes": memory.peak_bytes,
+        "weight_bytes": memory.weight_bytes,
         "notes": list(profile.warnings),
         "steps": [
             {
@@ -48,3 +58,100 @@ def profile_record(profile: Profile) -> Record:
         ],
         "removed": layers_record(network, removed),
     }
+
+
+def comparison_record(comparison: Comparison) -> Record:
+    old, new = comparison.before.network, comparison.after.network
+    return {
+        **_difference_record(comparison.difference),
+        "notes": list(comparison.warnings),
+        "changes": [
+            {
+                "a": _layer_record(old, change.before),
+                "b": _layer_record(new, change.after),
+                "change": change.text,
+            }
+            for change in comparison.changes
+        ],
+        "steps": [
+            {
+                "a": {**layers_record(old, row.before), "median_ms": row.before_ms},
+                "b": {**layers_record(new, row.after), "median_ms": row.after_ms},
+                **_difference_record(row.difference),
+            }
+            for row in comparison.rows
+        ],
+        "a": profile_record(comparison.before),
+        "b": profile_record(comparison.after),
+    }
+
+
+def drift_record(network: Network, drift: Drift) -> Record:
+    def layer(each: LayerDrift) -> Record:
+        return {
+            **(_layer_record(network, each.after.layer) or {}),
+            "drift": _deviation_record(each.deviation),
+            "diverges": each.diverges,
+            "saturated": {"a": each.saturated_before, "b": each.saturated_after},
+        }
+
+    return {
+        "outputs": _deviation_record(worst(drift.outputs)),
+        "first_diverging": layer(drift.first_diverging) if drift.first_diverging else None,
+        "layers": list(map(layer, drift.layers)),
+    }
+
+
+def agreement_record(network: Network, agreement: Agreement) -> Record:
+    return {
+        "measure": agreement.measure,
+        "share": agreement.share,
+        "worst_file": agreement.worst.name,
+        "worst_drift": _deviation_record(agreement.worst.drift),
+        "files": [
+            {"name": each.name, "share": each.share, "drift": _deviation_record(each.drift)}
+            for each in agreement.files
+        ],
+        "skipped": list(agreement.skipped),
+        "saturated": [
+            {**(_layer_record(network, each.port.layer) or {}), "a": each.before, "b": each.after}
+            for each in agreement.saturated
+        ],
+    }
+
+
+def sweep_record(point: SweepPoint) -> Record:
+    comparison = point.comparison
+    return {
+        "value": point.label,
+        "problem": point.problem,
+        "median_ms": point.median_ms,
+        "min_ms": comparison and comparison.after.total.min_ms,
+        "baseline_ms": comparison and comparison.before.total.median_ms,
+        "ratio": comparison and comparison.difference.ratio,
+        "verdict": comparison and comparison.difference.verdict,
+        "macs": point.macs,
+        "drift": _deviation_record(point.deviation),
+        "output_shapes": [each.shape for each in point.network.outputs],
+    }
+
+
+def _layer_record(network: Network, layer_id: LayerId | None) -> Record | None:
+    if layer_id is None:
+        return None
+    layer = network[layer_id]
+    return {"name": layer.name, "position": network.positions[layer_id], "type": layer.op.type_name}
+
+
+def _difference_record(difference: Difference) -> Record:
+    interval = [_finite(difference.low), _finite(difference.high)]
+    return {"ratio": difference.ratio, "verdict": difference.verdict, "interval": interval}
+
+
+def _deviation_record(deviation: Deviation | None) -> Record | None:
+    return {key: _finite(value) for key, value in asdict(deviation).items()} if deviation else None
+
+
+def _finite(value: float | None) -> float | None:
+    """JSON has no infinity."""
+    return value if value is not None and math.isfinite(value) else None

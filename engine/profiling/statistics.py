@@ -92,4 +92,6 @@ def paired_difference(before: Array, after: Array, evidence: Evidence = WHOLE_RU
         verdict = Verdict.SLOWER
     elif high < -margin and change < -least:
         verdict = Verdict.FASTER
-    return Difference(math.exp(change), math.exp(low), math.exp(high), verdict)
+    with np.errstate(over="ignore"):
+        ratio, least, most = np.exp([change, low, high]).tolist()
+    return Difference(ratio, least, most, verdict)

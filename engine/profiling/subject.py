@@ -1,6 +1,7 @@
 """What gets measured: a network, how to run it, and on what."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from atrous.engine.inputs import sample_inputs
@@ -41,6 +42,7 @@ class Subject:
         )
         self._inputs = inputs
         self._session: Session | None = None
+        self._others: set[Session] = set()
 
     @property
     def inputs(self) -> Sequence[Array]:
@@ -59,5 +61,14 @@ class Subject:
 
     def cancel(self) -> None:
         """From another thread: make the run under way raise Cancelled."""
-        if self._session:
-            self._session.cancel()
+        for session in filter(None, (self._session, *self._others)):
+            session.cancel()
+
+    @contextmanager
+    def cancelling(self, session: Session) -> Iterator[None]:
+        """Let ``cancel`` reach another plan of this subject, such as one that keeps tensors."""
+        self._others.add(session)
+        try:
+            yield
+        finally:
+            self._others.discard(session)

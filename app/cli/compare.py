@@ -1,0 +1,213 @@
+"""``atrous compare``."""
+
+import argparse
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from atrous.app.cli import measurement, options
+from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
+from atrous.engine.backends import BACKENDS
+from atrous.engine.profiling import records
+from atrous.engine.profiling.agreement import Agreement, input_files, measure_agreement
+from atrous.engine.profiling.comparison import Comparison, compare
+from atrous.engine.profiling.drift import Drift, measure_drift, worst
+from atrous.engine.profiling.feeding import inputs_for_both, with_inputs_like
+from atrous.engine.profiling.profile import total_macs
+from atrous.engine.profiling.reports import write_report
+from atrous.engine.profiling.statistics import Verdict
+from atrous.engine.profiling.subject import Subject
+from atrous.schema import ModelError, Network, load
+from atrous.schema.formats import naming
+
+EXAMPLES = """
+  atrous compare model.tflite edited.armnn
+  atrous compare float.onnx int8.tflite --inputs photos/ --min-agreement 95
+  atrous compare main.onnx branch.onnx --max-slowdown 10 --max-drift 0.1
+  atrous compare model.onnx model.onnx --backend-b onnxruntime
+"""
+_NAMED = 3  # layers, in a line that stands for many
+_NOTABLE_SATURATION = 0.01
+
+
+def percent(text: str) -> float:
+    share = float(text.strip().removesuffix("%")) / 100
+    if not 0 <= share < math.inf:
+        raise ValueError(text)
+    return share
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", type=Path, metavar="A", help="the baseline, in any format")
+    parser.add_argument("b", type=Path, metavar="B", help="the model to judge")
+    measurement.add_arguments(parser)
+    measurement.add_report(parser)
+    parser.add_argument(
+        "--inputs", type=Path, metavar="FOLDER", help="how far do the answers agree on these?"
+    )
+    other = parser.add_argument_group("running B differently")
+    other.add_argument("--backend-b", choices=BACKENDS)
+    other.add_argument("--threads-b", type=options.positive, metavar="N")
+    other.add_argument("--device-b", metavar="DEVICE")
+    limits = parser.add_argument_group("limits, past which the exit status is 1")
+    for name, meaning in (
+        ("--max-slowdown", "B is slower, beyond noise, by more than this"),
+        ("--max-drift", "an output moves by more than this share of its largest value"),
+        ("--min-agreement", "with --inputs: fewer answers than this agree"),
+    ):
+        limits.add_argument(name, type=percent, metavar="PERCENT", help=meaning)
+    parser.set_defaults(refuse=parser.error)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.min_agreement is not None and arguments.inputs is None:
+        arguments.refuse("--min-agreement needs --inputs")
+    if arguments.inputs:
+        input_files(arguments.inputs)  # a wrong folder is refused before the long work
+    before, after, mismatch = _open_subjects(arguments)
+    drift = agreement = None
+    with progress_bar() as progress:
+        comparison = compare(before, after, measurement.budget(arguments), progress)
+        if not mismatch:
+            drift = measure_drift(before, after, progress)
+        if arguments.inputs:
+            preparation = arguments.normalise, arguments.resize
+            agreement = measure_agreement(before, after, arguments.inputs, *preparation, progress)
+    exceeded = list(_exceeded_limits(arguments, comparison, drift, agreement))
+    if arguments.json:
+        print_json(
+            records.comparison_record(comparison)
+            | {
+                "drift": drift and records.drift_record(after.network, drift),
+                "agreement": agreement and records.agreement_record(after.network, agreement),
+                "exceeded": exceeded,
+            }
+        )
+    else:
+        _print_steps(comparison)
+        _print_changes(comparison)
+        if drift:
+            _print_drift(after.network, drift, arguments.input)
+        if agreement:
+            _print_agreement(after.network, agreement)
+        _print_verdict(comparison, arguments)
+    skipped = [f"skipped {each}" for each in agreement.skipped] if agreement else []
+    print_notes([*comparison.warnings, *filter(None, [mismatch]), *skipped, *exceeded])
+    if arguments.report:
+        write_report(comparison, arguments.report, f"{arguments.b.name} against {arguments.a.name}")
+    return 1 if exceeded else 0
+
+
+def _open_subjects(arguments: argparse.Namespace) -> tuple[Subject, Subject, str | None]:
+    """Both subjects and, if they cannot be given the same input, why."""
+    old = measurement.read_network(arguments.a, arguments.input_shape)
+    old, new = measurement.runnable(old, arguments.a), load(arguments.b)
+    if arguments.input_shape:
+        with naming(arguments.b):
+            new = with_inputs_like(new, old)
+    new = measurement.runnable(new, arguments.b)
+    first = measurement.setup(arguments)
+    second = replace(
+        first,
+        backend=arguments.backend_b or first.backend,
+        threads=arguments.threads_b or first.threads,
+        device=arguments.device_b or first.device,
+    )
+    try:
+        given = inputs_for_both(old, new, arguments.input, arguments.normalise, arguments.resize)
+    except ModelError as error:
+        if arguments.input:
+            raise
+        return Subject(old, first), Subject(new, second), f"outputs were not compared: {error}"
+    return Subject(old, first, given[0]), Subject(new, second, given[1]), None
+
+
+def _exceeded_limits(
+    arguments: argparse.Namespace,
+    comparison: Comparison,
+    drift: Drift | None,
+    agreement: Agreement | None,
+) -> Iterator[str]:
+    slowdown, limit = comparison.difference.ratio - 1, arguments.max_slowdown
+    if limit is not None and slowdown > limit and comparison.difference.verdict is Verdict.SLOWER:
+        yield f"B is {slowdown:.1%} slower, and the limit is {limit * 100:g}%"
+    if (limit := arguments.max_drift) is not None:
+        found = agreement.worst.drift if agreement else worst(drift.outputs) if drift else None
+        if found is None or found.resampled:
+            yield "the outputs' shapes differ, so the limit on drift is not met"
+        elif found.relative > limit:
+            yield f"the outputs drift by {found}, and the limit is {limit * 100:g}%"
+    if agreement and (limit := arguments.min_agreement) is not None:
+        if agreement.share is None:
+            yield "the outputs are no labels, map or boxes, so the limit on agreement is not met"
+        elif agreement.share < limit:
+            yield f"{agreement.share:.1%} of the answers agree, and the limit is {limit * 100:g}%"
+
+
+def _print_steps(comparison: Comparison) -> None:
+    rows = []
+    for row in comparison.rows:
+        network = (comparison.after if row.after else comparison.before).network
+        layers, one_sided = row.after or row.before, bool(row.after) != bool(row.before)
+        rows.append(
+            (
+                measurement.positions(network, row.after),
+                measurement.titles(network, layers) or f"({row.kernel})",
+                f"{row.before_ms:.3f}",
+                f"{row.after_ms:.3f}",
+                row.change,
+                f"only in {'B' if row.after else 'A'}" if one_sided else row.difference.verdict,
+            )
+        )
+    if rows:
+        print_table(
+            ("@", "Layers", "A ms", "B ms", "Change", "Verdict"), rows, ("A ms", "B ms", "Change")
+        )
+        print_line()
+
+
+def _print_changes(comparison: Comparison) -> None:
+    by_text = defaultdict(list)
+    for change in comparison.changes:
+        network = (comparison.after if change.after else comparison.before).network
+        if layer_id := change.after or change.before:
+            by_text[change.text].append(measurement.title(network, layer_id))
+    print_line("Changes from A to B:" if by_text else "No layer differs between A and B.")
+    for text, names in by_text.items():
+        print_line(f"  {text}: {measurement.some(names, _NAMED)}")
+    print_line()
+
+
+def _print_drift(network: Network, drift: Drift, source: Path | None) -> None:
+    found = worst(drift.outputs) or "their shapes cannot be compared"
+    print_line(f"Drift of the outputs, on {source.name if source else 'a random input'}: {found}")
+    if first := drift.first_diverging:
+        amount = first.deviation or "its shape differs"
+        print_line(f"First to diverge: {network.label(first.after.layer)}: {amount}")
+
+
+def _print_agreement(network: Network, agreement: Agreement) -> None:
+    inputs = f"{len(agreement.files)} input{'s' * (len(agreement.files) != 1)}"
+    if agreement.share is not None:
+        print_line(f"Agreement ({agreement.measure}) over {inputs}: {agreement.share:.1%}")
+    most = agreement.worst
+    print_line(f"Worst drift over {inputs}: {most.drift or 'the shapes differ'}, on {most.name}")
+    notable = (each for each in agreement.saturated if each.after >= _NOTABLE_SATURATION)
+    for each in sorted(notable, key=lambda each: (each.before or 0) - each.after)[:_NAMED]:
+        was = "" if each.before is None else f" (A: {each.before:.1%})"
+        print_line(f"Saturated: {each.after:.1%}{was} of {network.label(each.port.layer)}")
+
+
+def _print_verdict(comparison: Comparison, arguments: argparse.Namespace) -> None:
+    print_line()
+    for side, path, profile in (
+        ("A", arguments.a, comparison.before),
+        ("B", arguments.b, comparison.after),
+    ):
+        print_line(f"{side}: {path.name}, {total_macs(profile.network) / 1e6:,.2f} MMAC")
+        print_line(f"   {measurement.describe(profile.total)}; {profile.whose}")
+    found = comparison.difference
+    interval = f"{found.low:.3f} to {found.high:.3f}"
+    print_line(f"Verdict: {found.verdict}. B takes {found.ratio:.3f} times A's time ({interval}).")

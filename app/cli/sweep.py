@@ -1,0 +1,82 @@
+"""``atrous sweep``."""
+
+import argparse
+from collections.abc import Sequence
+
+from atrous.app.cli import measurement, options
+from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
+from atrous.engine.profiling.records import layers_record, sweep_record
+from atrous.engine.profiling.sweeps import WHOLE_NETWORK_SETTINGS, SweepPoint, setting_name, sweep
+from atrous.schema.formats import naming
+from atrous.schema.selection import find_layers
+from atrous.schema.tensors import format_shape
+
+EXAMPLES = """
+  atrous sweep model.tflite @12 dilation=1 dilation=2 dilation=4
+  atrous sweep model.armnn conv1 stride=1 "stride=2 padding=valid" layout=NCHW
+  atrous sweep model.onnx threads=1 threads=2 threads=4
+  atrous sweep model.tflite input=1,160,160,3 input=1,320,320,3
+  atrous sweep model.onnx @3 method=direct method=gemm --backend opencl
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument(
+        "layer", metavar="LAYER", help="a name, a glob or @N; not needed for threads= and input="
+    )
+    parser.add_argument("values", nargs="*", metavar="PARAM=VALUE", help="one for each point")
+    parser.add_argument("--fix", action="store_true", help="accept the fixes offered at each point")
+    measurement.add_arguments(parser)
+    parser.set_defaults(refuse=parser.error, budget=1.0)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    pattern, values = arguments.layer, arguments.values
+    if "=" in pattern and setting_name(pattern) in WHOLE_NETWORK_SETTINGS:
+        pattern, values = None, [pattern, *values]
+    if not values or not all("=" in value for value in values):
+        arguments.refuse("give a layer and then each value as PARAM=VALUE, as in: @3 dilation=2")
+    baseline = measurement.open_subject(arguments.model, arguments)
+    with naming(arguments.model), progress_bar() as progress:
+        found = [] if pattern is None else find_layers(baseline.network, pattern)
+        layers = [layer.id for layer in found]
+        budget = measurement.budget(arguments)
+        points = sweep(baseline, layers, values, budget, progress, fix=arguments.fix)
+    if arguments.json:
+        swept = layers_record(baseline.network, layers)
+        print_json({**swept, "points": list(map(sweep_record, points))})
+    else:
+        _print_points(points)
+    measured = (point.comparison for point in points if point.comparison)
+    print_notes(dict.fromkeys(note for each in measured for note in each.warnings))
+    return 0
+
+
+def _print_points(points: Sequence[SweepPoint]) -> None:
+    figures = ("Median ms", "Min ms", "Change", "MMAC")
+    headers = ("Value", *figures[:3], "Verdict", "MMAC", "Drift", "Outputs")
+    print_table(headers, map(_row, points), figures)
+    print_line()
+    for point in points:
+        if point.problem:
+            print_line(f"{point.label} breaks the network: {point.problem}")
+    if comparison := next((point.comparison for point in points if point.comparison), None):
+        print_line(f"Unchanged: {measurement.describe(comparison.before.total)}")
+        print_line(f"Timings of {comparison.before.whose}")
+
+
+def _row(point: SweepPoint) -> tuple[object, ...]:
+    if point.comparison is None:
+        return point.label, "", "", "", "broken", "", "", ""
+    total, difference = point.comparison.after.total, point.comparison.difference
+    return (
+        point.label,
+        f"{total.median_ms:.3f}",
+        f"{total.min_ms:.3f}",
+        f"{difference.ratio - 1:+.1%}",
+        difference.verdict,
+        f"{(point.macs or 0) / 1e6:,.2f}",
+        point.deviation or "shapes differ",
+        ", ".join(format_shape(each.shape or ()) for each in point.network.outputs),
+    )

@@ -1,0 +1,146 @@
+"""Two subjects timed in turn, with a verdict for the whole and for each step."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from atrous.engine.profiling.changes import Change, list_changes
+from atrous.engine.profiling.matching import match_layers
+from atrous.engine.profiling.measuring import Budget, Machine, Samples, take_samples
+from atrous.engine.profiling.profile import Profile, TimedStep
+from atrous.engine.profiling.statistics import ONE_STEP, Difference, Verdict, paired_difference
+from atrous.engine.profiling.subject import Subject
+from atrous.engine.program import Progress, no_progress
+from atrous.schema.graph import LayerId
+from atrous.schema.tensors import Array
+
+_NEGLIGIBLE_SHARE = 0.002  # of the whole run
+_NEGLIGIBLE_MS = 0.002
+_DECISIVE_WIDTH = 1.1  # a wider interval could hide a change that matters
+
+
+@dataclass(frozen=True, slots=True)
+class StepComparison:
+    """The least set of layers that both plans time apart from the others.
+
+    One side is empty where layers were added or removed. Both are for transfers and gaps.
+    """
+
+    before: tuple[LayerId, ...]
+    after: tuple[LayerId, ...]
+    kernel: str
+    before_ms: float
+    after_ms: float
+    difference: Difference
+
+    @property
+    def change(self) -> str:
+        """Such as "+12%"; empty where only one side takes time."""
+        return f"{self.difference.ratio - 1:+.0%}" if self.before_ms and self.after_ms else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    before: Profile
+    after: Profile
+    difference: Difference
+    rows: tuple[StepComparison, ...]
+    matches: Mapping[LayerId, LayerId]  # from a layer of `after` to its counterpart
+
+    @cached_property
+    def row_of(self) -> Mapping[LayerId, StepComparison]:
+        """The row that holds each timed layer of ``after``."""
+        return {layer_id: row for row in self.rows for layer_id in row.after}
+
+    @cached_property
+    def changes(self) -> Sequence[Change]:
+        return list_changes(self.before.network, self.after.network, self.matches)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        found = dict.fromkeys((*self.before.warnings, *self.after.warnings))
+        low, high = self.difference.low, self.difference.high
+        if self.difference.verdict is Verdict.WITHIN_NOISE and high > low * _DECISIVE_WIDTH:
+            found["The noise could hide a change of a tenth: measure for longer."] = None
+        return tuple(found)
+
+
+def compare(
+    before: Subject,
+    after: Subject,
+    budget: Budget | None = None,
+    progress: Progress = no_progress,
+    machine: Machine | None = None,
+) -> Comparison:
+    """Time both in alternating turns, so that a change in the machine's load falls on both."""
+    old, new = take_samples([before, after], budget or Budget(), progress, machine or Machine())
+    first, second = old.profile(), new.profile()
+    matches = match_layers(first.network, second.network)
+    difference = paired_difference(np.array(old.turn_totals), np.array(new.turn_totals))
+    rows = _compare_steps((old, new), (first, second), matches)
+    return Comparison(first, second, difference, tuple(rows), matches)
+
+
+def _compare_steps(
+    samples: tuple[Samples, Samples],
+    profiles: tuple[Profile, Profile],
+    matches: Mapping[LayerId, LayerId],
+) -> list[StepComparison]:
+    first, second = profiles
+    if not first.steps or not second.steps:  # a runtime that gives only a total
+        return []
+    turns = min(len(each.turn_steps) for each in samples)
+    old_turns, new_turns = (np.array(each.turn_steps[:turns]) for each in samples)
+    negligible = max(_NEGLIGIBLE_MS, _NEGLIGIBLE_SHARE * first.total.median_ms)
+    rows = []
+    for old, new in _groups(first.steps, second.steps, matches):
+        old_steps, new_steps = [first.steps[i] for i in old], [second.steps[i] for i in new]
+        old_ms, new_ms = _median_ms(old_steps), _median_ms(new_steps)
+        difference = paired_difference(_sum(old_turns, old), _sum(new_turns, new), ONE_STEP)
+        if abs(new_ms - old_ms) < negligible:
+            difference = replace(difference, verdict=Verdict.WITHIN_NOISE)
+        kernel = ", ".join(dict.fromkeys(step.kernel for step in new_steps or old_steps))
+        layers = _layers(old_steps), _layers(new_steps)
+        rows.append(StepComparison(*layers, kernel, old_ms, new_ms, difference))
+    return rows
+
+
+def _sum(turns: Array, columns: list[int]) -> Array:
+    return np.asarray(turns[:, columns].sum(axis=1))
+
+
+def _median_ms(steps: Sequence[TimedStep]) -> float:
+    return float(sum(step.timing.median_ms for step in steps))
+
+
+def _layers(steps: Sequence[TimedStep]) -> tuple[LayerId, ...]:
+    return tuple(dict.fromkeys(layer_id for step in steps for layer_id in step.layers))
+
+
+def _groups(
+    old: Sequence[TimedStep], new: Sequence[TimedStep], matches: Mapping[LayerId, LayerId]
+) -> list[tuple[list[int], list[int]]]:
+    """The steps of both plans, by index, joined wherever they share a layer."""
+    parents: dict[Hashable, Hashable] = {}
+
+    def root(key: Hashable) -> Hashable:
+        while parents.setdefault(key, key) != key:
+            parents[key] = parents[parents[key]]
+            key = parents[key]
+        return key
+
+    def keys(step: TimedStep, names: Mapping[LayerId, LayerId]) -> list[Hashable]:
+        return [names.get(each, each) for each in step.layers] or [step.kind]
+
+    sides = [keys(step, {}) for step in old], [keys(step, matches) for step in new]
+    for first, *others in (*sides[0], *sides[1]):
+        for other in others:
+            parents[root(other)] = root(first)
+    groups: defaultdict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for side in (1, 0):  # in the later plan's order, then what only the earlier has
+        for index, step_keys in enumerate(sides[side]):
+            groups[root(step_keys[0])][side].append(index)
+    return list(groups.values())

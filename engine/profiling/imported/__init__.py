@@ -1,0 +1,80 @@
+"""Profiles that other runtimes made, laid over our network."""
+
+import json
+import math
+import os
+from pathlib import Path
+
+from atrous.engine.profiling.imported import armnn, litert, onnxruntime
+from atrous.engine.profiling.imported.mapping import KernelMap
+from atrous.engine.profiling.imported.mismatch import mismatches
+from atrous.engine.profiling.imported.recording import Recording
+from atrous.engine.profiling.profile import Profile
+from atrous.engine.profiling.text_files import read_text
+from atrous.schema.errors import ModelError
+from atrous.schema.formats import naming
+from atrous.schema.network import Network
+
+MAX_PROFILE_BYTES = 2**28
+_READERS = (armnn, onnxruntime, litert)
+
+
+def looks_like_profile(path: str | os.PathLike[str]) -> bool:
+    """Tells a dropped profile from a file of labels, which may have the same suffix."""
+    try:
+        text = read_text(path, MAX_PROFILE_BYTES)
+    except ModelError:
+        return False
+    return any(reader.SIGN.search(text) for reader in _READERS)
+
+
+def import_profile(network: Network, path: str | os.PathLike[str]) -> Profile:
+    """Read a profile of this network, alone or within a log. Another model's raises ModelError."""
+    with naming(path):
+        reasons = []
+        for recording in _read(read_text(path, MAX_PROFILE_BYTES)):
+            kernels = KernelMap(network, recording)
+            if (reason := next(mismatches(kernels, recording), None)) is None:
+                return _profile(kernels, recording, Path(path).name)
+            reasons.append(reason)
+        raise ModelError(f"it is a profile of another model: {reasons[0]}")
+
+
+def _read(text: str) -> list[Recording]:
+    reader = next((each for each in _READERS if each.SIGN.search(text)), None)
+    if reader is None:
+        raise ModelError("it is no profile of Arm NN, LiteRT's benchmark_model or ONNX Runtime")
+    try:
+        recordings: list[Recording] = reader.read(text)
+    except json.JSONDecodeError as error:
+        raise ModelError(f"it is cut or damaged at line {error.lineno}: {error.msg}") from None
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        raise ModelError("it is damaged: an event lacks its name, time or unit") from None
+    timings = (
+        timing for each in recordings for timing in (each.total, *(k.timing for k in each.kernels))
+    )
+    if not all(
+        0 <= timing.min_ms <= timing.median_ms + timing.spread_ms < math.inf for timing in timings
+    ):
+        raise ModelError("it is damaged: a time is negative or no number")
+    return recordings
+
+
+def _profile(kernels: KernelMap, recording: Recording, file: str) -> Profile:
+    steps, notes = kernels.steps(), list(recording.notes)
+    if guesses := sum(step.guessed for step in steps):
+        notes.append(
+            f"{guesses} of the {len(steps)} kernels were matched to layers by order and type. "
+            "They are marked as guesses."
+        )
+    return Profile(
+        kernels.network,
+        recording.total,
+        steps,
+        kernels.without_kernel(),
+        recording.runtime,
+        recording.device,
+        recording.threads,
+        imported_from=file,
+        notes=tuple(notes),
+    )

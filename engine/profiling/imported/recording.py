@@ -1,0 +1,30 @@
+"""Another runtime's profile, before its kernels are given layers."""
+
+from dataclasses import dataclass
+
+from atrous.engine.profiling.statistics import Timing
+from atrous.schema.tensors import Dimensions
+
+FORMAT_OF_RUNTIME = {"Arm NN": "armnn", "LiteRT": "tflite", "ONNX Runtime": "onnx"}
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    label: str  # as the runtime calls it
+    operator: str  # its kind of work, in the runtime's word
+    timing: Timing
+    names: tuple[str, ...] = ()  # what its layer, or that layer's output, may be called; best first
+    shape: Dimensions | None = None  # of its output
+    calls: int = 1  # LiteRT merges the rows of unnamed kernels
+    partition: bool = False  # it runs a whole part of the network, which ends at all of `names`
+
+
+@dataclass(frozen=True)
+class Recording:
+    runtime: str
+    kernels: tuple[Kernel, ...]  # in the order in which they ran
+    total: Timing
+    device: str = ""
+    threads: int | None = None
+    notes: tuple[str, ...] = ()
+    constants_run: bool = False  # Arm NN 23.08 gives them a place in its order

@@ -1,0 +1,31 @@
+"""A profile or a comparison as a file. The suffix picks the form."""
+
+import os
+from pathlib import Path
+
+from atrous.engine.profiling.comparison import Comparison
+from atrous.engine.profiling.profile import Profile
+from atrous.engine.profiling.reports.page import html_page
+from atrous.engine.profiling.reports.table import csv_table
+from atrous.engine.profiling.reports.trace import chrome_trace
+from atrous.schema.errors import ModelError
+from atrous.schema.files import replacing
+
+REPORT_SUFFIXES = (".html", ".htm", ".csv", ".json", ".trace")
+
+
+def write_report(
+    result: Profile | Comparison, path: str | os.PathLike[str], title: str = ""
+) -> None:
+    """Write a page, a table or a Chrome trace, atomically."""
+    match Path(path).suffix.lower():
+        case ".html" | ".htm":
+            text = html_page(result, title or Path(path).stem)
+        case ".csv":
+            text = csv_table(result)
+        case ".json" | ".trace":
+            text = chrome_trace(result)
+        case _:
+            raise ModelError(f"{path}: its suffix is none of {', '.join(REPORT_SUFFIXES)}")
+    with replacing(Path(path)) as staged:
+        staged.write_text(text, "utf-8", errors="replace", newline="")

@@ -1,0 +1,128 @@
+"""One HTML page that needs no other file: the graph, the plots and the table."""
+
+import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from atrous.engine.profiling.comparison import Comparison
+from atrous.engine.profiling.footprint import footprint
+from atrous.engine.profiling.profile import Profile, layer_title, total_macs
+from atrous.engine.profiling.reports import plots
+from atrous.engine.profiling.reports.table import Cell, Row, rows_of
+from atrous.engine.profiling.roofline import roofline
+from atrous.schema.drawing.svg import to_svg
+
+_COLUMNS = {
+    "baseline_ms": ("Baseline ms", "{:.3f}"),
+    "median_ms": ("Median ms", "{:.3f}"),
+    "min_ms": ("Min ms", "{:.3f}"),
+    "spread_ms": ("Spread ms", "{:.3f}"),
+    "share": ("Share", "{:.1%}"),
+    "macs": ("MACs", "{:,}"),
+    "ratio": ("Ratio", "{:.2f}"),
+    "verdict": ("Verdict", ""),
+    "guessed": ("Guessed", ""),
+}
+
+
+def html_page(result: Profile | Comparison, title: str) -> str:
+    profile, rows = result if isinstance(result, Profile) else result.after, rows_of(result)
+    style, script, page = (
+        (files(__package__) / f"page.{kind}").read_text("utf-8") for kind in ("css", "js", "html")
+    )
+    seconds = {layer_id: ms / 1e3 for layer_id, ms in profile.layer_ms.items()}
+    return Template(page).substitute(
+        title=escape(title),
+        style=style,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        figures="".join(
+            f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>"
+            for name, value in _figures(result)
+        ),
+        whose=escape(profile.whose),
+        warnings="".join(f'<p class="warning">{escape(each)}</p>' for each in result.warnings),
+        graph=to_svg(profile.network, seconds),
+        sections="\n".join(
+            f"<section><h2>{heading}</h2>{body}</section>"
+            for heading, body in _sections(result, profile, rows)
+        ),
+    )
+
+
+def _figures(result: Profile | Comparison) -> Iterator[tuple[str, str]]:
+    profile = result if isinstance(result, Profile) else result.after
+    memory = footprint(profile.network)
+    if isinstance(result, Comparison):
+        yield "Verdict", str(result.difference)
+        yield "Baseline", f"{result.before.total.median_ms:.3f} ms"
+    yield "Median", f"{profile.total.median_ms:.3f} ms"
+    yield "Minimum", f"{profile.total.min_ms:.3f} ms"
+    yield "Spread", f"{profile.total.spread_ms:.3f} ms"
+    yield "Runs", f"{profile.total.runs:,}"
+    yield "Work", f"{total_macs(profile.network) / 1e6:,.1f} MMAC"
+    yield "Peak activations", f"{memory.peak_bytes / 1e6:,.2f} MB"
+    yield "Weights", f"{memory.weight_bytes / 1e6:,.2f} MB"
+
+
+def _sections(
+    result: Profile | Comparison, profile: Profile, rows: Sequence[Row]
+) -> Iterator[tuple[str, str]]:
+    network = profile.network
+    if isinstance(result, Comparison):
+        yield "Changes", _changes(result)
+    if rows:
+        steps = [
+            plots.Bar(row.median_ms, row.baseline_ms, row.positions, _tip(row)) for row in rows
+        ]
+        behind = ", with the baseline behind" * isinstance(result, Comparison)
+        yield f"Time by step{behind}", plots.bars(steps, "ms", "steps, in order")
+        yield "Time by layer type", plots.by_type(profile.type_ms)
+    if (found := roofline(profile)).points:
+        yield "Roofline" if found.peaks else "Speed", plots.roofline_plot(network, found)
+    live = [
+        plots.Bar(size / 1e6, None, [position], f"{layer_title(network, each)}: {size:,} bytes")
+        for position, (each, size) in enumerate(footprint(network).live.items())
+    ]
+    yield "Live activations", plots.bars(live, "MB", "layers, in order")
+    if rows:
+        yield "Steps", _table(rows)
+
+
+def _tip(row: Row) -> str:
+    baseline = "" if row.baseline_ms is None else f" (baseline {row.baseline_ms:.3f})"
+    return f"{row.layers or row.kernel}: {row.median_ms:.3f} ms{baseline}"
+
+
+def _changes(comparison: Comparison) -> str:
+    items = []
+    for change in comparison.changes:
+        network = (comparison.after if change.after else comparison.before).network
+        if layer_id := change.after or change.before:
+            mark = plots.marked([network.positions[layer_id]] if change.after else [])
+            items.append(
+                f"<li {mark}>{escape(f'{layer_title(network, layer_id)}: {change.text}')}</li>"
+            )
+    return f"<ul>{''.join(items)}</ul>" if items else "<p>No layer differs.</p>"
+
+
+def _table(rows: Sequence[Row]) -> str:
+    headers = ("Step", "Layers", "Types", "Kernel", *(_COLUMNS[key][0] for key in rows[0].figures))
+    lines = [
+        f"<tr {plots.marked(row.positions)}>{_cell(number, '{}')}"
+        + "".join(_cell(text, "") for text in (row.layers, row.types, row.kernel))
+        + "".join(_cell(value, _COLUMNS[key][1]) for key, value in row.figures.items())
+        + "</tr>"
+        for number, row in enumerate(rows, start=1)
+    ]
+    head = "".join(f"<th><button>{each}</button></th>" for each in headers)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
+
+
+def _cell(value: Cell, form: str) -> str:
+    if isinstance(value, str):
+        return f'<td title="{escape(value)}">{escape(value)}</td>'
+    return f'<td data-number="{value}">{form.format(value)}</td>'

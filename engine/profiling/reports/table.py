@@ -1,0 +1,102 @@
+"""A row for each step, and those rows as CSV."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from atrous.engine.profiling.comparison import Comparison
+from atrous.engine.profiling.profile import Profile, layer_title
+from atrous.schema.graph import LayerId
+from atrous.schema.network import Network
+
+Cell = str | int | float
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@dataclass(frozen=True)
+class Row:
+    positions: tuple[int, ...]  # in the later network
+    layers: str
+    types: str
+    kernel: str
+    median_ms: float
+    baseline_ms: float | None
+    figures: dict[str, Cell]  # the remaining columns, by their headers
+
+
+def rows_of(result: Profile | Comparison) -> list[Row]:
+    if isinstance(result, Profile):
+        whole = result.steps_ms or 1
+        return [
+            Row(
+                *_describe(result.network, step.layers),
+                step.kernel,
+                step.timing.median_ms,
+                None,
+                {
+                    "median_ms": step.timing.median_ms,
+                    "min_ms": step.timing.min_ms,
+                    "spread_ms": step.timing.spread_ms,
+                    "share": step.timing.median_ms / whole,
+                    "macs": result.macs(step),
+                    **(
+                        {"guessed": "yes" if step.guessed else "no"} if result.imported_from else {}
+                    ),
+                },
+            )
+            for step in result.steps
+        ]
+    return [
+        Row(
+            _describe(result.after.network, row.after)[0],
+            *_describe(
+                (result.after if row.after else result.before).network, row.after or row.before
+            )[1:],
+            row.kernel,
+            row.after_ms,
+            row.before_ms,
+            {
+                "baseline_ms": row.before_ms,
+                "median_ms": row.after_ms,
+                "ratio": row.difference.ratio if row.change else "",
+                "verdict": str(row.difference.verdict),
+            },
+        )
+        for row in result.rows
+    ]
+
+
+def _describe(network: Network, layers: Sequence[LayerId]) -> tuple[tuple[int, ...], str, str]:
+    return (
+        tuple(network.positions[each] for each in layers if each in network.positions),
+        " + ".join(layer_title(network, each) for each in layers),
+        " + ".join(network[each].op.type_name for each in layers),
+    )
+
+
+def csv_table(result: Profile | Comparison) -> str:
+    rows, text = rows_of(result), io.StringIO()
+    if not rows:  # a runtime that gives only a total
+        profile = result if isinstance(result, Profile) else result.after
+        before = (
+            {} if isinstance(result, Profile) else {"baseline_ms": result.before.total.median_ms}
+        )
+        figures: dict[str, Cell] = {**before, "median_ms": profile.total.median_ms}
+        rows = [Row((), "(whole run)", "", profile.backend, profile.total.median_ms, None, figures)]
+    writer = csv.writer(text)
+    writer.writerow(["layers", "positions", "types", "kernel", *rows[0].figures])
+    for row in rows:
+        positions = " ".join(map(str, row.positions))
+        cells = (row.layers, positions, row.types, row.kernel, *row.figures.values())
+        writer.writerow(map(_inert, cells))
+    return text.getvalue()
+
+
+def _inert(cell: Cell) -> Cell:
+    """An apostrophe keeps a spreadsheet from running a layer's name as a formula."""
+    if isinstance(cell, float):
+        return round(cell, 6)
+    if isinstance(cell, str) and (cell[:1].isspace() or cell.startswith(_FORMULA_STARTS)):
+        return f"'{cell}"
+    return cell
