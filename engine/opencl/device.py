@@ -1,0 +1,74 @@
+"""All that the backend asks of a GPU interface. ``driver`` provides it through OpenCL."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from atrous.engine.opencl.libraries import Library
+from atrous.schema.tensors import Array
+
+Buffer = Any  # device memory, freed with its last reference
+Event = Any
+Command = Callable[[], Event]  # enqueues its work and returns at once
+
+
+@dataclass(frozen=True)
+class Limits:
+    compute_units: int
+    group_size: int  # of every work-group: a power of two
+    largest_buffer: int
+    memory: int
+    native_half: bool
+    is_cpu: bool  # it runs a work-group as a loop on one core
+
+
+class GroupTooLargeError(Exception):
+    """A kernel needs smaller work-groups. The device's limits now say so: plan again."""
+
+
+class Queue(ABC):
+    """Runs commands in the order given. Faults are raised as ModelError."""
+
+    @abstractmethod
+    def launcher(
+        self, library: Library, kernel: str, groups: int, arguments: Sequence[Buffer | bytes]
+    ) -> Command:
+        """Bind a kernel's arguments once, building its library if this is the first use."""
+
+    @abstractmethod
+    def upload(self, buffer: Buffer, offset: int, source: Array) -> Event: ...
+
+    @abstractmethod
+    def download(self, buffer: Buffer, offset: int, target: Array) -> Event: ...
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Wait for everything enqueued."""
+
+    @abstractmethod
+    def interval(self, event: Event) -> tuple[int, int]:
+        """When a finished command started and ended, in nanoseconds of the device's clock."""
+
+
+class Device(ABC):
+    name: str
+    limits: Limits
+
+    @abstractmethod
+    def allocate(self, size: int) -> Buffer: ...
+
+    @abstractmethod
+    def constant(self, contents: Array) -> Buffer: ...
+
+    @abstractmethod
+    def pinned(self, size: int) -> Array:
+        """Bytes of host memory that transfers reach at full speed."""
+
+    @abstractmethod
+    def queue(self, *, timed: bool) -> Queue:
+        """Only a timed queue knows intervals."""
+
+    @abstractmethod
+    def explaining(self) -> Any:
+        """A context in which the interface's own errors become ModelError."""

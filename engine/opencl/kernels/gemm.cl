@@ -1,0 +1,121 @@
+// Convolution as a tiled matrix product, pixels × (taps · depth) by (taps · depth) × filters. The
+// left matrix is never stored: its tiles are gathered from the image into local memory.
+//
+// A work-group makes TILE_PIXELS × TILE_QUADS, and a work-item 4 pixels of one quad. Where that gives
+// too few work-groups, the inner dimension is cut into parts, and `gemm_finish` adds those up.
+// Weights are as for `direct`.
+
+#define TILE_ROWS (GROUP / TILE_QUADS)
+#define TILE_PIXELS (4 * TILE_ROWS)
+#define PIXEL_LOADS (TILE_PIXELS * TILE_DEPTH / GROUP)
+#define WEIGHT_LOADS (4 * TILE_DEPTH / TILE_ROWS)
+
+typedef struct {
+    Quad pixels[PIXEL_LOADS], weights[WEIGHT_LOADS];
+} Share;
+
+// A work-item's share of the two tiles that start at inner quad `start`.
+INLINE void fetch(Share *share, Tensor x, Tensor weights, Window window, Product product,
+                  const Corner *corners, int group, int quad, int start, int stop, int item) {
+    const uint inner = start + item % TILE_DEPTH, tap = inner / (uint)product.depth_quads;
+    const int tap_y = tap / (uint)window.kernel_width, tap_x = tap - tap_y * window.kernel_width;
+#pragma unroll
+    for (int i = 0; i < PIXEL_LOADS; i++) {
+        int index = tap_index(window, corners[i], tap_y, tap_x);
+        index = index < 0 || (int)inner >= stop ? -1 : index + group * product.depth;
+        share->pixels[i] = read_channels(x, index, inner - tap * product.depth_quads, product.depth,
+                                         in_quads(product.depth));
+    }
+    const int group_rows = 4 * window.kernel_height * window.kernel_width * product.depth_quads;
+#pragma unroll
+    for (int i = 0; i < WEIGHT_LOADS; i++) {
+        const int row = 4 * start + item / TILE_QUADS + i * TILE_ROWS;
+        share->weights[i] = 0;
+        if (row < 4 * stop && quad < product.filter_quads) {
+            share->weights[i] =
+                read_quad(weights, (group * group_rows + row) * product.filter_quads + quad);
+        }
+    }
+}
+
+// Each part takes `part_quads` of the inner dimension. `partial` is [parts, pixels, groups, quads].
+KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
+    // The spare column puts neighbouring rows in different banks.
+    local Quad pixel_tile[TILE_PIXELS][TILE_DEPTH + 1], weight_tile[4 * TILE_DEPTH][TILE_QUADS];
+    OPEN(x);
+    OPEN(weights);
+    const int item = get_local_id(0), lane = item % TILE_QUADS, row = item / TILE_QUADS;
+
+    const uint across = (product.filter_quads + TILE_QUADS - 1) / TILE_QUADS;
+    const uint tile = get_group_id(0), band = tile / across, slab = band / (uint)product.groups;
+    const uint down = slab / (uint)parts;
+    const int group = band - slab * product.groups, part = slab - down * parts;
+    const int quad = (tile - band * across) * TILE_QUADS + lane, first_pixel = down * TILE_PIXELS;
+    const int first = part * part_quads;
+    const int stop =
+        min(first + part_quads, window.kernel_height * window.kernel_width * product.depth_quads);
+
+    Corner corners[PIXEL_LOADS];
+#pragma unroll
+    for (int i = 0; i < PIXEL_LOADS; i++) {
+        const int pixel = first_pixel + (item + i * GROUP) / TILE_DEPTH;
+        corners[i] = corner_of(window, min(pixel, window.out_pixels - 1));
+    }
+
+    Share share;
+    Sum sums[4] = {(Sum)0, (Sum)0, (Sum)0, (Sum)0};
+    fetch(&share, x, weights, window, product, corners, group, quad, first, stop, item);
+    for (int start = first; start < stop; start += TILE_DEPTH) {
+#pragma unroll
+        for (int i = 0; i < PIXEL_LOADS; i++) {
+            pixel_tile[(item + i * GROUP) / TILE_DEPTH][item % TILE_DEPTH] = share.pixels[i];
+        }
+#pragma unroll
+        for (int i = 0; i < WEIGHT_LOADS; i++) {
+            weight_tile[row + i * TILE_ROWS][lane] = share.weights[i];
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        // The next tiles travel while these are multiplied.
+        fetch(&share, x, weights, window, product, corners, group, quad, start + TILE_DEPTH, stop,
+              item);
+#pragma unroll
+        for (int inner = 0; inner < TILE_DEPTH; inner++) {
+            const Quad w0 = weight_tile[4 * inner][lane], w1 = weight_tile[4 * inner + 1][lane];
+            const Quad w2 = weight_tile[4 * inner + 2][lane], w3 = weight_tile[4 * inner + 3][lane];
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                sums[i] = accumulate(sums[i], pixel_tile[row + i * TILE_ROWS][inner], w0, w1, w2, w3);
+            }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+
+    // Shifting the sums along, instead of indexing them, keeps them in registers.
+    const int end = quad < product.filter_quads ? min(first_pixel + TILE_PIXELS, window.out_pixels) : 0;
+    for (int pixel = first_pixel + row; pixel < end; pixel += TILE_ROWS) {
+        if (parts == 1) {
+            FINISH(sums[0], pixel, group, quad);
+        } else {
+            OPEN(partial);
+            const int run = (part * window.out_pixels + pixel) * product.groups + group;
+            ((global Sum *)partial.data)[run * product.filter_quads + quad] = sums[0];
+        }
+        sums[0] = sums[1];
+        sums[1] = sums[2];
+        sums[2] = sums[3];
+    }
+}
+
+KERNEL gemm_finish(PRODUCT_ARGUMENTS, TENSOR(partial), int parts) {
+    OPEN(partial);
+    const uint index = get_global_id(0);
+    const uint count = window.out_pixels * product.groups * product.filter_quads;
+    if (index >= count) return;
+    Sum sum = 0;
+#pragma unroll 8
+    for (int part = 0; part < parts; part++) {
+        sum += ((global const Sum *)partial.data)[part * count + index];
+    }
+    const uint run = index / (uint)product.filter_quads, pixel = run / (uint)product.groups;
+    FINISH(sum, pixel, run - pixel * product.groups, index - run * product.filter_quads);
+}

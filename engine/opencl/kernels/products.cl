@@ -1,0 +1,153 @@
+// What the convolution kernels share: how operands are read and multiplied, and the work that is
+// fused after the sum. Everything moves in quads of four channels.
+//
+// The build picks the operands: OPERANDS_FLOAT32, OPERANDS_FLOAT16 (with NATIVE_HALF if the device
+// computes in it), OPERANDS_BYTES, or OPERANDS_MIXED for any input with float32 weights.
+
+#if defined(OPERANDS_BYTES)
+
+typedef int Operand;
+typedef int4 Quad;
+typedef int4 Sum;
+#define WIDEN(quad) (quad)
+#define TIMES(a, b) mul24((Quad)(a), b)
+
+// Flipping its top bit turns a signed byte into an unsigned one that is 128 larger.
+INLINE int flip_of(Tensor tensor) { return tensor.type == TYPE_INT8 ? 128 : 0; }
+
+INLINE Operand read_one(Tensor tensor, int index) {
+    return (tensor.data[index] ^ flip_of(tensor)) - ((int)tensor.zero_point + flip_of(tensor));
+}
+
+INLINE Quad read_quad(Tensor tensor, int quad) {
+    const int4 bytes = convert_int4(((global const uchar4 *)tensor.data)[quad]);
+    return (bytes ^ flip_of(tensor)) - ((int)tensor.zero_point + flip_of(tensor));
+}
+
+#elif defined(OPERANDS_FLOAT16) && defined(NATIVE_HALF)
+
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+typedef half Operand;
+typedef half4 Quad;
+typedef float4 Sum;  // a long sum in half would lose most of its digits
+#define WIDEN(quad) convert_float4(quad)
+#define TIMES(a, b) ((a) * (b))
+
+INLINE Operand read_one(Tensor tensor, int index) {
+    return ((global const half *)tensor.data)[index];
+}
+
+INLINE Quad read_quad(Tensor tensor, int quad) { return ((global const half4 *)tensor.data)[quad]; }
+
+#else
+
+typedef float Operand;
+typedef float4 Quad;
+typedef float4 Sum;
+#define WIDEN(quad) (quad)
+#define TIMES(a, b) ((a) * (b))
+
+INLINE Operand read_one(Tensor tensor, int index) {
+#if defined(OPERANDS_FLOAT32)
+    return ((global const float *)tensor.data)[index];
+#elif defined(OPERANDS_FLOAT16)
+    return vload_half(index, (global const half *)tensor.data);
+#else
+    return load(tensor, index);
+#endif
+}
+
+INLINE Quad read_quad(Tensor tensor, int quad) {
+#if defined(OPERANDS_FLOAT16)
+    return vloada_half4(quad, (global const half *)tensor.data);
+#else
+    return ((global const float4 *)tensor.data)[quad];
+#endif
+}
+
+#endif
+
+// Whether runs of this many channels can be read as whole quads.
+INLINE bool in_quads(int channels) {
+#if defined(OPERANDS_MIXED)
+    return false;
+#else
+    return channels % 4 == 0;
+#endif
+}
+
+// Quad number `quad` of the `depth` channels that start at `index`. Zeros lie past them, and at a
+// negative index.
+INLINE Quad read_channels(Tensor x, int index, int quad, int depth, bool whole_quads) {
+    Quad value = 0;
+    if (whole_quads) {
+        if (index >= 0) value = read_quad(x, (index >> 2) + quad);
+    } else if (index >= 0) {
+        const int first = index + 4 * quad, left = depth - 4 * quad;
+        value.x = read_one(x, first);
+        if (left > 1) value.y = read_one(x, first + 1);
+        if (left > 2) value.z = read_one(x, first + 2);
+        if (left > 3) value.w = read_one(x, first + 3);
+    }
+    return value;
+}
+
+// Adds four input channels, times the weights of each for four filters.
+INLINE Sum accumulate(Sum sum, Quad x, Quad w0, Quad w1, Quad w2, Quad w3) {
+#if defined(OPERANDS_FLOAT16) && defined(NATIVE_HALF)
+    return sum + WIDEN(x.x * w0 + x.y * w1 + x.z * w2 + x.w * w3);
+#else
+    return sum + TIMES(x.x, w0) + TIMES(x.y, w1) + TIMES(x.z, w2) + TIMES(x.w, w3);
+#endif
+}
+
+typedef struct {
+    int groups;
+    int depth, depth_quads;     // a group's input channels
+    int filters, filter_quads;  // and its output channels
+    int residual_channels;      // 0 if there is no residual
+    int has_slopes;
+} Product;
+
+// `factors` holds rows of one quad for each quad of filters: the biases, then for bytes the scales
+// of the sums, then any slopes of a PReLU.
+#define PRODUCT_ARGUMENTS                                                                   \
+    TENSOR(x), TENSOR(weights), TENSOR(residual), TENSOR(y), global const float4 *factors, \
+        Window window, Product product, Activation activation
+
+#define FINISH(sum, pixel, group, quad)                                                \
+    finish(sum, pixel, group, quad, open_tensor(residual_buffer, residual_storage), \
+           open_tensor(y_buffer, y_storage), factors, product, activation)
+
+// Turns the sums for a quad of filters into outputs.
+INLINE void finish(Sum sum, int pixel, int group, int quad, Tensor residual, Tensor y,
+                   global const float4 *factors, Product product, Activation activation) {
+    const int row = product.groups * product.filter_quads;
+    const int channel = group * product.filters + 4 * quad, left = product.filters - 4 * quad;
+    factors += group * product.filter_quads + quad;
+#if defined(OPERANDS_BYTES)
+    float4 value = convert_float4(sum) * factors[row] + factors[0];
+    factors += row;
+#else
+    float4 value = sum + factors[0];
+#endif
+
+    const int present = min(left, product.residual_channels - channel);
+    if (present > 0) {
+        global const float *terms =
+            (global const float *)residual.data + pixel * product.residual_channels + channel;
+        value += (float4)(terms[0], present > 1 ? terms[1] : 0.0f, present > 2 ? terms[2] : 0.0f,
+                          present > 3 ? terms[3] : 0.0f);
+    }
+    if (product.has_slopes) value = value < 0.0f ? value * factors[row] : value;
+    value = activate(activation, value);
+
+    const int index = pixel * product.groups * product.filters + channel;
+    if (y.type == TYPE_FLOAT32 && product.filters % 4 == 0) {
+        ((global float4 *)y.data)[index >> 2] = value;
+    } else {
+        for (int lane = 0; lane < min(left, 4); lane++, value = value.yzwx) {
+            store(y, index + lane, value.x);
+        }
+    }
+}

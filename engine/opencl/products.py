@@ -1,0 +1,193 @@
+"""Lowering convolutions, depthwise convolutions and dense layers."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from atrous.engine.opencl import launches, tiling
+from atrous.engine.opencl.device import Limits
+from atrous.engine.opencl.launches import Argument, Launch, Work, ceil_div, ints
+from atrous.engine.opencl.libraries import Library
+from atrous.engine.planner import Node, Value
+from atrous.engine.planner.derived import derived
+from atrous.engine.planner.nodes import constant
+from atrous.engine.program import MethodChoice
+from atrous.schema.layers.convolution import Convolution2d, DepthwiseConvolution2d
+from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.geometry import Window
+from atrous.schema.tensors import FLOAT16, FLOAT32, Array, TensorInfo
+
+PRODUCTS = (Convolution2d, DepthwiseConvolution2d, FullyConnected)
+_MOST_BYTE_PRODUCTS = 2**31 // 255**2  # more could overflow a sum
+
+
+def choice(node: Node, limits: Limits) -> MethodChoice:
+    if _is_depthwise(node):
+        reason = "each filter reads one channel, so a work-item takes four channels of a pixel"
+        return MethodChoice(True, "depthwise", reason, ("depthwise", "direct"))
+    method, reason = tiling.best_method(_Product(node, channelwise=False).extent, limits)
+    return MethodChoice(True, method, reason, ("direct", "gemm"))
+
+
+def lower(node: Node, method: str, limits: Limits) -> Work:
+    product = _Product(node, channelwise=method == "depthwise")
+    lowering = {"depthwise": _depthwise, "direct": _direct, "gemm": _gemm}[method]
+    return Work(f"{method} {node.x.info.dtype.name}", lowering(product, limits))
+
+
+def _is_depthwise(node: Node) -> bool:
+    grouped = isinstance(node.op, Convolution2d) and node.op.groups == node.x.shape[-1] > 1
+    return grouped or isinstance(node.op, DepthwiseConvolution2d)
+
+
+def _depthwise(product: "_Product", limits: Limits) -> list[Launch]:
+    return [product.launch("depthwise", ceil_div(product.output_quads, limits.group_size))]
+
+
+def _direct(product: "_Product", limits: Limits) -> list[Launch]:
+    shape = tiling.direct_tiling(product.extent, limits)
+    return [product.launch("direct", shape.work_groups(product.extent, limits), *map(ints, shape))]
+
+
+def _gemm(product: "_Product", limits: Limits) -> list[Launch]:
+    cut = tiling.gemm_tiling(product.extent, limits)
+    groups = cut.work_groups(product.extent, limits)
+    if cut.parts == 1:
+        return [product.launch("gemm", groups, product.node.y, *map(ints, cut))]
+    partial = Value(TensorInfo((cut.parts, product.output_quads, 4)))
+    finishers = ceil_div(product.output_quads, limits.group_size)
+    return [
+        product.launch("gemm", groups, partial, *map(ints, cut)),
+        product.launch("gemm_finish", finishers, partial, ints(cut.parts)),
+    ]
+
+
+@dataclass(frozen=True)
+class _Product:
+    """A node in the terms of products.cl. A dense layer is a 1×1 convolution of single pixels."""
+
+    node: Node
+    channelwise: bool  # for the depthwise kernel, to which all filters are one group
+
+    def launch(self, kernel: str, groups: int, *more: Argument) -> Launch:
+        return Launch(kernel, groups, (*self._arguments, *more), self._library)
+
+    @cached_property
+    def extent(self) -> tiling.Extent:
+        return tiling.Extent(
+            pixels=self.node.y.info.size // self._outputs,
+            groups=self._groups,
+            filter_quads=ceil_div(self._outputs // self._groups, 4),
+            depth_quads=ceil_div(self._depth, 4),
+            taps=math.prod(self._window.kernel),
+        )
+
+    @property
+    def output_quads(self) -> int:
+        return self.extent.pixels * self.extent.groups * self.extent.filter_quads
+
+    @property
+    def _weights(self) -> Value:
+        return self.node.operand(1)
+
+    @property
+    def _filter_axis(self) -> int:
+        return 3 if isinstance(self.node.op, DepthwiseConvolution2d) else 0
+
+    @property
+    def _outputs(self) -> int:
+        return self._weights.shape[self._filter_axis]
+
+    @property
+    def _depth(self) -> int:
+        return 1 if self._filter_axis else self._weights.shape[-1]
+
+    @property
+    def _channels(self) -> int:
+        return self._depth if isinstance(self.node.op, FullyConnected) else self.node.x.shape[-1]
+
+    @property
+    def _groups(self) -> int:
+        return 1 if self.channelwise else self._channels // self._depth
+
+    @cached_property
+    def _window(self) -> Window:
+        if isinstance(self.node.op, Convolution2d | DepthwiseConvolution2d):
+            return self.node.op.window(self.node.x.shape, self._weights.shape)
+        one, none = (1, 1), (0, 0)
+        return Window(one, one, one, one, none, none, one)
+
+    @cached_property
+    def _library(self) -> Library:
+        x, weights = self.node.x.info, self._weights.info
+        if x.dtype == FLOAT32:
+            return Library.FLOAT32
+        if x.dtype == weights.dtype == FLOAT16:
+            return Library.FLOAT16
+        quantization = weights.quantization
+        exact = (
+            quantization is not None
+            and x.dtype.itemsize == weights.dtype.itemsize == 1
+            and quantization.axis in (None, self._filter_axis)
+            and len(set(quantization.zero_points)) == 1
+            and weights.size // self._outputs <= _MOST_BYTE_PRODUCTS
+        )
+        return Library.BYTES if exact else Library.MIXED
+
+    @cached_property
+    def _arguments(self) -> tuple[Argument, ...]:
+        node, extent = self.node, self.extent
+        batch = extent.pixels // math.prod(self._window.output)
+        product = ints(
+            extent.groups,
+            self._depth,
+            extent.depth_quads,
+            self._outputs // extent.groups,
+            extent.filter_quads,
+            node.residual.shape[-1] if node.residual else 0,
+            node.slope is not None,
+        )
+        return (
+            node.x,
+            self._packed_weights(),
+            node.residual or node.x,
+            node.y,
+            self._factors(),
+            launches.window(self._window, batch, self._channels),
+            product,
+            launches.activation(node.activation),
+        )
+
+    def _packed_weights(self) -> Value:
+        as_stored = self._library in (Library.BYTES, Library.FLOAT16)
+        source = self._weights.array if as_stored else self._weights.real()
+        groups, depth, taps = self._groups, self._depth, self.extent.taps
+
+        def pack() -> Array:
+            filters = np.moveaxis(source, self._filter_axis, 0).reshape(groups, -1, taps, depth)
+            padded_depth = 1 if self.channelwise else 4 * self.extent.depth_quads
+            shape = groups, taps, padded_depth, 4 * self.extent.filter_quads
+            packed = np.zeros(shape, source.dtype)
+            packed[:, :, :depth, : filters.shape[1]] = filters.transpose(0, 2, 3, 1)
+            return packed
+
+        how = "opencl", self._filter_axis, groups, self.channelwise
+        return constant(derived(how, [source], pack), self._weights.info if as_stored else None)
+
+    def _factors(self) -> Array:
+        bias, slope = self.node.inputs[2], self.node.slope
+        rows = [bias.real().ravel() if bias else np.zeros(1)]
+        if self._library is Library.BYTES:
+            of_input, of_weights = self.node.x.info.quantization, self._weights.info.quantization
+            assert of_input
+            assert of_weights
+            rows.append(of_input.scale * np.array(of_weights.scales))
+        if slope is not None:
+            rows.append(slope)
+        filters = self._outputs // self._groups
+        factors = np.zeros((len(rows), self._groups, 4 * self.extent.filter_quads), np.float32)
+        for padded, row in zip(factors, rows, strict=True):
+            padded[:, :filters] = np.broadcast_to(row, self._outputs).reshape(-1, filters)
+        return factors
