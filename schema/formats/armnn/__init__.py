@@ -1,5 +1,25 @@
 """Arm NN's serialized networks. docs/armnn.md describes what is read and written."""
 
-from atrous.schema.formats.armnn.reader import read
+from pathlib import Path
 
-__all__ = ["read"]
+from atrous.schema.formats.armnn.container import pack
+from atrous.schema.formats.armnn.reader import read
+from atrous.schema.formats.armnn.records import NEW, FileOrigin, Target
+from atrous.schema.formats.armnn.writer import to_records
+from atrous.schema.network import Network
+
+__all__ = ["read", "write"]
+
+
+def write(network: Network, path: Path, release: str | None) -> list[str]:
+    origin = network.source.origin if network.source else None
+    notes = []
+    if isinstance(origin, FileOrigin):
+        target = Target(release or origin.release, strict=release is not None)
+        notes += origin.notes
+        if origin.generation != origin.release and release is None:
+            notes.append(f"The Arm NN {origin.generation} file was saved as {origin.release}.")
+    else:
+        target = Target(release or NEW, strict=True)
+    path.write_bytes(pack(to_records(network, target), target.release))
+    return notes

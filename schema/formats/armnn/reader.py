@@ -11,6 +11,7 @@ from atrous.schema.errors import ModelError
 from atrous.schema.formats.armnn import views, weights
 from atrous.schema.formats.armnn.container import Contents, describe, unpack
 from atrous.schema.formats.armnn.records import (
+    NO_ARITHMETIC,
     Adapter,
     FileOrigin,
     Origin,
@@ -40,7 +41,6 @@ from atrous.schema.network import Network, Source
 from atrous.schema.tensors import INT32, UINT8, Dimensions, Symbol, TensorInfo
 
 _WITH_BIAS = (*weights.WIRABLE, "Convolution3d")
-_HAVE_NO_ARITHMETIC = ("StandIn", "Switch", "Merge")
 
 
 def read(path: Path) -> Network:
@@ -89,15 +89,11 @@ class _Reader:
         except ModelError as error:
             raise ModelError(f"{describe(record, positions[record.index])}: {error}") from None
         changes = []
-        if contents.generation != contents.release:
-            changes.append(
-                f"The Arm NN {contents.generation} file was saved as {contents.release}."
-            )
         if contents.newer_tables:
             tables = ", ".join(contents.newer_tables)
             self._notes.append(f"Fields newer than Atrous's schema are ignored, in {tables}.")
             changes.append(f"Dropped fields newer than Atrous's schema, in {tables}.")
-        origin = FileOrigin(contents.release, tuple(changes))
+        origin = FileOrigin(contents.generation, contents.release, tuple(changes))
         generation = f"Arm NN {contents.generation}"
         self._draft.source = Source("armnn", generation, tuple(self._notes), origin)
         return self._draft.finish()
@@ -128,7 +124,7 @@ class _Reader:
         if not record.known:
             reason = "it is newer than Atrous's schema"
             return Opaque(record.kind, _results(record), writable=False, reason=reason)
-        if record.kind in _HAVE_NO_ARITHMETIC:
+        if record.kind in NO_ARITHMETIC:
             return Opaque(record.kind, _results(record), reason="it has no arithmetic of its own")
         try:
             return self._known_operation(record)
@@ -219,9 +215,9 @@ class _Reader:
     ) -> None:
         order = weights.to_canonical(op, record.descriptor)
         is_embedded = bool(record.tensors)
-        if order and not is_embedded and len(inputs) > 1 and (wire := record.inputs[1]):
-            if self._shared_order(wire.source) != order:
-                inputs[1] = self._adapt(Transpose(order), inputs[1], name, Adapter.WEIGHT_ORDER)
+        wire = record.inputs[1] if len(inputs) > 1 else None
+        if order and wire and self._shared_order(wire.source) != order:
+            inputs[1] = self._adapt(Transpose(order), inputs[1], name, Adapter.WEIGHT_ORDER)
         if record.kind in _WITH_BIAS:
             wired_bias = len(inputs) == 3 and not is_embedded
             if wired_bias and not record.descriptor["biasEnabled"]:

@@ -12,6 +12,7 @@ from atrous.schema.tensors import Array, DType, Quantization
 _FOLDER = resources.files(__package__)
 SCHEMA = Schema("".join((_FOLDER / name).read_text() for name in ("armnn.fbs", "legacy.fbs")))
 OLD, NEW = "20.08", "23.08"
+NO_ARITHMETIC = ("StandIn", "Switch", "Merge")
 
 
 def layer_table(kind: str) -> Table:
@@ -75,7 +76,14 @@ class Adapter(Enum):
     ZEROS = "a Fill for a ScatterNd that is given a shape instead of a tensor"
 
 
+class Target(NamedTuple):
+    release: str
+    # To step around that release's defects, or refuse. Otherwise they only draw a warning.
+    strict: bool
+
+
 @dataclass(frozen=True)
 class FileOrigin:
+    generation: str
     release: str  # the generation that a plain save writes
     notes: tuple[str, ...] = ()  # what any save changes

@@ -375,7 +375,9 @@ _ALL = (
     ),
     _same_name(reduction.ArgMinMax, function="argMinMaxFunction", axis="axis"),
     _with(
-        reshaping.Reshape, lambda op, _: {"targetShape": _unsigned(op.shape)}, shape="targetShape"
+        reshaping.Reshape,
+        lambda op, _: {"targetShape": _unsigned(op.shape or (1,))},
+        shape="targetShape",
     ),
     _same_name(reshaping.Transpose, axes="dimMappings"),
     _same_name(reshaping.Permute, axes="dimMappings"),

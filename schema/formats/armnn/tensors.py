@@ -83,11 +83,15 @@ def write_info(
 
     ``symmetric`` asks for QSymmS8, which Arm NN wants for some weights, where it can be had.
     """
-    shape = {
-        "dimensions": tensor.shape or (1,),
-        "dimensionality": SHAPED if tensor.shape else SCALAR,
-        "dimensionSpecificity": (True,) * max(tensor.rank, 1),
+    # Nearly every layer of Arm NN infers [1] for a scalar, and refuses another stored shape.
+    was_scalar = spelt and spelt.info["dimensionality"] == SCALAR
+    sizes = tensor.shape or (1,)
+    shape: Values = {
+        "dimensions": sizes,
+        "dimensionality": SCALAR if was_scalar and sizes == (1,) else SHAPED,
     }
+    if spelt and spelt.info["dimensionSpecificity"]:
+        shape["dimensionSpecificity"] = (True,) * len(sizes)
     quantization = tensor.quantization
     per_axis = {}
     if quantization and quantization.axis is not None:

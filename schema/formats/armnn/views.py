@@ -11,12 +11,9 @@ from atrous.schema.layers.operation import Operation, with_size
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
 from atrous.schema.tensors import Dimensions, TensorInfo
 
-JOINS = Concat | ViewConcat
-SPLITS = Splitter | ViewSplitter
-
 
 def read_join(descriptor: Values) -> Operation:
-    """The stored axis may be wrong, so the origins decide. Shapes are checked against them later."""
+    """The stored axis may be wrong, so the origins decide."""
     origins = _vectors(descriptor["viewOrigins"])
     axis = _common_axis(origins, descriptor["concatAxis"])
     return ViewConcat(_flat(origins)) if axis is None else Concat(axis)
