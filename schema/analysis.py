@@ -71,7 +71,7 @@ class Analysis:
     problems: tuple[Problem, ...]
 
 
-class _Outcome(NamedTuple):
+class Outcome(NamedTuple):
     given: tuple[TensorInfo | None, ...]
     outputs: tuple[TensorInfo | None, ...] = ()
     resolved: Resolved | None = None
@@ -79,7 +79,7 @@ class _Outcome(NamedTuple):
 
 
 # Networks share layers, so an edit only pays for the layers whose inputs it changed.
-_last_outcome: WeakKeyDictionary[Layer, _Outcome] = WeakKeyDictionary()
+_last_outcome: WeakKeyDictionary[Layer, Outcome] = WeakKeyDictionary()
 
 
 def analyse(order: Sequence[Layer], layers: Mapping[LayerId, Layer]) -> Analysis:
@@ -96,7 +96,7 @@ def analyse(order: Sequence[Layer], layers: Mapping[LayerId, Layer]) -> Analysis
         given = tuple([tensors.get(port) if port else None for port in layer.inputs])
         outcome = _last_outcome.get(layer)
         if outcome is None or outcome.given != given:
-            outcome = _last_outcome[layer] = _reuse_tensors(_infer(layer, given), outcome)
+            outcome = _last_outcome[layer] = _reuse_tensors(infer_layer(layer, given), outcome)
         for output, info in enumerate(outcome.outputs):
             if info:
                 tensors[Port(layer.id, output)] = info
@@ -107,7 +107,7 @@ def analyse(order: Sequence[Layer], layers: Mapping[LayerId, Layer]) -> Analysis
     return Analysis(tensors, resolved, tuple(problems))
 
 
-def _reuse_tensors(new: _Outcome, old: _Outcome | None) -> _Outcome:
+def _reuse_tensors(new: Outcome, old: Outcome | None) -> Outcome:
     """Hand on the old objects where nothing changed, which spares every layer downstream."""
     if old and old.resolved and new.resolved:
         pairs = zip(new.resolved.outputs, old.resolved.outputs, strict=True)
@@ -147,19 +147,19 @@ def _connection_fault(
     return None
 
 
-def _infer(layer: Layer, given: tuple[TensorInfo | None, ...]) -> _Outcome:
+def infer_layer(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Outcome:
     if isinstance(layer.op, Opaque):
         problem = Problem(layer.id, layer.op.explanation, warning=layer.op.writable)
-        return _Outcome(given, layer.op.results, problem=problem)
+        return Outcome(given, layer.op.results, problem=problem)
     try:
         check_ranges(layer.op)
         if any(port and not info for port, info in zip(layer.inputs, given, strict=True)):
-            return _Outcome(given)
+            return Outcome(given)
         resolved = _resolve(layer, given)
     except LayerError as error:
         fix = Fix(error.remedy, (replace(layer, op=error.repaired),)) if error.repaired else None
-        return _Outcome(given, problem=Problem(layer.id, str(error), fix, error.warning))
-    return _Outcome(given, resolved.outputs, resolved, _stale_shape(layer, resolved))
+        return Outcome(given, problem=Problem(layer.id, str(error), fix, error.warning))
+    return Outcome(given, resolved.outputs, resolved, _stale_shape(layer, resolved))
 
 
 def _resolve(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Resolved:

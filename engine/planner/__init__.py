@@ -9,10 +9,11 @@ from dataclasses import replace
 from atrous.engine.planner.fusion import fuse
 from atrous.engine.planner.layouts import arrange
 from atrous.engine.planner.nodes import Node, Plan, Value
-from atrous.schema.graph import Port
+from atrous.engine.program import MethodChoice
+from atrous.schema.graph import LayerId, Port
 from atrous.schema.network import Network
 
-__all__ = ["Node", "Plan", "Value", "make_plan"]
+__all__ = ["Node", "Plan", "Value", "make_plan", "planned_method"]
 
 
 def make_plan(network: Network, keep: frozenset[Port], has_kernel: Callable[[Node], bool]) -> Plan:
@@ -29,3 +30,20 @@ def _needed(plan: Plan) -> list[Node]:
             needed.append(node)
             wanted.update(value.storage for value in node.operands)
     return needed[::-1]
+
+
+def planned_method(
+    network: Network,
+    layer: LayerId,
+    has_kernel: Callable[[Node], bool],
+    choose: Callable[[Node], MethodChoice],
+) -> MethodChoice:
+    """What becomes of a layer in the plan: fused, removed, or whatever the backend chooses."""
+    for node in fuse(arrange(network, frozenset()), has_kernel).nodes:
+        if layer in node.layers[:1]:
+            return choose(node)
+        if layer in node.layers:
+            return MethodChoice(
+                True, "fused", f"it runs as part of {network.label(node.layers[0])}"
+            )
+    return MethodChoice(True, "removed", "it moves no data, or is computed before the run")

@@ -49,14 +49,19 @@ _ELEMENTWISE = (
 
 
 def arrange(network: Network, keep: frozenset[Port]) -> Plan:
-    arranger = _Arranger(network)
+    """Of a network with problems, it arranges the layers whose shapes are known."""
+    arranger, resolved = _Arranger(network), network.analysis.resolved
     for layer in network.order:
-        if not isinstance(layer.op, Output):
-            arranger.add(layer, network.analysis.resolved[layer.id])
+        if not isinstance(layer.op, Output) and layer.id in resolved:
+            arranger.add(layer, resolved[layer.id])
+            continue
+        for port in layer.ports:  # an opaque layer may still say what it produces
+            if info := network.info(port):
+                arranger.placed[port] = Placed(Value(info), _identity(info.rank))
     placed = arranger.placed
-    inputs = [placed[layer.port()].value for layer in network.input_layers]
+    inputs = [placed[layer.port()].value for layer in network.input_layers if layer.id in resolved]
     ports = (layer.inputs[0] for layer in network.output_layers)
-    outputs = [arranger.in_own_order(placed[port]) for port in ports if port]
+    outputs = [arranger.in_own_order(placed[port]) for port in ports if port and port in placed]
     return Plan(arranger.nodes, inputs, outputs, {port: placed[port] for port in keep})
 
 

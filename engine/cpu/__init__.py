@@ -1,0 +1,36 @@
+"""The ``cpu`` backend: SIMD kernels in Numba, run from a table of calls.
+
+``lowering`` turns a plan into a ``schedule`` of calls to ``kernels``, ``linking`` gives it memory,
+and ``program`` runs it.
+"""
+
+from atrous.engine.cpu.kernels import Kernel, compiled, kernel_set
+from atrous.engine.cpu.lowering import lower
+from atrous.engine.cpu.lowering.methods import choose, has_kernel
+from atrous.engine.cpu.program import CpuProgram, device_name
+from atrous.engine.planner import make_plan, planned_method
+from atrous.engine.program import MethodChoice, Options, Program
+from atrous.schema.graph import LayerId
+from atrous.schema.network import Network
+
+
+def kernels_for(network: Network) -> list[Kernel]:
+    """All that this network, or any edit of it, can need."""
+    tensors = network.analysis.tensors.values()
+    has_bytes = any(info.quantization and info.value is None for info in tensors)
+    return kernel_set(quantized=False) + (kernel_set(quantized=True) if has_bytes else [])
+
+
+def build(network: Network, options: Options) -> Program:
+    for kernel in kernels_for(network):
+        compiled(kernel)
+    plan = make_plan(network, options.keep, has_kernel)
+    return CpuProgram(network, plan, lower(network, plan, options))
+
+
+def method(network: Network, layer: LayerId, options: Options) -> MethodChoice:
+    return planned_method(network, layer, has_kernel, choose)
+
+
+def devices() -> list[str]:
+    return [device_name()]

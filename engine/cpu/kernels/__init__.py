@@ -1,0 +1,70 @@
+"""The closed set of kernels. Geometry is an argument to them, so an edit compiles nothing.
+
+Kernels see only addresses and numbers, and check no bounds.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from atrous.engine.cpu.kernels import (
+    blend,
+    copy,
+    dense,
+    depthwise,
+    elementwise,
+    rows,
+    runner,
+    winograd,
+)
+from atrous.engine.cpu.kernels.cache import compile_cached
+from atrous.engine.cpu.kernels.target import LANES, REGISTERS
+
+# (pixels, registers of channels): the sums and a row of weights must fit in the registers.
+if REGISTERS == 32:
+    TILES = [(6, 4), (5, 4), (7, 3), (10, 2), (8, 1), (1, 4)]
+elif LANES == 8:
+    TILES = [(6, 2), (5, 2), (4, 3), (8, 1), (1, 4)]
+else:  # without a fused multiply-add, a product needs a register too
+    TILES = [(5, 2), (3, 3), (8, 1), (1, 4)]
+# (taps in a kernel row, stride, outputs). One tap at a time serves any geometry.
+STRIPS = [(3, 1, 7), (3, 1, 8), (3, 1, 6), (3, 2, 7), (3, 2, 4), (5, 1, 7), (5, 2, 7), (1, 1, 7)]
+
+
+class Kernel(NamedTuple):
+    factory: Callable[..., Callable[..., None]]
+    variant: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return "_".join([self.factory.__name__, *(str(int(each)) for each in self.variant)])
+
+
+@functools.cache
+def compiled(kernel: Kernel) -> Any:
+    body = kernel.factory(*kernel.variant)
+    return compile_cached(kernel.name, body, parallel=kernel.factory is runner.team)
+
+
+@functools.cache
+def address(factory: Callable[..., Callable[..., None]], *variant: int) -> int:
+    return int(compiled(Kernel(factory, variant)).address)
+
+
+def kernel_set(*, quantized: bool) -> list[Kernel]:
+    """What every network may need, or what 8-bit ones need besides."""
+    typed = [Kernel(dense.multiply, (*tile, quantized)) for tile in TILES]
+    typed += [Kernel(depthwise.depthwise, (*strip, quantized)) for strip in STRIPS]
+    if quantized:
+        return [*typed, Kernel(elementwise.lookup)]
+    plain = (
+        *(runner.work, runner.clock, runner.team, dense.convolve, copy.copy),
+        *(winograd.winograd_input, winograd.winograd_output),
+        *(rows.softmax, rows.layer_norm, rows.row_sums),
+    )
+    return [
+        *map(Kernel, plain),
+        *(Kernel(elementwise.elementwise, (operands,)) for operands in (1, 2)),
+        *(Kernel(blend.blend, (maximum,)) for maximum in (False, True)),
+        *typed,
+    ]

@@ -1,0 +1,222 @@
+"""Convolution as a matrix product, over a table of pixel addresses.
+
+``convolve`` fills the table for a block of output pixels, then calls one of the ``multiply``
+kernels on it. Stride, dilation and padding exist only in the offsets that the table is made from.
+"""
+
+import math
+from typing import NamedTuple
+
+from numba import int32, njit, uint8
+
+from atrous.engine.cpu.kernels.cache import Body
+from atrous.engine.cpu.kernels.machine import (
+    call,
+    copy_bytes,
+    peek,
+    peek_several,
+    poke,
+    prefetch,
+    read,
+    view,
+)
+from atrous.engine.cpu.kernels.simd import (
+    PACK_STEP,
+    add_integers,
+    clamp,
+    dot,
+    fma,
+    keep_first,
+    load,
+    pack_codes,
+    repeat,
+    splat,
+    store,
+    store_codes,
+    to_float,
+    write_addresses,
+)
+from atrous.engine.cpu.kernels.target import DOT, DOT_DEPTH, LANES, Dot
+
+PACKED_BYTES = 4 // DOT_DEPTH  # of a packed 8-bit value
+_RUN = 8  # addresses written at a time
+_SIGN = 0x80 if DOT is Dot.SDOT else 0
+
+
+class Product(NamedTuple):
+    multiply: int  # the tile kernel
+    tile_rows: int
+    block: int  # pixels at a time, a multiple of tile_rows
+    width: int  # of the output
+    rows: int  # offsets [output row, kernel row]; negative in the padding
+    columns: int  # offsets [kernel column, output column]
+    target_rows: int  # offsets
+    target_pitch: int
+    channels: int  # of a group
+    depth: int  # 32-bit steps in a tap
+    weights: int  # [group, panel, tap, step, channel in the panel]
+    panels: int  # of a group
+    bias: int  # [group, panel, channel in the panel], like scale and shift
+    last_channel: int  # within each group
+    first_channel: int = 0
+    first: int = 0  # output pixels, row by row
+    last: int = 0
+    source: int = 0
+    target: int = 0
+    kernel_height: int = 1
+    kernel_width: int = 1
+    taps: int = 1  # that `multiply` sees
+    padding: int = 0  # a pixel of real zeros
+    tap_bytes: int = 0
+    packed_bytes: int = 0  # of a pixel's taps, if they are first copied together
+    groups: int = 1
+    group_depth: int = 0  # steps from one group's inputs to the next's
+    residual: int = 0
+    residual_channels: int = 0
+    lookahead: int = 0  # bytes of the next panel to prefetch per step
+    lowest: float = -math.inf
+    highest: float = math.inf
+    # 8-bit only: the sum starts from an integer bias, and becomes sum * scale + shift.
+    quantized: int = 0
+    scale: int = 0
+    shift: int = 0
+    source_flip: int = 0
+    target_flip: int = 0
+    weight_offset: int = 0  # times the sum of a pixel's inputs, where weights do not fit 8 bits
+
+
+# The scratch memory is a series of tables, with an entry for each pixel of the block.
+_COUNT, _TARGETS, _RESIDUALS, _SUMS, _SUM_ADDRESSES, _SOURCES = range(6)
+
+
+def scratch_bytes(block: int, taps: int, packed_bytes: int) -> int:
+    return (_SOURCES + taps) * (block + _RUN) * 8 + (block + 1) * (packed_bytes + 64)
+
+
+@njit(inline="always")
+def _table(scratch: int, block: int, number: int) -> int:
+    return scratch + number * (block + _RUN) * 8
+
+
+@njit
+def _locate(a: Product, scratch: int, first: int, count: int) -> None:
+    """Write the addresses of each pixel's taps, result and residual."""
+    targets, residuals = _table(scratch, a.block, _TARGETS), _table(scratch, a.block, _RESIDUALS)
+    row, column = divmod(first, a.width)
+    done = 0
+    while done < count:
+        run = min(count - done, a.width - column)
+        for y in range(a.kernel_height):
+            offset = peek(a.rows, row * a.kernel_height + y)
+            for x in range(a.kernel_width):
+                table = _table(scratch, a.block, _SOURCES + y * a.kernel_width + x) + done * 8
+                columns = a.columns + (x * a.width + column) * 8
+                if offset < 0:
+                    for i in range(run):
+                        poke(table, i, a.padding)
+                else:
+                    for i in range(0, run * 8, _RUN * 8):
+                        write_addresses(table + i, a.source + offset, columns + i, _RUN, a.padding)
+        target = a.target + peek(a.target_rows, row) + column * a.target_pitch
+        for i in range(run):
+            poke(targets, done + i, target + i * a.target_pitch)
+        done, row, column = done + run, row + 1, 0
+    if a.residual:
+        for i in range(count):
+            poke(residuals, i, a.residual + (first + i) * a.residual_channels * 4)
+
+
+@njit
+def _pack(a: Product, scratch: int, count: int) -> None:
+    """Copy each pixel's taps together, and point the first table of taps at the copies."""
+    taps = a.kernel_height * a.kernel_width
+    sources = _table(scratch, a.block, _SOURCES)
+    packed = -(-_table(scratch, a.block, _SOURCES + taps) // 64) * 64
+    sums = _table(scratch, a.block, _SUMS)
+    for pixel in range(count):
+        for tap in range(taps):
+            source = peek(_table(sources, a.block, tap), pixel)
+            if a.quantized:
+                target = packed + tap * a.tap_bytes * PACKED_BYTES
+                for i in range(0, a.tap_bytes, PACK_STEP):
+                    pack_codes(target, source, i, a.source_flip ^ _SIGN)
+            else:
+                copy_bytes(packed + tap * a.tap_bytes, source, a.tap_bytes)
+        if a.weight_offset:
+            codes, total = view(packed, uint8), int32(0)
+            for i in range(taps * a.tap_bytes):
+                total = int32(total + int32(codes[i] ^ _SIGN))
+            view(sums, int32)[pixel] = total * a.weight_offset
+            poke(_table(scratch, a.block, _SUM_ADDRESSES), pixel, sums + pixel * 4)
+        poke(sources, pixel, packed)
+        packed += a.packed_bytes
+
+
+def convolve() -> Body:
+    def body(arguments: int, scratch: int) -> None:
+        a = read(Product, arguments)
+        for first in range(a.first, a.last, a.block):
+            count = min(a.block, a.last - first)
+            _locate(a, scratch, first, count)
+            if a.packed_bytes:
+                _pack(a, scratch, count)
+            # The last tile computes the last pixel several times.
+            for pixel in range(count, count + -count % a.tile_rows):
+                for number in range(_TARGETS, _SOURCES + a.taps):
+                    if number != _SUMS:
+                        table = _table(scratch, a.block, number)
+                        poke(table, pixel, peek(table, count - 1))
+            poke(scratch, _COUNT, count)
+            call(a.multiply, arguments, scratch)
+
+    return body
+
+
+def multiply(rows: int, registers: int, quantized: bool) -> Body:
+    """Tiles of ``rows`` pixels by one panel of ``registers`` registers of channels."""
+    panel_width = registers * LANES
+
+    def body(arguments: int, scratch: int) -> None:
+        a = read(Product, arguments)
+        count = peek(scratch, _COUNT)
+        panel_bytes = a.taps * a.depth * panel_width * 4
+        for group in range(a.groups):
+            first_step = group * a.group_depth
+            for channel in range(a.first_channel, a.last_channel, panel_width):
+                panel = group * a.panels + channel // panel_width
+                upcoming = a.weights + (panel + 1) * panel_bytes
+                for pixel in range(0, count, rows):
+                    weights = a.weights + panel * panel_bytes
+                    sums = repeat(load(a.bias, panel * panel_width, registers), rows)
+                    if quantized and a.weight_offset:
+                        at = peek_several(_table(scratch, a.block, _SUM_ADDRESSES), pixel, rows)
+                        sums = add_integers(sums, splat(at, 0, 1))
+                    for tap in range(a.taps):
+                        sources = peek_several(
+                            _table(scratch, a.block, _SOURCES + tap), pixel, rows
+                        )
+                        for step in range(first_step, first_step + a.depth):
+                            column = load(weights, 0, registers)
+                            if quantized:
+                                sums = dot(splat(sources, step, 1), column, sums)
+                            else:
+                                sums = fma(splat(sources, step, 1), column, sums)
+                            weights += panel_width * 4
+                            prefetch(upcoming)
+                            upcoming += a.lookahead
+
+                    index, left = group * a.channels + channel, a.channels - channel
+                    targets = peek_several(_table(scratch, a.block, _TARGETS), pixel, rows)
+                    if quantized:
+                        scale = load(a.scale, panel * panel_width, registers)
+                        shift = load(a.shift, panel * panel_width, registers)
+                        codes = clamp(fma(to_float(sums), scale, shift), a.lowest, a.highest)
+                        store_codes(targets, index, codes, left, a.target_flip)
+                    else:
+                        if index < a.residual_channels:
+                            at = peek_several(_table(scratch, a.block, _RESIDUALS), pixel, rows)
+                            residual = load(at, index, registers)
+                            sums = sums + keep_first(residual, a.residual_channels - index)
+                        store(targets, index, clamp(sums, a.lowest, a.highest), left)
+
+    return body

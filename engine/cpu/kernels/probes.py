@@ -1,0 +1,44 @@
+"""Kernels that do nothing but arithmetic, or nothing but reading, to find the machine's peaks."""
+
+from typing import NamedTuple
+
+from atrous.engine.cpu.kernels.cache import Body
+from atrous.engine.cpu.kernels.machine import peek_several, read
+from atrous.engine.cpu.kernels.simd import dot, fma, load, splat, store
+from atrous.engine.cpu.kernels.target import LANES
+
+PRODUCTS = 12  # registers of them in each step
+_STREAMS = 8
+
+
+class Probe(NamedTuple):
+    data: int
+    steps: int
+
+
+def arithmetic(quantized: bool) -> Body:
+    """``data`` is a table of six addresses of zeros."""
+
+    def body(arguments: int, scratch: int) -> None:
+        a = read(Probe, arguments)
+        rows = peek_several(a.data, 0, PRODUCTS // 2)
+        sums = load(rows, 0, 2)
+        for step in range(a.steps):
+            x, weights = splat(rows, step & 63, 1), load(rows[0], step & 32, 2)
+            sums = dot(x, weights, sums) if quantized else fma(x, weights, sums)
+        store(rows, 0, sums, 2 * LANES)
+
+    return body
+
+
+def stream() -> Body:
+    """Reads ``steps`` floats."""
+
+    def body(arguments: int, scratch: int) -> None:
+        a = read(Probe, arguments)
+        sums = load(a.data, 0, _STREAMS)
+        for index in range(0, a.steps, _STREAMS * LANES):
+            sums = sums + load(a.data, index, _STREAMS)
+        store(scratch, 0, sums, _STREAMS * LANES)
+
+    return body

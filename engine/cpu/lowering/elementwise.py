@@ -1,0 +1,237 @@
+"""Activations, arithmetic and changes of type."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from atrous.engine.cpu.kernels import address
+from atrous.engine.cpu.kernels.elementwise import Code, Lookup, Operands, elementwise, lookup
+from atrous.engine.cpu.kernels.target import LANES
+from atrous.engine.cpu.lowering.codes import as_float32, bounds, codec, is_byte, is_float, is_number
+from atrous.engine.cpu.lowering.views import Axis, View, merged_axes, walk
+from atrous.engine.cpu.schedule import Call, Schedule, Task
+from atrous.engine.planner import Node, Value
+from atrous.engine.planner.fusion import as_scale_and_shift
+from atrous.engine.planner.nodes import constant
+from atrous.schema.analysis import Resolved
+from atrous.schema.layers.activation import Activation, Function, Prelu
+from atrous.schema.layers.conversion import Dequantize, Quantize
+from atrous.schema.layers.elementwise import (
+    Binary,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    Floor,
+    Unary,
+)
+from atrous.schema.layers.normalization import BatchNormalization
+from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.reshaping import Reshaping
+from atrous.schema.tensors import TensorInfo
+
+_OF_ONE = (Activation, ElementwiseUnary, Floor, Quantize, Dequantize, Reshaping)
+OPERATIONS = (*_OF_ONE, ElementwiseBinary, Prelu, BatchNormalization)
+
+
+class Formula(NamedTuple):
+    code: Code
+    a: float = 0.0
+    b: float = 0.0
+    clamp: Activation | None = None
+
+
+_ACTIVATIONS = {
+    Function.LINEAR: Code.LINEAR,
+    Function.LEAKY_RELU: Code.LEAKY,
+    Function.HARD_SWISH: Code.HARD_SWISH,
+    Function.SIGMOID: Code.SIGMOID,
+    Function.GELU: Code.GELU,
+    Function.GELU_TANH: Code.GELU_TANH,
+    Function.TANH: Code.TANH,
+    Function.ELU: Code.ELU,
+    Function.ABS: Code.ABS,
+    Function.SQUARE: Code.SQUARE,
+    Function.SQRT: Code.SQRT,
+}
+_UNARY = {
+    Unary.ABS: Formula(Code.ABS),
+    Unary.NEG: Formula(Code.LINEAR, -1.0, -0.0),
+    Unary.EXP: Formula(Code.EXP),
+    Unary.ERF: Formula(Code.ERF),
+    Unary.SQRT: Formula(Code.SQRT),
+    Unary.RSQRT: Formula(Code.RSQRT),
+    Unary.RECIPROCAL: Formula(Code.RECIPROCAL),
+}
+_BINARY = {
+    Binary.ADD: Code.ADD,
+    Binary.SUB: Code.SUB,
+    Binary.MUL: Code.MUL,
+    Binary.DIV: Code.DIV,
+    Binary.MAXIMUM: Code.MAXIMUM,
+    Binary.MINIMUM: Code.MINIMUM,
+    Binary.SQUARED_DIFFERENCE: Code.SQUARED_DIFFERENCE,
+}
+
+
+def formula_of(op: Operation) -> Formula | None:
+    """Of an operation with one input."""
+    if isinstance(op, ElementwiseUnary):
+        return _UNARY.get(op.operation)
+    if not isinstance(op, Activation):
+        return Formula(Code.IDENTITY) if isinstance(op, Quantize | Dequantize) else None
+    a, b = as_float32(op.a), as_float32(op.b)
+    if op.clamp:
+        return Formula(Code.IDENTITY, clamp=op)
+    if op.function is Function.HARD_SIGMOID:
+        return Formula(Code.LINEAR, a, b, Activation(Function.BOUNDED_RELU, 1.0, 0.0))
+    return Formula(_ACTIVATIONS[op.function], a, b) if op.function in _ACTIVATIONS else None
+
+
+def _formula(node: Node) -> Formula | None:
+    op = node.op
+    if isinstance(op, Quantize) and op.ties_to_even:
+        return Formula(Code.NEAREST_EVEN)
+    if isinstance(op, Prelu):
+        return Formula(Code.PRELU)
+    if not isinstance(op, ElementwiseBinary):
+        return formula_of(op)
+    if op.operation is Binary.POWER:
+        exponent = node.operand(1)
+        is_square = exponent.is_constant and exponent.info.size == 1 and exponent.real().item() == 2
+        return Formula(Code.SQUARE, clamp=node.activation) if is_square else None
+    code = _BINARY.get(op.operation)
+    return code and Formula(code, clamp=node.activation)
+
+
+def _is_lookup(node: Node) -> bool:
+    return isinstance(node.op, _OF_ONE) and is_byte(node.x) and is_byte(node.y)
+
+
+def supports(node: Node) -> bool:
+    if node.slope is not None or (node.activation and not node.activation.clamp):
+        return False
+    if isinstance(node.op, BatchNormalization):
+        return (
+            is_float(node.x) and is_float(node.y) and as_scale_and_shift(node, node.x) is not None
+        )
+    numbers = (each for each in (*node.operands, node.y) if not each.is_constant)
+    return all(map(is_number, numbers)) and (_is_lookup(node) or _formula(node) is not None)
+
+
+def lower(schedule: Schedule, node: Node) -> None:
+    if _is_lookup(node):
+        _look_up(schedule, node)
+    elif isinstance(node.op, BatchNormalization):
+        scale, shift = as_scale_and_shift(node, node.x) or ()
+        _compute(schedule, node.y, Formula(Code.MUL), node.x, constant(scale))
+        _compute(
+            schedule, node.y, Formula(Code.ADD, clamp=node.activation), node.y, constant(shift)
+        )
+    else:
+        formula = _formula(node)
+        assert formula
+        _compute(schedule, node.y, formula, *node.operands[: 2 if formula.code >= Code.ADD else 1])
+
+
+def converting(
+    schedule: Schedule, target: View, to: TensorInfo, source: View, of: TensorInfo
+) -> list[Task]:
+    return _tasks(schedule, Formula(Code.IDENTITY), [target, source], [to, of])
+
+
+def convert(schedule: Schedule, target: Value, source: Value) -> None:
+    _compute(schedule, target, Formula(Code.IDENTITY), source)
+
+
+def finishing(schedule: Schedule, node: Node) -> Operands | None:
+    """The call that applies a fused activation other than a clamp, in place. ``finish`` aims it."""
+    blank = Operands(*[0] * 11)
+    if node.slope is not None:
+        return blank._replace(code=Code.PRELU, y=schedule.hold(node.slope), y_step=4)
+    formula = formula_of(node.activation) if node.activation else None
+    if formula is None or formula.code is Code.IDENTITY:
+        return None
+    lowest, highest = bounds(node.y.info, formula.clamp)
+    return blank._replace(
+        code=formula.code, a=formula.a, b=formula.b, lowest=lowest, highest=highest
+    )
+
+
+def finish(
+    schedule: Schedule, how: Operands, pixels: View, first_channel: int = 0, step: int = -1
+) -> Call:
+    """``pixels`` is a matrix of results that are still in the cache."""
+    (rows, length), pitch = pixels.shape, pixels.steps[0]
+    if not how.y and pitch == length * 4:
+        rows, length = 1, rows * length
+    aimed = Operands._make((1, rows, length, *(pixels.address, 0, pitch, 4) * 2, *how[11:]))
+    if how.y:
+        aimed = aimed._replace(y=how.y + first_channel * 4)
+    return schedule.call(address(elementwise, 2 if how.y else 1), aimed, step)
+
+
+def _look_up(schedule: Schedule, node: Node) -> None:
+    op = Dequantize() if isinstance(node.op, Reshaping) else node.op
+    every = Resolved(op, (node.x.info.with_shape((256,)),), (node.y.info.with_shape((256,)),))
+    table = schedule.hold(
+        every.evaluate([np.arange(256, dtype=np.uint8).view(node.x.info.dtype)])[0]
+    )
+    target, source, size = schedule.address(node.y), schedule.address(node.x), node.y.info.size
+    schedule.stage(
+        [
+            [
+                schedule.call(
+                    address(lookup), Lookup(last - first, target + first, source + first, table)
+                )
+                for first, last in ranges
+            ]
+            for ranges in schedule.shares(size, size, 64)
+        ]
+    )
+
+
+def _compute(schedule: Schedule, y: Value, formula: Formula, *operands: Value) -> None:
+    readable = [_readable(schedule, operand, y) for operand in operands]
+    views = [View.of(schedule, each).broadcast(y.shape) for each in (y, *readable)]
+    schedule.stage(_tasks(schedule, formula, views, [each.info for each in (y, *readable)]))
+
+
+def _readable(schedule: Schedule, operand: Value, y: Value) -> Value:
+    """Constants become floats, and so do bytes that are broadcast along the innermost axis."""
+    if operand.is_constant:
+        real = operand.real()
+        # A short row of factors, repeated along the next axis, keeps the vectors full.
+        if len(y.shape) > 1 and real.size > 1 and real.size == y.shape[-1] < 8 * LANES:
+            is_row = real.shape[-1] == real.size and y.shape[-2] <= 1024
+            real = np.broadcast_to(real.ravel(), y.shape[-2:]) if is_row else real
+        return constant(real)
+    innermost = next((axis for axis in range(-1, -len(y.shape) - 1, -1) if y.shape[axis] > 1), None)
+    if is_float(operand) or innermost is None or math.prod(operand.shape[innermost:]) > 1:
+        return operand
+    floats = Value(TensorInfo(operand.shape))
+    convert(schedule, floats, operand)
+    return floats
+
+
+def _tasks(
+    schedule: Schedule, formula: Formula, views: Sequence[View], infos: Sequence[TensorInfo]
+) -> list[Task]:
+    axes = merged_axes(views)
+    if axes[-1].steps[0] != views[0].item_bytes:  # one channel of a wider tensor
+        axes.append(Axis(1, tuple(view.item_bytes for view in views)))
+    lowest, highest = bounds(infos[0], formula.clamp)
+    settings: dict[str, Any] = {"lowest": lowest, "highest": highest}
+    for name, info in zip(("target", "x", "y"), infos, strict=False):
+        settings |= {f"{name}_{key}": each for key, each in codec(info)._asdict().items()}
+    kernel = address(elementwise, len(views) - 1)
+
+    def make(numbers: Sequence[int]) -> Call:
+        arguments = Operands(*numbers)._replace(
+            code=formula.code, a=formula.a, b=formula.b, **settings
+        )
+        return schedule.call(kernel, arguments)
+
+    vectors = views[0].size / axes[-1].size * math.ceil(axes[-1].size / LANES)
+    is_cheap = formula.code <= Code.HARD_SWISH or formula.code >= Code.ADD
+    return walk(schedule, views, axes, vectors * (4 if is_cheap else 14), make)

@@ -1,0 +1,71 @@
+"""Softmax, layer normalisation and sums along the last axes. 8-bit tensors pass through floats."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from atrous.engine.cpu.kernels import address, rows
+from atrous.engine.cpu.kernels.cache import Body
+from atrous.engine.cpu.kernels.rows import Rows
+from atrous.engine.cpu.lowering.codes import as_float32, is_float, is_number
+from atrous.engine.cpu.lowering.elementwise import convert
+from atrous.engine.cpu.schedule import Schedule
+from atrous.engine.planner import Node, Value
+from atrous.schema.layers.normalization import LayerNormalization, Softmax
+from atrous.schema.tensors import TensorInfo
+
+OPERATIONS = (Softmax, LayerNormalization)
+
+
+def supports(node: Node) -> bool:
+    if not (is_number(node.x) and is_number(node.y)):
+        return False
+    if isinstance(node.op, LayerNormalization):
+        length = math.prod(node.x.shape[node.op.axis :])
+        axes = len(node.x.shape[node.op.axis :])
+        return all(
+            each.is_constant and each.info.size == math.prod(each.shape[-axes:]) in (1, length)
+            for each in node.operands[1:]
+        )
+    return isinstance(node.op, Softmax) and node.op.axis == -1
+
+
+def lower(schedule: Schedule, node: Node) -> None:
+    op = node.op
+    if isinstance(op, Softmax):
+        _by_rows(schedule, node, rows.softmax, Rows(0, node.x.shape[-1], 0, 0, as_float32(op.beta)))
+        return
+    assert isinstance(op, LayerNormalization)
+    length = math.prod(node.x.shape[op.axis :])
+    gamma, beta = (
+        schedule.hold(np.resize(each.real() if each else np.float32(0), length))
+        for each in node.inputs[1:]
+    )
+    _by_rows(
+        schedule, node, rows.layer_norm, Rows(0, length, 0, 0, as_float32(op.eps), gamma, beta)
+    )
+
+
+def lower_sums(schedule: Schedule, node: Node, length: int, factor: float) -> None:
+    _by_rows(schedule, node, rows.row_sums, Rows(0, length, 0, 0, factor))
+
+
+def _by_rows(schedule: Schedule, node: Node, kernel: Callable[[], Body], settings: Rows) -> None:
+    x, y = (each if is_float(each) else Value(TensorInfo(each.shape)) for each in (node.x, node.y))
+    if x is not node.x:
+        convert(schedule, x, node.x)
+    count = x.info.size // settings.length
+
+    def part(first: int, last: int) -> Rows:
+        source, target = (
+            schedule.address(each) + first * each.info.nbytes // count for each in (x, y)
+        )
+        return settings._replace(rows=last - first, source=source, target=target)
+
+    shares = schedule.shares(count, x.info.size * 3 + count * 20)
+    schedule.stage(
+        [[schedule.call(address(kernel), part(*each)) for each in task] for task in shares]
+    )
+    if y is not node.y:
+        convert(schedule, node.y, y)

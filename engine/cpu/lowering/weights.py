@@ -1,0 +1,123 @@
+"""Weights in the order and number format that the kernels read."""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from atrous.engine.cpu.kernels.target import DOT, DOT_DEPTH, Dot
+from atrous.engine.cpu.lowering.codes import codec, is_byte, is_float
+from atrous.engine.cpu.schedule import aligned
+from atrous.engine.planner import Node
+from atrous.engine.planner.derived import derived
+from atrous.schema.layers.convolution import DepthwiseConvolution2d
+from atrous.schema.tensors import INT8, UINT8, Array
+
+_DEEPEST_INTEGER_SUM = 2**31 // 255**2
+
+# Picks the taps that one product uses, from weights of [filters, height, width, channels].
+Selection = tuple[Hashable, Callable[[Array], Array]]
+ALL_TAPS: Selection = (None, lambda weights: weights)
+
+
+def has_usable_types(node: Node) -> bool:
+    """Constant weights, and either floats or 8-bit integers throughout."""
+    weights = node.operand(1)
+    if not all(value.is_constant for value in node.inputs[1:] if value):
+        return False
+    if is_float(node.x) and is_float(node.y):
+        return True
+    if not (is_byte(node.x) and is_byte(node.y)):
+        return False
+    if isinstance(node.op, DepthwiseConvolution2d):  # it computes in floats
+        return True
+    quantization = weights.info.quantization
+    if weights.info.dtype not in (INT8, UINT8) or not quantization:
+        return False
+    limits = np.iinfo(weights.info.dtype)
+    return (
+        quantization.axis in (None, 0)
+        and len(set(quantization.zero_points)) == 1
+        and limits.min <= quantization.zero_point <= limits.max
+        and weights.info.size // weights.shape[0] <= _DEEPEST_INTEGER_SUM
+    )
+
+
+def real_bias(node: Node) -> Array:
+    bias = node.inputs[2]
+    return bias.real().ravel() if bias else np.zeros(node.y.shape[-1], np.float32)
+
+
+def in_panels(matrix: Array, groups: int, width: int, depth: int = 1) -> Array:
+    """[filters, taps] as [group, panel, step, filter in the panel, ``depth`` taps], zero-filled."""
+    filters, taps = len(matrix) // groups, matrix.shape[1]
+    panels, steps = -(-filters // width), -(-taps // depth)
+    grouped = matrix.reshape(groups, filters, taps)
+    if (panels * width, steps * depth) != (filters, taps):
+        grouped = np.pad(grouped, ((0, 0), (0, -filters % width), (0, -taps % depth)))
+    return aligned(grouped.reshape(groups, panels, width, steps, depth).transpose(0, 1, 3, 2, 4))
+
+
+def per_filter(values: Array, groups: int, width: int) -> Array:
+    """One number per filter, padded as ``in_panels`` pads them."""
+    filters = len(values) // groups
+    padded = np.zeros((groups, filters + -filters % width), values.dtype)
+    padded[:, :filters] = values.reshape(groups, filters)
+    return padded
+
+
+def _matrix(weights: Array, selection: Selection) -> Array:
+    chosen = selection[1](weights)
+    return chosen.reshape(len(chosen), chosen.size // len(chosen))
+
+
+def float_panels(node: Node, groups: int, width: int, selection: Selection) -> Array:
+    real = node.operand(1).real()
+    how = ("float panels", groups, width, selection[0])
+    return derived(how, [real], lambda: in_panels(_matrix(real, selection), groups, width))
+
+
+class IntegerWeights(NamedTuple):
+    """The exact sum of products, in steps of both scales, is ``start + dot + offset * inputs``."""
+
+    panels: Array
+    start: Array
+    offset: int
+    scale: Array  # from that sum to the output's codes
+    shift: Array
+
+
+def integer_panels(node: Node, groups: int, width: int, selection: Selection) -> IntegerWeights:
+    weights, x, y = node.operand(1), codec(node.x.info), codec(node.y.info)
+    stored, quantization = weights.array, weights.info.quantization
+    assert quantization
+    zero = quantization.zero_point
+    if DOT is Dot.WIDENED:
+        centre, kind = zero, np.dtype(np.int16)
+    else:
+        centre, kind = (128 if stored.dtype == UINT8 else 0), INT8
+
+    def pack() -> Array:
+        centred = (_matrix(stored, selection).astype(np.int16) - centre).astype(kind)
+        return in_panels(centred, groups, width, DOT_DEPTH)
+
+    def totals() -> Array:
+        matrix = _matrix(stored, selection)
+        return np.stack(
+            [matrix.sum(1, np.int64) - each * matrix.shape[1] for each in (zero, centre)]
+        )
+
+    how = (groups, width, zero, selection[0])
+    real_totals, packed_totals = derived(("totals", how), [stored], totals)
+    # sdot sees each input less 128, so that share of the packed weights is added back.
+    start = -int(x.zero) * real_totals + (128 * packed_totals if DOT is Dot.SDOT else 0)
+    with np.errstate(over="ignore"):
+        scale = np.resize(quantization.scales, len(stored)) * (x.scale / y.scale)
+        shift = real_bias(node).astype(np.float64) / y.scale + y.zero
+        return IntegerWeights(
+            derived(("integer panels", how), [stored], pack),
+            per_filter(start.astype(np.int32), groups, width),
+            centre - zero,
+            per_filter(scale.astype(np.float32), groups, width),
+            per_filter(shift.astype(np.float32), groups, width),
+        )
