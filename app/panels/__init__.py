@@ -3,10 +3,12 @@
 from atrous.app.panels.memory import MemoryPanel
 from atrous.app.panels.panel import Panel
 from atrous.app.panels.roofline import RooflinePanel
+from atrous.app.panels.sweep import SweepPanel
+from atrous.app.panels.tensors.panel import TensorsPanel
 from atrous.app.panels.timings import TimingsPanel
 from atrous.app.profiler import Profiler
 
 
 def create_panels(profiler: Profiler) -> dict[str, Panel]:
-    kinds = (TimingsPanel, RooflinePanel, MemoryPanel)
+    kinds = (TimingsPanel, RooflinePanel, MemoryPanel, TensorsPanel, SweepPanel)
     return {kind.title: kind(profiler) for kind in kinds}

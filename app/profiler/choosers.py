@@ -19,7 +19,7 @@ def toolbar_widgets(profiler: Profiler) -> list[QWidget]:
     return [BackendChooser(profiler), ThreadChooser(profiler), InputChooser(profiler)]
 
 
-def _narrow(chooser: Chooser) -> Chooser:
+def narrow(chooser: Chooser) -> Chooser:
     chooser.setSizeAdjustPolicy(Chooser.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     chooser.setMinimumContentsLength(_LETTERS)
     chooser.view().setMinimumWidth(260)
@@ -39,7 +39,7 @@ class BackendChooser(QWidget):
         self.backends = Chooser("The backend that runs and times the network")
         # One that is missing stays in the list: choosing it says what to install.
         self.backends.addItems(list(dict.fromkeys([*installed_backends(), "opencl"])))
-        self.devices = _narrow(Chooser("The device that the backend runs on"))
+        self.devices = narrow(Chooser("The device that the backend runs on"))
         self.devices.hide()
         row = QHBoxLayout(self)
         row.setContentsMargins(0, 0, 0, 0)
@@ -99,7 +99,7 @@ class InputChooser(Chooser):
     def __init__(self, profiler: Profiler) -> None:
         super().__init__("What the network runs on: random values, a picture, .npy or .npz")
         self._profiler = profiler
-        _narrow(self)
+        narrow(self)
         self.activated.connect(self._choose)
         profiler.subject_changed.connect(self._follow)
         self._follow()

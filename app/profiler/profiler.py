@@ -116,7 +116,7 @@ class Profiler(QObject):
 
     def pin_baseline(self) -> None:
         """Compare later edits, and other backends or thread counts, with this state."""
-        if obstacle := _obstacle(self.document.network):
+        if obstacle := obstacle_in(self.document.network):
             self.message.emit(f"This cannot be the baseline: {obstacle}")
             return
         self._set_baseline(Baseline(self.document.network, self.setup, pinned=True))
@@ -231,7 +231,7 @@ class Profiler(QObject):
         network = self.document.network
         self.setup = replace(self.setup, methods={})
         self.feed, self.labels, self.result, self._imported = Feed(), None, None, None
-        self._set_baseline(None if _obstacle(network) else Baseline(network, self.setup))
+        self._set_baseline(None if obstacle_in(network) else Baseline(network, self.setup))
         self._costs.clear()
 
     def _set_baseline(self, baseline: Baseline | None) -> None:
@@ -240,7 +240,7 @@ class Profiler(QObject):
 
     def _start_again(self) -> None:
         network = self.document.network
-        self._outdated, self.obstacle = True, _obstacle(network)
+        self._outdated, self.obstacle = True, obstacle_in(network)
         self._pause.stop()
         if self._imported and self._imported.network is network:
             self._lane.cancel()
@@ -261,7 +261,7 @@ class Profiler(QObject):
     def _measure(self, budget: Budget) -> None:
         self._pause.stop()
         network, setup, feed = self.document.network, self.setup, self.feed
-        self.obstacle = _obstacle(network)
+        self.obstacle = obstacle_in(network)
         if self.obstacle:
             self._announce_result()
             return
@@ -339,7 +339,7 @@ def _import(network: Network, path: Path) -> Result:
     return Result.of(network, import_profile(network, path))
 
 
-def _obstacle(network: Network) -> str:
+def obstacle_in(network: Network) -> str:
     """Why a network cannot run, as far as that shows at once."""
     for problem in network.analysis.problems:
         return f"{network.label(problem.layer)}: {problem.message}"

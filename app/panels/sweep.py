@@ -1,0 +1,272 @@
+"""Trying several values of a setting, and applying the one that suits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
+
+from atrous.app import units
+from atrous.app.jobs import Job
+from atrous.app.panels import sweep_values
+from atrous.app.panels.panel import Panel, side_by_side
+from atrous.app.panels.plots import Plot
+from atrous.app.panels.table import Column, Table
+from atrous.app.profiler import Profiler
+from atrous.app.theme import theme
+from atrous.app.widgets import Chooser, button, counted, sentence
+from atrous.engine.profiling.measuring import LIVE
+from atrous.engine.profiling.profile import layer_title
+from atrous.engine.profiling.sweeps import SweepPoint, sweep
+from atrous.schema.edits import steps
+from atrous.schema.edits.references import references
+from atrous.schema.errors import ModelError
+from atrous.schema.graph import LayerId
+from atrous.schema.network import Network
+
+
+class Entry(NamedTuple):
+    value: str
+    point: SweepPoint
+
+
+@dataclass(eq=False)
+class Run:
+    title: str
+    network: Network
+    layers: tuple[LayerId, ...]
+    fix: bool
+    entries: list[Entry] = field(default_factory=list)
+    # The point in use, the history's length before it, and the network that it led to.
+    applied: tuple[int, int, Network] | None = None
+
+
+def _outcome(entry: Entry) -> str:
+    point = entry.point
+    return (
+        f"breaks {point.problem}"
+        if point.problem
+        else str(point.comparison and point.comparison.difference)
+    )
+
+
+_COLUMNS: list[Column[Entry]] = [
+    Column("Value", lambda each: each.value, "centred"),
+    Column("ms", lambda each: each.point.median_ms, "00.000", units.digits),
+    Column("Drift", lambda each: each.point.drift, "000.0%", units.percent),
+    Column(
+        "Outcome",
+        _outcome,
+        "+00.0%, within noise",
+        ink=lambda each: theme().colours.error if each.point.problem else None,
+        stretches=True,
+    ),
+]
+_MEASURES: dict[str, Callable[[SweepPoint], float | None]] = {
+    "ms": lambda point: point.median_ms,
+    "MMAC": lambda point: None if point.macs is None else point.macs / 1e6,
+    "output drift, %": lambda point: None if point.drift is None else min(100 * point.drift, 1e6),
+}
+
+
+class SweepPanel(Panel):
+    title = "Sweep"
+    _measured = Signal(object, object)
+
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__(profiler)
+        self.run: Run | None = None
+        self._failure = ""
+        self._lane = profiler.bench.lane()
+        self.setting = Chooser("What to vary: a setting of the selected layers, or of the run")
+        for key, name in sweep_values.SETTINGS.items():
+            self.setting.addItem(name, key)
+        self.values = QLineEdit()
+        self.values.setFixedWidth(170)
+        self.values.setAccessibleName("Values")
+        self.values.setToolTip("The values to try, with spaces between them: 1 2 4 2,1")
+        self.fix = QCheckBox("With fixes")
+        self.fix.setToolTip("Accept the fixes offered for a value that breaks the network")
+        self.start_button = button(
+            "Sweep", "Time each value against the network as it is", self.start
+        )
+        self.add_controls(self.setting, self.values, self.fix, self.start_button)
+        self.setting.currentIndexChanged.connect(self._offer_values)
+        self.values.returnPressed.connect(self.start)
+        self._measured.connect(self._add_entry, Qt.ConnectionType.QueuedConnection)
+        self._lane.cancelled.connect(self.invalidate)
+        self.document.opened.connect(self._forget)
+        self.document.changed.connect(self._follow_edit)
+        self.document.selection_changed.connect(self._follow_layers)
+        self._offer_values()
+
+    def start(self) -> None:
+        profiler, network, setting = (
+            self.profiler,
+            self.document.network,
+            self.setting.currentData(),
+        )
+        layers = sweep_values.swept_layers(setting, self.document.selected_layers)
+        self._forget_run()
+        if not self._can_start():
+            return
+        try:
+            values = sweep_values.split_values(setting, self.values.text())
+        except ModelError as error:
+            self._fail(str(error))
+            return
+        whose = (
+            layer_title(network, layers[0].id)
+            if len(layers) == 1
+            else counted(len(layers), "layer")
+        )
+        title = self.setting.currentText() + (f" of {whose}" if layers else "")
+        run = self.run = Run(
+            title, network, tuple(each.id for each in layers), self.fix.isChecked()
+        )
+        setup, feed, report = profiler.setup, profiler.feed, self._measured.emit
+
+        def work(job: Job) -> None:
+            subject = profiler.bench.subject(job, network, setup, feed.arrays_or_random(network))
+            typed = sweep_values.as_settings(setting, values, network, layers, setup)
+
+            def pass_on(point: SweepPoint) -> None:
+                if not job.cancelled:
+                    report(run, Entry(typed[point.label], point))
+
+            sweep(subject, run.layers, list(typed), LIVE, job, pass_on, fix=run.fix)
+
+        self._lane.start("Sweeping", profiler.bench.in_turn(work), self._finish, self._fail)
+
+    def apply(self, number: int) -> None:
+        """Make a point's edit, in place of the one that the last click made."""
+        run, document = self.run, self.document
+        assert run
+        point = run.entries[number].point
+        if point.problem:
+            document.notice.emit(f"That value breaks {point.problem}")
+            return
+        if not all(layer in document.network.layers for layer in run.layers):
+            document.notice.emit("The layer that was swept is no longer in the network")
+            return
+        if run.applied and run.applied[2] is document.network:
+            document.undo_stack.setIndex(run.applied[1])
+        length = document.undo_stack.index()
+        if point.settings:
+            layers = references(document.network, run.layers)
+            document.apply(steps.SetParameters(layers, point.settings))
+        elif point.input_shapes:
+            document.apply(steps.SetInputShapes(point.input_shapes))
+        else:
+            self.profiler.set_setup(point.setup)
+        if run.fix and any(problem.fix for problem in document.problems):
+            document.apply(steps.AcceptFixes())
+        run.applied = number, length, document.network
+        self.invalidate()
+
+    def build(self) -> QWidget:
+        self.plots = [Plot(name) for name in _MEASURES]
+        self.table = Table("Swept values")
+        for plot in self.plots:
+            plot.clicked.connect(self.apply)
+        self.table.confirmed.connect(self.apply)
+        return side_by_side([*self.plots, self.table], [3, 3, 3, 6])
+
+    def refresh(self) -> None:
+        run = self.run
+        self.start_button.setEnabled(self._can_start())
+        if run and run.entries:
+            self.table.show_rows(_COLUMNS, run.entries, self._describe)
+            for plot, (name, measure) in zip(self.plots, _MEASURES.items(), strict=True):
+                self._draw(plot, name, run, [measure(entry.point) for entry in run.entries])
+            state = "measuring…" if self._lane.busy else "click a bar to apply it"
+            self.show_content(f"{run.title}: {self._failure or state}")
+        else:
+            self.show_hint(sentence(self._failure) or self._instructions())
+
+    def mark_selection(self) -> None:
+        applied = self.run and self.run.applied
+        marks = [applied[0]] if applied and applied[2] is self.document.network else []
+        for plot in self.plots:
+            plot.highlight(marks)
+        self.table.highlight(marks)
+
+    def _can_start(self) -> bool:
+        setting = self.setting.currentData()
+        if setting in sweep_values.OF_THE_WHOLE_NETWORK:
+            return bool(self.document.network.input_layers)
+        return bool(sweep_values.swept_layers(setting, self.document.selected_layers))
+
+    def _instructions(self) -> str:
+        if self._lane.busy:
+            return "Measuring…"
+        then = "press Sweep to plot the time, MACs and output drift of each value."
+        return (
+            sentence(then) if self._can_start() else f"Select a convolution or a pool, and {then}"
+        )
+
+    def _draw(self, plot: Plot, name: str, run: Run, heights: list[float | None]) -> None:
+        colours = theme().colours
+        top = max((each for each in heights if each), default=1.0)
+        plot.start(len(heights), self._describe, name)
+        ink = colours.series[self.plots.index(plot)]
+        plot.add_bars([each or 0.0 for each in heights], ink, 0.6)
+        broken = [at for at, entry in enumerate(run.entries) if entry.point.problem]
+        plot.add_points(broken, [top / 12] * len(broken), colours.error, "x", 12)
+        for at, height in enumerate(heights):
+            if at not in broken and len(heights) <= 8:
+                text = "n/a" if height is None else units.digits(height) if height else "0"
+                plot.add_text(text, at, height or 0.0, (0.5, 0.85), colours.muted)
+        plot.name_columns([(at, entry.value[:9]) for at, entry in enumerate(run.entries)])
+        plot.frame(1.1 * top)
+
+    def _describe(self, number: int) -> str:
+        assert self.run
+        point = self.run.entries[number].point
+        if point.problem or point.comparison is None:
+            return units.tip(point.label, [("Breaks", point.problem or "")])
+        figures = [
+            ("Time", units.milliseconds(point.comparison.after.total.median_ms)),
+            ("Change", str(point.comparison.difference)),
+            ("Work", units.macs(point.macs or 0)),
+            ("Output drift", str(point.deviation or "the outputs' shapes differ")),
+        ]
+        return units.tip(point.label, figures)
+
+    def _offer_values(self) -> None:
+        setting = self.setting.currentData()
+        self.values.setText(sweep_values.offered_values(setting, self.document.network))
+        self.fix.setChecked(setting == "input")
+        self._failure = ""
+        self.invalidate()
+
+    def _add_entry(self, run: Run, entry: Entry) -> None:
+        run.entries = [*run.entries, entry]
+        self.invalidate()
+
+    def _finish(self, _: None) -> None:
+        self.invalidate()
+
+    def _fail(self, reason: str) -> None:
+        self._failure = reason
+        self.invalidate()
+
+    def _follow_layers(self) -> None:
+        self.start_button.setEnabled(self._can_start())
+        if self.is_empty:
+            self._failure = ""
+            self.invalidate()
+
+    def _follow_edit(self) -> None:
+        self._lane.cancel()  # live profiling is waiting for its turn; the points so far stay
+        self.invalidate()
+
+    def _forget_run(self) -> None:
+        self._lane.cancel()
+        self.run, self._failure = None, ""
+        self.invalidate()
+
+    def _forget(self) -> None:
+        self._forget_run()
+        self._offer_values()

@@ -1,0 +1,1 @@
+"""The values that flow through the network, beside those of the baseline or another reference."""

@@ -1,0 +1,193 @@
+"""What the network says about its input: top labels, a segmentation overlay or detection boxes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import ImageColor
+
+from atrous.app import units
+from atrous.app.document import Document
+from atrous.app.jobs import Job
+from atrous.app.panels.panel import side_by_side
+from atrous.app.panels.table import Column, Table
+from atrous.app.panels.tensors.images import Picture, class_colour
+from atrous.app.panels.tensors.sides import Sides
+from atrous.app.panels.tensors.view import View
+from atrous.engine.profiling.drift import Deviation, output_deviations, output_port, worst
+from atrous.engine.profiling.readings import (
+    Box,
+    Detections,
+    Reading,
+    Segmentation,
+    agreement,
+    read_outputs,
+)
+from atrous.engine.profiling.subject import Subject
+from atrous.engine.profiling.tensors import as_channels, resample, tensor_info
+from atrous.schema.tensors import Array
+
+_WEAKEST_BOX = 0.3
+_OPACITY = 0.55
+
+
+@dataclass(frozen=True, eq=False)
+class Said:
+    """One side's answer, ready to be shown."""
+
+    title: str
+    reading: Reading | None
+    pixels: Array
+    outputs: list[tuple[str, str]]  # the name of each, and the range of its values
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    sides: list[Said]
+    drift: Deviation | None
+    feed_name: str
+    is_random: bool
+
+
+class OutputsView(View):
+    title = "Outputs"
+    tip = "Top labels, a segmentation overlay or detection boxes, before and after"
+
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self.pictures = [Picture(), Picture()]
+        self.tables = [Table("Outputs before"), Table("Outputs now")]
+        parts = [self.pictures[0], self.tables[0], self.pictures[1], self.tables[1]]
+        self.row.addWidget(side_by_side(parts, [5, 4, 5, 4]))
+
+    def work(self, sides: Sides) -> Callable[[Job], Answer]:
+        def run(job: Job) -> Answer:
+            subjects = sides.subjects(job)
+            job(0, 0, "Running")
+            results = [subject.run() for subject in subjects]
+            drift = None
+            if sides.before:
+                old, new = (subject.network for subject in subjects)
+                drift = worst(output_deviations(old, results[0], new, results[1]))
+            said = [
+                _said(side.title if sides.before else "", subject, outputs, sides)
+                for side, subject, outputs in zip(sides.both, subjects, results, strict=True)
+            ]
+            return Answer(said, drift, sides.feed.name, sides.feed.path is None)
+
+        return run
+
+    def present(self, answer: Answer) -> str:
+        paired = len(answer.sides) == 2
+        self.pictures[0].setVisible(paired)
+        self.tables[0].setVisible(paired)
+        for said, picture, table in zip(
+            answer.sides[::-1], self.pictures[::-1], self.tables[::-1], strict=False
+        ):
+            _show_picture(picture, said)
+            _show_findings(table, said)
+        return " · ".join(_summary(answer))
+
+
+def _summary(answer: Answer) -> list[str]:
+    readings, parts = [said.reading for said in answer.sides], []
+    if len(readings) == 2:
+        if readings[0] and (share := agreement(*readings)) is not None:
+            parts.append(f"{units.percent(share)} {readings[0].measure} agreement")
+        parts.append(f"drift {answer.drift}" if answer.drift else "the outputs' shapes differ")
+    parts += dict.fromkeys(f"⚠ {each.note}" for each in readings if each and each.note)
+    on = "on random values: drop a picture here" if answer.is_random else f"on {answer.feed_name}"
+    return [*parts, on]
+
+
+def _said(title: str, subject: Subject, outputs: Sequence[Array], sides: Sides) -> Said:
+    network = subject.network
+    reading = read_outputs(network, outputs, sides.labels)
+    pixels = _input_picture(subject)
+    if isinstance(reading, Segmentation):
+        pixels = _overlay(pixels, reading.classes)
+    ranges = []
+    for position, (layer, stored) in enumerate(zip(network.output_layers, outputs, strict=True)):
+        info = tensor_info(network, output_port(network, position))
+        real = info.to_real(stored)
+        span = f", {real.min():.4g} to {real.max():.4g}" if real.size else ""
+        ranges.append((layer.name or f"output {position}", f"{info}{span}"))
+    return Said(title, reading, pixels, ranges)
+
+
+def _input_picture(subject: Subject) -> Array:
+    """The first input as the network saw it, stretched to the range of a picture."""
+    if not subject.inputs:
+        return np.zeros((0, 0, 3), np.uint8)
+    port = subject.network.input_layers[0].port()
+    planes = np.nan_to_num(
+        as_channels(subject.network, port, subject.inputs[0]), posinf=0, neginf=0
+    )
+    if not planes.size:
+        return np.zeros((0, 0, 3), np.uint8)
+    rgb = np.moveaxis(planes[:3] if len(planes) in (3, 4) else planes[[0, 0, 0]], 0, -1)
+    stretched: Array = (rgb - rgb.min()) * (255 / (np.ptp(rgb) or 1))
+    return stretched.astype(np.uint8)
+
+
+def _overlay(pixels: Array, classes: Array) -> Array:
+    present, places = np.unique(classes, return_inverse=True)
+    inks = np.array([ImageColor.getrgb(class_colour(each)) for each in present.tolist()])
+    tints: Array = inks[places.reshape(classes.shape)]
+    if min(pixels.shape[:2]) < 2:
+        return tints.astype(np.uint8)
+    tints = resample(tints[None], pixels.shape[:2])[0]
+    return (pixels * (1 - _OPACITY) + tints * _OPACITY).astype(np.uint8)
+
+
+def _strong_boxes(reading: Detections) -> list[Box]:
+    return [box for box in reading.boxes if box.score >= _WEAKEST_BOX]
+
+
+def _show_picture(picture: Picture, said: Said) -> None:
+    reading, (height, width) = said.reading, said.pixels.shape[:2]
+
+    def describe(row: int, column: int) -> str:
+        if not isinstance(reading, Segmentation):
+            return ""
+        classes = reading.classes
+        found = classes[row * len(classes) // height, column * classes.shape[1] // width]
+        entry = next(each for each in reading.entries if each.index == found)
+        return units.tip(
+            entry.label, [("Class", str(found)), ("Pixels", units.percent(entry.score))]
+        )
+
+    boxes = _strong_boxes(reading) if isinstance(reading, Detections) else ()
+    picture.show_pixels(said.title, said.pixels, describe, boxes)
+
+
+def _show_findings(table: Table, said: Said) -> None:
+    reading = said.reading
+    if reading is None:
+        plain: list[Column[tuple[str, str]]] = [
+            Column("Output", lambda row: row[0], "x" * 10),
+            Column("Values", lambda row: row[1], "x" * 12, stretches=True),
+        ]
+        table.show_rows(
+            plain,
+            said.outputs,
+            lambda at: units.tip(said.outputs[at][0], [("", said.outputs[at][1])]),
+        )
+        return
+    rows = list(reading.boxes if isinstance(reading, Detections) else reading.entries)
+    figure = "Pixels" if isinstance(reading, Segmentation) else "Score"
+    columns: list[Column] = [  # type: ignore[type-arg]
+        Column("Class", lambda row: row.label, "x" * 10, stretches=True),
+        Column(figure, lambda row: row.score, "100.0%", units.percent),
+    ]
+    if isinstance(reading, Segmentation | Detections):
+        shift = isinstance(reading, Detections)
+        columns.insert(
+            0, Column("", lambda _: "■", "■", ink=lambda x: class_colour(x.index + shift))
+        )
+
+    def describe(at: int) -> str:
+        row = rows[at]
+        return units.tip(row.label, [("Class", str(row.index)), (figure, units.percent(row.score))])
+
+    table.show_rows(columns, rows, describe)

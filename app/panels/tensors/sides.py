@@ -1,0 +1,76 @@
+"""The two things that the Tensors panel compares."""
+
+from dataclasses import dataclass, replace
+
+from atrous.app.jobs import Job
+from atrous.app.profiler import Profiler
+from atrous.app.profiler.bench import Bench
+from atrous.app.profiler.feed import Feed
+from atrous.engine.profiling.labels import Labels
+from atrous.engine.profiling.subject import Setup, Subject
+from atrous.engine.session import require_runnable
+from atrous.schema.network import Network
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What "before" is: another file, this network on another backend, or else the baseline."""
+
+    title: str = "Baseline"
+    network: Network | None = None
+    backend: str | None = None
+
+
+@dataclass(frozen=True)
+class Side:
+    title: str
+    network: Network
+    setup: Setup
+
+
+@dataclass(frozen=True, eq=False)
+class Sides:
+    """A snapshot, which a worker can use while the user goes on editing."""
+
+    before: Side | None  # None if there is nothing that differs
+    after: Side
+    feed: Feed
+    labels: Labels | None
+    bench: Bench
+
+    @classmethod
+    def of(cls, profiler: Profiler, reference: Reference) -> "Sides":
+        network, setup, baseline = profiler.document.network, profiler.setup, profiler.baseline
+        before, title = None, "Now"
+        if reference.network:
+            before = Side(reference.title, reference.network, replace(setup, methods={}))
+            title = profiler.document.name
+        elif reference.backend:
+            other = Setup(reference.backend, setup.threads)
+            before, title = Side(reference.backend, network, other), setup.backend
+        elif baseline:
+            before = Side(reference.title, baseline.network, baseline.setup)
+        if before and (before.network, before.setup) == (network, setup):
+            before = None
+        after = Side(title, network, setup)
+        return cls(before, after, profiler.feed, profiler.labels, profiler.bench)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.before, self.after, self.feed, self.labels
+
+    @property
+    def both(self) -> list[Side]:
+        return [self.before, self.after] if self.before else [self.after]
+
+    def subjects(self, job: Job) -> list[Subject]:
+        """One for each of ``both``, on the same input."""
+        for side in self.both:
+            require_runnable(side.network)
+        inputs = [self.feed.arrays_for(self.after.network)]
+        if self.before:
+            inputs = list(self.feed.arrays_for_both(self.before.network, self.after.network))
+        return [
+            self.bench.subject(job, side.network, side.setup, arrays)
+            for side, arrays in zip(self.both, inputs, strict=True)
+        ]
