@@ -161,6 +161,9 @@ class _Lifted:
             ports=ports,
             constants=self.bench.views,
             constant_nodes=frozenset(range(len(reader.nodes))).difference(reader.computed),
+            folded={
+                name: each for name, each in reader.constants.items() if isinstance(each, Static)
+            },
             unnamed_sizes=reader.sizes.unnamed,
         )
         generation = f"ONNX opset {reader.opsets['']}" if "" in reader.opsets else "ONNX"

@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from onnx import ModelProto
 
 from atrous.schema.formats.onnx.storage import Payload
 from atrous.schema.graph import LayerId, Port
 from atrous.schema.network import Network
-from atrous.schema.tensors import Dimensions
+from atrous.schema.tensors import Array, Dimensions
+
+
+class HasValues(Protocol):
+    @property
+    def values(self) -> Array: ...
 
 
 class View(NamedTuple):
@@ -45,4 +50,5 @@ class FileRecord:
     ports: Mapping[str, Port]  # for each computed tensor, a port of the same shape
     constants: Mapping[LayerId, Mapping[View, str]]
     constant_nodes: frozenset[int]  # nodes that compute constants, and became no layers
+    folded: Mapping[str, HasValues]  # their outputs
     unnamed_sizes: Mapping[str, str]  # symbols that the reader made up, and the file's spellings

@@ -1,11 +1,16 @@
 """ONNX's names for what the vocabulary has too. The reader and the writer share them."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from atrous.schema.layers.elementwise import Binary, Logic, Relation, Unary
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.indexing import Scatter
 from atrous.schema.layers.joining import PadMode
 from atrous.schema.layers.reduction import Reduction
 from atrous.schema.layers.resize import Interpolation
+
+Meaning = TypeVar("Meaning")
 
 UNARY = {
     "Not" if each is Unary.LOGICAL_NOT else each.value: each
@@ -47,3 +52,7 @@ WEIGHT_ORDERS = {
     "TransposeConvolution2d": (1, 2, 3, 0),
     "Convolution3d": (2, 3, 4, 1, 0),
 }
+
+
+def spell(table: Mapping[str, Meaning], meaning: Meaning) -> str:
+    return next(name for name, each in table.items() if each == meaning)

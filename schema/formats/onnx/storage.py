@@ -15,7 +15,7 @@ from atrous.schema.formats.onnx.protos import FOREIGN, dtype_of, subgraphs
 from atrous.schema.tensors import Array, format_shape
 
 MAX_PROTOBUF_BYTES = 2**31 - 1
-_SMALLEST_EXTERNAL = 1024  # shape inference only reads the constants inside the model
+SMALLEST_EXTERNAL = 1024  # shape inference only reads the constants inside the model
 _PAGE = 4096  # runtimes map external data into memory if it is aligned
 
 
@@ -61,7 +61,7 @@ def save_model(model: ModelProto, payloads: Mapping[str, Payload], path: Path) -
     outside = []
     for tensor in model.graph.initializer:
         if payload := payloads.get(tensor.name):
-            if payload.external or (too_large and len(payload.data) >= _SMALLEST_EXTERNAL):
+            if payload.external or (too_large and len(payload.data) >= SMALLEST_EXTERNAL):
                 outside.append((tensor, payload.data))
             else:
                 tensor.raw_data = bytes(payload.data)

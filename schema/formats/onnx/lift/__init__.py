@@ -3,6 +3,7 @@
 from atrous.schema.formats.onnx.lift import (  # noqa: F401
     arithmetic,
     conversions,
+    detection,
     movement,
     normalization,
     products,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from atrous.schema.analysis import Problem, _infer
+from atrous.schema.analysis import Problem, infer_layer
 from atrous.schema.formats.onnx.record import View
 from atrous.schema.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.layers.boundary import Constant
@@ -65,7 +65,7 @@ class Workbench:
 
     def put(self, layer: Layer) -> Layer:
         self.layers[layer.id] = layer
-        outcome = _infer(layer, tuple(port and self.infos.get(port) for port in layer.inputs))
+        outcome = infer_layer(layer, tuple(port and self.infos.get(port) for port in layer.inputs))
         for port, info in zip(layer.ports, outcome.outputs, strict=False):
             if info:
                 self.infos[port] = info

@@ -1,0 +1,126 @@
+"""Layers that ONNX, or ONNX Runtime, has no form of, in terms of others."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from atrous.schema.formats.lowering import arithmetic, movement, recurrent, windows
+from atrous.schema.formats.lowering.site import Result, Rewrite, Rule, Site
+from atrous.schema.formats.onnx.lower.place import NEEDS_NUMBERS
+from atrous.schema.formats.onnx.probe import Probe
+from atrous.schema.layers.convolution import TransposeConvolution2d
+from atrous.schema.layers.dense import BatchMatMul
+from atrous.schema.layers.joining import Pad, PadMode
+from atrous.schema.layers.normalization import L2Normalization, LayerNormalization
+from atrous.schema.layers.pooling import Pooling, PoolKind, Rounding
+from atrous.schema.layers.recurrent import Lstm, QuantizedLstm, UnidirectionalSequenceLstm
+from atrous.schema.layers.reshaping import ChannelShuffle
+from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
+
+
+def equivalents(opset: int, probe: Probe) -> Rule:
+    def rule(site: Site) -> Result | None:
+        if rewrite := _for_any_size(site, opset):
+            return rewrite(site)
+        rewrite = _for_this_size(site, opset)
+        if rewrite and probe.open_axes(site.x) - {0}:
+            if isinstance(site.op, Resize):  # a tie matters less than the open size
+                return None
+            site.refuse(NEEDS_NUMBERS)
+        return rewrite(site) if rewrite else None
+
+    return rule
+
+
+def _for_any_size(site: Site, opset: int) -> Rewrite | None:
+    match op := site.op:
+        case L2Normalization():
+            return arithmetic.l2_normalization
+        case LayerNormalization() if opset < 17 or not _normalises_its_own_axes(site):
+            return arithmetic.layer_normalization
+        case BatchMatMul(channels_last=True):
+            return movement.matrices_last
+        case Lstm() | QuantizedLstm():
+            return recurrent.unrolled_lstm
+        case Pooling(kind=PoolKind.L2):
+            return windows.plain_pool
+        case Resize(coordinates=Coordinates.TF_HALF_PIXEL_FOR_NN, nearest=Nearest.FLOOR) if (
+            op.method is Interpolation.NEAREST
+        ):
+            rounded = Nearest.ROUND_PREFER_CEIL
+            return partial(Site.again, coordinates=Coordinates.HALF_PIXEL, nearest=rounded)
+    return None
+
+
+def _for_this_size(site: Site, opset: int) -> Rewrite | None:
+    match op := site.op:
+        case UnidirectionalSequenceLstm():
+            return recurrent.unrolled_lstm
+        case ChannelShuffle():
+            return movement.channel_shuffle
+        case Pooling():
+            return _pool_rewrite(site, opset)
+        case TransposeConvolution2d():
+            after = windows.window_of(site).after
+            if any(-crop >= stride for crop, stride in zip(after, op.stride, strict=True)):
+                return windows.explicit_crop
+        case Pad() if op.mode is not PadMode.CONSTANT and not _pads_natively(site, opset):
+            return movement.pad_by_gathering
+        case Resize() if not _resizes_natively(site):
+            return movement.resize_by_gathering
+    return None
+
+
+def _normalises_its_own_axes(site: Site) -> bool:
+    shape = site.info().shape[site.op.axis :]
+    return all(info is None or info.shape == shape for info in site.inputs[1:])
+
+
+def _pool_rewrite(site: Site, opset: int) -> Rewrite | None:
+    op, own, window = site.op, site.layer.op, windows.window_of(site)
+    assert isinstance(own, Pooling)
+    if own.whole_map:
+        return None
+    sizes = zip(window.image, window.before, window.after, window.span, op.stride, strict=True)
+    room = [(size + before + after - span) / stride for size, before, after, span, stride in sizes]
+    rounded = np.ceil(room) if op.rounding is Rounding.CEILING else np.floor(room)
+    if tuple(rounded + 1) != window.output:  # ONNX's shape rule keeps a window past the image
+        plain = min(room) >= 0 and tuple(np.floor(room) + 1) == window.output
+        return partial(Site.again, rounding=Rounding.FLOOR) if plain else windows.plain_pool
+    overhangs = rounded.tolist() != np.floor(room).tolist()
+    dilated = window.span != window.kernel
+    wide = np.maximum(window.before, window.after) >= window.kernel
+    unfit = (
+        wide.any()
+        or min(room) < 0
+        or not op.counts(window).all()
+        or (overhangs and (opset < 10 or (op.count_padding and op.kind is PoolKind.AVERAGE)))
+        or (dilated and opset < (10 if op.kind is PoolKind.MAX else 19))
+    )
+    return windows.plain_pool if unfit else None
+
+
+def _pads_natively(site: Site, opset: int) -> bool:
+    op: Pad = site.op
+    if op.mode is PadMode.SYMMETRIC or (op.mode is PadMode.WRAP and opset < 19):
+        return False
+    pairs = zip(site.info().shape, op.pairs, strict=True)
+    return all(
+        min(pair) >= 0 and (op.mode is PadMode.EDGE or max(pair) < size) for size, pair in pairs
+    )
+
+
+def _resizes_natively(site: Site) -> bool:
+    """ONNX Runtime divides by a scale where others multiply by a ratio, which can tip a tie."""
+    op: Resize = site.op
+    if op.coordinates is Coordinates.TF_HALF_PIXEL_FOR_NN:
+        return False
+    if op.method is not Interpolation.NEAREST or all(op.scale):
+        return True
+    height, width = image = op.layout.sizes(site.info().shape)[1]
+    by_scale = replace(op, scale=(op.size[0] / height, op.size[1] / width))
+    return all(
+        np.array_equal(op.taps(axis, size)[0], by_scale.taps(axis, size)[0])
+        for axis, size in enumerate(image)
+    )

@@ -1,0 +1,9 @@
+"""From layers to ONNX's nodes. Each module registers the layers of a family."""
+
+from atrous.schema.formats.onnx.lower import (  # noqa: F401
+    arithmetic,
+    detection,
+    movement,
+    normalization,
+    windows,
+)

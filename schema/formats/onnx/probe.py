@@ -1,0 +1,39 @@
+"""What follows a network's open sizes, found by deriving its shapes at other values of them."""
+
+from functools import cached_property
+
+from atrous.schema.graph import LayerId, Port
+from atrous.schema.network import Network
+from atrous.schema.symbolic import bind, open_sizes
+from atrous.schema.tensors import Symbol
+
+
+class Probe:
+    def __init__(self, network: Network) -> None:
+        self._network, self.symbols = network, open_sizes(network)
+
+    @cached_property
+    def _others(self) -> list[Network]:
+        # One at a time, since a network may only work at one value of some of them.
+        return [
+            bind(self._network, {name: value})
+            for name, size in self.symbols.items()
+            for value in {size + 1, 2 * size}
+        ]
+
+    def open_axes(self, port: Port) -> set[int]:
+        info = self._network.info(port)
+        shape = info.shape if info else ()
+        others = filter(None, (other.info(port) for other in self._others))
+        sizes = zip(shape, *(each.shape for each in others if each.rank == len(shape)), strict=True)
+        return {
+            axis
+            for axis, each in enumerate(sizes)
+            if len(set(each)) > 1 or isinstance(each[0], Symbol)
+        }
+
+    def is_settled(self, layer_id: LayerId) -> bool:
+        """Whether the layer's resolved parameters are the same at any sizes."""
+        op = self._network.analysis.resolved[layer_id].op
+        others = (other.analysis.resolved.get(layer_id) for other in self._others)
+        return all(other is None or other.op == op for other in others)

@@ -1,0 +1,145 @@
+"""Which of a file's nodes can be written again as they are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onnx import NodeProto, defs
+
+from atrous.schema.formats.onnx.protos import domain_of, opsets_of, subgraphs
+from atrous.schema.formats.onnx.record import FileRecord, Group
+from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.layers.boundary import Opaque
+from atrous.schema.layers.geometry import Sliding
+from atrous.schema.network import Network
+
+
+@dataclass(frozen=True)
+class Untouched:
+    group: Group
+    rewired: dict[Port, Port]  # from each tensor that it read, to the one that it reads now
+
+
+def untouched_groups(network: Network, record: FileRecord, opset: int) -> list[Untouched]:
+    """Opaque layers are not among them: those are always written from their own nodes."""
+    found = []
+    for group in dict.fromkeys(record.groups.values()):
+        nodes = (record.model.graph.node[index] for index in group.nodes)
+        if all(means_the_same(node, record, opset) for node in nodes):
+            rewired = _Comparison(network, record, group).rewiring()
+            if rewired is not None:
+                found.append(Untouched(group, rewired))
+    return found
+
+
+def means_the_same(node: NodeProto, record: FileRecord, opset: int) -> bool:
+    """Whether the node keeps its definition if the model moves to this opset."""
+    old = opsets_of(record.model.opset_import).get("", opset)
+    if old == opset:
+        return True
+    functions = {(each.domain, each.name) for each in record.model.functions}
+    return all(
+        (each.domain, each.op_type) not in functions
+        if domain_of(each)
+        else _version(each, old) == _version(each, opset)
+        for each in (node, *(inner for graph in subgraphs(node) for inner in graph.node))
+    )
+
+
+def _version(node: NodeProto, opset: int) -> int | None:
+    known = defs.has(node.op_type, opset)
+    return defs.get_schema(node.op_type, opset).since_version if known else None
+
+
+class _Comparison:
+    def __init__(self, network: Network, record: FileRecord, group: Group) -> None:
+        self.now, self.before, self.record, self.group = network, record.as_read, record, group
+        self.members = set(group.layers)
+
+    def rewiring(self) -> dict[Port, Port] | None:
+        """None if the group was edited in any way but by connecting it to like tensors."""
+        if not all(map(self._same_layer, self.group.layers)):
+            return None
+        rewired: dict[Port, Port] = {}
+        for old, new in self._connections():
+            if old and new and self._is_outside(old):
+                if rewired.setdefault(old, new) != new or not self._alike(old, new):
+                    return None
+            elif old != new or (old and not self._same_constant(old)):
+                return None
+        return rewired if self._boundary_holds(rewired) else None
+
+    def _connections(self) -> Iterator[tuple[Port | None, Port | None]]:
+        for layer_id in self.group.layers:
+            old, new = self.before[layer_id], self.now[layer_id]
+            for slot in range(max(len(old.inputs), len(new.inputs))):
+                yield old.input(slot), new.input(slot)
+
+    def _same_layer(self, layer_id: LayerId) -> bool:
+        old, new = self.before[layer_id], self.now.layers.get(layer_id)
+        if new is None or isinstance(new.op, Opaque) or not same_meaning(old, new):
+            return False
+        then, now = (each.analysis.resolved.get(layer_id) for each in (self.before, self.now))
+        if then and now and isinstance(then.op, Sliding) and isinstance(now.op, Sliding):
+            # A named padding may stand for other numbers than the file's by now.
+            return then.op.padding == now.op.padding or _pads_itself(old)
+        return True
+
+    def _is_outside(self, port: Port) -> bool:
+        return port.layer not in self.members and not self._is_constant(port)
+
+    def _is_constant(self, port: Port) -> bool:
+        layer = self.before[port.layer]
+        holder = layer.inputs[0] if layer.inputs and layer.id not in self.record.groups else port
+        return holder is not None and holder.layer in self.record.constants
+
+    def _same_constant(self, port: Port | None) -> bool:
+        while port and port.layer not in self.members:
+            old, new = self.before[port.layer], self.now.layers.get(port.layer)
+            if new is None or not same_meaning(old, new) or old.inputs != new.inputs:
+                return False
+            port = old.input(0)
+        return True
+
+    def _alike(self, old: Port, new: Port) -> bool:
+        then, now = self.before.info(old), self.now.info(new)
+        if then is None or now is None:
+            return True
+        same_type = (then.dtype, then.quantization) == (now.dtype, now.quantization)
+        return same_type and (
+            then.shape == now.shape if self.group.sized else then.rank == now.rank
+        )
+
+    def _boundary_holds(self, rewired: dict[Port, Port]) -> bool:
+        """Whether the nodes still have all that they read, and give all that is read of them."""
+        nodes = [self.record.model.graph.node[index] for index in self.group.nodes]
+        written = {name for node in nodes for name in node.output if name}
+        for name in (name for node in nodes for name in node.input if name not in written):
+            port = self.record.ports.get(name)
+            if port and rewired.get(port, port).layer not in self.now.layers:
+                return False
+        if any(
+            old != new and name_as_read(self.record, old) in written for old, new in rewired.items()
+        ):
+            return False
+        return all(
+            name_as_read(self.record, port) in written
+            or all(use.layer in self.members for use in self.now.uses.get(port, ()))
+            for layer_id in self.group.layers
+            for port in self.now[layer_id].ports
+        )
+
+
+def same_meaning(old: Layer, new: Layer) -> bool:
+    """Whether two versions of a layer differ in nothing but names and connections."""
+    types = [[(each.dtype, each.quantization) for each in layer.outputs] for layer in (old, new)]
+    return old.op == new.op and types[0] == types[1]
+
+
+def name_as_read(record: FileRecord, port: Port) -> str:
+    layer = record.as_read.layers.get(port.layer)
+    return layer.outputs[port.output].name if layer and port.output < len(layer.outputs) else ""
+
+
+def _pads_itself(layer: Layer) -> bool:
+    stated = {attribute.name: attribute.s for attribute in layer.origin.attribute}
+    return stated.get("auto_pad", b"").startswith(b"SAME")
