@@ -1,40 +1,111 @@
 """What is wrong with a network, which layer is to blame, and how to mend it."""
 
 from collections.abc import Collection
+from weakref import WeakKeyDictionary
 
 from atrous.schema.analysis import Fix, Problem
-from atrous.schema.edits.rewiring import with_replacements
+from atrous.schema.diagnosis.advice import Removal, explained, unfinished
+from atrous.schema.diagnosis.refitting import refit
+from atrous.schema.draft import Draft
+from atrous.schema.edits.lineage import inherit
+from atrous.schema.edits.rewiring import upstream, with_replacements
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import LayerId
+from atrous.schema.graph import LayerId, Port
 from atrous.schema.network import Network
 
-__all__ = ["TARGETS", "Fix", "Problem", "apply_fix", "find_problems", "fix_all", "fix_layers"]
+__all__ = [
+    "TARGETS",
+    "Fix",
+    "Problem",
+    "apply_fix",
+    "find_problems",
+    "fix_all",
+    "fix_layers",
+    "refit_sizes",
+    "require_sound",
+]
 
 TARGETS: dict[str, str] = {}
 
+_found: WeakKeyDictionary[Network, list[Problem]] = WeakKeyDictionary()
+
 
 def find_problems(network: Network, target: str | None = None) -> list[Problem]:
-    """Errors and warnings, in execution order. A target adds warnings of its own."""
-    return list(network.analysis.problems)
+    """Errors and then warnings, each in execution order. A target adds warnings of its own."""
+    if network not in _found:
+        _found[network] = [*_blamed(network), *unfinished(network)]
+    problems = _found[network]
+    places = {layer.id: place for place, layer in enumerate(network.order)} if problems else {}
+    return sorted(problems, key=lambda problem: (problem.warning, places[problem.layer]))
+
+
+def require_sound(network: Network) -> None:
+    """Raise ModelError for the first error, at the layer that is to blame."""
+    errors = [problem for problem in find_problems(network) if not problem.warning]
+    if errors:
+        # One that no fix mends matters most.
+        first = next((problem for problem in errors if problem.fix is None), errors[0])
+        raise ModelError(f"{network.label(first.layer)}: {first.message}")
+    if not network.output_layers:
+        raise ModelError("the network has no output")
 
 
 def apply_fix(network: Network, fix: Fix) -> Network:
-    return with_replacements(network, fix.layers)
+    return _apply(network, [fix])
 
 
 def fix_layers(network: Network, layer_ids: Collection[LayerId]) -> Network:
-    """Accept the fix that each of these layers is offered."""
+    """Accept the first fix that each of these layers is offered."""
+    offered = {each.layer: each.fix for each in reversed(find_problems(network)) if each.fix}
     for layer_id in layer_ids:
-        fixes = (each.fix for each in find_problems(network) if each.layer == layer_id and each.fix)
-        fix = next(fixes, None)
-        if fix is None:
+        if layer_id not in offered:
             raise ModelError(f"{network.label(layer_id)} has no problem with a fix")
-        network = apply_fix(network, fix)
-    return network
+    return _apply(network, [offered[layer_id] for layer_id in layer_ids])
 
 
 def fix_all(network: Network) -> Network:
     """Accept every fix, and those for the problems that then come to light."""
-    while fixes := [each.fix for each in find_problems(network) if each.fix]:
-        network = apply_fix(network, fixes[0])
-    return network
+    tried: set[tuple[LayerId, str]] = set()
+    while True:
+        offered = {
+            each.layer: each.fix
+            for each in reversed(find_problems(network))
+            if each.fix and (each.layer, each.fix.label) not in tried
+        }
+        if not offered:
+            return network
+        tried.update((layer_id, fix.label) for layer_id, fix in offered.items())
+        network = _apply(network, list(reversed(offered.values())))
+
+
+def refit_sizes(network: Network) -> Network:
+    """Accept only the fixes for sizes that are baked into layers."""
+    refitted, _ = refit(network)
+    return network if _errors(refitted) and not _errors(network) else refitted
+
+
+def _apply(network: Network, fixes: list[Fix]) -> Network:
+    fixed = with_replacements(network, [layer for fix in fixes for layer in fix.layers])
+    if unread := [Port(fix.unread) for fix in fixes if isinstance(fix, Removal)]:
+        draft = Draft(fixed)
+        draft.prune(unread)
+        fixed = draft.finish()
+    return inherit(network, fixed, refitted=True)
+
+
+def _errors(network: Network) -> set[LayerId]:
+    return {problem.layer for problem in network.analysis.problems if not problem.warning}
+
+
+def _blamed(network: Network) -> list[Problem]:
+    """Shapes collide far from the constant that is at fault. Report that, and what it leaves."""
+    refitted, misfits = refit(network)
+    errors, left = _errors(network), _errors(refitted)
+    if left and not errors and not any(misfit.harmful for misfit in misfits.values()):
+        return list(network.analysis.problems)  # the fixed sizes are what keeps it working
+    causes = upstream(network, errors) if misfits else set()
+    problems = [
+        Problem(layer_id, message, fix, warning=not (harmful or layer_id in causes))
+        for layer_id, (message, fix, harmful) in misfits.items()
+    ]
+    return problems + [explained(refitted, problem) for problem in refitted.analysis.problems]

@@ -14,11 +14,13 @@ from atrous.schema.layers.elementwise import (
     LogicalBinary,
     Select,
 )
+from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.indexing import Gather, Slice, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, Splitter
 from atrous.schema.layers.normalization import LogSoftmax, Softmax
 from atrous.schema.layers.reduction import ArgMinMax, Reducing
 from atrous.schema.layers.reshaping import ChannelShuffle, ReverseV2, Squeeze
+from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import Tile
 from atrous.schema.tensors import Dimensions
 
@@ -147,3 +149,8 @@ def subscript_parameters(parts: Sequence[slice | int]) -> dict[str, Any]:
         "shrink_axis_mask": mask([isinstance(part, int) for part in parts]),
         "ellipsis_mask": 0,
     }
+
+
+def spatial_axes(op: Sliding | Resize) -> Dimensions:
+    axes: Dimensions = op.layout.sizes(tuple(range(len(op.layout.value))))[1]
+    return axes

@@ -260,8 +260,9 @@ class _Conversion:
         if not (isinstance(layer.op, Shape) and source and layer.id in self._resolved):
             return False
         order = self._views.home(source).order
-        if not order:
-            return False
+        readers = (self._network[use.layer] for use in self._network.uses[source])
+        if not order or any(isinstance(reader.op, Reshape) for reader in readers):
+            return False  # a Reshape needs the tensor restored in any case
         self._place(layer, layer, order)
         back = self._draft.constant(np.array(inverse_order(order), INT32))
         sizes = self._views.add(Gather(), layer.port(), back, suffix="reordered", reader=layer.id)

@@ -5,11 +5,13 @@ layers of the same type and name: ``Activation(2/3):relu``, or ``Activation(2/3)
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 
 from atrous.schema.errors import ModelError
 from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.layers.boundary import Output
+from atrous.schema.layers.operation import Role
 from atrous.schema.network import Network
 from atrous.schema.selection import find_layer, find_layers
 
@@ -19,13 +21,12 @@ _WITH_OUTPUT = re.compile(r"(.+)#([0-9]{1,9})", re.DOTALL)
 
 
 def references(network: Network, layer_ids: Iterable[LayerId]) -> tuple[str, ...]:
-    counts = Counter(layer.name for layer in network.listed)
-    peers = _peers(network)
+    named, peers = _named(network), _peers(network)
 
     def describe(layer: Layer) -> str:
         name = layer.name
         ambiguous = SETTING.fullmatch(name) or _BY_PLACE.fullmatch(name)
-        if name and counts[name] == 1 and layer.id in network.positions and not ambiguous:
+        if name and named.get(name) == [layer] and not ambiguous:
             return name
         group = peers[layer.op.type_name, name]
         place = f"{layer.op.type_name}({group[layer.id] + 1}/{len(group)})"
@@ -45,9 +46,7 @@ def tensor_reference(network: Network, port: Port) -> str:
 
 def resolve_all(network: Network, texts: Iterable[str]) -> list[Layer]:
     """The layers that references, or the command line's names, globs and positions, stand for."""
-    named: defaultdict[str, list[Layer]] = defaultdict(list)
-    for layer in network.listed:
-        named[layer.name].append(layer)
+    named = _named(network)
     peers = {key: list(group) for key, group in _peers(network).items()}
     found: list[Layer] = []
     for text in texts:
@@ -83,9 +82,38 @@ def resolve_tensor(network: Network, text: str) -> Port:
     return layer.port(output)
 
 
+def _named(network: Network) -> dict[str, list[Layer]]:
+    """An output often has the name of the layer before it; the name then means that layer."""
+    named: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in network.listed:
+        named[layer.name].append(layer)
+    return {
+        name: [layer for layer in layers if not isinstance(layer.op, Output)] or layers
+        for name, layers in named.items()
+    }
+
+
 def _peers(network: Network) -> dict[tuple[str, str], dict[LayerId, int]]:
     peers: defaultdict[tuple[str, str], dict[LayerId, int]] = defaultdict(dict)
     for layer in network.order:
         group = peers[layer.op.type_name, layer.name]
         group[layer.id] = len(group)
     return peers
+
+
+def slot_index(network: Network, layer: Layer, text: str) -> int:
+    """An input by name or number. With no text: the first that is free, else the only one."""
+    op = layer.op
+    count = len(layer.inputs) + 1 if op.variadic else len(op.slots)
+    names = [slot.name for slot in op.slots]
+    if re.fullmatch("[0-9]{1,9}", text) and int(text) < count:
+        return int(text)
+    if text in names:
+        return names.index(text)
+    data = [slot for slot in range(count) if op.slot(slot).role is Role.DATA]
+    free = [slot for slot in data if layer.input(slot) is None]
+    if not text and (free or len(data) == 1):
+        return (free or data)[0]
+    known = f"0 to {count - 1}" if op.variadic else ", ".join(names) or "none"
+    wrong = f"has no input '{text}'" if text or not names else "has no free input"
+    raise ModelError(f"{network.label(layer.id)} {wrong}; it has {known}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from atrous.schema.draft import Draft
 from atrous.schema.graph import Layer, LayerId, Port
-from atrous.schema.layers.boundary import Constant, Input
+from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.operation import Role
 from atrous.schema.network import Network
@@ -111,3 +111,46 @@ def has_open_sizes(network: Network, *, first_axis: int = 0) -> bool:
     """Whether derived sizes may be mere stand-ins. From axis 1, an open batch does not count."""
     shapes = (layer.op.shape for layer in network.input_layers if isinstance(layer.op, Input))
     return any(isinstance(size, Symbol) for shape in shapes for size in shape[first_axis:])
+
+
+def real_values(graph: Network | Draft, port: Port | None) -> Array:
+    """The numbers that a stored constant stands for."""
+    constant = stored_constant(graph, port)
+    assert constant
+    info = constant_info(constant)
+    assert info.value is not None
+    return info.to_real(info.value)
+
+
+def free_binding_id(layers: Iterable[Layer], kind: type[Input] | type[Output]) -> int:
+    ops = (layer.op for layer in layers)
+    return 1 + max((op.binding_id for op in ops if isinstance(op, kind)), default=-1)
+
+
+def constant_layers(network: Network) -> set[LayerId]:
+    """The layers that depend on constants alone."""
+    found: set[LayerId] = set()
+    for layer in network.order:
+        sources = [port.layer for port in layer.inputs if port]
+        computed = sources and layer.outputs and found.issuperset(sources)
+        if computed or isinstance(layer.op, Constant):
+            found.add(layer.id)
+    return found
+
+
+def downstream(network: Network, layer_ids: Iterable[LayerId]) -> set[LayerId]:
+    """These layers, and all that depend on them."""
+    found = set(layer_ids)
+    for layer in network.order:
+        if any(port and port.layer in found for port in layer.inputs):
+            found.add(layer.id)
+    return found
+
+
+def upstream(network: Network, layer_ids: Iterable[LayerId]) -> set[LayerId]:
+    """These layers, and all that they depend on."""
+    found = set(layer_ids)
+    for layer in reversed(network.order):
+        if layer.id in found:
+            found.update(port.layer for port in layer.inputs if port)
+    return found

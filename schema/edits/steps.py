@@ -4,55 +4,33 @@ A step is also a list of words, such as ``set conv1 dilation=2``. It names layer
 ``references``, or as the command line does.
 """
 
-import typing
+import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 from atrous.schema import diagnosis
+from atrous.schema.edits import clipboard, structure, weights
+from atrous.schema.edits.fold import fold
+from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.edits.layout import convert_layout
+from atrous.schema.edits.lineage import inherit_across_layouts
 from atrous.schema.edits.parameters import as_settings, edit_together
-from atrous.schema.edits.references import SETTING, references, resolve_all
+from atrous.schema.edits.references import (
+    reference,
+    references,
+    resolve,
+    resolve_all,
+    resolve_tensor,
+    slot_index,
+)
+from atrous.schema.edits.step import STEPS, Words, from_words
+from atrous.schema.edits.step import Step as Step
+from atrous.schema.edits.stride import set_output_stride, stride_to_dilation
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import LayerId
+from atrous.schema.graph import LayerId, Use
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.network import Network
-
-Words = tuple[str, ...]
-STEPS: dict[str, type["Step"]] = {}
-
-
-@dataclass(frozen=True)
-class Step:
-    """An edit. Its fields are its words, in order; a tuple takes as many as there are."""
-
-    verb: ClassVar[str]
-    usage: ClassVar[str]
-
-    def __init_subclass__(cls, verb: str, usage: str) -> None:
-        cls.verb, cls.usage = verb, usage
-        STEPS[verb] = cls
-
-    @property
-    def label(self) -> str:
-        """What a history, or an Undo command, calls it."""
-        raise NotImplementedError
-
-    def apply(self, network: Network) -> Network:
-        """The edited network, which may have problems. ModelError if the step does not apply."""
-        raise NotImplementedError
-
-    def words(self) -> list[str]:
-        words, settings = [self.verb], []
-        for each in fields(self):
-            value = getattr(self, each.name)
-            if each.name == "settings":
-                settings = list(value)
-            else:
-                words += value if isinstance(value, tuple | list) else [str(value)]
-        while words[-1] == "" and len(words) > 1 + _required_words(type(self)):
-            words.pop()
-        return words + settings
 
 
 def parse_step(words: Sequence[str]) -> Step:
@@ -62,31 +40,7 @@ def parse_step(words: Sequence[str]) -> Step:
         raise ModelError(
             f"'{words[0] if words else ''}' is no edit: choose from {', '.join(STEPS)}"
         )
-    hints, rest = typing.get_type_hints(kind), list(words[1:])
-    wrong = ModelError(f"{kind.verb} takes {kind.usage}")
-    if len(rest) < _required_words(kind):
-        raise wrong
-    values: dict[str, Any] = {}
-    if "settings" in hints:
-        start = len(rest)
-        while start > 1 and SETTING.fullmatch(rest[start - 1]):
-            start -= 1
-        rest, values["settings"] = rest[:start], tuple(rest[start:])
-    try:
-        for name in (each.name for each in fields(kind) if rest and each.name != "settings"):
-            if hints[name] == Words:
-                values[name], rest = tuple(rest), []
-            else:
-                values[name] = hints[name](rest.pop(0))
-    except ValueError:
-        raise wrong from None
-    if rest or (kind is SetParameters and not values["settings"]):
-        raise wrong
-    return kind(**values)
-
-
-def _required_words(kind: type[Step]) -> int:
-    return sum(not word.startswith("[") for word in kind.usage.split())
+    return from_words(kind, words[1:])
 
 
 def _ids(network: Network, texts: Words) -> list[LayerId]:
@@ -129,7 +83,8 @@ class ConvertLayout(Step, verb="layout", usage="NHWC|NCHW"):
     def apply(self, network: Network) -> Network:
         if self.layout.upper() not in Layout.__members__:
             raise ModelError(f"the layout must be NHWC or NCHW, not '{self.layout}'")
-        return convert_layout(network, Layout[self.layout.upper()])
+        converted = convert_layout(network, Layout[self.layout.upper()])
+        return inherit_across_layouts(network, converted)
 
 
 @dataclass(frozen=True)
@@ -146,3 +101,275 @@ class AcceptFixes(Step, verb="fix", usage="[LAYER...]"):
         if not self.layers:
             return diagnosis.fix_all(network)
         return diagnosis.fix_layers(network, _ids(network, self.layers))
+
+
+@dataclass(frozen=True)
+class SetInputShapes(Step, verb="input-shape", usage="SHAPE..."):
+    """Change the shapes of inputs, each given as ``[NAME=]1,320,320,3``."""
+
+    shapes: Words
+
+    @property
+    def label(self) -> str:
+        return f"Set the input to {' and '.join(self.shapes)}"
+
+    def apply(self, network: Network) -> Network:
+        return set_input_shapes(network, self.shapes)
+
+
+@dataclass(frozen=True)
+class SetOutputStride(Step, verb="output-stride", usage="N"):
+    """Trade strides for dilation, or back, until the coarsest feature map has this stride."""
+
+    stride: int
+
+    @property
+    def label(self) -> str:
+        return f"Set the output stride to {self.stride}"
+
+    def apply(self, network: Network) -> Network:
+        return set_output_stride(network, self.stride)
+
+
+@dataclass(frozen=True)
+class StrideToDilation(Step, verb="stride-to-dilation", usage="LAYER"):
+    """Remove one layer's stride: its shortcuts follow, and later layers dilate."""
+
+    layer: str
+
+    @property
+    def label(self) -> str:
+        return f"Turn the stride of {self.layer} into dilation"
+
+    def apply(self, network: Network) -> Network:
+        return stride_to_dilation(network, resolve(network, self.layer).id)
+
+
+@dataclass(frozen=True)
+class Fold(Step, verb="fold", usage="[KIND...]"):
+    """Fold constants, dilation, padding and normalisation, or some of these."""
+
+    kinds: Words = ()
+
+    @property
+    def label(self) -> str:
+        return f"Fold {', '.join(self.kinds) or 'layers'}"
+
+    def apply(self, network: Network) -> Network:
+        return fold(network, self.kinds)
+
+
+@dataclass(frozen=True)
+class Add(Step, verb="add", usage="TYPE [SOURCE] [PARAM=VALUE...]"):
+    """Add a layer that reads SOURCE, and that nothing reads yet."""
+
+    kind: str
+    source: str = ""
+    settings: Words = ()
+
+    @property
+    def label(self) -> str:
+        return f"Add {self.kind}"
+
+    def apply(self, network: Network) -> Network:
+        source = resolve_tensor(network, self.source) if self.source else None
+        return structure.add_layer(network, self.kind, source, self.settings)
+
+
+@dataclass(frozen=True)
+class Insert(Step, verb="insert", usage="TYPE SOURCE [READER] [PARAM=VALUE...]"):
+    """Put a layer between SOURCE and one of its readers, or all of them."""
+
+    kind: str
+    source: str
+    reader: str = ""
+    settings: Words = ()
+
+    @property
+    def label(self) -> str:
+        return f"Insert {self.kind} after {self.source}"
+
+    def apply(self, network: Network) -> Network:
+        source, uses = resolve_tensor(network, self.source), None
+        if self.reader:
+            readers = _ids(network, (self.reader,))
+            uses = [use for use in network.uses.get(source, ()) if use.layer in readers]
+            if not uses:
+                raise ModelError(f"'{self.reader}' does not read {network.label(source.layer)}")
+        return structure.insert_layer(network, self.kind, source, uses, self.settings)
+
+
+@dataclass(frozen=True)
+class Remove(Step, verb="remove", usage="LAYER..."):
+    """Remove layers, and connect their readers to what they read."""
+
+    layers: Words
+
+    @property
+    def label(self) -> str:
+        return f"Remove {_some(self.layers)}"
+
+    def apply(self, network: Network) -> Network:
+        return structure.remove_layers(network, _ids(network, self.layers))
+
+
+@dataclass(frozen=True)
+class Connect(Step, verb="connect", usage="SOURCE READER [SLOT]"):
+    """Feed an input of READER, by the slot's name or number; else the first that is free."""
+
+    source: str
+    reader: str
+    slot: str | int = ""
+
+    @property
+    def label(self) -> str:
+        return f"Connect {self.source} to {self.reader}"
+
+    def apply(self, network: Network) -> Network:
+        reader = resolve(network, self.reader)
+        use = Use(reader.id, slot_index(network, reader, str(self.slot)))
+        return structure.connect(network, resolve_tensor(network, self.source), use)
+
+
+@dataclass(frozen=True)
+class Disconnect(Step, verb="disconnect", usage="READER [SLOT]"):
+    """Leave an input of READER unconnected; by default, its first."""
+
+    reader: str
+    slot: str | int = ""
+
+    @property
+    def label(self) -> str:
+        return f"Disconnect {self.reader}"
+
+    def apply(self, network: Network) -> Network:
+        reader = resolve(network, self.reader)
+        slot = slot_index(network, reader, str(self.slot) or "0")
+        return structure.disconnect(network, Use(reader.id, slot))
+
+
+@dataclass(frozen=True)
+class Rename(Step, verb="rename", usage="LAYER NAME"):
+    """Give a layer another name."""
+
+    layer: str
+    name: str
+
+    @property
+    def label(self) -> str:
+        return f"Rename {self.layer} to {self.name}"
+
+    def apply(self, network: Network) -> Network:
+        return structure.rename(network, resolve(network, self.layer).id, self.name)
+
+
+@dataclass(frozen=True)
+class Duplicate(Step, verb="duplicate", usage="LAYER..."):
+    """Add copies of layers, which share their weights and inputs."""
+
+    layers: Words
+
+    @property
+    def label(self) -> str:
+        return f"Duplicate {_some(self.layers)}"
+
+    def apply(self, network: Network) -> Network:
+        return clipboard.duplicate(network, _ids(network, self.layers))
+
+
+@dataclass(frozen=True)
+class Paste(Step, verb="paste", usage="LAYERS [SOURCE]"):
+    """Add the layers that ``clipboard.copy_layers`` gave; their loose inputs read SOURCE."""
+
+    copied: str
+    source: str = ""
+
+    @property
+    def label(self) -> str:
+        return "Paste layers"
+
+    def apply(self, network: Network) -> Network:
+        source = resolve_tensor(network, self.source) if self.source else None
+        return clipboard.paste(network, self.copied, source)
+
+
+@dataclass(frozen=True)
+class MarkOutput(Step, verb="mark-output", usage="SOURCE"):
+    """Make a layer's result an output of the network."""
+
+    source: str
+
+    @property
+    def label(self) -> str:
+        return f"Make {self.source} an output"
+
+    def apply(self, network: Network) -> Network:
+        return structure.mark_output(network, resolve_tensor(network, self.source))
+
+
+@dataclass(frozen=True)
+class RemoveOutput(Step, verb="remove-output", usage="OUTPUT"):
+    """Remove an output, and the layers that only it needs."""
+
+    output: str
+
+    @property
+    def label(self) -> str:
+        return f"Remove the output {self.output}"
+
+    def apply(self, network: Network) -> Network:
+        return structure.remove_output(network, resolve(network, self.output).id)
+
+
+@dataclass(frozen=True)
+class Extract(Step, verb="extract", usage="FIRST LAST"):
+    """Keep only the part from one layer to another, both included."""
+
+    first: str
+    last: str
+
+    @property
+    def label(self) -> str:
+        return f"Extract {self.first} to {self.last}"
+
+    def apply(self, network: Network) -> Network:
+        first, last = resolve(network, self.first), resolve(network, self.last)
+        return structure.extract(network, first.id, last.id)
+
+
+@dataclass(frozen=True)
+class Reinitialise(Step, verb="reinitialise", usage="LAYER..."):
+    """Give layers new, untrained weights that fit their inputs."""
+
+    layers: Words
+
+    @property
+    def label(self) -> str:
+        return f"Reinitialise {_some(self.layers)}"
+
+    def apply(self, network: Network) -> Network:
+        return structure.reinitialise(network, _ids(network, self.layers))
+
+
+@dataclass(frozen=True)
+class ImportWeights(Step, verb="import-weights", usage="LAYER SLOT ARRAY"):
+    """Replace a layer's weights. The step holds the array, so it outlives the file."""
+
+    layer: str
+    slot: str
+    array: str
+
+    @classmethod
+    def of(
+        cls, network: Network, layer_id: LayerId, slot: str | int, path: str | os.PathLike[str]
+    ) -> Self:
+        array = weights.encode_array(weights.read_array(path))
+        return cls(reference(network, layer_id), str(slot), array)
+
+    @property
+    def label(self) -> str:
+        return f"Import the {self.slot} of {self.layer}"
+
+    def apply(self, network: Network) -> Network:
+        layer, array = resolve(network, self.layer), weights.decode_array(self.array)
+        return weights.import_weights(network, layer.id, self.slot, array)

@@ -1,0 +1,144 @@
+"""Adding causes and fixes to what shape inference reports, and what it has no reason to see."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from atrous.schema.analysis import Fix, Problem
+from atrous.schema.edits.axes import BROADCASTING
+from atrous.schema.edits.rewiring import (
+    free_binding_id,
+    ports_in,
+    with_parameters,
+)
+from atrous.schema.edits.structure import output_for
+from atrous.schema.edits.untrained import WEIGHTED, is_untrained, with_new_weights
+from atrous.schema.errors import ModelError
+from atrous.schema.graph import Layer, LayerId
+from atrous.schema.layers.boundary import Input, Output
+from atrous.schema.layers.convolution import Convolution, DepthwiseConvolution2d
+from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.detection import DetectionPostProcess
+from atrous.schema.layers.geometry import NamedPadding, Sliding
+from atrous.schema.layers.joining import Concat, Stack
+from atrous.schema.layers.operation import Role
+from atrous.schema.network import Network
+from atrous.schema.tensors import TensorInfo, format_shape
+
+
+@dataclass(frozen=True)
+class Removal(Fix):
+    """A fix that removes a layer which nothing reads, and all that only it reads."""
+
+    unread: LayerId
+
+
+def explained(network: Network, problem: Problem) -> Problem:
+    layer = network[problem.layer]
+    if problem.fix or problem.warning:
+        return problem
+    if isinstance(layer.op, Input | Output) and "binding id" in problem.message:
+        free = free_binding_id(network.order, type(layer.op))
+        fix = Fix(f"Use binding id {free}", (with_parameters(layer, binding_id=free),))
+        return replace(problem, fix=fix)
+    x = network.info(layer.input(0))
+    if x is None or not all(network.info(port) for port in layer.inputs if port):
+        return problem
+    if isinstance(layer.op, WEIGHTED) and (layer.input(1) is None or is_untrained(network, layer)):
+        problem = replace(problem, fix=_new_weights(network, layer, x))
+    if problem.fix is None and isinstance(layer.op, Sliding):
+        problem = replace(problem, fix=_same_padding(network, layer))
+    cause = None if problem.fix else _cause(network, layer, x)
+    return replace(problem, message=f"{problem.message}: {cause}") if cause else problem
+
+
+def unfinished(network: Network) -> Iterator[Problem]:
+    """What an edit may leave undone: no output, layers that lead nowhere, untrained weights."""
+    ends = [layer for layer in network.order if layer.outputs and not _is_read(network, layer)]
+    if ends and not network.output_layers:
+        fix = Fix("Make it an output", (output_for(network, ends[-1].port()),))
+        yield Problem(ends.pop().id, "the network has no output", fix)
+    for layer in ends:
+        if not isinstance(layer.op, Input):
+            fix = Removal("Remove it", (), layer.id)
+            yield Problem(layer.id, "nothing reads its result", fix, warning=True)
+    for layer in network.order:
+        if isinstance(layer.op, WEIGHTED) and is_untrained(network, layer):
+            yield Problem(layer.id, "its weights are untrained", warning=True)
+
+
+def _is_read(network: Network, layer: Layer) -> bool:
+    return any(port in network.uses for port in layer.ports)
+
+
+def _mends(network: Network, layers: list[Layer]) -> bool:
+    """Whether the last of these layers infers, in a network of just it and its inputs."""
+    *constants, layer = layers
+    known = {each.id for each in constants}
+    stand_ins: list[Layer] = []
+    inputs = []
+    for port in layer.inputs:
+        if port and port.layer not in known and (info := network.info(port)):
+            tensor = replace(layer.outputs[0], dtype=info.dtype, quantization=info.quantization)
+            stand_ins.append(Layer("", Input(info.shape, len(stand_ins)), (), (tensor,)))
+            port = stand_ins[-1].port()
+        inputs.append(port)
+    trial = Network.of([*stand_ins, *constants, replace(layer, inputs=tuple(inputs))])
+    return layer.id in trial.analysis.resolved
+
+
+def _new_weights(network: Network, layer: Layer, x: TensorInfo) -> Fix | None:
+    try:
+        layers = with_new_weights(network, layer, x, {})
+    except ModelError:
+        return None
+    return (
+        Fix("Make untrained weights that fit", tuple(layers)) if _mends(network, layers) else None
+    )
+
+
+def _same_padding(network: Network, layer: Layer) -> Fix | None:
+    padded = with_parameters(layer, padding=NamedPadding.SAME)
+    return Fix("Set padding to same", (padded,)) if _mends(network, [padded]) else None
+
+
+def _cause(network: Network, layer: Layer, x: TensorInfo) -> str | None:
+    op, weights = layer.op, network.info(layer.input(1))
+    if isinstance(op, DetectionPostProcess):
+        anchors = network.info(layer.input(2))
+        if anchors and x.rank == 3 and anchors.size != 4 * x.shape[1]:
+            return "the anchors were laid out for another size, so the model would need retraining"
+    if weights and _input_depth(layer, x, weights) is False:
+        return "it would need retraining"
+    if isinstance(op, (*BROADCASTING, Concat, Stack)):
+        return _sources(network, layer)
+    return None
+
+
+def _input_depth(layer: Layer, x: TensorInfo, weights: TensorInfo) -> bool | None:
+    """Whether trained weights take as many features as they get; None if there are none."""
+    op = layer.op
+    if isinstance(op, FullyConnected) and weights.rank == 2:
+        return math.prod(x.shape[-1:] if op.keep_dims else x.shape[1:]) == weights.shape[1]
+    if isinstance(op, Convolution) and x.rank == weights.rank == 4:
+        channels = x.shape[op.layout.channel_axis]
+        if isinstance(op, DepthwiseConvolution2d):
+            return bool(channels) and weights.shape[3] % channels == 0
+        return channels % weights.shape[3] == 0 if weights.shape[3] else None
+    return None
+
+
+def _sources(network: Network, layer: Layer) -> str | None:
+    """Who gives which shape, where shapes collide."""
+    ports = ports_in(layer, Role.DATA)
+    givers = {info.shape: port.layer for port in reversed(ports) if (info := network.info(port))}
+    if len(givers) < 2:
+        return None
+    for shape, layer_id in givers.items():
+        if not network[layer_id].inputs and not isinstance(network[layer_id].op, Input):
+            return (
+                f"its constant of {format_shape(shape)} was made for another size, "
+                "and would need replacing or retraining"
+            )
+    told = (f"{network.label(each)} gives {format_shape(shape)}" for shape, each in givers.items())
+    return ", and ".join(reversed(list(told)[-3:]))

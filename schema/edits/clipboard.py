@@ -1,0 +1,138 @@
+"""Copying layers: within a network, or as text to another window or process."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from atrous.schema.draft import Draft
+from atrous.schema.edits.lineage import edit
+from atrous.schema.edits.rewiring import Names, constant_layers, free_binding_id, upstream
+from atrous.schema.edits.weights import decode_array, encode_array
+from atrous.schema.errors import ModelError
+from atrous.schema.graph import Layer, LayerId, Port, Tensor, new_layer_id
+from atrous.schema.layers import catalogue
+from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
+from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.parameters import format_value, parameters_of
+from atrous.schema.network import Network
+from atrous.schema.tensors import Quantization
+
+_VERSION = 1
+_OPENING = '{"atrous_layers":'
+
+
+def copy_layers(network: Network, layer_ids: Collection[LayerId]) -> str:
+    """These layers, their weights and the connections among them, as text for ``paste``."""
+    chosen = set(layer_ids)
+    constant = constant_layers(network)
+    read = (port.layer for each in chosen for port in network[each].inputs if port)
+    chosen |= upstream(network, [each for each in read if each in constant])
+    layers = [layer for layer in network.order if layer.id in chosen]
+    _refuse_opaque(network, layers)
+    places = {layer.id: place for place, layer in enumerate(layers)}
+    records = [_record(layer, places) for layer in layers]
+    return json.dumps({"atrous_layers": _VERSION, "layers": records}, separators=(",", ":"))
+
+
+def holds_layers(text: str) -> bool:
+    return text.startswith(_OPENING)
+
+
+@edit
+def paste(network: Network, text: str, source: Port | None = None) -> Network:
+    """Add copied layers. The inputs that were cut off read ``source``, if one is given."""
+    if not holds_layers(text):
+        raise ModelError("what was pasted is no copy of layers")
+    layers: list[Layer] = []
+    try:
+        copied = json.loads(text)
+        if copied["atrous_layers"] != _VERSION:
+            raise ModelError("the layers were copied in another version of Atrous")
+        for record in copied["layers"]:
+            layers.append(_layer(record, layers, source))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise ModelError("the copied layers are damaged") from None
+    return _with_copies(network, layers)
+
+
+@edit
+def duplicate(network: Network, layer_ids: Collection[LayerId]) -> Network:
+    """Add copies of layers, which share their weights and read what the originals read."""
+    chosen = set(layer_ids)
+    layers = [layer for layer in network.order if layer.id in chosen]
+    _refuse_opaque(network, layers)
+    return _with_copies(network, layers)
+
+
+def _with_copies(network: Network, layers: Sequence[Layer]) -> Network:
+    draft, names = Draft(network), Names(network.order)
+    identities = {layer.id: new_layer_id() for layer in layers}
+    for layer in layers:
+        op, name = layer.op, layer.name and names.fresh(layer.name)
+        if isinstance(op, Input | Output):
+            op = replace(op, binding_id=free_binding_id(draft.layers.values(), type(op)))
+        inputs = (p and p._replace(layer=identities.get(p.layer, p.layer)) for p in layer.inputs)
+        outputs = (
+            replace(each, name=name if each.name == layer.name else names.fresh(each.name))
+            if each.name
+            else each
+            for each in layer.outputs
+        )
+        draft.put(Layer(name, op, tuple(inputs), tuple(outputs), id=identities[layer.id]))
+    return draft.finish()
+
+
+def _refuse_opaque(network: Network, layers: Sequence[Layer]) -> None:
+    for layer in layers:
+        if isinstance(layer.op, Opaque):
+            raise ModelError(f"{network.label(layer.id)} is unsupported, so it cannot be copied")
+
+
+def _record(layer: Layer, places: dict[LayerId, int]) -> dict[str, Any]:
+    op = layer.op
+    values: dict[str, Any] = {
+        name: format_value(getattr(op, name)) for name in parameters_of(type(op))
+    }
+    if isinstance(op, Constant):
+        values = {"value": encode_array(op.value), "untrained": op.untrained}
+    outputs = [
+        {
+            "name": tensor.name,
+            "dtype": None if tensor.dtype is None else tensor.dtype.name,
+            "quantization": (q := tensor.quantization) and [q.scales, q.zero_points, q.axis],
+            "at_least_1d": tensor.at_least_1d,
+        }
+        for tensor in layer.outputs
+    ]
+    inputs = [port and [places.get(port.layer), port.output] for port in layer.inputs]
+    return {"type": op.type_name, "name": layer.name, "values": values} | {
+        "inputs": inputs,
+        "outputs": outputs,
+    }
+
+
+def _layer(record: dict[str, Any], earlier: Sequence[Layer], source: Port | None) -> Layer:
+    kind, values = catalogue()[record["type"]], record["values"]
+    op: Operation
+    if kind is Constant:
+        op = Constant(decode_array(values["value"]), bool(values["untrained"]))
+    else:
+        op = kind(**{name: parameters_of(kind)[name].parse(text) for name, text in values.items()})
+    inputs = tuple(
+        place and (source if place[0] is None else earlier[place[0]].port(int(place[1])))
+        for place in record["inputs"]
+    )
+    return Layer(str(record["name"]), op, inputs, tuple(map(_tensor, record["outputs"])))
+
+
+def _tensor(record: dict[str, Any]) -> Tensor:
+    quantization = None
+    if record["quantization"]:
+        scales, zero_points, axis = record["quantization"]
+        axis = None if axis is None else int(axis)
+        quantization = Quantization(tuple(map(float, scales)), tuple(map(int, zero_points)), axis)
+    dtype = None if record["dtype"] is None else np.dtype(record["dtype"])
+    return Tensor(str(record["name"]), dtype, quantization, None, bool(record["at_least_1d"]))

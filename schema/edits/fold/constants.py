@@ -1,0 +1,86 @@
+"""Computing ahead of time whatever does not depend on the inputs' values."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from atrous.schema.draft import Draft
+from atrous.schema.edits.rewiring import has_open_sizes, with_parameters
+from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.conversion import Dequantize
+from atrous.schema.layers.operation import LayerError, Role
+from atrous.schema.layers.parameters import with_wired_value
+from atrous.schema.layers.shapes import Rank, Shape
+from atrous.schema.network import Network
+from atrous.schema.tensors import Array
+
+_MAX_GROWTH_BYTES = 2**20  # a Fill or Tile that makes more is smaller as a layer
+
+
+def fold_constants(network: Network) -> Network:
+    """Compressed weights stay compressed, and shapes that follow an open size stay computed."""
+    values, computed = _evaluate(network)
+    if not computed:
+        return network
+    draft = Draft(network)
+    stored: dict[Port, Port] = {}
+    for layer in network.order:
+        if layer.id in computed:
+            continue
+        for slot, port in enumerate(layer.inputs):
+            if port is None or port.layer not in computed:
+                continue
+            name, role, _ = layer.op.slot(slot)
+            if role is Role.WIRED and layer.id in network.analysis.resolved:
+                value = getattr(with_wired_value(layer.op, name, values[port]), name)
+                draft.put(with_parameters(draft[layer.id], **{name: value}))
+                continue
+            if port not in stored:
+                stored[port] = _store(network, draft, port, values[port])
+            inputs = draft[layer.id].inputs
+            draft.update(layer.id, inputs=(*inputs[:slot], stored[port], *inputs[slot + 1 :]))
+    draft.prune(Port(layer_id) for layer_id in computed)
+    return draft.finish()
+
+
+def _evaluate(network: Network) -> tuple[dict[Port, Array], dict[LayerId, None]]:
+    """The values that are known ahead, and the layers that they make needless."""
+    values: dict[Port, Array] = {}
+    computed: dict[LayerId, None] = {}
+    shapes_are_final = not has_open_sizes(network)
+    for layer in network.order:
+        resolved = network.analysis.resolved.get(layer.id)
+        if resolved is None or isinstance(layer.op, Input | Output):
+            continue
+        known = all(port in values for port in layer.inputs if port)
+        if isinstance(layer.op, Rank) or (isinstance(layer.op, Shape) and shapes_are_final):
+            results = [info.value for info in resolved.outputs if info.value is not None]
+        elif known and not _grows(network, layer):
+            ports = map(layer.input, range(len(resolved.inputs)))
+            try:
+                results = resolved.evaluate([values[port] if port else None for port in ports])
+            except LayerError:  # such as an index out of range, which a run reports
+                continue
+        else:
+            continue
+        values.update(zip(layer.ports, results, strict=True))
+        if not isinstance(layer.op, Constant | Dequantize):
+            computed[layer.id] = None
+    return values, computed
+
+
+def _grows(network: Network, layer: Layer) -> bool:
+    if isinstance(layer.op, Constant | Dequantize):
+        return False
+    resolved = network.analysis.resolved[layer.id]
+    given = sum(info.nbytes for info in resolved.inputs if info)
+    return sum(info.nbytes for info in resolved.outputs) > given + _MAX_GROWTH_BYTES
+
+
+def _store(network: Network, draft: Draft, port: Port, value: Array) -> Port:
+    layer, info = network[port.layer], network.info(port)
+    assert info
+    tensor = replace(layer.outputs[port.output], dtype=info.dtype, quantization=info.quantization)
+    op = Constant(np.array(value, order="C"))
+    return draft.add(op, name=layer.name, tensor=tensor, before=layer.id)

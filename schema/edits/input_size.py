@@ -1,0 +1,63 @@
+"""Changing the shapes of a network's inputs. Diagnosis then finds the constants left behind."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from atrous.schema.edits.lineage import edit
+from atrous.schema.errors import ModelError
+from atrous.schema.graph import Layer
+from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.parameters import parameters_of
+from atrous.schema.network import Network
+from atrous.schema.selection import find_layer
+from atrous.schema.tensors import Dimensions, format_shape
+
+
+@edit
+def set_input_shapes(network: Network, shapes: Iterable[str]) -> Network:
+    """Each is ``1,320,320,3``, or ``NAME=1,320,320,3`` where there are several inputs.
+
+    A size of -1 stays as it is, and open if it was.
+    """
+    changed = []
+    for text in shapes:
+        name, _, sizes = text.rpartition("=")
+        layer = _find_input(network, name)
+        assert isinstance(layer.op, Input)
+        shape = _parse_shape(sizes, layer.op.shape, network.label(layer.id))
+        if repr(shape) != repr(layer.op.shape):
+            changed.append(replace(layer, op=replace(layer.op, shape=shape)))
+    return network.with_layers(*changed) if changed else network
+
+
+def _find_input(network: Network, name: str) -> Layer:
+    inputs = network.input_layers
+    known = ", ".join(f"'{layer.name}'" for layer in inputs) or "none"
+    if not name:
+        if len(inputs) != 1:
+            raise ModelError(f"say which input to change, as in NAME=1,320,320,3: it has {known}")
+        return inputs[0]
+    for wanted in (name, name.strip()):
+        for layer in inputs:
+            assert isinstance(layer.op, Input)
+            if wanted in (layer.name, layer.outputs[0].name):
+                return layer
+    by_id = (each for each in network.inputs if str(each.binding_id) == name.strip())
+    if binding := next(by_id, None):
+        return network[binding.layer]
+    try:
+        layer = find_layer(network, name)
+    except ModelError:
+        raise ModelError(f"the network has no input '{name}': it has {known}") from None
+    if layer not in inputs:
+        raise ModelError(f"{network.label(layer.id)} is no input: the network has {known}")
+    return layer
+
+
+def _parse_shape(text: str, old: Dimensions, label: str) -> Dimensions:
+    sizes: Dimensions = parameters_of(Input)["shape"].parse(text)
+    if len(sizes) != len(old):
+        raise ModelError(f"{label} is {format_shape(old)}: give {len(old)} sizes, not '{text}'")
+    if any(size < 1 and size != -1 for size in sizes):
+        raise ModelError(f"{label}: each size must be at least 1, not '{text}'")
+    return tuple(was if size == -1 else size for size, was in zip(sizes, old, strict=True))

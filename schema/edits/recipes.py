@@ -1,0 +1,91 @@
+"""A history of edits as text, to replay on another model. One step to a line, in its words."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from atrous.schema.edits.steps import Step, parse_step
+from atrous.schema.errors import ModelError
+from atrous.schema.files import replacing
+from atrous.schema.formats import naming
+from atrous.schema.network import Network
+
+VERSION = 1
+MAX_BYTES = 2**31
+
+_HEADER = re.compile(r"atrous\s+recipe\s+([0-9]{1,9})\s*(#.*)?", re.IGNORECASE)
+_WORD = re.compile(r"""\s*(?:(#.*)|("(?:[^"\\]++|\\.)*+")|'([^']*)'|([^\s"']\S*)|(\S))""")
+_PLAIN = re.compile(r"""[^\s"'#]\S*""")
+
+
+def format_recipe(steps: Iterable[Step]) -> str:
+    lines = (" ".join(map(_quoted, step.words())) for step in steps)
+    return "".join(f"{line}\n" for line in (f"atrous recipe {VERSION}", *lines))
+
+
+def parse_recipe(text: str) -> list[Step]:
+    stripped = enumerate((line.strip() for line in re.split(r"\r\n|\r|\n", text)), 1)
+    lines = [(number, line) for number, line in stripped if line and not line.startswith("#")]
+    header = _HEADER.fullmatch(lines[0][1]) if lines else None
+    if header is None:
+        raise ModelError(f"it is no recipe: its first line must be 'atrous recipe {VERSION}'")
+    if int(header[1]) != VERSION:
+        raise ModelError(f"it is a recipe of version {header[1]}; this Atrous reads {VERSION}")
+    steps = []
+    for number, line in lines[1:]:
+        try:
+            steps.append(parse_step(_words(line)))
+        except ModelError as error:
+            raise ModelError(f"line {number}: {error}") from None
+    return steps
+
+
+def write_recipe(steps: Iterable[Step], path: str | os.PathLike[str]) -> None:
+    with replacing(Path(path)) as staged:
+        staged.write_text(format_recipe(steps), encoding="utf-8")
+
+
+def read_recipe(path: str | os.PathLike[str]) -> list[Step]:
+    with naming(path):
+        try:
+            if Path(path).stat().st_size > MAX_BYTES:
+                raise ModelError(f"it is larger than the limit of {MAX_BYTES // 2**30} GiB")
+            return parse_recipe(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise ModelError(f"cannot read it: {error.strerror or error}") from error
+        except UnicodeDecodeError:
+            raise ModelError("it is no recipe: a recipe is text in UTF-8") from None
+
+
+def replay(network: Network, steps: Iterable[Step]) -> Network:
+    """Apply steps in turn. ModelError names the first that no longer applies."""
+    for number, step in enumerate(steps, 1):
+        try:
+            network = step.apply(network)
+        except ModelError as error:
+            raise ModelError(f"step {number} ({step.label}) does not apply: {error}") from error
+    return network
+
+
+def _quoted(word: str) -> str:
+    if word.isprintable():
+        return word if _PLAIN.fullmatch(word) else json.dumps(word, ensure_ascii=False)
+    return json.dumps(word)
+
+
+def _words(line: str) -> list[str]:
+    words = []
+    for match in _WORD.finditer(line):
+        comment, escaped, literal, plain, stray = match.groups()
+        if stray:
+            raise ModelError("a quotation mark is not closed")
+        if escaped:
+            try:
+                words.append(json.loads(escaped, strict=False))
+            except ValueError:
+                raise ModelError("between double quotes, a backslash must be doubled") from None
+        elif comment is None:
+            words.append(plain or literal)
+    return words

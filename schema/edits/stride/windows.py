@@ -1,0 +1,56 @@
+"""Giving a convolution or pool a new geometry."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from atrous.schema.edits.padding import padding_for
+from atrous.schema.graph import Layer
+from atrous.schema.layers.geometry import Sliding
+from atrous.schema.layers.pooling import Pooling, Rounding
+from atrous.schema.network import Network
+
+
+class Line(NamedTuple):
+    """How a kernel slides along one axis. The padding at the end is whatever gives ``output``."""
+
+    image: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    output: int
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def after(self) -> int:
+        return max((self.output - 1) * self.stride + self.span - self.image - self.before, 0)
+
+    def outputs_with(self, after: int) -> int:
+        return (self.image + self.before + after - self.span) // self.stride + 1
+
+
+def with_lines(network: Network, layer: Layer, lines: list[Line]) -> Layer:
+    resolved, op = network.analysis.resolved[layer.id], layer.op
+    assert isinstance(op, Sliding)
+    assert isinstance(resolved.op, Sliding)
+    image, kernel, stride, dilation, *_ = zip(*lines, strict=True)
+    values: dict[str, Any] = {"stride": stride, "dilation": dilation}
+    if isinstance(op, Pooling):
+        # Overhang from rounding up was never counted, and padding now takes its place.
+        counted = op.count_padding and any(resolved.op.padding)
+        padded = any(line.before or line.after for line in lines)
+        values |= {"size": kernel, "rounding": Rounding.FLOOR}
+        values["count_padding"] = counted if padded else op.count_padding
+    op = replace(op, **values)
+    shapes = op.layout.shape(1, image, 1), _weights_shape(network, layer)
+    pads = [side for line in lines for side in (line.before, line.after)]
+    op = replace(op, padding=padding_for(network, op, *shapes, pads))
+    return layer if op == layer.op else replace(layer, op=op)
+
+
+def _weights_shape(network: Network, layer: Layer) -> tuple[int, ...]:
+    weights = network.info(layer.input(1))
+    return weights.shape if weights else ()

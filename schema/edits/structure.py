@@ -1,0 +1,237 @@
+"""Adding, removing and connecting layers."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from atrous.schema.draft import Draft
+from atrous.schema.edits.lineage import edit
+from atrous.schema.edits.palette import declared_output, find_entry, layout_at, suited
+from atrous.schema.edits.parameters import configured, split_settings
+from atrous.schema.edits.quantized import follow_types
+from atrous.schema.edits.rewiring import (
+    Names,
+    constant_layers,
+    downstream,
+    free_binding_id,
+    ports_in,
+    upstream,
+    with_replacements,
+)
+from atrous.schema.edits.untrained import WEIGHTED, is_untrained, with_new_weights
+from atrous.schema.errors import ModelError
+from atrous.schema.graph import Layer, LayerId, Port, Tensor, Use
+from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.joining import Splitter
+from atrous.schema.layers.operation import Role
+from atrous.schema.network import Network
+
+
+def empty_network() -> Network:
+    return Network()
+
+
+@edit
+def add_layer(
+    network: Network, kind: str, source: Port | None = None, settings: Iterable[str] = ()
+) -> Network:
+    """Add a layer from the palette, reading ``source``. Nothing reads the new layer yet."""
+    return with_replacements(network, _new_layers(network, kind, source, settings))
+
+
+@edit
+def insert_layer(
+    network: Network,
+    kind: str,
+    source: Port,
+    readers: Sequence[Use] | None = None,
+    settings: Iterable[str] = (),
+) -> Network:
+    """Put a layer from the palette between a tensor and these of its readers, or all of them."""
+    *constants, layer = _new_layers(network, kind, source, settings)
+    if not (layer.inputs and layer.outputs):
+        raise ModelError(f"{layer.op.type_name} cannot stand between two layers: add it instead")
+    uses = network.uses.get(source, ()) if readers is None else readers
+    draft = Draft(network)
+    for each in (*constants, layer):
+        draft.put(each, before=uses[0].layer if uses else None)
+    for use in uses:
+        draft.connect(use, layer.port())
+    return follow_types(network, draft.finish())
+
+
+@edit
+def remove_layers(network: Network, layer_ids: Collection[LayerId]) -> Network:
+    """Remove layers and their weights. Their readers get what the layers read."""
+    draft, constant, doomed = Draft(network), constant_layers(network), set(layer_ids)
+    for layer_id in (layer.id for layer in network.order if layer.id in doomed):
+        layer = draft[layer_id]
+        data = ports_in(layer, Role.DATA)
+        bypass = next((port for port in data if port.layer not in constant), next(iter(data), None))
+        for port in layer.ports:
+            draft.redirect(port, bypass)
+        draft.remove(layer_id)
+        helpers = (port for port in layer.inputs if port and port.layer in constant)
+        draft.prune([*helpers, *ports_in(layer, Role.WIRED)])
+    return follow_types(network, draft.finish())
+
+
+@edit
+def connect(network: Network, source: Port, use: Use) -> Network:
+    """Feed an input of a layer. Weights that are still untrained are made anew to fit."""
+    layer = network[use.layer]
+    if source.layer in downstream(network, [layer.id]):
+        raise ModelError(
+            f"{network.label(source.layer)} depends on {network.label(layer.id)}, "
+            "so connecting them would make a cycle"
+        )
+    draft = Draft(network)
+    draft.connect(use, source)
+    _prune_weights(network, draft, [layer.input(use.slot)])
+    result = follow_types(network, draft.finish())
+    x = result.info(source)
+    if use.slot == 0 and x and isinstance(layer.op, WEIGHTED):
+        made_up = layer.input(1) is None or is_untrained(network, layer)
+        if made_up and (layer.input(0) is None or layer.id not in result.analysis.resolved):
+            return with_replacements(result, with_new_weights(result, result[layer.id], x, {}))
+    return result
+
+
+@edit
+def disconnect(network: Network, use: Use) -> Network:
+    """Leave an input unconnected; a layer that takes any number of inputs has one fewer."""
+    layer, draft = network[use.layer], Draft(network)
+    if layer.input(use.slot) is None:
+        name = layer.op.slot(use.slot).name
+        raise ModelError(f"{network.label(layer.id)}: its input '{name}' is not connected")
+    if layer.op.variadic:
+        draft.update(layer.id, inputs=layer.inputs[: use.slot] + layer.inputs[use.slot + 1 :])
+    else:
+        draft.connect(use, None)
+    _prune_weights(network, draft, [layer.input(use.slot)])
+    return draft.finish()
+
+
+@edit
+def rename(network: Network, layer_id: LayerId, name: str) -> Network:
+    """Rename a layer, and its tensor if that had the layer's name."""
+    layer = network[layer_id]
+    if name == layer.name:
+        return network
+    if not name.strip():
+        raise ModelError(f"{network.label(layer_id)} cannot be given an empty name")
+    if isinstance(layer.op, Input | Output):
+        for other in (*network.input_layers, *network.output_layers):
+            if other.name == name:
+                raise ModelError(f"{network.label(other.id)} has the name '{name}' already")
+    follows = isinstance(layer.op, Input)
+    outputs = (
+        replace(e, name=name) if follows or e.name == layer.name else e for e in layer.outputs
+    )
+    return network.with_layers(replace(layer, name=name, outputs=tuple(outputs)))
+
+
+@edit
+def mark_output(network: Network, source: Port) -> Network:
+    """Make a tensor an output of the network, after those that it has."""
+    if any(layer.input(0) == source for layer in network.output_layers):
+        raise ModelError(f"{network.label(source.layer)} is an output already")
+    return network.with_layers(output_for(network, source))
+
+
+@edit
+def remove_output(network: Network, layer_id: LayerId) -> Network:
+    """Remove an output, given as itself or as the layer before it, and all that only it needs."""
+    outputs = [
+        layer
+        for layer in network.output_layers
+        if layer.id == layer_id or any(port and port.layer == layer_id for port in layer.inputs)
+    ]
+    if not outputs:
+        raise ModelError(f"{network.label(layer_id)} is no output")
+    draft = Draft(network)
+    for layer in outputs:
+        draft.remove(layer.id)
+        draft.prune(layer.inputs)
+    return draft.finish()
+
+
+@edit
+def extract(network: Network, first: LayerId, last: LayerId) -> Network:
+    """The layers from ``first`` to ``last``. Whatever else they read becomes an input."""
+    part = downstream(network, [first]) & upstream(network, [last])
+    if not part:
+        first, last = last, first
+        part = downstream(network, [first]) & upstream(network, [last])
+    if not part:
+        raise ModelError(f"no path leads from {network.label(last)} to {network.label(first)}")
+    part |= constant_layers(network) & upstream(network, [last])
+    draft, borders = Draft(), dict[Port, Port]()
+    draft.source = network.source
+    for layer in (layer for layer in network.order if layer.id in part):
+        draft.put(layer)
+        for slot, port in enumerate(layer.inputs):
+            if port and port.layer not in part:
+                if port not in borders:
+                    borders[port] = _border(network, draft, port, layer.id)
+                draft.connect(Use(layer.id, slot), borders[port])
+    for port in network[last].ports:
+        draft.put(output_for(Network(draft.layers), port))
+    draft.prune(Port(layer_id) for layer_id in part if network[layer_id].outputs)
+    return draft.finish()
+
+
+@edit
+def reinitialise(network: Network, layer_ids: Collection[LayerId]) -> Network:
+    """Give layers new, untrained weights that fit their inputs."""
+    chosen = set(layer_ids)
+    for layer in (layer for layer in network.order if layer.id in chosen):
+        x = network.info(layer.input(0))
+        if not isinstance(layer.op, WEIGHTED):
+            raise ModelError(f"{network.label(layer.id)} has no weights that can be made anew")
+        if x is None:
+            raise ModelError(f"{network.label(layer.id)}: the shape of its input is not known")
+        network = with_replacements(network, with_new_weights(network, layer, x, {}))
+    return network
+
+
+def output_for(network: Network, source: Port) -> Layer:
+    producer = network[source.layer]
+    name = producer.outputs[source.output].name or producer.name
+    if not name or any(each.name == name for each in (producer, *network.output_layers)):
+        name = Names(network.layers.values()).fresh(f"{name}_output" if name else "output")
+    return Layer(name, Output(free_binding_id(network.layers.values(), Output)), (source,), ())
+
+
+def _border(network: Network, draft: Draft, port: Port, reader: LayerId) -> Port:
+    producer, info = network[port.layer], network.info(port)
+    if info is None:
+        raise ModelError(f"the shape of {network.label(port.layer)} is not known")
+    name = producer.outputs[port.output].name or producer.name or "input"
+    if info.value is not None:
+        return draft.constant(info.value, info.quantization, name=name, before=reader)
+    return draft.input(info.shape, info.dtype, info.quantization, name=name)
+
+
+def _prune_weights(network: Network, draft: Draft, ports: Iterable[Port | None]) -> None:
+    """Constants that users never saw as layers go with their last reader."""
+    draft.prune(port for port in ports if port and port.layer not in network.positions)
+
+
+def _new_layers(
+    network: Network, kind: str, source: Port | None, settings: Iterable[str]
+) -> list[Layer]:
+    entry, texts, x = find_entry(kind), split_settings(settings), network.info(source)
+    op = suited(entry.op, x, layout_at(network, source))
+    if isinstance(op, Input | Output):
+        op = replace(op, binding_id=free_binding_id(network.layers.values(), type(op)))
+    name = texts.pop("name", "") or Names(network.order).fresh(entry.name.lower())
+    tensor = declared_output(op, x, name)
+    if isinstance(op, Constant):
+        op, tensor = replace(op, untrained=True), replace(tensor, dtype=op.value.dtype)
+    outputs: tuple[Tensor, ...] = () if isinstance(op, Output) else (tensor,)
+    if isinstance(op, Splitter):
+        outputs += (replace(tensor, name=f"{name}_2"),)
+    reads = op.slots and op.slots[0].role is Role.DATA
+    if source and not reads:
+        raise ModelError(f"{op.type_name} takes no input")
+    return configured(network, Layer(name, op, (source,) if reads else (), outputs), texts)
