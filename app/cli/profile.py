@@ -79,7 +79,10 @@ def _print_summary(profile: Profile) -> None:
     network = profile.network
     if removed := [layer.id for layer in network.listed if layer.id in profile.removed]:
         names = [measurement.title(network, each) for each in removed]
-        print_line(f"Removed from the plan: {measurement.some(names, 3)}")
+        why = (
+            "Without a kernel in the profile" if profile.imported_from else "Removed from the plan"
+        )
+        print_line(f"{why}: {measurement.some(names, 3)}")
     memory = footprint(network)
     print_line(
         f"Memory: {memory.peak_bytes / 1e6:,.2f} MB of activations at the peak, "

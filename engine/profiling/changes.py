@@ -12,6 +12,7 @@ from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.layers.resize import Interpolation, Resize
 from atrous.schema.network import Network
 from atrous.schema.tensors import TensorInfo, format_shape
 
@@ -81,6 +82,13 @@ def _meaning(network: Network, layer: Layer) -> Operation:
         return layer.op
     if isinstance(resolved.op, Reshape):
         return replace(resolved.op, shape=resolved.outputs[0].shape)
+    if isinstance(resolved.op, Resize):  # its size says what its scale does
+        nearest = resolved.op.method is Interpolation.NEAREST
+        return replace(
+            resolved.op,
+            scale=Resize.scale,
+            nearest=resolved.op.nearest if nearest else Resize.nearest,
+        )
     if isinstance(resolved.op, Activation):
         op = resolved.op
         return replace(op, a=op.a * (op.function in _USES_A), b=op.b * (op.function in _USES_B))

@@ -33,6 +33,7 @@ def match_layers(before: Network, after: Network) -> dict[LayerId, LayerId]:
         matcher.pair_unique(lambda network, layer: layer.name and (layer.name, _family(layer)))
         matcher.pair_unique(_fingerprint)
         matcher.pair_by_structure()
+        matcher.pair_sources()
     return matcher.matches
 
 
@@ -131,6 +132,22 @@ class _Matcher:
                     self._pair(best[0].id, layer.id)
             if not isinstance(layer.op, Constant) and (found := self.matches.get(layer.id, anchor)):
                 anchors[layer.id] = found
+
+    def pair_sources(self) -> None:
+        """Pair what feeds the same slot of a pair: constants have nothing above them to go by."""
+        for new in reversed(self._after.listed):
+            old_inputs = self._before[self.matches[new.id]].inputs if new.id in self.matches else ()
+            for first, second in zip(old_inputs, new.inputs, strict=False):
+                if (
+                    first
+                    and second
+                    and first.layer in self._before.positions
+                    and first.layer not in self._taken
+                    and second.layer in self._after.positions
+                    and second.layer not in self.matches
+                    and _family(self._before[first.layer]) == _family(self._after[second.layer])
+                ):
+                    self._pair(first.layer, second.layer)
 
     def _candidates(self, layer: Layer, anchor: LayerId) -> Iterator[tuple[Layer, int]]:
         """Unmatched layers of the same family below the anchor, with their distances."""

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import psutil
@@ -22,6 +23,7 @@ _LONGEST_TURN = 25  # runs
 _CACHE_SECONDS = 0.02  # a longer run does not notice what the other subject left in the caches
 _SETTLED_ROUNDS = 12  # fewer can agree by luck
 _MOST_STEP_SAMPLES = 4_000_000  # bounds the memory, whatever the number of runs
+_MOST_TRACED_TURNS = 30
 _PROGRESS_STEPS = 1000
 
 
@@ -52,6 +54,16 @@ class Machine:
         return idle + time.process_time()
 
 
+@runtime_checkable
+class Traced(Protocol):
+    """A program whose steps cannot be timed for free, and so are timed in runs of their own."""
+
+    def trace_run(self, inputs: Sequence[Array]) -> None: ...
+
+    def end_trace(self) -> Array:
+        """The steps' seconds, with a row for each traced run."""
+
+
 class Samples:
     """One subject's runs. They come in turns, of which comparisons take the best run."""
 
@@ -63,6 +75,9 @@ class Samples:
         self.free_cores: float | None = None
         self.stable = True
         self._steps: list[Array] = []
+        program = subject.session.program
+        self._traced = program if isinstance(program, Traced) else None
+        self._traced_turns = 0
 
     def warm_up(self, report: Callable[[], None]) -> float:
         """Return roughly what a run takes."""
@@ -74,16 +89,29 @@ class Samples:
             times.append(self._timed_run())
         return min(times)
 
-    def take_turn(self, runs: int) -> None:
+    def take_turn(self, runs: int, *, refill_caches: bool) -> None:
+        program = self.subject.session.program
+        if refill_caches or self._traced_turns:
+            self.subject.run()
         totals, steps = [], []
         for _ in range(runs):
             totals.append(self._timed_run())
-            steps.append(self.subject.session.program.step_seconds())
+            if not self._traced:
+                steps.append(program.step_seconds())
         self.totals += totals
         self.turn_totals.append(min(totals))
-        if len(self._steps) * len(steps[0]) < _MOST_STEP_SAMPLES:
+        if self._traced and self._traced_turns < _MOST_TRACED_TURNS:
+            self._traced_turns += 1
+            for _ in range(2):  # the first fills the caches
+                self._traced.trace_run(self.subject.inputs)
+        elif steps and len(self._steps) * len(steps[0]) < _MOST_STEP_SAMPLES:
             self._steps += steps
             self.turn_steps.append(np.min(steps, axis=0))
+
+    def end_trace(self) -> None:
+        if self._traced:
+            runs = self._traced.end_trace()[-2 * self._traced_turns :]
+            self._steps = self.turn_steps = list(runs[1::2])
 
     def profile(self) -> Profile:
         session = self.subject.session
@@ -149,9 +177,7 @@ def take_samples(
         progress(int(done * _PROGRESS_STEPS), _PROGRESS_STEPS, "Measuring")
         runs = min(turn, budget.runs - len(series[0].totals)) if budget.runs else turn
         for each in series[:: -1 if rounds % 2 else 1]:
-            if paired and slowest < _CACHE_SECONDS:
-                each.subject.run()
-            each.take_turn(runs)
+            each.take_turn(runs, refill_caches=paired and slowest < _CACHE_SECONDS)
         rounds, elapsed = rounds + 1, machine.now() - start
         if budget.runs:
             done = len(series[0].totals) / budget.runs
@@ -162,6 +188,7 @@ def take_samples(
                 settled = _is_settled(series, budget.precision)
     spare = machine.spare_core_seconds() - spare
     for each in series:
+        each.end_trace()
         each.stable = _is_settled(series, budget.precision)
         each.free_cores = spare / elapsed if elapsed > 0.1 else None  # systems count in 10 ms
     return series

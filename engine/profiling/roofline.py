@@ -1,6 +1,5 @@
 """Each step's speed, against what this machine's arithmetic and memory allow."""
 
-import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -39,7 +38,6 @@ def roofline(
     return Roofline(peaks, tuple(_point(profile, step, peaks) for step in busy))
 
 
-@functools.cache
 def _machine_peaks(threads: int) -> "Peaks":
     from atrous.engine.cpu.peaks import measure_peaks  # imports Numba
 

@@ -84,6 +84,10 @@ def median_interval(values: ArrayLike, confidence: float) -> tuple[float, float]
 def paired_difference(before: Array, after: Array, evidence: Evidence = WHOLE_RUN) -> Difference:
     """Compare times taken in pairs, side by side: whatever slowed both of a pair cancels."""
     changes = np.log(np.maximum(after, _TICK) / np.maximum(before, _TICK))
+    if len(changes) >= 2 * _FEW:
+        # The pairs alternate in who goes first. Take out what going first costs or gains.
+        lead = (np.median(changes[::2]) - np.median(changes[1::2])) / 2
+        changes -= np.resize([lead, -lead], len(changes))
     change = float(np.median(changes))
     low, high = median_interval(changes, evidence.confidence)
     margin, least = math.log1p(evidence.margin), math.log1p(evidence.least_change)

@@ -66,7 +66,11 @@ def _quoted(line: re.Match[str]) -> str:
 def _output_shapes(document: _Node) -> dict[str, Dimensions]:
     shapes = {}
     for details in document.get("Graph") or ():
-        if isinstance(details, _Node) and (output := details.get("Output 0")):
+        if (
+            isinstance(details, _Node)
+            and details.get("GUID")
+            and (output := details.get("Output 0"))
+        ):
             sizes = re.findall("[0-9]+", output.get("Shape"))
             shapes[details.get("GUID")] = tuple(map(int, sizes))
     return shapes

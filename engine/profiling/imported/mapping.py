@@ -151,7 +151,7 @@ class KernelMap:
                 if found:
                     placement.guessed = True
                     self._claim(placement, found)
-            if placement.layers:
+            if placement.layers and placement.layers[0] in self.owners:
                 cursor = self._ranks[placement.layers[0]]
                 frontier.finish(placement.layers[0])
 
@@ -186,9 +186,10 @@ class KernelMap:
                     pending += self.sources(layer_id)
 
     def _absorb_fused(self) -> None:
-        for placement in self.placements:  # a layer that only conversions serve has them at least
+        for placement in self.placements:  # a layer may have been lowered to other operators
             for layer_id in placement.layers:
-                self.owners.setdefault(layer_id, placement)
+                if self.families[layer_id] not in PRODUCTS:
+                    self.owners.setdefault(layer_id, placement)
         ran_at = {placement: index for index, placement in enumerate(self.placements)}
         for layer_id, family in self.families.items():
             if layer_id in self.owners:

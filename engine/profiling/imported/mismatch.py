@@ -45,7 +45,7 @@ def mismatches(kernels: KernelMap, recording: Recording) -> Iterator[str]:
             if layer_id in absent and family in LANDMARKS:
                 yield f"it has no kernel for {network.label(layer_id)}"
     lost = Counter(each.kernel.label for each in working if not each.layers)
-    if 2 * lost.total() > len(working) or not kernels.owners:
+    if 2 * lost.total() > len(working) or (kernels.placements and not kernels.owners):
         kinds = ", ".join(label for label, _ in lost.most_common(3)) or "conversions"
         yield f"most of its kernels match no layer: {kinds}"
 
