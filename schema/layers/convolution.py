@@ -125,6 +125,37 @@ class _Grouped(_Planar):
 class Convolution2d(_Grouped):
     """A 2-D convolution. Weights are [outputs, height, width, inputs / groups]."""
 
+    def evaluate_stored(
+        self, arrays: Sequence[Array | None], inputs: Infos, outputs: Sequence[TensorInfo]
+    ) -> list[Array]:
+        if not (inputs[0] and inputs[0].quantization):
+            return super().evaluate_stored(arrays, inputs, outputs)
+        x, weights, bias = (
+            info.to_real(array) if info and array is not None else None
+            for array, info in zip(arrays, inputs, strict=True)
+        )
+        assert x is not None
+        assert weights is not None
+        total = self._sum_in_order(x, weights)
+        total = total if bias is None else total + bias.ravel()
+        return [outputs[0].from_real(self.layout.from_channels_last(total))]
+
+    def _sum_in_order(self, x: Array, weights: Array) -> Array:
+        """One product at a time, as Arm NN's reference adds them.
+
+        Rounding after every layer amplifies a last bit, so no BLAS may choose the order.
+        """
+        window, depth = self.window(x.shape, weights.shape), weights.shape[3]
+        image = self.layout.to_channels_last(x).reshape(len(x), *window.image, self.groups, depth)
+        filters = weights.reshape(self.groups, -1, *weights.shape[1:])
+        total = np.zeros((len(x), *window.output, *filters.shape[:2]), np.float32)
+        overlaps = list(window.overlaps())
+        for channel in range(depth):
+            taps = np.ascontiguousarray(filters[..., channel].transpose(2, 3, 0, 1))
+            for tap, outputs, inputs in overlaps:
+                total[outputs] += image[inputs][..., channel, None] * taps[tap]
+        return total.reshape(*total.shape[:3], len(weights))
+
 
 @dataclass(frozen=True)
 class DepthwiseConvolution2d(_Planar):

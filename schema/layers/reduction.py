@@ -17,8 +17,11 @@ from atrous.schema.layers.operation import (
 from atrous.schema.tensors import INT32, Array, Dimensions, TensorInfo
 
 
-def _collapsed(shape: Dimensions, axes: tuple[int, ...], keep_dims: bool) -> Dimensions:
+def _require_elements(shape: Dimensions, axes: tuple[int, ...]) -> None:
     require(all(shape[axis] for axis in axes), "it reduces an empty axis")
+
+
+def _collapsed(shape: Dimensions, axes: tuple[int, ...], keep_dims: bool) -> Dimensions:
     if keep_dims:
         return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     return tuple(size for axis, size in enumerate(shape) if axis not in axes)
@@ -49,6 +52,10 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
 class Mean(Reducing):
     """The average over ``axes``, or over everything if there are none."""
 
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        _require_elements(x.shape, self.axes)
+        return super().infer(x)
+
     def evaluate(self, x: Array) -> Array:
         return _mean(x, self.axes)
 
@@ -76,6 +83,11 @@ class Reduce(Reducing):
 
     operation: Reduction = Reduction.SUM
 
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        if self.operation not in (Reduction.SUM, Reduction.PROD):
+            _require_elements(x.shape, self.axes)
+        return super().infer(x)
+
     def evaluate(self, x: Array) -> Array:
         return _REDUCTIONS[self.operation](x, self.axes)
 
@@ -95,6 +107,7 @@ class ArgMinMax(Operation):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         axes = (axis_index(self.axis, x.rank),)
+        _require_elements(x.shape, axes)
         return TensorInfo(_collapsed(x.shape, axes, self.keep_dims), INT32)
 
     def evaluate(self, x: Array) -> Array:

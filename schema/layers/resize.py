@@ -94,11 +94,14 @@ class Resize(Operation):
 
     def taps(self, axis: int, length: int) -> tuple[Array, Array]:
         """For rows (axis 0) or columns: the input indices behind each output, and their weights."""
-        where = self._positions(axis, length)
+        factor = self.scale[axis] or self.size[axis] / length
+        return self.taps_at(self._positions(axis, length), length, factor)
+
+    def taps_at(self, where: Array, length: int, factor: float) -> tuple[Array, Array]:
+        """The same for any positions, on an axis that grows by ``factor``."""
         if self.method is Interpolation.NEAREST:
             indices = np.clip(self._round(where), 0, length - 1).astype(np.int64)[:, None]
             return indices, np.ones(indices.shape, np.float32)
-        factor = self.scale[axis] or self.size[axis] / length
         squeeze = min(factor, 1.0) if self.antialias else 1.0
         reach = math.ceil((1 if self.method is Interpolation.BILINEAR else 2) / squeeze)
         indices = np.floor(where).astype(np.int64)[:, None] + np.arange(1 - reach, 1 + reach)

@@ -21,6 +21,7 @@ from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.reshaping import ExpandDims, Reordering, Reshaping, Squeeze
 from atrous.schema.tensors import TensorInfo
 
+_OLDEST_OPSET = 7  # for new nodes: before it, broadcasting had other rules
 _GLUE = ("Cast", "Flatten", "Pad", "Reshape", "Shape", "Slice", "Concat", "Transpose", "Unsqueeze")
 
 
@@ -97,6 +98,7 @@ class Emitter:
         lowerer = LOWERERS.get(type(layer.op))
         if lowerer is None:
             raise NoEquivalentError("it has no equivalent")
+        self.graph.need(_OLDEST_OPSET)
         self.graph.position = self._position(layer.id)
         place, ports = Place(layer, self.tensors, self.probe), layer.ports
         if around := self.around_one_dimensional(layer):

@@ -8,6 +8,7 @@ import numpy as np
 from atrous.schema.formats.lowering import arithmetic, movement, recurrent, windows
 from atrous.schema.formats.lowering.site import Result, Rewrite, Rule, Site
 from atrous.schema.formats.onnx.lower.place import NEEDS_NUMBERS
+from atrous.schema.formats.onnx.lower.recurrent import has_native_form
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
@@ -55,7 +56,7 @@ def _for_any_size(site: Site, opset: int) -> Rewrite | None:
 
 def _for_this_size(site: Site, opset: int) -> Rewrite | None:
     match op := site.op:
-        case UnidirectionalSequenceLstm():
+        case UnidirectionalSequenceLstm() if not has_native_form(op, site.operands):
             return recurrent.unrolled_lstm
         case ChannelShuffle():
             return movement.channel_shuffle

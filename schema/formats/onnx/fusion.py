@@ -1,16 +1,17 @@
 """Layers of several nodes that are one layer in the vocabulary."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from atrous.schema.draft import Draft
 from atrous.schema.formats.onnx.record import Group
 from atrous.schema.graph import Layer, LayerId, Port, Tensor, Use
-from atrous.schema.layers.activation import Activation, Prelu
+from atrous.schema.layers.activation import Activation, Function, Prelu
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.conversion import Dequantize, Quantize
 from atrous.schema.layers.convolution import Convolution
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
-from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
+from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
 from atrous.schema.layers.joining import Concat, Pad
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.operation import Role
@@ -35,11 +36,59 @@ class Fusion:
     moved: dict[Port, Port] = field(default_factory=dict)  # from layers that are gone
 
     def run(self) -> None:
-        for kind, fuse in ((FullyConnected, self._take_bias), (Quantize, self._take_quantization)):
-            for layer_id in [
-                each.id for each in self.draft.layers.values() if type(each.op) is kind
-            ]:
-                fuse(self.draft[layer_id])
+        fusions = {
+            ElementwiseUnary: self._take_gelu,
+            FullyConnected: self._take_bias,
+            Quantize: self._take_quantization,
+        }
+        for kind, fuse in fusions.items():
+            for layer in list(self.draft.layers.values()):
+                if type(layer.op) is kind:
+                    fuse(self.draft[layer.id])
+
+    def _take_gelu(self, erf: Layer) -> None:
+        """``x * (erf(x / √2) + 1) / 2``, which is how opsets before 20 have it."""
+        scaling = self.draft[erf.inputs[0].layer] if erf.inputs[0] else erf
+        if erf.op != ElementwiseUnary(Unary.ERF) or self._only_reader(scaling) is not erf:
+            return
+        x = self._beside(scaling, Binary.DIV, 2**0.5) or self._beside(scaling, Binary.MUL, 0.5**0.5)
+        shift = self._only_reader(erf)
+        if not x or not shift or not self._beside(shift, Binary.ADD, 1):
+            return
+        first = self._only_reader(shift)
+        if not first or first.op != ElementwiseBinary(Binary.MUL):
+            return
+        second = self._only_reader(first)
+        other = next((port for port in first.inputs if port != shift.port()), None)
+        halving = self.draft[other.layer] if other else first
+        if self._beside(halving, Binary.MUL, 0.5) == x and self._only_reader(halving) is first:
+            last, spare = first, halving
+        elif (second and other == x and self._beside(second, Binary.MUL, 0.5)) or (second and self._beside(first, Binary.MUL, 0.5) and self._multiplies(second, x)):
+            last, spare = second, first
+        else:
+            return
+        self.draft.update(last.id, op=Activation(Function.GELU), inputs=(x,))
+        for layer in (spare, shift, erf, scaling):
+            self._merge(last.id, layer.id)
+            self.draft.remove(layer.id)
+            self.moved[layer.port()] = last.port()
+
+    def _only_reader(self, layer: Layer) -> Layer | None:
+        uses = self.draft.uses(layer.port())
+        return self.draft[uses[0].layer] if len(uses) == 1 else None
+
+    def _multiplies(self, layer: Layer, x: Port) -> bool:
+        return layer.op == ElementwiseBinary(Binary.MUL) and x in layer.inputs
+
+    def _beside(self, layer: Layer, operation: Binary, number: float) -> Port | None:
+        """The other operand, if the layer is this operation with this scalar."""
+        for slot in (1,) if operation is Binary.DIV else (1, 0):
+            port = layer.input(slot) if layer.op == ElementwiseBinary(operation) else None
+            op = self.draft[port.layer].op if port else None
+            scalar = isinstance(op, Constant) and op.value.shape == () and op.value.dtype == FLOAT32
+            if scalar and math.isclose(op.value, number, rel_tol=1e-6):  # type: ignore[union-attr]
+                return layer.input(1 - slot)
+        return None
 
     def _take_bias(self, dense: Layer) -> None:
         uses, product = self.draft.uses(dense.port()), self.infos.get(dense.port())

@@ -91,6 +91,8 @@ class Lifter:
         types = (node.dtype(index) for index in range(len(proto.input)) if node.has(index))
         if proto.op_type not in _TAKES_ANY_TYPE and not all(map(is_native, types)):
             raise UnsupportedError("no layer computes with its type")
+        if node.states("broadcast") and node.states("axis"):
+            raise UnsupportedError("it broadcasts as opsets before 7 did")
         if lifter := LIFTERS.get(operator_of(proto)):
             results = lifter(node)
             self._sized |= node.sized

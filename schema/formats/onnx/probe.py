@@ -7,6 +7,8 @@ from atrous.schema.network import Network
 from atrous.schema.symbolic import bind, open_sizes
 from atrous.schema.tensors import Symbol
 
+_MOST_TRIED_ALONE = 6
+
 
 class Probe:
     def __init__(self, network: Network) -> None:
@@ -14,12 +16,14 @@ class Probe:
 
     @cached_property
     def _others(self) -> list[Network]:
-        # One at a time, since a network may only work at one value of some of them.
-        return [
-            bind(self._network, {name: value})
-            for name, size in self.symbols.items()
-            for value in {size + 1, 2 * size}
-        ]
+        # Some symbols must change together, and a network may work at only one value of others.
+        alone = [(name,) for name in self.symbols][:_MOST_TRIED_ALONE]
+        trials = dict.fromkeys(
+            tuple((name, self.symbols[name] * factor + step) for name in names)
+            for names in (*alone, self.symbols)
+            for factor, step in ((1, 1), (2, 0))
+        )
+        return [bind(self._network, dict(values)) for values in trials if values]
 
     def open_axes(self, port: Port) -> set[int]:
         info = self._network.info(port)

@@ -37,8 +37,6 @@ from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.network import Network, Source
 from atrous.schema.tensors import Symbol
 
-OLDEST_OPSET = 7  # before it, broadcasting had other rules
-
 
 def read(path: Path) -> Network:
     model, payloads = load_model(path)
@@ -123,7 +121,8 @@ class _Lifted:
                 for size in self.reader.sizes.shapes[value.name]
             )
             dtype = dtype_of(value.type.tensor_type.elem_type)
-            tensor = Tensor(value.name, dtype, self.reader.quantizations.get(value.name))
+            quantization = self.reader.quantizations.get(value.name) if dtype.kind in "iu" else None
+            tensor = Tensor(value.name, dtype, quantization)
             layer = self.bench.put(Layer(value.name, Input(shape, position), (), (tensor,)))
             self.scope.values[value.name] = layer.port()
 
@@ -208,11 +207,8 @@ def _check_structure(model: ModelProto, opsets: Mapping[str, int]) -> None:
         raise ModelError("it is damaged: a name is not valid text")
     if not opsets:
         raise ModelError("it names no opset: it is cut short, or older than ONNX 1.0")
-    if not OLDEST_OPSET <= opsets.get("", OLDEST_OPSET) < 2**16:
-        raise ModelError(
-            f"it has opset {opsets['']}, and the oldest that can be read is {OLDEST_OPSET}: "
-            "onnx.version_converter can upgrade it"
-        )
+    if not 1 <= opsets.get("", 1) < 2**16:
+        raise ModelError(f"it has opset {opsets['']}, which does not exist")
     defined = {each.name for each in (*graph.input, *graph.initializer)}
     defined |= {each.values.name for each in graph.sparse_initializer}
     for node in graph.node:

@@ -45,6 +45,7 @@ AUTO_PADS = {
     "SAME_UPPER": NamedPadding.SAME,
     "SAME_LOWER": NamedPadding.SAME_LOWER,
 }
+LSTM_GATES = ("input", "output", "forget", "cell")  # in the order of ONNX's weights
 # From ONNX's order of the weights' axes to each layer's.
 WEIGHT_ORDERS = {
     "Convolution2d": (0, 2, 3, 1),

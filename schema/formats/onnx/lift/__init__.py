@@ -7,6 +7,7 @@ from atrous.schema.formats.onnx.lift import (  # noqa: F401
     movement,
     normalization,
     products,
+    recurrent,
     resizing,
     windows,
 )

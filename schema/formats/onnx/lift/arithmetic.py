@@ -3,11 +3,14 @@
 import functools
 import math
 
-from atrous.schema.formats.onnx.lift.movement import size_along
+import numpy as np
+
+from atrous.schema.formats.onnx.lift.movement import positions_along, size_along
 from atrous.schema.formats.onnx.lift.node import Node, lifts
 from atrous.schema.formats.onnx.spellings import BINARY, LOGIC, REDUCTIONS, RELATIONS, UNARY
 from atrous.schema.graph import Port
 from atrous.schema.layers.activation import Function, Prelu
+from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.elementwise import (
     Binary,
     Comparison,
@@ -18,8 +21,8 @@ from atrous.schema.layers.elementwise import (
     Unary,
 )
 from atrous.schema.layers.reduction import ArgMinMax, Extreme, Mean, Reduce, Reduction
-from atrous.schema.layers.reshaping import ReverseV2
-from atrous.schema.tensors import INT64
+from atrous.schema.layers.reshaping import ExpandDims, ReverseV2, Squeeze, Transpose
+from atrous.schema.tensors import FLOAT32, INT64
 
 # The function, and the attributes behind its a and b with their defaults.
 _ACTIVATIONS: dict[str, tuple[Function, dict[str, float]]] = {
@@ -48,6 +51,29 @@ def _activation(node: Node) -> Port:
 def _selu(node: Node) -> Port:
     curve = node.activation(Function.ELU, node.input(), node.number("alpha", 1.6732632))
     return node.scaled(curve, node.number("gamma", 1.050701))
+
+
+@lifts("Celu")
+def _celu(node: Node) -> Port:
+    if not (alpha := node.number("alpha", 1.0)):
+        raise node.fault("alpha is 0")
+    return node.scaled(node.activation(Function.ELU, node.scaled(node.input(), 1 / alpha)), alpha)
+
+
+@lifts("Mish")
+def _mish(node: Node) -> Port:
+    gate = node.activation(Function.TANH, node.activation(Function.SOFT_RELU, node.input()))
+    return node.binary(Binary.MUL, node.input(), gate)
+
+
+@lifts("Sinh", "Cosh")
+def _hyperbolic(node: Node) -> Port:
+    x = node.input()
+    rising, falling = (node.unary(Unary.EXP, each) for each in (x, node.unary(Unary.NEG, x)))
+    cosh = node.scaled(node.binary(Binary.ADD, rising, falling), 0.5)
+    if node.operator == "Cosh":
+        return cosh
+    return node.binary(Binary.MUL, cosh, node.activation(Function.TANH, x))  # exact near 0
 
 
 @lifts("Clip")
@@ -173,10 +199,30 @@ def _log_sum(node: Node) -> Port:
 
 @lifts("ReduceLogSumExp")
 def _log_sum_exp(node: Node) -> Port:
-    x = node.input()
+    x = node.cast(node.input(), np.result_type(node.dtype(), FLOAT32))
     shifted = node.binary(Binary.SUB, x, _reduce(node, x, Reduction.MAX, keep_dims=True))
-    total = _reduce(node, node.unary(Unary.EXP, shifted), Reduction.SUM)
-    return node.binary(Binary.ADD, node.unary(Unary.LOG, total), _reduce(node, x, Reduction.MAX))
+    total = node.unary(Unary.LOG, _reduce(node, node.unary(Unary.EXP, shifted), Reduction.SUM))
+    return node.cast(node.binary(Binary.ADD, total, _reduce(node, x, Reduction.MAX)), node.dtype())
+
+
+@lifts("CumSum")
+def _running_sum(node: Node) -> Port:
+    """A product with a triangular matrix of ones."""
+    x, rank = node.input(), node.rank()
+    axis = node.axis(int(node.known_number(1, "axis")), rank)
+    steps = positions_along(node, x, axis)
+    relation = {
+        (False, False): Relation.LESS_OR_EQUAL,
+        (False, True): Relation.LESS,
+        (True, False): Relation.GREATER_OR_EQUAL,
+        (True, True): Relation.GREATER,
+    }[node.flag("reverse"), node.flag("exclusive")]
+    counted = node.add(Comparison(relation), node.add(ExpandDims((1,)), steps), steps)
+    order = list(range(rank + 1))  # with one more axis, so that a vector is a matrix
+    order[axis + 1], order[-1] = order[-1], order[axis + 1]
+    rows = node.add(Transpose(tuple(order)), node.add(ExpandDims((0,)), x))
+    sums = node.add(BatchMatMul(), rows, node.cast(counted, node.dtype()))
+    return node.add(Squeeze((0,)), node.add(Transpose(tuple(order)), sums))
 
 
 @lifts("ArgMax", "ArgMin")

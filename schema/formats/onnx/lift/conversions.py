@@ -52,7 +52,7 @@ def stated_quantization(node: Node) -> Quantization | None:
 
 
 def _is_integer(dtype: DType) -> bool:
-    return "int" in str(dtype).lower()  # the 4-bit types too
+    return dtype != FOREIGN and "int" in str(dtype).lower()  # the 4-bit types too
 
 
 def _fitted(node: Node, quantization: Quantization | None) -> Quantization | None:

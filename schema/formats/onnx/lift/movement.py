@@ -13,7 +13,14 @@ from atrous.schema.formats.onnx.spellings import PAD_MODES, SCATTERS
 from atrous.schema.formats.onnx.storage import decode
 from atrous.schema.graph import Port, Tensor
 from atrous.schema.layers.blocks import DepthToSpace, SpaceToDepth
-from atrous.schema.layers.elementwise import Binary, Comparison, Relation, Select
+from atrous.schema.layers.elementwise import (
+    Binary,
+    Comparison,
+    Logic,
+    LogicalBinary,
+    Relation,
+    Select,
+)
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.indexing import Gather, GatherNd, ScatterNd, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, Splitter
@@ -35,6 +42,10 @@ _FAR = 2**31 - 1  # past the end of any axis, and still a number that other form
 def size_along(node: Node, x: Port, axis: int) -> Port:
     sizes = node.add(Shape(), x, dtype=INT64)
     return node.add(Gather(), sizes, node.constant(axis, INT64))
+
+
+def positions_along(node: Node, x: Port, axis: int) -> Port:
+    return node.add(Range(), None, size_along(node, x, axis), dtype=INT64)
 
 
 @lifts("Constant")
@@ -149,7 +160,7 @@ def _coordinates(node: Node, last: Port, leading: int) -> list[Port]:
     shape, rank = node.add(Shape(), last, dtype=INT64), node.rank(1)
     found = []
     for axis in range(leading):
-        steps = node.add(Range(), None, size_along(node, last, axis), dtype=INT64)
+        steps = positions_along(node, last, axis)
         column = node.add(Reshape((-1, *[1] * (rank - axis - 1))), steps)
         found.append(node.add(BroadcastTo(), column, shape))
     return found
@@ -178,6 +189,25 @@ def _gather_elements(node: Node) -> Port:
 def _scatter(node: Node) -> Port:
     op = ScatterNd(node.choice("reduction", "none", SCATTERS))
     return node.add(op, node.input(0), node.input(1), node.input(2))
+
+
+@lifts("OneHot")
+def _one_hot(node: Node) -> Port:
+    depth, axis, rank = int(node.known_number(1, "depth")), node.integer("axis", -1), node.rank()
+    if depth < 1:
+        raise node.fault(f"its depth is {depth}")
+    indices = node.add(ExpandDims((axis,)), node.cast(node.input(), INT64))
+    spread = Reshape((-1, *[1] * (rank - node.axis(axis, rank + 1))))
+    hits = (  # an index may count from the end
+        node.add(
+            Comparison(),
+            indices,
+            node.add(spread, node.add(Range(start, start + depth), dtype=INT64)),
+        )
+        for start in (0, -depth)
+    )
+    hot = node.add(LogicalBinary(Logic.OR), *hits)
+    return node.add(Gather(), node.input(2), node.cast(hot, INT64))
 
 
 @lifts("DepthToSpace", "SpaceToDepth")
@@ -231,9 +261,7 @@ def _repeat(node: Node) -> Port:
 @lifts("Trilu")
 def _triangle(node: Node) -> Port:
     x = node.input()
-    rows, columns = (
-        node.add(Range(), None, size_along(node, x, axis), dtype=INT64) for axis in (-2, -1)
-    )
+    rows, columns = (positions_along(node, x, axis) for axis in (-2, -1))
     diagonals = node.binary(Binary.SUB, columns, node.add(ExpandDims((1,)), rows))
     relation = Relation.GREATER_OR_EQUAL if node.flag("upper", True) else Relation.LESS_OR_EQUAL
     kept = node.add(Comparison(relation), diagonals, node.optional(1) or node.constant(0, INT64))

@@ -19,7 +19,7 @@ from atrous.schema.layers.normalization import (
 from atrous.schema.layers.reduction import Mean, Reduce
 from atrous.schema.layers.reshaping import Flatten, Reshape
 from atrous.schema.layers.shapes import Shape
-from atrous.schema.tensors import INT64
+from atrous.schema.tensors import INT64, Dimensions
 
 _TINY = 1e-37  # keeps a vector of zeros at zero, and changes no other
 
@@ -71,18 +71,30 @@ def _group_normalization(node: Node) -> Port:
 
 
 @lifts("LayerNormalization")
-def _layer_normalization(node: Node) -> Port:
-    op = LayerNormalization(node.integer("axis", -1), node.number("epsilon", 1e-5))
-    return node.add(op, node.input(0), node.input(1), node.optional(2))
+def _layer_normalization(node: Node) -> list[Port]:
+    x, op = node.input(), LayerNormalization(node.integer("axis", -1), node.number("epsilon", 1e-5))
+    results = [node.add(op, x, node.input(1), node.optional(2))]
+    if any(node.proto.output[1:]):
+        mean = node.add(Mean(_trailing_axes(node), keep_dims=True), x)
+        results += mean, _inverse_root_mean_square(node, node.binary(Binary.SUB, x, mean))
+    return results
+
+
+def _trailing_axes(node: Node) -> Dimensions:
+    axis = node.integer("axis", -1)
+    rank = node.rank(usual=1 if axis == -1 else None)
+    return tuple(range(node.axis(axis, rank) - rank, 0))
+
+
+def _inverse_root_mean_square(node: Node, x: Port) -> Port:
+    power = node.add(Mean(_trailing_axes(node), keep_dims=True), node.binary(Binary.MUL, x, x))
+    return node.unary(Unary.RSQRT, node.binary(Binary.ADD, power, node.number("epsilon", 1e-5)))
 
 
 @lifts("RMSNormalization")
 def _rms_normalization(node: Node) -> Port:
-    x, axis = node.input(), node.integer("axis", -1)
-    rank = node.rank(usual=1 if axis == -1 else None)
-    axes = tuple(range(node.axis(axis, rank) - rank, 0))
-    power = node.add(Mean(axes, keep_dims=True), node.binary(Binary.MUL, x, x))
-    factor = node.unary(Unary.RSQRT, node.binary(Binary.ADD, power, node.number("epsilon", 1e-5)))
+    x = node.input()
+    factor = _inverse_root_mean_square(node, x)
     return node.binary(Binary.MUL, node.binary(Binary.MUL, x, factor), node.input(1))
 
 

@@ -1,5 +1,6 @@
 """Resize and Upsample, on any axes."""
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -7,15 +8,17 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
+from atrous.schema import limits
 from atrous.schema.formats.onnx.lift.node import Node, lifts
 from atrous.schema.formats.onnx.lift.scope import UnsupportedError
 from atrous.schema.formats.onnx.spellings import INTERPOLATIONS
 from atrous.schema.graph import Port
+from atrous.schema.layers.elementwise import Binary, Select
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.layers.indexing import StridedSlice
+from atrous.schema.layers.indexing import Gather, StridedSlice
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, Squeeze
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
-from atrous.schema.tensors import Dimensions
+from atrous.schema.tensors import BOOL, FLOAT32, INT64, Dimensions
 
 Amounts = dict[int, Any]  # scales or sizes, by axis
 
@@ -32,9 +35,12 @@ _IMAGES: dict[int, list[tuple[Dimensions, Layout, Dimensions]]] = {
 def _resize(node: Node) -> Port:
     op, source = _method(node), _source(node)
     by = "size" if source == 3 else "scale"
-    if node.has(source) and not node.static(source):
+    crops = node.text("coordinate_transformation_mode", "") == "tf_crop_and_resize"
+    if node.has(source) and not node.static(source) and not crops:
         return _computed(node, op, by, node.input(source))
     amounts, rank = _amounts(node, source)
+    if crops:
+        return _cropped(node, op, by, amounts)
     if by == "size" and node.text("keep_aspect_ratio_policy", "stretch") != "stretch":
         by, amounts = "scale", _keeping_aspect(node, amounts)
     if node.opset < 11 and min(amounts.values(), default=1) < 1:
@@ -61,6 +67,7 @@ def _method(node: Node) -> Resize:
     if node.opset < 11 or node.operator == "Upsample":
         return op
     modes = {each.value: each for each in Coordinates}
+    modes["tf_crop_and_resize"] = Coordinates.ALIGN_CORNERS  # of a region
     return replace(
         op,
         coordinates=node.choice("coordinate_transformation_mode", "half_pixel", modes),
@@ -83,13 +90,13 @@ def _amounts(node: Node, source: int) -> tuple[Amounts, int]:
     if node.states("scales"):
         values = node.attribute("scales", AttributeProto.FLOATS, None)
     elif source == 3:
-        values = node.wired(source)[0]
+        values = node.known(source, "sizes").ravel().astype(np.int64).tolist()
     else:
         values = node.known(source, "scales").ravel().astype(float).tolist()
     stated = node.integers("axes", ())
     rank = node.rank(usual=None if stated else len(values))
     axes = [node.axis(axis, rank) for axis in stated] or range(rank)
-    if len(values) != len(axes) or not all(0 < value < math.inf for value in values):
+    if len(values) != len(axes) or not all(0 < value <= limits.MAX_EXTENT for value in values):
         raise node.fault(f"it cannot resize {len(axes)} axes by {list(values)}")
     return dict(zip(axes, values, strict=True)), rank
 
@@ -138,4 +145,36 @@ def _axis_by_axis(node: Node, op: Resize, by: str, amounts: Amounts) -> Port:
         resized = node.add(_with_amounts(op, by, amount, None), column)
         shape[axis] = amount if by == "size" else int(np.float32(shape[axis]) * np.float32(amount))
         x = node.add(Reshape((-1, *shape[1:])), resized)
+    return x
+
+
+def _cropped(node: Node, op: Resize, by: str, amounts: Amounts) -> Port:
+    """TensorFlow's crop_and_resize, as a weighted sum of gathered elements along each axis."""
+    x, shape, region = node.input(), node.shape(), node.known(1, "region").astype(FLOAT32)
+    if region.size != 2 * len(amounts) or not np.isfinite(region).all():
+        raise node.fault("its region does not go with its axes")
+    masks = []
+    for (axis, amount), (start, end) in zip(amounts.items(), region.reshape(2, -1).T, strict=True):
+        length, spread = shape[axis], (-1, *[1] * (len(shape) - axis - 1))
+        count = amount if by == "size" else int(length * amount)
+        if (start, end, count) == (0, 1, length):
+            continue
+        if not 0 < count <= limits.MAX_EXTENT or not length:
+            raise node.fault(f"it resizes {length} to {count}")
+        shares = np.linspace(start, end, count) if count > 1 else np.array([(start + end) / 2])
+        where = np.clip(shares, -1, 2) * (length - 1)
+        indices, weights = op.taps_at(where, length, 1.0)
+        terms = [
+            node.binary(
+                Binary.MUL,
+                node.add(Gather(axis), x, node.constant(at, INT64)),
+                node.constant(share.reshape(spread)),
+            )
+            for at, share in zip(indices.T, weights.T, strict=True)
+        ]
+        x = functools.reduce(functools.partial(node.binary, Binary.ADD), terms)
+        masks.append(((where >= 0) & (where <= length - 1)).reshape(spread))
+    for inside in (mask for mask in masks if not mask.all()):
+        outside = node.constant(node.number("extrapolation_value", 0.0))
+        x = node.add(Select(), node.constant(inside, BOOL), x, outside)
     return x

@@ -5,5 +5,6 @@ from atrous.schema.formats.onnx.lower import (  # noqa: F401
     detection,
     movement,
     normalization,
+    recurrent,
     windows,
 )
