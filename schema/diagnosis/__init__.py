@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from atrous.schema.analysis import Fix, Problem
 from atrous.schema.diagnosis.advice import Removal, explained, unfinished
 from atrous.schema.diagnosis.refitting import refit
+from atrous.schema.diagnosis.targets import TARGETS, target_warnings
 from atrous.schema.draft import Draft
 from atrous.schema.edits.lineage import inherit
 from atrous.schema.edits.rewiring import upstream, with_replacements
@@ -25,18 +26,20 @@ __all__ = [
     "require_sound",
 ]
 
-TARGETS: dict[str, str] = {}
 
 _found: WeakKeyDictionary[Network, list[Problem]] = WeakKeyDictionary()
 
 
 def find_problems(network: Network, target: str | None = None) -> list[Problem]:
-    """Errors and then warnings, each in execution order. A target adds warnings of its own."""
+    """Errors and then warnings, each in execution order, and last a target's warnings.
+
+    A runtime as the target costs a trial save.
+    """
     if network not in _found:
-        _found[network] = [*_blamed(network), *unfinished(network)]
-    problems = _found[network]
-    places = {layer.id: place for place, layer in enumerate(network.order)} if problems else {}
-    return sorted(problems, key=lambda problem: (problem.warning, places[problem.layer]))
+        problems = [*_blamed(network), *unfinished(network)]
+        places = {layer.id: place for place, layer in enumerate(network.order)} if problems else {}
+        _found[network] = sorted(problems, key=lambda each: (each.warning, places[each.layer]))
+    return _found[network] + (target_warnings(network, target) if target else [])
 
 
 def require_sound(network: Network) -> None:

@@ -48,7 +48,7 @@ def partner_sizes(
     return None
 
 
-def has_fixed_size(layer: Layer) -> bool:
+def _has_fixed_size(layer: Layer) -> bool:
     return isinstance(layer.op, Resize) and not (any(layer.op.scale) or layer.input(2))
 
 
@@ -72,7 +72,7 @@ def _is_fixed(network: Network, tensors: Tensors, port: Port, own: set[Port]) ->
         layer = network.layers.get(port.layer)
         if layer is None or port in own or stored_constant(network, port):
             return True
-        if has_fixed_size(layer):
+        if _has_fixed_size(layer):
             return True
         sources = ports_in(layer, Role.DATA)
         if len(sources) != 1 or not _keeps_sizes(layer, tensors, ()):

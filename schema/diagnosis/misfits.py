@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from atrous.schema.analysis import Fix, Resolved
-from atrous.schema.diagnosis.joins import Tensors, has_fixed_size, partner_sizes
+from atrous.schema.diagnosis.joins import Tensors, partner_sizes
 from atrous.schema.diagnosis.reshapes import followed_shape, guessed_shape, spelt_like
 from atrous.schema.edits.axes import spatial_axes
 from atrous.schema.edits.grids import covered_axes, crop_parts, cropped, window_of
@@ -89,7 +89,7 @@ def find_misfit(site: Site) -> Misfit | None:
             return _reshape(site, op)
         case Pooling() if not op.whole_map and any(op.stride):
             return _pool(site, op) if site.x.rank == len(op.size) + 2 else None
-        case Resize() if site.x.rank == 4 and has_fixed_size(site.layer):
+        case Resize() if site.x.rank == 4:
             return _resize(site, op)
         case Slicing():
             return _crop(site, op)
@@ -158,18 +158,22 @@ def _pool(site: Site, op: Pooling) -> Misfit | None:
 
 
 def _resize(site: Site, op: Resize) -> Misfit | None:
-    axes = spatial_axes(op)
-    size = partner_sizes(site.network, site.tensors, site.layer, axes)
+    size = partner_sizes(site.network, site.tensors, site.layer, spatial_axes(op))
     reason = "the tensor that it joins is"
     if size is None and site.earlier and site.before and isinstance(site.before.op, Resize):
-        size, reason = _input_size(site, site.earlier, site.before.op), "the network's input is now"
-        if size is None:
-            size, reason = _scaled_size(site, site.before.op), "the same factor as before now gives"
-    if not size or size == op.size:
+        old = site.before.op
+        size, reason = _input_size(site, site.earlier, old), "the network's input is now"
+        if size is None and not any(op.scale):
+            size, reason = _scaled_size(site, old), "the same factor as before now gives"
+    given = op.resolve(site.x).size
+    if not size or size == given:
         return None
-    fix = Fix(f"Resize to {format_shape(size)}", (with_parameters(site.layer, size=size),))
-    message = f"it resizes to a fixed {format_shape(op.size)}, but {reason} {format_shape(size)}"
-    return Misfit(message, fix)
+    if any(op.scale) and has_open_sizes(site.network, first_axis=1):
+        return None  # only a factor can follow an open size
+    repaired = with_parameters(site.layer, size=size, scale=(0.0, 0.0))
+    how = "by a fixed factor to" if any(op.scale) else "to a fixed"
+    message = f"it resizes {how} {format_shape(given)}, but {reason} {format_shape(size)}"
+    return Misfit(message, Fix(f"Resize to {format_shape(size)}", (repaired,)))
 
 
 def _input_size(site: Site, earlier: Network, op: Resize) -> Dimensions | None:

@@ -1,0 +1,36 @@
+"""What a runtime would refuse, or what a library would do, said before anything is exported."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from atrous.schema.analysis import Problem
+from atrous.schema.diagnosis.targets import compute_library
+from atrous.schema.diagnosis.targets.writers import refusals
+from atrous.schema.errors import ModelError
+from atrous.schema.network import Network
+
+
+class _Target(NamedTuple):
+    title: str
+    warnings: Callable[[Network, str], Iterable[Problem]]
+
+
+_TARGETS = {
+    "armnn-20.08": _Target("Arm NN 20.08", partial(refusals, suffix="armnn", release="20.08")),
+    "armnn-23.08": _Target("Arm NN 23.08", partial(refusals, suffix="armnn", release="23.08")),
+    "litert": _Target("LiteRT", partial(refusals, suffix="tflite")),
+    "onnxruntime": _Target("ONNX Runtime", partial(refusals, suffix="onnx")),
+    "neon": _Target("Compute Library on NEON", partial(compute_library.warnings, unit="NEON")),
+    "opencl": _Target(
+        "Compute Library on OpenCL", partial(compute_library.warnings, unit="OpenCL")
+    ),
+    "gles": _Target("Compute Library on GLES", partial(compute_library.warnings, unit="GLES")),
+}
+TARGETS = {name: target.title for name, target in _TARGETS.items()}
+
+
+def target_warnings(network: Network, name: str) -> list[Problem]:
+    if name not in _TARGETS:
+        raise ModelError(f"there is no target '{name}': choose from {', '.join(TARGETS)}")
+    return list(_TARGETS[name].warnings(network, TARGETS[name]))
