@@ -41,7 +41,11 @@ def run_onnxruntime(path: str, inputs: list[Any]) -> list[Any]:
     # For a single run, a second copy of the weights buys nothing.
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    try:
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception:  # with that precision, its optimiser trips over shared zero points
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = (each.name for each in session.get_inputs())
     return list(session.run(None, dict(zip(names, inputs, strict=True))))
 

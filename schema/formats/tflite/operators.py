@@ -1,4 +1,9 @@
-"""The operators that are one layer with fixed parameters, for reading and writing alike."""
+"""What each operator means, for reading and writing alike."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
 
 from atrous.schema.layers.activation import Activation, Function, Prelu
 from atrous.schema.layers.conversion import Dequantize, Quantize
@@ -14,12 +19,15 @@ from atrous.schema.layers.elementwise import (
     Select,
     Unary,
 )
+from atrous.schema.layers.geometry import NamedPadding, Window
 from atrous.schema.layers.indexing import GatherNd
 from atrous.schema.layers.normalization import L2Normalization, LogSoftmax
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.pooling import PoolKind
 from atrous.schema.layers.reduction import Reduction
+from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
 from atrous.schema.layers.shapes import Rank, Shape
+from atrous.schema.tensors import Dimensions
 
 DETECTION = "TFLite_Detection_PostProcess"
 
@@ -139,3 +147,82 @@ OPTIONS = {
 def transposed_crop(size: int, kernel: int, stride: int, *, same: bool) -> int:
     """What TRANSPOSE_CONV crops from the start of an axis whose output has this size."""
     return max((-(-size // stride) - 1) * stride + kernel - size, 0) // 2 if same else 0
+
+
+_PLAIN_NAMES = {op: name for name, op in PLAIN.items()}
+_WITHOUT_PARAMETERS = {Function.RELU, Function.SIGMOID, Function.HARD_SWISH, Function.SQUARE}
+_BY_FUNCTION = {
+    Function.GELU: "GELU",
+    Function.GELU_TANH: "GELU",
+    Function.LEAKY_RELU: "LEAKY_RELU",
+}
+
+
+def plain_name(op: Operation) -> str | None:
+    """The operator for an activation or element-wise layer, if one does all of its work."""
+    if isinstance(op, Activation):
+        if op.function in _BY_FUNCTION:
+            return _BY_FUNCTION[op.function]
+        if op.clamp == (0, math.inf):
+            return "RELU"
+        if op.function in _WITHOUT_PARAMETERS:
+            op = Activation(op.function)
+        elif op.function is Function.ELU:
+            op = Activation(op.function, op.a)
+    elif isinstance(op, Quantize):
+        op = Quantize()  # at most a step off, and only on exact halves
+    elif isinstance(op, LogSoftmax):
+        op = LogSoftmax(op.beta)
+    elif isinstance(op, L2Normalization) and math.isclose(op.eps, 1e-12, rel_tol=1e-6):
+        op = L2Normalization(op.layout)
+    return _PLAIN_NAMES.get(op)
+
+
+def is_same_padding(window: Window) -> bool:
+    """Whether SAME puts the windows where these are."""
+    fields = zip(
+        window.image, window.span, window.stride, window.before, window.output, strict=True
+    )
+    return all(
+        before == NamedPadding.SAME.amounts(size, span, stride)[0] and output == -(-size // stride)
+        for size, span, stride, before, output in fields
+    )
+
+
+def is_transposed_same(window: Window) -> bool:
+    fields = zip(
+        window.image, window.span, window.stride, window.before, window.output, strict=True
+    )
+    return all(
+        before == transposed_crop(output, span, stride, same=True) and size == -(-output // stride)
+        for size, span, stride, before, output in fields
+    )
+
+
+def resize_options(op: Resize, image: Dimensions) -> dict[str, bool] | None:
+    """The options with which an operator samples where this layer does, if there are any."""
+    if op.method is Interpolation.BICUBIC:
+        return None
+    modes = (Coordinates.ASYMMETRIC, Coordinates.HALF_PIXEL, Coordinates.ALIGN_CORNERS)
+    for mode in sorted(modes, key=lambda mode: mode is not op.coordinates):
+        native = replace(resize_of(op.method, mode), size=op.size)
+        if all(_samples_alike(op, native, axis, size) for axis, size in enumerate(image)):
+            return {
+                "alignCorners": mode is Coordinates.ALIGN_CORNERS,
+                "halfPixelCenters": mode is Coordinates.HALF_PIXEL,
+            }
+    return None
+
+
+def resize_of(method: Interpolation, mode: Coordinates) -> Resize:
+    rounds = method is Interpolation.NEAREST and mode is not Coordinates.ASYMMETRIC
+    nearest = Nearest.ROUND_PREFER_CEIL if rounds else Nearest.FLOOR
+    return Resize(method=method, coordinates=mode, nearest=nearest)
+
+
+def _samples_alike(first: Resize, second: Resize, axis: int, size: int) -> bool:
+    taps = first.taps(axis, size), second.taps(axis, size)
+    if taps[0][0].shape != taps[1][0].shape:
+        return False
+    positions = [(indices * weights.astype(np.float64)).sum(1) for indices, weights in taps]
+    return bool(np.allclose(*positions, rtol=1e-6, atol=1e-5))

@@ -1,12 +1,20 @@
 """What the reader remembers, so that a save changes only what was edited."""
 
+import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+from atrous.schema.analysis import Resolved
 from atrous.schema.formats.tflite.container import Container
 from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.layers.boundary import Constant
 from atrous.schema.network import Network
+from atrous.schema.tensors import DType, Quantization
+
+# The records of these repeat something of their inputs' sizes.
+_SIZED = ("DEPTHWISE_CONV_2D", "SCATTER_ND", "SPLIT", "TRANSPOSE_CONV")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,5 +58,64 @@ class FileOrigin:
     groups: tuple[Group, ...]
     tensors: Mapping[Port, int]
 
+    @cached_property
+    def layer_tensors(self) -> frozenset[int]:
+        """The tensors that layers write, which edits may change; the others are parameters."""
+        return frozenset(self.tensors.values())
+
     def as_read(self, layer: Layer) -> Layer | None:
         return self.network.layers.get(layer.id)
+
+    def resolved_as_read(self, layer: Layer) -> Resolved | None:
+        """The layer that this one was read as, or that it is the equivalent of."""
+        layer_id = self._by_origin.get((layer.origin, type(layer.op))) if _ours(layer) else None
+        return None if layer_id is None else self.network.analysis.resolved.get(layer_id)
+
+    def untouched(self, network: Network) -> dict[LayerId, Group]:
+        """By layer, the groups whose record still says what they do, with their current inputs."""
+        current = (self._reconnected(group, network) for group in self.groups)
+        return {layer_id: group for group in current if group for layer_id in group.layers}
+
+    @cached_property
+    def _by_origin(self) -> Mapping[tuple[OperatorOrigin, type], LayerId]:
+        return {(each.origin, type(each.op)): each.id for each in self.network.layers.values()}
+
+    def _reconnected(self, group: Group, network: Network) -> Group | None:
+        members, moved = set(group.layers), dict[Port, Port]()
+        for layer_id in group.layers:
+            old, new = self.network[layer_id], network.layers.get(layer_id)
+            if new is None or new.op != old.op or _types(new) != _types(old):
+                return None
+            for was, now in itertools.zip_longest(old.inputs, new.inputs):
+                if was is None or now is None or was.layer in members:
+                    if was != now:
+                        return None
+                elif moved.setdefault(was, now) != now or self._differs(group, was, now, network):
+                    return None
+            inner = set(new.ports) - set(group.outputs)
+            if any(
+                use.layer not in members for port in inner for use in network.uses.get(port, ())
+            ):
+                return None
+        for port in group.inputs:  # a computed input that no layer needed, such as an output shape
+            if port and port not in moved and not isinstance(self.network[port.layer].op, Constant):
+                if port.layer not in network.layers:
+                    return None
+                moved[port] = port
+        return replace(group, inputs=tuple(port and moved.get(port) for port in group.inputs))
+
+    def _differs(self, group: Group, was: Port, now: Port, network: Network) -> bool:
+        """Whether an input has changed in a way that the record, or its kernel, may depend on."""
+        old, new = self.network.info(was), network.info(now)
+        if old is None or new is None:
+            return False
+        resized = old.rank != new.rank or (group.origin.name in _SIZED and old.shape != new.shape)
+        return resized or (old.dtype, old.quantization) != (new.dtype, new.quantization)
+
+
+def _ours(layer: Layer) -> bool:
+    return isinstance(layer.origin, OperatorOrigin)
+
+
+def _types(layer: Layer) -> list[tuple[DType | None, Quantization | None]]:
+    return [(tensor.dtype, tensor.quantization) for tensor in layer.outputs]

@@ -16,6 +16,7 @@ from atrous.schema.formats.tflite.operators import (
     PLAIN,
     POOLS,
     REDUCTIONS,
+    resize_of,
     transposed_crop,
 )
 from atrous.schema.formats.tflite.reading import Reading
@@ -39,9 +40,10 @@ from atrous.schema.layers.indexing import Gather, Scatter, ScatterNd, Slice, Str
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
 from atrous.schema.layers.normalization import Normalization, Softmax
 from atrous.schema.layers.pooling import Pooling2d
+from atrous.schema.layers.recurrent import CellActivation, Lstm, UnidirectionalSequenceLstm
 from atrous.schema.layers.reduction import ArgMinMax, Extreme, Mean, Reduce, Reduction
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, ReverseV2, Squeeze, Transpose
-from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
+from atrous.schema.layers.resize import Coordinates, Interpolation
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Shape, Tile
 from atrous.schema.tensors import INT32
 
@@ -49,6 +51,9 @@ Reader = Callable[[Reading], None]
 READERS: dict[str, Reader] = {}
 _MAX_DETECTION_OPTIONS = 4096  # bytes
 _MAX_ONE_HOT_DEPTH = 2**22
+# The operator's inputs, in the order of the layer's slots.
+_LSTM_WEIGHTS = (*range(1, 9), *range(12, 16), *range(9, 12), *range(20, 24), 16, 17)
+_CELL_ACTIVATIONS = {1: CellActivation.RELU, 3: CellActivation.RELU6, 4: CellActivation.TANH}
 
 
 def reads(*names: str) -> Callable[[Reader], Reader]:
@@ -202,12 +207,9 @@ def _batch_matmul(r: Reading) -> None:
 def _resize(r: Reading) -> None:
     corners, centres = r.options.alignCorners, r.options.halfPixelCenters
     _require(not (corners and centres), "it aligns both corners and pixel centres")
-    op = Resize(coordinates=Coordinates.ALIGN_CORNERS if corners else Coordinates.ASYMMETRIC)
-    if r.kind == "RESIZE_NEAREST_NEIGHBOR":
-        nearest = Nearest.ROUND_PREFER_CEIL if corners or centres else Nearest.FLOOR
-        op = replace(op, method=Interpolation.NEAREST, nearest=nearest)
-    if centres:
-        op = replace(op, coordinates=Coordinates.HALF_PIXEL)
+    method = Interpolation.BILINEAR if r.kind == "RESIZE_BILINEAR" else Interpolation.NEAREST
+    plain = Coordinates.HALF_PIXEL if centres else Coordinates.ASYMMETRIC
+    op = resize_of(method, Coordinates.ALIGN_CORNERS if corners else plain)
     r.result(*r.parameters(op, size=1))
 
 
@@ -376,6 +378,30 @@ def _reduce(r: Reading) -> None:
 def _arg_extreme(r: Reading) -> None:
     function = Extreme.MAX if r.kind == "ARG_MAX" else Extreme.MIN
     r.result(ArgMinMax(function, r.integers(1, 1)[0]), r.port(0))
+
+
+@reads("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
+def _lstm(r: Reading) -> None:
+    """The states are variables in the file. Here each run starts from zeros, as the first does."""
+    o, is_sequence = r.options, r.kind != "LSTM"
+    _require(o.fusedActivationFunction in _CELL_ACTIVATIONS, "its activation is unusual")
+    _require(
+        not (o.diagonalRecurrentTensors if is_sequence else o.kernelType), "its kernel is rare"
+    )
+    states = []
+    for position in (18, 19):
+        info = r.tensors.stored_info(r.index(position))
+        if info is None or not r.tensors.record(r.index(position)).isVariable:
+            raise UnsupportedError("its states are no variables of fixed size")
+        tensor = replace(r.declared(position), name="")
+        states.append(r.add(Fill(tuple(map(int, info.shape))), tensor=tensor))
+    operands = r.port(0), *states, *map(r.optional, _LSTM_WEIGHTS)
+    settings = _CELL_ACTIVATIONS[o.fusedActivationFunction], o.cellClip, o.projClip
+    if is_sequence:
+        op = UnidirectionalSequenceLstm(*settings, time_major=bool(o.timeMajor))
+        r.result(op, *operands, skipped=2)
+    else:
+        r.result(Lstm(*settings), *operands, skipped=3)
 
 
 @reads("DENSIFY")

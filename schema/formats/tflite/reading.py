@@ -178,19 +178,22 @@ class Reading:
     def constant(self, value: Array) -> Port:
         return self.add(Constant(value), tensor=Tensor(dtype=value.dtype))
 
-    def result(self, op: Operation, *inputs: Port | None, count: int = 1) -> None:
-        """The layer that gives the operator's next ``count`` outputs, and its fused activation."""
+    def result(self, op: Operation, *inputs: Port | None, count: int = 1, skipped: int = 0) -> None:
+        """The layer that gives the operator's next ``count`` outputs, and its fused activation.
+
+        The layer has ``skipped`` outputs before those, which the operator lacks.
+        """
         indices = self.outputs[len(self.results) :][:count]
         if len(indices) != count or not count:
             raise UnsupportedError(f"it has {len(self.outputs)} outputs")
         declared = tuple(map(self.tensors.declared, indices))
-        layer = Layer(declared[0].name, op, inputs, declared, self.origin)
+        layer = Layer(declared[0].name, op, inputs, (Tensor(),) * skipped + declared, self.origin)
         if fused := self._fused_activation():
             self.layers.append(replace(layer, outputs=(replace(declared[0], name=""),)))
             name, origin = f"{layer.name}/{fused.lower()}", replace(self.origin, fused=True)
             layer = Layer(name, CLAMPS[fused], (layer.port(),), declared, origin)
         self.layers.append(layer)
-        self.results += layer.ports
+        self.results += layer.ports[skipped:]
 
     def _fused_activation(self) -> str | None:
         if self.kind not in OPTIONS or "LSTM" in self.kind:

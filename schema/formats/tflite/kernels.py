@@ -1,0 +1,214 @@
+"""Which types LiteRT's kernels take, and the conversions around a layer that has others."""
+
+import numpy as np
+
+from atrous.schema.formats.lowering import types
+from atrous.schema.formats.lowering.site import Result, Site
+from atrous.schema.formats.tflite.records import TYPE_CODES
+from atrous.schema.graph import Port
+from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.tensors import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    Quantization,
+    TensorInfo,
+)
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_COMPARISONS = _names("EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL")
+_ANY_TYPE = _names("RESHAPE SQUEEZE EXPAND_DIMS SHAPE RANK")
+_MOVERS = _names(
+    "BROADCAST_TO CONCATENATION GATHER GATHER_ND REVERSE_V2 SELECT_V2 SLICE STRIDED_SLICE TILE "
+    "TRANSPOSE"
+)
+_NUMBER_MOVERS = _names(
+    "BATCH_TO_SPACE_ND DEPTH_TO_SPACE MAXIMUM MINIMUM MIRROR_PAD PACK PAD PADV2 REDUCE_MAX "
+    "REDUCE_MIN SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT_V"
+)
+_WIDE_INTEGERS = _COMPARISONS | _NUMBER_MOVERS | _MOVERS
+_WIDE_INTEGERS |= _names("ADD FILL FLOOR_MOD MUL NEG RANGE REDUCE_PROD SCATTER_ND SUB SUM")
+
+# Besides float32: the operators for each type of plain numbers.
+_PLAIN = {
+    BOOL: _MOVERS
+    | _names("EQUAL NOT_EQUAL FILL LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL REDUCE_ANY"),
+    INT32: _WIDE_INTEGERS
+    | _names("ABS ARG_MAX ARG_MIN DIV FLOOR_DIV SIGN SPLIT SQUARED_DIFFERENCE"),
+    INT64: _WIDE_INTEGERS,
+}
+# On quantized tensors, these need one scale throughout, and requantizing first changes nothing.
+_SELECTING = (_MOVERS | _NUMBER_MOVERS | _names("MAX_POOL_2D RESIZE_NEAREST_NEIGHBOR SPLIT")) - {
+    "SELECT_V2"
+}
+# These need one scale too, but would then round twice.
+_BLENDING = _names("AVERAGE_POOL_2D RESIZE_BILINEAR")
+_RESCALING = _names(
+    "ADD ARG_MAX ARG_MIN GELU HARD_SWISH LEAKY_RELU MEAN MUL PRELU RELU RELU6 RELU_0_TO_1 "
+    "RELU_N1_TO_1 SUB"
+)
+_RESCALING_INT8 = _names("BATCH_MATMUL ELU SQUARED_DIFFERENCE")
+# The one scale and uint8 zero point that each of these writes.
+_FIXED_OUTPUT = {
+    "L2_NORMALIZATION": (1 / 128, 128),
+    "LOG_SOFTMAX": (1 / 16, 255),
+    "LOGISTIC": (1 / 256, 0),
+    "SOFTMAX": (1 / 256, 0),
+    "TANH": (1 / 128, 128),
+}
+# The axis of the weights along which their scales may differ.
+_CHANNEL_AXIS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}
+_MAX_RANK = {
+    **dict.fromkeys(("ADD", "MUL", "TRANSPOSE"), 6),
+    **dict.fromkeys(
+        _names("BATCH_MATMUL DIV MAXIMUM MINIMUM PAD PADV2 SELECT_V2 SLICE STRIDED_SLICE SUB"), 5
+    ),
+}
+_BIAS_SCALE_TOLERANCE = 1e-5
+
+
+def with_kernel_types(site: Site, name: str) -> Result | None:
+    """None if LiteRT has a kernel for operator ``name`` on these tensors; else an equivalent."""
+    infos = [*types.numeric_inputs(site).values(), *types.numeric_outputs(site)]
+    for info in (*filter(None, site.inputs), *site.outputs):
+        if info.dtype not in TYPE_CODES:
+            site.refuse(f"it has {info.dtype.name} values")
+        if info.rank > _MAX_RANK.get(name, info.rank):
+            site.refuse(f"{name} takes at most {_MAX_RANK[name]} axes, not {info.rank}")
+    if name in ("CAST", "QUANTIZE", "DEQUANTIZE"):
+        return _conversion(site)
+    if name in _CHANNEL_AXIS:
+        return _weighted(site, name)
+    if name in ("SHAPE", "RANK", "ARG_MAX", "ARG_MIN") and not _is_index_type(site, name):
+        index = site.add(site.op, site.x, like=TensorInfo((), INT32))
+        return types.converted(site, index, TensorInfo((), INT32), site.output)
+    if name in ("SHAPE", "RANK") or (name in _ANY_TYPE and _uniform(infos)):
+        return None
+    if any(info.quantization for info in infos):
+        return _quantized(site, name, infos)
+    return _plain(site, name, infos)
+
+
+def _uniform(infos: list[TensorInfo]) -> bool:
+    return len({(info.dtype, info.quantization) for info in infos}) == 1
+
+
+def _is_index_type(site: Site, name: str) -> bool:
+    allowed = (INT32,) if name == "RANK" else (INT32, INT64)
+    return site.output.dtype in allowed and not site.output.quantization
+
+
+def _is_8_bit(info: TensorInfo) -> bool:
+    per_tensor = info.quantization and info.quantization.axis is None
+    return bool(per_tensor) and info.dtype in (INT8, UINT8)
+
+
+def _plain(site: Site, name: str, infos: list[TensorInfo]) -> Result | None:
+    dtype = np.result_type(*(info.dtype for info in infos))
+    takes_floats = not name.startswith(("LOGICAL", "REDUCE_A"))
+    if name in _PLAIN.get(dtype, ()) or name in _ANY_TYPE or (dtype == FLOAT32 and takes_floats):
+        return None if _uniform(infos) else types.in_float(site, dtype)
+    if not takes_floats:
+        return types.in_float(site, BOOL)
+    narrow = dtype.kind in "biu" and (dtype.itemsize < 4 or dtype == INT64)
+    return types.in_float(site, INT32 if narrow and name in _PLAIN[INT32] else FLOAT32)
+
+
+def _quantized(site: Site, name: str, infos: list[TensorInfo]) -> Result | None:
+    output = infos[-1]
+    if name in _SELECTING | _ANY_TYPE and _is_8_bit(output):
+        joins_bytes = name == "CONCATENATION" and all(
+            _is_8_bit(info) and info.dtype == UINT8 for info in infos
+        )
+        return None if _uniform(infos) or joins_bytes else types.in_type(site, output)
+    if not all(_is_8_bit(info) and info.dtype == output.dtype for info in infos):
+        return types.in_float(site)
+    scale, zero_point = _FIXED_OUTPUT.get(name, (0, 0))
+    fixed = Quantization.per_tensor(scale, zero_point - 128 * (output.dtype == INT8))
+    native = (
+        name in _RESCALING
+        or (name in _RESCALING_INT8 and output.dtype == INT8)
+        or (name in _BLENDING and _uniform(infos))
+        or output.quantization == fixed
+    )
+    return None if native else types.in_float(site)
+
+
+def _conversion(site: Site) -> Result | None:
+    source, target = site.info(), site.output
+    if target.quantization:
+        if target.dtype not in (INT8, UINT8, INT16):
+            site.refuse(f"LiteRT cannot quantize to {target.dtype.name}")
+        direct = source.dtype == FLOAT32 or (_is_8_bit(source) and _is_8_bit(target))
+        wanted: type = Quantize
+    elif source.quantization:
+        if source.value is not None and source.dtype not in (INT8, UINT8):
+            return site.constant(target.from_real(source.to_real(source.value)))
+        if source.dtype not in (INT8, UINT8, INT16):
+            site.refuse(f"LiteRT cannot dequantize {source.dtype.name}")
+        direct, wanted = target.dtype == FLOAT32, Dequantize
+    else:
+        widens = (source.dtype, target.dtype) == (FLOAT16, FLOAT32)
+        direct, wanted = True, Dequantize if widens else Cast
+    if not direct:
+        real = TensorInfo((), FLOAT32)
+        return types.converted(site, types.converted(site, site.x, source, real), real, target)
+    return None if isinstance(site.op, wanted) else site.add(wanted(), site.x)
+
+
+def _weighted(site: Site, name: str) -> Result | None:
+    x, weights, bias, y = site.info(0), site.info(1), site.inputs[2], site.output
+    channels = weights.shape[_CHANNEL_AXIS[name]]
+    if all(info.dtype == FLOAT32 for info in (x, weights, bias or y, y)):
+        if bias and bias.rank != 1:
+            return _with_bias(site, site.reshape(site.port(2), (channels,)))
+        needs_bias = bias is None and name.endswith("CONV_2D")
+        return _with_bias(site, site.constant(np.zeros(channels, FLOAT32))) if needs_bias else None
+    if not _has_integer_kernel(x, weights, y, _CHANNEL_AXIS[name]):
+        return types.in_float(site)
+    assert x.quantization
+    assert weights.quantization
+    scales = np.float32(x.quantization.scale) * np.array(weights.quantization.scales, FLOAT32)
+    if _fits_accumulator(bias, scales) if bias else not name.endswith("CONV_2D"):
+        return None
+    if bias and bias.value is None:
+        return types.in_float(site)
+    real = (
+        bias.to_real(bias.value).ravel() if bias and bias.value is not None else np.zeros(channels)
+    )
+    if not (np.abs(real) < scales.astype(np.float64) * 2**30).all():
+        return types.in_float(site)
+    axis = None if weights.quantization.axis is None else 0
+    quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales), axis)
+    return _with_bias(site, site.constant(quantization.quantize(real, INT32), quantization))
+
+
+def _has_integer_kernel(x: TensorInfo, weights: TensorInfo, y: TensorInfo, axis: int) -> bool:
+    scales = weights.quantization
+    if not (scales and _is_8_bit(x) and _is_8_bit(y) and x.dtype == weights.dtype == y.dtype):
+        return False
+    if x.dtype == UINT8:
+        return scales.axis is None
+    return scales.axis in (None, axis) and not any(scales.zero_points)
+
+
+def _fits_accumulator(bias: TensorInfo, scales: np.ndarray) -> bool:
+    stored = bias.quantization
+    if stored is None or bias.dtype != INT32 or bias.rank != 1 or any(stored.zero_points):
+        return False
+    return len(stored.scales) == len(scales) and bool(
+        np.allclose(stored.scales, scales, rtol=_BIAS_SCALE_TOLERANCE, atol=0)
+    )
+
+
+def _with_bias(site: Site, bias: Port) -> Port:
+    return site.add(site.layer.op, site.x, site.port(1), bias)
