@@ -63,8 +63,11 @@ class Comparison:
     def warnings(self) -> tuple[str, ...]:
         found = dict.fromkeys((*self.before.warnings, *self.after.warnings))
         low, high = self.difference.low, self.difference.high
-        if self.difference.verdict is Verdict.WITHIN_NOISE and high > low * _DECISIVE_WIDTH:
-            found["The noise could hide a change of a tenth: measure for longer."] = None
+        doubtful = high > low * _DECISIVE_WIDTH or self.before.busy or self.after.busy
+        if self.difference.verdict is Verdict.WITHIN_NOISE and doubtful:
+            found[
+                "The noise could hide a change of a tenth: measure longer, or on fewer threads."
+            ] = None
         return tuple(found)
 
 

@@ -127,7 +127,7 @@ class _Matcher:
             anchor = max(above, key=self._before.positions.__getitem__, default=None)
             if anchor and layer.id not in self.matches and not isinstance(layer.op, Input | Output):
                 candidates = self._candidates(layer, anchor)
-                best = max(candidates, key=lambda each: self._likeness(*each, layer), default=None)
+                best = max(candidates, key=lambda each: self._likeness(layer, *each), default=None)
                 if best:
                     self._pair(best[0].id, layer.id)
             if not isinstance(layer.op, Constant) and (found := self.matches.get(layer.id, anchor)):
@@ -168,7 +168,7 @@ class _Matcher:
                 elif shape or not its_shape:
                     pending.append((reader.id, distance + 1))
 
-    def _likeness(self, old: Layer, distance: int, new: Layer) -> tuple[float, ...]:
+    def _likeness(self, new: Layer, old: Layer, distance: int) -> tuple[float, ...]:
         same_shape = _weight_shape(self._before, old) == _weight_shape(self._after, new)
         first, second = _weight_sample(self._before, old), _weight_sample(self._after, new)
         # Signs survive quantization, so they tell apart the branches of an int8 twin.

@@ -53,6 +53,18 @@ class Machine:
         idle: float = sum(core.idle for index, core in enumerate(cores) if index in usable)
         return idle + time.process_time()
 
+    def watch_cores(self, threads: int) -> Callable[[], bool]:
+        """A test of whether, from now on, other work has left these threads too few cores."""
+        start, spare = self.now(), self.spare_core_seconds()
+
+        def starved() -> bool:
+            elapsed = self.now() - start
+            wanted = 0.75 * min(threads, usable_cores()) * elapsed
+            # Systems count idle time in hundredths of a second.
+            return elapsed > 0.1 and self.spare_core_seconds() - spare < wanted
+
+        return starved
+
 
 @runtime_checkable
 class Traced(Protocol):
@@ -72,8 +84,7 @@ class Samples:
         self.totals: list[float] = []
         self.turn_totals: list[float] = []
         self.turn_steps: list[Array] = []
-        self.free_cores: float | None = None
-        self.stable = True
+        self.stable, self.starved = True, False
         self._steps: list[Array] = []
         program = subject.session.program
         self._traced = program if isinstance(program, Traced) else None
@@ -128,7 +139,7 @@ class Samples:
             backend=session.backend,
             device=program.device,
             threads=session.threads,
-            busy=self._starved() or _erratic(total),
+            busy=self.starved or _erratic(total),
             stable=self.stable,
             activation_bytes=program.activation_bytes,
         )
@@ -138,10 +149,6 @@ class Samples:
         start = self._now()
         session.run(inputs)
         return self._now() - start
-
-    def _starved(self) -> bool:
-        wanted = min(self.subject.session.threads, usable_cores())
-        return self.free_cores is not None and self.free_cores < 0.75 * wanted
 
 
 def _erratic(total: Timing) -> bool:
@@ -171,7 +178,8 @@ def take_samples(
         turn = min(turn, max(1, budget.runs // (2 * _SETTLED_ROUNDS)))
     paired = len(series) > 1
     least_rounds = 8 if paired else 3
-    start, spare = machine.now(), machine.spare_core_seconds()
+    start = machine.now()
+    starved = machine.watch_cores(max(subject.session.threads for subject in subjects))
     rounds, next_check, elapsed, done, settled = 0, _SETTLED_ROUNDS, 0.0, 0.0, False
     while done < 1 and not settled:
         progress(int(done * _PROGRESS_STEPS), _PROGRESS_STEPS, "Measuring")
@@ -185,12 +193,12 @@ def take_samples(
             done = min(elapsed / budget.seconds, rounds / least_rounds)
             if rounds >= next_check and elapsed >= budget.least_seconds:
                 next_check = rounds + 1 + rounds // 8
-                settled = _is_settled(series, budget.precision)
-    spare = machine.spare_core_seconds() - spare
+                # Without a core of their own, runs last whole time slices, and so look steady.
+                settled = _is_settled(series, budget.precision) and not starved()
+    busy = starved()
     for each in series:
         each.end_trace()
-        each.stable = _is_settled(series, budget.precision)
-        each.free_cores = spare / elapsed if elapsed > 0.1 else None  # systems count in 10 ms
+        each.stable, each.starved = _is_settled(series, budget.precision), busy
     return series
 
 

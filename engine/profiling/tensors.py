@@ -57,7 +57,7 @@ def _layout(network: Network, layer: Layer, known: Mapping[Port, Layout]) -> Lay
             if isinstance(reader, Reordering) and reader.order in _TRANSPOSED_TO:
                 return Layout.NHWC if reader.order == NHWC_TO_NCHW else Layout.NCHW
         return picture_layout(layer.op.shape)
-    return next((known[port] for port in layer.inputs if port in known), None)
+    return next((known[port] for port in layer.inputs if port and port in known), None)
 
 
 def channels_last(network: Network, port: Port, stored: Array) -> Array:
@@ -73,7 +73,7 @@ def as_channels(network: Network, port: Port, stored: Array) -> Array:
         return np.zeros((0, 1, 1), np.float32)
     if real.ndim == 4:
         return np.moveaxis(real[0], -1, 0)
-    return real.reshape(-1, *(1, 1, *real.shape)[-2:])
+    return np.reshape(real, (-1, *(1, 1, *real.shape)[-2:]))
 
 
 def resample(images: Array, size: Dimensions) -> Array:

@@ -100,7 +100,7 @@ def _seconds(event: _Node) -> Array:
 
 
 def _recording(runs: list[_Node], shapes: dict[str, Dimensions]) -> Recording:
-    kernels, backends, housekeeping, constants_run = [], {}, 0.0, False
+    kernels, backends, housekeeping, constants_run = [], [], 0.0, False
     for events in zip(*map(_events, runs), strict=True):
         key, event = events[0]
         timing = Timing.of(np.concatenate([_seconds(each) for _, each in events]))
@@ -112,7 +112,7 @@ def _recording(runs: list[_Node], shapes: dict[str, Dimensions]) -> Recording:
             housekeeping += timing.median_ms
             constants_run |= operator == "Constant"
             continue
-        backends[_BACKENDS.get(parts["backend"])] = None
+        backends.append(_BACKENDS.get(parts["backend"]))
         # The optimiser's own names are such as "fused-relu-into-conv".
         names = tuple(dict.fromkeys(filter(None, (name, name.rpartition("-into-")[2]))))
         shape, whole = shapes.get(event.get("GUID")), "PreCompiled" in operator
@@ -123,7 +123,7 @@ def _recording(runs: list[_Node], shapes: dict[str, Dimensions]) -> Recording:
         "Arm NN",
         tuple(kernels),
         Timing.of(np.concatenate(list(map(_seconds, runs)))),
-        ", ".join(filter(None, backends)),
+        ", ".join(filter(None, dict.fromkeys(backends))),
         notes=(note,) * bool(housekeeping),
         constants_run=constants_run,
     )

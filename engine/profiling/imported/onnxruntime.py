@@ -72,7 +72,7 @@ def _has_body(event: Event) -> bool:
 
 
 def _seconds(events: Sequence[Event]) -> Array:
-    return np.array([each["dur"] for each in events], float) * 1e-6
+    return np.array([float(each["dur"]) * 1e-6 for each in events])
 
 
 def _kernel(event: Event, seconds: Array) -> Kernel:
