@@ -152,7 +152,7 @@ def _opencl_direct(f: _Facts) -> bool:
 
 def _opencl_tuned_depthwise(f: _Facts) -> bool:
     nhwc_fits = f.channels == f.filters and max(f.op.padding[:2]) <= 4
-    fits = f.kernel == (3, 3) and (f.op.layout is Layout.NCHW or nhwc_fits)
+    fits = f.kernel == (3, 3) and (f.op.stride[1] <= 3 if f.op.layout is Layout.NCHW else nhwc_fits)
     return fits and f.x.dtype.kind == "f"
 
 

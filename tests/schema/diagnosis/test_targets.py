@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+from atrous.schema import ModelError, save
+from atrous.schema.diagnosis import TARGETS, find_problems
+from atrous.schema.layers.boundary import Opaque
+from atrous.schema.layers.geometry import Layout
+from atrous.schema.tensors import INT8, TensorInfo
+from support.editing import edited, problems_by_name, residual_network
+from support.networks import Builder
+from support.random_networks import quantized
+
+RUNTIMES = {
+    "armnn-20.08": "armnn",
+    "armnn-23.08": "armnn",
+    "litert": "tflite",
+    "onnxruntime": "onnx",
+}
+
+
+def convolution(channels=16, filters=16, kernel=3, size=12, *, depthwise=False, **parameters):
+    net = Builder()
+    x = net.input(parameters.get("layout", Layout.NHWC).shape(1, (size, size), channels))
+    if depthwise:
+        return net.returning(net.depthwise(x, filters, kernel, "conv", **parameters))
+    return net.returning(net.conv(x, channels, filters, kernel, "conv", **parameters))
+
+
+@pytest.mark.parametrize(
+    ("target", "parameters", "expected"),
+    [
+        ("neon", {}, "by Winograd"),
+        ("neon", {"dilation": (2, 2)}, "GEMM: dilation rules out the direct, FFT and Winograd"),
+        ("neon", {"channels": 8}, "by GEMM ("),
+        ("neon", {"stride": (2, 2)}, "by GEMM ("),
+        ("neon", {"kernel": 5}, "by GEMM ("),
+        ("neon", {"padding": (0, 1, 0, 1)}, "by GEMM ("),
+        ("neon", {"kernel": 9, "filters": 4}, "by FFT"),
+        ("neon", {"kernel": 9, "size": 400}, "by the direct method"),
+        ("neon", {"groups": 2}, "refuse it"),
+        ("neon", {"depthwise": True, "dilation": (2, 2)}, "with its assembly kernel"),
+        ("neon", {"depthwise": True, "dilation": (2, 3)}, "not use its assembly kernel"),
+        ("neon", {"depthwise": True, "filters": 32}, "without its assembly kernel"),
+        ("opencl", {"padding": (0, 1, 0, 1)}, "by Winograd"),
+        ("opencl", {"dilation": (1, 2)}, "dilation rules out"),
+        ("opencl", {"groups": 2}, "groups need NCHW"),
+        ("opencl", {"groups": 2, "layout": Layout.NCHW}, "by GEMM ("),
+        ("opencl", {"channels": 3, "filters": 64, "size": 224, "layout": Layout.NCHW}, "direct"),
+        ("opencl", {"depthwise": True, "kernel": 5}, "generic kernel"),
+        ("gles", {"dilation": (2, 2)}, "the direct method does not dilate"),
+        ("gles", {"depthwise": True, "dilation": (2, 2)}, "refuse it: its depthwise convolution"),
+        ("gles", {"depthwise": True, "kernel": 5}, "refuse it"),
+        ("gles", {"depthwise": True}, "only in float16"),
+    ],
+    ids=str,
+)
+def test_what_compute_library_would_do(target, parameters, expected):
+    [problem] = find_problems(convolution(**parameters), target)
+    assert problem.warning
+    assert expected in problem.message
+    assert "(20.08, " in problem.message
+
+
+def test_quantized_convolutions():
+    network = quantized(convolution(), INT8)
+    assert "by GEMM" in problems_by_name(network, "neon")["conv"].message
+    assert "only floats" in problems_by_name(network, "gles")["conv"].message
+
+
+def test_refusals_come_first():
+    network = edited(residual_network(), "set b_mix dilation=2")
+    assert list(problems_by_name(network, "gles"))[:2] == ["b_mix", "stem"]
+
+
+@pytest.mark.parametrize("target", RUNTIMES)
+def test_a_runtime_warns_of_each_layer_that_its_writer_refuses(target, tmp_path):
+    assert not find_problems(residual_network(), target)
+    net = Builder()
+    x = net.input((1, 4, 4, 3))
+    for name in ("first", "second"):
+        unknown = Opaque("Custom", (TensorInfo((1, 4, 4, 3), np.dtype(np.float32)),))
+        x = net.conv(net.add(unknown, x, name=name), 3, 3)
+    network = net.returning(x)
+    added = find_problems(network, target)[len(find_problems(network)) :]
+    assert [network[each.layer].name for each in added] == ["first", "second"]
+    assert all(each.message.startswith(f"{TARGETS[target]} would refuse it: ") for each in added)
+    with pytest.raises(ModelError, match="first"):
+        save(network, tmp_path / f"out.{RUNTIMES[target]}")
+
+
+def test_an_unknown_target_is_named():
+    with pytest.raises(ModelError, match="no target 'tpu'"):
+        find_problems(residual_network(), "tpu")

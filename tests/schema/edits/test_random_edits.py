@@ -1,0 +1,87 @@
+"""Random sequences of edits, judged by the runtime that each format belongs to."""
+
+import os
+
+import numpy as np
+import pytest
+
+from atrous.engine.inputs import sample_inputs
+from atrous.engine.rewrite_check import check_rewrite
+from atrous.schema import ModelError, load, save
+from atrous.schema.diagnosis import find_problems
+from atrous.schema.diagnosis.fields import receptive_fields
+from atrous.schema.edits import steps
+from atrous.schema.edits.recipes import format_recipe, parse_recipe, replay
+from atrous.schema.tensors import INT8, UINT8
+from support.editing import (
+    assert_exports_rightly,
+    residual_network,
+    run,
+    run_in_own_runtime,
+    segmenter,
+    through,
+)
+from support.networks import small_classifier
+from support.random_edits import random_step
+from support.random_networks import quantized
+from support.shared import needs_shared
+
+SEEDS = range(int(os.environ.get("ATROUS_EDIT_SEEDS", 18)))
+NETWORKS = (residual_network, segmenter, lambda: small_classifier(16))
+NUMBERS = (None, None, INT8, None, UINT8)
+EXACT = (steps.ConvertLayout, steps.Fold, steps.SetOutputStride, steps.StrideToDilation)
+
+
+def errors(network):
+    return [each for each in find_problems(network) if not each.warning]
+
+
+def edit_at_random(network, random):
+    """Five steps that leave no errors. One that does is undone, unless the fixes mend it."""
+    history = []
+    for _ in range(60):
+        taken = [random_step(network, random), steps.AcceptFixes()]
+        try:
+            after = taken[0].apply(network)
+        except ModelError:
+            continue
+        receptive_fields(after)
+        if isinstance(taken[0], EXACT):
+            check = check_rewrite(network, after)
+            assert check.agrees is not False, f"{check}\n{format_recipe(history + taken)}"
+        after = taken[1].apply(after)
+        if after is not network and not errors(after):
+            network, history = after, history + taken
+        if len(history) == 10:
+            break
+    return network, history
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("suffix", ["tflite", "onnx", pytest.param("armnn", marks=needs_shared)])
+def test_what_has_no_errors_exports_and_runs(suffix, seed, tmp_path):
+    base, numbers = NETWORKS[seed % len(NETWORKS)](), NUMBERS[seed % len(NUMBERS)]
+    first, last, again = (tmp_path / f"{name}.{suffix}" for name in ("first", "last", "again"))
+    original = through(quantized(base, numbers) if numbers else base, first)
+    save(original, again)
+    untouched = again.read_bytes()
+
+    network, history = edit_at_random(original, np.random.default_rng([seed, len(suffix)]))
+    print(format_recipe(history))
+    assert history
+    if numbers:  # rounding differs between runtimes, and untrained layers amplify it
+        save(network, last)
+        inputs = sample_inputs(network)
+        pairs = zip(run_in_own_runtime(last, inputs), run(network, inputs), strict=True)
+        for actual, expected in pairs:
+            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+            assert np.abs(actual.astype(float) - expected).mean() <= 3
+    else:
+        assert_exports_rightly(network, last)
+
+    # Undo is a return to the earlier network, which no edit may have touched.
+    save(original, again)
+    assert again.read_bytes() == untouched
+
+    save(replay(load(first), parse_recipe(format_recipe(history))), again)
+    assert again.read_bytes() == last.read_bytes()

@@ -1,0 +1,66 @@
+"""Seeded random steps, most of which apply to the network that they are drawn for."""
+
+from atrous.schema.edits import steps
+from atrous.schema.edits.clipboard import copy_layers
+from atrous.schema.edits.references import reference
+from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.convolution import Convolution
+from atrous.schema.layers.geometry import Sliding
+
+INSERTED = (
+    *("Convolution2d", "DepthwiseConvolution2d", "TransposeConvolution2d", "FullyConnected"),
+    *("ReLu", "ReLu6", "Sigmoid", "TanH", "LeakyReLu", "HardSwish", "Prelu", "Abs", "Softmax"),
+    *("MaxPool", "AveragePool", "GlobalAveragePool", "Mean", "Resize", "Pad", "Slice", "Reshape"),
+    *("BatchNormalization", "Transpose", "SpaceToDepth", "Concat"),
+)
+
+
+def random_step(network, random):
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    def layer_of(kind=object):
+        inner = [
+            each for each in network.listed if not isinstance(each.op, Input | Output | Constant)
+        ]
+        return pick(*[each for each in inner if isinstance(each.op, kind)] or network.listed)
+
+    def named(kind=object):
+        return reference(network, layer_of(kind).id)
+
+    def numbers(lowest, highest, count=2):
+        return ",".join(map(str, random.integers(lowest, highest + 1, count)))
+
+    def geometry():
+        return pick(
+            f"stride={numbers(1, 2)}",
+            f"dilation={numbers(1, 3)}",
+            f"padding={pick('same', 'valid', 'centred', numbers(0, 2, 4))}",
+            f"layout={pick('NHWC', 'NCHW')}",
+        )
+
+    def input_shape():
+        binding = pick(*network.inputs)
+        sizes = (size + random.integers(-3, 9) if size > 8 else size for size in binding.shape)
+        return f"{binding.name}={','.join(map(str, sizes))}"
+
+    choices = [
+        *[lambda: steps.SetParameters((named(Sliding),), (geometry(),))] * 5,
+        *[lambda: steps.Insert(pick(*INSERTED), named())] * 4,
+        *[lambda: steps.Remove((named(),))] * 2,
+        *[lambda: steps.SetInputShapes((input_shape(),))] * 2,
+        *[lambda: steps.SetOutputStride(pick(1, 2, 4, 8))] * 2,
+        lambda: steps.SetParameters((named(Convolution),), (f"kernel={numbers(1, 4)}",)),
+        lambda: steps.SetParameters((named(Convolution),), (f"bias={pick('on', 'off')}",)),
+        lambda: steps.StrideToDilation(named(Sliding)),
+        lambda: steps.ConvertLayout(pick("NHWC", "NCHW")),
+        lambda: steps.Fold(),
+        lambda: steps.Rename(named(), f"layer {random.integers(3)}"),
+        lambda: steps.Connect(named(), named(), 0),
+        lambda: steps.Duplicate((named(),)),
+        lambda: steps.Paste(copy_layers(network, [layer_of().id]), named()),
+        lambda: steps.MarkOutput(named()),
+        lambda: steps.Extract(named(), named()),
+        lambda: steps.Reinitialise((named(Convolution),)),
+    ]
+    return pick(*choices)()
