@@ -1,16 +1,16 @@
 """The ``opencl`` backend.
 
-``lowering`` turns the planner's nodes into launches of the kernels in ``kernels/``, ``schedule`` adds
-the transfers, and ``program`` runs them. All of that knows only the contract in ``device``.
+``lowering`` turns the planner's nodes into launches of the kernels in ``kernels/``, ``schedule``
+adds the transfers, and ``program`` runs them. All of that knows only the contract in ``device``.
 """
 
 import contextlib
-from weakref import WeakKeyDictionary
 
 from atrous.engine.opencl import lowering
-from atrous.engine.opencl.device import Device, GroupTooLargeError
-from atrous.engine.opencl.program import DeviceProgram, plan_for_device
-from atrous.engine.planner import Node
+from atrous.engine.opencl.device import Device, GroupTooLargeError, Limits
+from atrous.engine.opencl.libraries import TILE_QUADS
+from atrous.engine.opencl.program import DeviceProgram
+from atrous.engine.planner import planned_method
 from atrous.engine.program import MethodChoice, Options, Program
 from atrous.schema.errors import ModelError
 from atrous.schema.graph import LayerId
@@ -26,34 +26,20 @@ _NO_DEVICE = (
     "libnvidia-opencl.so.1 to /etc/OpenCL/vendors/nvidia.icd"
 )
 
-_planned: WeakKeyDictionary[Network, dict[LayerId, Node]] = WeakKeyDictionary()
-
 
 def build(network: Network, options: Options) -> Program:
     device = find_device(options.device)
     while True:
+        _usable_limits(device)
         with contextlib.suppress(GroupTooLargeError), device.explaining():
             return DeviceProgram(network, options, device)
 
 
 def method(network: Network, layer: LayerId, options: Options) -> MethodChoice:
-    limits = find_device(options.device).limits
-    node = _nodes_by_layer(network).get(layer)
-    if node is None:
-        return MethodChoice(True, "none", "the plan needs no work for it")
-    if layer != node.layers[0]:
-        return MethodChoice(True, "fused", f"it is part of {network.label(node.layers[0])}")
-    return lowering.choose(node, limits)
-
-
-def _nodes_by_layer(network: Network) -> dict[LayerId, Node]:
-    """The plan for as much of the network as has known shapes."""
-    if network not in _planned:
-        sound = Network.of(each for each in network.order if each.id in network.analysis.resolved)
-        ends = (port for each in sound.order for port in each.ports if port not in sound.uses)
-        nodes = plan_for_device(sound, frozenset(ends)).nodes
-        _planned[network] = {layer: node for node in nodes for layer in node.layers}
-    return _planned[network]
+    limits = _usable_limits(find_device(options.device))
+    return planned_method(
+        network, layer, lowering.has_kernel, lambda node: lowering.choose(node, limits)
+    )
 
 
 def devices() -> list[str]:
@@ -76,6 +62,15 @@ def find_device(wanted: str | None) -> Device:
         listed = "; ".join(f"{index}: {each.name}" for index, each in enumerate(found))
         raise ModelError(f"there is no OpenCL device '{wanted}': choose from {listed}")
     return matches[0]
+
+
+def _usable_limits(device: Device) -> Limits:
+    if (size := device.limits.group_size) < TILE_QUADS:
+        raise ModelError(
+            f"{device.name} allows work-groups of {size}, and the kernels need {TILE_QUADS}: "
+            "choose another device or the cpu backend"
+        )
+    return device.limits
 
 
 def _all_devices() -> list[Device]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from atrous.schema.tensors import Array
 
 Buffer = Any  # device memory, freed with its last reference
 Event = Any
-Command = Callable[[], Event]  # enqueues its work and returns at once
+Command = Callable[[], Event | None]  # enqueues its work and returns at once
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class GroupTooLargeError(Exception):
 
 
 class Queue(ABC):
-    """Runs commands in the order given. Faults are raised as ModelError."""
+    """Runs commands in the order given."""
 
     @abstractmethod
     def launcher(
@@ -67,8 +68,8 @@ class Device(ABC):
 
     @abstractmethod
     def queue(self, *, timed: bool) -> Queue:
-        """Only a timed queue knows intervals."""
+        """Only a timed queue gives an event for every command, and knows intervals."""
 
     @abstractmethod
-    def explaining(self) -> Any:
+    def explaining(self) -> AbstractContextManager[None]:
         """A context in which the interface's own errors become ModelError."""

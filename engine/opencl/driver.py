@@ -1,6 +1,7 @@
 """The device contract on pyopencl. No other module imports it."""
 
 import contextlib
+import ctypes
 import functools
 import threading
 import warnings
@@ -21,7 +22,7 @@ from atrous.engine.opencl.device import (
     Limits,
     Queue,
 )
-from atrous.engine.opencl.libraries import TILE_QUADS, Library, source
+from atrous.engine.opencl.libraries import Library, source
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array
 
@@ -29,6 +30,10 @@ _LARGEST_GROUP = 256  # larger ones leave a work-item too few registers
 _LOCAL_BYTES_PER_ITEM = 80  # the most that any kernel takes
 _LOG_LINES = 12
 _OUT_OF_MEMORY = ("ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY")
+
+# pyopencl asks for an event with every launch, which nearly doubles the cost of one. Where symbols
+# can be looked up through a library (not on Windows), untimed launches go straight to its loader.
+_enqueue_kernel = getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
 
 
 @functools.cache
@@ -102,7 +107,7 @@ class OpenClDevice(Device):
 
     def queue(self, *, timed: bool) -> Queue:
         properties = cl.command_queue_properties.PROFILING_ENABLE if timed else 0
-        return OpenClQueue(self, cl.CommandQueue(self.context, properties=properties))
+        return OpenClQueue(self, cl.CommandQueue(self.context, properties=properties), timed)
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:
@@ -126,11 +131,6 @@ class OpenClDevice(Device):
 
     def _build(self, library: Library) -> Any:
         size = self.limits.group_size
-        if size < TILE_QUADS:
-            raise ModelError(
-                f"{self.name} allows work-groups of {size}, and the kernels need {TILE_QUADS}: "
-                "choose another device or the cpu backend"
-            )
         options = ["-cl-std=CL1.2", "-w"]
         if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -154,8 +154,8 @@ class OpenClDevice(Device):
 
 
 class OpenClQueue(Queue):
-    def __init__(self, device: OpenClDevice, handle: Any) -> None:
-        self._device, self._handle = device, handle
+    def __init__(self, device: OpenClDevice, handle: Any, timed: bool) -> None:
+        self._device, self._handle, self._timed = device, handle, timed
 
     def launcher(
         self, library: Library, kernel: str, groups: int, arguments: Sequence[Buffer | bytes]
@@ -164,8 +164,16 @@ class OpenClQueue(Queue):
         for index, argument in enumerate(arguments):
             bound.set_arg(index, argument)
         size = self._device.limits.group_size
-        enqueue = cl.enqueue_nd_range_kernel
-        return functools.partial(enqueue, self._handle, bound, (groups * size,), (size,))
+        with_event: Command = functools.partial(
+            cl.enqueue_nd_range_kernel, self._handle, bound, (groups * size,), (size,)
+        )
+        if self._timed or _enqueue_kernel is None:
+            return with_event
+        handles = ctypes.c_void_p(self._handle.int_ptr), ctypes.c_void_p(bound.int_ptr)
+        ranges = (ctypes.byref(ctypes.c_size_t(each)) for each in (groups * size, size))
+        without = functools.partial(_enqueue_kernel, *handles, 1, None, *ranges, 0, None, None)
+        # After a failure, pyopencl tries again and raises its own error.
+        return lambda: with_event() if without() else None
 
     def upload(self, buffer: Buffer, offset: int, source: Array) -> Event:
         return cl.enqueue_copy(self._handle, buffer, source, dst_offset=offset, is_blocking=False)

@@ -12,7 +12,7 @@ from atrous.schema.limits import MAX_RANK
 LINE = 128  # tensors start at multiples of this many bytes
 TILE_QUADS = 16  # a GEMM tile's width, in quads of filters
 TILE_DEPTH = 8  # and its depth, in quads of input channels
-UNROLL = 2
+ITEM_PIXELS = 4  # what each of its work-items makes
 
 
 class Library(StrEnum):
@@ -71,7 +71,11 @@ def source(library: Library, group_size: int, *, native_half: bool) -> str:
         files = ["common", "elementwise", "movement", "sampling", "reduction"]
     else:
         files = ["common", "products", "direct", "gemm", "depthwise"]
-        definitions |= {"TILE_QUADS": TILE_QUADS, "TILE_DEPTH": TILE_DEPTH, "UNROLL": UNROLL}
+        definitions |= {
+            "TILE_QUADS": TILE_QUADS,
+            "TILE_DEPTH": TILE_DEPTH,
+            "ITEM_PIXELS": ITEM_PIXELS,
+        }
         definitions[f"OPERANDS_{library.name}"] = 1
         if native_half:
             definitions["NATIVE_HALF"] = 1

@@ -17,6 +17,10 @@ NUMPY = "numpy"
 _WITHOUT_KERNEL = (Binary.FLOOR_DIV, Binary.FLOOR_MOD, Unary.LOGICAL_NOT)
 
 
+def has_kernel(node: Node) -> bool:
+    return refusal(node) is None
+
+
 def refusal(node: Node) -> str | None:
     """Why the node has no kernel."""
     op = node.op
@@ -30,8 +34,11 @@ def refusal(node: Node) -> str | None:
         return "it has an empty tensor"
     if isinstance(op, Reducing) and not layers.are_neighbours(node.x.shape, op.axes):
         return "its axes do not lie together in memory"
-    if _has_weights(node) and not all(each.is_constant for each in node.inputs[1:] if each):
-        return "its weights are computed during the run"
+    if isinstance(op, BatchNormalization) and _computed_weights(node):
+        return "its statistics are computed during the run"
+    takes_slopes = isinstance(op, products.PRODUCTS) and not _computed_weights(node)
+    if node.slope is not None and not takes_slopes:
+        return "its kernel takes no PReLU"
     for info in _computed_with(node):
         if not is_real(info):
             per_axis = info.quantization and len(info.quantization.scales) > 1
@@ -39,15 +46,15 @@ def refusal(node: Node) -> str | None:
     return None
 
 
-def _has_weights(node: Node) -> bool:
-    return isinstance(node.op, (*products.PRODUCTS, BatchNormalization))
+def _computed_weights(node: Node) -> list[TensorInfo]:
+    return [value.info for value in node.inputs[1:] if value and not value.is_constant]
 
 
 def _computed_with(node: Node) -> list[TensorInfo]:
     """The tensors that the kernel reads or writes as real numbers."""
     op, x, y = node.op, node.x.info, node.y.info
-    if _has_weights(node):
-        return [x, y]
+    if isinstance(op, (*products.PRODUCTS, BatchNormalization)):
+        return [x, y, *_computed_weights(node)]
     if isinstance(op, Cast) and is_loadable(x):
         return [y]
     if isinstance(op, ArgMinMax) and y.dtype in (INT32, INT64):

@@ -17,7 +17,7 @@ from atrous.schema.tensors import Array, TensorInfo
 
 _MOST_ELEMENTS = 2**31 - 2**16  # kernels index with int, and their last work-group overshoots
 _REMEDY = "Make the input smaller, or choose another device or the cpu backend"
-_PINNED_SIZES = range(2**16, 2**28)  # less gains nothing; more would starve the system
+_MOST_PINNED_BYTES = 2**27  # of one tensor: pinned memory cannot be swapped
 _PINNED_BLOCKS = 2  # a caller's loop holds one result while it asks for the next
 
 
@@ -122,9 +122,8 @@ class Staging:
 
     def __init__(self, device: Device, info: TensorInfo) -> None:
         self._device, self._info = device, info
-        self.pinned = info.nbytes in _PINNED_SIZES and not device.limits.is_cpu
         self._free: list[Array] = []
-        self._unmade = _PINNED_BLOCKS if self.pinned else 0
+        self._unmade = _PINNED_BLOCKS if info.nbytes <= _MOST_PINNED_BYTES else 0
 
     def take(self) -> Array:
         if not self._free and self._unmade:

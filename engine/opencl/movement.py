@@ -19,7 +19,7 @@ from atrous.schema.tensors import Array, Dimensions
 Offsets = list[Array]
 Move = tuple[Value, Offsets, Value, Offsets]  # from where, and to where
 
-_PADDING = -1
+PADDING = -1
 
 
 def _strides(shape: Dimensions) -> list[int]:
@@ -29,32 +29,32 @@ def _strides(shape: Dimensions) -> list[int]:
 def _picking(shape: Dimensions, indices: Sequence[Array]) -> Offsets:
     """Negative indices stay marks of padding."""
     pairs = zip(indices, _strides(shape), strict=True)
-    return [np.maximum(each * stride, _PADDING) for each, stride in pairs]
+    return [np.maximum(each * stride, PADDING) for each, stride in pairs]
 
 
-def _whole(shape: Dimensions) -> Offsets:
+def whole(shape: Dimensions) -> Offsets:
     return _picking(shape, [np.arange(size) for size in shape])
 
 
 def _selected(node: Node, indices: Sequence[Array]) -> list[Move]:
     """The output is the input at these indices of each axis."""
     box = tuple(map(len, indices))
-    return [(node.x, _picking(node.x.shape, indices), node.y, _whole(box))]
+    return [(node.x, _picking(node.x.shape, indices), node.y, whole(box))]
 
 
 def _pieces(shape: Dimensions, axis: int, sizes: Sequence[int]) -> list[Offsets]:
-    whole = _whole(shape)
+    axes = whole(shape)
     edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [[*whole[:axis], whole[axis][start:stop], *whole[axis + 1 :]] for start, stop in edges]
+    return [[*axes[:axis], axes[axis][start:stop], *axes[axis + 1 :]] for start, stop in edges]
 
 
 def _reshape(op: reshaping.Reshaping, node: Node) -> list[Move]:
-    return [(node.x, _whole(node.x.shape), node.y, _whole(node.x.shape))]
+    return [(node.x, whole(node.x.shape), node.y, whole(node.x.shape))]
 
 
 def _transpose(op: reshaping.Reordering, node: Node) -> list[Move]:
-    source = _whole(node.x.shape)
-    return [(node.x, [source[axis] for axis in op.order], node.y, _whole(node.y.shape))]
+    source = whole(node.x.shape)
+    return [(node.x, [source[axis] for axis in op.order], node.y, whole(node.y.shape))]
 
 
 def _slice(op: Slicing, node: Node) -> list[Move]:
@@ -76,7 +76,7 @@ def _shuffle(op: reshaping.ChannelShuffle, node: Node) -> list[Move]:
 
 
 def _pad(op: joining.Pad, node: Node) -> list[Move]:
-    lines = (joining.Pad(pair, _PADDING, op.mode) for pair in op.pairs)
+    lines = (joining.Pad(pair, PADDING, op.mode) for pair in op.pairs)
     pairs = zip(lines, node.x.shape, strict=True)
     return _selected(node, [line.evaluate(np.arange(size)) for line, size in pairs])
 
@@ -86,7 +86,7 @@ def _join(op: joining.Concat | joining.Stack, node: Node) -> list[Move]:
     sizes = [1 if isinstance(op, joining.Stack) else part.shape[op.axis] for part in parts]
     targets = _pieces(node.y.shape, op.axis, sizes)
     return [
-        (part, _whole(tuple(map(len, target))), node.y, target)
+        (part, whole(tuple(map(len, target))), node.y, target)
         for part, target in zip(parts, targets, strict=True)
     ]
 
@@ -94,7 +94,7 @@ def _join(op: joining.Concat | joining.Stack, node: Node) -> list[Move]:
 def _split(op: joining.Splitter, node: Node) -> list[Move]:
     sources = _pieces(node.x.shape, op.axis, op.sizes)
     pairs = zip(sources, node.outputs, strict=True)
-    return [(node.x, source, part, _whole(part.shape)) for source, part in pairs]
+    return [(node.x, source, part, whole(part.shape)) for source, part in pairs]
 
 
 def _in_blocks(
@@ -125,7 +125,7 @@ def _in_batch(shape: Dimensions, block: tuple[int, int]) -> Offsets:
 def _space_to_batch(op: blocks.SpaceToBatchNd, node: Node) -> list[Move]:
     pairs = (0, 0), op.pads[:2], op.pads[2:], (0, 0)
     padded = [
-        np.pad(np.arange(size), pair, constant_values=_PADDING)
+        np.pad(np.arange(size), pair, constant_values=PADDING)
         for size, pair in zip(node.x.shape, pairs, strict=True)
     ]
     return [(node.x, _picking(node.x.shape, padded), node.y, _in_batch(node.y.shape, op.block))]
@@ -135,7 +135,7 @@ def _batch_to_space(op: blocks.BatchToSpaceNd, node: Node) -> list[Move]:
     starts = 0, op.crops[0], op.crops[2], 0
     axes = zip(_in_batch(node.x.shape, op.block), starts, node.y.shape, strict=True)
     source = [offsets[start : start + size] for offsets, start, size in axes]
-    return [(node.x, source, node.y, _whole(node.y.shape))]
+    return [(node.x, source, node.y, whole(node.y.shape))]
 
 
 def _in_depth(deep: Dimensions, wide: Dimensions, block: int, *, channel_major: bool) -> Offsets:
@@ -146,12 +146,12 @@ def _in_depth(deep: Dimensions, wide: Dimensions, block: int, *, channel_major: 
 
 def _space_to_depth(op: blocks.SpaceToDepth, node: Node) -> list[Move]:
     target = _in_depth(node.y.shape, node.x.shape, op.block, channel_major=False)
-    return [(node.x, _whole(node.x.shape), node.y, target)]
+    return [(node.x, whole(node.x.shape), node.y, target)]
 
 
 def _depth_to_space(op: blocks.DepthToSpace, node: Node) -> list[Move]:
     source = _in_depth(node.x.shape, node.y.shape, op.block, channel_major=op.channel_major)
-    return [(node.x, source, node.y, _whole(node.y.shape))]
+    return [(node.x, source, node.y, whole(node.y.shape))]
 
 
 _MOVES: dict[type[Operation], tuple[str, Callable[[Any, Node], list[Move]]]] = {
@@ -180,10 +180,10 @@ def same_type(first: Value, second: Value) -> bool:
 def lower(node: Node, limits: Limits) -> Work:
     name, moves = next(entry for kind, entry in _MOVES.items() if isinstance(node.op, kind))
     padding = node.op.value if isinstance(node.op, joining.Pad) else 0
-    return Work(name, [_launch(move, padding, limits) for move in moves(node.op, node)])
+    return Work(name, [launch(move, padding, limits) for move in moves(node.op, node)])
 
 
-def _launch(move: Move, padding: float, limits: Limits) -> Launch:
+def launch(move: Move, padding: float, limits: Limits) -> Launch:
     x, source, y, target = move
     axes = [np.stack(pair, 1) for pair in zip(source, target, strict=True)]
     # Each axis costs a division. One that always adds nothing can go.

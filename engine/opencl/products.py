@@ -1,12 +1,13 @@
-"""Lowering convolutions, depthwise convolutions and dense layers."""
+"""Lowering convolutions of every kind, and dense layers."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from atrous.engine.opencl import launches, tiling
+from atrous.engine.opencl import launches, movement, tiling
 from atrous.engine.opencl.device import Limits
 from atrous.engine.opencl.launches import Argument, Launch, Work, ceil_div, ints
 from atrous.engine.opencl.libraries import Library
@@ -14,12 +15,17 @@ from atrous.engine.planner import Node, Value
 from atrous.engine.planner.derived import derived
 from atrous.engine.planner.nodes import constant
 from atrous.engine.program import MethodChoice
-from atrous.schema.layers.convolution import Convolution2d, DepthwiseConvolution2d
+from atrous.schema.layers.convolution import (
+    Convolution,
+    Convolution2d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.geometry import Window
 from atrous.schema.tensors import FLOAT16, FLOAT32, Array, TensorInfo
 
-PRODUCTS = (Convolution2d, DepthwiseConvolution2d, FullyConnected)
+PRODUCTS = (Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d, FullyConnected)
 _MOST_BYTE_PRODUCTS = 2**31 // 255**2  # more could overflow a sum
 
 
@@ -34,7 +40,8 @@ def choice(node: Node, limits: Limits) -> MethodChoice:
 def lower(node: Node, method: str, limits: Limits) -> Work:
     product = _Product(node, channelwise=method == "depthwise")
     lowering = {"depthwise": _depthwise, "direct": _direct, "gemm": _gemm}[method]
-    return Work(f"{method} {node.x.info.dtype.name}", lowering(product, limits))
+    packing = [movement.launch(move, 0, limits) for move in product.packing_moves()]
+    return Work(f"{method} {node.x.info.dtype.name}", packing + lowering(product, limits))
 
 
 def _is_depthwise(node: Node) -> bool:
@@ -74,6 +81,19 @@ class _Product:
     def launch(self, kernel: str, groups: int, *more: Argument) -> Launch:
         return Launch(kernel, groups, (*self._arguments, *more), self._library)
 
+    def packing_moves(self) -> list[movement.Move]:
+        """Weights and biases that the network computes are packed on the device, in every run."""
+        moves = []
+        filters, taps, depth = self._outputs // self._groups, self.extent.taps, self._depth
+        if not self._weights.is_constant:
+            tap, each = (self._outputs, 1) if self._filter_axis else (depth, taps * depth)
+            real = (self._groups, filters * each), (taps, tap), (depth, 1), (filters, each)
+            moves.append(_padded_copy(self._weights, real, self._packed_weights))
+        if self._bias and not self._bias.is_constant:
+            real_bias = (1, 0), (self._groups, filters), (filters, 1)
+            moves.append(_padded_copy(self._bias, real_bias, self._factors))
+        return moves
+
     @cached_property
     def extent(self) -> tiling.Extent:
         return tiling.Extent(
@@ -91,6 +111,10 @@ class _Product:
     @property
     def _weights(self) -> Value:
         return self.node.operand(1)
+
+    @property
+    def _bias(self) -> Value | None:
+        return self.node.inputs[2]
 
     @property
     def _filter_axis(self) -> int:
@@ -114,16 +138,23 @@ class _Product:
 
     @cached_property
     def _window(self) -> Window:
-        if isinstance(self.node.op, Convolution2d | DepthwiseConvolution2d):
-            return self.node.op.window(self.node.x.shape, self._weights.shape)
         one, none = (1, 1), (0, 0)
-        return Window(one, one, one, one, none, none, one)
+        if not isinstance(self.node.op, Convolution):
+            return Window(one, one, one, one, none, none, one)
+        window = self.node.op.window(self.node.x.shape, self._weights.shape)
+        if not isinstance(self.node.op, TransposeConvolution2d):
+            return window
+        # The taps run backwards from the output's place in the uncropped image.
+        dilation, before = (tuple(-n for n in each) for each in (window.dilation, window.before))
+        return replace(window, stride=one, dilation=dilation, before=before)
 
     @cached_property
     def _library(self) -> Library:
         x, weights = self.node.x.info, self._weights.info
         if x.dtype == FLOAT32:
             return Library.FLOAT32
+        if not all(value.is_constant for value in self.node.inputs[1:] if value):
+            return Library.MIXED
         if x.dtype == weights.dtype == FLOAT16:
             return Library.FLOAT16
         quantization = weights.quantization
@@ -148,27 +179,31 @@ class _Product:
             extent.filter_quads,
             node.residual.shape[-1] if node.residual else 0,
             node.slope is not None,
+            *(node.op.stride if isinstance(node.op, TransposeConvolution2d) else (1, 1)),
         )
         return (
             node.x,
-            self._packed_weights(),
+            self._packed_weights,
+            self._factors,
             node.residual or node.x,
             node.y,
-            self._factors(),
             launches.window(self._window, batch, self._channels),
             product,
             launches.activation(node.activation),
         )
 
+    @cached_property
     def _packed_weights(self) -> Value:
+        groups, depth, taps = self._groups, self._depth, self.extent.taps
+        padded_depth = 1 if self.channelwise else 4 * self.extent.depth_quads
+        shape = groups, taps, padded_depth, 4 * self.extent.filter_quads
+        if not self._weights.is_constant:
+            return Value(TensorInfo(shape))
         as_stored = self._library in (Library.BYTES, Library.FLOAT16)
         source = self._weights.array if as_stored else self._weights.real()
-        groups, depth, taps = self._groups, self._depth, self.extent.taps
 
         def pack() -> Array:
             filters = np.moveaxis(source, self._filter_axis, 0).reshape(groups, -1, taps, depth)
-            padded_depth = 1 if self.channelwise else 4 * self.extent.depth_quads
-            shape = groups, taps, padded_depth, 4 * self.extent.filter_quads
             packed = np.zeros(shape, source.dtype)
             packed[:, :, :depth, : filters.shape[1]] = filters.transpose(0, 2, 3, 1)
             return packed
@@ -176,8 +211,12 @@ class _Product:
         how = "opencl", self._filter_axis, groups, self.channelwise
         return constant(derived(how, [source], pack), self._weights.info if as_stored else None)
 
-    def _factors(self) -> Array:
-        bias, slope = self.node.inputs[2], self.node.slope
+    @cached_property
+    def _factors(self) -> Value:
+        bias, slope = self._bias, self.node.slope
+        row_shape = self._groups, 4 * self.extent.filter_quads
+        if bias and not bias.is_constant:
+            return Value(TensorInfo((1, *row_shape)))
         rows = [bias.real().ravel() if bias else np.zeros(1)]
         if self._library is Library.BYTES:
             of_input, of_weights = self.node.x.info.quantization, self._weights.info.quantization
@@ -187,7 +226,16 @@ class _Product:
         if slope is not None:
             rows.append(slope)
         filters = self._outputs // self._groups
-        factors = np.zeros((len(rows), self._groups, 4 * self.extent.filter_quads), np.float32)
+        factors = np.zeros((len(rows), *row_shape), np.float32)
         for padded, row in zip(factors, rows, strict=True):
             padded[:, :filters] = np.broadcast_to(row, self._outputs).reshape(-1, filters)
-        return factors
+        return constant(factors)
+
+
+def _padded_copy(source: Value, axes: Sequence[tuple[int, int]], target: Value) -> movement.Move:
+    """``axes`` gives the source's size and stride along each of the target's axes."""
+    offsets = [
+        np.pad(np.arange(size) * stride, (0, padded - size), constant_values=movement.PADDING)
+        for (size, stride), padded in zip(axes, target.shape, strict=True)
+    ]
+    return source, offsets, target, movement.whole(target.shape)

@@ -1,6 +1,10 @@
-"""Running a schedule: everything is enqueued without waiting, and timed by the device's events."""
+"""Running a schedule: everything is enqueued without waiting, and timed by the device's events.
+
+An event costs about as much as a launch, so a program records none until it is asked for times.
+"""
 
 import functools
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -10,7 +14,7 @@ from atrous.engine.opencl import lowering
 from atrous.engine.opencl.device import Device, Event
 from atrous.engine.opencl.memory import DeviceMemory, Staging
 from atrous.engine.opencl.schedule import Task, schedule
-from atrous.engine.planner import Node, Plan, Value, make_plan
+from atrous.engine.planner import Node, Value, make_plan
 from atrous.engine.planner.nodes import removed_layers
 from atrous.engine.program import Cancelled, Options, Program, Step, StepKind
 from atrous.schema.graph import Port
@@ -26,26 +30,25 @@ _WORK_PER_OUTPUT = 20
 _Action = Callable[[], Event | float | None]
 
 
-def plan_for_device(network: Network, keep: frozenset[Port] = frozenset()) -> Plan:
-    return make_plan(network, keep, lambda node: not lowering.refusal(node))
-
-
 class DeviceProgram(Program):
     def __init__(self, network: Network, options: Options, device: Device) -> None:
         self._network, self._device = network, device
-        self._plan = plan = plan_for_device(network, options.keep)
-        tasks = schedule(network, plan, device.limits, options.methods)
+        self._plan = plan = make_plan(network, options.keep, lowering.has_kernel)
+        self._tasks = tasks = schedule(network, plan, device.limits, options.methods)
         kept = {placed.value.storage for placed in plan.kept.values()}
         self._memory = DeviceMemory(device, network, tasks, kept)
-        self._queue = device.queue(timed=True)
         self._on_host: dict[Value, Array] = {}
         self._cancelled = False
         self._downloaded = {task.value for task in tasks if task.step.kind is StepKind.DOWNLOAD}
         self._kept_on_host = [v for v in kept if not v.is_constant and v not in self._memory.places]
-        self._actions: list[_Action] = []
-        self._owners: list[int] = []  # each action's step
+        self._staging = {
+            task.value: Staging(device, task.value.info) for task in tasks if task.value
+        }
         self._records: list[Event | float | None] = []
-        self._prepare(tasks)
+        self._untimed_inputs: Sequence[Array] | None = None
+        self._lock = threading.Lock()
+        # Repeating a run for its times might change the kept tensors under their reader.
+        self._prepare(timed=bool(kept))
         self.steps = [*(task.step for task in tasks), Step((), "launch gaps", StepKind.GAP)]
         self.removed = removed_layers(network, self.steps)
         self.device = device.name
@@ -53,21 +56,47 @@ class DeviceProgram(Program):
         self.device_bytes = self.activation_bytes + self._memory.constant_bytes
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        with self._lock, self._device.explaining():
+            return self._run(inputs)
+
+    def step_seconds(self) -> Array:
+        """The first call repeats the last run with events, and all later runs have them too."""
+        with self._lock, self._device.explaining():
+            if not self._timed:
+                self._prepare(timed=True)
+                if self._untimed_inputs is not None:
+                    self._run(self._untimed_inputs)
+            return self._read_records()
+
+    def tensor(self, port: Port) -> Array:
+        placed = self._plan.kept[port]
+        value = placed.value.storage
+        if value not in self._memory.places:
+            return placed.restore(self._host_array(value))
+        stored = np.empty(value.shape, value.info.dtype)
+        with self._lock, self._device.explaining():
+            self._queue.download(*self._memory.places[value], stored)
+            self._queue.finish()
+        return placed.restore(stored)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def _run(self, inputs: Sequence[Array]) -> list[Array]:
         self._cancelled, self._records = False, []
         self._on_host = dict(zip(self._plan.inputs, inputs, strict=True))
         records = []
-        with self._device.explaining():
-            try:
-                for action in self._actions:
-                    records.append(action())
-            finally:
-                self._queue.finish()
+        try:
+            for action in self._actions:
+                records.append(action())
+        finally:
+            self._queue.finish()  # before any array that a transfer uses can be dropped
         if self._cancelled:
             raise Cancelled
-        self._records = records
+        self._records, self._untimed_inputs = records, None if self._timed else inputs
         return self._hand_over()
 
-    def step_seconds(self) -> Array:
+    def _read_records(self) -> Array:
         """A gap is the time between two commands that no NumPy step accounts for."""
         seconds = [0.0] * len(self.steps)
         idle_since, on_host = None, 0.0
@@ -83,24 +112,13 @@ class DeviceProgram(Program):
                 idle_since, on_host = end, 0.0
         return np.array(seconds)
 
-    def tensor(self, port: Port) -> Array:
-        placed = self._plan.kept[port]
-        value = placed.value.storage
-        if value not in self._memory.places:
-            return placed.restore(self._host_array(value))
-        stored = np.empty(value.shape, value.info.dtype)
-        with self._device.explaining():
-            self._queue.download(*self._memory.places[value], stored)
-            self._queue.finish()
-        return placed.restore(stored)
-
-    def cancel(self) -> None:
-        self._cancelled = True
-
-    def _prepare(self, tasks: Sequence[Task]) -> None:
-        dying = _dying_on_host(tasks, self._plan.results)
+    def _prepare(self, *, timed: bool) -> None:
+        self._timed, self._queue = timed, self._device.queue(timed=timed)
+        self._actions: list[_Action] = []
+        self._owners: list[int] = []  # each action's step
+        dying = _dying_on_host(self._tasks, self._plan.results)
         work, budget = 0, _WORK_BETWEEN_PAUSES * self._device.limits.compute_units
-        for index, task in enumerate(tasks):
+        for index, task in enumerate(self._tasks):
             actions = self._actions_for(task, dying[index])
             work += _work(task.node) if task.node else 0
             if work > budget:
@@ -111,7 +129,7 @@ class DeviceProgram(Program):
     def _actions_for(self, task: Task, dying: list[Value]) -> list[_Action]:
         if task.value:
             transfer = self._upload if task.step.kind is StepKind.UPLOAD else self._download
-            return [functools.partial(transfer, task.value, Staging(self._device, task.value.info))]
+            return [functools.partial(transfer, task.value)]
         if task.node and not task.launches:
             return [self._pause, functools.partial(self._evaluate, task.node, dying)]
         actions: list[_Action] = []
@@ -125,17 +143,13 @@ class DeviceProgram(Program):
         if self._cancelled:
             raise Cancelled
 
-    def _upload(self, value: Value, staging: Staging) -> Event:
-        source = self._on_host[value]
-        if staging.pinned:
-            staged = staging.take()
-            np.copyto(staged, source)
-        else:
-            staged = np.ascontiguousarray(source)
+    def _upload(self, value: Value) -> Event:
+        staged = self._staging[value].take()
+        np.copyto(staged, self._on_host[value])
         return self._queue.upload(*self._memory.places[value], staged)
 
-    def _download(self, value: Value, staging: Staging) -> Event:
-        self._on_host[value] = target = staging.take()
+    def _download(self, value: Value) -> Event:
+        self._on_host[value] = target = self._staging[value].take()
         return self._queue.download(*self._memory.places[value], target)
 
     def _evaluate(self, node: Node, dying: list[Value]) -> float:
@@ -147,12 +161,12 @@ class DeviceProgram(Program):
         return time.perf_counter() - start
 
     def _host_array(self, value: Value) -> Array:
-        return (
-            value.array if value.is_constant else self._on_host[value.storage].reshape(value.shape)
-        )
+        if value.is_constant:
+            return value.array
+        return self._on_host[value.storage].reshape(value.shape)
 
     def _hand_over(self) -> list[Array]:
-        """A download is given away once. Any other array might be shared, so it is copied."""
+        """A download is given away once. Other arrays might be shared, so they are copied."""
         outputs, ours = [], set(self._downloaded)
         for value in self._plan.outputs:
             array = self._host_array(value)

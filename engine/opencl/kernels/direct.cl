@@ -1,8 +1,9 @@
 // Direct convolution. A work-item sums 4 pixels × 4 filters straight from global memory.
 //
 // A work-group is `lanes` quads of filters × `rows` quads of pixels × `slices` of the input
-// channels, all powers of two. Slices keep a wide device busy with a small image: they meet in local
-// memory at the end. Weights are [groups, taps, depth, filters], the last two padded to quads.
+// channels, all powers of two. Slices keep a wide device busy with a small image: they meet in
+// local memory at the end. Weights are [groups, taps, depth, filters], with the last two padded to
+// quads.
 
 INLINE void sum_window(Sum *sums, Tensor x, Tensor weights, Window window, Product product,
                        int first_pixel, int group, int quad, int slice, int slices,
@@ -19,10 +20,9 @@ INLINE void sum_window(Sum *sums, Tensor x, Tensor weights, Window window, Produ
             int starts[4];
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                const int index = tap_index(window, corners[i], tap_y, tap_x);
-                starts[i] = index < 0 ? index : index + group * product.depth;
+                starts[i] = group_index(window, product, corners[i], tap_y, tap_x, group);
             }
-#pragma unroll UNROLL
+#pragma unroll 2
             for (int inner = slice; inner < product.depth_quads; inner += slices) {
                 const int at = tap_weights + 4 * inner * pitch;
                 const Quad w0 = read_quad(weights, at), w1 = read_quad(weights, at + pitch);
@@ -48,7 +48,8 @@ KERNEL direct(PRODUCT_ARGUMENTS, int lane_bits, int row_bits) {
     const uint across = (product.filter_quads + lane_mask) >> lane_bits;
     const uint tile = get_group_id(0), band = tile / across, down = band / (uint)product.groups;
     const int group = band - down * product.groups;
-    const int first_quad = (tile - band * across) << lane_bits, first_pixel = down << (row_bits + 2);
+    const int first_quad = (tile - band * across) << lane_bits;
+    const int first_pixel = down << (row_bits + 2);
 
     Sum sums[4] = {(Sum)0, (Sum)0, (Sum)0, (Sum)0};
     const int quad = first_quad + (item & lane_mask), slice = item >> cell_bits;

@@ -61,7 +61,8 @@ KERNEL binary(TENSOR(a), TENSOR(b), TENSOR(y), int count, Broadcast axes, int op
 #pragma unroll
     for (int axis = 0; axis < MAX_RANK; axis++) {
         if (axis < axes.rank) {
-            const uint outer = rest / (uint)axes.sizes[axis], here = rest - outer * axes.sizes[axis];
+            const uint outer = rest / (uint)axes.sizes[axis];
+            const uint here = rest - outer * axes.sizes[axis];
             at_a += here * axes.a_strides[axis];
             at_b += here * axes.b_strides[axis];
             rest = outer;

@@ -1,12 +1,12 @@
-// Convolution as a tiled matrix product, pixels × (taps · depth) by (taps · depth) × filters. The
-// left matrix is never stored: its tiles are gathered from the image into local memory.
+// Convolution as a tiled matrix product, pixels × (taps · depth) by (taps · depth) × filters.
+// The left matrix is never stored: its tiles are gathered from the image into local memory.
 //
-// A work-group makes TILE_PIXELS × TILE_QUADS, and a work-item 4 pixels of one quad. Where that gives
-// too few work-groups, the inner dimension is cut into parts, and `gemm_finish` adds those up.
+// A work-group makes TILE_PIXELS × TILE_QUADS, and a work-item ITEM_PIXELS of one quad. Where that
+// gives too few work-groups, the inner dimension is cut into parts, which `gemm_finish` adds up.
 // Weights are as for `direct`.
 
 #define TILE_ROWS (GROUP / TILE_QUADS)
-#define TILE_PIXELS (4 * TILE_ROWS)
+#define TILE_PIXELS (ITEM_PIXELS * TILE_ROWS)
 #define PIXEL_LOADS (TILE_PIXELS * TILE_DEPTH / GROUP)
 #define WEIGHT_LOADS (4 * TILE_DEPTH / TILE_ROWS)
 
@@ -21,8 +21,8 @@ INLINE void fetch(Share *share, Tensor x, Tensor weights, Window window, Product
     const int tap_y = tap / (uint)window.kernel_width, tap_x = tap - tap_y * window.kernel_width;
 #pragma unroll
     for (int i = 0; i < PIXEL_LOADS; i++) {
-        int index = tap_index(window, corners[i], tap_y, tap_x);
-        index = index < 0 || (int)inner >= stop ? -1 : index + group * product.depth;
+        const int index =
+            (int)inner < stop ? group_index(window, product, corners[i], tap_y, tap_x, group) : -1;
         share->pixels[i] = read_channels(x, index, inner - tap * product.depth_quads, product.depth,
                                          in_quads(product.depth));
     }
@@ -51,6 +51,7 @@ KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
     const uint down = slab / (uint)parts;
     const int group = band - slab * product.groups, part = slab - down * parts;
     const int quad = (tile - band * across) * TILE_QUADS + lane, first_pixel = down * TILE_PIXELS;
+    const bool is_filter = quad < product.filter_quads;
     const int first = part * part_quads;
     const int stop =
         min(first + part_quads, window.kernel_height * window.kernel_width * product.depth_quads);
@@ -63,7 +64,9 @@ KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
     }
 
     Share share;
-    Sum sums[4] = {(Sum)0, (Sum)0, (Sum)0, (Sum)0};
+    Sum sums[ITEM_PIXELS];
+#pragma unroll
+    for (int i = 0; i < ITEM_PIXELS; i++) sums[i] = 0;
     fetch(&share, x, weights, window, product, corners, group, quad, first, stop, item);
     for (int start = first; start < stop; start += TILE_DEPTH) {
 #pragma unroll
@@ -83,16 +86,17 @@ KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
             const Quad w0 = weight_tile[4 * inner][lane], w1 = weight_tile[4 * inner + 1][lane];
             const Quad w2 = weight_tile[4 * inner + 2][lane], w3 = weight_tile[4 * inner + 3][lane];
 #pragma unroll
-            for (int i = 0; i < 4; i++) {
-                sums[i] = accumulate(sums[i], pixel_tile[row + i * TILE_ROWS][inner], w0, w1, w2, w3);
+            for (int i = 0; i < ITEM_PIXELS; i++) {
+                const Quad in = pixel_tile[row + i * TILE_ROWS][inner];
+                sums[i] = accumulate(sums[i], in, w0, w1, w2, w3);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
     // Shifting the sums along, instead of indexing them, keeps them in registers.
-    const int end = quad < product.filter_quads ? min(first_pixel + TILE_PIXELS, window.out_pixels) : 0;
-    for (int pixel = first_pixel + row; pixel < end; pixel += TILE_ROWS) {
+    const int end = min(first_pixel + TILE_PIXELS, window.out_pixels);
+    for (int pixel = first_pixel + row; pixel < end && is_filter; pixel += TILE_ROWS) {
         if (parts == 1) {
             FINISH(sums[0], pixel, group, quad);
         } else {
@@ -100,9 +104,8 @@ KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
             const int run = (part * window.out_pixels + pixel) * product.groups + group;
             ((global Sum *)partial.data)[run * product.filter_quads + quad] = sums[0];
         }
-        sums[0] = sums[1];
-        sums[1] = sums[2];
-        sums[2] = sums[3];
+#pragma unroll
+        for (int i = 1; i < ITEM_PIXELS; i++) sums[i - 1] = sums[i];
     }
 }
 

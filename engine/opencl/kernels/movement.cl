@@ -1,7 +1,8 @@
 // Everything that only moves elements: transposes, slices, joins, pads and block rearrangements.
 //
-// The work-items cover a box. For each position on each of its axes, innermost axis first, `offsets`
-// says what that adds to the index in the source and in the target. A negative source is padding.
+// The work-items cover a box. For each position on each of its axes, innermost axis first,
+// `offsets` says what that adds to the index in the source and in the target. A negative source is
+// padding.
 
 typedef struct {
     int rank, sizes[MAX_RANK];

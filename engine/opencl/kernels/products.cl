@@ -107,21 +107,37 @@ typedef struct {
     int filters, filter_quads;  // and its output channels
     int residual_channels;      // 0 if there is no residual
     int has_slopes;
+    int spread_y, spread_x;  // the stride of a transposed convolution, else 1
 } Product;
+
+// As tap_index, for a group's channels. A transposed convolution is an ordinary one over an image
+// whose pixels are spread out, with zeros between them.
+INLINE int group_index(Window window, Product product, Corner corner, int tap_y, int tap_x,
+                       int group) {
+    if (product.spread_y > 1 || product.spread_x > 1) {
+        const int y = corner.y + tap_y * window.dilation_y;
+        const int x = corner.x + tap_x * window.dilation_x;
+        corner.y = y % product.spread_y ? -1 : y / product.spread_y;
+        corner.x = x % product.spread_x ? -1 : x / product.spread_x;
+        tap_y = tap_x = 0;
+    }
+    const int index = tap_index(window, corner, tap_y, tap_x);
+    return index < 0 ? index : index + group * product.depth;
+}
 
 // `factors` holds rows of one quad for each quad of filters: the biases, then for bytes the scales
 // of the sums, then any slopes of a PReLU.
 #define PRODUCT_ARGUMENTS                                                                   \
-    TENSOR(x), TENSOR(weights), TENSOR(residual), TENSOR(y), global const float4 *factors, \
-        Window window, Product product, Activation activation
+    TENSOR(x), TENSOR(weights), TENSOR(factors), TENSOR(residual), TENSOR(y), Window window, \
+        Product product, Activation activation
 
 #define FINISH(sum, pixel, group, quad)                                                \
-    finish(sum, pixel, group, quad, open_tensor(residual_buffer, residual_storage), \
-           open_tensor(y_buffer, y_storage), factors, product, activation)
+    finish(sum, pixel, group, quad, (global const float4 *)AS_TENSOR(factors).data, \
+           AS_TENSOR(residual), AS_TENSOR(y), product, activation)
 
 // Turns the sums for a quad of filters into outputs.
-INLINE void finish(Sum sum, int pixel, int group, int quad, Tensor residual, Tensor y,
-                   global const float4 *factors, Product product, Activation activation) {
+INLINE void finish(Sum sum, int pixel, int group, int quad, global const float4 *factors,
+                   Tensor residual, Tensor y, Product product, Activation activation) {
     const int row = product.groups * product.filter_quads;
     const int channel = group * product.filters + 4 * quad, left = product.filters - 4 * quad;
     factors += group * product.filter_quads + quad;

@@ -7,8 +7,8 @@ typedef struct {
     int length, inner, line_bits;
 } Lines;
 
-// A work-item's part of a line: every `slices`-th position from `slice` on. A spare work-item has no
-// positions, but must still reach the barriers.
+// A work-item's part of a line: every `slices`-th position from `slice` on. A spare work-item has
+// no positions, but must still reach the barriers.
 typedef struct {
     int line, start, slice, slices, stop;
 } Part;
