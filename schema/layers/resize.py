@@ -17,8 +17,10 @@ from atrous.schema.layers.operation import (
     require_rank,
     wired,
 )
-from atrous.schema.layers.parameters import NOT_NEGATIVE, Bounds
+from atrous.schema.layers.parameters import NOT_NEGATIVE, Bounds, Hidden
 from atrous.schema.tensors import Array, TensorInfo, format_shape
+
+_TIE = 1e-6  # how near to a half ONNX Runtime takes a position to be one
 
 
 class Interpolation(StrEnum):
@@ -59,6 +61,8 @@ class Resize(Operation):
     cubic_coefficient: float = -0.75
     exclude_outside: bool = False  # drop taps past the edge, instead of repeating the edge
     antialias: bool = False
+    # Round positions as ONNX Runtime does, not as LiteRT and Arm NN: it tips a few ties.
+    onnx_ties: Annotated[bool, Hidden] = False
 
     def resolve(self, x: TensorInfo) -> Self:
         require_rank(x, 4)
@@ -118,13 +122,17 @@ class Resize(Operation):
         mode = self.coordinates
         if count == 1 and mode in (Coordinates.ALIGN_CORNERS, Coordinates.PYTORCH_HALF_PIXEL):
             return outputs
+        if mode is Coordinates.ALIGN_CORNERS and self.onnx_ties:
+            return outputs * np.float32(length - 1) / np.float32(count - 1)
         if mode is Coordinates.ALIGN_CORNERS:
             return outputs * (np.float32(length - 1) / np.float32(count - 1))
+        if self.onnx_ties and not factor:
+            factor = np.float32(count) / np.float32(length)
         centres = outputs if mode is Coordinates.ASYMMETRIC else outputs + 0.5
         where = centres / factor if factor else centres * (np.float32(length) / np.float32(count))
         if mode in (Coordinates.ASYMMETRIC, Coordinates.TF_HALF_PIXEL_FOR_NN):
             return where
-        if mode is Coordinates.HALF_PIXEL_SYMMETRIC and factor:
+        if mode is Coordinates.HALF_PIXEL_SYMMETRIC and self.scale[axis]:
             where += (length - count / factor) / 2
         return where - 0.5
 
@@ -132,6 +140,8 @@ class Resize(Operation):
         shifts = {Nearest.ROUND_PREFER_FLOOR: -0.5, Nearest.ROUND_PREFER_CEIL: 0.5}
         upwards = self.nearest in (Nearest.CEIL, Nearest.ROUND_PREFER_FLOOR)
         shifted = where.astype(np.float64) + shifts.get(self.nearest, 0)
+        if self.onnx_ties and self.nearest in shifts:
+            shifted += -_TIE if upwards else _TIE
         return np.asarray(np.ceil(shifted) if upwards else np.floor(shifted))
 
     def _filter(self, distance: Array) -> Array:

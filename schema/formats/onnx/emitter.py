@@ -121,7 +121,7 @@ class Emitter:
                 self.graph.give_name(result, self.tensors.names[port])
             else:
                 self.tensors.define(port, result, place.dtype)
-        _title_nodes(place)
+        self._title_nodes(place)
 
     def around_one_dimensional(self, layer: Layer) -> tuple[Layer, Layer] | None:
         """The ExpandDims and Squeeze that make a window 1-D, which ONNX needs no nodes for."""
@@ -164,12 +164,32 @@ class Emitter:
         alike = all(_same_type(place.info(), each) for each in place.resolved.outputs)
         return bool(stated and alike and place.info().quantization)
 
-    def _position(self, layer_id: LayerId) -> float:
+    def _title_nodes(self, place: Place) -> None:
+        """The node that does the layer's work takes its name."""
+        origin, name = place.origin, place.layer.name
+        originals = {each.op_type: each for _, each in self._originals(place.layer.id)}
+        originals[origin.op_type] = origin
+        for node in place.nodes:
+            if original := originals.pop(node.op_type, None):
+                _inherit(node, original, self.graph)
+        main = max(
+            place.nodes,
+            key=lambda node: (node.op_type == origin.op_type, node.op_type not in _GLUE),
+            default=None,
+        )
+        if main and (name != name_of(origin) or origin.name):
+            main.name = name
+
+    def _originals(self, layer_id: LayerId) -> list[tuple[int, NodeProto]]:
         group = self.record.groups.get(layer_id) if self.record else None
         if not self.record or not group:
-            return math.inf
-        origin, nodes = self.network[layer_id].origin, self.record.model.graph.node
-        return next((index for index in group.nodes if nodes[index] == origin), max(group.nodes))
+            return []
+        return [(index, self.record.model.graph.node[index]) for index in sorted(group.nodes)]
+
+    def _position(self, layer_id: LayerId) -> float:
+        originals, origin = self._originals(layer_id), self.network[layer_id].origin
+        last = originals[-1][0] if originals else math.inf
+        return next((index for index, node in originals if node == origin), last)
 
 
 def _same_type(one: TensorInfo | None, other: TensorInfo | None) -> bool:
@@ -184,21 +204,13 @@ def _retitled(node: NodeProto, name: str) -> NodeProto:
     return copy
 
 
-def _title_nodes(place: Place) -> None:
-    """The node that does the layer's work takes its name, and what its original had besides."""
-    origin, name = place.origin, place.layer.name
-    main = max(
-        place.nodes,
-        key=lambda node: (node.op_type == origin.op_type, node.op_type not in _GLUE),
-        default=None,
-    )
-    if main is None:
-        return
-    if name != name_of(origin) or origin.name:
-        main.name = name
-    if main.op_type == origin.op_type:
-        if origin.doc_string:
-            main.doc_string = origin.doc_string
-        main.metadata_props.extend(origin.metadata_props)
-        order = {each.name: index for index, each in enumerate(origin.attribute)}
-        main.attribute.sort(key=lambda each: order.get(each.name, len(order)))
+def _inherit(node: NodeProto, original: NodeProto, graph: GraphBuilder) -> None:
+    """Give a node all that the one it replaces had besides its parameters."""
+    patched = renamed(original, {})
+    order = {each.name: index for index, each in enumerate(original.attribute)}
+    for field in ("input", "output", "attribute"):
+        patched.ClearField(field)
+    node.MergeFrom(patched)
+    node.attribute.sort(key=lambda each: order.get(each.name, len(order)))
+    for name, wanted in zip(node.output, filter(None, original.output), strict=False):
+        graph.wish(name, wanted)

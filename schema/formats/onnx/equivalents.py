@@ -13,7 +13,11 @@ from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.joining import Pad, PadMode
-from atrous.schema.layers.normalization import L2Normalization, LayerNormalization
+from atrous.schema.layers.normalization import (
+    BatchNormalization,
+    L2Normalization,
+    LayerNormalization,
+)
 from atrous.schema.layers.pooling import Pooling, PoolKind, Rounding
 from atrous.schema.layers.recurrent import Lstm, QuantizedLstm, UnidirectionalSequenceLstm
 from atrous.schema.layers.reshaping import ChannelShuffle
@@ -32,6 +36,17 @@ def equivalents(opset: int, probe: Probe) -> Rule:
         return rewrite(site) if rewrite else None
 
     return rule
+
+
+def without_layout(site: Site) -> Result | None:
+    """A vector's channels are both first and last, and ONNX's normalisations take no vector."""
+    if isinstance(site.op, BatchNormalization) and site.info().rank == 1:
+        return arithmetic.batch_normalization(site)
+    return (
+        arithmetic.l2_normalization(site)
+        if isinstance(site.op, L2Normalization) and site.info().rank == 1
+        else None
+    )
 
 
 def _for_any_size(site: Site, opset: int) -> Rewrite | None:
@@ -117,11 +132,10 @@ def _resizes_natively(site: Site) -> bool:
     op: Resize = site.op
     if op.coordinates is Coordinates.TF_HALF_PIXEL_FOR_NN:
         return False
-    if op.method is not Interpolation.NEAREST or all(op.scale):
+    if op.method is not Interpolation.NEAREST:
         return True
-    height, width = image = op.layout.sizes(site.info().shape)[1]
-    by_scale = replace(op, scale=(op.size[0] / height, op.size[1] / width))
+    as_written = replace(op, onnx_ties=True)
     return all(
-        np.array_equal(op.taps(axis, size)[0], by_scale.taps(axis, size)[0])
-        for axis, size in enumerate(image)
+        np.array_equal(op.taps(axis, size)[0], as_written.taps(axis, size)[0])
+        for axis, size in enumerate(op.layout.sizes(site.info().shape)[1])
     )

@@ -55,23 +55,28 @@ class Fusion:
         shift = self._only_reader(erf)
         if not x or not shift or not self._beside(shift, Binary.ADD, 1):
             return
-        first = self._only_reader(shift)
-        if not first or first.op != ElementwiseBinary(Binary.MUL):
-            return
-        second = self._only_reader(first)
-        other = next((port for port in first.inputs if port != shift.port()), None)
-        halving = self.draft[other.layer] if other else first
-        if self._beside(halving, Binary.MUL, 0.5) == x and self._only_reader(halving) is first:
-            last, spare = first, halving
-        elif (second and other == x and self._beside(second, Binary.MUL, 0.5)) or (second and self._beside(first, Binary.MUL, 0.5) and self._multiplies(second, x)):
-            last, spare = second, first
-        else:
-            return
-        self.draft.update(last.id, op=Activation(Function.GELU), inputs=(x,))
-        for layer in (spare, shift, erf, scaling):
-            self._merge(last.id, layer.id)
-            self.draft.remove(layer.id)
-            self.moved[layer.port()] = last.port()
+        if products := self._halved_product(shift, x):
+            spare, last = products
+            self.draft.update(last.id, op=Activation(Function.GELU), inputs=(x,))
+            for layer in (spare, shift, erf, scaling):
+                self._merge(last.id, layer.id)
+                self.draft.remove(layer.id)
+                self.moved[layer.port()] = last.port()
+
+    def _halved_product(self, factor: Layer, x: Port) -> tuple[Layer, Layer] | None:
+        """The two multiplications of ``factor * x * 0.5``, however they are bracketed."""
+        first = self._only_reader(factor)
+        if not first or not self._multiplies(first, factor.port()):
+            return None
+        other = first.inputs[first.inputs[0] == factor.port()]
+        before, after = self.draft[other.layer] if other else first, self._only_reader(first)
+        if self._beside(before, Binary.MUL, 0.5) == x and self._only_reader(before) is first:
+            return before, first
+        if after and other == x and self._beside(after, Binary.MUL, 0.5):
+            return first, after
+        if after and self._beside(first, Binary.MUL, 0.5) and self._multiplies(after, x):
+            return first, after
+        return None
 
     def _only_reader(self, layer: Layer) -> Layer | None:
         uses = self.draft.uses(layer.port())

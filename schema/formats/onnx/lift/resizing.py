@@ -64,6 +64,7 @@ def _resize(node: Node) -> Port:
 def _method(node: Node) -> Resize:
     methods = {**INTERPOLATIONS, "bilinear": Interpolation.BILINEAR}
     op = Resize(method=node.choice("mode", "nearest", methods), layout=Layout.NCHW)
+    op = replace(op, onnx_ties=op.method is Interpolation.NEAREST)
     if node.opset < 11 or node.operator == "Upsample":
         return op
     modes = {each.value: each for each in Coordinates}

@@ -139,9 +139,10 @@ def _binary(place: Place) -> str:
         case Binary.FLOOR_DIV:
             return place.node("Floor", place.node("Div", x, y))
         case Binary.FLOOR_MOD:
-            return place.node(
-                "Mod", place.node("Add", place.node("Mod", x, y, fmod=1), y), y, fmod=1
-            )
+            rest = place.node("Mod", x, y, fmod=1)
+            signs = place.node("Mul", place.node("Sign", rest), place.node("Sign", y))
+            opposed = place.node("Less", signs, place.constant(0))
+            return place.node("Where", opposed, place.node("Add", rest, y), rest)
     return place.node(spell(BINARY, operation), x, y)
 
 

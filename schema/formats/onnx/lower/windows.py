@@ -23,6 +23,12 @@ def _per_axis(place: Place, values: Dimensions, default: int | None = None) -> A
     return unless(listed, [default] * len(listed))
 
 
+def _kernel_shape(place: Place, kernel: Dimensions) -> Any:
+    """The weights imply it, so a node that went without stays without."""
+    listed = _per_axis(place, kernel)
+    return Default(listed) if place.origin.op_type.startswith("Conv") else listed
+
+
 def _pads(place: Place, pads: Dimensions) -> Any:
     kept = pads[2 * place.flat :]
     return unless([*map(int, kept[::2] + kept[1::2])], [0] * len(kept))
@@ -60,7 +66,7 @@ def _convolution(place: Place) -> str:
         place.x(),
         place.x(1, inverse_order(WEIGHT_ORDERS[op.type_name])),
         place.vector(2),
-        kernel_shape=_per_axis(place, op.kernel((), weights)),
+        kernel_shape=_kernel_shape(place, op.kernel((), weights)),
         group=unless(groups or place.refuse("its number of channels is not known"), 1),
         **_geometry(place, weights),
     )
@@ -80,7 +86,7 @@ def _transposed_convolution(place: Place) -> str:
         place.x(),
         _transposed_weights(place),
         place.vector(2),
-        kernel_shape=_per_axis(place, weights[1:3]),
+        kernel_shape=_kernel_shape(place, weights[1:3]),
         group=unless(op.groups, 1),
         strides=_per_axis(place, op.stride, 1),
         dilations=_per_axis(place, op.dilation, 1),
