@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from atrous.app import units
+from atrous.schema.diagnosis.fields import receptive_fields
 from atrous.schema.drawing.colours import NEUTRAL, family, heat
 from atrous.schema.graph import LayerId
 from atrous.schema.layers.boundary import Constant, Output
@@ -72,7 +73,7 @@ def shade(network: Network, key: str, seconds: Mapping[LayerId, float]) -> Shadi
         sizes = {layer: sum(x.nbytes for x in each.outputs) for layer, each in resolved.items()}
         return Shading(network, title, sizes, units.size)
     if key in ("receptive_field", "output_stride"):
-        return Shading(network, title, _reach(network, key), "{:g} px".format, logarithmic=True)
+        return Shading(network, title, _reach(network, key), "{:.4g} px".format, logarithmic=True)
     return Shading(network, title, by_type=key != "none")
 
 
@@ -84,9 +85,8 @@ def weight_bytes_of(network: Network, layer_id: LayerId) -> int:
 
 
 def _reach(network: Network, key: str) -> dict[LayerId, float]:
-    from atrous.schema.diagnosis.fields import receptive_fields
-
     fields = receptive_fields(network).items()
     return {
-        layer: max(each.size if key == "receptive_field" else each.stride) for layer, each in fields
+        layer: max(each.size if key == "receptive_field" else each.stride or [0])
+        for layer, each in fields
     }

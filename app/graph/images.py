@@ -24,15 +24,15 @@ def export_graph(picture: Picture, path: Path) -> None:
         text = to_svg(picture.network, picture.seconds, drawing=drawing, colours=colours)
         with replacing(path) as staged:
             staged.write_text(text, "utf-8")
-    else:
+    elif path.suffix.lower() == ".png":
         save_png(_render(picture), path)
+    else:
+        raise ModelError(f"{path}: its suffix is neither .png nor .svg")
 
 
 def save_png(image: QImage, path: Path) -> None:
-    if path.suffix.lower() != ".png":
-        raise ModelError(f"{path}: an image's suffix must be .png or .svg")
     with replacing(path) as staged:
-        if not image.save(str(staged)):
+        if not image.save(str(staged), "PNG"):
             raise ModelError(f"{path}: cannot write it")
 
 

@@ -7,16 +7,14 @@ from atrous.app import units
 from atrous.app.graph.colourings import weight_bytes_of
 from atrous.app.graph.picture import Picture
 from atrous.schema.analysis import Problem
+from atrous.schema.diagnosis.fields import receptive_fields
 from atrous.schema.drawing.captions import caption, one_line
 from atrous.schema.drawing.diagram import Link
 from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
-from atrous.schema.tensors import format_shape
 
 
 def node_tip(picture: Picture, node: LayerId, problems: Sequence[Problem]) -> str:
-    from atrous.schema.diagnosis.fields import receptive_fields
-
     network = picture.network
     title, detail, name = caption(network, node)
     resolved, field = network.analysis.resolved.get(node), receptive_fields(network).get(node)
@@ -30,8 +28,7 @@ def node_tip(picture: Picture, node: LayerId, problems: Sequence[Problem]) -> st
     if weights := weight_bytes_of(network, node):
         rows.append(("Weights", units.size(weights)))
     if field:
-        rows.append(("Receptive field", format_shape(field.size)))
-        rows.append(("Output stride", format_shape(field.stride)))
+        rows.append(("Receptive field", str(field)))
     heading = f"{name or title}  @{network.positions[node]}"
     notes = "".join(f"<p>⚠ {escape(problem.message)}</p>" for problem in problems[:5])
     return units.tip(heading, rows) + notes

@@ -24,6 +24,7 @@ from atrous.schema.drawing.drawing import Drawing, Point, Wire
 from atrous.schema.drawing.layout import lay_out
 from atrous.schema.drawing.steady import follow_edit
 from atrous.schema.graph import LayerId
+from atrous.schema.network import Network
 
 _READABLE_ZOOM = 0.75
 _REACH = 6  # pixels around a wire or socket
@@ -110,20 +111,18 @@ class GraphView(Viewport):
     def _show(self, drawing: Drawing, geometry: Geometry | None = None) -> None:
         self._end_gesture()
         self._marks.hovered = None
-        self._compose(geometry or Geometry(drawing))
+        self._compose(self.document.network, geometry or Geometry(drawing))
         self._mark()
         self.set_content(self.picture.geometry.bounds)
 
     def _recolour(self) -> None:
-        self._compose(self.picture.geometry)
+        self._compose(self.picture.network, self.picture.geometry)
 
-    def _compose(self, geometry: Geometry) -> None:
-        network = self.document.network
+    def _compose(self, network: Network, geometry: Geometry) -> None:
         seconds: defaultdict[LayerId, float] = defaultdict(float)
-        if geometry.drawing.diagram.nodes:
-            for layer_id, time in self._seconds.items():
-                if layer_id in network.layers:
-                    seconds[geometry.node_for(layer_id)] += time
+        for layer_id, time in self._seconds.items():
+            if layer_id in network.layers:
+                seconds[geometry.node_for(layer_id)] += time
         times = dict(seconds)
         self.picture: Picture = Picture(
             network, geometry, shade(network, self.colouring, times), times

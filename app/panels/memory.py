@@ -55,9 +55,8 @@ class MemoryPanel(Panel):
     def refresh(self) -> None:
         profiler, network = self.profiler, self.document.network
         result = profiler.result if profiler.is_current else None
-        if faults := [each for each in network.analysis.problems if not each.warning]:
-            fault = f"{network.label(faults[0].layer)}: {faults[0].message}"
-            self.show_hint(f"Memory shows once every shape is known. Mend {fault}")
+        if not all(problem.warning for problem in network.analysis.problems):
+            self.show_hint(f"Memory shows once every shape is known. Mend {profiler.obstacle}")
             return
         now, baseline = footprint(network), profiler.baseline
         if not now.peak_bytes:
@@ -72,7 +71,7 @@ class MemoryPanel(Panel):
             parts[0] += f" (baseline {units.size(old.peak_bytes)})"
         if result and (planned := result.profile.activation_bytes):
             parts.append(f"the {result.profile.backend} plan holds {units.size(planned)}")
-        self.show_content(" · ".join([*parts, "live activations, one layer at a time, unfused"]))
+        self.show_content(" · ".join([*parts, "as if each layer ran alone, unfused"]))
 
     def mark_selection(self) -> None:
         selected = set(self.document.selection)
@@ -85,22 +84,23 @@ class MemoryPanel(Panel):
         scale, unit = (1e6, "MB") if now.peak_bytes >= 1e6 else (1e3, "kB")
         plot.start(len(rows), self._describe, unit)
         live = np.array([row.live for row in rows]) / scale
-        plot.add_bars(live, mix(colours.base, colours.accent, 0.6).name(), 1.0)
+        key = {"Live activations": mix(colours.base, colours.accent, 0.6).name()}
+        plot.add_bars(live, key["Live activations"], 1.0)
         top, edges = live.max(), np.arange(len(rows) + 1) - 0.5
         if old:
             before = np.array([row.before for row in rows], float) / scale
             outline = np.repeat(edges, 2)[1:-1], np.repeat(before, 2)
             plot.addItem(pg.PlotCurveItem(*outline, pen=colours.muted, connect="finite"))
-            top = max(top, old.peak_bytes / scale)
+            top, key["Baseline"] = max(top, old.peak_bytes / scale), colours.muted
         peak = int(live.argmax())
         plot.add_points([peak], [live[peak]], colours.worse, "d", 9)
         anchor = (-0.08 if peak < len(rows) / 2 else 1.08, 0.8)
         plot.add_text(f"peak {units.size(now.peak_bytes)}", peak, live[peak], anchor, colours.text)
         if 0 < (weights := now.weight_bytes / scale) <= 2 * top:  # else it would flatten the rest
             plot.add_level(weights, colours.series[1])
-            label = f"weights {units.size(now.weight_bytes)}"
-            plot.add_text(label, edges[-1], weights, (1, 0.9), colours.text)
+            key["Weights"] = colours.series[1]
             top = max(top, weights)
+        plot.add_key(key)
         plot.number_columns(range(len(rows)))
         plot.frame(1.05 * top, keep_zoom=True)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from PySide6.QtCore import QRect, Qt, QTimer
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import (
     QFileDialog,
@@ -45,6 +45,7 @@ class Panel(QWidget):
         self._export.clicked.connect(self.ask_to_export)
         self._controls = QHBoxLayout()
         self._controls.setContentsMargins(6, 3, 4, 3)
+        self._controls.setSpacing(6)
         self._controls.addWidget(self.summary, 1)
         self._controls.addWidget(self._export)
         self._pages = QStackedLayout()
@@ -95,7 +96,7 @@ class Panel(QWidget):
     def export_image(self, path: Path) -> None:
         """Save what the panel shows as a PNG, or raise ModelError."""
         self._catch_up()
-        save_png(self.grab(QRect(0, 0, self.width(), self.height())).toImage(), path)
+        save_png(self.grab().toImage(), path)
 
     def ask_to_export(self) -> None:
         model = self.document.path or Path("network")

@@ -1,6 +1,6 @@
 """Plots that follow the theme, give figures on hover and take clicks."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -32,8 +32,9 @@ class Plot(pg.PlotWidget):
         self.describe: Callable[[int], str] = str
         self._pressed_at = QPoint()
         self._bands: Any = None
-        self.plotItem.layout.setContentsMargins(2, 6, 8, 0)
+        self.plotItem.layout.setContentsMargins(2, 4, 8, 0)
         self.plotItem.hideButtons()
+        self.plotItem.disableAutoRange()
         self.plotItem.setMouseEnabled(x=True, y=False)
 
     def start(
@@ -49,7 +50,7 @@ class Plot(pg.PlotWidget):
             axis = self.plotItem.getAxis(side)
             axis.setPen(colours.border)
             axis.setTextPen(colours.muted)
-            axis.setStyle(tickFont=small, maxTickLevel=1, hideOverlappingLabels=False)
+            axis.setStyle(tickFont=small, maxTickLevel=1, tickLength=3, hideOverlappingLabels=False)
             axis.enableAutoSIPrefix(False)
             axis.setLabel(escape(title), **{"color": colours.muted, "font-size": "10px"})
             axis.showLabel(bool(title))
@@ -101,6 +102,18 @@ class Plot(pg.PlotWidget):
         item.setPos(x, y)
         self.addItem(item, ignoreBounds=True)
 
+    def add_key(self, colours: Mapping[str, str]) -> None:
+        """Name the colours in a line above the plot, as far as there is room."""
+        ink, room, entries = theme().colours.muted, self.width() - 50, []
+        for name, colour in colours.items():
+            room -= 6 * len(name) + 16
+            if room > 0:
+                entries.append(f"<span style='color:{colour}'>■</span> {escape(name)}")
+        self.plotItem.setTitle("&nbsp; ".join(entries), color=ink, size="10px", justify="left")
+        self.plotItem.titleLabel.setMaximumHeight(16)
+        self.plotItem.titleLabel.setMinimumWidth(0)
+        self.plotItem.layout.setRowFixedHeight(0, 16)
+
     def highlight(self, marks: Collection[int]) -> None:
         if self._bands is not None:
             self.removeItem(self._bands)
@@ -134,6 +147,12 @@ class Plot(pg.PlotWidget):
         mark = self.mark_at(pixel)
         if still and mark is not None and event.button() == Qt.MouseButton.LeftButton:
             self.clicked.emit(mark)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        """Undo the zoom of the wheel."""
+        self.mousePressEvent(event)
+        if self.plotItem.vb.mouseEnabled()[0]:
+            self.plotItem.vb.setXRange(*self.plotItem.vb.state["limits"]["xLimits"], padding=0)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         super().mouseMoveEvent(event)

@@ -1,5 +1,6 @@
 """Each step's speed against its arithmetic intensity, under the roof of this machine's peaks."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QWidget
 
 from atrous.app import units
+from atrous.app.jobs import Job
 from atrous.app.panels.panel import Panel, no_result_hint, side_by_side
 from atrous.app.panels.plots import Plot, select_by_click
 from atrous.app.panels.table import Column, Table
@@ -17,6 +19,8 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler.results import Result
 from atrous.app.theme import theme
 from atrous.engine.profiling.roofline import Roofline, RooflinePoint, roofline
+from atrous.engine.profiling.subject import Setup
+from atrous.schema.network import Network
 from atrous.schema.tensors import Array
 
 _REACH = 12  # pixels from a point
@@ -66,8 +70,9 @@ class RooflinePanel(Panel):
         self.entries: list[Entry] = []
         self._asked: Result | None = None
         self._found: tuple[Result, Roofline] | None = None
+        self._drawn: tuple[object, ...] = ()
         self._lane = profiler.bench.lane()
-        self._lane.cancelled.connect(self.invalidate)
+        self._lane.changed.connect(self.invalidate)
         profiler.changed.connect(self.invalidate)
 
     def build(self) -> QWidget:
@@ -79,13 +84,13 @@ class RooflinePanel(Panel):
     def refresh(self) -> None:
         result = self.profiler.result
         if result is None:
-            self._asked = self._found = None
+            self._asked, self._found, self._drawn = None, None, ()
             purpose = "whether arithmetic or memory limits each layer"
             self.show_hint(no_result_hint(self.profiler, purpose))
             return
         if result is not self._asked:
             self._asked = result
-            work = self.profiler.bench.in_turn(lambda job: (result, roofline(result.profile, job)))
+            work = self.profiler.bench.in_turn(functools.partial(self._measure, result))
             self._lane.start("Roofline", work, self._take)
         if self._found is None:
             waiting = "Measuring this machine's peaks…"
@@ -93,13 +98,21 @@ class RooflinePanel(Panel):
         elif not self._found[1].points:
             self.show_hint("The roofline shows timed convolutions and matrix products: none here.")
         else:
-            self._draw(*self._found)
+            if self._drawn != (drawn := (self._found[0], theme().colours)):
+                self._drawn = drawn
+                self._draw(*self._found)
+            self.show_content(self._summary(*self._found))
 
     def mark_selection(self) -> None:
         selected = set(self.document.selection)
         marks = [at for at, (row, _) in enumerate(self.entries) if selected & set(row.layers)]
         self.plot.highlight(marks)
         self.table.highlight(marks)
+
+    def _measure(self, result: Result, job: Job) -> tuple[Result, Roofline]:
+        if not result.profile.imported_from:  # the peaks are measured by cpu's kernels
+            self.profiler.bench.compile_for(job, Network(), Setup())
+        return result, roofline(result.profile, job)
 
     def _take(self, found: tuple[Result, Roofline]) -> None:
         self._found = found
@@ -112,23 +125,26 @@ class RooflinePanel(Panel):
         plot.start(len(self.entries), self._describe, "GMAC/s", "MACs per byte")
         plot.points = np.log10([(x.macs_per_byte, x.macs_per_second / 1e9) for x in found.points])
         low, high = plot.points.min(0) - 0.3, plot.points.max(0) + 0.3
-        summary = ["No roof: these timings are not of this machine's CPU"]
         if peaks := found.peaks:
-            kinds = {"float32": peaks.macs_per_second, "8-bit": peaks.int8_macs_per_second}
-            used = {"8-bit" if each.quantized else "float32" for each in found.points}
-            roofs = [(name, rate) for name, rate in kinds.items() if name in used]
+            roofs = _roofs(found)
             ridges = np.log10([rate / peaks.bytes_per_second for _, rate in roofs])
             low[0], high[0] = min(low[0], ridges.min() - 0.4), max(high[0], ridges.max() + 0.4)
             high[1] = max(high[1], np.log10(max(rate for _, rate in roofs) / 1e9) + 0.3)
             self._draw_roofs(roofs, peaks.bytes_per_second, low[0], high[0])
-            summary = [f"{name} peak {units.macs(rate)}/s" for name, rate in roofs]
-            summary.append(f"memory {units.size(peaks.bytes_per_second)}/s")
         inks = np.array([row.colour for row, _ in self.entries])
         for ink in dict.fromkeys(inks.tolist()):
             plot.add_points(*plot.points[inks == ink].T, ink, "o")
+        plot.add_key({row.family: row.colour for row, _ in self.entries})
         plot.show_between(low, high)
-        state = [] if self.profiler.is_current else ["Out of date"]
-        self.show_content(" · ".join([*state, *summary, result.profile.whose]))
+
+    def _summary(self, result: Result, found: Roofline) -> str:
+        parts = [] if self.profiler.is_current else ["Out of date"]
+        parts += [f"{name} peak {units.macs(rate)}/s" for name, rate in _roofs(found)]
+        if found.peaks:
+            parts.append(f"memory {units.size(found.peaks.bytes_per_second)}/s")
+        else:
+            parts.append("No roof: these timings are not of this machine's CPU")
+        return " · ".join([*parts, result.profile.whose])
 
     def _draw_roofs(
         self, roofs: Sequence[tuple[str, float]], bandwidth: float, left: float, right: float
@@ -161,3 +177,12 @@ class RooflinePanel(Panel):
 
     def _choose(self, numbers: list[int]) -> None:
         self.document.select(self.entries[number][0].layers[0] for number in numbers)
+
+
+def _roofs(found: Roofline) -> list[tuple[str, float]]:
+    """The peak rate of each kind of arithmetic that the network uses."""
+    if found.peaks is None:
+        return []
+    rates = {"float32": found.peaks.macs_per_second, "8-bit": found.peaks.int8_macs_per_second}
+    used = {"8-bit" if each.quantized else "float32" for each in found.points}
+    return [(name, rate) for name, rate in rates.items() if name in used]

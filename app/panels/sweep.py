@@ -53,8 +53,6 @@ def _outcome(entry: Entry) -> str:
 
 _COLUMNS: list[Column[Entry]] = [
     Column("Value", lambda each: each.value, "centred"),
-    Column("ms", lambda each: each.point.median_ms, "00.000", units.digits),
-    Column("Drift", lambda each: each.point.drift, "000.0%", units.percent),
     Column(
         "Outcome",
         _outcome,
@@ -62,6 +60,8 @@ _COLUMNS: list[Column[Entry]] = [
         ink=lambda each: theme().colours.error if each.point.problem else None,
         stretches=True,
     ),
+    Column("ms", lambda each: each.point.median_ms, "00.000", units.digits),
+    Column("Drift", lambda each: each.point.drift, "000.0%", units.percent),
 ]
 _MEASURES: dict[str, Callable[[SweepPoint], float | None]] = {
     "ms": lambda point: point.median_ms,
@@ -160,7 +160,7 @@ class SweepPanel(Panel):
             document.apply(steps.SetInputShapes(point.input_shapes))
         else:
             self.profiler.set_setup(point.setup)
-        if run.fix and any(problem.fix for problem in document.problems):
+        if run.fix:
             document.apply(steps.AcceptFixes())
         run.applied = number, length, document.network
         self.invalidate()
@@ -237,7 +237,8 @@ class SweepPanel(Panel):
     def _offer_values(self) -> None:
         setting = self.setting.currentData()
         self.values.setText(sweep_values.offered_values(setting, self.document.network))
-        self.fix.setChecked(setting == "input")
+        self.fix.setChecked(setting == "input")  # hardly any model takes another size without
+        self.fix.setEnabled(setting not in ("method", *sweep_values.OF_THE_WHOLE_NETWORK))
         self._failure = ""
         self.invalidate()
 

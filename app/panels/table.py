@@ -29,6 +29,7 @@ _LEFT, _RIGHT = (
     for side in (Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignRight)
 )
 _NO_PARENT = QModelIndex()
+POSITION = "@"  # the title of the column that numbers layers
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Column(Generic[Row]):
     text: Callable[[Any], str] | None = None  # of a number; without it, the value is text
     ink: Callable[[Row], str | None] | None = None
     stretches: bool = False
+
+    @property
+    def alignment(self) -> int:
+        return _RIGHT if self.text and self.title != POSITION else _LEFT
 
 
 class _Model(QAbstractTableModel):
@@ -59,7 +64,7 @@ class _Model(QAbstractTableModel):
         if role not in (_TEXT, _ALIGNMENT) or orientation != Qt.Orientation.Horizontal:
             return None
         column = self.columns[section]
-        return column.title if role == _TEXT else _RIGHT if column.text else _LEFT
+        return column.title if role == _TEXT else column.alignment
 
     def data(self, index: Index, role: int = _TEXT) -> Any:
         if role not in (_TEXT, _TIP, _ALIGNMENT, _INK):
@@ -71,7 +76,7 @@ class _Model(QAbstractTableModel):
         if role == _INK:
             ink = column.ink and column.ink(self.rows[number])
             return QColor(ink) if ink else None
-        return self.describe(number) if role == _TIP else _RIGHT if column.text else _LEFT
+        return self.describe(number) if role == _TIP else column.alignment
 
 
 class Table(QTableView):
@@ -136,7 +141,10 @@ class Table(QTableView):
         flags = QItemSelectionModel.SelectionFlag
         self.selectionModel().select(selection, flags.ClearAndSelect)
         if places:
-            self.selectionModel().setCurrentIndex(model.index(places[0], 0), flags.NoUpdate)
+            first = model.index(places[0], 0)
+            if not self.viewport().rect().contains(self.visualRect(first).center()):
+                self.scrollTo(first, QTableView.ScrollHint.PositionAtCenter)
+            self.selectionModel().setCurrentIndex(first, flags.NoUpdate)
         self._following = False
 
     def resizeEvent(self, event: QResizeEvent) -> None:
@@ -146,11 +154,12 @@ class Table(QTableView):
 
     def _size_columns(self) -> None:
         columns, measure = self._model.columns, self.fontMetrics().horizontalAdvance
-        widths = [max(measure(each.sample) + 10, measure(each.title) + 20) for each in columns]
-        spare = max(self.viewport().width() - sum(widths), 0)
-        spare //= max(sum(each.stretches for each in columns), 1)
+        least = self.horizontalHeader().minimumSectionSize()
+        widths = [max(measure(x.sample) + 10, measure(x.title) + 18, least) for x in columns]
+        elastic = sum(width for width, each in zip(widths, columns, strict=True) if each.stretches)
+        factor = max(1 + (self.viewport().width() - sum(widths)) / max(elastic, 1), 0.6)
         for index, column in enumerate(columns):
-            self.setColumnWidth(index, widths[index] + spare * column.stretches)
+            self.setColumnWidth(index, int(widths[index] * (factor if column.stretches else 1)))
 
     def _order(self) -> list[int]:
         model, header = self._model, self.horizontalHeader()
@@ -171,7 +180,7 @@ class Table(QTableView):
         model, chosen = self._model, self._chosen()
         column = model.columns[index]
         orders = [Qt.SortOrder.AscendingOrder, Qt.SortOrder.DescendingOrder]
-        first, second = orders[::-1] if column.text and index else orders
+        first, second = orders[::-1] if column.alignment == _RIGHT else orders
         self._sorted_by = (
             column.title,
             second if self._sorted_by == (column.title, first) else first,

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from atrous.app import units
 from atrous.app.profiler.results import Result
 from atrous.engine.profiling.comparison import Comparison, StepComparison
 from atrous.engine.profiling.profile import Profile, TimedStep, layer_title
 from atrous.engine.profiling.statistics import Difference, Timing, Verdict
-from atrous.schema.drawing.colours import NEUTRAL, family
+from atrous.schema.drawing.colours import OTHER, family
 from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
 
@@ -17,8 +17,9 @@ from atrous.schema.network import Network
 @dataclass(frozen=True, slots=True)
 class Row:
     title: str
-    colour: str
-    ms: float
+    ms: float = 0.0
+    family: str = OTHER[0]
+    colour: str = OTHER[1]
     layers: tuple[LayerId, ...] = ()  # the one that does most of the work first
     position: int | None = None
     types: str = ""
@@ -77,7 +78,7 @@ def rows_by_step(result: Result) -> list[Row]:
 def removed_rows(profile: Profile) -> list[Row]:
     """The layers that the plan needs no time for."""
     return [
-        Row(**_naming(profile, [layer.id]), ms=0.0, kernel="removed from the plan")
+        replace(_row_for(profile.network, [layer.id]), kernel="removed from the plan")
         for layer in profile.network.listed
         if layer.id in profile.removed and layer.inputs and layer.outputs
     ]
@@ -90,12 +91,11 @@ def rows_by_type(result: Result) -> list[Row]:
     for layer_id in profile.layer_ms:
         members[network[layer_id].op.type_name].append(layer_id)
     return [
-        Row(
+        replace(
+            _row_for(network, members[name]),
             title=name,
-            colour=family(network[members[name][0]].op)[1] if members[name] else NEUTRAL,
+            types="",
             ms=profile.type_ms.get(name, 0.0),
-            layers=tuple(members[name]),
-            macs=_macs(network, members[name]),
             before_ms=None if before is None else before.get(name, 0.0),
         )
         for name in {**profile.type_ms, **(before or {})}
@@ -103,8 +103,8 @@ def rows_by_type(result: Result) -> list[Row]:
 
 
 def step_row(profile: Profile, step: TimedStep) -> Row:
-    return Row(
-        **_naming(profile, step.layers, f"({step.kind})"),
+    return replace(
+        _row_for(profile.network, step.layers, f"({step.kind})"),
         ms=step.timing.median_ms,
         kernel=step.kernel,
         macs=profile.macs(step),
@@ -116,36 +116,33 @@ def step_row(profile: Profile, step: TimedStep) -> Row:
 def _compared_row(comparison: Comparison, row: StepComparison) -> Row:
     after = comparison.after
     if row.after or not row.before:
-        naming = _naming(after, row.after, f"({row.kernel})")
+        named = _row_for(after.network, row.after, f"({row.kernel})")
     else:
-        naming = _naming(comparison.before, row.before) | {"position": None}
-    steps = {id(step): step for step in map(after.step_of.__getitem__, row.after)}
-    timings = [step.timing for step in steps.values() if step.timing.median_ms == row.after_ms]
-    return Row(
-        **naming,
+        named = replace(_row_for(comparison.before.network, row.before), position=None, macs=0)
+    timings = (after.step_of[each].timing for each in row.after)
+    return replace(
+        named,
         ms=row.after_ms,
         kernel=row.kernel,
-        macs=_macs(after.network, row.after),
-        timing=timings[0] if timings else None,
+        timing=next((each for each in timings if each.median_ms == row.after_ms), None),
         before_ms=row.before_ms,
         difference=row.difference,
     )
 
 
-def _naming(profile: Profile, layers: Sequence[LayerId], otherwise: str = "") -> dict:  # type: ignore[type-arg]
-    network = profile.network
+def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -> Row:
     if not layers:
-        return {"title": otherwise, "colour": NEUTRAL}
-    main = max(layers, key=lambda each: _macs(network, [each]))
-    return {
-        "title": " + ".join(layer_title(network, each) for each in layers),
-        "colour": family(network[main].op)[1],
-        "layers": (main, *(each for each in layers if each != main)),
-        "position": network.positions.get(main),
-        "types": " + ".join(network[each].op.type_name for each in layers),
-    }
-
-
-def _macs(network: Network, layers: Sequence[LayerId]) -> int:
+        return Row(otherwise)
     resolved = network.analysis.resolved
-    return sum(resolved[each].macs for each in layers if each in resolved)
+    macs = {each: resolved[each].macs if each in resolved else 0 for each in layers}
+    main = max(layers, key=macs.__getitem__)
+    name, colour = family(network[main].op)
+    return Row(
+        title=" + ".join(layer_title(network, each) for each in layers),
+        family=name,
+        colour=colour,
+        layers=(main, *(each for each in layers if each != main)),
+        position=network.positions.get(main),
+        types=" + ".join(network[each].op.type_name for each in layers),
+        macs=sum(macs.values()),
+    )

@@ -101,6 +101,9 @@ class TimingsPanel(Panel):
             plot.name_columns([(at, row.title[:letters]) for at, row in enumerate(bars)])
         else:
             plot.number_columns([row.position for row in bars])
+        longest_first = sorted(bars, key=lambda row: -row.ms)
+        key = {"Baseline": colours.baseline} if result.comparison else {}
+        plot.add_key(key | {row.family: row.colour for row in longest_first})
         plot.frame(top, keep_zoom=True)
 
     def _columns(self, result: Result, whole: float) -> list[Column[Row]]:

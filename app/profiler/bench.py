@@ -84,6 +84,7 @@ class Bench(QObject):
     def close(self) -> None:
         for lane in self._lanes:
             lane.cancel()
+        self._stop_compiler_if_idle()
 
     def _follow_compiler(self, job: Job) -> None:
         """A job that an edit replaces leaves the child running, for the next job to follow."""

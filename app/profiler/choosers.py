@@ -11,6 +11,7 @@ from atrous.app.widgets import Chooser, counted
 from atrous.engine.backends import list_devices
 from atrous.engine.host import usable_cores
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
+from atrous.engine.runtimes import installed_backends
 
 _LETTERS = 11  # a longer name is cut short, so that the toolbar fits a small screen
 
@@ -30,8 +31,6 @@ class BackendChooser(QWidget):
     """A backend that has devices of its own brings a second list, of those."""
 
     def __init__(self, profiler: Profiler) -> None:
-        from atrous.engine.runtimes import installed_backends
-
         super().__init__()
         self._profiler = profiler
         self._lane = profiler.document.jobs.lane(quiet=True)

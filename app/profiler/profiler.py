@@ -15,12 +15,15 @@ from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_betwee
 from atrous.app.settings import recall, remember
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.profiling.comparison import compare
+from atrous.engine.profiling.imported import import_profile, looks_like_profile
 from atrous.engine.profiling.labels import Labels, read_labels
 from atrous.engine.profiling.measuring import LIVE, Budget, measure
 from atrous.engine.profiling.profile import total_macs
+from atrous.engine.profiling.reports import write_report
 from atrous.engine.profiling.statistics import Difference
 from atrous.engine.profiling.subject import Setup, Subject
 from atrous.engine.session import require_runnable
+from atrous.schema.diagnosis import find_problems
 from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
 from atrous.schema.tensors import Array
@@ -173,8 +176,6 @@ class Profiler(QObject):
         network = self.document.network
 
         def read(job: Job) -> Result | Labels:
-            from atrous.engine.profiling.imported import looks_like_profile
-
             return _import(network, path) if looks_like_profile(path) else read_labels(path)
 
         self._files["text"].start(f"Reading {path.name}", read, self._take_file)
@@ -205,12 +206,11 @@ class Profiler(QObject):
             self.message.emit("There is nothing to report yet: profile the network first")
             return
 
+        title, saved = self.document.name, f"Saved the report {path.name}"
+
         def write(job: Job) -> None:
-            from atrous.engine.profiling.reports import write_report
+            write_report(result.comparison or result.profile, path, title)
 
-            write_report(result.comparison or result.profile, path)
-
-        saved = f"Saved the report {path.name}"
         self._files["report"].start(
             f"Writing {path.name}", write, lambda _: self.document.notice.emit(saved)
         )
@@ -334,13 +334,12 @@ class Profiler(QObject):
 
 
 def _import(network: Network, path: Path) -> Result:
-    from atrous.engine.profiling.imported import import_profile
-
     return Result.of(network, import_profile(network, path))
 
 
 def obstacle_in(network: Network) -> str:
     """Why a network cannot run, as far as that shows at once."""
-    for problem in network.analysis.problems:
+    faults = [each for each in find_problems(network) if not each.warning]
+    for problem in faults or network.analysis.problems:
         return f"{network.label(problem.layer)}: {problem.message}"
     return "" if network.output_layers else "the network has no outputs"

@@ -6,6 +6,7 @@ from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from atrous.schema.layers.operation import Operation
 
 NEUTRAL = "#8c939d"
+OTHER = ("Other", NEUTRAL)
 # Hues from Okabe and Ito's palette, by the module that declares the layer.
 _FAMILIES = {
     "convolution": ("Convolution", "#0072b2"),
@@ -26,7 +27,7 @@ def family(op: Operation) -> tuple[str, str]:
     """The name and colour of the group that a layer belongs to."""
     if isinstance(op, DepthwiseConvolution2d):
         return "Depthwise", "#56b4e9"
-    return _FAMILIES.get(type(op).__module__.rpartition(".")[2], ("Other", NEUTRAL))
+    return _FAMILIES.get(type(op).__module__.rpartition(".")[2], OTHER)
 
 
 def heat(share: float) -> str:

@@ -36,6 +36,7 @@ class _Strand:
     lanes: list[Link] = field(default_factory=list)  # the long wires that run down this line
     neighbours: list["_Strand"] = field(default_factory=list)
     x: float = 0.0
+    is_minor: bool = False  # it only computes shapes, and so goes outermost
 
     @property
     def span(self) -> int:
@@ -78,10 +79,10 @@ def _onward_links(diagram: Diagram) -> _Onward:
 
 def _fed_by_inputs(network: Network, diagram: Diagram, onward: _Onward) -> set[LayerId]:
     """All nodes but constants and what is computed from them alone."""
-    targets = {link.target for links in onward.values() for link in links}
     live: set[LayerId] = set()
     for node in diagram.nodes:
-        if node in live or not (node in targets or isinstance(network[node].op, Constant)):
+        is_derived = any(network[node].inputs) or isinstance(network[node].op, Constant)
+        if node in live or not is_derived:
             live.add(node)
             live.update(link.target for link in onward[node])
     return live
@@ -126,7 +127,8 @@ def _cut_into_strands(
             free.remove(nodes[-1])
             candidates = [link.target for link in onward[nodes[-1]] if link.target in free]
         if nodes:
-            strands.append(_Strand(rows[first], rows[nodes[-1]], nodes))
+            is_minor = all(_weight(network, node) < 1 for node in nodes)
+            strands.append(_Strand(rows[first], rows[nodes[-1]], nodes, is_minor=is_minor))
     return strands
 
 
@@ -152,7 +154,9 @@ def _add_trunks(
                 _touch(strand, home[link.target])
             for carried in carriers.values():
                 bottom = max(rows[link.target] for link in carried) - 1
-                trunks.append(_Strand(rows[node] + 1, bottom, lanes=carried))
+                trunks.append(
+                    _Strand(rows[node] + 1, bottom, lanes=carried, is_minor=strand.is_minor)
+                )
                 for other in (strand, *(home[link.target] for link in carried)):
                     _touch(trunks[-1], other)
     return trunks
@@ -189,7 +193,7 @@ def _packing_order(strands: list[_Strand]) -> list[_Strand]:
             fresh = [each for each in dict.fromkeys(order[-1].neighbours) if each not in seen]
             seen.update(fresh)
             queue.extend(sorted(fresh, key=lambda each: each.span))
-    return order
+    return sorted(order, key=lambda each: each.is_minor)
 
 
 def _pack(strands: list[_Strand], rows: Mapping[LayerId, int]) -> None:

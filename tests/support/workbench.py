@@ -1,5 +1,6 @@
 """The graph, the profiler and its panels around a document, without the rest of the window."""
 
+import pytest
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QHBoxLayout, QTabWidget, QVBoxLayout, QWidget
@@ -8,6 +9,7 @@ from atrous.app.graph import GraphView
 from atrous.app.panels import create_panels
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import toolbar_widgets
+from atrous.engine.profiling.measuring import Budget
 from atrous.schema.edits.steps import SetParameters
 from atrous.schema.selection import find_layer
 
@@ -61,7 +63,9 @@ def settle(qtbot, profiler):
     """Wait until no job runs, and the panels have drawn what the jobs found."""
     quiet = 0
     while quiet < 3:
-        qtbot.waitUntil(lambda: not (profiler.busy or profiler.document.jobs.busy), timeout=PATIENCE)
+        qtbot.waitUntil(
+            lambda: not (profiler.busy or profiler.document.jobs.busy), timeout=PATIENCE
+        )
         QApplication.processEvents()
         quiet = 0 if profiler.busy or profiler.document.jobs.busy else quiet + 1
 
@@ -119,3 +123,15 @@ def click_column(plot, column):
 def _column(table, title):
     model, across = table.model(), Qt.Orientation.Horizontal
     return [model.headerData(each, across) for each in range(model.columnCount())].index(title)
+
+
+@pytest.fixture
+def bench(qtbot, document, monkeypatch):
+    """A workbench that has profiled its document once, briefly, on the reference backend."""
+    for module in ("profiler.profiler", "panels.sweep"):
+        monkeypatch.setattr(f"atrous.app.{module}.LIVE", Budget(runs=24))
+    made = Workbench(document)
+    qtbot.addWidget(made)
+    made.show()
+    settle(qtbot, made.profiler)
+    return made

@@ -12,6 +12,7 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import choose_input, narrow
 from atrous.app.widgets import Chooser
 from atrous.engine.inputs import NORMALISATIONS, RESIZINGS
+from atrous.engine.runtimes import installed_backends
 from atrous.schema.formats import FORMATS, load
 from atrous.schema.network import Network
 
@@ -61,8 +62,6 @@ class ReferenceChooser(Chooser):
     _OTHER_FILE = "Another file…"
 
     def __init__(self, profiler: Profiler) -> None:
-        from atrous.engine.runtimes import installed_backends
-
         super().__init__("What to compare with: the baseline, another backend or another file")
         self._document = profiler.document
         self._lane = profiler.document.jobs.lane()

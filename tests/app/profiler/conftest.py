@@ -1,0 +1,3 @@
+from support.workbench import bench
+
+__all__ = ["bench"]

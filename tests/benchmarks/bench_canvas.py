@@ -1,0 +1,85 @@
+"""The graph at 2,000 and 20,000 layers: time to the screen, frame rate, memory and an edit."""
+
+import os
+import resource
+import statistics
+import time
+
+from PySide6.QtCore import QPoint
+from PySide6.QtWidgets import QApplication
+
+from atrous.app.document import Document
+from atrous.app.graph import GraphView
+from atrous.app.theme import theme
+from atrous.schema import Network
+from atrous.schema.edits import steps
+from benchmarks.targets import report
+from support.graphs import FAMILIES
+
+ZOOMS = (1.0, 0.41, 0.2, 0.05, 0.01, None)  # None: the whole graph
+
+
+def seconds(action):
+    start = time.perf_counter()
+    action()
+    QApplication.processEvents()
+    return time.perf_counter() - start
+
+
+def slowest_frame(graph):
+    """The median frame, of panning and of zooming, at whichever zoom is slowest."""
+
+    def pan(frame):
+        graph.scroll_by(QPoint(0, 40))
+
+    def zoom(frame):
+        graph.zoom_to(graph.zoom * (1.02 if frame % 4 < 2 else 1 / 1.02))
+
+    medians = []
+    for level in ZOOMS:
+        for move in (pan, zoom):
+            graph.look_at(graph.content.center(), level or graph.fitting_zoom)
+            frames = [seconds(lambda: move(frame)) for frame in range(12)]  # noqa: B023
+            medians.append(statistics.median(frames))
+    return max(medians)
+
+
+def time_edits(graph):
+    document = graph.document
+    graph.jump_to(document.network.listed[3].id)
+    resizing = [steps.SetInputShapes((f"1,{size},{size},4",)) for size in (20, 24, 28)]
+    edits = {
+        "a dilation": [steps.SetParameters(("layer2",), (f"dilation={n}",)) for n in (2, 3, 4)],
+        "every shape changes": resizing,
+        "a layer is inserted": [steps.Insert("Activation", f"layer{n}") for n in (1, 2, 3)],
+    }
+    return {
+        name: statistics.median(seconds(lambda: document.apply(step)) for step in group)  # noqa: B023
+        for name, group in edits.items()
+    }
+
+
+def main():
+    os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+    application = QApplication([])
+    theme().set_mode("light")
+    document = Document()
+    graph = GraphView(document)
+    graph.resize(1600, 1000)
+    graph.show()
+    application.processEvents()
+    for layers, limit in ((2000, 1.5), (20_000, 10)):
+        for name, make in FAMILIES.items():
+            network = Network(make(layers).layers)  # with nothing derived yet
+            what = f"{layers:,} layers, {name}"
+            opening = seconds(lambda: document.open(network))  # noqa: B023
+            report(f"{what}: on screen", opening, "s", at_most=limit)
+            report(f"{what}: pan and zoom, at worst", 1 / slowest_frame(graph), "fps", at_least=30)
+            for edit, took in time_edits(graph).items() if layers == 2000 else ():
+                report(f"{what}: {edit}", took * 1e3, "ms", at_most=100)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    report("peak memory", peak, "MB", at_most=1000)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from atrous.schema.drawing.captions import caption
+from atrous.schema.drawing.colours import heat
+from atrous.schema.drawing.svg import to_svg
+from atrous.schema.edits.steps import SetParameters
+from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
+from atrous.schema.selection import find_layer
+from support.networks import Builder, small_classifier
+
+
+@pytest.mark.parametrize(
+    ("layer", "settings", "detail"),
+    [
+        ("stem", ["stride=2"], "3×3  stride 2"),
+        ("depthwise", ["dilation=2,4"], "3×3  dilation 2×4"),
+        ("pool", ["stride=1"], "Average  8×8"),
+        ("stem_relu", ["a=6"], "ReLU6"),
+        ("softmax", ["axis=1"], "axis 1"),
+    ],
+)
+def test_a_caption_gives_what_matters_about_a_layer(layer, settings, detail):
+    network = SetParameters((layer,), tuple(settings)).apply(small_classifier())
+    assert caption(network, find_layer(network, layer).id).detail == detail
+
+
+def test_a_constant_operand_shows_in_its_reader():
+    net = Builder()
+    half = net.constant(np.float32([0.5]))
+    port = net.add(ElementwiseBinary(Binary.MUL), net.input((1, 4)), half)
+    assert caption(net.returning(port), port.layer).detail == "Mul  0.5"
+
+
+def test_the_svg_has_every_layer_its_shapes_and_its_times():
+    network = small_classifier()
+    stem = find_layer(network, "stem")
+    root = ElementTree.fromstring(to_svg(network, {stem.id: 0.002}))
+    nodes = root.findall("{*}g")
+    assert [int(node.get("data-position")) for node in nodes] == list(range(len(network.listed)))
+    assert {"1×16×16×8", "2.000 ms", "3×3  stride 2"} <= set(root.itertext())
+    assert nodes[network.positions[stem.id]].find("{*}rect").get("stroke") == heat(1)
+
+
+def test_names_stay_text():
+    network = small_classifier()
+    name = '</text><script>alert("x")</script>&'
+    renamed = replace(find_layer(network, "stem"), name=name + "\0\udc80")
+    root = ElementTree.fromstring(to_svg(network.with_layers(renamed)).encode())
+    assert not root.findall(".//{*}script")
+    assert name + "��" in set(root.itertext())
