@@ -51,6 +51,7 @@ def convert_layout(network: Network, layout: Layout) -> Network:
         for layer in network.order
         if (own := layout_of(layer)) and own.channels_first != layout.channels_first
     ]
+    switched = _switchable(network, switched)
     if not switched and _transposes(network) < 2:
         return network
     converted = _Conversion(network, switched, network.layers, reorders_dense=True).run()
@@ -59,12 +60,19 @@ def convert_layout(network: Network, layout: Layout) -> Network:
 
 def switch_layers(network: Network, layer_ids: Collection[LayerId]) -> Network:
     """Give these layers the other layout. Neighbours follow only where that saves transposes."""
+    layer_ids = _switchable(network, layer_ids)
     layers = [network[layer_id] for layer_id in layer_ids]
     above = _followers_around(network, (layer.input(0) for layer in layers))
     below = _followers_around(network, (layer.port() for layer in layers))
     choices = dict.fromkeys((frozenset[LayerId](), above, below, above | below))
     results = (_Conversion(network, layer_ids, followers).run() for followers in choices)
     return min(results, key=_transposes)
+
+
+def _switchable(network: Network, layer_ids: Iterable[LayerId]) -> list[LayerId]:
+    """A vector has no second axis for its channels to move to."""
+    infos = ((each, network.info(network[each].input(0))) for each in layer_ids)
+    return [each for each, info in infos if info is None or info.rank != 1]
 
 
 def _transposes(network: Network) -> int:

@@ -50,15 +50,16 @@ def resolve_all(network: Network, texts: Iterable[str]) -> list[Layer]:
     peers = {key: list(group) for key, group in _peers(network).items()}
     found: list[Layer] = []
     for text in texts:
-        if text in named:
-            found += named[text]
-        elif match := _BY_PLACE.fullmatch(text):
-            kind, place, count, name = match.groups("")
-            group = peers.get((kind, name), [])
-            if len(group) != int(count) or not 1 <= int(place) <= len(group):
-                called = f"named '{name}'" if name else "with no name"
-                raise ModelError(f"no layer is {text}: there are {len(group)} {kind} {called}")
+        match = _BY_PLACE.fullmatch(text)
+        kind, place, count, name = match.groups("") if match else ("", "0", "0", "")
+        group = peers.get((kind, name), [])
+        if 1 <= int(place) <= len(group) == int(count):
             found.append(network[group[int(place) - 1]])
+        elif text in named:
+            found += named[text]
+        elif match:
+            called = f"named '{name}'" if name else "with no name"
+            raise ModelError(f"no layer is {text}: there are {len(group)} {kind} {called}")
         else:
             found += find_layers(network, text)
     return list(dict.fromkeys(found))

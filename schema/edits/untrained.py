@@ -83,6 +83,7 @@ def _with_filters(
     shape = _filter_shape(layer.op, x, old, sizes)
     if math.prod(shape) * FLOAT32.itemsize > limits.MAX_FLATBUFFER_BYTES:
         raise ModelError(f"weights of {format_shape(shape)} would not fit in a model file")
+    groups = _groups(layer.op, x)
     made: list[Layer] = []
     port, weights = layer.input(1), old
     if not (keep and old and old.shape == shape):
@@ -91,7 +92,7 @@ def _with_filters(
         random = np.random.default_rng(zlib.crc32(layer.name.encode(errors="replace")))
         real = random.standard_normal(shape, np.float32) * deviation
         if keep and stored_constant(network, port):
-            _carry_over(real_values(network, port), real, layer.op)
+            _carry_over(real_values(network, port), real, layer.op, groups)
         per_filter = old and old.quantization and old.quantization.axis is not None
         value, scales = _stored_like(real, x, axis if per_filter else None)
         made.append(_constant(f"{layer.name}_weights", (value, scales), untrained=True))
@@ -103,8 +104,7 @@ def _with_filters(
     elif made or not had_bias:
         real = np.zeros(shape[axis], FLOAT32)
         if keep and stored_constant(network, bias):
-            kept = real_values(network, bias).ravel()[: len(real)]
-            real[: len(kept)] = kept
+            _carry_over(real_values(network, bias).ravel(), real, None, groups)
         made.append(_constant(f"{layer.name}_bias", stored_bias(real, x, weights), untrained=False))
         bias = made[-1].port()
     inputs = (layer.input(0), port, bias) if bias else (layer.input(0), port)
@@ -132,20 +132,33 @@ def _filter_shape(
     return filters, *kernel, max(channels // max(getattr(op, "groups", 1), 1), 1)
 
 
-def _carry_over(old: Array, new: Array, op: Operation) -> None:
-    """Old filters keep their values: the kernel grows by zeros, or is cut, about its centre."""
-    if old.ndim != new.ndim:
+def _groups(op: Operation, x: TensorInfo) -> int:
+    """Into how many equal runs the filters fall, each of which reads its own channels."""
+    if isinstance(op, DepthwiseConvolution2d) and x.rank == 4:
+        return max(x.shape[op.layout.channel_axis], 1)
+    return max(getattr(op, "groups", 1), 1)
+
+
+def _carry_over(old: Array, new: Array, op: Operation | None, groups: int) -> None:
+    """Old filters keep their values: the kernel grows by zeros, or is cut, about its centre.
+
+    With no ``op``, the arrays are biases.
+    """
+    axis = filter_axis(op) if op else 0
+    if old.ndim != new.ndim or old.shape[axis] % groups or new.shape[axis] % groups:
         return
     kernel_axes = op.kernel((), tuple(range(new.ndim))) if isinstance(op, Convolution) else ()
-    source, target, filters = [], [], []
-    for axis, (was, now) in enumerate(zip(old.shape, new.shape, strict=True)):
+    source, target = [], []
+    for each, (was, now) in enumerate(zip(old.shape, new.shape, strict=True)):
         shared = min(was, now)
-        starts = ((was - shared) // 2, (now - shared) // 2) if axis in kernel_axes else (0, 0)
+        starts = ((was - shared) // 2, (now - shared) // 2) if each in kernel_axes else (0, 0)
         source.append(slice(starts[0], starts[0] + shared))
         target.append(slice(starts[1], starts[1] + shared))
-        filters.append(slice(shared if axis == filter_axis(op) else None))
-    new[tuple(filters)] = 0
-    new[tuple(target)] = old[tuple(source)]
+    kept = slice(min(old.shape[axis], new.shape[axis]) // groups)
+    source[axis] = target[axis] = kept
+    for run, into in zip(np.split(old, groups, axis), np.split(new, groups, axis), strict=True):
+        np.moveaxis(into, axis, 0)[kept] = 0
+        into[tuple(target)] = run[tuple(source)]
 
 
 def _stored_like(real: Array, x: TensorInfo, axis: int | None = None) -> Stored:

@@ -5,21 +5,29 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.schema.draft import Draft
-from atrous.schema.edits.rewiring import has_open_sizes, with_parameters
+from atrous.schema.edits.rewiring import (
+    has_open_sizes,
+    stored_constant,
+    with_parameters,
+    with_replacements,
+)
 from atrous.schema.graph import Layer, LayerId, Port
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.operation import LayerError, Role
 from atrous.schema.layers.parameters import with_wired_value
-from atrous.schema.layers.shapes import Rank, Shape
+from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.layers.shapes import Rank
 from atrous.schema.network import Network
+from atrous.schema.symbolic import bind, open_sizes
 from atrous.schema.tensors import Array
 
 _MAX_GROWTH_BYTES = 2**20  # a Fill or Tile that makes more is smaller as a layer
 
 
 def fold_constants(network: Network) -> Network:
-    """Compressed weights stay compressed, and shapes that follow an open size stay computed."""
+    """Compressed weights stay compressed, and shapes that follow an open image stay computed."""
+    network = _with_constant_reshapes(network)
     values, computed = _evaluate(network)
     if not computed:
         return network
@@ -44,17 +52,41 @@ def fold_constants(network: Network) -> Network:
     return draft.finish()
 
 
+def _at_other_batch(network: Network) -> Network | None:
+    """Sizes are multiples of the batch or independent of it, so one more value tells which."""
+    if has_open_sizes(network, first_axis=1):
+        return None
+    return bind(network, {name: size + 1 for name, size in open_sizes(network).items()})
+
+
+def _with_constant_reshapes(network: Network) -> Network:
+    """A computed shape in which only one size follows the batch is a constant with a -1."""
+    other, changed = _at_other_batch(network), []
+    if other is None or other is network:
+        return network
+    for layer in network.order:
+        if not isinstance(layer.op, Reshape) or stored_constant(network, layer.input(1)):
+            continue
+        first, second = network.info(layer.port()), other.info(layer.port())
+        if layer.input(1) and first and second and first.rank == second.rank and first.size:
+            sizes = zip(first.shape, second.shape, strict=True)
+            shape = tuple(int(one) if one == two else -1 for one, two in sizes)
+            if shape.count(-1) <= 1:
+                changed.append(with_parameters(layer, shape=shape))
+    return with_replacements(network, changed)
+
+
 def _evaluate(network: Network) -> tuple[dict[Port, Array], dict[LayerId, None]]:
     """The values that are known ahead, and the layers that they make needless."""
     values: dict[Port, Array] = {}
     computed: dict[LayerId, None] = {}
-    shapes_are_final = not has_open_sizes(network)
+    other = _at_other_batch(network)
     for layer in network.order:
         resolved = network.analysis.resolved.get(layer.id)
         if resolved is None or isinstance(layer.op, Input | Output):
             continue
         known = all(port in values for port in layer.inputs if port)
-        if isinstance(layer.op, Rank) or (isinstance(layer.op, Shape) and shapes_are_final):
+        if isinstance(layer.op, Rank) or (not known and _is_settled(layer, network, other)):
             results = [info.value for info in resolved.outputs if info.value is not None]
         elif known and not _grows(network, layer):
             ports = map(layer.input, range(len(resolved.inputs)))
@@ -68,6 +100,17 @@ def _evaluate(network: Network) -> tuple[dict[Port, Array], dict[LayerId, None]]
         if not isinstance(layer.op, Constant | Dequantize):
             computed[layer.id] = None
     return values, computed
+
+
+def _is_settled(layer: Layer, network: Network, other: Network | None) -> bool:
+    """Whether shape inference has the layer's values, and the same ones for every batch."""
+    for port in layer.ports:
+        first, second = network.info(port), other.info(port) if other else None
+        if not (first and second) or first.value is None or second.value is None:
+            return False
+        if not np.array_equal(first.value, second.value):
+            return False
+    return True
 
 
 def _grows(network: Network, layer: Layer) -> bool:

@@ -17,6 +17,7 @@ from atrous.schema.layers.joining import Concat, Pad, PadMode
 from atrous.schema.layers.normalization import BatchNormalization
 from atrous.schema.layers.reshaping import Reshape, Transpose
 from atrous.schema.layers.shapes import Fill, Shape
+from atrous.schema.symbolic import bind
 from atrous.schema.tensors import INT8, UINT8, Symbol
 from support.compare import assert_outputs_close
 from support.editing import assert_exports_rightly, assert_same_results, edited, op_of, run, types
@@ -204,8 +205,14 @@ def test_computed_shapes_become_numbers():
     assert op_of(folded, "flatten").shape == (2, -1)
 
 
-def test_a_shape_that_follows_an_open_size_stays_computed():
+def test_an_open_batch_becomes_minus_one():
     network = network_of(flatten_by_computed_shape, (Symbol("batch"), 4, 4, 3))
+    folded = assert_folds_to(network, ["Input", "Reshape", "Output"])
+    assert bind(folded, {"batch": 5}).outputs[0].shape == (5, 48)
+
+
+def test_a_shape_that_follows_an_open_image_stays_computed():
+    network = network_of(flatten_by_computed_shape, (1, Symbol("height", 4), 4, 3))
     assert fold(network) is network
 
 

@@ -12,7 +12,7 @@ from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 from atrous.schema.layers.geometry import Layout, Layout3d
 from atrous.schema.layers.indexing import Gather, Slice, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, Splitter
-from atrous.schema.layers.normalization import BatchNormalization, Softmax
+from atrous.schema.layers.normalization import BatchNormalization, L2Normalization, Softmax
 from atrous.schema.layers.reduction import ArgMinMax, Mean
 from atrous.schema.layers.reshaping import (
     ChannelShuffle,
@@ -162,6 +162,12 @@ def test_other_ranks_are_converted():
     converted = convert_layout(network, Layout.NCHW)
     assert {layout_of(layer) for layer in converted.order} == {None, Layout.NCHW, Layout3d.NCDHW}
     assert_same_results(network, converted)
+
+
+def test_a_vector_has_no_layout_to_change():
+    net = Builder()
+    network = net.returning(net.add(L2Normalization(), net.input((5,))))
+    assert convert_layout(network, Layout.NCHW) is network
 
 
 def test_a_size_of_one_that_only_stands_in_is_not_relied_on():
