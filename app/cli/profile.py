@@ -11,6 +11,7 @@ from atrous.engine.profiling.measuring import measure
 from atrous.engine.profiling.profile import Profile, total_macs
 from atrous.engine.profiling.records import profile_record
 from atrous.engine.profiling.reports import write_report
+from atrous.schema.tensors import format_shape
 
 EXAMPLES = """
   atrous profile model.tflite
@@ -83,6 +84,7 @@ def _print_summary(profile: Profile) -> None:
             "Without a kernel in the profile" if profile.imported_from else "Removed from the plan"
         )
         print_line(f"{why}: {measurement.some(names, 3)}")
+    print_line(f"Inputs: {', '.join(format_shape(each.shape or ()) for each in network.inputs)}")
     memory = footprint(network)
     print_line(
         f"Memory: {memory.peak_bytes / 1e6:,.2f} MB of activations at the peak, "

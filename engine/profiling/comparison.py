@@ -17,7 +17,6 @@ from atrous.engine.program import Progress, no_progress
 from atrous.schema.graph import LayerId
 from atrous.schema.tensors import Array
 
-_NEGLIGIBLE_SHARE = 0.002  # of the whole run
 _NEGLIGIBLE_MS = 0.002
 _DECISIVE_WIDTH = 1.1  # a wider interval could hide a change that matters
 
@@ -79,6 +78,8 @@ def compare(
     machine: Machine | None = None,
 ) -> Comparison:
     """Time both in alternating turns, so that a change in the machine's load falls on both."""
+    if after is before:  # each side needs a plan of its own
+        after = Subject(before.network, before.setup, before.inputs)
     old, new = take_samples([before, after], budget or Budget(), progress, machine or Machine())
     first, second = old.profile(), new.profile()
     matches = match_layers(first.network, second.network)
@@ -97,13 +98,12 @@ def _compare_steps(
         return []
     turns = min(len(each.turn_steps) for each in samples)
     old_turns, new_turns = (np.array(each.turn_steps[:turns]) for each in samples)
-    negligible = max(_NEGLIGIBLE_MS, _NEGLIGIBLE_SHARE * first.total.median_ms)
     rows = []
     for old, new in _groups(first.steps, second.steps, matches):
         old_steps, new_steps = [first.steps[i] for i in old], [second.steps[i] for i in new]
         old_ms, new_ms = _median_ms(old_steps), _median_ms(new_steps)
         difference = paired_difference(_sum(old_turns, old), _sum(new_turns, new), ONE_STEP)
-        if abs(new_ms - old_ms) < negligible:
+        if abs(new_ms - old_ms) < _NEGLIGIBLE_MS:
             difference = replace(difference, verdict=Verdict.WITHIN_NOISE)
         kernel = ", ".join(dict.fromkeys(step.kernel for step in new_steps or old_steps))
         layers = _layers(old_steps), _layers(new_steps)

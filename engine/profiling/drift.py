@@ -1,7 +1,7 @@
 """How far the values of two networks, or of two backends, lie apart, layer by layer."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,11 +23,12 @@ from atrous.schema.network import Network
 from atrous.schema.tensors import FLOAT16, Array, TensorInfo
 
 _MOST_KEPT_BYTES = 2**29  # in one pass; a larger network is run several times
-# The root-mean-square drift that rounding alone can build up through a deep network.
+# The root-mean-square drift that one layer's rounding explains.
 _ROUNDING_FLOAT32 = 1e-3
 _ROUNDING_FLOAT16 = 0.02
-_ROUNDING_INTEGERS = 0.1
-_ROUNDING_ACROSS_TYPES = 0.25
+_ROUNDING_INTEGERS = 0.05
+_MOST_ROUNDING = 0.25  # as between a quantized network and its float twin
+_GROWTH = 4  # by which a layer can amplify the coarse rounding of those before it
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,7 @@ def measure_drift(before: Subject, after: Subject, progress: Progress = no_progr
     old, new = before.network, after.network
     pairs = list(dict.fromkeys(_comparable_ports(old, new)))
     rows: list[LayerDrift] = []
+    inherited = 0.0
     for batch in _batches(old, new, pairs):
         progress(len(rows), len(pairs), "Running")
         old_values = capture(before, (first for first, _ in batch))
@@ -77,7 +79,13 @@ def measure_drift(before: Subject, after: Subject, progress: Progress = no_progr
         new_values = capture(after, (second for _, second in batch))
         for first, second in batch:
             progress(len(rows), len(pairs), "Comparing")
-            rows.append(_layer_drift(old, first, old_values, new, second, new_values))
+            values = old_values[first], new_values[second]
+            infos = tensor_info(old, first), tensor_info(new, second)
+            found = deviation(old, first, values[0], new, second, values[1])
+            diverges = found is None or _beyond_rounding(found, _rounding(*infos), inherited)
+            if found and not diverges and _rounding(*infos) > _ROUNDING_FLOAT32:
+                inherited = max(inherited, found.rms)
+            rows.append(LayerDrift(first, second, found, diverges, *map(saturation, infos, values)))
     return Drift(tuple(rows), tuple(output_deviations(old, before.run(), new, after.run())))
 
 
@@ -147,29 +155,15 @@ def _deviation(first: Array, second: Array, step: float, resampled: bool) -> Dev
     return Deviation(largest, relative, rms, round(largest / step, 2) if step else None, resampled)
 
 
-def _layer_drift(
-    before: Network,
-    old_port: Port,
-    old_values: Mapping[Port, Array],
-    after: Network,
-    new_port: Port,
-    new_values: Mapping[Port, Array],
-) -> LayerDrift:
-    old, new = old_values[old_port], new_values[new_port]
-    infos = tensor_info(before, old_port), tensor_info(after, new_port)
-    found = deviation(before, old_port, old, after, new_port, new)
-    diverges = found is None or found.resampled or _beyond_rounding(found, *infos)
-    shares = saturation(infos[0], old), saturation(infos[1], new)
-    return LayerDrift(old_port, new_port, found, diverges, *shares)
+def _rounding(old: TensorInfo, new: TensorInfo) -> float:
+    if old.quantization or new.quantization:
+        return _ROUNDING_INTEGERS if old.quantization and new.quantization else _MOST_ROUNDING
+    return _ROUNDING_FLOAT16 if FLOAT16 in (old.dtype, new.dtype) else _ROUNDING_FLOAT32
 
 
-def _beyond_rounding(found: Deviation, old: TensorInfo, new: TensorInfo) -> bool:
-    if found.steps is not None:
-        alike = old.quantization and new.quantization
-        allowed = _ROUNDING_INTEGERS if alike else _ROUNDING_ACROSS_TYPES
-        return found.steps > 1 and found.rms > allowed
-    halves = FLOAT16 in (old.dtype, new.dtype)
-    return found.rms > (_ROUNDING_FLOAT16 if halves else _ROUNDING_FLOAT32)
+def _beyond_rounding(found: Deviation, rounding: float, inherited: float) -> bool:
+    allowed = min(max(rounding, _GROWTH * inherited), _MOST_ROUNDING)
+    return found.resampled or (found.rms > allowed and (found.steps is None or found.steps > 1))
 
 
 def _comparable_ports(before: Network, after: Network) -> Iterator[tuple[Port, Port]]:

@@ -1,5 +1,8 @@
 """Class names, from the files that people keep them in."""
 
+import csv
+import io
+import itertools
 import json
 import os
 import re
@@ -14,9 +17,12 @@ from atrous.schema.formats import naming
 MAX_LABEL_BYTES = 2**25
 _NUMBERED = re.compile(r"""\{?\s*["']?([0-9]{1,9})["']?(?:\s*[:,;=|\t]|[.)]?\s)\s*(\S.*)""")
 _NUMBER_LAST = re.compile(r"""(\S.*)[:,;\t] ?"?([0-9]{1,9})"?""")
+_WHOLE = re.compile("([0-9]{1,9})(?:[.,]0+)?")
 _SYNSET = re.compile(r"n[0-9]{8}[\s,;:]+")
 _PADDING = " \t,;"  # what a spreadsheet leaves of empty cells
 _TITLE_LINES = 3
+_NAME_COLUMNS = ("displayname", "classname", "name", "label", "class", "category")
+_NUMBER_COLUMNS = ("index", "id", "classid", "number")
 
 
 @dataclass(frozen=True)
@@ -45,9 +51,11 @@ def read_labels(path: str | os.PathLike[str]) -> Labels:
     """Read names one to a line, numbered or not, or JSON, or a TensorFlow label map."""
     with naming(path):
         text = read_text(path, MAX_LABEL_BYTES)
-        readings = [
-            each for each in _from_json(text) or _from_label_map(text) or _from_lines(text) if each
-        ]
+        forms = (_from_json, _from_label_map, _from_table, _from_lines)
+        try:
+            readings = list(filter(None, next(filter(None, (read(text) for read in forms)))))
+        except csv.Error as error:
+            raise ModelError(f"it is no list of labels: {error}") from None
         if not readings:
             raise ModelError("it holds no labels")
     return Labels(Path(path).name, tuple(readings))
@@ -85,8 +93,27 @@ def _from_label_map(text: str) -> list[Mapping[int, str]]:
     return [found] if found else []
 
 
+def _from_table(text: str) -> list[Mapping[int, str]]:
+    """A table whose header says which of its columns hold the numbers and the names."""
+    for delimiter in ",;\t":
+        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        for header in itertools.islice(rows, _TITLE_LINES + 1):
+            words = [re.sub("[^a-z]", "", cell.lower()) for cell in header]
+            number = next((each for each in _NUMBER_COLUMNS if each in words), None)
+            name = next((each for each in _NAME_COLUMNS if each in words), None)
+            if number and name:
+                records = (dict(zip(words, map(str.strip, row), strict=False)) for row in rows)
+                cells = (
+                    (_WHOLE.fullmatch(each.get(number, "")), each.get(name, "")) for each in records
+                )
+                return [{int(whole[1]): label for whole, label in cells if whole}]
+    return []
+
+
 def _from_lines(text: str) -> list[Mapping[int, str]]:
-    lines = [line.strip(_PADDING) for line in text.splitlines() if not line.startswith("#")]
+    lines = [
+        line.strip(_PADDING) for line in text.splitlines() if not line.startswith(("#", "```"))
+    ]
     filled = list(filter(None, lines))
     for titles in range(min(_TITLE_LINES + 1, len(filled))):
         if numbered := _numbered(filled[titles:]):

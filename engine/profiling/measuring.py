@@ -87,6 +87,7 @@ class Samples:
         self.stable, self.starved = True, False
         self._steps: list[Array] = []
         program = subject.session.program
+        self.threads = None if subject.session.backend == "opencl" else subject.session.threads
         self._traced = program if isinstance(program, Traced) else None
         self._traced_turns = 0
 
@@ -138,7 +139,7 @@ class Samples:
             removed=program.removed,
             backend=session.backend,
             device=program.device,
-            threads=session.threads,
+            threads=self.threads,
             busy=self.starved or _erratic(total),
             stable=self.stable,
             activation_bytes=program.activation_bytes,
@@ -179,7 +180,7 @@ def take_samples(
     paired = len(series) > 1
     least_rounds = 8 if paired else 3
     start = machine.now()
-    starved = machine.watch_cores(max(subject.session.threads for subject in subjects))
+    starved = machine.watch_cores(max(each.threads or 1 for each in series))
     rounds, next_check, elapsed, done, settled = 0, _SETTLED_ROUNDS, 0.0, 0.0, False
     while done < 1 and not settled:
         progress(int(done * _PROGRESS_STEPS), _PROGRESS_STEPS, "Measuring")

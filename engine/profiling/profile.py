@@ -44,7 +44,7 @@ class Profile:
         """Whose timings these are, in a line."""
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}" if self.threads else ""
         place = f"imported from {self.imported_from}" if self.imported_from else "on this machine"
-        device = f" ({self.device})" if self.device else ""
+        device = f": {self.device}" if self.device else ""
         return ", ".join(filter(None, (self.backend, threads, place))) + device
 
     @property
@@ -80,7 +80,7 @@ class Profile:
         for step in self.steps:
             if not step.layers:
                 times[f"({step.kind})"] += step.timing.median_ms
-        return dict(sorted(times.items(), key=lambda each: -each[1]))
+        return dict(sorted((each for each in times.items() if each[1]), key=lambda each: -each[1]))
 
     def macs(self, step: TimedStep) -> int:
         """The step's arithmetic. A layer that takes several steps counts in its longest."""

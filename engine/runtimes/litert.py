@@ -28,7 +28,6 @@ class LiteRtProgram(ExportedProgram):
         details = self._interpreter.get_input_details()
         self._inputs = [(each["index"], tuple(each["shape"])) for each in details]
         self._outputs = [each["index"] for each in self._interpreter.get_output_details()]
-        self._stateful = any(layer.op.type_name.endswith("Lstm") for layer in network.order)
 
     def _load(self, kernels: Any) -> Any:
         interpreter = self.library.Interpreter(
@@ -45,8 +44,7 @@ class LiteRtProgram(ExportedProgram):
         return interpreter
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        if self._stateful:  # every run starts afresh, as on the other backends
-            self._interpreter.reset_all_variables()
+        self._interpreter.reset_all_variables()  # every run starts afresh, as on other backends
         for (index, shape), array in zip(self._inputs, inputs, strict=True):
             self._interpreter.set_tensor(index, array.reshape(shape))
         self._interpreter.invoke()

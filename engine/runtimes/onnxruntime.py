@@ -76,7 +76,8 @@ class OnnxRuntimeProgram(ExportedProgram):
         self.steps = [Step(each.layers, each.kernel, each.kind) for each in kernels.steps()]
         self.removed = kernels.without_kernel()
         runs = min(map(len, seconds))
-        return np.column_stack([each[:runs] for each in seconds])
+        by_kernel = np.column_stack([each[:runs] for each in seconds])
+        return np.column_stack([by_kernel[:, group].sum(axis=1) for group in kernels.groups()])
 
     def cancel(self) -> None:
         super().cancel()

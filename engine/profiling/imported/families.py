@@ -30,7 +30,7 @@ _WORDS = {
     "globalaveragepool globalaveragepooling",
     "softmax": "softmax logsoftmax",
     "activation": "activation relu relu6 relun1to1 clip clamp sigmoid logistic tanh leakyrelu elu "
-    "hardswish hardsigmoid gelu quickgelu approxgelu softplus prelu",
+    "hardswish hardsigmoid gelu biasgelu fastgelu quickgelu approxgelu softplus prelu",
     "unary": "elementwiseunary unaryelementwise abs exp log neg negate sqrt squareroot rsqrt "
     "square floor float ceil ceiling sin cos erf reciprocal reciprocalsquareroot",
     "add": "add addition",
@@ -50,7 +50,7 @@ _WORDS = {
     "convertfp16tofp32 convertfp32tofp16",
     "copy": "copy memcpyfromhost memcpytohost",
     "argminmax": "argminmax argmax argmin",
-    "detection": "detectionpostprocess tflitedetectionpostprocess",
+    "detection": "detectionpostprocess tflitedetectionpostprocess nonmaxsuppression",
 }
 _FAMILY = {word: family for family, words in _WORDS.items() for word in words.split()}
 # The other layers that a kernel may be doing.

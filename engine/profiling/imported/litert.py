@@ -118,7 +118,7 @@ def _kernel(row: _Row, calls: int) -> Kernel:
         # As in "Convolution (NHWC, F32) DWConv", or the GPU's "convolution_2d 3 -> relu 4".
         operator = "DWConv" if label.endswith("DWConv") else re.split(r" \(| [0-9]", label)[0]
         return Kernel(label, operator, timing, calls=calls)
-    outputs = re.fullmatch(r"\[(.*)\](?::[0-9]+)?", row.name)
+    outputs = re.match(r"\[(.*)\]", row.name)
     listed = [outputs[1], *re.split(r"[,\t] ", outputs[1])] if outputs else []
     names = tuple(
         each for each in dict.fromkeys(listed) if each not in ("", "Builtin", "Delegate", "Unknown")

@@ -14,9 +14,11 @@ from atrous.engine.profiling.imported.families import (
 )
 from atrous.engine.profiling.imported.recording import Kernel, Recording
 from atrous.engine.profiling.profile import TimedStep
+from atrous.engine.profiling.statistics import Timing
 from atrous.engine.program import StepKind
 from atrous.schema.graph import Layer, LayerId
 from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.network import Network
 from atrous.schema.symbolic import open_sizes
@@ -53,11 +55,7 @@ class KernelMap:
         self.families = {layer.id: layer_family(network, layer) for layer in work}
         self._ranks = _running_order(network, recording)
         self._sizes_vary = bool(open_sizes(network))
-        self._by_name: defaultdict[str, list[LayerId]] = defaultdict(list)
-        for layer_id in sorted(self.families, key=self._ranks.__getitem__):
-            layer = network[layer_id]
-            for name in {layer.name, *(tensor.name for tensor in layer.outputs)} - {""}:
-                self._by_name[name].append(layer_id)
+        self._by_name = self._index_names()
         single = [each for each in self.placements if not each.kernel.partition]
         for placement in single:
             self._place_by_name(placement)
@@ -65,19 +63,34 @@ class KernelMap:
         self._fill_merged_rows(single)
         self._fill_partitions([each for each in self.placements if each.kernel.partition])
         self._absorb_fused()
+        self._gather_decoding()
+
+    def groups(self) -> list[list[int]]:
+        """The kernels of each step, by index. A layer that takes several kernels is one step."""
+        by_owner: dict[Placement, list[int]] = {}
+        for index, each in enumerate(self.placements):
+            owner = self.owners.get(each.layers[0], each) if each.layers else each
+            by_owner.setdefault(owner, []).append(index)
+        return list(by_owner.values())
 
     def steps(self) -> tuple[TimedStep, ...]:
-        return tuple(
-            TimedStep(
-                tuple(sorted(each.layers, key=self.network.positions.__getitem__)),
-                each.kernel.label,
-                StepKind.CONVERSION
-                if each.families[0] in CONVERSIONS and not each.layers
-                else StepKind.KERNEL,
-                each.kernel.timing,
-                each.guessed,
-            )
-            for each in self.placements
+        return tuple(self._step([self.placements[i] for i in group]) for group in self.groups())
+
+    def _step(self, parts: list[Placement]) -> TimedStep:
+        layers = {layer_id for each in parts for layer_id in each.layers}
+        timings = [each.kernel.timing for each in parts]
+        converts = not layers and parts[0].families[0] in CONVERSIONS
+        return TimedStep(
+            tuple(sorted(layers, key=self.network.positions.__getitem__)),
+            " + ".join(dict.fromkeys(each.kernel.label for each in parts)),
+            StepKind.CONVERSION if converts else StepKind.KERNEL,
+            Timing(
+                sum(each.min_ms for each in timings),
+                sum(each.median_ms for each in timings),
+                sum(each.spread_ms for each in timings),
+                timings[0].runs,
+            ),
+            any(each.guessed for each in parts),
         )
 
     def without_kernel(self) -> frozenset[LayerId]:
@@ -96,6 +109,18 @@ class KernelMap:
             (self._sizes_vary or its_size == size) and 0 <= its_channels - channels < _CHANNEL_BLOCK
             for _, its_size, its_channels in (each.sizes(theirs) for each in Layout)
         )
+
+    def _index_names(self) -> dict[str, list[LayerId]]:
+        network, found = self.network, defaultdict(list)
+        for layer_id in sorted(self.families, key=self._ranks.__getitem__):
+            layer = network[layer_id]
+            for name in {layer.name, *(tensor.name for tensor in layer.outputs)} - {""}:
+                found[name].append(layer_id)
+        if network.source and network.source.format == "onnx":
+            from atrous.schema.formats.onnx.node_names import layers_by_node_name  # imports onnx
+
+            return {name: [each] for name, each in layers_by_node_name(network).items()} | found
+        return dict(found)
 
     def _claim(self, placement: Placement, layer_id: LayerId) -> None:
         placement.layers.append(layer_id)
@@ -136,6 +161,8 @@ class KernelMap:
 
     def _may_serve(self, placement: Placement, layer_id: LayerId) -> bool:
         """Whether a kernel of another kind can still be work for the layer that it names."""
+        if placement.families[0] in CONVERSIONS:
+            return False
         return placement.families[0] not in PRODUCTS or self.families[layer_id] not in PRODUCTS
 
     def _place_by_order(self, placements: list[Placement]) -> None:
@@ -156,9 +183,8 @@ class KernelMap:
                 frontier.finish(placement.layers[0])
 
     def _is_added_conversion(self, placement: Placement) -> bool:
-        """A conversion with a name that no layer has is the runtime's own."""
-        unknown_name = placement.kernel.names and not placement.named
-        return bool(unknown_name) and placement.families[0] in CONVERSIONS
+        """A named conversion that found no layer by its name is the runtime's own."""
+        return bool(placement.kernel.names) and placement.families[0] in CONVERSIONS
 
     def _fill_merged_rows(self, placements: list[Placement]) -> None:
         left: defaultdict[str, list[LayerId]] = defaultdict(list)
@@ -201,6 +227,16 @@ class KernelMap:
                 hosts = self.readers(layer_id)[:1]
             if kernels := [self.owners[each] for each in hosts if each in self.owners]:
                 self._claim(max(kernels, key=ran_at.__getitem__), layer_id)
+
+    def _gather_decoding(self) -> None:
+        """In ONNX, a DetectionPostProcess is dozens of unnamed kernels."""
+        ops = ((each, self.network[each].op) for each in self.owners)
+        decoder = next((each for each, op in ops if isinstance(op, DetectionPostProcess)), None)
+        for placement in self.placements:
+            idle = not placement.layers and placement.families[0] not in PRODUCTS
+            if decoder and idle and not placement.kernel.names:
+                placement.guessed = True
+                self._claim(placement, decoder)
 
 
 class _Frontier:

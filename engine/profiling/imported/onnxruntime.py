@@ -11,15 +11,15 @@ import numpy as np
 from atrous.engine.profiling.imported.recording import Kernel, Recording
 from atrous.engine.profiling.statistics import Timing
 from atrous.schema.errors import ModelError
-from atrous.schema.tensors import Array
+from atrous.schema.tensors import Array, Dimensions
 
 SIGN = re.compile(r'"cat"\s*:\s*"(?:Session|Node)"')
 _ARRAY_OF_EVENTS = re.compile(r'\[\s*\{\s*"(?:cat|name|args|dur|ph|pid|tid|ts)"')
 _SUFFIX = "_kernel_time"
-# What the optimisers add to the name of a node, or of its output.
+# What the optimisers, and our exporter, add to the name of a node, or of its output.
 _DECORATION = re.compile(
-    r"^fused |(?:_token_[0-9]+|(?:_bn|_mul)?_nchwc|_nhwc|_quant|_Fused\w+|/duplicated"
-    r"|/\w*(?:Fusion|Transformer)/?)$"
+    r"^fused |(?:_token_[0-9]+|_nchwc|_bn|_mul|_nhwc|_quant|_Fused\w+|/duplicated"
+    r"|/[A-Z][A-Za-z0-9]*/?)$"
 )
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
@@ -75,16 +75,21 @@ def _seconds(events: Sequence[Event]) -> Array:
     return np.array([float(each["dur"]) * 1e-6 for each in events])
 
 
+def _shape(details: Event, side: str, index: int) -> Dimensions | None:
+    tensors = details.get(f"{side}_type_shape", [])[index : index + 1]
+    return next((tuple(map(int, sizes)) for each in tensors for sizes in each.values()), None)
+
+
 def _kernel(event: Event, seconds: Array) -> Kernel:
     details, name = event["args"], event["name"].removesuffix(_SUFFIX)
     operator = str(details.get("op_name", ""))
     names = [] if name in ("", f"{operator}_{details.get('node_index')}") else [name]
     while names and (plainer := _DECORATION.sub("", names[-1], 1)) != names[-1]:
         names.append(plainer)
-    outputs = details.get("output_type_shape") or [{}]
-    shape = next((tuple(map(int, sizes)) for sizes in outputs[0].values()), None)
+    shape, weights = _shape(details, "output", 0), _shape(details, "input", 1)
     blocked = "_nchwc" in name
-    if blocked and re.search("_(?:bn|mul)_nchwc", name):  # run as a depthwise convolution
+    if weights and weights[1:] == (1, 1, 1) and re.search("_(?:bn|mul)_nchwc", name):
+        # A scaling, run as a depthwise convolution.
         operator = "BatchNormalization" if "_bn_nchwc" in name else "Mul"
     # Another provider compiles a whole part of the graph into one node.
     compiled = bool(re.search("ExecutionProvider_|^TRTKernel|^OpenVINO-EP", name + operator))

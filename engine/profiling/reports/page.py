@@ -33,7 +33,7 @@ def html_page(result: Profile | Comparison, title: str) -> str:
     style, script, page = (
         (files(__package__) / f"page.{kind}").read_text("utf-8") for kind in ("css", "js", "html")
     )
-    seconds = {layer_id: ms / 1e3 for layer_id, ms in profile.layer_ms.items()}
+    seconds = {layer_id: ms / 1e3 for layer_id, ms in profile.layer_ms.items() if ms}
     return Template(page).substitute(
         title=escape(title),
         style=style,

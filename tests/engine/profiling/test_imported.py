@@ -5,13 +5,15 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import onnx
+import onnx.parser
 import pytest
 
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.profiling.imported import import_profile, looks_like_profile
+from atrous.engine.profiling.reports import write_report
 from atrous.schema import ModelError, load, save
 from atrous.schema.edits.parameters import set_parameters
+from atrous.schema.layers.boundary import Opaque
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.selection import find_layer
 from support.foreign_profiles import (
@@ -79,7 +81,7 @@ def test_three_convolutions_with_one_key_no_names_and_invalid_bytes(imported, nu
     assert medians(profile) == [0.3, 0.1, 0.2]
     assert all(step.guessed for step in profile.steps)
     assert profile.total.median_ms == pytest.approx(0.615)
-    assert profile.whose == "Arm NN, imported from board.log (GpuAcc)"
+    assert profile.whose == "Arm NN, imported from board.log: GpuAcc"
 
 
 def test_arm_nn_names_are_not_escaped_and_win_over_order(imported):
@@ -315,3 +317,25 @@ def test_guesses_for_the_old_arm_nn_are_what_the_new_one_names(tmp_path):
             (step.layers, step.guessed) for step in profile.steps if profile.macs(step)
         ]
     assert found["old"] == [(layers, True) for layers, guessed in found["new"] if not guessed]
+
+
+def test_nodes_that_became_one_layer_are_one_step(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 13]> dense (float[1,3,2] x) => (float[1,3,2] y)
+        <float[2,2] w = {1, 2, 3, 4}, float[2] b = {5, 6}>
+        { [product] p = MatMul(x, w)  [bias] y = Add(p, b) }"""
+    onnx.save(onnx.parser.parse_model(text), model := tmp_path / "model.onnx")
+    network = load(model)
+    trace = onnxruntime_trace(model, sample_inputs(network), tmp_path / "trace", optimised=False)
+    (step,) = import_profile(network, trace).steps
+    assert (step.kernel, len(step.layers), step.guessed) == ("MatMul + Add", 1, False)
+
+
+def test_a_network_that_cannot_run_takes_a_profile_and_reports_it(imported, tmp_path):
+    net = Builder()
+    custom = net.add(Opaque("MyOp"), net.conv(net.input((1, 8, 8, 2)), 2, 2, name="a"), name="b")
+    network = net.returning(net.conv(custom, 2, 2, name="c"))
+    rows = [("CONV_2D", 1, "[a]:0"), ("MyOp", 2, "[b]:1"), ("CONV_2D", 3, "[c]:2")]
+    profile = imported(litert_log(rows), network)
+    assert step_names(profile) == ["a", "b", "c"]
+    write_report(profile, tmp_path / "report.html")
+    assert "MyOp" in (tmp_path / "report.html").read_text("utf-8")

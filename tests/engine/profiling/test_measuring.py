@@ -67,7 +67,7 @@ def test_the_cold_first_run_is_left_out_and_a_steady_figure_ends_early():
     assert profile.total.spread_ms == pytest.approx(0)
     assert (profile.stable, profile.busy) == (True, False)
     assert machine.time < 1
-    assert profile.whose == "scripted, 1 thread, on this machine (a script)"
+    assert profile.whose == "scripted, 1 thread, on this machine: a script"
 
 
 def test_an_erratic_figure_ends_with_the_budget_and_is_called_busy():

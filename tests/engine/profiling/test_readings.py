@@ -23,6 +23,7 @@ FILES = {
     "spreadsheet": 'My classes;\nid;name\n0;cat\n;\n1;sea lion\n2;"tench, Tinca tinca"\n',
     "quoted": '"0","cat"\n"1","sea lion"\n"2","tench, Tinca tinca"',
     "number last": 'name,id\ncat,0\nsea lion,1\n"tench, Tinca tinca",2',
+    "columns": 'index,mid,display_name,x\n0,m,cat,\n1.0,m,sea lion,\n2,,"tench, Tinca tinca",y',
     "synsets": "n02123045 cat\nn02077923 sea lion\nn01440764 tench, Tinca tinca",
     "python": "{0: 'cat',\n 1: 'sea lion',\n 2: 'tench, Tinca tinca'}",
     "yaml": "names:\n  0: cat\n  1: sea lion\n  2: tench, Tinca tinca",

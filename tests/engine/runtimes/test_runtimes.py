@@ -98,3 +98,20 @@ def test_real_models_give_their_stored_outputs(backend, name):
     network = load(MODELS / name)
     outputs = Session(network, backend).run(stored_arrays(MODELS / name, "in", network.inputs))
     assert_outputs_close(outputs, stored_arrays(MODELS / name, "out", network.outputs), steps=5)
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["ssd_mobilenet_v1_uint8.tflite", "ultraface_rfb320_f32.tflite"])
+def test_onnx_runtime_times_the_layers_that_the_exporter_lowers(name):
+    network = load(MODELS / name)
+    timed = {each for step in Session(network, "onnxruntime").program.steps for each in step.layers}
+    heavy = ("Convolution2d", "DepthwiseConvolution2d", "DetectionPostProcess")
+    assert {each.id for each in network.listed if each.op.type_name in heavy} <= timed
+
+
+@needs_shared
+def test_another_runtimes_rounding_is_no_divergence():
+    network = load(MODELS / "mobilenet_v2_int8.tflite")
+    drift = measure_drift(*(Subject(network, Setup(each)) for each in ("reference", "litert")))
+    assert max(each.deviation.steps for each in drift.layers) > 1
+    assert drift.first_diverging is None
