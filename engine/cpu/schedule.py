@@ -8,7 +8,7 @@ import functools
 import itertools
 import struct
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -150,3 +150,15 @@ class Schedule:
         """``range(count)``, which takes ``cycles`` in all, cut into tasks and those into calls."""
         tasks = cuts(0, count, self.tasks_for(cycles), step)
         return [cuts(*task, calls_for(cycles / len(tasks)), step) for task in tasks]
+
+    def spread(
+        self,
+        kernel: int,
+        part: Callable[[int, int], tuple[int | float, ...]],
+        count: int,
+        cycles: float,
+        step: int = 1,
+    ) -> None:
+        """A stage of one kernel, whose arguments for each of those ranges come from ``part``."""
+        shares = self.shares(count, cycles, step)
+        self.stage([[self.call(kernel, part(*each)) for each in task] for task in shares])

@@ -172,7 +172,7 @@ class _Arranger:
     def _in_memory_terms(
         self, resolved: Resolved, inputs: Sequence[Placed | None]
     ) -> tuple[Operation, Dimensions | None]:
-        """The order that the layer will work in (None: its own), and its operation in that order."""
+        """The operation in the axis order that it will work in, and that order (None: its own)."""
         op: Any = resolved.op
         first = resolved.inputs[0]
         assert first

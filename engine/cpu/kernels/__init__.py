@@ -56,7 +56,7 @@ def kernel_set(*, quantized: bool) -> list[Kernel]:
     typed = [Kernel(dense.multiply, (*tile, quantized)) for tile in TILES]
     typed += [Kernel(depthwise.depthwise, (*strip, quantized)) for strip in STRIPS]
     if quantized:
-        return [*typed, Kernel(elementwise.lookup)]
+        return [*typed, Kernel(elementwise.lookup), Kernel(elementwise.add_codes)]
     plain = (
         *(runner.work, runner.clock, runner.team, dense.convolve, copy.copy),
         *(winograd.winograd_input, winograd.winograd_output),

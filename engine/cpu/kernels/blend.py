@@ -43,8 +43,9 @@ class Grid(NamedTuple):
     source_zero: float
     source_flip: int
     target_quantized: int
-    target_zero: float
-    target_flip: int
+    target_zero: int
+    lowest: float  # in steps from that zero
+    highest: float
     factor: float  # from the source's steps to the target's, or to real numbers
 
 
@@ -75,8 +76,8 @@ def blend(maximum: bool) -> Body:
                             total = fma(part, splat(a.row_weights, y, 1), total)
                     total = total * a.factor
                     if a.target_quantized:
-                        codes = clamp(round_away(total) + a.target_zero, 0.0, 255.0)
-                        store_codes(target, channel, codes, a.channels - channel, a.target_flip)
+                        codes = clamp(round_away(total), a.lowest, a.highest)
+                        store_codes(target, channel, codes, a.channels - channel, a.target_zero)
                     else:
                         store(target, channel, total, a.channels - channel)
 

@@ -81,7 +81,7 @@ class Product(NamedTuple):
     scale: int = 0
     shift: int = 0
     source_flip: int = 0
-    target_flip: int = 0
+    target_zero: int = 0
     weight_offset: int = 0  # times the sum of a pixel's inputs, where weights do not fit 8 bits
 
 
@@ -211,7 +211,7 @@ def multiply(rows: int, registers: int, quantized: bool) -> Body:
                         scale = load(a.scale, panel * panel_width, registers)
                         shift = load(a.shift, panel * panel_width, registers)
                         codes = clamp(fma(to_float(sums), scale, shift), a.lowest, a.highest)
-                        store_codes(targets, index, codes, left, a.target_flip)
+                        store_codes(targets, index, codes, left, a.target_zero)
                     else:
                         if index < a.residual_channels:
                             at = peek_several(_table(scratch, a.block, _RESIDUALS), pixel, rows)

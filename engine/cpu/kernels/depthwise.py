@@ -38,12 +38,12 @@ class Strips(NamedTuple):
     target: int
     target_rows: int
     target_columns: int  # offsets by position in the sequence; negative between phases
-    weights: int  # [register of channels, the bias and then each tap, lane]
+    weights: int  # [register of channels; the bias, each tap, then the scale if 8-bit; lane]
     lowest: float
     highest: float
     source_flip: int = 0
     source_zero: float = 0.0
-    target_flip: int = 0
+    target_zero: int = 0
 
 
 def scratch_bytes(runs: int, channels: int) -> int:
@@ -87,11 +87,14 @@ def depthwise(taps: int, stride: int, length: int, quantized: bool) -> Body:
                             pixels = load(at, channel, 1)
                         sums = slide(sums, pixels, kernel_row, stride)
                     targets = peek_several(scratch, 0, length)
-                    results = clamp(sums, a.lowest, a.highest)
-                    if quantized:
-                        store_codes(targets, channel, results, a.channels - channel, a.target_flip)
-                    else:
-                        store(targets, channel, results, a.channels - channel)
                     weights += (1 + most * taps) * LANES * 4
+                    if quantized:
+                        codes = clamp(sums * load(weights, 0, 1), a.lowest, a.highest)
+                        store_codes(targets, channel, codes, a.channels - channel, a.target_zero)
+                        weights += LANES * 4
+                    else:
+                        store(
+                            targets, channel, clamp(sums, a.lowest, a.highest), a.channels - channel
+                        )
 
     return body

@@ -4,7 +4,7 @@ import math
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
-from numba import njit, uint8
+from numba import int32, njit, uint8
 
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.functions import erf, exp, round_away, round_to_even, sigmoid, tanh
@@ -81,11 +81,10 @@ class Operands(NamedTuple):
     code: int = 0
     a: float = 0.0
     b: float = 0.0
-    lowest: float = -math.inf  # in the target's own terms
+    lowest: float = -math.inf  # real, or in steps from the target's zero
     highest: float = math.inf
     target_scale: float = 0.0
-    target_zero: float = 0.0
-    target_flip: int = 0
+    target_zero: int = 0
     x_scale: float = 0.0
     x_zero: float = 0.0
     x_flip: int = 0
@@ -108,8 +107,8 @@ def _deliver(a: Operands, row: int, index: int, result: Any) -> None:
     if a.target_scale:
         steps = result / a.target_scale
         whole = round_to_even(steps) if a.code == Code.NEAREST_EVEN else round_away(steps)
-        codes = clamp(whole + a.target_zero, a.lowest, a.highest)
-        store_codes(row, index, codes, a.length - index, a.target_flip)
+        codes = clamp(whole, a.lowest, a.highest)
+        store_codes(row, index, codes, a.length - index, a.target_zero)
     else:
         store(row, index, clamp(result, a.lowest, a.highest), a.length - index)
 
@@ -204,5 +203,40 @@ def lookup() -> Body:
         target, source, table = view(a.target, uint8), view(a.source, uint8), view(a.table, uint8)
         for i in range(a.length):
             target[i] = table[source[i]]
+
+    return body
+
+
+class Sum(NamedTuple):
+    """``(start + x * x_factor + y * y_factor) >> shift``, on flipped bytes."""
+
+    length: int
+    target: int
+    x: int
+    y: int
+    x_flip: int
+    y_flip: int
+    x_factor: int
+    y_factor: int
+    start: int
+    shift: int
+    lowest: int
+    highest: int
+    target_zero: int
+
+
+def add_codes() -> Body:
+    """Written on 32-bit scalars, which LLVM vectorises."""
+
+    def body(arguments: int, scratch: int) -> None:
+        a = read(Sum, arguments)
+        target, x, y = view(a.target, uint8), view(a.x, uint8), view(a.y, uint8)
+        shift, lowest, highest = int32(a.shift & 31), int32(a.lowest), int32(a.highest)
+        for i in range(a.length):
+            total = (
+                a.start + uint8(x[i] ^ a.x_flip) * a.x_factor + uint8(y[i] ^ a.y_flip) * a.y_factor
+            )
+            steps = int32(int32(total) >> shift)
+            target[i] = min(max(steps, lowest), highest) + a.target_zero
 
     return body

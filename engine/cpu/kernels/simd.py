@@ -390,12 +390,12 @@ def store(_: Any, addresses: Any, index: Any, tile: Any, count: Any) -> Typed:
 
 
 @intrinsic
-def store_codes(_: Any, addresses: Any, index: Any, tile: Any, count: Any, flip: Any) -> Typed:
-    """Floats from 0 to 255 as bytes: ``round(x) ^ flip``."""
+def store_codes(_: Any, addresses: Any, index: Any, tile: Any, count: Any, zero: Any) -> Typed:
+    """Floats as bytes, signed or not: ``round(x) + zero``, which the caller keeps in range."""
 
-    def encode(builder: Any, vector: Any, mask: Any) -> Any:
+    def encode(builder: Any, vector: Any, offset: Any) -> Any:
         codes = builder.trunc(_nearest_integers(builder, vector), CODES)
-        return builder.xor(codes, _spread(builder, builder.trunc(mask, I8)))
+        return builder.add(codes, _spread(builder, builder.trunc(offset, I8)))
 
     return _storing(addresses, tile, encode, INT)
 

@@ -9,7 +9,7 @@ from atrous.engine.cpu.kernels import address, blend
 from atrous.engine.cpu.kernels.blend import Grid
 from atrous.engine.cpu.kernels.target import LANES
 from atrous.engine.cpu.lowering import rows
-from atrous.engine.cpu.lowering.codes import codec, is_number
+from atrous.engine.cpu.lowering.codes import bounds, codec, is_number
 from atrous.engine.cpu.schedule import Schedule, cuts
 from atrous.engine.planner import Node, Value
 from atrous.schema.layers.geometry import Window
@@ -140,6 +140,7 @@ def _one_pass(schedule: Schedule, work: Blend, x: Value, y: Value, pitch: int) -
     x_item, y_item = x.info.dtype.itemsize, y.info.dtype.itemsize
     numbers = np.arange(work.batch)[:, None, None] * down.size + down.indices
     count = work.batch * len(down.indices)
+    lowest, highest = bounds(y.info, None)
     grid = Grid(
         first_row=0,
         last_row=count,
@@ -160,8 +161,9 @@ def _one_pass(schedule: Schedule, work: Blend, x: Value, y: Value, pitch: int) -
         source_zero=source.zero,
         source_flip=source.flip,
         target_quantized=bool(target.scale),
-        target_zero=target.zero,
-        target_flip=target.flip,
+        target_zero=target.zero_point,
+        lowest=lowest,
+        highest=highest,
         factor=work.factor * (source.scale or 1) / (target.scale or 1),
     )
     kernel, parts = address(blend.blend, work.maximum), schedule.tasks_for(work.cycles)

@@ -20,6 +20,10 @@ class Codec(NamedTuple):
     zero: float = 0.0
     flip: int = 0
 
+    @property
+    def zero_point(self) -> int:
+        return int(self.zero) - self.flip
+
 
 def codec(info: TensorInfo) -> Codec:
     if not info.quantization:
@@ -54,14 +58,15 @@ def as_float32(number: float) -> float:
 
 
 def bounds(info: TensorInfo, activation: Activation | None) -> tuple[float, float]:
-    """The clamp for a result, in the terms of its codec."""
+    """The clamp for a result, as real numbers or in steps from its zero point."""
     lowest, highest = (activation and activation.clamp) or (-math.inf, math.inf)
     lowest, highest = as_float32(lowest), as_float32(highest)
     if not info.quantization:
         return lowest, highest
     with np.errstate(over="ignore"):
         stored = info.from_real(np.array([lowest, highest], np.float32))
-    return float(stored[0]) + codec(info).flip, float(stored[1]) + codec(info).flip
+    zero_point = info.quantization.zero_point
+    return float(stored[0]) - zero_point, float(stored[1]) - zero_point
 
 
 def zeros(info: TensorInfo, count: int) -> np.ndarray:

@@ -135,7 +135,7 @@ class Convolution:
         return tasks
 
     def _best_split(self) -> tuple[int, int]:
-        """Threads that share pixels each read all the weights; those that share channels, all inputs."""
+        """Dividing the pixels, each thread reads all weights; dividing channels, all inputs."""
         parts = self.schedule.tasks_for(self.cycles)
 
         def cycles(split: tuple[int, int]) -> float:
@@ -217,7 +217,7 @@ class Convolution:
             "weight_offset": integers.offset,
             "quantized": 1,
             "source_flip": codec(node.x.info).flip,
-            "target_flip": codec(node.y.info).flip,
+            "target_zero": codec(node.y.info).zero_point,
         }
 
 

@@ -101,7 +101,7 @@ class Depthwise:
             highest=highest,
             source_flip=codec(node.x.info).flip,
             source_zero=codec(node.x.info).zero,
-            target_flip=codec(node.y.info).flip,
+            target_zero=codec(node.y.info).zero_point,
         )
 
     def rows(self, first: int, last: int, source: int, target: int) -> Iterator[Call]:
@@ -128,19 +128,22 @@ class Depthwise:
             channels=high - low,
             source=whole.source + skipped,
             target=whole.target + skipped,
-            weights=whole.weights + low * (1 + taps) * 4,
+            weights=whole.weights + low * (1 + taps + is_byte(self.node.x)) * 4,
         )
         return self.schedule.call(self.kernel, part, self.step)
 
 
 def _packed(node: Node) -> Array:
-    """8-bit inputs are summed as floats, so both scales go into the weights."""
-    x, y = codec(node.x.info), codec(node.y.info)
-    taps, bias = node.operand(1).real().reshape(-1, node.y.shape[-1]), weights.real_bias(node)
+    """8-bit values are summed as floats, which is exact for sums of this size."""
+    taps, channels = node.operand(1), node.y.shape[-1]
     if is_byte(node.x):
-        with np.errstate(over="ignore"):
-            taps, bias = taps * np.float32(x.scale / y.scale), bias / np.float32(y.scale) + y.zero
-    return weights.in_panels(np.vstack([bias, taps]).T, 1, LANES)
+        assert taps.info.quantization
+        steps = taps.array.reshape(-1, channels) - np.array(taps.info.quantization.zero_points)
+        scale, bias, rest = weights.requantization(node)
+        rows = [bias + rest / scale, steps, scale]
+    else:
+        rows = [weights.real_bias(node), taps.real().reshape(-1, channels)]
+    return weights.in_panels(np.vstack(rows, dtype=np.float32, casting="unsafe").T, 1, LANES)
 
 
 def lower(schedule: Schedule, node: Node) -> None:

@@ -7,31 +7,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from atrous.engine.cpu.kernels import address
-from atrous.engine.cpu.kernels.elementwise import Code, Lookup, Operands, elementwise, lookup
+from atrous.engine.cpu.kernels.elementwise import Code, Operands, elementwise
 from atrous.engine.cpu.kernels.target import LANES
-from atrous.engine.cpu.lowering.codes import as_float32, bounds, codec, is_byte, is_float, is_number
+from atrous.engine.cpu.lowering import bytewise
+from atrous.engine.cpu.lowering.codes import as_float32, bounds, codec, is_float, is_number
 from atrous.engine.cpu.lowering.views import Axis, View, merged_axes, walk
 from atrous.engine.cpu.schedule import Call, Schedule, Task
 from atrous.engine.planner import Node, Value
 from atrous.engine.planner.fusion import as_scale_and_shift
 from atrous.engine.planner.nodes import constant
-from atrous.schema.analysis import Resolved
 from atrous.schema.layers.activation import Activation, Function, Prelu
 from atrous.schema.layers.conversion import Dequantize, Quantize
 from atrous.schema.layers.elementwise import (
     Binary,
     ElementwiseBinary,
     ElementwiseUnary,
-    Floor,
     Unary,
 )
 from atrous.schema.layers.normalization import BatchNormalization
 from atrous.schema.layers.operation import Operation
-from atrous.schema.layers.reshaping import Reshaping
 from atrous.schema.tensors import TensorInfo
 
-_OF_ONE = (Activation, ElementwiseUnary, Floor, Quantize, Dequantize, Reshaping)
-OPERATIONS = (*_OF_ONE, ElementwiseBinary, Prelu, BatchNormalization)
+OPERATIONS = (*bytewise.OF_ONE, ElementwiseBinary, Prelu, BatchNormalization)
 
 
 class Formula(NamedTuple):
@@ -104,10 +101,6 @@ def _formula(node: Node) -> Formula | None:
     return code and Formula(code, clamp=node.activation)
 
 
-def _is_lookup(node: Node) -> bool:
-    return isinstance(node.op, _OF_ONE) and is_byte(node.x) and is_byte(node.y)
-
-
 def supports(node: Node) -> bool:
     if node.slope is not None or (node.activation and not node.activation.clamp):
         return False
@@ -116,12 +109,14 @@ def supports(node: Node) -> bool:
             is_float(node.x) and is_float(node.y) and as_scale_and_shift(node, node.x) is not None
         )
     numbers = (each for each in (*node.operands, node.y) if not each.is_constant)
-    return all(map(is_number, numbers)) and (_is_lookup(node) or _formula(node) is not None)
+    return all(map(is_number, numbers)) and (bytewise.is_lookup(node) or _formula(node) is not None)
 
 
 def lower(schedule: Schedule, node: Node) -> None:
-    if _is_lookup(node):
-        _look_up(schedule, node)
+    if bytewise.is_lookup(node):
+        bytewise.look_up(schedule, node)
+    elif bytewise.is_sum(node):
+        bytewise.add(schedule, node)
     elif isinstance(node.op, BatchNormalization):
         scale, shift = as_scale_and_shift(node, node.x) or ()
         _compute(schedule, node.y, Formula(Code.MUL), node.x, constant(scale))
@@ -171,26 +166,6 @@ def finish(
     return schedule.call(address(elementwise, 2 if how.y else 1), aimed, step)
 
 
-def _look_up(schedule: Schedule, node: Node) -> None:
-    op = Dequantize() if isinstance(node.op, Reshaping) else node.op
-    every = Resolved(op, (node.x.info.with_shape((256,)),), (node.y.info.with_shape((256,)),))
-    table = schedule.hold(
-        every.evaluate([np.arange(256, dtype=np.uint8).view(node.x.info.dtype)])[0]
-    )
-    target, source, size = schedule.address(node.y), schedule.address(node.x), node.y.info.size
-    schedule.stage(
-        [
-            [
-                schedule.call(
-                    address(lookup), Lookup(last - first, target + first, source + first, table)
-                )
-                for first, last in ranges
-            ]
-            for ranges in schedule.shares(size, size, 64)
-        ]
-    )
-
-
 def _compute(schedule: Schedule, y: Value, formula: Formula, *operands: Value) -> None:
     readable = [_readable(schedule, operand, y) for operand in operands]
     views = [View.of(schedule, each).broadcast(y.shape) for each in (y, *readable)]
@@ -221,8 +196,10 @@ def _tasks(
     if axes[-1].steps[0] != views[0].item_bytes:  # one channel of a wider tensor
         axes.append(Axis(1, tuple(view.item_bytes for view in views)))
     lowest, highest = bounds(infos[0], formula.clamp)
+    target = codec(infos[0])
     settings: dict[str, Any] = {"lowest": lowest, "highest": highest}
-    for name, info in zip(("target", "x", "y"), infos, strict=False):
+    settings |= {"target_scale": target.scale, "target_zero": target.zero_point}
+    for name, info in zip("xy", infos[1:], strict=False):
         settings |= {f"{name}_{key}": each for key, each in codec(info)._asdict().items()}
     kernel = address(elementwise, len(views) - 1)
 

@@ -63,9 +63,6 @@ def _by_rows(schedule: Schedule, node: Node, kernel: Callable[[], Body], setting
         )
         return settings._replace(rows=last - first, source=source, target=target)
 
-    shares = schedule.shares(count, x.info.size * 3 + count * 20)
-    schedule.stage(
-        [[schedule.call(address(kernel), part(*each)) for each in task] for task in shares]
-    )
+    schedule.spread(address(kernel), part, count, x.info.size * 3 + count * 20)
     if y is not node.y:
         convert(schedule, node.y, y)

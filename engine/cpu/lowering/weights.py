@@ -13,7 +13,7 @@ from atrous.engine.planner.derived import derived
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from atrous.schema.tensors import INT8, UINT8, Array
 
-_DEEPEST_INTEGER_SUM = 2**31 // 255**2
+_LARGEST_SUM = 2**31
 
 # Picks the taps that one product uses, from weights of [filters, height, width, channels].
 Selection = tuple[Hashable, Callable[[Array], Array]]
@@ -29,23 +29,56 @@ def has_usable_types(node: Node) -> bool:
         return True
     if not (is_byte(node.x) and is_byte(node.y)):
         return False
-    if isinstance(node.op, DepthwiseConvolution2d):  # it computes in floats
-        return True
     quantization = weights.info.quantization
     if weights.info.dtype not in (INT8, UINT8) or not quantization:
         return False
+    if not all(0 < scale < 1e9 for scale in (min(quantization.scales), max(quantization.scales))):
+        return False
+    if isinstance(node.op, DepthwiseConvolution2d):
+        return quantization.axis in (None, 3)
     limits = np.iinfo(weights.info.dtype)
     return (
         quantization.axis in (None, 0)
         and len(set(quantization.zero_points)) == 1
         and limits.min <= quantization.zero_point <= limits.max
-        and weights.info.size // weights.shape[0] <= _DEEPEST_INTEGER_SUM
+        and _largest_sum(node) < _LARGEST_SUM
     )
+
+
+def _largest_sum(node: Node) -> int:
+    weights, bias = node.operand(1), node.inputs[2]
+    is_whole = bias and bias.info.quantization
+    start = min(int(np.abs(bias.array.astype(np.int64)).max()), 2**30) if bias and is_whole else 0
+    return weights.info.size // weights.shape[0] * 255**2 + start
 
 
 def real_bias(node: Node) -> Array:
     bias = node.inputs[2]
     return bias.real().ravel() if bias else np.zeros(node.y.shape[-1], np.float32)
+
+
+def requantization(node: Node) -> tuple[Array, Array, Array]:
+    """Per filter, ``output steps = (integer sum + bias) * scale + rest``.
+
+    The float32 arithmetic is XNNPACK's and ONNX Runtime's, to the bit: a deep 8-bit network
+    amplifies any other rounding. ``rest`` is 0 unless the bias is not in steps of the sum.
+    """
+    filters, bias = node.y.shape[-1], node.inputs[2]
+    x, y, quantization = codec(node.x.info), codec(node.y.info), node.operand(1).info.quantization
+    assert quantization
+    step = np.float32(x.scale) * np.broadcast_to(np.array(quantization.scales, np.float32), filters)
+    scale = np.maximum(step / np.float32(y.scale), np.finfo(np.float32).tiny)
+    stored = bias.info.quantization if bias else None
+    if (
+        bias
+        and stored
+        and not any(stored.zero_points)
+        and np.allclose(stored.scales, step, 1e-6, 0)
+    ):
+        whole = bias.array.ravel().astype(np.int64)
+        if np.abs(whole).max() < 2**30:
+            return scale, whole, np.zeros(filters, np.float32)
+    return scale, np.zeros(filters, np.int64), real_bias(node) / np.float32(y.scale)
 
 
 def in_panels(matrix: Array, groups: int, width: int, depth: int = 1) -> Array:
@@ -88,7 +121,7 @@ class IntegerWeights(NamedTuple):
 
 
 def integer_panels(node: Node, groups: int, width: int, selection: Selection) -> IntegerWeights:
-    weights, x, y = node.operand(1), codec(node.x.info), codec(node.y.info)
+    weights, x = node.operand(1), codec(node.x.info)
     stored, quantization = weights.array, weights.info.quantization
     assert quantization
     zero = quantization.zero_point
@@ -111,13 +144,11 @@ def integer_panels(node: Node, groups: int, width: int, selection: Selection) ->
     real_totals, packed_totals = derived(("totals", how), [stored], totals)
     # sdot sees each input less 128, so that share of the packed weights is added back.
     start = -int(x.zero) * real_totals + (128 * packed_totals if DOT is Dot.SDOT else 0)
-    with np.errstate(over="ignore"):
-        scale = np.resize(quantization.scales, len(stored)) * (x.scale / y.scale)
-        shift = real_bias(node).astype(np.float64) / y.scale + y.zero
-        return IntegerWeights(
-            derived(("integer panels", how), [stored], pack),
-            per_filter(start.astype(np.int32), groups, width),
-            centre - zero,
-            per_filter(scale.astype(np.float32), groups, width),
-            per_filter(shift.astype(np.float32), groups, width),
-        )
+    scale, bias, rest = requantization(node)
+    return IntegerWeights(
+        derived(("integer panels", how), [stored], pack),
+        per_filter((start + bias).astype(np.int32), groups, width),
+        centre - zero,
+        per_filter(scale, groups, width),
+        per_filter(rest, groups, width),
+    )
