@@ -133,7 +133,7 @@ class Resize(Operation):
         if mode in (Coordinates.ASYMMETRIC, Coordinates.TF_HALF_PIXEL_FOR_NN):
             return where
         if mode is Coordinates.HALF_PIXEL_SYMMETRIC and self.scale[axis]:
-            where += (length - count / factor) / 2
+            where += np.float32(length / 2) * (1 - count / (factor * np.float32(length)))
         return where - 0.5
 
     def _round(self, where: Array) -> Array:

@@ -67,7 +67,8 @@ class Emitter:
             used = {name: names[name] for name in (*node.input, *node.output) if name in names}
             for name, written in zip(node.output, tensors.repeat(index, used, node), strict=True):
                 names[name] = written
-                if port := record.ports.get(name):
+                like = node.input[0] if node.op_type == "DequantizeLinear" else name
+                if port := record.ports.get(like):
                     self.graph.shaped_like.setdefault(written, untouched.rewired.get(port, port))
 
     def opaque(self, layer: Layer) -> None:

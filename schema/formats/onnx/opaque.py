@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
-from onnx import NodeProto, TensorProto, TypeProto, checker, defs, helper, numpy_helper
-from onnx.shape_inference import InferenceError, infer_node_outputs
+from onnx import NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
+from onnx.shape_inference import infer_node_outputs
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.onnx.lift.scope import Scope, Static
 from atrous.schema.formats.onnx.protos import (
+    REJECTIONS,
     captured_names,
     code_of,
     describe,
@@ -80,5 +81,5 @@ def _inferred_types(node: NodeProto, scope: Scope) -> dict[str, TypeProto]:
             values[name] = numpy_helper.from_array(info.value)
     try:
         return infer_node_outputs(defs.get_schema(node.op_type, opset), node, types, values)
-    except (InferenceError, checker.ValidationError, ValueError, IndexError, RuntimeError):
+    except REJECTIONS:
         return {}

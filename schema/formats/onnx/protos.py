@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from onnx import GraphProto, NodeProto, OperatorSetIdProto, TensorProto, TypeProto, helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import DType
@@ -19,6 +21,9 @@ _DTYPES = {
     code: np.dtype(helper.tensor_dtype_to_np_dtype(code))
     for code in map(TensorProto.DataType.Value, _NATIVE)
 }
+
+# What the onnx package raises for a node that breaks its operator's rules.
+REJECTIONS = (InferenceError, ValidationError, ValueError, IndexError, RuntimeError)
 
 Stored = tuple[int | str, ...]  # a shape in a file; an open size is its name, which may be empty
 

@@ -1,11 +1,11 @@
 """Operators that are defined by other nodes: the QLinear forms, and functions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
 
-from atrous.schema.formats.onnx.protos import domain_of, operator_of
+from atrous.schema.formats.onnx.protos import REJECTIONS, domain_of, operator_of
 
 
 class _QLinear(NamedTuple):
@@ -87,16 +87,19 @@ def standard_function(
     """The body by which the standard defines an operator, if it has one."""
     if domain_of(node) or not defs.has(node.op_type, opset):
         return None
-    schema = defs.get_schema(node.op_type, opset)
-    if schema.has_function:  # type: ignore[attr-defined]
+    schema: Any = defs.get_schema(node.op_type, opset)
+    if schema.has_function:
         body = schema.function_body
-    elif schema.has_context_dependent_function and all(types):  # type: ignore[attr-defined]
-        versions = schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
-        encoded = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            max((each for each in versions if each <= opset), default=min(versions)),
-            node.SerializeToString(),
-            [each.SerializeToString() for each in types if each],
-        )
+    elif schema.has_context_dependent_function and all(types):
+        versions = schema.context_dependent_function_opset_versions
+        try:
+            encoded = schema.get_context_dependent_function_with_opset_version(
+                max((each for each in versions if each <= opset), default=min(versions)),
+                node.SerializeToString(),
+                [each.SerializeToString() for each in types if each],
+            )
+        except REJECTIONS:
+            return None
         body = FunctionProto.FromString(encoded)
     else:
         return None

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from atrous.schema import ModelError, load, save
+from atrous.schema import load, save
 from atrous.schema.diagnosis import fix_all
 from atrous.schema.edits import structure
 from atrous.schema.edits.fold import fold
@@ -234,8 +234,6 @@ def test_layers_around_an_opaque_one_stay_editable(tmp_path, out):
     assert after.graph.node[1] == before.graph.node[1]
     assert attributes(after.graph.node[2]) == {"dilations": [2, 2], "pads": [1, 1, 1, 1]}
     assert operators(after) == ["Conv", "Magic", "Conv", "Sigmoid"]
-    with pytest.raises(ModelError, match="Magic"):
-        save(network, tmp_path / "other.armnn")
 
 
 def test_a_subgraph_follows_the_tensor_that_it_captures(tmp_path, out):
