@@ -11,8 +11,8 @@ from atrous.schema.limits import MAX_RANK
 
 LINE = 128  # tensors start at multiples of this many bytes
 TILE_QUADS = 16  # a GEMM tile's width, in quads of filters
-TILE_DEPTH = 8  # and its depth, in quads of input channels
-ITEM_PIXELS = 4  # what each of its work-items makes
+TILE_DEPTH = 4  # and its depth, in quads of input channels
+ITEM_PIXELS = 8  # what each of its work-items makes
 
 
 class Library(StrEnum):

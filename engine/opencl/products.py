@@ -50,23 +50,31 @@ def _is_depthwise(node: Node) -> bool:
 
 
 def _depthwise(product: "_Product", limits: Limits) -> list[Launch]:
-    return [product.launch("depthwise", ceil_div(product.output_quads, limits.group_size))]
+    return [
+        product.launch(
+            product.kernel("depthwise"), ceil_div(product.output_quads, limits.group_size)
+        )
+    ]
 
 
 def _direct(product: "_Product", limits: Limits) -> list[Launch]:
     shape = tiling.direct_tiling(product.extent, limits)
-    return [product.launch("direct", shape.work_groups(product.extent, limits), *map(ints, shape))]
+    return [
+        product.launch(
+            product.kernel("direct"), shape.work_groups(product.extent, limits), *map(ints, shape)
+        )
+    ]
 
 
 def _gemm(product: "_Product", limits: Limits) -> list[Launch]:
     cut = tiling.gemm_tiling(product.extent, limits)
     groups = cut.work_groups(product.extent, limits)
     if cut.parts == 1:
-        return [product.launch("gemm", groups, product.node.y, *map(ints, cut))]
+        return [product.launch(product.kernel("gemm"), groups, product.node.y, *map(ints, cut))]
     partial = Value(TensorInfo((cut.parts, product.output_quads, 4)))
     finishers = ceil_div(product.output_quads, limits.group_size)
     return [
-        product.launch("gemm", groups, partial, *map(ints, cut)),
+        product.launch(product.kernel("gemm"), groups, partial, *map(ints, cut)),
         product.launch("gemm_finish", finishers, partial, ints(cut.parts)),
     ]
 
@@ -80,6 +88,13 @@ class _Product:
 
     def launch(self, kernel: str, groups: int, *more: Argument) -> Launch:
         return Launch(kernel, groups, (*self._arguments, *more), self._library)
+
+    def kernel(self, method: str) -> str:
+        if self.channelwise:
+            in_quads = self._outputs == self._channels and self._channels % 4 == 0
+        else:
+            in_quads = self._depth % 4 == 0 and self._spread == (1, 1)
+        return f"{method}_plain" if in_quads and self._library is not Library.MIXED else method
 
     def packing_moves(self) -> list[movement.Move]:
         """Weights and biases that the network computes are packed on the device, in every run."""
@@ -136,6 +151,10 @@ class _Product:
     def _groups(self) -> int:
         return 1 if self.channelwise else self._channels // self._depth
 
+    @property
+    def _spread(self) -> tuple[int, int]:
+        return self.node.op.stride if isinstance(self.node.op, TransposeConvolution2d) else (1, 1)
+
     @cached_property
     def _window(self) -> Window:
         one, none = (1, 1), (0, 0)
@@ -179,7 +198,7 @@ class _Product:
             extent.filter_quads,
             node.residual.shape[-1] if node.residual else 0,
             node.slope is not None,
-            *(node.op.stride if isinstance(node.op, TransposeConvolution2d) else (1, 1)),
+            *self._spread,
         )
         return (
             node.x,

@@ -7,7 +7,7 @@
 
 INLINE void sum_window(Sum *sums, Tensor x, Tensor weights, Window window, Product product,
                        int first_pixel, int group, int quad, int slice, int slices,
-                       bool whole_quads) {
+                       bool plain) {
     Corner corners[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -20,7 +20,7 @@ INLINE void sum_window(Sum *sums, Tensor x, Tensor weights, Window window, Produ
             int starts[4];
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                starts[i] = group_index(window, product, corners[i], tap_y, tap_x, group);
+                starts[i] = group_index(window, product, corners[i], tap_y, tap_x, group, plain);
             }
 #pragma unroll 2
             for (int inner = slice; inner < product.depth_quads; inner += slices) {
@@ -30,7 +30,7 @@ INLINE void sum_window(Sum *sums, Tensor x, Tensor weights, Window window, Produ
                 const Quad w3 = read_quad(weights, at + 3 * pitch);
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
-                    const Quad in = read_channels(x, starts[i], inner, product.depth, whole_quads);
+                    const Quad in = read_channels(x, starts[i], inner, product.depth, plain);
                     sums[i] = accumulate(sums[i], in, w0, w1, w2, w3);
                 }
             }
@@ -38,8 +38,8 @@ INLINE void sum_window(Sum *sums, Tensor x, Tensor weights, Window window, Produ
     }
 }
 
-KERNEL direct(PRODUCT_ARGUMENTS, int lane_bits, int row_bits) {
-    local Sum partial[4][GROUP];
+INLINE void convolve(PRODUCT_ARGUMENTS, int lane_bits, int row_bits, local Sum *partial,
+                     bool plain) {
     OPEN(x);
     OPEN(weights);
     const int item = get_local_id(0), cell_bits = lane_bits + row_bits, cells = 1 << cell_bits;
@@ -55,14 +55,10 @@ KERNEL direct(PRODUCT_ARGUMENTS, int lane_bits, int row_bits) {
     const int quad = first_quad + (item & lane_mask), slice = item >> cell_bits;
     const int pixel = first_pixel + 4 * ((item & (cells - 1)) >> lane_bits);
     if (quad < product.filter_quads && pixel < window.out_pixels) {
-        if (in_quads(product.depth)) {
-            sum_window(sums, x, weights, window, product, pixel, group, quad, slice, slices, true);
-        } else {
-            sum_window(sums, x, weights, window, product, pixel, group, quad, slice, slices, false);
-        }
+        sum_window(sums, x, weights, window, product, pixel, group, quad, slice, slices, plain);
     }
 #pragma unroll
-    for (int i = 0; i < 4; i++) partial[i][item] = sums[i];
+    for (int i = 0; i < 4; i++) partial[i * GROUP + item] = sums[i];
     barrier(CLK_LOCAL_MEM_FENCE);
 
     for (int output = item; output < 4 * cells; output += GROUP) {
@@ -71,8 +67,18 @@ KERNEL direct(PRODUCT_ARGUMENTS, int lane_bits, int row_bits) {
         const int out_pixel = first_pixel + 4 * (cell >> lane_bits) + i;
         if (out_quad < product.filter_quads && out_pixel < window.out_pixels) {
             Sum sum = 0;
-            for (int each = cell; each < GROUP; each += cells) sum += partial[i][each];
+            for (int each = cell; each < GROUP; each += cells) sum += partial[i * GROUP + each];
             FINISH(sum, out_pixel, group, out_quad);
         }
     }
+}
+
+KERNEL direct_plain(PRODUCT_ARGUMENTS, int lane_bits, int row_bits) {
+    local Sum partial[4 * GROUP];
+    convolve(PRODUCT_VALUES, lane_bits, row_bits, partial, true);
+}
+
+KERNEL direct(PRODUCT_ARGUMENTS, int lane_bits, int row_bits) {
+    local Sum partial[4 * GROUP];
+    convolve(PRODUCT_VALUES, lane_bits, row_bits, partial, false);
 }

@@ -14,17 +14,22 @@ typedef struct {
     Quad pixels[PIXEL_LOADS], weights[WEIGHT_LOADS];
 } Share;
 
+typedef struct {
+    Quad pixels[TILE_PIXELS][TILE_DEPTH + 1];  // the spare column avoids bank conflicts
+    Quad weights[4 * TILE_DEPTH][TILE_QUADS];
+} Tiles;
+
 // A work-item's share of the two tiles that start at inner quad `start`.
 INLINE void fetch(Share *share, Tensor x, Tensor weights, Window window, Product product,
-                  const Corner *corners, int group, int quad, int start, int stop, int item) {
+                  const Corner *corners, int group, int quad, int start, int stop, bool plain) {
+    const int item = get_local_id(0);
     const uint inner = start + item % TILE_DEPTH, tap = inner / (uint)product.depth_quads;
     const int tap_y = tap / (uint)window.kernel_width, tap_x = tap - tap_y * window.kernel_width;
 #pragma unroll
     for (int i = 0; i < PIXEL_LOADS; i++) {
-        const int index =
-            (int)inner < stop ? group_index(window, product, corners[i], tap_y, tap_x, group) : -1;
-        share->pixels[i] = read_channels(x, index, inner - tap * product.depth_quads, product.depth,
-                                         in_quads(product.depth));
+        const int index = group_index(window, product, corners[i], tap_y, tap_x, group, plain);
+        share->pixels[i] = read_channels(x, (int)inner < stop ? index : -1,
+                                         inner - tap * product.depth_quads, product.depth, plain);
     }
     const int group_rows = 4 * window.kernel_height * window.kernel_width * product.depth_quads;
 #pragma unroll
@@ -39,9 +44,8 @@ INLINE void fetch(Share *share, Tensor x, Tensor weights, Window window, Product
 }
 
 // Each part takes `part_quads` of the inner dimension. `partial` is [parts, pixels, groups, quads].
-KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
-    // The spare column puts neighbouring rows in different banks.
-    local Quad pixel_tile[TILE_PIXELS][TILE_DEPTH + 1], weight_tile[4 * TILE_DEPTH][TILE_QUADS];
+INLINE void multiply(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads,
+                     local Tiles *tiles, bool plain) {
     OPEN(x);
     OPEN(weights);
     const int item = get_local_id(0), lane = item % TILE_QUADS, row = item / TILE_QUADS;
@@ -67,27 +71,28 @@ KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
     Sum sums[ITEM_PIXELS];
 #pragma unroll
     for (int i = 0; i < ITEM_PIXELS; i++) sums[i] = 0;
-    fetch(&share, x, weights, window, product, corners, group, quad, first, stop, item);
+    fetch(&share, x, weights, window, product, corners, group, quad, first, stop, plain);
     for (int start = first; start < stop; start += TILE_DEPTH) {
 #pragma unroll
         for (int i = 0; i < PIXEL_LOADS; i++) {
-            pixel_tile[(item + i * GROUP) / TILE_DEPTH][item % TILE_DEPTH] = share.pixels[i];
+            tiles->pixels[(item + i * GROUP) / TILE_DEPTH][item % TILE_DEPTH] = share.pixels[i];
         }
 #pragma unroll
         for (int i = 0; i < WEIGHT_LOADS; i++) {
-            weight_tile[row + i * TILE_ROWS][lane] = share.weights[i];
+            tiles->weights[row + i * TILE_ROWS][lane] = share.weights[i];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         // The next tiles travel while these are multiplied.
         fetch(&share, x, weights, window, product, corners, group, quad, start + TILE_DEPTH, stop,
-              item);
+              plain);
 #pragma unroll
         for (int inner = 0; inner < TILE_DEPTH; inner++) {
-            const Quad w0 = weight_tile[4 * inner][lane], w1 = weight_tile[4 * inner + 1][lane];
-            const Quad w2 = weight_tile[4 * inner + 2][lane], w3 = weight_tile[4 * inner + 3][lane];
+            local const Quad *column = &tiles->weights[0][0] + 4 * inner * TILE_QUADS + lane;
+            const Quad w0 = column[0], w1 = column[TILE_QUADS];
+            const Quad w2 = column[2 * TILE_QUADS], w3 = column[3 * TILE_QUADS];
 #pragma unroll
             for (int i = 0; i < ITEM_PIXELS; i++) {
-                const Quad in = pixel_tile[row + i * TILE_ROWS][inner];
+                const Quad in = tiles->pixels[row + i * TILE_ROWS][inner];
                 sums[i] = accumulate(sums[i], in, w0, w1, w2, w3);
             }
         }
@@ -107,6 +112,16 @@ KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
 #pragma unroll
         for (int i = 1; i < ITEM_PIXELS; i++) sums[i - 1] = sums[i];
     }
+}
+
+KERNEL gemm_plain(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
+    local Tiles tiles;
+    multiply(PRODUCT_VALUES, PASS_ON(partial), parts, part_quads, &tiles, true);
+}
+
+KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
+    local Tiles tiles;
+    multiply(PRODUCT_VALUES, PASS_ON(partial), parts, part_quads, &tiles, false);
 }
 
 KERNEL gemm_finish(PRODUCT_ARGUMENTS, TENSOR(partial), int parts) {

@@ -67,20 +67,14 @@ INLINE Quad read_quad(Tensor tensor, int quad) {
 
 #endif
 
-// Whether runs of this many channels can be read as whole quads.
-INLINE bool in_quads(int channels) {
-#if defined(OPERANDS_MIXED)
-    return false;
-#else
-    return channels % 4 == 0;
-#endif
-}
-
 // Quad number `quad` of the `depth` channels that start at `index`. Zeros lie past them, and at a
 // negative index.
-INLINE Quad read_channels(Tensor x, int index, int quad, int depth, bool whole_quads) {
+//
+// Each method has two kernels. The `plain` one takes channels in whole quads, of the weights' type,
+// and no transposed convolution. Kept apart from the other, it needs far fewer registers.
+INLINE Quad read_channels(Tensor x, int index, int quad, int depth, bool plain) {
     Quad value = 0;
-    if (whole_quads) {
+    if (plain) {
         if (index >= 0) value = read_quad(x, (index >> 2) + quad);
     } else if (index >= 0) {
         const int first = index + 4 * quad, left = depth - 4 * quad;
@@ -113,8 +107,8 @@ typedef struct {
 // As tap_index, for a group's channels. A transposed convolution is an ordinary one over an image
 // whose pixels are spread out, with zeros between them.
 INLINE int group_index(Window window, Product product, Corner corner, int tap_y, int tap_x,
-                       int group) {
-    if (product.spread_y > 1 || product.spread_x > 1) {
+                       int group, bool plain) {
+    if (!plain && (product.spread_y > 1 || product.spread_x > 1)) {
         const int y = corner.y + tap_y * window.dilation_y;
         const int x = corner.x + tap_x * window.dilation_x;
         corner.y = y % product.spread_y ? -1 : y / product.spread_y;
@@ -130,6 +124,11 @@ INLINE int group_index(Window window, Product product, Corner corner, int tap_y,
 #define PRODUCT_ARGUMENTS                                                                   \
     TENSOR(x), TENSOR(weights), TENSOR(factors), TENSOR(residual), TENSOR(y), Window window, \
         Product product, Activation activation
+
+#define PASS_ON(name) name##_buffer, name##_storage
+#define PRODUCT_VALUES                                                                      \
+    PASS_ON(x), PASS_ON(weights), PASS_ON(factors), PASS_ON(residual), PASS_ON(y), window, \
+        product, activation
 
 #define FINISH(sum, pixel, group, quad)                                                \
     finish(sum, pixel, group, quad, (global const float4 *)AS_TENSOR(factors).data, \
