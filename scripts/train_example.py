@@ -165,7 +165,7 @@ def accuracy(network, random, count=100):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1200)
+    parser.add_argument("--steps", type=int, default=2500)
     parser.add_argument("--folder", type=Path, default=Path(__file__).parents[1] / "resources")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from atrous.schema.formats.armnn.container import pack
+from atrous.schema.formats.armnn.preparing import prepare
 from atrous.schema.formats.armnn.reader import read
 from atrous.schema.formats.armnn.records import NEW, FileOrigin, Target
 from atrous.schema.formats.armnn.writer import to_records
@@ -21,5 +22,6 @@ def write(network: Network, path: Path, release: str | None) -> list[str]:
             notes.append(f"The Arm NN {origin.generation} file was saved as {origin.release}.")
     else:
         target = Target(release or NEW, strict=True)
-    path.write_bytes(pack(to_records(network, target), target.release))
-    return notes
+    prepared, warnings = prepare(network, target)
+    path.write_bytes(pack(to_records(prepared, target), target.release))
+    return notes + warnings

@@ -37,8 +37,9 @@ from atrous.schema.layers.joining import Pad
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import Reshape, Transpose
 from atrous.schema.layers.shapes import Fill
+from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.network import Network, Source
-from atrous.schema.tensors import INT32, UINT8, Dimensions, Symbol, TensorInfo
+from atrous.schema.tensors import INT32, UINT8, Dimensions, Quantization, Symbol, TensorInfo
 
 _WITH_BIAS = (*weights.WIRABLE, "Convolution3d")
 
@@ -146,6 +147,8 @@ class _Reader:
                 return views.read_join(descriptor)
             case "Splitter":
                 return views.read_split(descriptor, self._shape_at(record, 0))
+            case "Cast" if self._has_scales(record):
+                return StoredCast()
             case "ReverseV2" if self._source_kind(record, 1) == "Input":
                 raise UnspeakableError("its axes are only known at run time")
         op = BY_KIND[record.kind].read(descriptor)
@@ -154,6 +157,11 @@ class _Reader:
         if isinstance(op, Pad) and (grid := read_type(_only_output(record)).quantization):
             return replace(op, value=(op.value - grid.zero_point) * grid.scale)
         return op
+
+    def _has_scales(self, record: Record) -> bool:
+        given = self._info_at(record, 0)
+        scaled = given and read_type(given).quantization not in (None, Quantization.per_tensor(1))
+        return bool(scaled or self._output_type(record, _only_output(record)).quantization)
 
     def _note_orders(self, record: Record, op: Operation) -> None:
         for slot, wire in enumerate(record.inputs):

@@ -1,7 +1,7 @@
 """How each operation is spelt in a file. One table serves both the reader and the writer."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from atrous.schema.analysis import Resolved
 from atrous.schema.formats.armnn.records import descriptor_table
+from atrous.schema.formats.armnn.tensors import storable_shape
 from atrous.schema.formats.flatbuffer.schema import Scalar, Values
 from atrous.schema.layers import (
     activation,
@@ -28,6 +29,7 @@ from atrous.schema.layers import (
     reshaping,
     resize,
     shapes,
+    stored_cast,
 )
 from atrous.schema.layers.elementwise import Binary, Relation, Unary
 from atrous.schema.layers.operation import Operation
@@ -120,8 +122,10 @@ def _signed(number: int) -> int:
     return number - 2**32 if number >= 2**31 else number
 
 
-def _unsigned(numbers: Sequence[int]) -> list[int]:
-    return [number + 2**32 if number < 0 else number for number in numbers]
+def _write_reshape(op: Any, resolved: Resolved) -> Values:
+    shape = resolved.outputs[0].shape
+    sizes = op.shape if len(op.shape) == len(storable_shape(shape)) else storable_shape(shape)
+    return {"targetShape": [size % 2**32 for size in sizes]}
 
 
 def _write_axes(op: Any, resolved: Any) -> Values:
@@ -286,6 +290,7 @@ _ALL = (
     _same_name(blocks.BatchToSpaceNd, block="blockShape", crops="crops", **_LAYOUT),
     _same_name(blocks.SpaceToDepth, block="blockSize", **_LAYOUT),
     _same_name(blocks.DepthToSpace, block="blockSize", **_LAYOUT),
+    Spelling("Cast", stored_cast.StoredCast),
     _same_name(conversion.Cast),
     _same_name(conversion.Dequantize),
     Spelling("Quantize", conversion.Quantize, custom=("ties_to_even",)),
@@ -376,7 +381,7 @@ _ALL = (
     _same_name(reduction.ArgMinMax, function="argMinMaxFunction", axis="axis"),
     _with(
         reshaping.Reshape,
-        lambda op, _: {"targetShape": _unsigned(op.shape or (1,))},
+        _write_reshape,
         shape="targetShape",
     ),
     _same_name(reshaping.Transpose, axes="dimMappings"),

@@ -1,5 +1,7 @@
 """TensorInfo tables, to and from shapes, types and quantizations."""
 
+import math
+
 import numpy as np
 
 from atrous.schema import limits
@@ -42,8 +44,15 @@ _DTYPES = {
 _NAMES = {dtype: name for name, dtype in reversed(_DTYPES.items())}
 
 
-def has_type(dtype: DType) -> bool:
-    return dtype in _NAMES
+def can_store(tensor: TensorInfo) -> bool:
+    """Per-axis quantization has no zero points."""
+    grid = tensor.quantization
+    return tensor.dtype in _NAMES and not (grid and grid.axis is not None and any(grid.zero_points))
+
+
+def storable_shape(shape: Dimensions) -> Dimensions:
+    """A scalar has one axis, as has a tensor whose rank is past the format's limit."""
+    return shape if 1 <= len(shape) <= MAX_RANK else (math.prod(shape),)
 
 
 def stored_dtype(info: Values) -> DType:
@@ -85,7 +94,7 @@ def write_info(
     """
     # Nearly every layer of Arm NN infers [1] for a scalar, and refuses another stored shape.
     was_scalar = spelt and spelt.info["dimensionality"] == SCALAR
-    sizes = tensor.shape or (1,)
+    sizes = storable_shape(tensor.shape)
     shape: Values = {
         "dimensions": sizes,
         "dimensionality": SCALAR if was_scalar and sizes == (1,) else SHAPED,

@@ -21,7 +21,7 @@ from atrous.schema.formats.armnn.records import (
     Wire,
 )
 from atrous.schema.formats.armnn.spellings import BY_OPERATION, UnspeakableError
-from atrous.schema.formats.armnn.tensors import write_info
+from atrous.schema.formats.armnn.tensors import SCALAR, storable_shape, write_info
 from atrous.schema.formats.flatbuffer.schema import Values
 from atrous.schema.graph import Layer, LayerId, Port
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
@@ -34,7 +34,7 @@ from atrous.schema.layers.joining import Concat, Splitter
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.recurrent import Recurrent, UnidirectionalSequenceLstm
 from atrous.schema.layers.reshaping import Reshape, ReverseV2, Transpose, inverse_order
-from atrous.schema.layers.shapes import Fill
+from atrous.schema.layers.shapes import Fill, Rank
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
 from atrous.schema.network import Network
 from atrous.schema.tensors import INT32, Dimensions, TensorInfo
@@ -136,6 +136,8 @@ class _Writer:
         if resolved is None:
             raise ModelError(f"{self._network.label(layer.id)}: its shapes are not known")
         outputs = [self._info(port) for port in layer.ports]
+        if isinstance(op, Rank):
+            outputs[0]["dimensionality"] = SCALAR
         if isinstance(op, Input | Output):
             wires = [self._wire(port, may_override=False) for port in layer.inputs if port]
             return Record(op.type_name, name, 0, list(wires), outputs, {"id": op.binding_id})
@@ -156,7 +158,7 @@ class _Writer:
             record.descriptor = fresh | record.descriptor
         if isinstance(op, ScatterNd):
             zeros = self._adapter(ports[0], Adapter.ZEROS, Fill)
-            is_blank = zeros is not None and zeros.op == replace(zeros.op, value=0.0)  # type: ignore[call-arg]
+            is_blank = zeros and isinstance(zeros.op, Fill) and zeros.op.value == 0
             record.descriptor["m_InputEnabled"] = not is_blank
             if zeros and is_blank:
                 shape = resolved.outputs[0].shape
@@ -175,7 +177,7 @@ class _Writer:
         if isinstance(resolved.op, ReverseV2):
             record.inputs.append(self._parameter(layer, layer.input(1), "axes", resolved.op.axes))
         if isinstance(op, Fill):
-            shape = resolved.outputs[0].shape or (1,)
+            shape = storable_shape(resolved.outputs[0].shape)
             source = layer.input(0) or self._loose_shape(origin, len(shape))
             record.inputs.append(self._parameter(layer, source, "shape", shape))
 

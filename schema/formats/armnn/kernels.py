@@ -1,0 +1,246 @@
+"""The data types that each release's reference backend takes, and the way round the others."""
+
+import numpy as np
+
+from atrous.schema.formats.armnn.defects import Defect
+from atrous.schema.formats.armnn.records import NEW, OLD
+from atrous.schema.formats.armnn.tensors import SOFTMAX_QUANTIZATION
+from atrous.schema.formats.armnn.writer import origin_of
+from atrous.schema.formats.lowering import constants, elementary, movement, types
+from atrous.schema.formats.lowering.site import Result, Rewrite, Site
+from atrous.schema.graph import Port
+from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.layers.convolution import (
+    Convolution,
+    Convolution2d,
+    Convolution3d,
+    DepthwiseConvolution2d,
+)
+from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.elementwise import Comparison, ElementwiseUnary, Relation, Unary
+from atrous.schema.layers.normalization import Softmax
+from atrous.schema.layers.recurrent import Recurrent
+from atrous.schema.layers.stored_cast import StoredCast
+from atrous.schema.tensors import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT32,
+    INT64,
+    UINT8,
+    Quantization,
+    TensorInfo,
+)
+
+_ANY_TYPE = {"Shape", "Rank", "LogicalBinary", "QLstm", "QuantizedLstm"}
+_FLOAT_ONLY = {"Floor", "InstanceNormalization", "LogSoftmax", "Normalization"}
+_FLOAT_ONLY |= {"Lstm", "UnidirectionalSequenceLstm"}
+_TAKE_INT32 = {
+    OLD: {"ArgMinMax", "Comparison", "ElementwiseBinary", "ElementwiseUnary", "Fill", "Gather"}
+    | {"Reshape"}
+}
+_TAKE_INT32[NEW] = _TAKE_INT32[OLD] | {"Concat", "GatherNd", "Reduce", "ReverseV2", "Slice"}
+_TAKE_INT32[NEW] |= {"Stack", "Tile", "ViewConcat"}
+_COPY_BYTES = {"Pad", "SpaceToBatchNd"}  # besides those that only move data
+_BIAS_SCALE_TOLERANCE = 1e-6  # 20.08's
+_REAL = TensorInfo((), FLOAT32)
+
+
+def in_types(site: Site, release: str) -> Defect | None:
+    op = site.op
+    if op.type_name in _ANY_TYPE or op == ElementwiseUnary(Unary.LOGICAL_NOT):
+        return None
+    if isinstance(op, Cast | StoredCast | Dequantize | Quantize):
+        return _in_conversion(site, release)
+    if isinstance(op, Convolution | FullyConnected):
+        return _in_weights(site, release)
+    inputs = list(types.numeric_inputs(site).values())
+    infos = [*inputs, *types.numeric_outputs(site)]
+    if any(info and info.dtype != INT32 for info in _indices(site)):
+        return Defect("takes only int32 indices", _with_int32_indices)
+    if site.output.dtype == INT64 and (release == OLD or op.type_name != "ArgMinMax"):
+        return Defect(f"has no {op.type_name} that gives int64")
+    if isinstance(op, Recurrent) and origin_of(site.layer) and site.info().dtype == FLOAT32:
+        return None  # its weights may be 8-bit
+    if op.type_name == "DetectionPostProcess":
+        infos = inputs
+    if not _computes_in(site, infos, release):
+        names = " and ".join(dict.fromkeys(info.dtype.name for info in infos))
+        remedy = elementary.through_masks if infos[-1].dtype == BOOL else types.in_float
+        return Defect(f"has no {op.type_name} for {names} values", remedy)
+    return _in_scales(site, infos)
+
+
+def _indices(site: Site) -> list[TensorInfo | None]:
+    return [info for slot, info in enumerate(site.inputs) if site.op.slot(slot).name == "indices"]
+
+
+def _with_int32_indices(site: Site) -> Port:
+    indices = types.converted(site, site.port(1), site.info(1), TensorInfo((), INT32))
+    return site.add(site.op, site.x, indices, *site.operands[2:])
+
+
+def _computes_in(site: Site, infos: list[TensorInfo], release: str) -> bool:
+    dtype, kind = infos[0].dtype, site.op.type_name
+    if any(info.dtype != dtype or _is_per_axis(info) for info in infos) or dtype == INT64:
+        return False
+    if dtype == BOOL:
+        return kind == "Comparison" or (kind == "Reshape" and release == NEW)
+    if dtype == INT32:
+        return kind in _TAKE_INT32[release] and not any(info.quantization for info in infos)
+    return dtype.kind == "f" or kind not in _FLOAT_ONLY
+
+
+def _is_per_axis(info: TensorInfo) -> bool:
+    return info.quantization is not None and info.quantization.axis is not None
+
+
+def _in_scales(site: Site, infos: list[TensorInfo]) -> Defect | None:
+    op = site.op
+    is_forced = isinstance(op, Softmax) and site.output.dtype == UINT8
+    if is_forced and site.output.quantization != SOFTMAX_QUANTIZATION:
+        return Defect("forces the scale of a QAsymmU8 Softmax to 1/256", types.in_float)
+    copies = (op.moves_data or op.type_name in _COPY_BYTES) and "Concat" not in op.type_name
+    if copies and len({info.quantization for info in infos}) > 1:
+        remedy = types.in_float if op.variadic else _then_requantize
+        return Defect(f"cannot change the scale in a {op.type_name}", remedy)
+    return None
+
+
+def _then_requantize(site: Site) -> Result:
+    return types.in_type(site, site.info())
+
+
+def _in_conversion(site: Site, release: str) -> Defect | None:
+    source, target = site.info(), site.output
+    if isinstance(site.op, StoredCast):
+        return Defect("has no Cast layer") if release == OLD else None
+    is_stored = constants.stored_value(site, 0) is not None
+    if is_stored and release == NEW and isinstance(site.op, Dequantize) and not reads_back(source):
+        return Defect(f"misreads a Dequantize of a {source.dtype} constant", constants.folded)
+    widens = isinstance(site.op, Dequantize) and (source.dtype, release) == (FLOAT16, NEW)
+    if (widens and target.dtype.kind == "f") or type(site.op) is _converter(
+        source, target, release
+    ):
+        return None
+    fault = f"has no {site.op.type_name} from {source.dtype} to {target.dtype}"
+    return Defect(fault, constants.folded if is_stored else _other_conversion(site, release))
+
+
+def reads_back(constant: TensorInfo) -> bool:
+    """Whether 23.08 gets the right numbers from such a constant behind a Dequantize."""
+    return constant.dtype == FLOAT16 or (constant.dtype == INT8 and not _is_per_axis(constant))
+
+
+def _converter(source: TensorInfo, target: TensorInfo, release: str) -> type | None:
+    """The one layer that converts correctly between these types. Cast ignores scales."""
+    if any(_is_per_axis(info) or info.dtype in (BOOL, INT64) for info in (source, target)):
+        return None
+    is_narrow = source.dtype.kind in "iu" and source.dtype != INT32
+    if target.quantization:
+        return Quantize if source.dtype != INT32 and target.dtype != INT32 else None
+    if is_narrow and source.quantization:
+        return Dequantize if target.dtype.kind == "f" else None
+    if release == OLD:
+        return Dequantize if is_narrow and target.dtype.kind == "f" else None
+    rounds = source.dtype.kind == "f" and target.dtype.kind in "iu" and target.dtype != INT32
+    return None if source.quantization or rounds else Cast
+
+
+def _other_conversion(site: Site, release: str) -> Rewrite | None:
+    source, target = site.info(), site.output
+    if (source.dtype, source.quantization) == (target.dtype, target.quantization):
+        return movement.plain_reshape
+    if source.dtype == BOOL:
+        return elementary.cast_of_booleans
+    if target.dtype == BOOL:
+        return _as_comparison
+    if direct := _converter(source, target, release):
+        return lambda site: site.add(direct(), site.x)
+    for middle in (_REAL, TensorInfo((), INT32)):
+        if _converter(source, middle, release) and _converter(middle, target, release):
+            return lambda site: site.add(Cast(), site.add(Cast(), site.x, like=middle))
+    return None
+
+
+def _as_comparison(site: Site) -> Port:
+    source = site.info()
+    zero = site.constant(source.from_real(np.zeros((), FLOAT32)), source.quantization)
+    return site.add(Comparison(Relation.NOT_EQUAL), site.x, zero)
+
+
+def _in_weights(site: Site, release: str) -> Defect | None:
+    x, weights, bias, op = site.info(), site.info(1), site.inputs[2], site.op
+    fault = f"has no {op.type_name} for {x.dtype} values with these weights and outputs"
+    if x.dtype.kind == "f":
+        narrows = isinstance(op, Convolution2d) and site.output.dtype == FLOAT16
+        same = {info.dtype for info in (weights, bias or x, x if narrows else site.output)}
+        if same != {x.dtype}:
+            return Defect(fault, types.in_float)
+    elif not _takes_quantized(site):
+        is_eight_bit = {x.dtype, weights.dtype} <= {INT8, UINT8}
+        as_convolution = isinstance(op, FullyConnected) and is_eight_bit
+        fits = as_convolution and constants.stored_value(site, 1) is not None
+        return Defect(fault, _as_convolution if fits else types.in_float)
+    elif bias and not _is_usable_bias(site, bias, release):
+        remedy = types.in_float if bias.value is None else _with_usual_bias
+        return Defect("takes only an int32 bias of scale input × weight, and no offset", remedy)
+    if bias and bias.rank != 1:
+        return Defect("takes a bias only as a vector", _with_flat_bias)
+    return None
+
+
+def _takes_quantized(site: Site) -> bool:
+    x, weights, op = site.info(), site.info(1), site.op
+    if not (x.quantization and weights.quantization and site.output.quantization):
+        return False
+    if x.dtype != site.output.dtype or x.dtype == INT32 or _is_per_axis(x):
+        return False
+    if isinstance(op, FullyConnected | Convolution3d) or x.dtype.itemsize > 1:
+        return weights.dtype == x.dtype and not _is_per_axis(weights)
+    axis = 3 if isinstance(op, DepthwiseConvolution2d) else 0
+    by_output = weights.dtype == INT8 and weights.quantization.axis == axis
+    return by_output or (weights.dtype.itemsize == 1 and not _is_per_axis(weights))
+
+
+def _bias_quantization(site: Site) -> Quantization:
+    x, weights = site.info().quantization, site.info(1).quantization
+    assert x
+    assert weights
+    scales = (np.float32(x.scale) * np.array(weights.scales, FLOAT32)).tolist()
+    return Quantization(tuple(scales), (0,) * len(scales), None if weights.axis is None else 0)
+
+
+def _is_usable_bias(site: Site, bias: TensorInfo, release: str) -> bool:
+    given, usual = bias.quantization, _bias_quantization(site)
+    if bias.dtype != INT32 or given is None or any(given.zero_points):
+        return False
+    if (len(given.scales), given.axis is None) != (len(usual.scales), usual.axis is None):
+        return False
+    return release == NEW or np.allclose(given.scales, usual.scales, 0, _BIAS_SCALE_TOLERANCE)
+
+
+def _with_usual_bias(site: Site) -> Port:
+    bias, usual = site.info(2), _bias_quantization(site)
+    assert bias.value is not None
+    value = usual.quantize(bias.to_real(bias.value).ravel(), INT32)
+    return site.add(site.op, site.x, site.port(1), site.constant(value, usual))
+
+
+def _with_flat_bias(site: Site) -> Port:
+    if site.info(2).quantization and site.info(2).value is not None:
+        return _with_usual_bias(site)
+    return site.add(site.op, site.x, site.port(1), site.reshape(site.port(2), (site.info(2).size,)))
+
+
+def _as_convolution(site: Site) -> Port:
+    """Convolutions take per-axis scales and mixed signs, which a FullyConnected does not."""
+    weights, matrix = site.info(1), constants.stored_value(site, 1)
+    assert matrix is not None
+    if weights.quantization and weights.quantization.axis:
+        site.refuse("its weights' scales are not by output")
+    kernel = site.constant(matrix[:, None, None], weights.quantization)
+    image = site.reshape(site.x, (site.output.shape[0], 1, 1, matrix.shape[1]))
+    product = site.add(Convolution2d(), image, kernel, site.operands[2], like=site.output)
+    return site.reshape(product, site.output.shape)

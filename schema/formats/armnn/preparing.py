@@ -1,0 +1,269 @@
+"""A network, rewritten until the format holds it and, if one is asked for, a release runs it."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from atrous.schema.draft import Draft
+from atrous.schema.edits.rewiring import constant_layers, upstream
+from atrous.schema.errors import ModelError
+from atrous.schema.formats.armnn import defects, kernels, weights
+from atrous.schema.formats.armnn.equivalents import equivalent
+from atrous.schema.formats.armnn.records import NEW, NO_ARITHMETIC, OLD, FileOrigin, Target
+from atrous.schema.formats.armnn.spellings import UnspeakableError
+from atrous.schema.formats.armnn.tensors import MAX_RANK, can_store
+from atrous.schema.formats.armnn.writer import origin_of, spell
+from atrous.schema.formats.lowering import constants, movement, types
+from atrous.schema.formats.lowering.site import Result, Site, lower
+from atrous.schema.formats.lowering.sizes import open_batches
+from atrous.schema.graph import Layer, LayerId, Tensor, Use
+from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
+from atrous.schema.layers.conversion import Dequantize
+from atrous.schema.layers.convolution import Convolution2d
+from atrous.schema.layers.indexing import Gather, GatherNd
+from atrous.schema.layers.joining import Pad, Splitter
+from atrous.schema.layers.reduction import ArgMinMax
+from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.network import Network
+from atrous.schema.symbolic import bind
+from atrous.schema.tensors import BOOL, FLOAT32, INT32, INT64, TensorInfo
+
+_NARROWER = {INT64: INT32, np.dtype(np.float64): FLOAT32}
+_SMALL_CONSTANT = 1024  # elements
+
+
+def prepare(original: Network, target: Target) -> tuple[Network, list[str]]:
+    """The network to write, and what to tell the user. A refusal names the layer."""
+    return _Preparation(original, target).run()
+
+
+class _Preparation:
+    def __init__(self, original: Network, target: Target) -> None:
+        self._original, self._target = original, target
+        self._title = f"Arm NN {target.release}"
+        file = original.source and original.source.origin
+        self._file = file if isinstance(file, FileOrigin) else None
+        self._must_fold = _behind_embedded_weights(original, target)
+        self._faults: defaultdict[str, dict[LayerId, None]] = defaultdict(dict)
+        self._wrapped: set[LayerId] = set()
+        self._folds_shapes = True  # off where that would leave an input without a reader
+
+    def run(self) -> tuple[Network, list[str]]:
+        network, notes = self._original, []
+        self._require_known_layers()
+        if batches := open_batches(network, self._title):
+            network = bind(network, dict.fromkeys(batches, 1), fix=True)
+            network.require_valid()
+            notes.append("The open batch size is fixed at 1.")
+        if self._file is None:
+            network = types.absorb_quantization(network)
+        if self._target.strict:
+            network = self._narrowed(network)
+        lowered = self._lowered(network)
+        if _unread_inputs(lowered) - _unread_inputs(network):
+            self._folds_shapes = False
+            self._wrapped.clear()
+            lowered = self._lowered(network)
+        network = lowered
+        unread = _unread_inputs(network)
+        notes += [
+            f"Arm NN drops {self._original.label(layer.id)}, which no output needs: do not feed it."
+            for layer in network.input_layers
+            if layer.id in unread
+        ]
+        if self._target.release == OLD and (crashing := _outputs_that_crash(network)):
+            network = self._with_safe_outputs(network, crashing)
+        self._require_storable_ends(network)
+        if self._file is None and any(not each.shape for each in network.inputs + network.outputs):
+            notes.append("A scalar input or output has shape [1].")
+        if not self._target.strict:
+            self._note_constants(network)
+        return network, notes + self._warnings()
+
+    def _lowered(self, network: Network) -> Network:
+        return lower(network, self._rule, self._title, named_in=self._original)
+
+    def _rule(self, site: Site) -> Result | None:
+        layer_id, release = site.layer.id, self._target.release
+        was = self._original.layers.get(layer_id)
+        # What is our own invention has no spelling to be faithful to.
+        strict = self._target.strict or was is None or was.op is not site.layer.op
+        if self._folds(site, strict):
+            return constants.folded(site)
+        if rewrite := equivalent(site):
+            return rewrite(site)
+        if self._may_count_from_the_end(site):
+            self._wrapped.add(layer_id)
+            return movement.indices_from_start(site)
+        try:
+            spell(site.layer, site.network.analysis.resolved[layer_id], self._target)
+        except UnspeakableError as error:
+            site.refuse(str(error))
+        defect = defects.in_function(site, release) or kernels.in_types(site, release)
+        if not strict and (defect := defect or defects.in_spelling(site, release)):
+            self._faults[f"{self._title} {defect.fault}"][layer_id] = None
+        if defect is None or not strict:
+            return None
+        if defect.remedy is None:
+            site.refuse(f"that release {defect.fault}")
+        return defect.remedy(site)
+
+    def _folds(self, site: Site, strict: bool) -> bool:
+        is_computed = bool(site.inputs) and constants.stored_value(site, 0) is None
+        if not constants.is_foldable(site) or (is_computed and not self._folds_shapes):
+            return False
+        if site.layer.id in self._must_fold:
+            return True
+        if not strict or (origin_of(site.layer) and site.layer.id in self._original.layers):
+            return False
+        if isinstance(site.op, Dequantize) and site.info().size >= _SMALL_CONSTANT:
+            return self._target.release == OLD or not kernels.reads_back(site.info())
+        given = sum(info.size for info in site.inputs if info)
+        is_ours = site.layer.id not in self._original.layers
+        return is_ours or sum(info.size for info in site.outputs) <= max(given, _SMALL_CONSTANT)
+
+    def _may_count_from_the_end(self, site: Site) -> bool:
+        """ONNX's computed indices may be negative, and Arm NN's may not."""
+        source = self._original.source
+        was = self._original.layers.get(site.layer.id)
+        return (
+            isinstance(site.op, Gather | GatherNd)
+            and bool(source and source.format == "onnx" and was and type(was.op) is type(site.op))
+            and site.layer.id not in self._wrapped
+            and constants.stored_value(site, 1) is None
+            and not isinstance(site.draft[site.port(1).layer].op, ArgMinMax)
+        )
+
+    def _refusal(self, layer_id: LayerId, reason: str) -> ModelError:
+        label = self._original.label(layer_id)
+        return ModelError(f"{label} cannot be written as {self._title}: {reason}")
+
+    def _require_known_layers(self) -> None:
+        network = self._original
+        for problem in network.analysis.problems:
+            layer = network[problem.layer]
+            if not isinstance(layer.op, Opaque):
+                raise self._refusal(layer.id, problem.message)
+            stays = self._file and self._file.release == self._target.release
+            if not origin_of(layer) or not (stays or layer.op.kind in NO_ARITHMETIC):
+                raise self._refusal(layer.id, "it is unsupported, and so cannot be translated")
+
+    def _narrowed(self, network: Network) -> Network:
+        """Arm NN computes in 32 bits. Only an ArgMinMax of 23.08 can give an int64 output."""
+        draft = Draft(network)
+        for port, info in network.analysis.tensors.items():
+            layer = draft[port.layer]
+            if info.dtype not in _NARROWER or isinstance(layer.op, Input | Opaque):
+                continue
+            ends = [use for use in draft.uses(port) if isinstance(draft[use.layer].op, Output)]
+            if ends and not isinstance(layer.op, ArgMinMax):
+                raise self._refusal(
+                    layer.id, f"that release cannot give its result as {info.dtype}"
+                )
+            if len(ends) == len(draft.uses(port)) > 0:
+                continue
+            if ends:
+                wide = draft.add(layer.op, *layer.inputs, name=layer.name, tensor=layer.outputs[0])
+                for use in ends:
+                    draft.connect(use, wide)
+            draft.put(_narrowed_layer(layer, port.output, info))
+        narrowed = draft.finish()
+        for problem in narrowed.analysis.problems:
+            if not problem.warning:
+                raise self._refusal(problem.layer, f"in 32 bits, {problem.message}")
+        return narrowed
+
+    def _with_safe_outputs(self, network: Network, crashing: dict[LayerId, int]) -> Network:
+        if not self._target.strict:
+            fault = "crashes on an output whose source has fewer output slots than its place"
+            self._faults[f"{self._title} {fault}"].update(dict.fromkeys(crashing))
+            return network
+        draft = Draft(network)
+        for layer_id, place in crashing.items():
+            info = network.info(network[layer_id].input(0))
+            if info is None or info.dtype in (BOOL, INT32, INT64):
+                raise self._refusal(
+                    layer_id, "that release takes such a type only as the first output"
+                )
+            _route_through_splitter(draft, network[layer_id], info, place)
+        return self._lowered(draft.finish())
+
+    def _require_storable_ends(self, network: Network) -> None:
+        for layer in (*network.input_layers, *network.output_layers):
+            info = network.info(layer.input(0) or layer.port())
+            if info and (info.rank > MAX_RANK or not info.size or not can_store(info)):
+                raise self._refusal(layer.id, f"the format cannot hold a tensor of {info}")
+
+    def _note_constants(self, network: Network) -> None:
+        """23.08 reads an older file, unless that has a Constant layer."""
+        if self._target.release == NEW:
+            return
+        for layer in network.listed:
+            if isinstance(layer.op, Constant):
+                self._faults[f"Arm NN {NEW} misreads Constant layers in a {OLD} file"][layer.id] = (
+                    None
+                )
+
+    def _warnings(self) -> list[str]:
+        notes = []
+        for fault, layers in self._faults.items():
+            first, *others = layers
+            more = f" and {len(others)} more" if others else ""
+            notes.append(
+                f"{fault}: {self._original.label(first)}{more}. "
+                "Saving for that release steps around this where it can."
+            )
+        return notes
+
+
+def _behind_embedded_weights(network: Network, target: Target) -> set[LayerId]:
+    """The layers that compute, from constants alone, weights that have to be plain constants."""
+    sources = []
+    for layer in network.order:
+        op = layer.op
+        is_planar = isinstance(op, Convolution2d) and op.layout.channels_first
+        embeds = target.strict and (target.release == OLD or is_planar)
+        if embeds or op.type_name not in weights.WIRABLE:
+            sources += [
+                port.layer for slot in weights.embeddable(op) if (port := layer.input(slot))
+            ]
+    computed = [each for each in sources if not isinstance(network[each].op, Constant)]
+    return upstream(network, computed) & constant_layers(network) if computed else set()
+
+
+def _unread_inputs(network: Network) -> set[LayerId]:
+    needed = upstream(network, (layer.id for layer in network.output_layers))
+    return {layer.id for layer in network.input_layers} - needed
+
+
+def _narrowed_layer(layer: Layer, output: int, info: TensorInfo) -> Layer:
+    op, dtype, outputs = layer.op, _NARROWER[info.dtype], list(layer.outputs)
+    if isinstance(op, Constant):
+        bounds = np.iinfo(dtype) if dtype == INT32 else np.finfo(dtype)
+        op = replace(op, value=np.asarray(op.value.clip(bounds.min, bounds.max), dtype))
+    outputs[output] = replace(outputs[output], dtype=dtype)
+    return replace(layer, op=op, outputs=tuple(outputs))
+
+
+def _outputs_that_crash(network: Network) -> dict[LayerId, int]:
+    """20.08 looks up the n-th output's type in the n-th output slot of its source."""
+    return {
+        layer.id: place
+        for place, layer in enumerate(network.output_layers)
+        if (port := layer.input(0)) and len(network[port.layer].outputs) <= place
+    }
+
+
+def _route_through_splitter(draft: Draft, output: Layer, info: TensorInfo, place: int) -> None:
+    """Pad the tensor with ``place`` thin slices and split them off, so that it is in that slot."""
+    shape, port = info.shape or (1,), output.input(0)
+    # Unread outputs share memory with the wanted one, so they must be filled before it.
+    axis, name = next((axis for axis, size in enumerate(shape) if size > 1), 0), output.name
+    if not info.shape:
+        port = draft.add(Reshape(shape), port, name=f"{name}/Reshape", before=output.id)
+    pads = tuple(place if each == 2 * axis else 0 for each in range(2 * len(shape)))
+    padded = draft.add(Pad(pads), port, name=f"{name}/Pad", before=output.id)
+    op = Splitter(axis, (*[1] * place, shape[axis]), place + 1)
+    splitter = Layer(f"{name}/Splitter", op, (padded,), (Tensor(),) * (place + 1))
+    draft.connect(Use(output.id, 0), draft.put(splitter, before=output.id).port(place))
