@@ -212,6 +212,14 @@ def test_kernels_inside_a_delegate_are_guessed_and_counted_once(imported, place)
     assert medians(profile) == [0.5] * 6 + [row[1] for row in LITERT_ROWS[6:]]
 
 
+def test_litert_2_names_nothing_and_splits_fused_operators(imported):
+    kinds = [*XNNPACK, "Clamp (NC)", "Mean (ND) Reduce", *["Static Reshape (NC)"] * 2, XNNPACK[1]]
+    rows = [(f"Delegate/{kind}", 0.5, f"[Delegate]:{index}") for index, kind in enumerate(kinds)]
+    profile = imported(litert_table([*rows, ("SOFTMAX", 1, "[Builtin]:9")], start_column=True))
+    split = ["reduce", "reduce_relu", "pool", "flatten", "", "dense", "softmax"]
+    assert step_names(profile) == FUSED[:5] + split
+
+
 def test_a_merged_litert_row_counts_each_call(imported):
     rows = [(*XNNPACK_ROWS[0], 2), ("CONV_2D", 1, "[b]:1")]
     profile = imported(litert_log(rows), convolutions(*"abc"))
