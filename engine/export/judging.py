@@ -83,7 +83,7 @@ class Judge:
         if in_steps:
             step = 1.0 if info.quantization else self._step(port) or largest / _LEVELS
             steps = round(difference / step, 3)
-            rule = f"rounding explains up to {STEPS_TOLERANCE}"
+            rule = f"the limit is {STEPS_TOLERANCE}"
             check = Check(runtime, name, difference, relative, steps)
             return Gap(check, steps / STEPS_TOLERANCE, rule)
         rule = f"the limit is {self._tolerance:.0e}"

@@ -90,7 +90,7 @@ def _check(
     gap = judge.worst_gap(runtime.title, actual, in_steps=judge.has_quantized_weights)
     if gap.too_large and not judge.has_quantized_weights:
         raise ModelError(_describe(gap))
-    warnings = (f"{_describe(gap)}.",) if gap.too_large else ()
+    warnings = (f"{runtime.title} differs by more than rounding usually explains.",) * gap.too_large
     return replace(report, checks=(*report.checks, gap.check), warnings=report.warnings + warnings)
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from atrous.schema.formats.lowering.site import NoEquivalentError, Operand, Site
-from atrous.schema.formats.lowering.types import computes
+from atrous.schema.formats.lowering.site import NoEquivalentError, Operand, Result, Site
+from atrous.schema.formats.lowering.types import computes, computes_fractions
 from atrous.schema.graph import Port
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.elementwise import Binary, Unary
@@ -34,13 +34,20 @@ def clamped(site: Site, x: Port, lowest: float, highest: float) -> Port:
     return floored if highest >= limits.max else site.binary(Binary.MINIMUM, floored, highest)
 
 
-@computes
-def activation(site: Site) -> Port:
+def activation(site: Site) -> Result:
     """Any function that a parameter, or its rarity, keeps from being one operator."""
+    return _clamp(site) if site.op.clamp else _function(site)
+
+
+@computes
+def _clamp(site: Site) -> Port:
+    return clamped(site, site.x, *site.op.clamp)
+
+
+@computes_fractions
+def _function(site: Site) -> Port:
     x, a, b = site.x, site.op.a, site.op.b
     match site.op.function:
-        case Function.RELU | Function.BOUNDED_RELU:
-            return clamped(site, x, *site.op.clamp)
         case Function.LINEAR:
             return linear(site, x, a, b)
         case Function.TANH:
@@ -59,12 +66,12 @@ def activation(site: Site) -> Port:
     raise NoEquivalentError(f"it has no {site.op.function}")
 
 
-@computes
+@computes_fractions
 def reciprocal(site: Site) -> Port:
     return site.binary(DIV, 1, site.x)
 
 
-@computes
+@computes_fractions
 def erf(site: Site) -> Port:
     x = site.x
     t = site.binary(DIV, 1, linear(site, site.unary(Unary.ABS, x), _ERF_P, 1))
@@ -76,7 +83,7 @@ def erf(site: Site) -> Port:
     return site.binary(MUL, size, site.unary(Unary.SIGN, x))
 
 
-@computes
+@computes_fractions
 def unit_beta(site: Site) -> Port:
     """A Softmax or LogSoftmax whose beta is a multiplication before it."""
     return site.again(linear(site, site.x, site.op.beta), beta=1.0)
@@ -86,7 +93,7 @@ def _per_channel_shape(site: Site) -> Dimensions:
     return (-1, *[1] * (site.info().rank - 2)) if site.op.layout.channels_first else (-1,)
 
 
-@computes
+@computes_fractions
 def batch_normalization(site: Site) -> Port:
     shape = _per_channel_shape(site)
     stored = [site.stored(slot) for slot in range(1, 5)]
@@ -114,21 +121,21 @@ def standardised(site: Site, x: Port, axes: Dimensions, eps: float) -> Port:
     return site.binary(MUL, centred, site.unary(Unary.RSQRT, linear(site, variance, 1, eps)))
 
 
-@computes
+@computes_fractions
 def instance_normalization(site: Site) -> Port:
     op = site.op
     axes = op.layout.sizes(tuple(range(site.info().rank)))[1]
     return linear(site, standardised(site, site.x, axes, op.eps), op.gamma, op.beta)
 
 
-@computes
+@computes_fractions
 def layer_normalization(site: Site) -> Port:
     axes = tuple(range(site.info().rank))[site.op.axis :]
     scaled = site.binary(MUL, standardised(site, site.x, axes, site.op.eps), site.port(1))
     return site.binary(ADD, scaled, site.port(2)) if site.inputs[2] else scaled
 
 
-@computes
+@computes_fractions
 def l2_normalization(site: Site) -> Port:
     total = Reduce((site.op.layout.channel_axis,), keep_dims=True)
     squares = site.add(total, site.binary(MUL, site.x, site.x))
@@ -136,7 +143,7 @@ def l2_normalization(site: Site) -> Port:
     return site.binary(MUL, site.x, inverse)
 
 
-@computes
+@computes_fractions
 def normalization_within_channel(site: Site) -> Port:
     op, side = site.op, site.op.size // 2 * 2 + 1
     pool = Pooling2d((1, 1), padding=NamedPadding.CENTRED, layout=op.layout, size=(side, side))

@@ -7,14 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from atrous.schema.formats.lowering.site import Site
-from atrous.schema.formats.lowering.types import computes
+from atrous.schema.formats.lowering.site import Result, Site
+from atrous.schema.formats.lowering.types import computes, computes_fractions
 from atrous.schema.graph import Port
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import Binary, Comparison, Select
 from atrous.schema.layers.indexing import Gather, Scatter, ScatterNd, Slice, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, PadMode
-from atrous.schema.layers.reshaping import ChannelShuffle, ReverseV2, Transpose, inverse_order
+from atrous.schema.layers.reshaping import (
+    ChannelShuffle,
+    Reshaping,
+    ReverseV2,
+    Transpose,
+    inverse_order,
+)
 from atrous.schema.layers.resize import Interpolation
 from atrous.schema.layers.shapes import Fill
 from atrous.schema.tensors import INT32, Array, TensorInfo
@@ -23,6 +29,14 @@ from atrous.schema.tensors import INT32, Array, TensorInfo
 def plain_reshape(site: Site) -> Port:
     """Any Reshaping, as a Reshape to numbers."""
     return site.reshape(site.x, site.output.shape)
+
+
+def without_wires(site: Site) -> Result:
+    """The layer with its computed parameters as numbers."""
+    if isinstance(site.op, Reshaping):
+        return plain_reshape(site)
+    ports = site.add_several(site.unwired, *site.operands, like=site.outputs)
+    return ports[0] if len(ports) == 1 else ports
 
 
 def then_reshape(site: Site, **changes: Any) -> Port:
@@ -123,7 +137,7 @@ def pad_by_gathering(site: Site) -> Port:
     return x
 
 
-def resize_by_gathering(site: Site) -> Port | list[Port]:
+def resize_by_gathering(site: Site) -> Result:
     """A Resize by any method, as a weighted sum of gathered rows, and then of columns."""
     if site.op.method is not Interpolation.NEAREST:
         return _blend_taps(site)
@@ -133,7 +147,7 @@ def resize_by_gathering(site: Site) -> Port | list[Port]:
     return x
 
 
-@computes
+@computes_fractions
 def _blend_taps(site: Site) -> Port:
     x = site.x
     for side, axis in enumerate(site.op.layout.sizes((0, 1, 2, 3))[1]):

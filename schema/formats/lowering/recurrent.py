@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from atrous.schema.formats.lowering.arithmetic import ADD, MUL, SUB, clamped, standardised
 from atrous.schema.formats.lowering.site import Site
-from atrous.schema.formats.lowering.types import computes
+from atrous.schema.formats.lowering.types import computes_fractions
 from atrous.schema.graph import Port
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.dense import FullyConnected
@@ -21,7 +21,7 @@ _ACTIVATIONS = {
 _LEAST_VARIANCE = 1e-20  # keeps 0 / 0 away, and changes nothing else
 
 
-@computes
+@computes_fractions
 def unrolled_lstm(site: Site) -> list[Port]:
     """An Lstm, a QuantizedLstm, or each step of a UnidirectionalSequenceLstm."""
     given = site.op.by_slot(site.operands)

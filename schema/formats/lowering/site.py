@@ -12,6 +12,7 @@ from atrous.schema.edits.rewiring import constant_info, has_open_sizes, stored_c
 from atrous.schema.errors import ModelError
 from atrous.schema.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.convolution import Convolution
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
 from atrous.schema.layers.indexing import StridedSlice
 from atrous.schema.layers.operation import Operation
@@ -55,6 +56,12 @@ class Site:
     def output(self) -> TensorInfo:
         return self.outputs[0]
 
+    @property
+    def unwired(self) -> Any:
+        """The op for a copy of the layer. A convolution keeps the name of its padding."""
+        named = isinstance(self.op, Convolution)
+        return replace(self.op, padding=self.edited.padding) if named else self.op
+
     def port(self, slot: int) -> Port:
         port = self.layer.input(slot)
         assert port
@@ -92,7 +99,7 @@ class Site:
     def again(self, x: Port | None = None, **changes: Any) -> Port:
         """The layer itself with other parameters, and perhaps another first input."""
         operands = [x, *self.operands[1:]] if x else self.operands
-        return self.add(replace(self.op, **changes), *operands, like=self.output)
+        return self.add(replace(self.unwired, **changes), *operands, like=self.output)
 
     def constant(self, value: ArrayLike, quantization: Quantization | None = None) -> Port:
         array = np.asarray(value)

@@ -59,7 +59,7 @@ def in_type(site: Site, inner: TensorInfo) -> Result:
         operands[slot] = converted(site, site.port(slot), info, inner)
     if not numeric_outputs(site):
         return site.add(site.op, *operands, like=site.output)
-    results = site.add_several(site.op, *operands, like=[inner] * len(site.outputs))
+    results = site.add_several(site.unwired, *operands, like=[inner] * len(site.outputs))
     pairs = zip(results, site.outputs, strict=True)
     ports = [converted(site, port, inner, info) for port, info in pairs]
     return ports[0] if len(ports) == 1 else ports
@@ -78,6 +78,17 @@ def computes(rewrite: Rewrite) -> Rewrite:
         return in_float(site) if any(map(is_encoded, infos)) else rewrite(site)
 
     return on_plain_numbers
+
+
+def computes_fractions(rewrite: Rewrite) -> Rewrite:
+    """As ``computes``, for rewrites whose steps would be wrong on plain integers too."""
+
+    @functools.wraps(rewrite)
+    def on_floats(site: Site) -> Result:
+        infos = (*numeric_inputs(site).values(), *site.outputs)
+        return rewrite(site) if all(info.dtype == FLOAT32 for info in infos) else in_float(site)
+
+    return on_floats
 
 
 def absorb_quantization(network: Network) -> Network:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.schema.formats.lowering.site import Result, Site
-from atrous.schema.formats.lowering.types import computes, converted, is_encoded
+from atrous.schema.formats.lowering.types import computes_fractions, converted, is_encoded
 from atrous.schema.graph import Port
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
@@ -105,7 +105,9 @@ def one_per_group(site: Site) -> Port:
             bias = site.constant(info.value.ravel()[part], _share(info.quantization, part))
         elif info:
             bias = site.slice(site.reshape(site.port(2), (info.size,)), 0, part.start, part.stop)
-        results.append(site.add(replace(site.op, groups=1), x, weights, bias, like=site.output))
+        results.append(
+            site.add(replace(site.unwired, groups=1), x, weights, bias, like=site.output)
+        )
     return site.add(Concat(axis), *results)
 
 
@@ -119,7 +121,7 @@ def spread_kernel(site: Site) -> Port:
     spread = stored.from_real(np.zeros(shape, np.float32))
     spread[:, ::rows, ::columns] = value
     weights = _weights(site, spread, stored.quantization)
-    return site.add(replace(site.op, dilation=(1, 1)), site.x, weights, site.operands[2])
+    return site.add(replace(site.unwired, dilation=(1, 1)), site.x, weights, site.operands[2])
 
 
 def explicit_crop(site: Site) -> Port:
@@ -163,13 +165,13 @@ def _is_contiguous(window: Window) -> bool:
     return len(window.image) == 2 and window.span == window.kernel
 
 
-@computes
+@computes_fractions
 def _root_mean_square(site: Site) -> Port:
     squares = site.binary(Binary.MUL, site.x, site.x)
     return site.unary(Unary.SQRT, site.again(squares, kind=PoolKind.AVERAGE))
 
 
-@computes
+@computes_fractions
 def _rescaled_pool(site: Site) -> Port:
     """For windows that hold different numbers of elements, or none."""
     window = window_of(site)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, BinaryIO
 
 import flatbuffers
 import numpy as np
@@ -41,7 +41,7 @@ OPTIONS_TABLES = names_of(schema.BuiltinOptions)
 class Container:
     model: Any  # a ModelT, in which every buffer has its data
     content: bytes = b""
-    attachments: tuple[str, ...] = ()  # the files in the zip at the end of `content`
+    attachments: tuple[str, ...] | None = None  # the files in the zip at the end of `content`
     outside: frozenset[int] = frozenset()  # the buffers that lay after the FlatBuffer
     has_newer_fields: bool = False
 
@@ -115,12 +115,14 @@ def _field_count(name: str) -> int:
     return counts[0]
 
 
-def _attachments(content: bytes) -> tuple[str, ...]:
+def _attachments(content: bytes) -> tuple[str, ...] | None:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            return tuple(archive.namelist())
+            # A zip inside a buffer is found too, but does not end with the file.
+            ends_file = content.startswith(b"PK\5\6", len(content) - len(archive.comment) - 22)
+            return tuple(archive.namelist()) if ends_file else None
     except _ZIP_DAMAGE:
-        return ()
+        return None
 
 
 @dataclass
@@ -158,8 +160,8 @@ def pack(container: Container, path: Path) -> None:
         for buffer in outside:
             file.write(bytes(buffer.offset - file.tell()))
             file.write(buffer.data)
-    if container.attachments:
-        _attach(container.content, path)
+        if container.attachments is not None:
+            _attach(container.content, file)
 
 
 def _flatten(model: Any, size: int) -> memoryview:
@@ -177,10 +179,10 @@ def _place_outside(model: Any, buffers: list[Any], size: int) -> None:
         end = buffer.offset + buffer.data.size
 
 
-def _attach(content: bytes, path: Path) -> None:
+def _attach(content: bytes, file: BinaryIO) -> None:
     """The zip's directory holds positions in the whole file, so its bytes cannot be copied."""
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(path, "a") as new:
+        with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(file, "w") as new:
             new.comment = old.comment
             for entry in old.infolist():
                 with old.open(entry) as source, new.open(copy.copy(entry), "w") as target:

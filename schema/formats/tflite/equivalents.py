@@ -1,26 +1,42 @@
 """The rewrite that each layer needs before it is a TFLite operator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 from atrous.schema.edits.rewiring import has_open_sizes, ports_in
-from atrous.schema.formats.lowering import arithmetic, movement, recurrent, types, windows
+from atrous.schema.formats.lowering import arithmetic, axes, movement, recurrent, types, windows
 from atrous.schema.formats.lowering.site import Result, Rewrite, Site
 from atrous.schema.formats.tflite import operators
 from atrous.schema.formats.tflite.kernels import with_kernel_types
 from atrous.schema.formats.tflite.origin import FileOrigin
 from atrous.schema.formats.tflite.write_operators import operator_for
-from atrous.schema.graph import Port
-from atrous.schema.layers.activation import Activation
+from atrous.schema.graph import LayerId, Port
+from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.blocks import DepthToSpace
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.convolution import Convolution, Convolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.detection import DetectionPostProcess
-from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
+from atrous.schema.layers.elementwise import (
+    Binary,
+    Comparison,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    LogicalBinary,
+    Select,
+    Unary,
+)
 from atrous.schema.layers.geometry import NamedPadding
-from atrous.schema.layers.indexing import Gather, GatherNd, Scatter, ScatterNd, StridedSlice
-from atrous.schema.layers.joining import Pad, PadMode
+from atrous.schema.layers.indexing import (
+    Gather,
+    GatherNd,
+    Scatter,
+    ScatterNd,
+    Slicing,
+    StridedSlice,
+)
+from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter
 from atrous.schema.layers.normalization import (
     BatchNormalization,
     InstanceNormalization,
@@ -38,6 +54,7 @@ from atrous.schema.layers.reduction import ArgMinMax, Reducing
 from atrous.schema.layers.reshaping import (
     ChannelShuffle,
     ExpandDims,
+    Reordering,
     Reshape,
     Reshaping,
     ReverseV2,
@@ -56,6 +73,14 @@ _ALWAYS: Mapping[type, Rewrite] = {
     ViewConcat: movement.concat_by_gathering,
     ViewSplitter: movement.split_by_slicing,
 }
+_INDEXING = Gather | GatherNd | ScatterNd
+_MOST_AXES = 5  # of a slice, a pad or a matrix product
+_MOST_DELEGATED_AXES = 6  # past this, XNNPACK fails instead of declining
+# How many axes an element-wise kernel can broadcast over, where that is more than four.
+_BROADCAST_AXES: Mapping[object, int] = {
+    **dict.fromkeys((Binary.ADD, Binary.MUL), 6),
+    **dict.fromkeys((Binary.SUB, Binary.DIV, Binary.MAXIMUM, Binary.MINIMUM), 5),
+}
 _UNARY = {Unary.ERF: arithmetic.erf, Unary.RECIPROCAL: arithmetic.reciprocal}
 
 
@@ -65,6 +90,7 @@ class Equivalents:
 
     file: FileOrigin | None  # if the network was read from TFLite
     negative_indices: bool  # whether computed indices may count from the end
+    _wrapped: set[LayerId] = field(default_factory=set)
 
     def __call__(self, site: Site) -> Result | None:
         if rewrite := self._rewrite(site):
@@ -76,30 +102,36 @@ class Equivalents:
             return None
         if isinstance(site.op, DetectionPostProcess):
             return _with_detection_types(site)
-        return with_kernel_types(site, name)
+        result = with_kernel_types(site, name)
+        if result is None and isinstance(site.op, _INDEXING) and self._counts_from_the_end(site):
+            self._wrapped.add(site.layer.id)
+            return movement.indices_from_start(site)
+        return result
 
     def _rewrite(self, site: Site) -> Rewrite | None:
         if ports_in(site.layer, Role.WIRED) and not self._keeps_wires(site):
-            return movement.plain_reshape if isinstance(site.op, Reshaping) else Site.again
+            return movement.without_wires
         if _lacks_an_axis(site):
             return movement.then_reshape
-        if isinstance(site.op, Gather | GatherNd | ScatterNd):
-            if site.info(1).dtype not in (INT32, INT64):
-                return _with_int32_indices
-            if self._counts_from_the_end(site):
-                return movement.indices_from_start
-        return _ALWAYS.get(type(site.op)) or _for_windows(site) or _for_others(site)
+        if isinstance(site.op, _INDEXING) and site.info(1).dtype not in (INT32, INT64):
+            return _with_int32_indices
+        return (
+            _ALWAYS.get(type(site.op))
+            or _for_many_axes(site)
+            or _for_windows(site)
+            or _for_others(site)
+        )
 
     def _keeps_wires(self, site: Site) -> bool:
         """Only a TFLite file's own computed parameters are in the form that its operators take."""
         was = self.file.as_read(site.layer) if self.file else None
-        return was is not None and was.op == site.layer.op
+        return was is not None and ports_in(was, Role.WIRED) == ports_in(site.layer, Role.WIRED)
 
     def _counts_from_the_end(self, site: Site) -> bool:
         indices, producer = site.info(1).value, site.draft[site.port(1).layer].op
         if indices is not None:
             return bool((indices < 0).any())
-        wrapped = producer == ElementwiseBinary(Binary.FLOOR_MOD)
+        wrapped = site.layer.id in self._wrapped
         return self.negative_indices and not wrapped and not isinstance(producer, ArgMinMax)
 
     def _has_types_as_read(self, site: Site, name: str) -> bool:
@@ -120,6 +152,27 @@ def _lacks_an_axis(site: Site) -> bool:
         return False
     derived = site.op.infer(*site.inputs)
     return isinstance(derived, TensorInfo) and not derived.shape
+
+
+def _for_many_axes(site: Site) -> Rewrite | None:
+    op, rank = site.op, max(info.rank for info in (*site.inputs, *site.outputs) if info)
+    if isinstance(op, ElementwiseBinary | Comparison | LogicalBinary | Prelu | Select):
+        most = _BROADCAST_AXES.get(getattr(op, "operation", None), 4)
+        return partial(axes.merged_broadcast, most=most) if rank > most else None
+    if rank > _MOST_DELEGATED_AXES:
+        if isinstance(op, Reordering):
+            return axes.transpose_in_steps
+        if isinstance(op, Reducing):
+            return axes.reduce_axis_by_axis
+        if isinstance(op, Concat | Softmax | Splitter):
+            return axes.on_middle_axis
+    if rank <= _MOST_AXES:
+        return None
+    if isinstance(op, BatchMatMul):
+        site.refuse(f"its matrix product takes at most {_MOST_AXES} axes, not {rank}")
+    if isinstance(op, Slicing):
+        return partial(axes.plain_slices, most=_MOST_AXES)
+    return axes.pad_axis_by_axis if isinstance(op, Pad) else None
 
 
 def _for_windows(site: Site) -> Rewrite | None:

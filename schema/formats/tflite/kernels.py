@@ -67,12 +67,6 @@ _FIXED_OUTPUT = {
 }
 # The axis of the weights along which their scales may differ.
 _CHANNEL_AXIS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}
-_MAX_RANK = {
-    **dict.fromkeys(("ADD", "MUL", "TRANSPOSE"), 6),
-    **dict.fromkeys(
-        _names("BATCH_MATMUL DIV MAXIMUM MINIMUM PAD PADV2 SELECT_V2 SLICE STRIDED_SLICE SUB"), 5
-    ),
-}
 _BIAS_SCALE_TOLERANCE = 1e-5
 
 
@@ -80,10 +74,8 @@ def with_kernel_types(site: Site, name: str) -> Result | None:
     """None if LiteRT has a kernel for operator ``name`` on these tensors; else an equivalent."""
     infos = [*types.numeric_inputs(site).values(), *types.numeric_outputs(site)]
     for info in (*filter(None, site.inputs), *site.outputs):
-        if info.dtype not in TYPE_CODES:
-            site.refuse(f"it has {info.dtype.name} values")
-        if info.rank > _MAX_RANK.get(name, info.rank):
-            site.refuse(f"{name} takes at most {_MAX_RANK[name]} axes, not {info.rank}")
+        if info.dtype not in TYPE_CODES or info.dtype == np.uint64:
+            site.refuse(f"LiteRT cannot compute with {info.dtype.name} values")
     if name in ("CAST", "QUANTIZE", "DEQUANTIZE"):
         return _conversion(site)
     if name in _CHANNEL_AXIS:
@@ -124,7 +116,8 @@ def _plain(site: Site, name: str, infos: list[TensorInfo]) -> Result | None:
 
 
 def _quantized(site: Site, name: str, infos: list[TensorInfo]) -> Result | None:
-    output = infos[-1]
+    # A split cannot take on the scales of all its pieces beforehand.
+    output = infos[0] if len(site.outputs) > 1 else infos[-1]
     if name in _SELECTING | _ANY_TYPE and _is_8_bit(output):
         joins_bytes = name == "CONCATENATION" and all(
             _is_8_bit(info) and info.dtype == UINT8 for info in infos

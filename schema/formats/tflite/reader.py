@@ -168,7 +168,7 @@ def _extras(container: Container) -> Iterator[str]:
     for entry in model.metadata or ():
         if records.text(entry.name) not in _BOOKKEEPING:
             yield f"the metadata '{records.text(entry.name)}'"
-    for name in container.attachments:
+    for name in container.attachments or ():
         yield f"the appended file '{name}'"
     for signature in model.signatureDefs or ():
         yield f"the signature '{records.text(signature.signatureKey)}'"

@@ -99,8 +99,8 @@ class Writing:
         outputs = list(map(self.tensors.index, self._results))
         operands = [self.tables.main.tensors[index] for index in inputs if index != -1]
         version = version_of(self.name, record.builtinOptions, operands)
-        kept = self._origin.code.version if self._origin else 1
-        record.opcodeIndex = self.tables.code(self.name, max(version, kept))
+        if self._origin is None or version > self._origin.code.version:
+            record.opcodeIndex = self.tables.code(self.name, version)
         self.tables.add_operator(record, inputs, outputs)
 
     def _with_options(self, record: Any, name: str, options: dict[str, Any]) -> Any:

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from atrous.app.cli import main
+from atrous.schema import load, save
+from support.networks import small_classifier
+from support.onnx_models import model_of, stored
+
+
+@pytest.fixture
+def model(tmp_path):
+    save(small_classifier(), tmp_path / "model.armnn")
+    return tmp_path / "model.armnn"
+
+
+def convert(*words):
+    return main(["convert", *map(str, words)])
+
+
+def test_it_reports_the_runtime_and_the_difference(model, capsys):
+    assert convert(model, model.with_suffix(".TFLITE")) == 0
+    assert "Run in LiteRT" in capsys.readouterr().out
+    assert load(model.with_suffix(".TFLITE")).outputs[0].shape == (1, 10)
+
+
+def test_no_verify_skips_the_runs(model, capsys):
+    assert convert(model, model.with_suffix(".onnx"), "--no-verify") == 0
+    assert "structure only" in capsys.readouterr().out
+
+
+def test_release_rewrites_a_file_in_place(model):
+    assert convert(model, model, "--release", "20.08") == 0
+    assert "20.08" in load(model).source.generation
+
+
+@pytest.mark.parametrize("suffix", [".armnn", ".tflite"])
+def test_open_sizes_need_a_shape(suffix, tmp_path, capsys):
+    graph = "(float[N,3,H,W] x) => (float[N,3,H,W] y) { y = Relu(x) }"
+    source = stored(tmp_path, model_of(graph))
+    out = source.with_suffix(suffix)
+    assert convert(source, out) == 1
+    assert "--input-shape" in capsys.readouterr().err
+    assert not out.exists()
+    assert convert(source, out, "--input-shape", "x=1,3,5,7") == 0
+    assert load(out).inputs[0].shape == (1, 3, 5, 7)
+
+
+@pytest.mark.parametrize(("side", "status"), [(32, 0), (31, 1)])
+def test_it_verifies_on_the_given_input(side, status, model):
+    np.save(given := model.with_suffix(".npy"), np.ones((1, side, side, 3), np.float32))
+    assert convert(model, model.with_name("copy.armnn"), "--input", given) == status
+
+
+@pytest.mark.parametrize(
+    ("out", "words", "message"),
+    [
+        ("model.pb", [], "suffix is none of"),
+        ("model.onnx", ["--release", "20.08"], "only an .armnn file"),
+        ("missing/model.onnx", [], "cannot write it"),
+        ("model.onnx", ["--input-shape", "1,32,32,4"], "channels"),
+    ],
+)
+def test_a_fault_is_one_line(out, words, message, model, capsys):
+    assert convert(model, model.parent / out, *words) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert list(model.parent.iterdir()) == [model]
