@@ -1,90 +1,97 @@
 """A drawing as arrays, so that finding what is in view or under the pointer needs no Qt items."""
 
+import itertools
 from functools import cached_property
 
 import numpy as np
-from PySide6.QtCore import QLineF, QPointF, QRectF
+from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtGui import QPainterPath, QPainterPathStroker
 
-from atrous.schema.drawing.captions import shape_anchors
-from atrous.schema.drawing.drawing import NODE_HEIGHT, NODE_WIDTH, Drawing, Point, Wire
-from atrous.schema.graph import LayerId, Port
+from atrous.schema.drawing.diagram import Link
+from atrous.schema.drawing.drawing import NODE_HEIGHT, NODE_WIDTH, ROW_PITCH, Drawing, Wire
+from atrous.schema.graph import LayerId
 from atrous.schema.tensors import Array
 
-_LABEL_ROOM = 180.0  # a shape's text reaches this far to the right of its wire
+_BESIDE = NODE_WIDTH  # a wire's sockets, and its shape's text, lie this far from its line
 _OVERSHOOT = 20.0  # of a curve, past the points that it joins
 
 
 class Geometry:
+    """Nodes are known by their places in ``nodes``; boxes are left, top, right and bottom."""
+
     def __init__(self, drawing: Drawing) -> None:
         self.drawing = drawing
-        self.nodes = drawing.diagram.nodes
-        self.wires = drawing.wires
+        self.nodes, self.links = drawing.diagram.nodes, drawing.diagram.links
         self.index = {node: index for index, node in enumerate(self.nodes)}
-        flat = (value for node in self.nodes for value in drawing.places[node])
+        flat = itertools.chain.from_iterable(map(drawing.places.__getitem__, self.nodes))
         self.places = np.fromiter(flat, float).reshape(-1, 2)
-        self._node_boxes = np.tile(self.places, 2) + np.array(
-            [-NODE_WIDTH / 2, 0, NODE_WIDTH / 2, NODE_HEIGHT]
-        )
-        self._wire_boxes = _boxes_around(self.wires)
-        self._paths: dict[int, QPainterPath] = {}
-        self._lines: dict[int, list[QLineF]] = {}
+        corners = np.array([-NODE_WIDTH / 2, 0, NODE_WIDTH / 2, NODE_HEIGHT])
+        self.boxes: Array = np.tile(self.places, 2) + corners
+        self._paths: dict[Link, QPainterPath] = {}
 
     @property
     def bounds(self) -> QRectF:
         left, top, right, bottom = self.drawing.bounds
         return QRectF(left, top, right - left, bottom - top)
 
-    @cached_property
-    def rects(self) -> list[QRectF]:
-        corners = self._node_boxes[:, :2].tolist()
-        return [QRectF(left, top, NODE_WIDTH, NODE_HEIGHT) for left, top in corners]
-
-    @cached_property
-    def anchors(self) -> dict[Port, Point]:
-        return shape_anchors(self.drawing)
-
     def node_for(self, layer_id: LayerId) -> LayerId:
         return self.drawing.diagram.node_for(layer_id)
 
     def rect(self, layer_id: LayerId) -> QRectF:
         """The box of a layer, or of the one that it is folded into."""
-        return QRectF(self.rects[self.index[self.node_for(layer_id)]])
+        x, y = self.drawing.places[self.node_for(layer_id)]
+        return QRectF(x - NODE_WIDTH / 2, y, NODE_WIDTH, NODE_HEIGHT)
 
-    def nodes_in(self, area: QRectF) -> list[int]:
-        return _meeting(self._node_boxes, area)
+    def indices_in(self, area: QRectF) -> Array:
+        return _meeting(self.boxes, area)
 
-    def wires_in(self, area: QRectF) -> list[int]:
-        return _meeting(self._wire_boxes, area.adjusted(-_LABEL_ROOM, -_OVERSHOOT, 0, _OVERSHOOT))
+    def nodes_in(self, area: QRectF) -> list[LayerId]:
+        return [self.nodes[index] for index in self.indices_in(area).tolist()]
+
+    def links_in(self, area: QRectF) -> list[Link]:
+        _, boxes, owners = self._pieces
+        near = _meeting(boxes, area.adjusted(-_BESIDE, -_OVERSHOOT, _BESIDE / 2, _OVERSHOOT))
+        return [self.links[index] for index in np.unique(owners[near]).tolist()]
+
+    def lines_in(self, area: QRectF) -> Array:
+        """The wires from afar: rows of x and y at the start, and then at the end."""
+        lines, boxes, _ = self._pieces
+        return np.asarray(lines[_meeting(boxes, area)])
 
     def node_at(self, point: QPointF, reach: float = 0.0) -> LayerId | None:
         near = self.nodes_in(_around(point, reach))
-        centre = min(near, key=lambda each: self._distance(each, point), default=None)
-        return None if centre is None else self.nodes[centre]
+        return min(
+            near, key=lambda x: (self.rect(x).center() - point).manhattanLength(), default=None
+        )
 
-    def wire_at(self, point: QPointF, reach: float) -> Wire | None:
-        """Where wires share a trunk, the one that ends soonest below the point."""
+    def link_at(self, point: QPointF, reach: float) -> Link | None:
+        """Where wires share a trunk, the one that ends soonest."""
         stroker = QPainterPathStroker()
         stroker.setWidth(2 * reach)
-        near = self.wires_in(_around(point, reach))
-        near.sort(key=lambda each: self._wire_boxes[each, 3])
-        hits = (each for each in near if stroker.createStroke(self.path(each)).contains(point))
-        return next((self.wires[each] for each in hits), None)
+        near = self.links_in(_around(point, reach))
+        near.sort(key=lambda link: self.drawing.places[link.target].y)
+        return next((x for x in near if stroker.createStroke(self.path(x)).contains(point)), None)
 
-    def path(self, wire: int) -> QPainterPath:
-        if wire not in self._paths:
-            self._paths[wire] = path_of(self.wires[wire])
-        return self._paths[wire]
+    def path(self, link: Link) -> QPainterPath:
+        if link not in self._paths:
+            self._paths[link] = path_of(self.drawing.wire(link))
+        return self._paths[link]
 
-    def lines(self, wire: int) -> list[QLineF]:
-        """A wire from afar."""
-        if wire not in self._lines:
-            curves = self.wires[wire].curves()
-            self._lines[wire] = [QLineF(*curve.start, *curve.end) for curve in curves]
-        return self._lines[wire]
-
-    def _distance(self, index: int, point: QPointF) -> float:
-        return (self.rects[index].center() - point).manhattanLength()
+    @cached_property
+    def _pieces(self) -> tuple[Array, Array, Array]:
+        """Each wire as one straight line, or three by its lane: lines, boxes and their links."""
+        index, lanes = self.index, self.drawing.lanes
+        starts = self.places[[index[port.layer] for port, _ in self.links]] + [0, NODE_HEIGHT]
+        ends = self.places[[index[use.layer] for _, use in self.links]]
+        across = np.array([lanes.get(link, np.nan) for link in self.links])
+        direct, long = np.flatnonzero(np.isnan(across)), np.flatnonzero(~np.isnan(across))
+        gap = ROW_PITCH - NODE_HEIGHT
+        tops = np.column_stack([across[long], starts[long, 1] + gap])
+        bottoms = np.column_stack([across[long], ends[long, 1] - gap])
+        first = np.vstack([starts[direct], starts[long], tops, bottoms])
+        second = np.vstack([ends[direct], tops, bottoms, ends[long]])
+        boxes = np.hstack([np.minimum(first, second), np.maximum(first, second)])
+        return np.hstack([first, second]), boxes, np.concatenate([direct, long, long, long])
 
 
 def path_of(wire: Wire) -> QPainterPath:
@@ -97,23 +104,11 @@ def path_of(wire: Wire) -> QPainterPath:
     return path
 
 
-def _boxes_around(wires: tuple[Wire, ...]) -> Array:
-    if not wires:
-        return np.zeros((0, 4))
-    flat = (value for wire in wires for point in wire.points for value in point)
-    points = np.fromiter(flat, float).reshape(-1, 2)
-    starts = np.cumsum([0, *(len(wire.points) for wire in wires[:-1])])
-    return np.hstack([np.minimum.reduceat(points, starts), np.maximum.reduceat(points, starts)])
-
-
 def _around(point: QPointF, reach: float) -> QRectF:
     return QRectF(point.x() - reach, point.y() - reach, 2 * reach, 2 * reach)
 
 
-def _meeting(boxes: Array, area: QRectF) -> list[int]:
+def _meeting(boxes: Array, area: QRectF) -> Array:
     left, top, right, bottom = boxes.T
-    across = (left <= area.right()) & (right >= area.left())
-    found: list[int] = np.flatnonzero(
-        across & (top <= area.bottom()) & (bottom >= area.top())
-    ).tolist()
-    return found
+    level = np.flatnonzero((top <= area.bottom()) & (bottom >= area.top()))
+    return np.asarray(level[(left[level] <= area.right()) & (right[level] >= area.left())])

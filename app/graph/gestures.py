@@ -50,7 +50,7 @@ class Band(Gesture):
     def finish(self) -> None:
         geometry, document = self.view.picture.geometry, self.view.document
         inside = geometry.nodes_in(QRectF(self.origin, self.point).normalized())
-        document.select([*document.selection, *(geometry.nodes[index] for index in inside)])
+        document.select([*document.selection, *inside])
 
     def paint(self, painter: QPainter) -> None:
         tint = QColor(theme().colours.accent)

@@ -19,7 +19,7 @@ _MARGIN = 24
 
 def export_graph(picture: Picture, path: Path) -> None:
     if path.suffix.lower() == ".svg":
-        colours = dict(zip(picture.geometry.nodes, picture.shades, strict=True))
+        colours = {node: picture.shading.colour(node) for node in picture.geometry.nodes}
         drawing = picture.geometry.drawing
         text = to_svg(picture.network, picture.seconds, drawing=drawing, colours=colours)
         with replacing(path) as staged:

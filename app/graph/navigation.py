@@ -30,11 +30,11 @@ def destination(geometry: Geometry, node: LayerId, key: Qt.Key) -> LayerId:
     if key in _LEAPS:
         return geometry.nodes[np.abs(offsets - [0, _LEAPS[key]]).sum(1).argmin()]
     across, down = _DIRECTIONS[key]
-    links = geometry.drawing.diagram.links
+    diagram = geometry.drawing.diagram
     if down > 0:
-        linked = [link.target for link in links if link.source == node]
+        linked = [link.target for link in diagram.leaving[node]]
     else:
-        linked = [link.source for link in links if link.target == node] if down else []
+        linked = [link.source for link in diagram.arriving[node]] if down else []
     options = [geometry.index[each] for each in linked]
     options = options or np.flatnonzero(offsets @ [across, down] > 0).tolist()
     if not options:

@@ -1,6 +1,5 @@
 """What floats over the canvas: the minimap and the key to the colours."""
 
-import numpy as np
 from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
     QColor,
@@ -15,9 +14,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QWidget
 
 from atrous.app.graph.picture import Marks, Picture, cosmetic_pen, font
-from atrous.app.theme import mix, theme
-from atrous.schema.drawing.colours import NEUTRAL
-from atrous.schema.drawing.drawing import NODE_HEIGHT, NODE_WIDTH
+from atrous.app.theme import theme
 
 _INSET = 6
 _WIDTH = 76
@@ -62,12 +59,8 @@ class Minimap(QWidget):
         colours, squeeze = theme().colours, self._squeeze(self._picture)
         with QPainter(self) as painter:
             painter.drawPixmap(0, 0, self._backdrop)
-            for marked, ink in (
-                (self._marks.previewed, colours.preview),
-                (self._marks.problems, colours.error),
-                (self._marks.selected, colours.accent),
-            ):
-                for node in list(marked)[:_MOST_MARKS]:
+            for marked, ink in self._marks.inks(colours):
+                for node in list(marked)[:: 1 + len(marked) // _MOST_MARKS]:
                     y = squeeze.map(self._picture.geometry.rect(node).center()).y()
                     painter.fillRect(QRectF(1, y - 1.5, _INSET + 1, 3), QColor(ink))
             frame = squeeze.mapRect(self._in_view).adjusted(0, -1, 0, 1)
@@ -97,19 +90,12 @@ class Minimap(QWidget):
         backdrop.setDevicePixelRatio(ratio)
         backdrop.fill(QColor(colours.base))
         squeeze = self._squeeze(picture)
-        scale = np.array([squeeze.m11(), squeeze.m22()])
-        corners = picture.geometry.places * scale + [squeeze.dx(), squeeze.dy()]
-        width, height = np.maximum(scale * [NODE_WIDTH, NODE_HEIGHT], 1).tolist()
-        # Of the nodes that share a pixel, the one with the largest figure shows.
-        nodes, values = picture.geometry.nodes, picture.shading.values
-        order = np.argsort([-values.get(node, 0.0) for node in nodes], kind="stable")
-        cells = np.rint(corners[order] * ratio).astype(int) @ [1, 1 << 16]
-        shown = order[np.sort(np.unique(cells, return_index=True)[1])[::-1]]
         with QPainter(backdrop) as painter:
-            for index in shown.tolist():
-                shade, (x, y) = picture.shading.colour(nodes[index]), corners[index]
-                colour = mix(shade, colours.base, 0.55) if shade == NEUTRAL else QColor(shade)
-                painter.fillRect(QRectF(x - width / 2, y, width, height), colour)
+            painter.setTransform(squeeze)
+            scale = squeeze.m11() * ratio, squeeze.m22() * ratio
+            picture.paint_boxes(painter, picture.geometry.bounds, scale)
+            painter.resetTransform()
+            painter.setBrush(Qt.BrushStyle.NoBrush)
             painter.setPen(QColor(colours.border))
             painter.drawRect(self.rect().adjusted(0, 0, -1, -1))
         return backdrop

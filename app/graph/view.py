@@ -20,7 +20,8 @@ from atrous.app.graph.sockets import Outlet, outlets
 from atrous.app.graph.tips import node_tip, wire_tip
 from atrous.app.graph.viewport import Viewport
 from atrous.app.theme import theme
-from atrous.schema.drawing.drawing import Drawing, Point, Wire
+from atrous.schema.drawing.diagram import Link, wired_alike
+from atrous.schema.drawing.drawing import Point
 from atrous.schema.drawing.layout import lay_out
 from atrous.schema.drawing.steady import follow_edit
 from atrous.schema.graph import LayerId
@@ -62,7 +63,7 @@ class GraphView(Viewport):
         self._open()
 
     def lay_out_again(self) -> None:
-        self._show(lay_out(self.document.network))
+        self._show(Geometry(lay_out(self.document.network)))
         if self.document.selection:
             self.jump_to(self.document.selection[-1])
         else:
@@ -96,22 +97,23 @@ class GraphView(Viewport):
 
     def _open(self) -> None:
         self._seconds, self._untouched = {}, True
-        self._show(lay_out(self.document.network))
+        self._show(Geometry(lay_out(self.document.network)))
         self._go_to_start()
 
     def _follow_edit(self) -> None:
-        network, before = self.document.network, self.picture.geometry
-        if network is not self.picture.network:
-            centre = self.in_view.center()
-            drawing = follow_edit(before.drawing, network, Point(centre.x(), centre.y()))
-            self._show(drawing, before if drawing is before.drawing else None)
-            if not self.picture.geometry.nodes_in(self.in_view):
-                self._go_to_start()
+        network, geometry = self.document.network, self.picture.geometry
+        if wired_alike(self.picture.network, network):
+            self._show(geometry)
+            return
+        centre = self.in_view.center()
+        self._show(Geometry(follow_edit(geometry.drawing, network, Point(centre.x(), centre.y()))))
+        if not self.in_view.intersects(self.content):
+            self._go_to_start()
 
-    def _show(self, drawing: Drawing, geometry: Geometry | None = None) -> None:
+    def _show(self, geometry: Geometry) -> None:
         self._end_gesture()
         self._marks.hovered = None
-        self._compose(self.document.network, geometry or Geometry(drawing))
+        self._compose(self.document.network, geometry)
         self._mark()
         self.set_content(self.picture.geometry.bounds)
 
@@ -231,9 +233,9 @@ class GraphView(Viewport):
             self.mousePressEvent(event)
         elif self.zoom < DETAIL_ZOOM:
             self.zoom_to(1.0, position)
-        elif isinstance(item, Wire):
-            self.document.select_edge(item.link.use)
-            self.insert_requested.emit(item.link.use)
+        elif isinstance(item, Link):
+            self.document.select_edge(item.use)
+            self.insert_requested.emit(item.use)
         elif item is not None:
             self.document.select([item])
             self.activated.emit(item)
@@ -280,17 +282,17 @@ class GraphView(Viewport):
 
     def tip_at(self, position: QPoint) -> str:
         item = self._item_at(position)
-        if isinstance(item, Wire):
-            return wire_tip(self.picture.network, item.link)
+        if isinstance(item, Link):
+            return wire_tip(self.picture.network, item)
         if item is None:
             return ""
         return node_tip(self.picture, item, self._marks.problems.get(item, ()))
 
-    def _item_at(self, position: QPoint) -> LayerId | Wire | None:
+    def _item_at(self, position: QPoint) -> LayerId | Link | None:
         geometry, point = self.picture.geometry, self.mapToScene(position)
         if self.zoom < DETAIL_ZOOM:
             return geometry.node_at(point, 3 / self.zoom)
-        return geometry.node_at(point) or geometry.wire_at(point, _REACH / self.zoom)
+        return geometry.node_at(point) or geometry.link_at(point, _REACH / self.zoom)
 
     def _outlet_at(self, position: QPoint) -> Outlet | None:
         picture, point = self.picture, self.mapToScene(position)
@@ -308,10 +310,10 @@ class GraphView(Viewport):
             self._marks.hovered = item
             self.viewport().update()
 
-    def _click(self, item: LayerId | Wire | None, modifiers: Qt.KeyboardModifier) -> None:
+    def _click(self, item: LayerId | Link | None, modifiers: Qt.KeyboardModifier) -> None:
         selection = self.document.selection
-        if isinstance(item, Wire):
-            self.document.select_edge(item.link.use)
+        if isinstance(item, Link):
+            self.document.select_edge(item.use)
         elif not modifiers & _ADDING:
             self.document.select([] if item is None else [item])
         elif item in selection:
@@ -321,14 +323,14 @@ class GraphView(Viewport):
 
     def _step(self, key: Qt.Key, modifiers: Qt.KeyboardModifier) -> None:
         document, geometry = self.document, self.picture.geometry
-        if document.selection or document.selected_edge:
-            start = document.selection[-1:] or [document.selected_edge.layer]  # type: ignore[union-attr]
-            node = navigation.destination(geometry, geometry.node_for(start[0]), key)
+        if document.selection:
+            node = geometry.node_for(document.selection[-1])
+        elif document.selected_edge:
+            node = geometry.node_for(document.selected_edge.layer)
         else:
-            in_view = geometry.nodes_in(self.in_view) or [0]
-            node = geometry.nodes[in_view[0]]
-            if key in (Qt.Key.Key_Home, Qt.Key.Key_End):
-                node = navigation.destination(geometry, node, key)
+            node = (geometry.nodes_in(self.in_view) or geometry.nodes)[0]
+        if document.selection or key in (Qt.Key.Key_Home, Qt.Key.Key_End):
+            node = navigation.destination(geometry, node, key)
         kept = document.selection if modifiers & Qt.KeyboardModifier.ShiftModifier else ()
         document.select([*(each for each in kept if each != node), node])
         self.ensureVisible(geometry.rect(node), 24, 40)
@@ -337,8 +339,8 @@ class GraphView(Viewport):
         """Go round the edges into the current layer."""
         edge, current = self.document.selected_edge, self.document.current
         node = edge.layer if edge else current.id if current else None
-        links = self.picture.geometry.drawing.diagram.links
-        if uses := [link.use for link in links if link.target == node]:
+        arriving = self.picture.geometry.drawing.diagram.arriving
+        if node and (uses := [link.use for link in arriving.get(node, ())]):
             following = uses.index(edge) + 1 if edge in uses else 0
             self.document.select_edge(uses[following % len(uses)])
 

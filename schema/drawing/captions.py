@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
+from atrous.schema.drawing.diagram import Link
 from atrous.schema.drawing.drawing import ARROW, Drawing, Point
 from atrous.schema.graph import Layer, LayerId, Port
 from atrous.schema.layers.activation import Activation, Function
@@ -32,7 +33,8 @@ def caption(network: Network, layer_id: LayerId) -> Caption:
 
 def one_line(text: str) -> str:
     """Text from a model, without the control characters that would break a label or an SVG."""
-    return "".join(each if each.isprintable() else "�" for each in text[-300:])
+    end = text[-300:]
+    return end if end.isprintable() else "".join(x if x.isprintable() else "�" for x in end)
 
 
 def shape_text(network: Network, port: Port) -> str:
@@ -40,19 +42,15 @@ def shape_text(network: Network, port: Port) -> str:
     return format_shape(info.shape) if info else "?"
 
 
-def shape_anchors(drawing: Drawing) -> dict[Port, Point]:
-    """Where each tensor's shape is written: the left end of the text's baseline.
+def shape_anchor(drawing: Drawing, link: Link) -> Point:
+    """Where a wire's shape is written: the left end of the text's baseline.
 
     A layer with several outputs has no room for them all, so theirs go at the wires' other ends.
     """
-    several = {link.source for link in drawing.diagram.links if link.port.output}
-    anchors: dict[Port, Point] = {}
-    for link, points in drawing.wires:
-        if link.source in several:
-            anchors.setdefault(link.port, Point(points[-1].x + 7, points[-1].y - ARROW + 2))
-        else:
-            anchors.setdefault(link.port, Point(points[0].x + 7, points[0].y + 12))
-    return anchors
+    siblings, points = drawing.diagram.leaving[link.source], drawing.wire(link).points
+    if siblings[0].port != siblings[-1].port or link.port != siblings[0].port:
+        return Point(points[-1].x + 7, points[-1].y - ARROW + 2)
+    return Point(points[0].x + 7, points[0].y + 12)
 
 
 def _details(network: Network, layer: Layer) -> Iterator[str]:

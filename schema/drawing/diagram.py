@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from atrous.schema.graph import Layer, LayerId, Port, Use
@@ -32,6 +33,28 @@ class Diagram:
     def node_for(self, layer_id: LayerId) -> LayerId:
         return self.hosts.get(layer_id, layer_id)
 
+    @cached_property
+    def leaving(self) -> Mapping[LayerId, list[Link]]:
+        links: dict[LayerId, list[Link]] = {node: [] for node in self.nodes}
+        for link in self.links:
+            links[link.port.layer].append(link)
+        return links
+
+    @cached_property
+    def arriving(self) -> Mapping[LayerId, list[Link]]:
+        links: dict[LayerId, list[Link]] = {node: [] for node in self.nodes}
+        for link in self.links:
+            links[link.use.layer].append(link)
+        return links
+
+
+def wired_alike(first: Network, second: Network) -> bool:
+    """A quick way to know that two networks have the same diagram."""
+    return len(first.layers) == len(second.layers) and all(
+        old is new or (old.id, old.inputs, type(old.op)) == (new.id, new.inputs, type(new.op))
+        for old, new in zip(first.layers.values(), second.layers.values(), strict=True)
+    )
+
 
 def diagram_of(network: Network) -> Diagram:
     hosts = _folded_layers(network)
@@ -49,23 +72,26 @@ def _folded_layers(network: Network) -> dict[LayerId, LayerId]:
     """Constants that some layer computes with, and the chains that only prepare weights."""
     fixed: dict[LayerId, Layer] = {}
     for layer in network.order:
-        first = layer.input(0)
-        if isinstance(layer.op, Constant) or (
-            first
-            and first.layer in fixed
-            and all(port.layer in fixed for port in layer.inputs if port)
-        ):
+        first = layer.inputs[0] if layer.inputs else None
+        if first is None:
+            if isinstance(layer.op, Constant):
+                fixed[layer.id] = layer
+        elif first.layer in fixed and all(port.layer in fixed for port in layer.inputs if port):
             fixed[layer.id] = layer
     hosts: dict[LayerId, LayerId] = {}
     for layer in reversed(fixed.values()):
-        uses = [use for port in layer.ports for use in network.uses.get(port, ())]
-        if uses and all(use.layer in hosts or _absorbs(network, use, layer) for use in uses):
-            hosts[layer.id] = hosts.get(uses[0].layer, uses[0].layer)
+        if host := _host(network, layer, hosts):
+            hosts[layer.id] = host
     return hosts
 
 
-def _absorbs(network: Network, use: Use, producer: Layer) -> bool:
-    reader = network[use.layer].op
-    if isinstance(producer.op, Constant):
-        return not isinstance(reader, Output)
-    return reader.slot(use.slot).role is not Role.DATA
+def _host(network: Network, layer: Layer, hosts: Mapping[LayerId, LayerId]) -> LayerId | None:
+    host = None
+    for output in range(len(layer.outputs)):
+        for reader, slot in network.uses.get(Port(layer.id, output), ()):
+            op = network.layers[reader].op
+            needs_node = op.slot(slot).role is Role.DATA if layer.inputs else isinstance(op, Output)
+            if needs_node and reader not in hosts:
+                return None
+            host = host or hosts.get(reader, reader)
+    return host

@@ -1,9 +1,8 @@
 """A diagram with everything in its place, and the wires that follow from that."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -54,33 +53,24 @@ class Drawing:
     # The middle of each node's upper edge. Layers that an edit removed keep theirs, for undo.
     places: Mapping[LayerId, Point]
     lanes: Mapping[Link, float]  # where a wire that passes other rows runs down
+    _outlets: dict[LayerId, dict[Port, float]] = field(default_factory=dict, repr=False)
+    _inlets: dict[LayerId, dict[Link, float]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def bounds(self) -> tuple[float, float, float, float]:
         """Left, top, right and bottom."""
         places = [self.places[node] for node in self.diagram.nodes] or [Point(0, 0)]
-        across = [place.x + side * NODE_WIDTH / 2 for place in places for side in (-1, 1)]
-        across += self.lanes.values()
-        down = [place.y for place in places]
-        return min(across), min(down), max(across), max(down) + NODE_HEIGHT + STUB
+        across, down = zip(*places, strict=True)
+        sides = [min(across) - NODE_WIDTH / 2, max(across) + NODE_WIDTH / 2, *self.lanes.values()]
+        return min(sides), min(down), max(sides), max(down) + NODE_HEIGHT + STUB
 
-    @cached_property
+    @property
     def wires(self) -> tuple[Wire, ...]:
-        leaving: defaultdict[LayerId, dict[Port, float]] = defaultdict(dict)
-        arriving: defaultdict[LayerId, dict[Link, float]] = defaultdict(dict)
-        for link in self.diagram.links:
-            source, target = self.places[link.source].x, self.places[link.target].x
-            heading = self.lanes.get(link, target) - source
-            known = leaving[link.source].get(link.port, heading)
-            leaving[link.source][link.port] = min(known, heading, key=abs)
-            arriving[link.target][link] = self.lanes.get(link, source) - target
-        outlets = {port: x for each in leaving.values() for port, x in _spread(each).items()}
-        inlets = {link: x for each in arriving.values() for link, x in _spread(each).items()}
-        return tuple(
-            self._wire(link, outlets[link.port], inlets[link]) for link in self.diagram.links
-        )
+        return tuple(map(self.wire, self.diagram.links))
 
-    def _wire(self, link: Link, outlet: float, inlet: float) -> Wire:
+    def wire(self, link: Link) -> Wire:
+        """Worked out when asked for, since a view shows few of them."""
+        outlet, inlet = self._outlets_of(link.source)[link.port], self._inlets_of(link.target)[link]
         source, target = self.places[link.source], self.places[link.target]
         start = Point(source.x + outlet, source.y + NODE_HEIGHT)
         end = Point(target.x + inlet, target.y)
@@ -93,6 +83,24 @@ class Drawing:
             points.append(Point(lane, source.y + ROW_PITCH - ARROW))
             points.append(Point(lane, target.y - ROW_PITCH + NODE_HEIGHT + ARROW))
         return Wire(link, (*points, Point(end.x, end.y - ARROW), end))
+
+    def _outlets_of(self, node: LayerId) -> dict[Port, float]:
+        if node not in self._outlets:
+            headings: dict[Port, float] = {}
+            for link in self.diagram.leaving[node]:
+                heading = self.lanes.get(link, self.places[link.target].x) - self.places[node].x
+                headings[link.port] = min(headings.get(link.port, heading), heading, key=abs)
+            self._outlets[node] = _spread(headings)
+        return self._outlets[node]
+
+    def _inlets_of(self, node: LayerId) -> dict[Link, float]:
+        if node not in self._inlets:
+            headings = {
+                link: self.lanes.get(link, self.places[link.source].x) - self.places[node].x
+                for link in self.diagram.arriving[node]
+            }
+            self._inlets[node] = _spread(headings)
+        return self._inlets[node]
 
 
 def _spread(headings: Mapping[Key, float]) -> dict[Key, float]:

@@ -1,7 +1,6 @@
 """Following an edit without moving anything: new layers and wires take the nearest free space."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -34,14 +33,14 @@ def follow_edit(drawing: Drawing, network: Network, near: Point | None = None) -
     if not kept or sum(node not in drawing.places for node in diagram.nodes) > _MOST_NEW_NODES:
         return lay_out(network)
     places = dict(drawing.places)
-    lanes = {link: drawing.lanes[link] for link in diagram.links if link in drawing.lanes}
+    links = set(diagram.links)
+    lanes = {link: x for link, x in drawing.lanes.items() if link in links}
     space = _Space([places[node] for node in kept], lanes, places)
     _place_new_nodes(diagram, kept, places, space, near or Point(0, 0))
-    known = set(drawing.diagram.links)
     trunks = {link.port: x for link, x in lanes.items()}
-    for link in diagram.links:
+    for link in sorted(links.difference(drawing.diagram.links)):
         source, target = places[link.source], places[link.target]
-        if link not in known and not 0 < target.y - source.y <= ROW_PITCH:
+        if not 0 < target.y - source.y <= ROW_PITCH:
             lane = space.take_lane(source, target, trunks.get(link.port))
             lanes[link] = trunks[link.port] = lane
     return Drawing(diagram, places, lanes)
@@ -50,17 +49,12 @@ def follow_edit(drawing: Drawing, network: Network, near: Point | None = None) -
 def _place_new_nodes(
     diagram: Diagram, kept: set[LayerId], places: dict[LayerId, Point], space: "_Space", near: Point
 ) -> None:
-    producers: defaultdict[LayerId, list[LayerId]] = defaultdict(list)
-    consumers: defaultdict[LayerId, list[LayerId]] = defaultdict(list)
-    for link in diagram.links:
-        producers[link.target].append(link.source)
-        consumers[link.source].append(link.target)
     placed = set(kept)
     new = [node for node in diagram.nodes if node not in kept]
     # Those that undo brings back go first, and constants last, once their consumers have a place.
-    for node in sorted(new, key=lambda node: (node not in places, not producers[node])):
-        above = [places[each] for each in producers[node] if each in placed]
-        below = [places[each] for each in consumers[node] if each in placed]
+    for node in sorted(new, key=lambda node: (node not in places, not diagram.arriving[node])):
+        above = [places[x.source] for x in diagram.arriving[node] if x.source in placed]
+        below = [places[x.target] for x in diagram.leaving[node] if x.target in placed]
         places[node] = space.take_place(places.get(node) or _wanted_place(above, below, near))
         placed.add(node)
 
@@ -85,7 +79,8 @@ class _Space:
         self, nodes: Iterable[Point], lanes: Mapping[Link, float], places: Mapping[LayerId, Point]
     ) -> None:
         runs = (_run(x, places[link.source], places[link.target]) for link, x in lanes.items())
-        self._covered = np.array([*map(_box, nodes), *runs], float).reshape(-1, 4)
+        sides = itertools.chain(*map(_box, nodes), *runs)
+        self._covered = np.fromiter(sides, float).reshape(-1, 4)
 
     def take_place(self, wanted: Point) -> Point:
         level = self._level_with(_box(wanted))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from html import escape
 
-from atrous.schema.drawing.captions import caption, shape_anchors, shape_text
+from atrous.schema.drawing.captions import caption, shape_anchor, shape_text
 from atrous.schema.drawing.colours import NEUTRAL, blend, family, heat
 from atrous.schema.drawing.drawing import ARROW, NODE_HEIGHT, NODE_WIDTH, Drawing, Point, Wire
 from atrous.schema.drawing.layout import lay_out
@@ -41,7 +41,8 @@ def to_svg(
         f'fill="{_PAPER}"/>',
         *map(_wire, drawing.wires),
     ]
-    for port, anchor in shape_anchors(drawing).items():
+    labelled = {shape_anchor(drawing, link): link.port for link in drawing.diagram.links}
+    for anchor, port in labelled.items():
         text = escape(shape_text(network, port))
         parts.append(f'<text x="{anchor.x:.1f}" y="{anchor.y:.1f}">{text}</text>')
     for node in drawing.diagram.nodes:

@@ -5,6 +5,7 @@ import resource
 import statistics
 import time
 
+from pyqtgraph.util.garbage_collector import GarbageCollector
 from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication
 
@@ -16,7 +17,7 @@ from atrous.schema.edits import steps
 from benchmarks.targets import report
 from support.graphs import FAMILIES
 
-ZOOMS = (1.0, 0.41, 0.2, 0.05, 0.01, None)  # None: the whole graph
+ZOOMS = (1.0, 0.65, 0.4, 0.2, 0.05, 0.01, None)  # None: the whole graph
 
 
 def seconds(action):
@@ -62,6 +63,7 @@ def time_edits(graph):
 def main():
     os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
     application = QApplication([])
+    collector = GarbageCollector(interval=1.0)  # as the application has
     theme().set_mode("light")
     document = Document()
     graph = GraphView(document)
@@ -77,6 +79,7 @@ def main():
             report(f"{what}: pan and zoom, at worst", 1 / slowest_frame(graph), "fps", at_least=30)
             for edit, took in time_edits(graph).items() if layers == 2000 else ():
                 report(f"{what}: {edit}", took * 1e3, "ms", at_most=100)
+    collector.timer.stop()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     report("peak memory", peak, "MB", at_most=1000)
 
