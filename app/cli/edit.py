@@ -52,13 +52,13 @@ _EDITS: dict[str, dict[str, tuple[str, str]]] = {
         "recipe": ("FILE", "replay saved edits"),
     },
     "structure": {
-        "add": ("TYPE ...", "TYPE [SOURCE] [PARAM=VALUE]...: add a layer"),
-        "insert": ("TYPE ...", "TYPE SOURCE [READER] [PARAM=VALUE]...: put a layer on an edge"),
+        "add": ("TYPE [SOURCE PARAM=VALUE]", "add a layer, which reads SOURCE"),
+        "insert": ("TYPE SOURCE [READER PARAM=VALUE]", "put a layer after SOURCE"),
         "remove": ("LAYER", "remove a layer, and reconnect"),
-        "connect": ("SOURCE ...", "SOURCE READER [SLOT]: feed an input of READER"),
-        "disconnect": ("READER ...", "READER [SLOT]: cut an input of READER"),
+        "connect": ("SOURCE READER [SLOT]", "feed an input of READER"),
+        "disconnect": ("READER [SLOT]", "cut an input of READER"),
         "duplicate": ("LAYER", "add a copy, which shares the weights"),
-        "paste": ("FILE ...", "FILE LAYER [SOURCE]: add layers from another model"),
+        "paste": ("FILE LAYER [SOURCE]", "add layers from another model"),
         "mark-output": ("LAYER", "make its result an output"),
         "remove-output": ("LAYER", "remove an output, and all that only it needs"),
         "extract": ("FIRST LAST", "keep only the part between two layers"),
@@ -86,15 +86,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for title, edits in _EDITS.items():
         group = parser.add_argument_group(title)
         for option, (usage, summary) in edits.items():
-            names = tuple(usage.split())
-            count: str | int = "+" if "..." in names else len(names)
-            metavar = names[0] if count == "+" else names
+            required, _, optional = usage.removesuffix("]").partition(" [")
+            names = (required, optional) if optional else tuple(usage.split())
             group.add_argument(
                 f"--{option}",
                 action=_InOrder,
-                nargs=count,
+                nargs="+" if optional else len(names),
                 dest="edits",
-                metavar=metavar or None,
+                metavar=names or None,
                 help=summary,
                 default=argparse.SUPPRESS,
             )
@@ -197,6 +196,8 @@ class _Editor:
         rewrites = isinstance(step, _REWRITES)
         if rewrites:  # they work from shapes
             self.accept_fixes()
+        if isinstance(step, steps.SetOutputStride | steps.StrideToDilation):
+            _require_sound(self.network)
         before, self.network = self.network, step.apply(self.network)
         self.history.append(step)
         print_line(f"{step.label}: {compare_layers(before, self.network)}")

@@ -15,7 +15,7 @@ from atrous.schema.edits.structure import output_for
 from atrous.schema.edits.untrained import WEIGHTED, is_untrained, with_new_weights
 from atrous.schema.errors import ModelError
 from atrous.schema.graph import Layer, LayerId
-from atrous.schema.layers.boundary import Input, Output
+from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.convolution import Convolution, DepthwiseConvolution2d
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
@@ -54,7 +54,8 @@ def explained(network: Network, problem: Problem) -> Problem:
 
 def unfinished(network: Network) -> Iterator[Problem]:
     """What an edit may leave undone: no output, layers that lead nowhere, untrained weights."""
-    ends = [layer for layer in network.order if layer.outputs and not _is_read(network, layer)]
+    read = {port.layer for layer in network.order for port in layer.inputs if port}
+    ends = [layer for layer in network.order if layer.outputs and layer.id not in read]
     if ends and not network.output_layers:
         fix = Fix("Make it an output", (output_for(network, ends[-1].port()),))
         yield Problem(ends.pop().id, "the network has no output", fix)
@@ -62,13 +63,10 @@ def unfinished(network: Network) -> Iterator[Problem]:
         if not isinstance(layer.op, Input):
             fix = Removal("Remove it", (), layer.id)
             yield Problem(layer.id, "nothing reads its result", fix, warning=True)
-    for layer in network.order:
+    made_up = any(isinstance(each.op, Constant) and each.op.untrained for each in network.order)
+    for layer in network.order if made_up else ():
         if isinstance(layer.op, WEIGHTED) and is_untrained(network, layer):
             yield Problem(layer.id, "its weights are untrained", warning=True)
-
-
-def _is_read(network: Network, layer: Layer) -> bool:
-    return any(port in network.uses for port in layer.ports)
 
 
 def _mends(network: Network, layers: list[Layer]) -> bool:

@@ -135,4 +135,6 @@ def _tensor(record: dict[str, Any]) -> Tensor:
         axis = None if axis is None else int(axis)
         quantization = Quantization(tuple(map(float, scales)), tuple(map(int, zero_points)), axis)
     dtype = None if record["dtype"] is None else np.dtype(record["dtype"])
+    if dtype is not None and dtype.kind not in "biuf":
+        raise ValueError(dtype)
     return Tensor(str(record["name"]), dtype, quantization, None, bool(record["at_least_1d"]))

@@ -21,6 +21,7 @@ from atrous.schema.edits.rewiring import (
     stored_constant,
     with_parameters,
 )
+from atrous.schema.edits.shuffles import with_shuffles
 from atrous.schema.edits.views import Home, Views
 from atrous.schema.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.layers.boundary import Output
@@ -54,7 +55,10 @@ def convert_layout(network: Network, layout: Layout) -> Network:
     switched = _switchable(network, switched)
     if not switched and _transposes(network) < 2:
         return network
-    converted = _Conversion(network, switched, network.layers, reorders_dense=True).run()
+    if switched:
+        network = with_shuffles(network)
+    followers = {layer.id for layer in network.order if isinstance(layer.op, axes.FOLLOWERS)}
+    converted = _Conversion(network, switched, followers, whole=True).run()
     return converted if switched or _transposes(converted) < _transposes(network) else network
 
 
@@ -62,6 +66,8 @@ def switch_layers(network: Network, layer_ids: Collection[LayerId]) -> Network:
     """Give these layers the other layout. Neighbours follow only where that saves transposes."""
     layer_ids = _switchable(network, layer_ids)
     layers = [network[layer_id] for layer_id in layer_ids]
+    if len(layers) == 1 and not _transposes(network):  # none to save
+        return _Conversion(network, layer_ids, ()).run()
     above = _followers_around(network, (layer.input(0) for layer in layers))
     below = _followers_around(network, (layer.port() for layer in layers))
     choices = dict.fromkeys((frozenset[LayerId](), above, below, above | below))
@@ -101,20 +107,22 @@ class _Conversion:
         network: Network,
         switched: Collection[LayerId],
         followers: Collection[LayerId],
-        reorders_dense: bool = False,
+        whole: bool = False,
     ) -> None:
         self._network, self._resolved = network, network.analysis.resolved
         self._switched, self._followers = set(switched), followers
-        self._reorders_dense = reorders_dense
+        # Only then are dense weights reordered, and transposes spelt as reshapes. A single layer
+        # keeps plain transposes, which cancel when it is switched back.
+        self._whole = whole
         self._draft = Draft(network)
-        self._views = Views(network, self._draft)
+        self._views = Views(network, self._draft, reshapes=whole)
         self._open = has_open_sizes(network)
         self._wishes = self._collect_wishes()
         self._abandoned: list[Port | None] = []
 
     def run(self) -> Network:
         for layer in self._network.order:
-            if layer.inputs and not (
+            if self._is_concerned(layer) and not (
                 self._switch(layer)
                 or self._merge_transposition(layer)
                 or self._follow(layer)
@@ -125,10 +133,21 @@ class _Conversion:
         self._draft.prune(self._abandoned)
         return self._draft.finish()
 
+    def _is_concerned(self, layer: Layer) -> bool:
+        return bool(layer.inputs) and (
+            layer.id in self._switched
+            or layer.id in self._followers
+            or isinstance(layer.op, Reordering)
+            or (self._whole and isinstance(layer.op, Reshape | Flatten | FullyConnected))
+            or not self._views.homes.keys().isdisjoint(layer.inputs)
+        )
+
     def _collect_wishes(self) -> Mapping[Port, Mapping[Order, None]]:
         """The orders in which each tensor's readers would like it."""
         wishes: defaultdict[Port, dict[Order, None]] = defaultdict(dict)
-        for layer in reversed(self._network.order):
+        for layer in reversed(self._network.order) if self._followers else ():
+            if not any(port and port.layer in self._followers for port in layer.inputs):
+                continue
             wished: dict[Order, None] = {(): None}
             if layer.id in self._switched:
                 wished = {self._switching_order(layer): None}
@@ -147,7 +166,7 @@ class _Conversion:
         return axes.moving_channels(rank, to_first=not layout.channels_first)
 
     def _may_follow(self, layer: Layer) -> bool:
-        if not (isinstance(layer.op, axes.FOLLOWERS) and layer.id in self._followers):
+        if layer.id not in self._followers:
             return False
         # Following turns wired values into numbers, which would not follow an open size.
         wires = ports_in(layer, Role.WIRED) if self._open else ()
@@ -242,7 +261,7 @@ class _Conversion:
     def _reorder_dense(self, layer: Layer, image: tuple[int, ...], order: Order) -> bool:
         readers = [self._network[use.layer] for use in self._network.uses.get(layer.port(), ())]
         dense = [layer] if isinstance(layer.op, FullyConnected) else readers
-        if not (self._reorders_dense and all(map(self._has_reorderable_weights, dense))):
+        if not (self._whole and all(map(self._has_reorderable_weights, dense))):
             return False
 
         def rework(value: Array, scales: Quantization | None) -> tuple[Array, Quantization | None]:

@@ -66,19 +66,24 @@ def follow_types(before: Network, after: Network) -> Network:
     def type_of(port: Port | None) -> TensorInfo | None:
         return (types.get(port) or after.info(port) or before.info(port)) if port else None
 
-    draft = Draft(after)
+    draft: Draft | None = None
     for layer in after.order:
-        was = before.layers.get(layer.id)
+        was, source = before.layers.get(layer.id), layer.input(0)
+        if source is None or (
+            source not in types and after.info(source) is before.info(source) and was is layer
+        ):
+            continue
         old, new = before.info(was.input(0)) if was else None, type_of(layer.input(0))
         if was is None or new is None or same_type(old, new):
             continue
+        draft = draft or Draft(after)
         if old and _passes_type_on(layer, old, before.info(was.port()), new):
             outputs = tuple(replace(each, dtype=None, quantization=None) for each in layer.outputs)
             if outputs != layer.outputs:
                 draft.update(layer.id, outputs=outputs)
             types.update(dict.fromkeys(layer.ports, new))
         rescale_bias(draft, draft[layer.id], new, type_of(layer.input(1)))
-    return after if draft.layers == after.layers else draft.finish()
+    return draft.finish() if draft and draft.layers != after.layers else after
 
 
 def rescale_bias(draft: Draft, layer: Layer, x: TensorInfo, weights: TensorInfo | None) -> None:

@@ -4,6 +4,7 @@ A layer is known by its name. Where that is empty or repeated, it is known by it
 layers of the same type and name: ``Activation(2/3):relu``, or ``Activation(2/3)``.
 """
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,14 +22,14 @@ _WITH_OUTPUT = re.compile(r"(.+)#([0-9]{1,9})", re.DOTALL)
 
 
 def references(network: Network, layer_ids: Iterable[LayerId]) -> tuple[str, ...]:
-    named, peers = _named(network), _peers(network)
+    named, peers = _named(network), functools.cache(lambda: _peers(network))
 
     def describe(layer: Layer) -> str:
         name = layer.name
         ambiguous = SETTING.fullmatch(name) or _BY_PLACE.fullmatch(name)
         if name and named.get(name) == [layer] and not ambiguous:
             return name
-        group = peers[layer.op.type_name, name]
+        group = peers()[layer.op.type_name, name]
         place = f"{layer.op.type_name}({group[layer.id] + 1}/{len(group)})"
         return f"{place}:{name}" if name else place
 
@@ -47,12 +48,12 @@ def tensor_reference(network: Network, port: Port) -> str:
 def resolve_all(network: Network, texts: Iterable[str]) -> list[Layer]:
     """The layers that references, or the command line's names, globs and positions, stand for."""
     named = _named(network)
-    peers = {key: list(group) for key, group in _peers(network).items()}
+    peers = functools.cache(lambda: {key: list(ids) for key, ids in _peers(network).items()})
     found: list[Layer] = []
     for text in texts:
         match = _BY_PLACE.fullmatch(text)
         kind, place, count, name = match.groups("") if match else ("", "0", "0", "")
-        group = peers.get((kind, name), [])
+        group = peers().get((kind, name), []) if match else []
         if 1 <= int(place) <= len(group) == int(count):
             found.append(network[group[int(place) - 1]])
         elif text in named:
@@ -85,13 +86,13 @@ def resolve_tensor(network: Network, text: str) -> Port:
 
 def _named(network: Network) -> dict[str, list[Layer]]:
     """An output often has the name of the layer before it; the name then means that layer."""
-    named: defaultdict[str, list[Layer]] = defaultdict(list)
+    named: dict[str, list[Layer]] = {}
+    outputs: dict[str, list[Layer]] = {}
     for layer in network.listed:
-        named[layer.name].append(layer)
-    return {
-        name: [layer for layer in layers if not isinstance(layer.op, Output)] or layers
-        for name, layers in named.items()
-    }
+        (outputs if isinstance(layer.op, Output) else named).setdefault(layer.name, []).append(
+            layer
+        )
+    return outputs | named
 
 
 def _peers(network: Network) -> dict[tuple[str, str], dict[LayerId, int]]:

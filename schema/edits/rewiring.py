@@ -60,9 +60,8 @@ def with_replacements(network: Network, layers: Iterable[Layer]) -> Network:
 
 
 def ports_in(layer: Layer, role: Role) -> list[Port]:
-    slots = map(layer.op.slot, range(len(layer.inputs)))
-    pairs = zip(slots, layer.inputs, strict=True)
-    return [port for slot, port in pairs if port and slot.role is role]
+    slot = layer.op.slot
+    return [port for index, port in enumerate(layer.inputs) if port and slot(index).role is role]
 
 
 def only_reader(graph: Draft, port: Port) -> Layer | None:

@@ -7,11 +7,17 @@ import numpy as np
 
 from atrous.schema.draft import Draft
 from atrous.schema.edits.axes import Order, chained, moves_channels, permuted
-from atrous.schema.edits.rewiring import Names, has_open_sizes, reworked_constant, stored_constant
+from atrous.schema.edits.rewiring import (
+    Names,
+    has_open_sizes,
+    reworked_constant,
+    same_type,
+    stored_constant,
+)
 from atrous.schema.graph import LayerId, Port, Tensor
 from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW
 from atrous.schema.layers.operation import Operation
-from atrous.schema.layers.reshaping import ExpandDims, Reshape, Transpose, inverse_order
+from atrous.schema.layers.reshaping import ExpandDims, Reshape, Reshaping, Transpose, inverse_order
 from atrous.schema.network import Network
 from atrous.schema.tensors import Array, Quantization
 
@@ -28,10 +34,10 @@ class Home(NamedTuple):
 class Views:
     """Makes each order of each tensor at most once, and never by transposing a transposition."""
 
-    def __init__(self, network: Network, draft: Draft) -> None:
+    def __init__(self, network: Network, draft: Draft, *, reshapes: bool) -> None:
         self._network, self._draft = network, draft
         self._names = Names(network.order)
-        self._sizes_are_final = not has_open_sizes(network, first_axis=1)
+        self._may_reshape = reshapes and not has_open_sizes(network, first_axis=1)
         self.homes: dict[Port, Home] = {}  # of the tensors that have moved
         self._roots: dict[Port, Home] = {}  # of the transpositions that stay
         self._made: dict[tuple[Port, Order], Port] = {}
@@ -66,7 +72,7 @@ class Views:
     def is_one_pixel(self, port: Port, order: Order) -> bool:
         """Whether this move of the channels leaves the elements where they are."""
         info = self._network.info(port)
-        if not (info and self._sizes_are_final and moves_channels(order)):
+        if not (info and self._may_reshape and moves_channels(order)):
             return False
         if info.quantization and info.quantization.axis is not None:
             return False
@@ -85,11 +91,17 @@ class Views:
     def _make(self, port: Port, order: Order, root: Port, missing: Order, reader: LayerId) -> Port:
         if stored_constant(self._draft, root):
             return self._transpose_constant(root, missing, reader)
-        info, op = self._network.info(port), Transpose(missing)
-        if info and self.is_one_pixel(port, order or self.root(port).order):
-            flat = Reshape((-1, *map(int, permuted(info.shape, order)[1:])))
-            return self.add(flat, root, suffix=_suffix(missing), reader=reader)
-        return self.add(op, root, suffix=_suffix(missing), reader=reader)
+        info = self._network.info(port)
+        if not (info and self.is_one_pixel(port, order or self.root(port).order)):
+            return self.add(Transpose(missing), root, suffix=_suffix(missing), reader=reader)
+        shape, producer = permuted(info.shape, order), self._draft[root.layer]
+        source = producer.input(0) if isinstance(producer.op, Reshaping) else None
+        if source and (given := self._network.info(source)) and same_type(given, info):
+            if permuted(given.shape, self.home(source).order) == shape:
+                return source
+            root = source  # one Reshape does the work of both
+        flat = Reshape((-1, *map(int, shape[1:])))
+        return self.add(flat, root, suffix=_suffix(missing), reader=reader)
 
     def _widen(self, port: Port, order: Order, reader: LayerId) -> Port:
         if (port, order) not in self._widened:

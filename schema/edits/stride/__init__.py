@@ -3,7 +3,7 @@
 The coarser network's feature maps equal every n-th row and column of the finer one's.
 """
 
-from atrous.schema.diagnosis import refit_sizes
+from atrous.schema.diagnosis import refit_sizes, require_sound
 from atrous.schema.edits.fold import fold_dilation
 from atrous.schema.edits.lineage import edit, inherit
 from atrous.schema.edits.stride.coarser import coarsen
@@ -51,7 +51,7 @@ def stride_to_dilation(network: Network, layer_id: LayerId) -> Network:
 
 
 def _prepare(network: Network) -> Maps:
-    network.require_valid()
+    require_sound(network)
     for layer in network.order:
         if layer.outputs and network.info(layer.port()) is None:
             raise ModelError(f"{network.label(layer.id)}: the shape of its output is not known")

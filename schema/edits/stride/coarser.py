@@ -1,11 +1,10 @@
 """Dilation becomes stride: where only every n-th row and column is ever mixed, the rest can go."""
 
 from atrous.schema.draft import Draft
-from atrous.schema.edits.axes import spatial_axes
 from atrous.schema.edits.grids import Axis, covered_axes, image_axes, links, window_of
 from atrous.schema.edits.rewiring import Names, ports_in
 from atrous.schema.edits.stride.maps import Maps
-from atrous.schema.edits.stride.windows import Line, with_lines
+from atrous.schema.edits.stride.windows import Line, lines_of, with_lines
 from atrous.schema.errors import ModelError
 from atrous.schema.graph import Layer, Port, Tensor, Use
 from atrous.schema.layers.convolution import TransposeConvolution2d
@@ -35,7 +34,7 @@ def coarsen(maps: Maps, factor: int) -> Network:
             thin[layer.port()] = layer.op.layout
         elif layouts := [thin[port] for port in layer.inputs if port in thin]:
             for slot, port in enumerate(layer.inputs):
-                if port and port in _maps_read(maps, layer, grids) and port not in thin:
+                if port and port not in thin and port in _maps_read(maps, layer, grids):
                     pool = Pooling2d((factor, factor), size=(1, 1), layout=layouts[0])
                     name = names.fresh(f"{layer.name}_shortcut")
                     shortcut = draft.add(
@@ -129,11 +128,10 @@ def _reads_thinly(maps: Maps, layer: Layer, factor: int) -> bool:
 
 
 def _thinned(maps: Maps, layer: Layer, factor: int, reads_thin: bool) -> Layer:
-    old, lines = window_of(maps.resolved[layer.id]), []
-    assert isinstance(layer.op, Sliding)
-    for index in range(len(spatial_axes(layer.op))):
-        sizes = old.image, old.kernel, old.stride, old.dilation, old.before, old.output
-        image, kernel, stride, dilation, before, output = (int(each[index]) for each in sizes)
+    lines = []
+    for image, kernel, stride, dilation, before, output in lines_of(
+        window_of(maps.resolved[layer.id])
+    ):
         if reads_thin:
             image, dilation, before = (
                 -(-image // factor),

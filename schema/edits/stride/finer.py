@@ -11,7 +11,7 @@ from atrous.schema.edits.grids import (
 )
 from atrous.schema.edits.rewiring import stored_constant, with_parameters, with_replacements
 from atrous.schema.edits.stride.maps import Maps
-from atrous.schema.edits.stride.windows import Line, with_lines
+from atrous.schema.edits.stride.windows import Line, lines_of, with_lines
 from atrous.schema.errors import ModelError
 from atrous.schema.graph import Layer, LayerId
 from atrous.schema.layers.blocks import SpaceToBatchNd
@@ -79,10 +79,8 @@ class _Refinement:
         if isinstance(layer.op, Pooling) and layer.op.whole_map:
             return layer
         old, lines, untouched = window_of(resolved), [], True
-        facts = zip(image_axes(layer, op), covered_axes(resolved), strict=True)
-        for index, ((source, target), covered) in enumerate(facts):
-            sizes = old.image, old.kernel, old.stride, old.dilation, old.before, old.output
-            line = Line(*(int(each[index]) for each in sizes))
+        axes = image_axes(layer, op), covered_axes(resolved), lines_of(old), old.after
+        for (source, target), covered, line, after in zip(*axes, strict=True):
             if covered and self._rate(source) > 1:
                 image = self._size(source)
                 stride = image if line.stride > 1 else 1
@@ -90,7 +88,7 @@ class _Refinement:
             elif not covered:
                 stride = self._new_stride(layer, source, target, line.stride)
                 if self._rate(source) > 1 or stride != line.stride:
-                    line = self._finer(line, old.after[index], source, target, stride)
+                    line = self._finer(line, after, source, target, stride)
                     untouched = False
             lines.append(line)
             self._settle(target, line.output)

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from atrous.schema.edits.grids import window_of
 from atrous.schema.edits.padding import padding_for
+from atrous.schema.errors import ModelError
 from atrous.schema.graph import Layer
-from atrous.schema.layers.geometry import Sliding
-from atrous.schema.layers.pooling import Pooling, Rounding
+from atrous.schema.layers.geometry import Sliding, Window
+from atrous.schema.layers.pooling import Pooling, PoolKind, Rounding
 from atrous.schema.network import Network
 
 
@@ -32,6 +34,18 @@ class Line(NamedTuple):
         return (self.image + self.before + after - self.span) // self.stride + 1
 
 
+def lines_of(window: Window) -> list[Line]:
+    sizes = (
+        window.image,
+        window.kernel,
+        window.stride,
+        window.dilation,
+        window.before,
+        window.output,
+    )
+    return [Line(*map(int, each)) for each in zip(*sizes, strict=True)]
+
+
 def with_lines(network: Network, layer: Layer, lines: list[Line]) -> Layer:
     resolved, op = network.analysis.resolved[layer.id], layer.op
     assert isinstance(op, Sliding)
@@ -41,6 +55,11 @@ def with_lines(network: Network, layer: Layer, lines: list[Line]) -> Layer:
     if isinstance(op, Pooling):
         # Overhang from rounding up was never counted, and padding now takes its place.
         counted = op.count_padding and any(resolved.op.padding)
+        if counted and op.kind is not PoolKind.MAX and _overhangs(window_of(resolved)):
+            raise ModelError(
+                f"{network.label(layer.id)} counts its padding but not its overhang, which no "
+                "other stride can repeat: set its rounding to Floor, or count_padding to false"
+            )
         padded = any(line.before or line.after for line in lines)
         values |= {"size": kernel, "rounding": Rounding.FLOOR}
         values["count_padding"] = counted if padded else op.count_padding
@@ -49,6 +68,11 @@ def with_lines(network: Network, layer: Layer, lines: list[Line]) -> Layer:
     pads = [side for line in lines for side in (line.before, line.after)]
     op = replace(op, padding=padding_for(network, op, *shapes, pads))
     return layer if op == layer.op else replace(layer, op=op)
+
+
+def _overhangs(window: Window) -> bool:
+    pairs = zip(lines_of(window), window.after, strict=True)
+    return any(line.after > after for line, after in pairs)
 
 
 def _weights_shape(network: Network, layer: Layer) -> tuple[int, ...]:

@@ -67,7 +67,13 @@ def resize_to_own_shape(net, x):
     return net.add(Resize(), x, doubled)
 
 
+def spelt_out_shuffle(net, x):
+    groups = net.add(Transpose((0, 1, 2, 4, 3)), net.add(Reshape((2, 6, 5, 2, 2)), x))
+    return net.add(Reshape((2, 6, 5, 4)), groups)
+
+
 MIDDLES = {
+    "spelt-out shuffle": spelt_out_shuffle,
     "vector": lambda net, x: net.add(ElementwiseBinary(), net.weights(4), x),
     "matrix": lambda net, x: net.add(ElementwiseBinary(Binary.SUB), x, net.weights(5, 4)),
     "scalar": lambda net, x: net.add(ElementwiseBinary(), x, net.weights(1)),
@@ -101,6 +107,7 @@ def test_transposes_remain_only_at_the_ends(middle):
     assert_same_results(network, converted)
     back = convert_layout(converted, Layout.NHWC)
     assert transposes(back) == 0
+    assert "Reshape Reshape" not in " ".join(types(back)).replace("ExpandDims", "Reshape")
     assert_same_results(network, back)
 
 
@@ -186,6 +193,13 @@ def test_nothing_to_do_gives_the_same_network_and_no_weights_are_copied():
     assert all(converted[layer.id] is layer for layer in network.order if not layer.inputs)
 
 
+def test_a_layer_on_one_pixel_switches_back_without_a_trace():
+    network = between_convolutions(lambda net, x: net.add(Mean((1, 2), keep_dims=True), x))
+    switched = set_parameters(network, id_of(network, "last"), layout="NCHW")
+    assert transposes(switched) == 2
+    assert types(set_parameters(switched, id_of(network, "last"), layout="NHWC")) == types(network)
+
+
 def test_one_layer_switches_and_switches_back():
     network = small_classifier()
     switched = set_parameters(network, id_of(network, "depthwise"), layout=Layout.NCHW)
@@ -213,5 +227,5 @@ def test_neighbouring_transposes_cancel_across_an_activation(names):
 def test_switching_all_layers_together_leaves_no_transposes_inside():
     network = small_classifier()
     edited = edit_together(network, list(network.positions), ["layout=NCHW"])
-    assert transposes(edited) == 1
+    assert transposes(edited) == 2  # after the input, and before the flatten
     assert_same_results(network, edited)

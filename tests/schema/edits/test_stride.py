@@ -213,6 +213,20 @@ def test_what_cannot_be_done_is_explained(line, message):
         edited(residual_network(), line)
 
 
+def test_an_average_that_cannot_be_repeated_is_refused_by_name():
+    net = Builder()
+    op = Pooling2d(
+        size=(3, 3),
+        padding=CENTRED,
+        rounding=Rounding.CEILING,
+        kind=PoolKind.AVERAGE,
+        count_padding=True,
+    )
+    network = net.returning(net.add(op, net.input((1, 8, 8, 1)), name="pool"))
+    with pytest.raises(ModelError, match=r"'pool'.*overhang"):
+        set_output_stride(network, 1)
+
+
 def test_learnt_upsampling_is_refused_by_name():
     net = Builder()
     x = net.conv(net.input((1, 8, 8, 3)), 3, 2, stride=(2, 2))
