@@ -5,7 +5,9 @@ adds the transfers, and ``program`` runs them. All of that knows only the contra
 """
 
 import contextlib
+from dataclasses import replace
 
+from atrous.engine.memory import live_bytes, weight_bytes
 from atrous.engine.opencl import lowering
 from atrous.engine.opencl.device import Device, GroupTooLargeError, Limits
 from atrous.engine.opencl.libraries import TILE_QUADS
@@ -16,6 +18,7 @@ from atrous.schema.errors import ModelError
 from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
 
+_SCRATCH_SHARE = 0.18  # of the memory that a network cannot do without
 _NO_PYOPENCL = (
     "the opencl backend needs pyopencl: install it with pip install 'atrous[opencl]', "
     "or choose the cpu backend"
@@ -30,13 +33,13 @@ _NO_DEVICE = (
 def build(network: Network, options: Options) -> Program:
     device = find_device(options.device)
     while True:
-        _usable_limits(device)
+        limits = _limits_for(network, device)
         with contextlib.suppress(GroupTooLargeError), device.explaining():
-            return DeviceProgram(network, options, device)
+            return DeviceProgram(network, options, device, limits)
 
 
 def method(network: Network, layer: LayerId, options: Options) -> MethodChoice:
-    limits = _usable_limits(find_device(options.device))
+    limits = _limits_for(network, find_device(options.device))
     return planned_method(
         network, layer, lowering.has_kernel, lambda node: lowering.choose(node, limits)
     )
@@ -64,13 +67,14 @@ def find_device(wanted: str | None) -> Device:
     return matches[0]
 
 
-def _usable_limits(device: Device) -> Limits:
+def _limits_for(network: Network, device: Device) -> Limits:
     if (size := device.limits.group_size) < TILE_QUADS:
         raise ModelError(
             f"{device.name} allows work-groups of {size}, and the kernels need {TILE_QUADS}: "
             "choose another device or the cpu backend"
         )
-    return device.limits
+    least = weight_bytes(network) + max(live_bytes(network).values(), default=0)
+    return replace(device.limits, scratch_bytes=int(_SCRATCH_SHARE * least))
 
 
 def _all_devices() -> list[Device]:

@@ -21,7 +21,8 @@ class Limits:
     largest_buffer: int
     memory: int
     native_half: bool
-    is_cpu: bool  # it runs a work-group as a loop on one core
+    has_local_memory: bool  # of its own, and not just a part of the global memory
+    scratch_bytes: int = 0  # what one step of the network in hand may take for partial sums
 
 
 class GroupTooLargeError(Exception):

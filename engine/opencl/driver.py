@@ -27,7 +27,7 @@ from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array
 
 _LARGEST_GROUP = 256  # larger ones leave a work-item too few registers
-_LOCAL_BYTES_PER_ITEM = 80  # the most that any kernel takes
+_LOCAL_BYTES_PER_ITEM = 64  # the most that any kernel takes in a large work-group
 _LOG_LINES = 12
 _OUT_OF_MEMORY = ("ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY")
 
@@ -74,7 +74,7 @@ class OpenClDevice(Device):
             largest_buffer=handle.max_mem_alloc_size,
             memory=handle.global_mem_size,
             native_half="cl_khr_fp16" in handle.extensions.split(),
-            is_cpu=_is_cpu(handle),
+            has_local_memory=handle.local_mem_type == cl.device_local_mem_type.LOCAL,
         )
         self._context: Any = None
         self._programs: dict[tuple[Library, int], Any] = {}

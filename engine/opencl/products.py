@@ -52,7 +52,7 @@ def _is_depthwise(node: Node) -> bool:
 def _depthwise(product: "_Product", limits: Limits) -> list[Launch]:
     return [
         product.launch(
-            product.kernel("depthwise"), ceil_div(product.output_quads, limits.group_size)
+            product.kernel("depthwise"), ceil_div(product.extent.output_quads, limits.group_size)
         )
     ]
 
@@ -71,8 +71,8 @@ def _gemm(product: "_Product", limits: Limits) -> list[Launch]:
     groups = cut.work_groups(product.extent, limits)
     if cut.parts == 1:
         return [product.launch(product.kernel("gemm"), groups, product.node.y, *map(ints, cut))]
-    partial = Value(TensorInfo((cut.parts, product.output_quads, 4)))
-    finishers = ceil_div(product.output_quads, limits.group_size)
+    partial = Value(TensorInfo((cut.parts, product.extent.output_quads, 4)))
+    finishers = ceil_div(product.extent.output_quads, limits.group_size)
     return [
         product.launch(product.kernel("gemm"), groups, partial, *map(ints, cut)),
         product.launch("gemm_finish", finishers, partial, ints(cut.parts)),
@@ -118,10 +118,6 @@ class _Product:
             depth_quads=ceil_div(self._depth, 4),
             taps=math.prod(self._window.kernel),
         )
-
-    @property
-    def output_quads(self) -> int:
-        return self.extent.pixels * self.extent.groups * self.extent.filter_quads
 
     @property
     def _weights(self) -> Value:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from atrous.engine.opencl import lowering
-from atrous.engine.opencl.device import Device, Event
+from atrous.engine.opencl.device import Device, Event, Limits
 from atrous.engine.opencl.memory import DeviceMemory, Staging
 from atrous.engine.opencl.schedule import Task, schedule
 from atrous.engine.planner import Node, Value, make_plan
@@ -31,10 +31,10 @@ _Action = Callable[[], Event | float | None]
 
 
 class DeviceProgram(Program):
-    def __init__(self, network: Network, options: Options, device: Device) -> None:
+    def __init__(self, network: Network, options: Options, device: Device, limits: Limits) -> None:
         self._network, self._device = network, device
         self._plan = plan = make_plan(network, options.keep, lowering.has_kernel)
-        self._tasks = tasks = schedule(network, plan, device.limits, options.methods)
+        self._tasks = tasks = schedule(network, plan, limits, options.methods)
         kept = {placed.value.storage for placed in plan.kept.values()}
         self._memory = DeviceMemory(device, network, tasks, kept)
         self._on_host: dict[Value, Array] = {}

@@ -8,7 +8,14 @@ from atrous.engine.opencl.libraries import ITEM_PIXELS, TILE_DEPTH, TILE_QUADS
 
 _GROUPS_PER_UNIT = 2  # as many as a compute unit has registers for
 _MOST_LANE_BITS = 3  # eight quads of weights make a cache line
-_MOST_SLICE_BITS = 6  # one work-item adds up all the slices
+_MOST_SLICE_BITS = 5  # one work-item adds up all the slices
+
+# Costs count the multiply-accumulates that a compute unit does in that time in a full GEMM tile.
+# These were measured on an H200.
+_DIRECT_COST = 2.4  # of one multiply-accumulate
+_LONE_TILE_COST = 1.3  # with no second tile on the unit to work while it waits
+_TILE_OUTPUT_COST = 120_000
+_LAUNCH_COST = 700_000
 
 
 class Extent(NamedTuple):
@@ -23,6 +30,10 @@ class Extent(NamedTuple):
     @property
     def inner_quads(self) -> int:
         return self.taps * self.depth_quads
+
+    @property
+    def output_quads(self) -> int:
+        return self.pixels * self.groups * self.filter_quads
 
 
 class Direct(NamedTuple):
@@ -51,11 +62,16 @@ class Gemm(NamedTuple):
         down = ceil_div(extent.pixels, ITEM_PIXELS * limits.group_size // TILE_QUADS)
         return ceil_div(extent.filter_quads, TILE_QUADS) * down * extent.groups * self.parts
 
+    def cost(self, extent: Extent, limits: Limits) -> float:
+        turns = ceil_div(self.work_groups(extent, limits), limits.compute_units)
+        tile = 16 * ITEM_PIXELS * limits.group_size * self.part_quads + _TILE_OUTPUT_COST
+        return max(turns, _LONE_TILE_COST) * tile + _LAUNCH_COST * (self.parts > 1)
+
 
 def direct_tiling(extent: Extent, limits: Limits) -> Direct:
     """With as many slices as leave every work-group a place on the device."""
     bits = bits_for(limits.group_size)
-    most_slice_bits = min(bits_for(extent.depth_quads), _MOST_SLICE_BITS, bits - 1)
+    most_slice_bits = min(bits_for(extent.inner_quads), _MOST_SLICE_BITS, bits - 1)
     shapes = [_squarish(extent, bits - slice_bits) for slice_bits in range(most_slice_bits + 1)]
     room = _GROUPS_PER_UNIT * limits.compute_units
     fitting = [shape for shape in shapes if shape.work_groups(extent, limits) <= room]
@@ -69,19 +85,21 @@ def _squarish(extent: Extent, cell_bits: int) -> Direct:
 
 
 def gemm_tiling(extent: Extent, limits: Limits) -> Gemm:
-    tiles = Gemm.cut(extent, 1).work_groups(extent, limits)
-    return Gemm.cut(extent, max(_GROUPS_PER_UNIT * limits.compute_units // tiles, 1))
+    """Whole, or in as many parts as fill the device and fit the scratch memory."""
+    whole = Gemm.cut(extent, 1)
+    filling = _GROUPS_PER_UNIT * limits.compute_units // whole.work_groups(extent, limits)
+    fitting = limits.scratch_bytes // (16 * extent.output_quads)
+    cuts = whole, Gemm.cut(extent, max(min(filling, fitting), 1))
+    return min(cuts, key=lambda cut: cut.cost(extent, limits))
 
 
 def best_method(extent: Extent, limits: Limits) -> tuple[str, str]:
     """The method, and the reason for it."""
-    if limits.is_cpu:
-        return "direct", "on a CPU, copying tiles to local memory gains nothing"
-    if 4 * extent.filter_quads < 3 * TILE_QUADS:
-        return "direct", "it has too few filters to fill a GEMM tile"
-    if extent.inner_quads < 4 * TILE_DEPTH:
-        return "direct", "its sums are too short to repay loading GEMM tiles"
-    tiles, units = Gemm.cut(extent, 1).work_groups(extent, limits), limits.compute_units
-    if tiles < units:
-        return "direct", f"its GEMM tiles would occupy only {tiles} of {units} compute units"
-    return "gemm", f"its {tiles} tiles fill the device, and each reuses its loads"
+    if not limits.has_local_memory:
+        return "direct", "the device has no local memory of its own to hold GEMM tiles"
+    direct = _DIRECT_COST * 16 * extent.output_quads * extent.inner_quads / limits.compute_units
+    cut = gemm_tiling(extent, limits)
+    spread = f"{cut.work_groups(extent, limits)} tiles for {limits.compute_units} compute units"
+    if cut.cost(extent, limits) < direct:
+        return "gemm", f"it is large enough to repay loading tiles into local memory ({spread})"
+    return "direct", f"it is too small or too narrow to repay GEMM's tiles ({spread})"

@@ -1,41 +1,76 @@
 // Direct convolution. A work-item sums 4 pixels × 4 filters straight from global memory.
 //
-// A work-group is `lanes` quads of filters × `rows` quads of pixels × `slices` of the input
-// channels, all powers of two. Slices keep a wide device busy with a small image: they meet in
-// local memory at the end. Weights are [groups, taps, depth, filters], with the last two padded to
-// quads.
+// A work-group is `lanes` quads of filters × `rows` quads of pixels × `slices` of the sum, all
+// powers of two. Slices keep a wide device busy with a small image: they meet in local memory at
+// the end. Weights are [groups, taps, depth, filters], with the last two padded to quads.
 
-INLINE void sum_window(Sum *sums, Tensor x, Tensor weights, Window window, Product product,
-                       int first_pixel, int group, int quad, int slice, int slices,
-                       bool plain) {
+typedef struct {
+    Quad pixels[4], weights[4];
+} Operands;
+
+// A place in the sum, which runs through the quads of input channels, tap after tap.
+typedef struct {
+    int tap_y, tap_x, inner, weights;
+    int starts[4];  // of each pixel's channels under this tap
+} Cursor;
+
+// Reads the operands at the cursor, and moves it on by `stride` quads.
+INLINE Operands advance(Cursor *cursor, int stride, Tensor x, Tensor weights, Window window,
+                        Product product, const Corner *corners, int group, bool plain) {
+    if (cursor->inner >= product.depth_quads) {
+        for (; cursor->inner >= product.depth_quads; cursor->inner -= product.depth_quads) {
+            if (++cursor->tap_x == window.kernel_width) {
+                cursor->tap_x = 0;
+                cursor->tap_y++;
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            cursor->starts[i] = group_index(window, product, corners[i], cursor->tap_y,
+                                            cursor->tap_x, group, plain);
+        }
+    }
+    Operands found;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        found.weights[i] = read_quad(weights, cursor->weights + i * product.filter_quads);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        found.pixels[i] = read_channels(x, cursor->starts[i], cursor->inner, product.depth, plain);
+    }
+    cursor->inner += stride;
+    cursor->weights += 4 * stride * product.filter_quads;
+    return found;
+}
+
+INLINE void add_products(Sum *sums, Operands operands) {
+    const Quad *w = operands.weights;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        sums[i] = accumulate(sums[i], operands.pixels[i], w[0], w[1], w[2], w[3]);
+    }
+}
+
+INLINE void sum_slice(Sum *sums, Tensor x, Tensor weights, Window window, Product product,
+                      int first_pixel, int group, int quad, int slice, int slices, bool plain) {
+    const int length = window.kernel_height * window.kernel_width * product.depth_quads;
+    if (slice >= length) return;
     Corner corners[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         corners[i] = corner_of(window, min(first_pixel + i, window.out_pixels - 1));
     }
-    const int pitch = product.filter_quads, tap_quads = 4 * product.depth_quads * pitch;
-    int tap_weights = group * window.kernel_height * window.kernel_width * tap_quads + quad;
-    for (int tap_y = 0; tap_y < window.kernel_height; tap_y++) {
-        for (int tap_x = 0; tap_x < window.kernel_width; tap_x++, tap_weights += tap_quads) {
-            int starts[4];
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                starts[i] = group_index(window, product, corners[i], tap_y, tap_x, group, plain);
-            }
-#pragma unroll 2
-            for (int inner = slice; inner < product.depth_quads; inner += slices) {
-                const int at = tap_weights + 4 * inner * pitch;
-                const Quad w0 = read_quad(weights, at), w1 = read_quad(weights, at + pitch);
-                const Quad w2 = read_quad(weights, at + 2 * pitch);
-                const Quad w3 = read_quad(weights, at + 3 * pitch);
-#pragma unroll
-                for (int i = 0; i < 4; i++) {
-                    const Quad in = read_channels(x, starts[i], inner, product.depth, plain);
-                    sums[i] = accumulate(sums[i], in, w0, w1, w2, w3);
-                }
-            }
-        }
+    // It starts one tap early, so that the first move looks up the pixels.
+    const int first_weights = 4 * (group * length + slice) * product.filter_quads + quad;
+    Cursor cursor = {0, -1, slice + product.depth_quads, first_weights, {0, 0, 0, 0}};
+    Operands next = advance(&cursor, slices, x, weights, window, product, corners, group, plain);
+    for (int done = slice + slices; done < length; done += slices) {
+        const Operands current = next;  // multiplied while the next ones travel
+        next = advance(&cursor, slices, x, weights, window, product, corners, group, plain);
+        add_products(sums, current);
     }
+    add_products(sums, next);
 }
 
 INLINE void convolve(PRODUCT_ARGUMENTS, int lane_bits, int row_bits, local Sum *partial,
@@ -55,7 +90,7 @@ INLINE void convolve(PRODUCT_ARGUMENTS, int lane_bits, int row_bits, local Sum *
     const int quad = first_quad + (item & lane_mask), slice = item >> cell_bits;
     const int pixel = first_pixel + 4 * ((item & (cells - 1)) >> lane_bits);
     if (quad < product.filter_quads && pixel < window.out_pixels) {
-        sum_window(sums, x, weights, window, product, pixel, group, quad, slice, slices, plain);
+        sum_slice(sums, x, weights, window, product, pixel, group, quad, slice, slices, plain);
     }
 #pragma unroll
     for (int i = 0; i < 4; i++) partial[i * GROUP + item] = sums[i];

@@ -10,6 +10,7 @@ import pytest
 
 from atrous.engine import Session, choose_method, list_devices
 from atrous.engine.inputs import sample_inputs
+from atrous.engine.memory import live_bytes, weight_bytes
 from atrous.engine.opencl import driver, find_device
 from atrous.schema import ModelError
 from support.compare import assert_outputs_close
@@ -54,10 +55,19 @@ def test_devices_of_one_name_can_be_told_apart(monkeypatch):
 
 
 def test_a_wide_device_gets_gemm_only_when_the_tiles_fill_it(limit):
-    limit(compute_units=100, is_cpu=False, group_size=256)
+    limit(compute_units=100, has_local_memory=True, group_size=256)
     small, large = (choose_method(convolution(size, 64), "conv", "opencl") for size in (16, 256))
     assert (small.method, large.method) == ("direct", "gemm")
-    assert "4 of 100 compute units" in small.reason
+    assert "2 tiles for 100 compute units" in small.reason
+
+
+def test_partial_sums_stay_within_the_memory_target(limit):
+    limit(compute_units=132, has_local_memory=True)
+    network = convolution(7, 512)
+    session = Session(network, "opencl", methods={"conv": "gemm"})
+    live = max(live_bytes(network).values())
+    assert session.program.activation_bytes > 5 * live
+    assert session.program.device_bytes <= 1.25 * (weight_bytes(network) + live)
 
 
 def test_kernels_that_allow_smaller_work_groups_get_them(limit, monkeypatch):
