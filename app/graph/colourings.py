@@ -22,7 +22,6 @@ COLOURINGS = {
     "output_stride": "Output stride",
     "none": "Nothing",
 }
-_SHADES = tuple(heat(step / 31) for step in range(32))  # few enough to draw in batches
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class Shading:
     describe: Callable[[float], str] = str
     by_type: bool = False
     logarithmic: bool = False
+    word_for_zero: str = ""
 
     @functools.cached_property
     def largest(self) -> float:
@@ -52,17 +52,18 @@ class Shading:
         if self.by_type:
             return family(self.network[node].op)[1]
         share = self.share(node)
-        return NEUTRAL if share is None else _SHADES[round(share * (len(_SHADES) - 1))]
+        return NEUTRAL if share is None else heat(share)
 
     def figure(self, node: LayerId) -> str:
-        return self.describe(self.values[node]) if self.values.get(node) else ""
+        value = self.values.get(node)
+        return "" if value is None else self.describe(value) if value else self.word_for_zero
 
 
 def shade(network: Network, key: str, seconds: Mapping[LayerId, float]) -> Shading:
     """Until there are times, colouring by time goes by type."""
     title, resolved = COLOURINGS[key], network.analysis.resolved
     if key == "time" and seconds:
-        return Shading(network, title, seconds, lambda value: units.milliseconds(value * 1e3))
+        return Shading(network, title, seconds, _milliseconds, word_for_zero="fused")
     if key == "macs":
         macs = {layer: each.macs for layer, each in resolved.items()}
         return Shading(network, title, macs, units.macs)
@@ -82,6 +83,10 @@ def weight_bytes_of(network: Network, layer_id: LayerId) -> int:
         return 0
     producers = (network.layers.get(port.layer) for port in network[layer_id].inputs if port)
     return sum(each.op.value.nbytes for each in producers if each and isinstance(each.op, Constant))
+
+
+def _milliseconds(seconds: float) -> str:
+    return units.milliseconds(seconds * 1e3)
 
 
 def _reach(network: Network, key: str) -> dict[LayerId, float]:

@@ -32,7 +32,7 @@ def export_graph(picture: Picture, path: Path) -> None:
 
 def save_png(image: QImage, path: Path) -> None:
     with replacing(path) as staged:
-        if not image.save(str(staged), "PNG"):
+        if not image.save(str(staged)):
             raise ModelError(f"{path}: cannot write it")
 
 

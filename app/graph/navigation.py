@@ -25,10 +25,10 @@ def destination(geometry: Geometry, node: LayerId, key: Qt.Key) -> LayerId:
     """Up and down follow the wires; left and right go to the nearest node on that side."""
     if key in (Qt.Key.Key_Home, Qt.Key.Key_End):
         heights = geometry.places[:, 1] * (1 if key == Qt.Key.Key_Home else -1)
-        return geometry.nodes[np.lexsort((np.abs(geometry.places[:, 0]), heights))[0]]
+        return geometry.nodes[int(np.lexsort((np.abs(geometry.places[:, 0]), heights))[0])]
     offsets = geometry.places - geometry.places[geometry.index[node]]
     if key in _LEAPS:
-        return geometry.nodes[np.abs(offsets - [0, _LEAPS[key]]).sum(1).argmin()]
+        return geometry.nodes[int(np.abs(offsets - [0, _LEAPS[key]]).sum(1).argmin())]
     across, down = _DIRECTIONS[key]
     diagram = geometry.drawing.diagram
     if down > 0:
@@ -41,4 +41,4 @@ def destination(geometry: Geometry, node: LayerId, key: Qt.Key) -> LayerId:
         return node
     # A step off the line of travel counts for more than one along it.
     distances = np.abs(offsets[options]) @ ([1, 6] if across else [6, 1])
-    return geometry.nodes[options[distances.argmin()]]
+    return geometry.nodes[options[int(distances.argmin())]]

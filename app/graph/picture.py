@@ -101,12 +101,25 @@ class Picture:
         batches: defaultdict[str, list[QRectF]] = defaultdict(list)
         for index, (x, y) in zip(shown.tolist(), geometry.places[shown].tolist(), strict=True):
             if index not in self._shades:
-                self._shades[index] = self.shading.colour(geometry.nodes[index])
+                self._shades[index] = self._shade_from_afar(geometry.nodes[index])
             batches[self._shades[index]].append(QRectF(x - width / 2, y, width, height))
         painter.setPen(Qt.PenStyle.NoPen)
         for shade, rects in reversed(batches.items()):
-            painter.setBrush(mix(shade, theme().colours.canvas, 0.5 * (shade == NEUTRAL)))
+            painter.setBrush(QColor(shade))
             painter.drawRects(rects)
+
+    def _shade_from_afar(self, node: LayerId) -> str:
+        colours, share = theme().colours, self.shading.share(node)
+        if share is not None:  # in few steps, so that the boxes go in few batches
+            return mix(colours.baseline, colours.worse, round(12 * share**0.6) / 12).name()
+        shade = self.shading.colour(node)
+        return (
+            shade
+            if shade != NEUTRAL
+            else colours.border
+            if self.shading.values
+            else colours.baseline
+        )
 
     @cached_property
     def _figures(self) -> Array:
@@ -208,11 +221,10 @@ class Picture:
         )
 
     def _fill_and_border(self, node: LayerId, colours: Colours) -> tuple[QColor, QColor]:
-        shade, share = self.shading.colour(node), self.shading.share(node)
-        if share is not None:
+        if (share := self.shading.share(node)) is not None:
             fill = colours.heat(share)
             return fill, mix(fill, colours.text, 0.25)
-        if shade == NEUTRAL:
+        if (shade := self.shading.colour(node)) == NEUTRAL:
             return QColor(colours.raised), mix(colours.border, colours.muted, 0.3)
         return mix(colours.raised, shade, 0.2), mix(colours.raised, shade, 0.8)
 

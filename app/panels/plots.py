@@ -166,7 +166,7 @@ class Plot(pg.PlotWidget):
 
     def _highlighting(self, marks: list[int]) -> Any:
         tint = QColor(theme().colours.accent)
-        tint.setAlpha(50)
+        tint.setAlpha(40)
         top = self.plotItem.vb.viewRange()[1][1]
         width = max(1.0, self.marks / _MOST_BARS)
         bands = pg.BarGraphItem(x=marks, height=top, width=width, brush=tint, pen=pg.mkPen(None))

@@ -133,7 +133,8 @@ class RooflinePanel(Panel):
             self._draw_roofs(roofs, peaks.bytes_per_second, low[0], high[0])
         inks = np.array([row.colour for row, _ in self.entries])
         for ink in dict.fromkeys(inks.tolist()):
-            plot.add_points(*plot.points[inks == ink].T, ink, "o")
+            x, y = plot.points[inks == ink].T
+            plot.add_points(x, y, ink, "o")
         plot.add_key({row.family: row.colour for row, _ in self.entries})
         plot.show_between(low, high)
 
@@ -169,6 +170,10 @@ class RooflinePanel(Panel):
             ("Intensity", f"{units.digits(point.macs_per_byte)} MACs per byte"),
             ("Speed", f"{units.macs(point.macs_per_second)}/s"),
             ("Of the roof", "" if share is None else f"{share:.0%}"),
+            (
+                "Note",
+                "caches, or a method with fewer products, beat the roof" * ((share or 0) > 1.05),
+            ),
         ]
         return units.tip(row.title, figures)
 

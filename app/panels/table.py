@@ -95,7 +95,7 @@ class Table(QTableView):
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
-        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.setTextElideMode(Qt.TextElideMode.ElideLeft)
         self.setShowGrid(False)
         self.setWordWrap(False)
         self.setTabKeyNavigation(False)
@@ -115,7 +115,7 @@ class Table(QTableView):
         self, columns: Sequence[Column[Row]], rows: Sequence[Row], describe: Callable[[int], str]
     ) -> None:
         model = self._model
-        same_columns = [each.title for each in columns] == [each.title for each in model.columns]
+        same_columns = [each.sample for each in columns] == [each.sample for each in model.columns]
         scrolled = self.verticalScrollBar().value()
         model.beginResetModel()
         model.columns, model.rows, model.describe = columns, rows, describe

@@ -78,7 +78,7 @@ def rows_by_step(result: Result) -> list[Row]:
 def removed_rows(profile: Profile) -> list[Row]:
     """The layers that the plan needs no time for."""
     return [
-        replace(_row_for(profile.network, [layer.id]), kernel="removed from the plan")
+        replace(_row_for(profile.network, [layer.id]), kernel="(removed)")
         for layer in profile.network.listed
         if layer.id in profile.removed and layer.inputs and layer.outputs
     ]
@@ -138,7 +138,7 @@ def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -
     main = max(layers, key=macs.__getitem__)
     name, colour = family(network[main].op)
     return Row(
-        title=" + ".join(layer_title(network, each) for each in layers),
+        title=_joined([layer_title(network, each) for each in layers]),
         family=name,
         colour=colour,
         layers=(main, *(each for each in layers if each != main)),
@@ -146,3 +146,11 @@ def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -
         types=" + ".join(network[each].op.type_name for each in layers),
         macs=sum(macs.values()),
     )
+
+
+def _joined(names: Sequence[str]) -> str:
+    """``block/conv + relu``: the path that a name shares with the first is left out."""
+    first, *others = names
+    paths = (f"{first}/", first.rpartition("/")[0] + "/")
+    tails = (min((name.removeprefix(path) for path in paths), key=len) for name in others)
+    return " + ".join([first, *tails])

@@ -112,10 +112,11 @@ class TimingsPanel(Panel):
             Column("Layers", lambda row: len(row.layers), "000", str),
         ]
         if not self.by_type:
+            longest_kernel = max((row.kernel for row in self.rows), key=len)
             columns = [
                 Column("@", lambda row: row.position, "000", str),
                 Column("Layer", _title, "x" * 18, stretches=True),
-                Column("Kernel", lambda row: row.kernel, "x" * 13, stretches=True),
+                Column("Kernel", lambda row: row.kernel, longest_kernel[:20]),
             ]
         columns.append(Column("ms", lambda row: row.ms, "00.000", "{:.3f}".format))
         if result.comparison:

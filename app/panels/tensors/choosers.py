@@ -25,11 +25,13 @@ class InputMenu(QPushButton):
         menu = QMenu(self)
         menu.addAction("&Picture or arrays…").triggered.connect(self._ask_for_input)
         menu.addAction("&Labels file…").triggered.connect(self._ask_for_labels)
-        presets = {key: each.description for key, each in NORMALISATIONS.items()}
+        resizings: dict[str | None, str] = {key: key.capitalize() for key in RESIZINGS}
+        presets: dict[str | None, str] = {None: "Automatic"}
+        presets.update((key, each.description) for key, each in NORMALISATIONS.items())
         self.presets: dict[tuple[str, str | None], QAction] = {}
         for setting, title, options in (
-            ("resizing", "&Resize", {key: key.capitalize() for key in RESIZINGS}),
-            ("normalisation", "&Normalise", {None: "Automatic", **presets}),
+            ("resizing", "&Resize", resizings),
+            ("normalisation", "&Normalise", presets),
         ):
             submenu, group = menu.addMenu(title), QActionGroup(self)
             group.triggered.connect(self._choose)

@@ -18,6 +18,7 @@ from atrous.engine.profiling.drift import Deviation, output_deviations, output_p
 from atrous.engine.profiling.readings import (
     Box,
     Detections,
+    Entry,
     Reading,
     Segmentation,
     agreement,
@@ -137,7 +138,7 @@ def _overlay(pixels: Array, classes: Array) -> Array:
     if min(pixels.shape[:2]) < 2:
         return tints.astype(np.uint8)
     tints = resample(tints[None], pixels.shape[:2])[0]
-    return (pixels * (1 - _OPACITY) + tints * _OPACITY).astype(np.uint8)
+    return np.asarray(pixels * (1 - _OPACITY) + tints * _OPACITY, np.uint8)
 
 
 def _strong_boxes(reading: Detections) -> list[Box]:
@@ -174,9 +175,11 @@ def _show_findings(table: Table, said: Said) -> None:
             lambda at: units.tip(said.outputs[at][0], [("", said.outputs[at][1])]),
         )
         return
-    rows = list(reading.boxes if isinstance(reading, Detections) else reading.entries)
+    rows: Sequence[Box | Entry] = (
+        reading.boxes if isinstance(reading, Detections) else reading.entries
+    )
     figure = "Pixels" if isinstance(reading, Segmentation) else "Score"
-    columns: list[Column] = [  # type: ignore[type-arg]
+    columns: list[Column[Box | Entry]] = [
         Column("Class", lambda row: row.label, "x" * 10, stretches=True),
         Column(figure, lambda row: row.score, "100.0%", units.percent),
     ]
