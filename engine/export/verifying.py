@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from atrous.engine.export.judging import Gap, Judge
 from atrous.engine.export.outside import POLL_SECONDS, RUNTIMES
@@ -182,7 +183,8 @@ def _run(network: Network, inputs: Sequence[Array], waiting: Callable[[], None])
     """On the reference backend, which needs no compiling and no second copy of the weights."""
     waiting()
     session = Session(network, "reference")
-    with ThreadPoolExecutor(1) as worker:
+    # On a busy machine, BLAS threads that wait for each other make the run many times slower.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as worker:
         run = worker.submit(session.run, inputs)
         try:
             while not wait([run], POLL_SECONDS).done:

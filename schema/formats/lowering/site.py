@@ -163,7 +163,7 @@ def lower(
 
     pending = [each.id for each in network.order if each.id not in keep]
     for _ in range(_MAX_ROUNDS):
-        draft, changed, released = Draft(network), [], []
+        draft, changed, released = Draft(network), list[LayerId](), list[Port | None]()
         for layer_id in pending:
             if layer_id not in network.analysis.resolved:
                 continue

@@ -140,7 +140,8 @@ def explicit_crop(site: Site) -> Port:
     crops = [
         (-before, -max(after, 0)) for before, after in zip(window.before, window.after, strict=True)
     ]
-    return _padded(site, y, *zip(*crops, strict=True))
+    starts, ends = zip(*crops, strict=True)
+    return _padded(site, y, starts, ends)
 
 
 def pool_as_reduction(site: Site) -> Port:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import itertools
 import shutil
 import struct
 import zipfile
@@ -24,6 +25,7 @@ from atrous.schema.tensors import Array
 _IDENTIFIER = b"TFL3"
 _ALIGNMENT = 16
 _MAX_RECORDS = 4 * limits.MAX_LAYERS
+_MAX_SHARING = 4  # list entries and characters for each byte of the file
 _RECORD_BYTES = 512  # a generous guess, which saves the builder from growing
 # The FlatBuffers runtime has no verifier: this is how it meets an offset that leads nowhere.
 _DAMAGE = (struct.error, TypeError, ValueError, IndexError, OverflowError)
@@ -52,6 +54,7 @@ def unpack(content: bytes) -> Container:
     try:
         root = schema.Model.GetRootAs(content, 0)
         _check_counts(root, len(content))
+        _check_overlaps(root, len(content))
         model = schema.ModelT.InitFromObj(root)
         outside = _fetch_outside(model, content)
         newer = any(_has_newer_fields(name, table) for name, table in _tables(root))
@@ -61,7 +64,6 @@ def unpack(content: bytes) -> Container:
 
 
 def _check_counts(root: Any, size: int) -> None:
-    """Records may overlap, so a small file could otherwise unpack into a huge one."""
     count = root.SubgraphsLength() + root.BuffersLength()
     for index in range(root.SubgraphsLength()):
         count += root.Subgraphs(index).TensorsLength() + root.Subgraphs(index).OperatorsLength()
@@ -70,6 +72,25 @@ def _check_counts(root: Any, size: int) -> None:
         if count > _MAX_RECORDS:
             raise ModelError(
                 f"it has more than the limit of {_MAX_RECORDS} tensors, buffers and operators"
+            )
+
+
+def _check_overlaps(root: Any, size: int) -> None:
+    """Records can share their lists, so a small file could otherwise unpack into a huge one."""
+    for total in itertools.accumulate(_list_lengths(root)):
+        if total > _MAX_SHARING * size:
+            raise ModelError("it is damaged: its records hold more than the file can")
+
+
+def _list_lengths(root: Any) -> Iterator[int]:
+    for subgraph in map(root.Subgraphs, range(root.SubgraphsLength())):
+        for tensor in map(subgraph.Tensors, range(subgraph.TensorsLength())):
+            scales = tensor.Quantization()
+            yield len(tensor.Name() or b"") + tensor.ShapeSignatureLength()
+            yield scales.ScaleLength() + scales.ZeroPointLength() if scales else 0
+        for operator in map(subgraph.Operators, range(subgraph.OperatorsLength())):
+            yield (
+                operator.InputsLength() + operator.OutputsLength() + operator.IntermediatesLength()
             )
 
 

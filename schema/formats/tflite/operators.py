@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +113,6 @@ OPTIONS = {
     "CONCATENATION": "ConcatenationOptions",
     "CONV_2D": "Conv2DOptions",
     "CONV_3D": "Conv3DOptions",
-    "CUMSUM": "CumsumOptions",
     "DEPTH_TO_SPACE": "DepthToSpaceOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "DIV": "DivOptions",
@@ -199,7 +199,7 @@ def is_transposed_same(window: Window) -> bool:
     )
 
 
-def resize_options(op: Resize, image: Dimensions) -> dict[str, bool] | None:
+def resize_options(op: Resize, image: Dimensions) -> dict[str, Any] | None:
     """The options with which an operator samples where this layer does, if there are any."""
     if op.method is Interpolation.BICUBIC:
         return None
@@ -225,4 +225,4 @@ def _samples_alike(first: Resize, second: Resize, axis: int, size: int) -> bool:
     if taps[0][0].shape != taps[1][0].shape:
         return False
     positions = [(indices * weights.astype(np.float64)).sum(1) for indices, weights in taps]
-    return bool(np.allclose(*positions, rtol=1e-6, atol=1e-5))
+    return bool(np.allclose(positions[0], positions[1], rtol=1e-6, atol=1e-5))

@@ -8,6 +8,7 @@ from typing import Any
 
 from atrous.schema.analysis import Resolved
 from atrous.schema.formats.tflite.container import Container
+from atrous.schema.formats.tflite.records import numbers
 from atrous.schema.graph import Layer, LayerId, Port
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.network import Network
@@ -59,9 +60,18 @@ class FileOrigin:
     tensors: Mapping[Port, int]
 
     @cached_property
-    def layer_tensors(self) -> frozenset[int]:
-        """The tensors that layers write, which edits may change; the others are parameters."""
-        return frozenset(self.tensors.values())
+    def parameter_tensors(self) -> frozenset[int]:
+        """The constants that became parameters. Other operators may take them as data too."""
+        found = set()
+        for group in self.groups:
+            wired = {port for layer_id in group.layers for port in self.network[layer_id].inputs}
+            for index, port in zip(numbers(group.origin.record.inputs), group.inputs, strict=True):
+                if port is None or (port not in wired and self._is_constant(port)):
+                    found.add(index)
+        return frozenset(found - {-1})
+
+    def _is_constant(self, port: Port) -> bool:
+        return isinstance(self.network[port.layer].op, Constant)
 
     def as_read(self, layer: Layer) -> Layer | None:
         return self.network.layers.get(layer.id)
@@ -98,7 +108,7 @@ class FileOrigin:
             ):
                 return None
         for port in group.inputs:  # a computed input that no layer needed, such as an output shape
-            if port and port not in moved and not isinstance(self.network[port.layer].op, Constant):
+            if port and port not in moved and not self._is_constant(port):
                 if port.layer not in network.layers:
                     return None
                 moved[port] = port

@@ -151,16 +151,18 @@ def _convolution_3d(r: Reading) -> None:
 @reads("TRANSPOSE_CONV")
 def _transposed_convolution(r: Reading) -> None:
     op = TransposeConvolution2d(**_sliding(r.options))
-    x, weights = r.shape(2), r.shape(1)
-    if r.value(0) is not None:
-        wanted = r.integers(0, 4)
-    else:  # computed, as for an open batch: the stored shape tells what it came to
-        stored = r.tensors.stored_info(r.outputs[0]) if r.outputs else None
-        wanted = stored.shape if stored else ()
-    known = r.tensors.stored_info(r.index(2)) and min(op.stride) > 0
-    if known and len(x) == len(weights) == len(wanted) == 4:
-        op = _with_output_size(op, x, weights, wanted)
+    x, weights, wanted = r.tensors.derived(r.index(2)), r.shape(1), _output_shape(r)
+    if x and min(op.stride) > 0 and x.rank == len(weights) == len(wanted) == 4:
+        op = _with_output_size(op, x.shape, weights, wanted)
     r.result(op, r.port(2), r.port(1), r.optional(3))
+
+
+def _output_shape(r: Reading) -> tuple[int, ...]:
+    if r.value(0) is not None:
+        return r.integers(0, 4)
+    computed = r.tensors.derived(r.index(0))
+    known = computed and computed.shape == (4,) and computed.dtype == INT32
+    return records.numbers(computed.value) if computed and known else ()
 
 
 def _with_output_size(

@@ -17,6 +17,7 @@ from atrous.schema.formats.tflite.reading import Reading, Tensors
 from atrous.schema.formats.tflite.records import UnsupportedError
 from atrous.schema.graph import Layer, Port, Tensor
 from atrous.schema.layers.boundary import Input, Opaque, Output
+from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.network import Network, Source
 from atrous.schema.symbolic import bind, open_sizes
 from atrous.schema.tensors import Dimensions, Symbol
@@ -38,10 +39,13 @@ def read_network(path: Path) -> Network:
     for position, index in enumerate(records.numbers(subgraph.outputs)):
         name = records.text(tensors.record(index).name)
         draft.put(Layer(name, Output(position), (tensors.port(index),), ()))
-    network = _with_usable_sizes(draft.finish())
+    network = _without_misleading_shapes(_with_usable_sizes(draft.finish()))
     indices = {port: index for index, port in tensors.ports.items()}
     origin = FileOrigin(container, network, tuple(groups), indices)
     notes, extras = tuple(_notes(container)), tuple(_extras(container))
+    if any(isinstance(layer.op, Recurrent) for layer in network.layers.values()):
+        notes += ("LiteRT keeps an LSTM's state between runs. Here each run starts from zeros.",)
+        extras += ("the state that an LSTM keeps between runs",)
     return replace(network, source=Source("tflite", "TFLite", notes, origin, extras))
 
 
@@ -78,7 +82,7 @@ def _read_input(tensors: Tensors, position: int, index: int) -> None:
         raise ModelError(f"its input '{name}' is unsupported: {error}") from None
     op = Input(_input_shape(record, position), position)
     layer = Layer(name, op, (), (declared,), TensorOrigin(tensors.container, index))
-    tensors.ports[index] = tensors.draft.put(layer).port()
+    tensors.ports[index] = tensors.put(layer).port()
 
 
 def _input_shape(record: Any, position: int) -> Dimensions:
@@ -113,7 +117,7 @@ def _read_operator(tensors: Tensors, record: Any) -> Group:
         reading = _opaque(Reading(tensors, origin), str(error))
     inputs = tuple(_operand(tensors, index) for index in reading.inputs)
     for layer in reading.layers:
-        tensors.draft.put(layer)
+        tensors.put(layer)
     for index, port in zip(reading.outputs, reading.results, strict=True):
         if index in tensors.ports:
             name = records.text(tensors.record(index).name)
@@ -152,8 +156,23 @@ def _with_usable_sizes(network: Network) -> Network:
     if not unset:
         return network
     candidates = (network, *(bind(network, dict.fromkeys(unset, size)) for size in _STAND_INS))
-    usable = (each for each in candidates if all(one.warning for one in each.analysis.problems))
-    return next(usable, network)
+    return next(filter(_is_valid, candidates), network)
+
+
+def _without_misleading_shapes(network: Network) -> Network:
+    """What a file stores for an opaque layer's results may be a mere placeholder."""
+    unknown = [
+        replace(layer, op=replace(layer.op, results=(None,) * len(layer.outputs)))
+        for layer in network.layers.values()
+        if isinstance(layer.op, Opaque) and layer.inputs
+    ]
+    if not unknown:
+        return network
+    return next(filter(_is_valid, (network, network.with_layers(*unknown))), network)
+
+
+def _is_valid(network: Network) -> bool:
+    return all(problem.warning for problem in network.analysis.problems)
 
 
 def _notes(container: Container) -> Iterator[str]:

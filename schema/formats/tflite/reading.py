@@ -1,6 +1,7 @@
 """The tools with which an operator is turned into layers."""
 
 import math
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from atrous.schema import limits
+from atrous.schema.analysis import infer_layer
 from atrous.schema.draft import Draft
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.tflite import records
@@ -30,6 +32,21 @@ class Tensors:
     def __init__(self, container: Container, draft: Draft) -> None:
         self.container, self.draft = container, draft
         self.ports: dict[int, Port] = {}
+        self._pending: deque[Layer] = deque()
+        self._derived: dict[Port | None, TensorInfo | None] = {}
+
+    def put(self, layer: Layer) -> Layer:
+        self._pending.append(layer)
+        return self.draft.put(layer)
+
+    def derived(self, index: int) -> TensorInfo | None:
+        """What inference makes of a tensor. Few operators ask, so it catches up only then."""
+        port = self.port(index)
+        while self._pending:
+            layer = self._pending.popleft()
+            outcome = infer_layer(layer, tuple(map(self._derived.get, layer.inputs)))
+            self._derived.update(zip(layer.ports, outcome.outputs, strict=False))
+        return self._derived.get(port)
 
     def record(self, index: int) -> Any:
         return records.pick(self.container.model.subgraphs[0].tensors, index, "tensor")
@@ -69,7 +86,7 @@ class Tensors:
 
     def port(self, index: int) -> Port:
         if index not in self.ports:
-            self.ports[index] = self.draft.put(self._source_layer(index)).port()
+            self.ports[index] = self.put(self._source_layer(index)).port()
         return self.ports[index]
 
     def _source_layer(self, index: int) -> Layer:
@@ -121,8 +138,10 @@ class Reading:
         return [self.port(position) for position in range(max(len(self.inputs), 1))]
 
     def shape(self, position: int) -> Dimensions:
-        """The stored shape, of which only the rank and the closed sizes mean anything."""
-        return self.tensors.shape(self.index(position))
+        """The stored shape, unless the file leaves it unknown and it can be derived."""
+        index = self.index(position)
+        info = self.tensors.stored_info(index) or self.tensors.derived(index)
+        return info.shape if info else self.tensors.shape(index)
 
     def declared(self, position: int) -> Tensor:
         return self.tensors.declared(self.index(position))

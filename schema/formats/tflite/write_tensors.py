@@ -22,7 +22,7 @@ class TensorWriter:
         self.network, self.file, self.tables = network, file, tables
         self.fused: dict[Port, Layer] = {}  # the layer whose operator writes an activation's result
         self._indices: dict[Port, int] = {}
-        self._public_names = {
+        self._public_names: dict[Port | None, str] = {
             **{each.inputs[0]: each.name for each in reversed(network.output_layers) if each.name},
             **{each.port(): each.name for each in network.input_layers if each.name},
         }
@@ -32,9 +32,18 @@ class TensorWriter:
         if port is None:
             return -1
         if port not in self._indices:
-            known = self.file.tensors.get(port) if self.file else None
+            known = self._index_as_read(port)
             self._indices[port] = self._add(port) if known is None else self._update(port, known)
         return self._indices[port]
+
+    def _index_as_read(self, port: Port) -> int | None:
+        if self.file is None or port not in self.file.tensors:
+            return None
+        index, edited = (
+            self.file.tensors[port],
+            self.network[port.layer] is not self.file.network[port.layer],
+        )
+        return None if edited and index in self.file.parameter_tensors else index
 
     def _add(self, port: Port) -> int:
         layer, info = self.network[port.layer], self.network.info(port)

@@ -131,7 +131,7 @@ class Writing:
             return None
         model = self._origin.container.model
         for index in records.numbers(self._origin.record.inputs):
-            if index == -1 or index in self.tensors.file.layer_tensors:
+            if index not in self.tensors.file.parameter_tensors:
                 continue
             record = model.subgraphs[0].tensors[index]
             data = model.buffers[record.buffer].data if record.buffer else None

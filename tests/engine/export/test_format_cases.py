@@ -124,8 +124,9 @@ def test_per_channel_weights_reach_armnn_as_they_are(tmp_path):
 
 def test_a_type_that_armnn_lacks_is_refused_by_name(tmp_path):
     net = Builder()
-    network = net.returning(net.add(Reshape(), net.input((2, 2), np.dtype("uint32"), name="wide")))
-    with pytest.raises(ModelError, match=r"'wide'.*uint32"):
+    x = net.input((2, 2), np.dtype("uint32"), name="wide")
+    network = net.returning(net.add(Reshape(), x, name="wide too"))
+    with pytest.raises(ModelError, match=r"layer 'wide.*uint32"):
         export(network, tmp_path / "model.armnn")
     assert not list(tmp_path.iterdir())
 

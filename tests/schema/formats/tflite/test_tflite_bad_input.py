@@ -110,6 +110,19 @@ def test_a_fault_is_named(message, tmp_path):
         load(model.saved(tmp_path))
 
 
+def test_records_that_all_share_one_long_name_are_refused(tmp_path):
+    model, places = small_model(), []
+
+    class Shared:
+        def Pack(self, builder):  # noqa: N802
+            places.append(places[0] if places else record("Tensor", name="x" * 10**5).Pack(builder))
+            return places[0]
+
+    model.main.tensors += [Shared()] * 1000
+    with pytest.raises(ModelError, match="hold more than the file can"):
+        load(model.saved(tmp_path))
+
+
 def test_a_bad_parameter_is_a_problem_that_can_be_mended(tmp_path):
     model = small_model()
     model.main.operators[0].builtinOptions.strideH = 0

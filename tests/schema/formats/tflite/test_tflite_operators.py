@@ -309,3 +309,18 @@ def test_a_computed_shape_follows_the_batch(tmp_path):
     network = load(model.saved(tmp_path, model.add("RESHAPE", [x, target])))
     given = normal(5, 3, 4)
     assert_written_rightly(network, tmp_path, [given], [given.reshape(5, 12)])
+
+
+def test_shapes_that_the_file_lacks_are_derived(tmp_path):
+    model = Model()
+    x = model.conv(model.add("ABS", [model.input((1, 4, 4, 6))]), normal(4, 1, 1, 3), version=6)
+    sizes = model.add(
+        "SHAPE", [x], record("ShapeOptions", outType=2), to=model.tensor(None, "int32")
+    )
+    wanted = model.add(
+        "ADD", [sizes, ints(0, 3, 4, 0)], record("AddOptions"), to=model.tensor(None, "int32")
+    )
+    y = model.add(
+        "TRANSPOSE_CONV", [wanted, normal(4, 3, 3, 4), x], sliding("TransposeConv", (2, 2))
+    )
+    check(model.saved(tmp_path, y), tmp_path)

@@ -150,6 +150,24 @@ def test_new_weights_leave_a_shared_buffer_alone(tmp_path):
     assert_written_rightly(network.with_layers(changed), tmp_path)
 
 
+def test_new_values_leave_a_constant_alone_where_it_is_a_parameter(tmp_path):
+    model = Model()
+    both = model.constant(ints(3, 2), name="both")
+    x = model.add("RESHAPE", [model.input((6,), "int32"), both], to=model.tensor(None, "int32"))
+    y = model.add("MAXIMUM", [x, both], to=model.tensor(None, "int32"))
+    network = load(model.saved(tmp_path, y))
+    changed = replace(find_layer(network, "both"), op=Constant(ints(1, 0)))
+    assert_written_rightly(network.with_layers(changed), tmp_path)
+
+
+def test_a_placeholder_shape_of_a_custom_operator_does_not_block_the_save(tmp_path):
+    model = with_custom_operator(True)
+    model.main.tensors[model.main.operators[1].outputs[0]].shape = [1]
+    given = model.saved(tmp_path)
+    save(load(given), tmp_path / "saved.tflite")
+    assert tree(unpacked(tmp_path / "saved.tflite")) == tree(unpacked(given))
+
+
 def test_a_renamed_layer_renames_its_tensor(tmp_path):
     network = steps.Rename("first", "stem").apply(load(two_convolutions().saved(tmp_path)))
     saved = assert_written_rightly(network, tmp_path)
