@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, QRectF, Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QContextMenuEvent, QHelpEvent, QKeyEvent, QMouseEvent, QPainter
@@ -30,6 +31,8 @@ from atrous.schema.network import Network
 _READABLE_ZOOM = 0.75
 _REACH = 6  # pixels around a wire or socket
 _ADDING = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.ControlModifier
+
+_prepared: WeakKeyDictionary[Network, Geometry] = WeakKeyDictionary()
 
 
 class GraphView(Viewport):
@@ -61,6 +64,11 @@ class GraphView(Viewport):
         document.problems_changed.connect(self._mark)
         theme().changed.connect(self._recolour)
         self._open()
+
+    @staticmethod
+    def prepare(network: Network) -> None:
+        """Lay a network out ahead of its opening. Any thread may call this."""
+        _prepared[network] = Geometry(lay_out(network))
 
     def lay_out_again(self) -> None:
         self._show(Geometry(lay_out(self.document.network)))
@@ -97,7 +105,8 @@ class GraphView(Viewport):
 
     def _open(self) -> None:
         self._seconds, self._untouched = {}, True
-        self._show(Geometry(lay_out(self.document.network)))
+        network = self.document.network
+        self._show(_prepared.pop(network, None) or Geometry(lay_out(network)))
         self._go_to_start()
 
     def _follow_edit(self) -> None:
