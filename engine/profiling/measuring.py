@@ -16,7 +16,7 @@ from atrous.engine.profiling.subject import Subject
 from atrous.engine.program import Progress, no_progress
 from atrous.schema.tensors import Array
 
-_WARM_UP_RUNS = 3
+_WARM_UP_RUNS = 2
 _WARM_UP_SECONDS = 0.05
 _TURN_SECONDS = 0.008  # short enough that both sides of a pair meet the same load
 _LONGEST_TURN = 25  # runs
@@ -93,11 +93,15 @@ class Samples:
 
     def warm_up(self, report: Callable[[], None]) -> float:
         """Return roughly what a run takes."""
+        report()
+        self.subject.run()  # which may build kernels
+        if not self._traced:
+            self.subject.session.program.step_seconds()  # a device starts its clocks on demand
         times: list[float] = []
         while len(times) < _WARM_UP_RUNS and sum(times) < 20 * _WARM_UP_SECONDS:
             report()
             times.append(self._timed_run())
-        while sum(times) < _WARM_UP_SECONDS and len(times) < 10 * _WARM_UP_RUNS:
+        while sum(times) < _WARM_UP_SECONDS and len(times) < 15 * _WARM_UP_RUNS:
             times.append(self._timed_run())
         return min(times)
 
