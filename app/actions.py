@@ -1,6 +1,6 @@
 """Actions as data. One row gives the menu entry, toolbar button, shortcut and tooltip."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from PySide6.QtCore import QObject
@@ -24,22 +24,16 @@ class Action:
 class Actions(QObject):
     """The QActions of some rows, by id."""
 
-    def __init__(self, rows: Iterable[Action], parent: QObject) -> None:
+    def __init__(self, table: Sequence[Action | None], parent: QObject) -> None:
         super().__init__(parent)
-        self.rows: dict[str, Action] = {}
-        self._actions: dict[str, QAction] = {}
-        self.add(rows)
+        self.table = table  # None is a line between groups
+        self.rows = {row.id: row for row in table if row}
+        self._actions = {row.id: self._build(row) for row in self.rows.values()}
         theme().changed.connect(self._draw_icons)
+        self._draw_icons()
 
     def __getitem__(self, action_id: str) -> QAction:
         return self._actions[action_id]
-
-    def add(self, rows: Iterable[Action]) -> None:
-        for row in rows:
-            self.rows[row.id] = row
-            self._actions[row.id] = self._build(row)
-        self._draw_icons()
-        self.refresh()
 
     def refresh(self) -> None:
         """Ask each row again whether it is enabled and checked."""

@@ -1,33 +1,32 @@
 """The open model: its network, history and selection, which every view shares."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Protocol
 
-from PySide6.QtCore import QObject, Signal
+from PySide6.QtCore import QObject, QSignalBlocker, Signal
 from PySide6.QtGui import QUndoCommand, QUndoStack
 
 from atrous.app.jobs import Jobs
 from atrous.schema import ModelError, Network
 from atrous.schema.analysis import Problem
+from atrous.schema.diagnosis import find_problems
+from atrous.schema.edits.steps import Step
 from atrous.schema.graph import Layer, LayerId, Port, Use
-
-
-class Step(Protocol):
-    @property
-    def label(self) -> str: ...
-
-    def apply(self, network: Network) -> Network: ...
 
 
 class Edit(QUndoCommand):
     """The one kind of command. Networks share their weights, so it holds two at little cost."""
 
     def __init__(
-        self, document: "Document", step: Step, before: Network, after: Network, gesture: Hashable
+        self,
+        document: "Document",
+        steps: Sequence[Step],
+        before: Network,
+        after: Network,
+        gesture: Hashable = None,
     ) -> None:
-        super().__init__(step.label)
-        self.step, self.before, self.after, self.gesture = step, before, after, gesture
+        super().__init__(" ".join(steps[0].label.splitlines()))
+        self.steps, self.before, self.after, self.gesture = tuple(steps), before, after, gesture
         self._show = document._show
 
     def redo(self) -> None:
@@ -44,7 +43,7 @@ class Edit(QUndoCommand):
         assert isinstance(other, Edit)
         if other.gesture is None or (other.gesture, other.before) != (self.gesture, self.before):
             return False
-        self.step, self.after = other.step, other.after
+        self.steps, self.after = other.steps, other.after
         self.setText(other.text())
         self.setObsolete(self.after is self.before)
         return True
@@ -77,14 +76,17 @@ class Document(QObject):
         self.selection: tuple[LayerId, ...] = ()
         self.selected_edge: Use | None = None
         self.highlight: frozenset[LayerId] = frozenset()
+        self._unsaved_name = "Untitled"
         self._problems: tuple[Problem, ...] | None = None
+        self._target_lane = self.jobs.lane(quiet=True)
 
-    def open(self, network: Network, path: Path | None = None) -> None:
+    def open(self, network: Network, path: Path | None = None, name: str = "Untitled") -> None:
+        """``name`` stands in for the file's while there is none."""
         self.undo_stack.clear()
         self.network = self.original = network
-        self.path = path
+        self.path, self._unsaved_name = path, name
         self.selection, self.selected_edge, self.highlight = (), None, frozenset()
-        self._problems = None
+        self._find_problems()
         self.opened.emit()
         self.changed.emit()
         self.problems_changed.emit()
@@ -106,7 +108,7 @@ class Document(QObject):
 
     @property
     def name(self) -> str:
-        return self.path.name if self.path else "Untitled"
+        return self.path.name if self.path else self._unsaved_name
 
     @property
     def edits(self) -> list[Edit]:
@@ -117,27 +119,38 @@ class Document(QObject):
     @property
     def steps(self) -> list[Step]:
         """What leads from ``original`` to ``network``."""
-        return [edit.step for edit in self.edits[: self.undo_stack.index()]]
+        return [step for edit in self.edits[: self.undo_stack.index()] for step in edit.steps]
 
-    def apply(self, step: Step, *, gesture: Hashable = None) -> bool:
+    def apply(self, *steps: Step, gesture: Hashable = None) -> bool:
         """Make an edit, as one undo step. If it raises ModelError, emit ``refused`` instead.
 
         Consecutive edits with the same ``gesture``, such as the keystrokes of one number, replace
         each other: each starts from ``base(gesture)``.
         """
-        before = self.base(gesture)
+        before = after = self.base(gesture)
         try:
-            after = step.apply(before)
+            for step in steps:
+                after = step.apply(after)
         except ModelError as error:
             self.refused.emit(str(error))
             return False
         if after is not self.network:
-            self.undo_stack.push(Edit(self, step, before, after, gesture))
+            self.undo_stack.push(Edit(self, steps, before, after, gesture))
         return True
 
-    def commit(self, step: Step, after: Network) -> None:
-        """Record a step that was applied to the current network elsewhere, as on a worker."""
-        self.undo_stack.push(Edit(self, step, self.network, after, None))
+    def commit(self, steps: Sequence[Step], after: Network, label: str = "") -> None:
+        """Record steps that were applied to the current network elsewhere, as on a worker."""
+        edit = Edit(self, steps, self.network, after)
+        edit.setText(label or edit.text())
+        self.undo_stack.push(edit)
+
+    def go_to(self, index: int) -> None:
+        """Undo or redo until so many edits are made. Views see only where it ends."""
+        with QSignalBlocker(self):
+            self.undo_stack.setIndex(index)
+        self._show(self.network)
+        self.selection_changed.emit()
+        self.highlight_changed.emit()
 
     def base(self, gesture: Hashable) -> Network:
         stack = self.undo_stack
@@ -180,15 +193,33 @@ class Document(QObject):
 
     @property
     def problems(self) -> tuple[Problem, ...]:
-        """Each at the layer at fault, with the target's warnings."""
+        """Each at the layer at fault. A target's warnings take a while, and join them later."""
         if self._problems is None:
-            self._problems = tuple(self.network.analysis.problems)
+            self._problems = tuple(find_problems(self.network))
         return self._problems
 
     def set_target(self, target: str | None) -> None:
         if target != self.target:
-            self.target, self._problems = target, None
+            self.target = target
+            self._find_problems()
             self.problems_changed.emit()
+
+    @property
+    def is_checking_target(self) -> bool:
+        return self._target_lane.busy
+
+    def _find_problems(self) -> None:
+        network, target, self._problems = self.network, self.target, None
+        if target:
+            self._target_lane.start(
+                "Checking", lambda _: find_problems(network, target), self._take_problems
+            )
+        else:
+            self._target_lane.cancel()
+
+    def _take_problems(self, problems: list[Problem]) -> None:
+        self._problems = tuple(problems)
+        self.problems_changed.emit()
 
     def _select(self, layers: tuple[LayerId, ...], edge: Use | None = None) -> None:
         if (layers, edge) != (self.selection, self.selected_edge):
@@ -199,8 +230,8 @@ class Document(QObject):
         # All state is made consistent before the first signal.
         kept = tuple(layer for layer in self.selection if layer in network.layers)
         selection_changes = kept != self.selection or self.selected_edge is not None
-        self.network, self._problems = network, None
-        self.selection, self.selected_edge = kept, None
+        self.network, self.selection, self.selected_edge = network, kept, None
+        self._find_problems()
         self.changed.emit()
         self.problems_changed.emit()
         if selection_changes:

@@ -132,6 +132,11 @@ def icon(name: str, colour: str | None = None) -> QIcon:
     return drawn
 
 
+def problem_icon(warning: bool) -> QIcon:
+    colours = theme().colours
+    return icon("alert", colours.warning) if warning else icon("close-octagon", colours.error)
+
+
 def mix(first: str | QColor, second: str | QColor, share: float) -> QColor:
     """``first``, with this share of ``second``."""
     a, b = QColor(first), QColor(second)

@@ -1,0 +1,1 @@
+"""Dialogs. None blocks: each calls back, so no event loop ever runs inside another."""

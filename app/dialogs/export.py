@@ -1,0 +1,165 @@
+"""Writing a copy in any format, and the report of how the file was checked."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QDialog,
+    QDialogButtonBox,
+    QFormLayout,
+    QHBoxLayout,
+    QLineEdit,
+    QPlainTextEdit,
+    QProgressBar,
+    QVBoxLayout,
+    QWidget,
+)
+
+from atrous.app.dialogs.messages import ask, choose_to_save, last_folder
+from atrous.app.jobs import Job, Lane
+from atrous.app.profiler import Profiler
+from atrous.app.settings import recall, remember
+from atrous.app.widgets import Chooser, Verdict, button
+from atrous.engine.export import ExportReport, export
+from atrous.schema.diagnosis import require_sound
+from atrous.schema.formats import FORMATS, RELEASES
+
+
+class Destination(NamedTuple):
+    suffix: str
+    release: str | None = None
+
+
+DESTINATIONS = {
+    "TFLite, for LiteRT": Destination(".tflite"),
+    "ONNX": Destination(".onnx"),
+    **{f"Arm NN {release}": Destination(".armnn", release) for release in reversed(RELEASES)},
+}
+
+
+class ExportDialog(QDialog):
+    def __init__(self, parent: QWidget, profiler: Profiler, lane: Lane) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Export")
+        self.resize(620, 380)
+        self._profiler, self._document, self._lane = profiler, profiler.document, lane
+        self._may_replace: Path | None = None
+        self.formats = Chooser("The format, and the runtime that must load the file")
+        self.formats.addItems(list(DESTINATIONS))
+        self.formats.setCurrentText(recall("export_format", ""))
+        folder = self._document.path.parent if self._document.path else last_folder()
+        stem = Path(self._document.name).stem + ("-edited" if self._document.steps else "")
+        self.path = QLineEdit(str(folder / f"{stem}.tflite"))
+        self.verify = QCheckBox("Run the file, and compare it with the network", checked=True)
+        self.verify.setToolTip("In Atrous, and in LiteRT or ONNX Runtime if it is installed")
+        self.outcome, self.progress = Verdict(), QProgressBar(visible=False)
+        self.report = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
+        self.report.setPlaceholderText(
+            "The report appears here: the largest difference, the runtime that found it, and "
+            "whatever was changed or dropped. A file that fails replaces nothing."
+        )
+        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
+        self.export_button = buttons.addButton("&Export", QDialogButtonBox.ButtonRole.AcceptRole)
+        self.export_button.setDefault(True)
+        self._close = buttons.button(QDialogButtonBox.StandardButton.Close)
+        self._lay_out(buttons)
+        self.formats.currentIndexChanged.connect(self._follow_format)
+        self.path.textEdited.connect(self._follow_path)
+        buttons.accepted.connect(self._ask_and_export)
+        buttons.rejected.connect(self.reject)
+        lane.changed.connect(self._show_progress)
+        self._follow_format()
+
+    def done(self, result: int) -> None:
+        self._lane.cancel()
+        super().done(result)
+
+    def _lay_out(self, buttons: QDialogButtonBox) -> None:
+        place = QHBoxLayout()
+        place.addWidget(self.path)
+        place.addWidget(button("&Browse…", "Choose the file", self._browse))
+        form = QFormLayout()
+        form.addRow("&Format", self.formats)
+        form.addRow("File", place)
+        form.addRow("", self.verify)
+        column = QVBoxLayout(self)
+        column.addLayout(form)
+        for widget in (self.progress, self.outcome, self.report, buttons):
+            column.addWidget(widget)
+
+    @property
+    def _destination(self) -> Destination:
+        return DESTINATIONS[self.formats.currentText()]
+
+    def _follow_format(self) -> None:
+        text, suffix = self.path.text().strip(), self._destination.suffix
+        stem, _, old = text.rpartition(".")
+        if not text.lower().endswith(suffix):
+            self.path.setText((stem if old.lower() in FORMATS else text) + suffix)
+
+    def _follow_path(self, text: str) -> None:
+        fitting = [
+            name for name, each in DESTINATIONS.items() if text.lower().endswith(each.suffix)
+        ]
+        if fitting and self.formats.currentText() not in fitting:
+            self.formats.setCurrentText(fitting[0])
+
+    def _browse(self) -> None:
+        def take(path: Path, _: str) -> None:
+            self._may_replace = path
+            self.path.setText(str(path))
+            self._follow_path(str(path))
+
+        kinds = {self.formats.currentText(): self._destination.suffix}
+        choose_to_save(self, "Export", Path(self.path.text()).stem, kinds, take)
+
+    def _ask_and_export(self) -> None:
+        self._follow_format()
+        path = Path(os.path.expanduser(self.path.text()))  # noqa: PTH111 - Path's can raise
+        if os.path.lexists(path) and path != self._may_replace:
+            question = f"{path.name} exists already. Replace it?"
+            ask(self, "Export", question, {"&Replace": lambda: self._export(path)})
+        else:
+            self._export(path)
+
+    def _export(self, path: Path) -> None:
+        network, inputs_for = self._document.network, self._profiler.inputs_for
+        release, verify = self._destination.release, self.verify.isChecked()
+        has_input = verify and self._profiler.feed.path is not None
+
+        def work(job: Job) -> ExportReport:
+            require_sound(network)
+            inputs = inputs_for(network) if has_input else None
+            return export(
+                network, path, release=release, inputs=inputs, verify=verify, progress=job
+            )
+
+        remember(export_format=self.formats.currentText())
+        self.outcome.say("")
+        self.report.clear()
+        self._lane.start(f"Exporting {path.name}", work, self._show_report, self._show_failure)
+
+    def _show_progress(self) -> None:
+        job = self._lane.job
+        self.progress.setVisible(job is not None)
+        self.export_button.setEnabled(job is None)
+        self._close.setText("Cancel" if job else "Close")
+        if job:
+            done, total, doing = job.status
+            self.progress.setRange(0, total)
+            self.progress.setValue(done)
+            self.progress.setFormat(doing)
+
+    def _show_report(self, report: ExportReport) -> None:
+        how = "verified" if report.checks else "not run"
+        warned = ", with warnings" if report.warnings else ""
+        self.outcome.say(f"Exported, and {how}{warned}.", True if report.checks else None)
+        self.report.setPlainText("\n".join(report.lines()))
+        self._close.setDefault(True)
+        self._close.setFocus()
+
+    def _show_failure(self, reason: str) -> None:
+        self.outcome.say("Not exported. No file was changed.", False)
+        self.report.setPlainText(reason)

@@ -1,0 +1,153 @@
+"""A rewrite, previewed in the graph and checked numerically before it is applied."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QVBoxLayout, QWidget
+
+from atrous.app import units
+from atrous.app.document import Document
+from atrous.app.jobs import Job, Lane
+from atrous.app.widgets import Text, Verdict, sentence
+from atrous.engine.profiling.profile import total_macs
+from atrous.engine.rewrite_check import RewriteCheck, check_rewrite
+from atrous.schema import Network
+from atrous.schema.diagnosis import find_problems
+from atrous.schema.edits.changes import Changes, compare_layers
+from atrous.schema.edits.steps import Step
+from atrous.schema.tensors import format_shape
+
+_MOST_PROBLEMS = 3
+
+
+@dataclass(frozen=True)
+class Preview:
+    steps: Sequence[Step]
+    before: Network
+    after: Network
+    changes: Changes
+    lines: list[str]
+
+
+class RewriteDialog(QDialog):
+    """It leaves the window usable, so that the marked layers can be looked at.
+
+    Subclasses fill ``options``, give the ``steps`` that they stand for, and call ``preview``.
+    """
+
+    def __init__(
+        self, parent: QWidget, document: Document, lanes: Sequence[Lane], title: str, purpose: str
+    ) -> None:
+        super().__init__(parent)
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setMinimumWidth(400)
+        self.document = document
+        self._rewriting, self._checking = lanes
+        self._preview: Preview | None = None
+        self._accept_when_ready = False
+        self.options = QFormLayout()
+        self.effect, self.check = Text(), Verdict()
+        self.effect.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.effect.setMinimumHeight(4 * self.fontMetrics().lineSpacing())
+        self.check.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
+        standard = QDialogButtonBox.StandardButton
+        buttons = QDialogButtonBox(standard.Ok | standard.Cancel)
+        self.apply_button = buttons.button(standard.Ok)
+        self.apply_button.setText("Apply")
+        column = QVBoxLayout(self)
+        column.setSpacing(10)
+        column.addWidget(Text(purpose, muted=True))
+        column.addLayout(self.options)
+        column.addWidget(self.effect, 1)
+        column.addWidget(self.check)
+        column.addWidget(buttons)
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        document.opened.connect(self.reject)
+        document.changed.connect(self.preview)
+
+    def steps(self) -> Sequence[Step]:
+        raise NotImplementedError
+
+    def preview(self) -> None:
+        if not self.isVisible():
+            return
+        self._preview, self._accept_when_ready = None, False
+        self._checking.cancel()
+        self.check.say("")
+        self.apply_button.setEnabled(True)
+        work = partial(_rewrite, self.steps(), self.document.network)
+        self._rewriting.start("Previewing", work, self._show_preview, self._refuse)
+
+    def accept(self) -> None:
+        if preview := self._preview:
+            super().accept()
+            self.document.commit(preview.steps, preview.after)
+        else:
+            self._accept_when_ready = True
+
+    def done(self, result: int) -> None:
+        self._rewriting.cancel()
+        self._checking.cancel()
+        self.document.set_highlight(())
+        super().done(result)
+
+    def _show_preview(self, preview: Preview) -> None:
+        before, after = preview.before, preview.after
+        if after is before:
+            self._refuse("This would change nothing")
+            return
+        self._preview = preview
+        if self._accept_when_ready:
+            self.accept()
+            return
+        self._say("\n".join(preview.lines))
+        self.document.set_highlight((*preview.changes.modified, *preview.changes.removed))
+        self.check.say("Running both networks, to check the numbers…")
+        self._checking.start(
+            "Checking", lambda job: check_rewrite(before, after, progress=job), self._show_check
+        )
+
+    def _show_check(self, check: RewriteCheck) -> None:
+        self.check.say(check.summary, check.agrees)
+        self._make_room()
+
+    def _refuse(self, reason: str) -> None:
+        self._say(sentence(reason.rstrip(".")) + ".")
+        self.apply_button.setEnabled(False)
+        self.document.set_highlight(())
+
+    def _say(self, effect: str) -> None:
+        self.effect.setText(effect)
+        self._make_room()
+
+    def _make_room(self) -> None:
+        self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
+
+
+def _rewrite(steps: Sequence[Step], before: Network, job: Job) -> Preview:
+    after = before
+    for step in steps:
+        after = step.apply(after)
+    changes = compare_layers(before, after)
+    errors = [problem for problem in find_problems(after) if not problem.warning]
+    lines = [f"{sentence(str(changes))}; marked in the graph."]
+    if errors:
+        shown = errors[:_MOST_PROBLEMS]
+        lines += [f"It leaves a problem at {after.label(x.layer)}: {x.message}." for x in shown]
+    else:
+        lines += [_change("Work", units.macs(total_macs(before)), units.macs(total_macs(after)))]
+        lines += [_change("Output", _shapes(before), _shapes(after))]
+    return Preview(steps, before, after, changes, lines)
+
+
+def _change(what: str, old: str, new: str) -> str:
+    return f"{what}: {old}, as before" if old == new else f"{what}: {old} → {new}"
+
+
+def _shapes(network: Network) -> str:
+    shapes = (each.shape for each in network.outputs[:4])
+    return ", ".join("?" if shape is None else format_shape(shape) for shape in shapes) or "none"

@@ -1,0 +1,127 @@
+"""The options of each rewrite."""
+
+from collections.abc import Sequence
+
+from PySide6.QtWidgets import QCheckBox, QWidget
+
+from atrous.app.dialogs.rewrite import RewriteDialog
+from atrous.app.document import Document
+from atrous.app.inspector.fields import ShapeField
+from atrous.app.inspector.parameters import axis_names, resize_input
+from atrous.app.jobs import Lane
+from atrous.app.widgets import Chooser, Text
+from atrous.schema.edits.fold import FOLDS
+from atrous.schema.edits.palette import layout_at
+from atrous.schema.edits.references import reference
+from atrous.schema.edits.steps import (
+    AcceptFixes,
+    ConvertLayout,
+    Fold,
+    SetInputShapes,
+    SetOutputStride,
+    Step,
+    StrideToDilation,
+)
+from atrous.schema.edits.stride import output_stride
+from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.geometry import Layout
+from atrous.schema.layers.parameters import parameters_of
+from atrous.schema.tensors import Dimensions
+
+_FOLD_TITLES = {
+    "constants": "Constants and computed shapes",
+    "dilation": "SpaceToBatch and BatchToSpace, into a dilation",
+    "padding": "Pad, into its convolution",
+    "normalisation": "Batch normalisation, into its convolution",
+}
+
+
+class OutputStrideDialog(RewriteDialog):
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+        purpose = "The last strides become dilation: the maps grow denser, with the same weights."
+        super().__init__(parent, document, lanes, "Output Stride", purpose)
+        now = output_stride(document.network)
+        self.strides = Chooser("Input pixels between neighbours in the coarsest map")
+        for stride in [each for each in range(now - 1, 0, -1) if now % each == 0] or [now]:
+            self.strides.addItem(str(stride), stride)
+        self.strides.activated.connect(self.preview)
+        self.options.addRow(f"From {now} to", self.strides)
+
+    def steps(self) -> Sequence[Step]:
+        return [SetOutputStride(self.strides.currentData())]
+
+
+class StrideToDilationDialog(RewriteDialog):
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+        purpose = "This layer's stride goes to 1, its shortcut follows, and later layers dilate."
+        super().__init__(parent, document, lanes, "Stride to Dilation", purpose)
+        self._layer = reference(document.network, document.selection[-1])
+        self.options.addRow("Layer", Text(self._layer))
+
+    def steps(self) -> Sequence[Step]:
+        return [StrideToDilation(self._layer)]
+
+
+class InputSizeDialog(RewriteDialog):
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+        purpose = "Shapes follow the input. Some layers hold a size of their own, which must too."
+        super().__init__(parent, document, lanes, "Input Size", purpose)
+        self._network = document.network
+        self.fields: list[ShapeField] = []
+        for layer in self._network.input_layers:
+            assert isinstance(layer.op, Input)
+            if layer.op.shape:
+                field = ShapeField(parameters_of(Input)["shape"], axis_names(layer.op.shape))
+                field.show_value(layer.op.shape, None)
+                field.edited.connect(self._follow)
+                self.fields.append(field)
+                self.options.addRow(Text(layer.name[-24:] or "Input"), field)
+        self.refit = QCheckBox("Refit the reshapes, resizes, crops and pools", checked=True)
+        self.refit.toggled.connect(self.preview)
+        self.options.addRow(self.refit)
+        if self.fields:
+            self.fields[0].setFocus()
+
+    def steps(self) -> Sequence[Step]:
+        network = self._network
+        layers = (x for x in network.input_layers if isinstance(x.op, Input) and x.op.shape)
+        pairs = zip(layers, self.fields, strict=True)
+        each = [resize_input(network, layer, field.shape) for layer, field in pairs]
+        resize = SetInputShapes(tuple(shape for step in each for shape in step.shapes))
+        return [resize, AcceptFixes()] if self.refit.isChecked() else [resize]
+
+    def _follow(self, shape: Dimensions) -> None:
+        field = self.sender()
+        assert isinstance(field, ShapeField)
+        field.show_value(shape, None)
+        self.preview()
+
+
+class LayoutDialog(RewriteDialog):
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+        purpose = (
+            "Every layer takes one layout; inputs and outputs keep their shapes. Only .armnn "
+            "stores it: saving as TFLite restores NHWC, and as ONNX, NCHW."
+        )
+        super().__init__(parent, document, lanes, "Layout", purpose)
+        now = layout_at(document.network, None)
+        self.layouts = Chooser("The order of the axes")
+        self.layouts.addItems([each.value for each in sorted(Layout, key=lambda x: x is now)])
+        self.layouts.activated.connect(self.preview)
+        self.options.addRow("Convert to", self.layouts)
+
+    def steps(self) -> Sequence[Step]:
+        return [ConvertLayout(self.layouts.currentText())]
+
+
+class FoldDialog(RewriteDialog):
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+        super().__init__(parent, document, lanes, "Fold", "Fewer layers, with the same results.")
+        self.kinds = {kind: QCheckBox(_FOLD_TITLES.get(kind, kind), checked=True) for kind in FOLDS}
+        for box in self.kinds.values():
+            box.toggled.connect(self.preview)
+            self.options.addRow(box)
+
+    def steps(self) -> Sequence[Step]:
+        kinds = tuple(kind for kind, box in self.kinds.items() if box.isChecked())
+        return [Fold(() if len(kinds) == len(FOLDS) else kinds)] if kinds else []

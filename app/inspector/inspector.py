@@ -1,0 +1,137 @@
+"""The inspector as a whole: a heading, the layer's problems, and its sections."""
+
+import inspect
+from collections import Counter
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtWidgets import QFrame, QLineEdit, QScrollArea, QVBoxLayout, QWidget
+
+from atrous.app.inspector import facts
+from atrous.app.inspector.method import Method
+from atrous.app.inspector.parameters import OutputType, Parameters, WeightSizes
+from atrous.app.inspector.problem_card import ProblemCard
+from atrous.app.inspector.section import Facts
+from atrous.app.inspector.weights import Weights
+from atrous.app.profiler import Profiler
+from atrous.app.widgets import Text, counted, tooltip
+from atrous.schema.edits.references import reference
+from atrous.schema.edits.steps import Rename
+from atrous.schema.graph import LayerId
+
+_HINT = "Select a layer, in the graph or in the list, to see and change its parameters."
+_EDGE_HINT = "Press Enter to insert a layer here, or Delete to disconnect."
+
+
+class Inspector(QScrollArea):
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__()
+        self._profiler, self._document = profiler, profiler.document
+        document = self._document
+        self._named: LayerId | None = None
+        self.heading, self.notes = Text(bold=True), Text(muted=True)
+        self.name = QLineEdit(placeholderText="No name")
+        self.name.setAccessibleName("The layer's name")
+        self.problem = ProblemCard(document)
+        self.parameters = Parameters(document)
+        self.facts = Facts("")
+        self.method = Method(profiler)
+        self.weights = Weights(document)
+        self.sizes, self.types = WeightSizes(document), OutputType(document)
+        content = QWidget()
+        column = QVBoxLayout(content)
+        column.setContentsMargins(8, 4, 8, 8)
+        column.setSpacing(4)
+        for widget in (
+            *(self.heading, self.name, self.parameters, self.problem, self.facts, self.notes),
+            *(self.method, self.weights, self.sizes, self.types),
+        ):
+            column.addWidget(widget)
+        column.addStretch(1)
+        self.setWidget(content)
+        self.setWidgetResizable(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+
+        self.name.editingFinished.connect(self._rename)
+        for signal in (document.changed, document.selection_changed, document.saved):
+            signal.connect(self.refresh)
+        profiler.result_changed.connect(self._show_facts)
+        profiler.subject_changed.connect(self.method.refresh)
+        self.refresh()
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(self.fontMetrics().horizontalAdvance("0" * 38), 100)
+
+    def focus_name(self) -> None:
+        self.name.setFocus()
+        self.name.selectAll()
+
+    def focus_parameters(self) -> None:
+        first = next(iter(self.parameters.fields.values()), self.name)
+        first.setFocus(Qt.FocusReason.TabFocusReason)
+
+    def refresh(self) -> None:
+        self._show_heading()
+        for section in (self.parameters, self.method, self.weights, self.sizes, self.types):
+            section.refresh()
+        self._show_facts()
+        self._order_tabs()
+
+    def _show_heading(self) -> None:
+        document, layers = self._document, self._document.selected_layers
+        layer = layers[0] if len(layers) == 1 else None
+        if layer:
+            heading, notes = layer.op.type_name, []
+            self.name.setText(layer.name)
+        elif layers:
+            types = Counter(each.op.type_name for each in layers).most_common(4)
+            heading = counted(len(layers), "layer")
+            notes = ["\n".join(f"{count:,} × {name}" for name, count in types)]
+        elif document.selected_edge:
+            heading, notes = "Connection", [_EDGE_HINT]
+        else:
+            heading, notes = document.name, [*facts.network_notes(document.network), _HINT]
+        self._named = layer.id if layer else None
+        self.heading.setText(heading)
+        self.heading.setToolTip(tooltip(inspect.getdoc(type(layer.op)) or "") if layer else "")
+        self.name.setVisible(layer is not None)
+        self.notes.setText("\n\n".join(notes))
+        self.notes.setVisible(bool(notes))
+
+    def _show_facts(self) -> None:
+        document, profiler = self._document, self._profiler
+        network, layers = document.network, document.selected_layers
+        if len(layers) == 1:
+            stated = facts.layer_facts(network, layers[0], profiler)
+        elif layers:
+            stated = facts.cost_facts(network, layers, profiler)
+        elif document.selected_edge:
+            stated = facts.edge_facts(network, document.selected_edge)
+        else:
+            stated = facts.network_facts(network, profiler)
+        self.facts.show_facts(stated)
+
+    def _order_tabs(self) -> None:
+        """Fields made just now would otherwise come last in the whole window."""
+        previous: QWidget = self.name
+        for section in (
+            self.parameters,
+            self.problem,
+            self.method,
+            self.weights,
+            self.sizes,
+            self.types,
+        ):
+            for widget in section.findChildren(QWidget):
+                takes_tab = widget.focusPolicy() & Qt.FocusPolicy.TabFocus
+                if takes_tab and not widget.focusProxy() and widget.window() is self.window():
+                    self.setTabOrder(previous, widget)
+                    previous = widget
+
+    def _rename(self) -> None:
+        network = self._document.network
+        if self.name.isModified() and self._named and self._named in network.layers:
+            self.name.setModified(False)
+            self._document.apply(Rename(reference(network, self._named), self.name.text()))
+            self._show_heading()

@@ -1,0 +1,57 @@
+"""How the backend runs a layer, why, and the choice of another way."""
+
+from atrous.app.inspector.section import Section
+from atrous.app.profiler import Profiler
+from atrous.app.widgets import Chooser, Text, sentence
+from atrous.engine.backends import choose_method
+from atrous.engine.program import MethodChoice
+from atrous.schema.layers.boundary import Constant, Input, Output
+
+
+class Method(Section):
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__("Backend")
+        self._profiler, self._document = profiler, profiler.document
+        self._lane = self._document.jobs.lane(quiet=True)  # a backend is slow to import
+        self._asked: object = None
+        self.chooser = Chooser("The method that runs this layer; choose one to force it")
+        self.chooser.activated.connect(self._force)
+        self.reason = Text(muted=True)
+        self.add_row("Method", self.chooser)
+        self.column.addWidget(self.reason)
+
+    def refresh(self) -> None:
+        document, setup = self._document, self._profiler.setup
+        network, layer = document.network, document.current
+        runs = layer and not isinstance(layer.op, Input | Output | Constant)
+        if layer is None or not runs or len(document.selection) > 1:
+            self._asked = None
+            self._lane.cancel()
+            self.hide()
+            return
+        self.show()
+        if self._asked != (asked := (network, layer.id, setup)):
+            self._asked = asked
+            self.heading.setText(f"On {setup.backend}")
+            self._lane.start(
+                "Choosing a method",
+                lambda _: choose_method(network, layer.id, setup.backend, device=setup.device),
+                self._show,
+                lambda reason: self._show(MethodChoice(False, "none", reason)),
+            )
+
+    def _show(self, choice: MethodChoice) -> None:
+        forced = self._profiler.setup.methods.get(self._document.selection[-1])
+        can_choose = len(choice.alternatives) > 1 or forced is not None
+        self.chooser.clear()
+        self.chooser.addItem(f"{choice.method} (automatic)" if can_choose else choice.method)
+        for method in dict.fromkeys(filter(None, (*choice.alternatives, forced))):
+            self.chooser.addItem(method, method)
+        self.chooser.setCurrentIndex(self.chooser.findData(forced) if forced else 0)
+        self.chooser.setEnabled(can_choose)
+        reason = f"forced; it would choose {choice.method}: " if forced else ""
+        self.reason.setText(sentence(f"{reason}{choice.reason}".rstrip(".") + "."))
+
+    def _force(self) -> None:
+        if layer := self._document.current:
+            self._profiler.force_method(layer.id, self.chooser.currentData())

@@ -1,0 +1,86 @@
+"""Starting the window, or saying why it cannot start."""
+
+import ctypes
+import os
+import signal
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from atrous.schema import ModelError
+
+if TYPE_CHECKING:
+    from PySide6.QtWidgets import QApplication
+
+_NO_DISPLAY = """\
+there is no display to open the window on{detail}.
+Start it from a desktop, or connect with `ssh -X`.
+The commands need no display: see `atrous --help`."""
+_NO_LIBRARY = """\
+the window needs a system library that is missing ({detail}).
+On Debian or Ubuntu, install Qt's libraries with:
+  sudo apt-get install libdbus-1-3 libegl1 libfontconfig1 libgl1 libglib2.0-0 libxcb-cursor0 \\
+    libxcb-icccm4 libxcb-keysyms1 libxcb-shape0 libxkbcommon-x11-0 libxkbcommon0
+The commands work without them: see `atrous --help`."""
+
+
+def launch(model: Path | None) -> int:
+    """Show the window until it is closed. With no model, it opens the embedded example."""
+    application = start_qt()
+    from pyqtgraph.util.garbage_collector import GarbageCollector
+
+    from atrous.app.dialogs.crash import CrashReporter
+    from atrous.app.window.main import MainWindow
+
+    # Garbage holds Qt objects, which a collection on a worker thread would destroy there.
+    collector = GarbageCollector(interval=1.0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # unsaved edits are offered at the next start
+    window = MainWindow()
+    sys.excepthook = CrashReporter(window).report
+    window.show()
+    window.start(model)
+    status = application.exec()
+    collector.timer.stop()
+    return status
+
+
+def start_qt() -> "QApplication":
+    places = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+    if sys.platform == "linux" and not any(map(os.environ.get, places)):
+        raise ModelError(_NO_DISPLAY.format(detail=""))
+    try:
+        from PySide6.QtCore import QtMsgType, qInstallMessageHandler
+        from PySide6.QtWidgets import QApplication
+    except ImportError as error:
+        raise ModelError(_NO_LIBRARY.format(detail=error)) from None
+    said: list[str] = []
+
+    def listen(kind: QtMsgType, _: Any, message: str) -> None:
+        said.append(message)
+        if kind == QtMsgType.QtFatalMsg:  # Qt aborts as soon as this returns
+            print(f"atrous: {_explain_failure(said)}", file=sys.stderr, flush=True)
+            os._exit(1)
+
+    os.environ["QT_API"] = "pyside6"  # for qtawesome, if another binding is installed too
+    qInstallMessageHandler(listen)
+    application = QApplication(["atrous"])
+    qInstallMessageHandler(None)  # type: ignore[arg-type]
+    application.setApplicationName("Atrous")
+    application.setApplicationVersion(version("atrous"))
+    application.setDesktopFileName("atrous")
+    return application
+
+
+def _explain_failure(said: list[str]) -> str:
+    from PySide6.QtCore import QLibraryInfo
+
+    if any("could not connect to display" in message for message in said):
+        return _NO_DISPLAY.format(detail=f" (DISPLAY is '{os.environ.get('DISPLAY', '')}')")
+    plugins = Path(QLibraryInfo.path(QLibraryInfo.LibraryPath.PluginsPath))
+    for plugin in plugins.glob("platforms/libqxcb.so"):
+        try:
+            ctypes.CDLL(str(plugin))  # Qt does not say which library it missed; the loader does
+        except OSError as error:
+            return _NO_LIBRARY.format(detail=error)
+    return "\n".join(["Qt cannot open a window:", *said]).strip()

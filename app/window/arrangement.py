@@ -1,0 +1,94 @@
+"""The docks around the graph, and their places from one start to the next."""
+
+import base64
+import zlib
+from collections.abc import Mapping
+
+from PySide6.QtCore import QByteArray, QObject, QSize, Qt, Signal
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
+
+from atrous.app.settings import recall, remember
+
+_VERSION = 1
+_Area = Qt.DockWidgetArea
+_AREAS = {
+    "Layers": _Area.LeftDockWidgetArea,
+    "History": _Area.LeftDockWidgetArea,
+    "Inspector": _Area.RightDockWidgetArea,
+    "Panels": _Area.BottomDockWidgetArea,
+}
+
+
+class Arrangement(QObject):
+    changed = Signal()
+
+    def __init__(
+        self, window: QMainWindow, sides: Mapping[str, QWidget], panels: Mapping[str, QWidget]
+    ) -> None:
+        super().__init__(window)
+        self._window, self._panels = window, panels
+        self.tabs = QTabWidget(documentMode=True)
+        for title, panel in panels.items():
+            self.tabs.addTab(panel, title)
+        self.docks: dict[str, QDockWidget] = {}
+        for title, content in {**sides, "Panels": self.tabs}.items():
+            dock = self.docks[title] = QDockWidget(title, window, objectName=title)
+            dock.setWidget(content)
+            dock.visibilityChanged.connect(self.changed)
+        self.docks["Panels"].setTitleBarWidget(QWidget())  # the tabs say enough
+        self.tabs.currentChanged.connect(self.changed)
+
+    def reset(self) -> None:
+        window = self._window
+        window.setCorner(Qt.Corner.BottomRightCorner, _Area.RightDockWidgetArea)
+        for title, dock in self.docks.items():
+            dock.setFloating(False)
+            window.addDockWidget(_AREAS[title], dock)
+            dock.show()
+        layers, history, inspector, panels = self.docks.values()
+        width, height = window.width(), window.height()
+        widths = [max(250, width // 6), max(300, width // 6)]
+        window.resizeDocks([layers, inspector], widths, Qt.Orientation.Horizontal)
+        heights = [round(height * share) for share in (0.4, 0.14, 0.33)]
+        window.resizeDocks([layers, history, panels], heights, Qt.Orientation.Vertical)
+
+    def restore(self) -> None:
+        window = self._window
+        screen = window.screen().availableGeometry().size()
+        window.resize(screen.boundedTo((screen * 0.85).expandedTo(QSize(1280, 800))))
+        window.restoreGeometry(_unpack(recall("geometry", "")))
+        self.reset()
+        window.restoreState(_unpack(recall("docks", "")), _VERSION)
+        self.tabs.setCurrentIndex(recall("panel", 0) % self.tabs.count())
+
+    def remember(self) -> None:
+        geometry, docks = self._window.saveGeometry(), self._window.saveState(_VERSION)
+        remember(geometry=_pack(geometry), docks=_pack(docks), panel=self.tabs.currentIndex())
+
+    def is_shown(self, title: str) -> bool:
+        return not self.docks[title].isHidden()
+
+    def toggle(self, title: str) -> None:
+        self.docks[title].setHidden(self.is_shown(title))
+
+    def reveal(self, title: str, *, focus: bool = False) -> None:
+        """Bring a dock, or one of the tabbed panels, into sight."""
+        dock = self.docks.get(title, self.docks["Panels"])
+        dock.show()
+        dock.raise_()
+        if title in self._panels:
+            self.tabs.setCurrentWidget(self._panels[title])
+        if focus and (content := dock.widget()):
+            content.setFocus(Qt.FocusReason.ShortcutFocusReason)
+
+
+def _pack(state: QByteArray) -> str:
+    """zlib, for its checksum: Qt trusts the bytes that it is given back."""
+    return base64.b64encode(zlib.compress(state.data())).decode()
+
+
+def _unpack(text: str) -> bytes:
+    try:
+        return zlib.decompress(base64.b64decode(text))
+    except (ValueError, zlib.error):
+        return b""

@@ -1,0 +1,265 @@
+"""The table of actions. An id's first word names its menu, and None draws a line."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from atrous.app.actions import Action
+from atrous.app.dialogs import rewrites
+from atrous.app.graph import COLOURINGS
+from atrous.app.profiler.choosers import choose_input
+from atrous.app.settings import remember
+from atrous.app.theme import MODES, theme
+from atrous.app.window import errands
+from atrous.schema.edits.untrained import WEIGHTED
+from atrous.schema.layers.boundary import Output
+
+if TYPE_CHECKING:
+    from atrous.app.window.main import MainWindow
+
+Rows = list[Action | None]
+
+
+def action_table(window: "MainWindow") -> Rows:
+    parts = (_file, _edit, _layer, _rewrite, _profile, _view, _panels, _help)
+    return [row for part in parts for row in part(window)]
+
+
+# fmt: off
+def _file(window: "MainWindow") -> Rows:
+    document, files, editing = window.document, window.files, window.editing
+    has_layers = _has_layers(window)
+    return [
+        Action("file.new", "&New Network", "Start from an empty network",
+               files.new, "file-outline", "Ctrl+N"),
+        Action("file.open", "&Open…", "Open an .armnn, .tflite or .onnx model",
+               files.ask_to_open, "folder-open-outline", "Ctrl+O"),
+        Action("file.example", "Open E&xample", "Open a small, dilated segmentation network",
+               files.open_example),
+        Action("file.recover", "Reco&ver Edits…", "Look for edits that a crash left unsaved",
+               partial(files.offer_recovery, asked=True)),
+        None,
+        Action("file.save", "&Save", "Check the model and write it to its file",
+               files.save, "content-save-outline", "Ctrl+S", has_layers),
+        Action("file.save_as", "Save &As…", "Save under another name, format or Arm NN release",
+               files.save_as, "", "Ctrl+Shift+S", has_layers),
+        Action("file.export", "&Export…", "Write a verified copy in any format",
+               files.export, "export-variant", "Ctrl+E", has_layers),
+        Action("file.image", "Export &Graph as Image…", "Write the whole graph as PNG or SVG",
+               partial(errands.export_graph, window), "image-outline", "", has_layers),
+        None,
+        Action("file.save_recipe", "Save Re&cipe…", "Write the history as text, to replay it",
+               editing.ask_to_save_recipe, "script-text-outline", "", document.undo_stack.canUndo),
+        Action("file.apply_recipe", "A&pply Recipe…", "Replay a saved history on this model",
+               editing.ask_to_apply_recipe, "script-text-play-outline"),
+        None,
+        Action("file.quit", "&Quit", "Close Atrous", window.close, "", "Ctrl+Q"),
+    ]
+
+
+def _edit(window: "MainWindow") -> Rows:
+    document, editing, stack = window.document, window.editing, window.document.undo_stack
+    has_layers, selected = _has_layers(window), _selected(window)
+    return [
+        Action("edit.undo", "&Undo", "Take back the last edit",
+               stack.undo, "undo", "Ctrl+Z", stack.canUndo),
+        Action("edit.redo", "&Redo", "Make the undone edit again",
+               stack.redo, "redo", "Ctrl+Shift+Z; Ctrl+Y", stack.canRedo),
+        None,
+        Action("edit.cut", "Cu&t", "Copy the selected layers, and delete them",
+               editing.cut, "content-cut", "Ctrl+X", selected),
+        Action("edit.copy", "&Copy", "Copy the selected layers, with their weights",
+               editing.copy, "content-copy", "Ctrl+C", selected),
+        Action("edit.paste", "&Paste", "Add the copied layers, reading the selected one",
+               editing.paste, "content-paste", "Ctrl+V"),
+        Action("edit.duplicate", "Dup&licate", "Add copies that read what the originals read",
+               editing.duplicate, "", "Ctrl+D", selected),
+        Action("edit.delete", "&Delete", "Remove layers and reconnect, or cut the selected edge",
+               editing.delete, "delete-outline", "Del",
+               lambda: document.selection or document.selected_edge),
+        None,
+        Action("edit.find", "&Find Layer", "Search by name, type, shape or parameter",
+               partial(errands.find_layer, window), "magnify", "Ctrl+F"),
+        Action("edit.select_all", "Select &All", "Select every layer",
+               editing.select_all, "", "Ctrl+A", has_layers),
+        Action("edit.select_similar", "Select &Same Type", "Select every layer of this type",
+               editing.select_similar, "", "Ctrl+Shift+A", selected),
+        None,
+        Action("edit.next_problem", "&Next Problem", "Go to the next layer with a problem",
+               window.problems.go_to_next, "", "F8", lambda: document.problems),
+        Action("edit.fix_all", "Fi&x All Problems", "Accept every fix that is offered",
+               editing.fix_all, "auto-fix", "Shift+F8",
+               lambda: any(problem.fix for problem in document.problems)),
+    ]
+
+
+def _layer(window: "MainWindow") -> Rows:
+    document, editing, weights = window.document, window.editing, window.inspector.weights
+
+    def has_tensor() -> object:
+        return document.selected_port
+
+    def is_or_feeds_output() -> bool:
+        network, layer = document.network, document.current
+        ports = (each.input(0) for each in network.output_layers)
+        return layer is not None and (
+            isinstance(layer.op, Output) or any(port in layer.ports for port in ports)
+        )
+
+    def shows_weights() -> bool:
+        return not weights.isHidden()
+
+    return [
+        Action("layer.edit", "&Edit Parameters", "Go to the first field in the inspector",
+               window.edit_parameters, "tune", "F4", _selected(window)),
+        Action("layer.rename", "&Rename", "Type another name for the layer",
+               partial(errands.rename, window), "", "F2", _selected(window, 1)),
+        None,
+        Action("layer.add", "&Add…", "Add a layer from the palette, reading the selected one",
+               editing.add, "plus-box-outline", "Ctrl+Shift+I"),
+        Action("layer.insert", "&Insert…", "Insert a layer on the edge, or after the layer",
+               editing.insert, "table-row-plus-after", "Ctrl+I", has_tensor),
+        Action("layer.connect", "&Connect", "Feed the second selected layer from the first",
+               editing.join_selected, "vector-line", "Ctrl+J", _selected(window, 2)),
+        None,
+        Action("layer.mark_output", "Mark as &Output", "Make this tensor an output too",
+               editing.mark_output, "", "", has_tensor),
+        Action("layer.remove_output", "Re&move Output", "Remove it, and all that only it needs",
+               editing.remove_output, "", "", is_or_feeds_output),
+        Action("layer.extract", "E&xtract", "Keep only what lies between the selected layers",
+               editing.extract, "crop", "", _selected(window)),
+        None,
+        Action("layer.export_weights", "Export &Weights…", "Write the shown weights as .npy",
+               weights.ask_to_export, "tray-arrow-up", "", shows_weights),
+        Action("layer.import_weights", "Im&port Weights…", "Replace the shown weights from .npy",
+               weights.ask_to_import, "tray-arrow-down", "", shows_weights),
+        Action("layer.reinitialise", "Rei&nitialise Weights", "Make up new weights that fit",
+               editing.reinitialise, "", "",
+               lambda: any(isinstance(each.op, WEIGHTED) for each in document.selected_layers)),
+    ]
+
+
+def _rewrite(window: "MainWindow") -> Rows:
+    document, start, has_layers = window.document, window.start_rewrite, _has_layers(window)
+
+    def has_stride() -> bool:
+        stride = getattr(document.current.op, "stride", ()) if document.current else ()
+        return len(document.selection) == 1 and max(stride, default=1) > 1
+
+    return [
+        Action("rewrite.output_stride", "&Output Stride…", "Trade the last strides for dilation",
+               partial(start, rewrites.OutputStrideDialog), "", "Ctrl+T", has_layers),
+        Action("rewrite.dilate", "Stride to &Dilation…", "Turn this layer's stride into dilation",
+               partial(start, rewrites.StrideToDilationDialog), "dots-grid", "Ctrl+Shift+T",
+               has_stride),
+        Action("rewrite.input_size", "&Input Size…", "Resize the input, and refit what holds sizes",
+               partial(start, rewrites.InputSizeDialog), "resize", "Ctrl+R",
+               lambda: document.network.input_layers),
+        Action("rewrite.layout", "&Layout…", "Convert the whole network to NHWC or NCHW",
+               partial(start, rewrites.LayoutDialog), "swap-horizontal", "", has_layers),
+        Action("rewrite.fold", "&Fold…", "Merge pads, normalisations and constants into layers",
+               partial(start, rewrites.FoldDialog), "arrow-collapse-vertical", "", has_layers),
+    ]
+
+
+def _profile(window: "MainWindow") -> Rows:
+    profiler, jobs, has_layers = window.profiler, window.document.jobs, _has_layers(window)
+    return [
+        Action("profile.run", "&Profile", "Time each layer now, for longer than Live does",
+               profiler.profile, "play", "F5", has_layers),
+        Action("profile.live", "&Live", "Profile again after every edit",
+               lambda: profiler.set_live(not profiler.live), "pulse", "Ctrl+L",
+               checked=lambda: profiler.live),
+        Action("profile.pin", "Pin as &Baseline", "Compare later edits with this state",
+               profiler.pin_baseline, "pin-outline", "Ctrl+B", has_layers),
+        Action("profile.cancel", "&Cancel", "Stop the work that is under way",
+               jobs.cancel, "stop", "Ctrl+.", lambda: jobs.shown),
+        None,
+        Action("profile.input", "Choose &Input…", "Run on a picture, an .npy or an .npz",
+               partial(choose_input, profiler, window), "", "", has_layers),
+        Action("profile.labels", "Open L&abels…", "Name the classes of the outputs",
+               partial(errands.open_labels, window), "", "", has_layers),
+        Action("profile.import", "I&mport Profile…", "Show times that a device measured",
+               partial(errands.import_profile, window), "import", "", has_layers),
+        None,
+        Action("profile.report", "Save &Report…", "Write the profile as HTML, CSV or a trace",
+               partial(errands.save_report, window), "file-chart-outline", "",
+               lambda: profiler.result),
+        Action("profile.image", "Save Panel as Ima&ge…", "Write the panel in front as PNG",
+               partial(errands.export_panel, window), "", "",
+               lambda: window.arrangement.tabs.currentWidget() is not window.problems),
+    ]
+
+
+def _view(window: "MainWindow") -> Rows:
+    graph = window.graph
+
+    def colouring(key: str) -> Action:
+        return Action(f"view.colour.{key}", COLOURINGS[key],
+                      f"Colour the graph by {COLOURINGS[key].lower()}",
+                      partial(window.colour_by, key), checked=lambda: graph.colouring == key)
+
+    def mode(name: str) -> Action:
+        def choose() -> None:
+            theme().set_mode(name)
+            remember(theme=name)
+
+        return Action(f"view.theme.{name}", f"&{name.title()}", f"Use the {name} colours",
+                      choose, checked=lambda: theme().mode == name)
+
+    return [
+        Action("view.zoom_in", "Zoom &In", "Enlarge the graph",
+               graph.zoom_in, "magnify-plus-outline", "Ctrl++; Ctrl+="),
+        Action("view.zoom_out", "Zoom &Out", "Shrink the graph",
+               graph.zoom_out, "magnify-minus-outline", "Ctrl+-"),
+        Action("view.actual_size", "&Actual Size", "Show the graph at 100%",
+               graph.actual_size, "", "Ctrl+1"),
+        Action("view.fit", "&Fit", "Show the whole graph",
+               graph.fit, "fit-to-screen-outline", "Ctrl+0"),
+        Action("view.lay_out", "&Lay Out Again", "Tidy the graph, which edits leave in place",
+               graph.lay_out_again, "sitemap-outline", "Ctrl+Shift+L"),
+        Action("view.minimap", "&Minimap", "Show where the view is in the graph",
+               lambda: window.show_minimap(not window.has_minimap), "", "Ctrl+M",
+               checked=lambda: window.has_minimap),
+        None,
+        *map(colouring, COLOURINGS),
+        *map(mode, MODES),
+    ]
+
+
+def _panels(window: "MainWindow") -> Rows:
+    arrangement = window.arrangement
+    return [
+        Action("window.graph", "Go to &Graph", "Give the graph the keyboard",
+               window.graph.setFocus, "", "Ctrl+G"),
+        *(Action(f"window.{title.lower()}", title, f"Bring {title} to the front",
+                 partial(arrangement.reveal, title, focus=True), "", f"Alt+{number}")
+          for number, title in enumerate(window.panels, 1)),
+        None,
+        *(Action(f"window.show_{title.lower()}", f"Show &{title}", f"Show or hide the {title} dock",
+                 partial(arrangement.toggle, title), checked=partial(arrangement.is_shown, title))
+          for title in arrangement.docks),
+        Action("window.reset", "&Reset Layout", "Put every dock back in its first place",
+               arrangement.reset),
+    ]
+
+
+def _help(window: "MainWindow") -> Rows:
+    return [
+        Action("help.keys", "&Keyboard and Mouse", "List the shortcuts and gestures",
+               partial(errands.show_keys, window), "keyboard-outline", "F1"),
+        Action("help.desktop", "Add to Applications &Menu", "Give Atrous a desktop entry and icon",
+               partial(errands.add_to_desktop, window), enabled=lambda: sys.platform == "linux"),
+        Action("help.about", "&About Atrous", "Show the version", partial(errands.about, window)),
+    ]
+# fmt: on
+
+
+def _has_layers(window: "MainWindow") -> Callable[[], object]:
+    return lambda: window.document.network.layers
+
+
+def _selected(window: "MainWindow", count: int | None = None) -> Callable[[], object]:
+    document = window.document
+    return lambda: document.selection if count is None else len(document.selection) == count

@@ -1,0 +1,221 @@
+"""The main window: where each view goes, and which of them hear of each other."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QObject, QPoint
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QKeyEvent, QKeySequence
+from PySide6.QtWidgets import QApplication, QLineEdit, QMainWindow, QSpinBox, QWidget
+
+from atrous.app.actions import Actions
+from atrous.app.dialogs.messages import complain
+from atrous.app.dialogs.rewrite import RewriteDialog
+from atrous.app.docks.history import History
+from atrous.app.docks.layers import LayerList
+from atrous.app.docks.problems import Problems
+from atrous.app.document import Document
+from atrous.app.graph import COLOURINGS, GraphView
+from atrous.app.inspector.inspector import Inspector
+from atrous.app.panels import create_panels
+from atrous.app.profiler import Profiler
+from atrous.app.settings import recall, remember
+from atrous.app.theme import MODES, theme
+from atrous.app.widgets import Chooser
+from atrous.app.window import menus
+from atrous.app.window.arrangement import Arrangement
+from atrous.app.window.commands import action_table
+from atrous.app.window.desktop import ICON
+from atrous.app.window.editing import RECIPE_SUFFIX, Editing
+from atrous.app.window.files import MODEL_SUFFIXES, Files
+from atrous.app.window.status import StatusBar, Toast
+from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
+
+
+class MainWindow(QMainWindow):
+    def __init__(self) -> None:
+        mode = recall("theme", "system")
+        theme().set_mode(mode if mode in MODES else "system")
+        super().__init__()
+        self.setWindowIcon(QIcon(str(ICON)))
+        self.setAcceptDrops(True)
+        self.document = document = Document(parent=self)
+        self.profiler = Profiler(document)
+        self.files, self.editing = Files(self, self.profiler), Editing(self, document)
+        self.graph, self.inspector = GraphView(document), Inspector(self.profiler)
+        self.layers, self.history = LayerList(document), History(self.profiler)
+        self.problems = Problems(document)
+        self.panels: dict[str, QWidget] = {
+            **create_panels(self.profiler),
+            "Problems": self.problems,
+        }
+        self.status, self.toast = StatusBar(self.profiler), Toast(self.graph)
+        self.colourings = Chooser("What the colours in the graph stand for")
+        self.rewrite: RewriteDialog | None = None
+        self._rewrite_lanes = document.jobs.lane(), document.jobs.lane()
+        self.has_minimap = True
+        self._may_close = False
+        self.setCentralWidget(self.graph)
+        self.setStatusBar(self.status)
+        sides = {"Layers": self.layers, "History": self.history, "Inspector": self.inspector}
+        self.arrangement = Arrangement(self, sides, self.panels)
+        self.commands = Actions(action_table(self), self)
+        self._context_menu = menus.build(self)
+        self.arrangement.restore()
+        self._connect_views()
+        self._connect_commands()
+        self.colour_by(recall("colouring", "time"))
+        self.show_minimap(recall("minimap", True))
+        self._show_title()
+        self.graph.setFocus()
+
+    def start(self, model: Path | None) -> None:
+        if model:
+            self.files.open(model)
+        else:
+            self.files.open_example()
+        self.files.offer_recovery()
+
+    def open_files(self, paths: list[Path]) -> None:
+        """A model opens first. The other files are its recipe, input, labels or profile."""
+        models = [path for path in paths if path.suffix.lower() in MODEL_SUFFIXES]
+        others = [path for path in paths if path not in models]
+        if models:
+            self.files.open(models[0], partial(self.open_files, others))
+            return
+        for path in others:
+            if path.suffix.lower() == RECIPE_SUFFIX:
+                self.editing.apply_recipe(path)
+            else:
+                self.profiler.open_file(path)
+                if path.suffix.lower() in PICTURE_SUFFIXES + ARRAY_SUFFIXES:
+                    self.arrangement.reveal("Tensors")
+
+    def start_rewrite(self, kind: Callable[..., RewriteDialog]) -> None:
+        if self.rewrite:
+            self.rewrite.reject()
+        self.rewrite = dialog = kind(self, self.document, self._rewrite_lanes)
+        dialog.finished.connect(self._end_rewrite)
+        dialog.adjustSize()
+        # To one side, clear of the layers that it marks in the graph.
+        dialog.move(
+            self.mapToGlobal(QPoint(self.width() - dialog.width() - 12, self.graph.y() + 40))
+        )
+        dialog.show()
+        dialog.activateWindow()
+        dialog.preview()
+
+    def colour_by(self, key: str) -> None:
+        key = key if key in COLOURINGS else "time"
+        self.graph.set_colouring(key)
+        self.colourings.setCurrentIndex(self.colourings.findData(key))
+        self.commands.refresh()
+
+    def show_minimap(self, shown: bool) -> None:
+        self.has_minimap = shown
+        self.graph.set_minimap_visible(shown)
+        self.commands.refresh()
+
+    def edit_parameters(self) -> None:
+        self.arrangement.reveal("Inspector")
+        self.inspector.focus_parameters()
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        urls = event.mimeData().urls()
+        self.open_files([Path(url.toLocalFile()) for url in urls if url.isLocalFile()])
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not self._may_close and self.files.has_work_at_stake:
+            event.ignore()
+            self.files.confirm(self.close_without_asking)
+            return
+        self.arrangement.remember()
+        remember(colouring=self.graph.colouring, minimap=self.has_minimap)
+        self.hide()
+        if self.rewrite:
+            self.rewrite.reject()
+        self.profiler.close()
+        self.document.jobs.close(wait=False)
+        self.files.recovery.close()
+
+    def close_without_asking(self) -> None:
+        self._may_close = True
+        self.close()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """A field would keep Undo and Redo for its own text, though its edit is in the history."""
+        if event.type() != QEvent.Type.ShortcutOverride or not isinstance(event, QKeyEvent):
+            return False
+        keys = QKeySequence(event.keyCombination())
+        is_ours = any(
+            keys in self.commands[each].shortcuts() for each in ("edit.undo", "edit.redo")
+        )
+        return is_ours and not (isinstance(watched, QLineEdit) and watched.isModified())
+
+    def _connect_views(self) -> None:
+        document, profiler, graph = self.document, self.profiler, self.graph
+        document.jobs.failed.connect(self._complain)
+        document.notice.connect(self.toast.inform)
+        document.refused.connect(self.toast.warn)
+        document.changed.connect(self.toast.hide)
+        profiler.message.connect(self.toast.warn)
+        profiler.times_changed.connect(graph.set_times)
+        profiler.file_opened.connect(self._show_opened_file)
+        graph.connection_drawn.connect(self.editing.join)
+        graph.insert_requested.connect(self.commands["layer.insert"].trigger)
+        graph.activated.connect(self.edit_parameters)
+        graph.menu_requested.connect(self._show_context_menu)
+        self.layers.chosen.connect(graph.jump_to)
+        self.layers.activated.connect(self.edit_parameters)
+        self.layers.menu_requested.connect(self._show_context_menu)
+        self.problems.chosen.connect(graph.jump_to)
+        self.status.problems_wanted.connect(self.commands["window.problems"].trigger)
+        self.colourings.activated.connect(self._choose_colouring)
+        application = QApplication.instance()
+        assert isinstance(application, QApplication)
+        application.focusChanged.connect(self._watch_field)
+
+    def _connect_commands(self) -> None:
+        document, stack = self.document, self.document.undo_stack
+        for signal in (stack.cleanChanged, document.opened, document.saved):
+            signal.connect(self._show_title)
+        for signal in (
+            *(stack.indexChanged, document.selection_changed, document.problems_changed),
+            *(document.jobs.changed, self.profiler.changed, self.arrangement.changed),
+        ):
+            signal.connect(self.commands.refresh)
+        document.problems_changed.connect(self._count_problems)
+
+    def _watch_field(self) -> None:
+        field = self.focusWidget()
+        if isinstance(field, QLineEdit | QSpinBox):
+            field.installEventFilter(self)
+
+    def _show_title(self) -> None:
+        self.setWindowTitle(f"{self.document.name}[*] - Atrous")
+        self.setWindowModified(self.document.modified)
+
+    def _count_problems(self) -> None:
+        count, tabs = len(self.document.problems), self.arrangement.tabs
+        tabs.setTabText(tabs.indexOf(self.problems), f"Problems ({count})" if count else "Problems")
+
+    def _choose_colouring(self) -> None:
+        self.colour_by(self.colourings.currentData())
+
+    def _show_context_menu(self, where: QPoint) -> None:
+        self._context_menu.popup(where)
+
+    def _show_opened_file(self, kind: str) -> None:
+        if kind == "profile":
+            self.arrangement.reveal("Timings")
+
+    def _complain(self, message: str) -> None:
+        complain(self, message)
+
+    def _end_rewrite(self) -> None:
+        self.rewrite = None
+        self.activateWindow()

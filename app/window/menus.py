@@ -1,0 +1,103 @@
+"""The menus and the toolbar, built from the table of actions."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtWidgets import QMenu, QToolBar, QToolButton
+
+from atrous.app.graph import COLOURINGS
+from atrous.app.profiler.choosers import toolbar_widgets
+from atrous.app.widgets import tooltip, without_mnemonics
+
+if TYPE_CHECKING:
+    from atrous.app.window.main import MainWindow
+
+_SUBMENUS = {"view.colour": "&Colour By", "view.theme": "&Theme"}
+_CONTEXT = (
+    *("layer.edit", "layer.rename", "rewrite.dilate", None),
+    *("layer.insert", "layer.add", "layer.connect", None),
+    *("edit.copy", "edit.paste", "edit.duplicate", "edit.delete", None),
+    *("layer.mark_output", "layer.remove_output", "layer.extract", "edit.select_similar", None),
+    "view.fit",
+)
+_TOOLBAR = (
+    *("file.open", "file.save", "file.export", None, "edit.undo", "edit.redo", None),
+    *("profile.run", "profile.live", "profile.pin", None),
+)
+_ICON_ONLY = ("edit.undo", "edit.redo", "profile.pin", "view.fit")
+
+
+def build(window: "MainWindow") -> QMenu:
+    """Fill the menu bar and the toolbar, and return the menu for a right click on a layer."""
+    _build_menu_bar(window)
+    _build_toolbar(window)
+    context = QMenu(window, toolTipsVisible=True)
+    _fill(context, window, _CONTEXT)
+    return context
+
+
+def _build_menu_bar(window: "MainWindow") -> None:
+    menus: dict[str, QMenu] = {}
+
+    def menu_at(path: str) -> QMenu:
+        if path not in menus:
+            above, _, name = path.rpartition(".")
+            parent = menu_at(above) if above else window.menuBar()
+            menus[path] = QMenu(
+                _SUBMENUS.get(path, f"&{name.title()}"), window, toolTipsVisible=True
+            )
+            parent.addMenu(menus[path])
+        return menus[path]
+
+    for row in window.commands.table:
+        if row:
+            menu = menu_at(row.id.rpartition(".")[0])
+            menu.addAction(window.commands[row.id])
+        else:
+            menu.addSeparator()
+    recent = QMenu("Open &Recent", window, toolTipsVisible=True)
+    recent.aboutToShow.connect(partial(_list_recent, recent, window))
+    menus["file"].insertMenu(window.commands["file.example"], recent)
+
+
+def _list_recent(menu: QMenu, window: "MainWindow") -> None:
+    menu.clear()
+    for number, path in enumerate(window.files.recent, 1):
+        entry = menu.addAction(f"&{number % 10}  {without_mnemonics(path.name)}")
+        entry.setToolTip(tooltip(str(path)))
+        entry.triggered.connect(lambda _=False, path=path: window.files.open(path))
+    if menu.isEmpty():
+        menu.addAction("Models that you open appear here").setEnabled(False)
+
+
+def _build_toolbar(window: "MainWindow") -> None:
+    bar = QToolBar("Toolbar", window, objectName="Toolbar", movable=False)
+    bar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+    bar.setIconSize(QSize(18, 18))
+    bar.setStyleSheet("QToolBar { spacing: 3px; padding: 1px 4px }")
+    bar.toggleViewAction().setVisible(False)
+    window.addToolBar(bar)
+    _fill(bar, window, _TOOLBAR)
+    for widget in toolbar_widgets(window.profiler):
+        bar.addWidget(widget)
+    bar.addSeparator()
+    for key, title in COLOURINGS.items():
+        window.colourings.addItem(f"Colour: {title if title[1].isupper() else title.lower()}", key)
+    bar.addWidget(window.colourings)
+    _fill(bar, window, ["view.fit"])
+    for action_id in (*filter(None, _TOOLBAR), "view.fit"):
+        action = window.commands[action_id]
+        action.setIconText(action.iconText().rstrip("…"))
+        button = bar.widgetForAction(action)
+        if action_id in _ICON_ONLY and isinstance(button, QToolButton):
+            button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonIconOnly)
+
+
+def _fill(holder: QMenu | QToolBar, window: "MainWindow", ids: Iterable[str | None]) -> None:
+    for action_id in ids:
+        if action_id:
+            holder.addAction(window.commands[action_id])
+        else:
+            holder.addSeparator()

@@ -1,0 +1,123 @@
+"""The status bar, and the passing messages over the graph."""
+
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from PySide6.QtGui import QMouseEvent
+from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar, QToolButton, QWidget
+
+from atrous.app.docks.problems import problem_count
+from atrous.app.profiler import Profiler
+from atrous.app.theme import mix, problem_icon, theme
+from atrous.app.widgets import IconButton, Line, sentence
+
+_PATIENCE_MS = 250  # quicker work shows no progress, which would only flicker
+_LONGEST_MESSAGE = 500
+
+
+class StatusBar(QStatusBar):
+    problems_wanted = Signal()
+
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__()
+        self._document = document = profiler.document
+        self.figures = Line(profiler.status_text)
+        self.figures.setContentsMargins(6, 0, 0, 0)
+        self.activity, self.generation = QLabel(), QLabel()
+        for label in (self.activity, self.generation):
+            label.setTextFormat(Qt.TextFormat.PlainText)
+            label.setContentsMargins(4, 0, 4, 0)
+        self.generation.setToolTip("The format of the file that was opened")
+        self.progress = QProgressBar(textVisible=False)
+        self.progress.setFixedSize(110, 10)
+        self.cancel = IconButton("close-circle-outline", "Cancel")
+        self.problems = QToolButton(autoRaise=True, toolTip="Show the problems")
+        self.problems.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.setSizeGripEnabled(False)
+        self.setFixedHeight(self.cancel.sizeHint().height() + 4)
+        self.addPermanentWidget(self.figures, 1)
+        for widget in (self.activity, self.progress, self.cancel, self.problems, self.generation):
+            self.addPermanentWidget(widget)
+        self._patience = QTimer(self, singleShot=True, interval=_PATIENCE_MS)
+        self._patience.timeout.connect(self._show_progress)
+        self.cancel.clicked.connect(document.jobs.cancel)
+        self.problems.clicked.connect(self.problems_wanted)
+        profiler.status_changed.connect(self.figures.setText)
+        document.jobs.changed.connect(self._follow_jobs)
+        document.problems_changed.connect(self._follow_document)
+        theme().changed.connect(self._follow_document)
+        self._show_progress()
+        self._follow_document()
+
+    def _follow_jobs(self) -> None:
+        if self.progress.isVisible() or not self._document.jobs.shown:
+            self._patience.stop()
+            self._show_progress()
+        elif not self._patience.isActive():
+            self._patience.start()
+
+    def _show_progress(self) -> None:
+        jobs = self._document.jobs.shown
+        for widget in (self.activity, self.progress, self.cancel):
+            widget.setVisible(bool(jobs))
+        if jobs:
+            job = jobs[-1]  # saving and opening come after profiling, and matter more
+            done, total, doing = job.status
+            text = f"{job.title}: {doing[:1].lower()}{doing[1:]}" if doing else job.title
+            self.activity.setText(
+                self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, 340)
+            )
+            self.progress.setRange(0, 1000 if total else 0)
+            self.progress.setValue(1000 * done // total if total else 0)
+
+    def _follow_document(self) -> None:
+        problems, source = self._document.problems, self._document.network.source
+        self.problems.setVisible(bool(problems))
+        self.problems.setText(problem_count(problems))
+        self.problems.setIcon(problem_icon(all(problem.warning for problem in problems)))
+        self.generation.setText(source.generation if source else "")
+
+
+class Toast(QLabel):
+    """A message at the top of a view. It goes after time enough to read it, or at a click."""
+
+    def __init__(self, view: QWidget) -> None:
+        super().__init__(view)
+        self._view = view
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        self.setMargin(8)
+        self._timer = QTimer(self, singleShot=True)
+        self._timer.timeout.connect(self.hide)
+        view.installEventFilter(self)
+        self.hide()
+
+    def inform(self, message: str) -> None:
+        self._show(message, theme().colours.accent, 3000)
+
+    def warn(self, message: str) -> None:
+        self._show(sentence(message), theme().colours.error, 8000)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self.hide()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self._place()
+        return False
+
+    def _show(self, message: str, colour: str, least_ms: int) -> None:
+        colours = theme().colours
+        fill = mix(colours.base, colour, 0.14).name()
+        self.setStyleSheet(
+            f"QLabel {{ color: {colours.text}; background: {fill}; "
+            f"border: 1px solid {colour}; border-radius: 5px }}"
+        )
+        self.setText(message[:_LONGEST_MESSAGE])
+        self._place()
+        self.show()
+        self.raise_()
+        self._timer.start(least_ms + 40 * len(self.text()))
+
+    def _place(self) -> None:
+        room = self._view.width()
+        width = min(self.fontMetrics().horizontalAdvance(self.text()) + 30, room - 40, 640)
+        self.setGeometry((room - width) // 2, 10, width, self.heightForWidth(width))
