@@ -11,7 +11,13 @@ from atrous.engine.profiling.changes import Change, list_changes
 from atrous.engine.profiling.matching import match_layers
 from atrous.engine.profiling.measuring import Budget, Machine, Samples, take_samples
 from atrous.engine.profiling.profile import Profile, TimedStep
-from atrous.engine.profiling.statistics import ONE_STEP, Difference, Verdict, paired_difference
+from atrous.engine.profiling.statistics import (
+    FEW_SAMPLES,
+    ONE_STEP,
+    Difference,
+    Verdict,
+    paired_difference,
+)
 from atrous.engine.profiling.subject import Subject
 from atrous.engine.program import Progress, no_progress
 from atrous.schema.graph import LayerId
@@ -62,7 +68,8 @@ class Comparison:
     def warnings(self) -> tuple[str, ...]:
         found = dict.fromkeys((*self.before.warnings, *self.after.warnings))
         low, high = self.difference.low, self.difference.high
-        doubtful = high > low * _DECISIVE_WIDTH or self.before.busy or self.after.busy
+        few = self.after.total.runs < FEW_SAMPLES  # they can agree by luck
+        doubtful = few or high > low * _DECISIVE_WIDTH or self.before.busy or self.after.busy
         if self.difference.verdict is Verdict.WITHIN_NOISE and doubtful:
             found[
                 "The noise could hide a change of a tenth: measure longer, or on fewer threads."

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from atrous.schema.tensors import Array
 
 _TICK = 1e-9  # seconds; keeps the ratio of two unmeasurably short times at 1
-_FEW = 6  # with fewer samples, even their whole range misses the median too often
+FEW_SAMPLES = 6  # with fewer samples, even their whole range misses the median too often
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +73,8 @@ def median_interval(values: ArrayLike, confidence: float) -> tuple[float, float]
     """Where the true median lies, by the sign test."""
     ordered = np.sort(values).tolist()
     count = len(ordered)
-    if count < _FEW:
-        doubt = (ordered[-1] - ordered[0]) * (_FEW - count) if count > 1 else math.inf
+    if count < FEW_SAMPLES:
+        doubt = (ordered[-1] - ordered[0]) * (FEW_SAMPLES - count) if count > 2 else math.inf
         return ordered[0] - doubt, ordered[-1] + doubt
     deviations = NormalDist().inv_cdf((1 + confidence) / 2)
     outside = max(0, math.floor((count - 1 - deviations * math.sqrt(count)) / 2))
@@ -84,7 +84,7 @@ def median_interval(values: ArrayLike, confidence: float) -> tuple[float, float]
 def paired_difference(before: Array, after: Array, evidence: Evidence = WHOLE_RUN) -> Difference:
     """Compare times taken in pairs, side by side: whatever slowed both of a pair cancels."""
     changes = np.log(np.maximum(after, _TICK) / np.maximum(before, _TICK))
-    if len(changes) >= 2 * _FEW:
+    if len(changes) >= 2 * FEW_SAMPLES:
         # The pairs alternate in who goes first. Take out what going first costs or gains.
         lead = (np.median(changes[::2]) - np.median(changes[1::2])) / 2
         changes -= np.resize([lead, -lead], len(changes))

@@ -52,7 +52,8 @@ def test_the_interval_holds_the_true_median_as_often_as_it_claims(count):
         ([0.7, 0.7, 1.8, 1.8] * 5, Verdict.WITHIN_NOISE),
         ([1.2] * 19 + [0.1], Verdict.SLOWER),
         ([5.0], Verdict.WITHIN_NOISE),
-        ([1.1, 1.3], Verdict.WITHIN_NOISE),
+        ([1.3, 1.3], Verdict.WITHIN_NOISE),
+        ([1.1, 1.3, 1.2], Verdict.WITHIN_NOISE),
         ([3.0, 3.1, 2.9], Verdict.SLOWER),
     ],
 )
