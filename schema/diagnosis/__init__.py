@@ -5,10 +5,11 @@ from weakref import WeakKeyDictionary
 
 from atrous.schema.analysis import Fix, Problem
 from atrous.schema.diagnosis.advice import Removal, explained, unfinished
+from atrous.schema.diagnosis.collisions import at_edited_layers
 from atrous.schema.diagnosis.refitting import refit
 from atrous.schema.diagnosis.targets import TARGETS, target_warnings
 from atrous.schema.draft import Draft
-from atrous.schema.edits.lineage import inherit
+from atrous.schema.edits.lineage import has_errors, inherit
 from atrous.schema.edits.rewiring import upstream, with_replacements
 from atrous.schema.errors import ModelError
 from atrous.schema.graph import LayerId, Port
@@ -84,7 +85,7 @@ def fix_all(network: Network) -> Network:
 def refit_sizes(network: Network) -> Network:
     """Accept only the fixes for sizes that are baked into layers."""
     refitted, _ = refit(network)
-    return network if _errors(refitted) and not _errors(network) else refitted
+    return network if has_errors(refitted) and not has_errors(network) else refitted
 
 
 def _apply(network: Network, fixes: list[Fix]) -> Network:
@@ -96,19 +97,20 @@ def _apply(network: Network, fixes: list[Fix]) -> Network:
     return inherit(network, fixed, refitted=True)
 
 
-def _errors(network: Network) -> set[LayerId]:
-    return {problem.layer for problem in network.analysis.problems if not problem.warning}
-
-
 def _blamed(network: Network) -> list[Problem]:
     """Shapes collide far from the constant that is at fault. Report that, and what it leaves."""
     refitted, misfits = refit(network)
-    errors, left = _errors(network), _errors(refitted)
-    if left and not errors and not any(misfit.harmful for misfit in misfits.values()):
+    errors = {problem.layer for problem in network.analysis.problems if not problem.warning}
+    if (
+        has_errors(refitted)
+        and not errors
+        and not any(misfit.harmful for misfit in misfits.values())
+    ):
         return list(network.analysis.problems)  # the fixed sizes are what keeps it working
     causes = upstream(network, errors) if misfits else set()
     problems = [
         Problem(layer_id, message, fix, warning=not (harmful or layer_id in causes))
         for layer_id, (message, fix, harmful) in misfits.items()
     ]
-    return problems + [explained(refitted, problem) for problem in refitted.analysis.problems]
+    rest = [explained(refitted, problem) for problem in refitted.analysis.problems]
+    return problems + at_edited_layers(network, refitted, rest)

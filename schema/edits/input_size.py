@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from atrous.schema.edits.axes import permuted
 from atrous.schema.edits.lineage import edit
 from atrous.schema.errors import ModelError
 from atrous.schema.graph import Layer
 from atrous.schema.layers.boundary import Input
-from atrous.schema.layers.parameters import parameters_of
+from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW
+from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.network import Network
 from atrous.schema.selection import find_layer
 from atrous.schema.tensors import Dimensions, format_shape
@@ -60,4 +62,13 @@ def _parse_shape(text: str, old: Dimensions, label: str) -> Dimensions:
         raise ModelError(f"{label} is {format_shape(old)}: give {len(old)} sizes, not '{text}'")
     if any(size < 1 and size != -1 for size in sizes):
         raise ModelError(f"{label}: each size must be at least 1, not '{text}'")
+    if len(old) == 4 and 4 >= old[1] == sizes[3] and min(old[3], sizes[1]) > 4:
+        raise _wrong_layout(label, old, "first", permuted(sizes, NHWC_TO_NCHW))
+    if len(old) == 4 and 4 >= old[3] == sizes[1] and min(old[1], sizes[3]) > 4:
+        raise _wrong_layout(label, old, "last", permuted(sizes, NCHW_TO_NHWC))
     return tuple(was if size == -1 else size for size, was in zip(sizes, old, strict=True))
+
+
+def _wrong_layout(label: str, old: Dimensions, where: str, meant: Dimensions) -> ModelError:
+    hint = f"did you mean {format_value(meant)}?"
+    return ModelError(f"{label} is {format_shape(old)}, with its channels {where}; {hint}")

@@ -30,6 +30,16 @@ class _Fit(NamedTuple):
 
 
 _fits: WeakKeyDictionary[Network, Mapping[LayerId, _Fit]] = WeakKeyDictionary()
+_last_valid: WeakKeyDictionary[Network, Network] = WeakKeyDictionary()
+
+
+def last_without_errors(network: Network) -> Network | None:
+    """For a network with errors, the latest one before it that had none."""
+    return _last_valid.get(network)
+
+
+def has_errors(network: Network) -> bool:
+    return any(not problem.warning for problem in network.analysis.problems)
 
 
 def fitted_in(network: Network, layer: Layer) -> Network | None:
@@ -42,6 +52,9 @@ def inherit(before: Network, after: Network, *, refitted: bool = False) -> Netwo
     """Note that ``after`` came of ``before``. New parameters count as meant, unless refitted."""
     if after is before:
         return after
+    valid = _last_valid.get(before) if has_errors(before) else before
+    if valid and has_errors(after):
+        _last_valid[after] = valid
     known, fits = _fits.get(before, {}), {}
     for layer in after.layers.values():
         if not isinstance(layer.op, HOLDS_SIZES) or layer.id not in before.layers:

@@ -29,6 +29,8 @@ from atrous.schema.layers.reduction import ArgMinMax, Reducing
 from atrous.schema.layers.reshaping import ChannelShuffle, Reordering, Reshape
 from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import BroadcastTo, Tile
+from atrous.schema.layers.stored_cast import StoredCast
+from atrous.schema.layers.views import ViewConcat, ViewSplitter
 from atrous.schema.network import Network
 from atrous.schema.tensors import FLOAT32, INT8, Quantization, TensorInfo
 
@@ -59,7 +61,7 @@ def palette() -> Mapping[str, Entry]:
     ops: dict[str, Operation] = {
         name: kind()
         for name, kind in catalogue().items()
-        if kind is not Opaque
+        if kind not in (Opaque, StoredCast, ViewConcat, ViewSplitter)  # only readers make these
         and (issubclass(kind, WEIGHTED) or all(slot.role is not Role.WEIGHT for slot in kind.slots))
     }
     for function in Function:

@@ -2,6 +2,8 @@
 
 from atrous.schema.edits import steps
 from atrous.schema.edits.clipboard import copy_layers
+from atrous.schema.edits.palette import palette
+from atrous.schema.edits.parameters import settings_of
 from atrous.schema.edits.references import reference
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.convolution import Convolution
@@ -40,9 +42,11 @@ def random_step(network, random):
         )
 
     def input_shape():
-        binding = pick(*network.inputs)
-        sizes = (size + random.integers(-3, 9) if size > 8 else size for size in binding.shape)
-        return f"{binding.name}={','.join(map(str, sizes))}"
+        if not network.input_layers:
+            return "1"
+        layer = pick(*network.input_layers)
+        sizes = (size + random.integers(-3, 9) if size > 8 else size for size in layer.op.shape)
+        return f"{layer.name}={','.join(map(str, sizes))}"
 
     choices = [
         *[lambda: steps.SetParameters((named(Sliding),), (geometry(),))] * 5,
@@ -64,3 +68,35 @@ def random_step(network, random):
         lambda: steps.Reinitialise((named(Convolution),)),
     ]
     return pick(*choices)()
+
+
+def reckless_step(network, random):
+    """Any layer type, connection or value, with no regard for whether it makes sense."""
+
+    def pick(choices):
+        return choices[random.integers(len(choices))]
+
+    def named():
+        return reference(network, pick(network.order).id)
+
+    def setting():
+        layer = pick(network.order)
+        name, parameter = pick(list(settings_of(layer).items()) or [("none", None)])
+        count = (
+            (parameter.length or random.integers(1, 6)) if parameter and parameter.is_list else 1
+        )
+        numbers = ",".join(str(pick([-2, -1, 0, 1, 1, 2, 3, 4, 7])) for _ in range(count))
+        value = pick([*parameter.choices, numbers]) if parameter else numbers
+        return steps.SetParameters((reference(network, layer.id),), (f"{name}={value}",))
+
+    choices = [
+        *[setting] * 6,
+        *[lambda: random_step(network, random)] * 6,
+        *[lambda: steps.Insert(pick(list(palette())), named())] * 3,
+        lambda: steps.Add(pick(list(palette())), pick(["", named()])),
+        lambda: steps.Connect(named(), named(), int(random.integers(3))),
+        lambda: steps.Disconnect(named(), int(random.integers(2))),
+        lambda: steps.Remove((named(),)),
+        lambda: steps.AcceptFixes(),
+    ]
+    return pick(choices)()

@@ -7,6 +7,7 @@ from atrous.schema.analysis import Resolved
 from atrous.schema.draft import Draft
 from atrous.schema.edits.axes import POINTWISE, spatial_axes
 from atrous.schema.edits.fold.normalisation import per_channel_operand
+from atrous.schema.edits.fold.spelt_blocks import with_block_layers
 from atrous.schema.edits.padding import padding_for
 from atrous.schema.edits.rewiring import has_open_sizes, only_reader, same_type
 from atrous.schema.graph import Layer, Port
@@ -20,6 +21,7 @@ from atrous.schema.network import Network
 
 def fold_dilation(network: Network) -> Network:
     """SpaceToBatch, a convolution and BatchToSpace become one dilated convolution."""
+    original, network = network, with_block_layers(network)
     draft, folded = Draft(network), False
     for layer, convolution, source, before in _convolutions_after(network, SpaceToBatchNd):
         assert isinstance(before.op, SpaceToBatchNd)
@@ -45,7 +47,7 @@ def fold_dilation(network: Network) -> Network:
         draft.redirect(end.port(), draft[end.id].inputs[0])
         draft.prune([end.port()])
         folded = True
-    return draft.finish() if folded else network
+    return draft.finish() if folded else original
 
 
 def fold_padding(network: Network) -> Network:

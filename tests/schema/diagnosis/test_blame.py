@@ -210,10 +210,20 @@ def test_an_anchor_table_and_a_learnt_map_are_called_out():
     assert all("retraining" in problems[name].message for name in ("detect", "add"))
 
 
-def test_a_collision_names_both_branches():
-    message = problems_by_name(edited(residual_network(), "set a_down stride=1"))["a_add"].message
-    assert "'a_shortcut' (Convolution2d, @5) gives 1×8×8×4" in message
-    assert "'a_mix' (DepthwiseConvolution2d, @4) gives 1×16×16×4" in message
+@pytest.mark.parametrize(
+    ("lines", "culprit"),
+    [
+        (["set a_down stride=1", "set a_mix dilation=2"], "a_down"),
+        (["set a_mix padding=valid"], "a_mix"),
+        (["insert MaxPool a_relu name=new"], "new"),
+        (["remove a_down"], "a_add"),
+    ],
+)
+def test_a_collision_is_shown_at_the_layer_whose_edit_caused_it(lines, culprit):
+    problems = problems_by_name(edited(residual_network(), *lines))
+    assert list(problems) == [culprit]
+    assert "'a_shortcut' (Convolution2d, @" in problems[culprit].message
+    assert culprit == "a_add" or "'a_add'" in problems[culprit].message
 
 
 def test_values_out_of_range_and_kernels_that_do_not_fit_have_fixes():
@@ -236,6 +246,7 @@ def test_an_open_batch_stays_open_with_minus_one():
     [
         ("320,320", "is 1×17×17×3: give 4 sizes"),
         ("1,0,4,3", "at least 1"),
+        ("1,3,40,50", "channels last; did you mean 1,40,50,3"),
         ("1,a,4,3", "whole numbers"),
         ("image=1,4,4,3", "no input 'image': it has 'input'"),
         ("stem=1,4,4,3", "'stem'.* is no input"),

@@ -6,7 +6,7 @@ from atrous.schema import ModelError
 from atrous.schema.edits.fold import fold, fold_constants, fold_dilation, fold_padding
 from atrous.schema.edits.layout import convert_layout
 from atrous.schema.layers.activation import Activation
-from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
+from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.convolution import Convolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import FullyConnected
@@ -20,7 +20,15 @@ from atrous.schema.layers.shapes import Fill, Shape
 from atrous.schema.symbolic import bind
 from atrous.schema.tensors import INT8, UINT8, Symbol
 from support.compare import assert_outputs_close
-from support.editing import assert_exports_rightly, assert_same_results, edited, op_of, run, types
+from support.editing import (
+    assert_exports_rightly,
+    assert_same_results,
+    edited,
+    op_of,
+    run,
+    through,
+    types,
+)
 from support.networks import Builder, small_classifier
 from support.random_networks import quantized
 
@@ -68,6 +76,29 @@ def test_layers_that_treat_pixels_alike_may_stand_before_batch_to_space():
     network = network_of(lambda net, x: atrous(net, x, between=between))
     folded = assert_folds_to(network, ["Input", "Convolution2d", "Activation", "Output"])
     assert op_of(folded, "conv").padding is NamedPadding.SAME
+
+
+def test_the_blocks_that_onnx_spells_out_fold_too(tmp_path):
+    network = through(network_of(atrous), tmp_path / "spelt.onnx")
+    assert "SpaceToBatchNd" not in types(network)
+    folded = fold(network)
+    assert [each for each in types(folded) if each != "Transpose"] == ONE_CONVOLUTION
+    assert_same_results(network, folded)
+    assert_exports_rightly(folded, tmp_path / "folded.onnx")
+
+
+@pytest.mark.parametrize(("back", "undone"), [((1, 2, 3, 0), True), ((1, 3, 2, 0), False)])
+def test_blocks_spelt_with_the_batch_as_depth_fold_only_if_they_are_undone(back, undone):
+    def body(net, x):
+        x = net.add(Transpose((3, 0, 1, 2)), net.add(Pad((0, 0, 2, 2, 2, 2, 0, 0)), x))
+        x = net.add(Transpose((1, 0, 2, 3)), net.add(SpaceToDepth(Layout.NCHW), x))
+        x = net.add(Transpose((1, 0, 2, 3)), net.conv(x, 3, 4, padding=VALID, layout=Layout.NCHW))
+        return net.add(Transpose(back), net.add(DepthToSpace(Layout.NCHW), x))
+
+    network = network_of(body, (2, 8, 8, 3))
+    folded = fold(network)
+    assert_same_results(network, folded)
+    assert ("SpaceToDepth" not in types(folded)) == undone
 
 
 def per_pixel(net, x):

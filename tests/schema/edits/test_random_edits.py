@@ -8,9 +8,10 @@ import pytest
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.rewrite_check import check_rewrite
 from atrous.schema import ModelError, load, save
-from atrous.schema.diagnosis import find_problems
+from atrous.schema.diagnosis import find_problems, fix_all
 from atrous.schema.diagnosis.fields import receptive_fields
 from atrous.schema.edits import steps
+from atrous.schema.edits.changes import compare_layers
 from atrous.schema.edits.recipes import format_recipe, parse_recipe, replay
 from atrous.schema.tensors import INT8, UINT8
 from support.editing import (
@@ -22,7 +23,7 @@ from support.editing import (
     through,
 )
 from support.networks import small_classifier
-from support.random_edits import random_step
+from support.random_edits import random_step, reckless_step
 from support.random_networks import quantized
 from support.shared import needs_shared
 
@@ -85,3 +86,24 @@ def test_what_has_no_errors_exports_and_runs(suffix, seed, tmp_path):
 
     save(replay(load(first), parse_recipe(format_recipe(history))), again)
     assert again.read_bytes() == last.read_bytes()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_broken_network_can_be_edited_and_diagnosed(seed):
+    random, base = np.random.default_rng(seed), NETWORKS[seed % len(NETWORKS)]()
+    network = quantized(base, INT8) if seed % 4 == 0 else base
+    for _ in range(25):
+        step = reckless_step(network, random)
+        print(format_recipe([step])[16:200], end="")
+        try:
+            after = step.apply(network)
+        except ModelError:
+            continue
+        compare_layers(network, after)
+        receptive_fields(after)
+        problems = find_problems(after, "neon")
+        assert all(each.layer in after.layers for each in problems)
+        broken = any(not each.warning for each in after.analysis.problems)
+        assert errors(after) or not broken
+        assert errors(after) or not errors(fix_all(after))
+        network = after if after.layers else network

@@ -30,7 +30,7 @@ from support.networks import small_classifier
 from support.random_networks import quantized
 
 # What needs another rank, a second input or other values than an image has.
-UNSUITED = {"Convolution3d", "Pooling3d", "BatchToSpaceNd", "ViewConcat", "ViewSplitter"}
+UNSUITED = {"Convolution3d", "Pooling3d", "BatchToSpaceNd"}
 
 
 @pytest.mark.parametrize("layout", Layout)

@@ -1,0 +1,55 @@
+"""Where two branches no longer agree, the layer at fault is the one whose edit resized a branch."""
+
+from dataclasses import replace
+
+from atrous.schema.analysis import Problem
+from atrous.schema.edits.axes import BROADCASTING
+from atrous.schema.edits.lineage import last_without_errors
+from atrous.schema.graph import Layer, LayerId
+from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.joining import Concat, Stack
+from atrous.schema.network import Network
+from atrous.schema.tensors import format_shape
+
+
+def at_edited_layers(network: Network, refitted: Network, problems: list[Problem]) -> list[Problem]:
+    """``problems`` are those of ``refitted``, which is ``network`` with its sizes mended."""
+    valid = last_without_errors(network)
+    if valid is None:
+        return problems
+    culprits = _culprits(valid, network, refitted)
+    return [_moved(refitted, problem, culprits.get(problem.layer)) for problem in problems]
+
+
+def _culprits(valid: Network, network: Network, refitted: Network) -> dict[LayerId, Layer]:
+    """For each layer, the first edit before it whose change of shape reaches it."""
+    found: dict[LayerId, Layer] = {}
+    for layer in refitted.order:
+        old, new = valid.info(layer.port()), refitted.info(layer.port())
+        if layer.id not in valid.layers:
+            old = refitted.info(layer.input(0))
+        if old and new and old.shape == new.shape:
+            continue
+        if causes := [found[port.layer] for port in layer.inputs if port and port.layer in found]:
+            found[layer.id] = causes[-1]
+        elif old and new and _was_edited(valid, network, layer.id):
+            found[layer.id] = layer
+    return found
+
+
+def _was_edited(valid: Network, network: Network, layer_id: LayerId) -> bool:
+    was, now = valid.layers.get(layer_id), network[layer_id]
+    changed = was is None or (was.op, was.inputs[1:]) != (now.op, now.inputs[1:])
+    return changed and not isinstance(now.op, Input)
+
+
+def _moved(network: Network, problem: Problem, culprit: Layer | None) -> Problem:
+    join = network[problem.layer]
+    connected = all(map(network.info, join.inputs)) and len(join.inputs) > 1
+    if not (culprit and connected and isinstance(join.op, (*BROADCASTING, Concat, Stack))):
+        return problem
+    info = network.info(culprit.port())
+    if problem.fix or info is None:
+        return problem
+    message = f"its output of {format_shape(info.shape)} breaks {network.label(join.id)}"
+    return replace(problem, layer=culprit.id, message=f"{message}: {problem.message}")
