@@ -1,6 +1,8 @@
 """The open model: its network, history and selection, which every view shares."""
 
+from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QSignalBlocker, Signal
@@ -12,6 +14,8 @@ from atrous.schema.analysis import Problem
 from atrous.schema.diagnosis import find_problems
 from atrous.schema.edits.steps import Step
 from atrous.schema.graph import Layer, LayerId, Port, Use
+
+_NETWORKS_KEPT_ANALYSED = 8
 
 
 class Edit(QUndoCommand):
@@ -78,11 +82,13 @@ class Document(QObject):
         self.highlight: frozenset[LayerId] = frozenset()
         self._unsaved_name = "Untitled"
         self._problems: tuple[Problem, ...] | None = None
+        self._lately_shown: deque[Network] = deque()
         self._target_lane = self.jobs.lane(quiet=True)
 
     def open(self, network: Network, path: Path | None = None, name: str = "Untitled") -> None:
         """``name`` stands in for the file's while there is none."""
         self.undo_stack.clear()
+        self._lately_shown.clear()
         self.network = self.original = network
         self.path, self._unsaved_name = path, name
         self.selection, self.selected_edge, self.highlight = (), None, frozenset()
@@ -226,7 +232,18 @@ class Document(QObject):
             self.selection, self.selected_edge = layers, edge
             self.selection_changed.emit()
 
+    def _slim_history(self, shown: Network) -> None:
+        """What a network derives is many times its own size, and can be derived again."""
+        lately = self._lately_shown
+        lately.append(shown)
+        if len(lately) > _NETWORKS_KEPT_ANALYSED:
+            old = lately.popleft()
+            if old is not self.original and old not in lately:
+                for derived in vars(old).keys() - {each.name for each in fields(old)}:
+                    del vars(old)[derived]
+
     def _show(self, network: Network) -> None:
+        self._slim_history(network)
         # All state is made consistent before the first signal.
         kept = tuple(layer for layer in self.selection if layer in network.layers)
         selection_changes = kept != self.selection or self.selected_edge is not None

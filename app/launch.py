@@ -1,6 +1,8 @@
 """Starting the window, or saying why it cannot start."""
 
 import ctypes
+import functools
+import gc
 import os
 import signal
 import sys
@@ -38,11 +40,18 @@ def launch(model: Path | None) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # unsaved edits are offered at the next start
     window = MainWindow()
     sys.excepthook = CrashReporter(window).report
+    # By the first profile, all the large libraries are in. No collection need walk them again.
+    window.profiler.changed.connect(lambda: window.profiler.result and _freeze_once())
     window.show()
     window.start(model)
     status = application.exec()
     collector.timer.stop()
     return status
+
+
+@functools.cache
+def _freeze_once() -> None:
+    gc.freeze()
 
 
 def start_qt() -> "QApplication":

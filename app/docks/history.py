@@ -56,6 +56,6 @@ class History(RowView):
             self._profiler.document.go_to(index.row())
 
     def _refresh(self) -> None:
-        self.hint = "" if self._stack.count() else "\nYour edits appear here, with their cost."
+        self.hint = "" if self._stack.count() else "\nEdits and their costs appear here."
         self.show_rows(self._stack.count() + 1)
         self.setCurrentIndex(self.model().index(self._stack.index(), 0))

@@ -10,7 +10,10 @@ import pytest
 from PySide6.QtCore import QCoreApplication, QEvent
 
 from atrous.app.document import Document
+from atrous.app.settings import remember
 from atrous.app.theme import theme
+from atrous.app.window.main import MainWindow
+from support.driving import Driver
 from support.networks import small_classifier
 
 
@@ -40,3 +43,37 @@ def document(gui):
     document = Document(small_classifier())
     yield document
     document.jobs.close()
+
+
+@pytest.fixture
+def open_window(gui):
+    """Makes empty windows, which do not profile until they are asked to."""
+    made = []
+
+    def make():
+        remember(live=False)
+        made.append(window := MainWindow())
+        window.resize(1280, 720)
+        window.show()
+        return window
+
+    yield make
+    for window in made:
+        window.close_without_asking()
+        window.document.jobs.close()
+        window.deleteLater()
+
+
+@pytest.fixture
+def window(open_window):
+    """With the small classifier, which has no file."""
+    window = open_window()
+    window.document.open(small_classifier())
+    return window
+
+
+@pytest.fixture
+def user(window, qtbot):
+    driver = Driver(window, qtbot.waitUntil)
+    driver.settle()
+    return driver

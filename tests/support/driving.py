@@ -1,0 +1,111 @@
+"""Working the window as a user does: by clicks and keys."""
+
+from PySide6.QtCore import QCoreApplication, QEvent, Qt
+from PySide6.QtGui import QKeySequence
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QLineEdit, QMenu
+
+from atrous.schema.selection import find_layer
+
+LEFT = Qt.MouseButton.LeftButton
+PLAIN = Qt.KeyboardModifier.NoModifier
+CTRL = Qt.KeyboardModifier.ControlModifier
+
+
+def let_events_pass():
+    QCoreApplication.processEvents()
+    QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+class Driver:
+    def __init__(self, window, wait_until):
+        self.window, self.document, self._wait_until = window, window.document, wait_until
+
+    @property
+    def dialog(self):
+        """The one in front, or None."""
+        shown = [each for each in self.window.findChildren(QDialog) if each.isVisible()]
+        return QApplication.activeModalWidget() or next(reversed(shown), None)
+
+    def layer(self, name):
+        return find_layer(self.document.network, name)
+
+    def settle(self):
+        """Wait for all background work, which may have kernels to compile."""
+        busy = lambda: self.document.jobs.busy or self.window.profiler.busy  # noqa: E731
+        let_events_pass()
+        self._wait_until(lambda: not busy(), timeout=240_000)
+        let_events_pass()
+
+    def open(self, path):
+        self.press("Ctrl+O")
+        self.name_file(path)
+
+    def press(self, *shortcuts):
+        for shortcut in shortcuts:
+            keys = QKeySequence(shortcut)[0]
+            QTest.keyClick(self._focus(), keys.key(), keys.keyboardModifiers())
+            let_events_pass()
+
+    def type(self, text, into=None):
+        """Into a field, in place of what it holds; or wherever the focus is."""
+        if into:
+            self._activate(into.window())
+            into.setFocus()
+            self.press("Ctrl+A")
+        QTest.keyClicks(self._focus(), text)
+        let_events_pass()
+
+    def click(self, widget, where=None, modifiers=PLAIN):
+        assert widget.isVisible()
+        assert widget.isEnabled()
+        QTest.mouseClick(widget, LEFT, modifiers, where or widget.rect().center())
+        let_events_pass()
+
+    def click_layer(self, name, modifiers=PLAIN):
+        graph, layer = self.window.graph, self.layer(name).id
+        graph.jump_to(layer)
+        graph.setFocus()
+        self.click(graph.viewport(), graph.position_of(layer), modifiers)
+
+    def click_cell(self, view, row, column=0):
+        index = view.model().index(row, column)
+        view.scrollTo(index)
+        self.click(view.viewport(), view.visualRect(index).center())
+
+    def choose(self, chooser, text):
+        rows = chooser.findText(text) - chooser.currentIndex()
+        chooser.showPopup()
+        for _ in range(abs(rows)):
+            QTest.keyClick(chooser.view(), Qt.Key.Key_Down if rows > 0 else Qt.Key.Key_Up)
+        QTest.keyClick(chooser.view(), Qt.Key.Key_Return)
+        let_events_pass()
+
+    def menu(self, action_id):
+        action = self.window.commands[action_id]
+        assert action.isEnabled()
+        menu = next(each for each in self.window.findChildren(QMenu) if action in each.actions())
+        menu.popup(self.window.pos())
+        self.click(menu, menu.actionGeometry(action).center())
+
+    def answer(self, text):
+        buttons = self.dialog.findChildren(QAbstractButton)
+        self.click(next(each for each in buttons if each.text().replace("&", "") == text))
+        self.settle()
+
+    def name_file(self, path):
+        """In the file dialog. Its completer would take the keys of a path typed letter by letter."""
+        entry = self.dialog.findChild(QLineEdit, "fileNameEdit")
+        entry.setText(str(path))
+        QTest.keyClick(entry, Qt.Key.Key_Return)
+        self.settle()
+
+    def _focus(self):
+        front = self.dialog or self.window
+        self._activate(front)
+        return front.focusWidget() or front
+
+    def _activate(self, window):
+        if QApplication.activeWindow() is not window:
+            window.activateWindow()
+            self._wait_until(lambda: QApplication.activeWindow() is window)
