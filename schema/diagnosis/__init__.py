@@ -97,6 +97,14 @@ def _apply(network: Network, fixes: list[Fix]) -> Network:
     return inherit(network, fixed, refitted=True)
 
 
+def _with_other_batch(network: Network, refitted: Network) -> set[LayerId]:
+    """The outputs into whose batch a misfit has spilt pixels."""
+    pairs = zip(network.outputs, refitted.outputs, strict=True)
+    return {
+        now.layer for now, due in pairs if now.shape and due.shape and now.shape[0] != due.shape[0]
+    }
+
+
 def _blamed(network: Network) -> list[Problem]:
     """Shapes collide far from the constant that is at fault. Report that, and what it leaves."""
     refitted, misfits = refit(network)
@@ -107,7 +115,7 @@ def _blamed(network: Network) -> list[Problem]:
         and not any(misfit.harmful for misfit in misfits.values())
     ):
         return list(network.analysis.problems)  # the fixed sizes are what keeps it working
-    causes = upstream(network, errors) if misfits else set()
+    causes = upstream(network, errors | _with_other_batch(network, refitted)) if misfits else set()
     problems = [
         Problem(layer_id, message, fix, warning=not (harmful or layer_id in causes))
         for layer_id, (message, fix, harmful) in misfits.items()

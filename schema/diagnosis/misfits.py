@@ -27,6 +27,8 @@ from atrous.schema.layers.resize import Resize
 from atrous.schema.network import Network
 from atrous.schema.tensors import Dimensions, TensorInfo, format_shape
 
+_SMALL_WINDOW = 3  # one up to this size may cover a small map by chance
+
 
 class Misfit(NamedTuple):
     message: str
@@ -130,8 +132,8 @@ def _pool(site: Site, op: Pooling) -> Misfit | None:
     window = f"its window of {format_shape(op.size)}"
     if site.before and (site.old_shape != site.x.shape or site.was_refitted):
         old = window_of(site.before)
-        if any(old.before + old.after) and max(old.kernel) <= 3:
-            return None  # a small window covers a small map by chance
+        if any(old.before + old.after) and max(old.kernel) <= _SMALL_WINDOW:
+            return None
         facts = zip(covered_axes(site.before), op.size, image, strict=True)
         covered = [whole and size != length for whole, size, length in facts]
         message = f"{window} was made to cover the whole map, which is now {format_shape(image)}"
@@ -154,7 +156,8 @@ def _pool(site: Site, op: Pooling) -> Misfit | None:
     )
     outputs = op.layout.sizes(site.y.shape)[1] if site.y else image
     grows = any(whole and count > 1 for whole, count in zip(covered, outputs, strict=True))
-    return Misfit(message, Fix(f"Cover the whole {format_shape(image)} map", (repaired,)), grows)
+    fix = Fix(f"Cover the whole {format_shape(image)} map", (repaired,))
+    return Misfit(message, fix, harmful=grows and max(op.size) > _SMALL_WINDOW)
 
 
 def _resize(site: Site, op: Resize) -> Misfit | None:

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 from atrous.schema.analysis import Resolved
 from atrous.schema.draft import Draft
-from atrous.schema.edits.axes import POINTWISE, spatial_axes
+from atrous.schema.edits.axes import POINTWISE, permuted, spatial_axes
 from atrous.schema.edits.fold.normalisation import per_channel_operand
 from atrous.schema.edits.fold.spelt_blocks import with_block_layers
 from atrous.schema.edits.padding import padding_for
-from atrous.schema.edits.rewiring import has_open_sizes, only_reader, same_type
+from atrous.schema.edits.rewiring import has_open_sizes, only_reader, same_type, with_replacements
 from atrous.schema.graph import Layer, Port
 from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
 from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.joining import Pad, PadMode
 from atrous.schema.layers.normalization import BatchNormalization
+from atrous.schema.layers.reshaping import Reordering
 from atrous.schema.network import Network
 
 
@@ -52,6 +53,7 @@ def fold_dilation(network: Network) -> Network:
 
 def fold_padding(network: Network) -> Network:
     """A border of zeros becomes the padding of the convolutions that read it."""
+    original, network = network, _with_pads_after_transposes(network)
     draft, folded = Draft(network), False
     open_image = has_open_sizes(network, first_axis=1)
     for layer, convolution, source, before in _convolutions_after(network, Pad):
@@ -71,7 +73,25 @@ def fold_padding(network: Network) -> Network:
         pads = [outer + inner for outer, inner in zip(border, convolution.padding, strict=True)]
         _absorb(network, draft, layer, source, convolution, pads)
         folded = True
-    return draft.finish() if folded else network
+    return draft.finish() if folded else original
+
+
+def _with_pads_after_transposes(network: Network) -> Network:
+    """Converters between layouts leave a Transpose between a Pad and its convolution."""
+    swapped: list[Layer] = []
+    for _, _, turn, turned in _convolutions_after(network, Reordering):
+        assert turn.inputs[0]
+        assert isinstance(turned.op, Reordering)
+        pad = network[turn.inputs[0].layer]
+        padded = network.analysis.resolved.get(pad.id)
+        if not (padded and isinstance(padded.op, Pad) and _has_fixed_pads(network, pad)):
+            continue
+        if len(network.uses[pad.port()]) == len(network.uses[turn.port()]) == 1:
+            op = replace(padded.op, pads=sum(permuted(padded.op.pairs, turned.op.order), ()))
+            if same_type(padded.inputs[0], padded.outputs[0]):
+                first = Layer(turn.name, turned.op, pad.inputs[:1])
+                swapped += first, replace(turn, op=op, inputs=(first.port(),), origin=None)
+    return with_replacements(network, swapped)
 
 
 def _convolutions_after(

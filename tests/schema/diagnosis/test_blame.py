@@ -13,6 +13,7 @@ from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import Layout, NamedPadding
 from atrous.schema.layers.indexing import Slice, StridedSlice
 from atrous.schema.layers.joining import Concat
+from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Resize
 from atrous.schema.tensors import Symbol
@@ -80,8 +81,14 @@ def test_a_pool_that_still_gives_one_pixel_is_only_a_warning():
     assert (problem.warning, problem.fix.label) == (True, "Cover the whole 5×5 map")
 
 
-def test_a_pool_whose_pixels_would_spill_into_the_batch_is_an_error():
-    larger = resized(residual_network(), 1, 32, 32, 3)
+def test_a_small_pool_that_may_have_covered_the_map_by_chance_is_only_a_warning():
+    [problem] = find_problems(resized(one_layer(Pooling2d(), (1, 2, 2, 3)), 1, 8, 8, 3))
+    assert problem.warning
+
+
+@pytest.mark.parametrize("size", [8, 16])
+def test_a_pool_whose_pixels_would_spill_into_the_batch_is_an_error(size):
+    larger = resized(residual_network(size), 1, 32, 32, 3)
     assert not larger.analysis.problems
     assert list(problems_by_name(larger)) == ["pool"]
     assert not problems_by_name(larger)["pool"].warning

@@ -143,6 +143,15 @@ def test_other_borders_stay(pad):
     assert fold(network) is network
 
 
+def test_a_pad_folds_across_a_transpose():
+    def body(net, x):
+        x = net.add(Transpose(), net.add(Pad((0, 0, 1, 2, 3, 0, 0, 0)), x))
+        return net.conv(x, 3, 4, name="conv", padding=VALID, layout=Layout.NCHW)
+
+    folded = assert_folds_to(network_of(body), ["Input", "Transpose", "Convolution2d", "Output"])
+    assert op_of(folded, "conv").padding == (1, 2, 3, 0)
+
+
 def test_a_pad_stays_for_its_other_reader():
     net = Builder()
     x = net.add(Pad(), net.input((1, 5, 5, 3)))
