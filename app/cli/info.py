@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     print_line()
     rows = (_row(network, layer) for layer in network.listed)
-    print_table(("@", "Name", "Type", "Output", "MACs", "Parameters"), rows, numeric=("@", "MACs"))
+    print_table(("@", "Type", "Output", "MACs", "Parameters", "Name"), rows, numeric=("@", "MACs"))
     print_notes([*network.source.notes, *problems])
     return 0
 
@@ -75,11 +75,11 @@ def _row(network: Network, layer: Layer) -> list[object]:
     result = _result(network, layer) or "?"
     return [
         network.positions[layer.id],
-        layer.name,
         layer.op.type_name,
         result,
         macs,
         " ".join(settings),
+        layer.name,
     ]
 
 

@@ -19,7 +19,12 @@ def printable(text: object) -> str:
 
 
 def print_line(text: str = "") -> None:
-    print(printable(text).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    _print_encodable(printable(text))
+
+
+def _print_encodable(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding))
 
 
 def print_notes(notes: Iterable[str]) -> None:
@@ -42,7 +47,11 @@ def print_table(
     for row in rows:
         table.add_row(*map(printable, row))
     width = None if sys.stdout.isatty() else _UNWRAPPED
-    Console(width=width, markup=False, emoji=False, highlight=False).print(table)
+    console = Console(width=width, markup=False, emoji=False, highlight=False)
+    with console.capture() as captured:
+        console.print(table)
+    for line in captured.get().splitlines():
+        _print_encodable(line.rstrip())
 
 
 @contextmanager

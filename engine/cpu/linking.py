@@ -56,15 +56,18 @@ class Linked:
 
         self._external = {buffer: position for position, buffer in enumerate(external)}
         self._bound: Sequence[Array] = ()
+        self._addresses: list[int] = []
         self._patches = [
             (position, cells[buffers == buffer], offsets[buffers == buffer])
             for buffer, position in self._external.items()
         ]
 
-    def bind(self, arrays: Sequence[Array]) -> None:
+    def bind(self, arrays: Sequence[Array], addresses: list[int]) -> None:
         self._bound = arrays
-        for position, cells, offsets in self._patches:
-            self.records[cells] = offsets + arrays[position].ctypes.data
+        if addresses != self._addresses:  # the allocator tends to hand out the same memory again
+            for position, cells, offsets in self._patches:
+                self.records[cells] = offsets + addresses[position]
+            self._addresses = addresses
 
     def unbind(self) -> None:
         self._bound = ()

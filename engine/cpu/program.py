@@ -39,28 +39,37 @@ class CpuProgram(Program):
     def __init__(self, network: Network, plan: Plan, schedule: Schedule) -> None:
         self._network, self._plan, self._schedule = network, plan, schedule
         produced = (value.storage for value in plan.outputs if not value.is_constant)
-        self._fresh = list(dict.fromkeys(each for each in produced if each not in plan.inputs))
+        fresh = list(dict.fromkeys(each for each in produced if each not in plan.inputs))
+        self._sizes = [(value.info.size, value.info.dtype) for value in fresh]
+        # An output that is an input, a constant or an earlier output has no array, and is copied.
+        positions = {value: index for index, value in enumerate(fresh, len(plan.inputs))}
+        self._results = [(value, positions.pop(value.storage, None)) for value in plan.outputs]
         kept = (placed.value for placed in plan.kept.values() if not placed.value.is_constant)
         self._linked = Linked(
             schedule,
-            external=[self._buffer(value) for value in (*plan.inputs, *self._fresh)],
+            external=[self._buffer(value) for value in (*plan.inputs, *fresh)],
             lasting=[self._buffer(value) for value in kept],
         )
-        self.steps = [*schedule.steps, Step((), "arrays in and out", StepKind.CONVERSION)]
+        self.steps = [*schedule.steps, Step((), "entering and leaving", StepKind.GAP)]
         self.removed = removed_layers(network, self.steps)
         self.device = device_name()
         self.activation_bytes = self._linked.arena.nbytes
         self._kept: dict[Port, Array] = {}
-        self._python_seconds = np.zeros(len(self.steps))
+        self._numpy_seconds = np.zeros(len(self.steps))
+        self._total_seconds = 0.0
         self._prepare_runner()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         start = time.perf_counter()
         self._state.fill(0)
-        results = {value: _new_array(value) for value in self._fresh}
-        self._linked.bind([*map(_readable, inputs), *results.values()])
+        arrays = [*inputs, *(np.empty(size + OVERREAD, kind)[:size] for size, kind in self._sizes)]
+        addresses = [array.ctypes.data for array in arrays]
+        for index, array in enumerate(inputs):
+            if not _is_readable(array, addresses[index]):
+                arrays[index] = aligned(array)
+                addresses[index] = arrays[index].ctypes.data
+        self._linked.bind(arrays, addresses)
         try:
-            working = time.perf_counter()
             for segment in self._segments:
                 if isinstance(segment, NumpyStage):
                     self._run_in_numpy(segment)
@@ -68,18 +77,15 @@ class CpuProgram(Program):
                     threads.run_table(*segment)
                 if self._state[0, 0]:
                     raise Cancelled
-            done = time.perf_counter()
-            kept = self._plan.kept.items()
-            self._kept = {port: placed.restore(self._view(placed.value)) for port, placed in kept}
+            for port, placed in self._plan.kept.items():
+                self._kept[port] = placed.restore(self._view(placed.value))
             outputs = [
-                results.pop(value.storage).reshape(value.shape)
-                if value.storage in results
-                else self._view(value).copy()
-                for value in self._plan.outputs
+                self._view(value).copy() if index is None else arrays[index].reshape(value.shape)
+                for value, index in self._results
             ]
         finally:
             self._linked.unbind()
-        self._python_seconds[-1] = working - start + time.perf_counter() - done
+        self._total_seconds = time.perf_counter() - start
         return outputs
 
     def step_seconds(self) -> Array:
@@ -92,7 +98,9 @@ class CpuProgram(Program):
         busy = np.bincount(linked.call_stages, ticks, stages)
         shares = ticks * np.maximum(ends - starts, 0)[linked.call_stages] / busy[linked.call_stages]
         in_kernels = np.bincount(linked.call_steps, shares, len(self.steps))
-        return in_kernels * threads.seconds_per_tick() + self._python_seconds
+        seconds = in_kernels * threads.seconds_per_tick() + self._numpy_seconds
+        seconds[-1] = max(self._total_seconds - seconds.sum(), 0)
+        return seconds
 
     def tensor(self, port: Port) -> Array:
         return self._kept[port]
@@ -142,7 +150,7 @@ class CpuProgram(Program):
         arrays = [self._view(value) if value else None for value in node.inputs]
         for value, result in zip(node.outputs, node.evaluate(self._network, arrays), strict=True):
             self._view(value)[...] = result
-        self._python_seconds[stage.step] = time.perf_counter() - start
+        self._numpy_seconds[stage.step] = time.perf_counter() - start
 
     def _buffer(self, value: Value) -> int:
         return split_address(self._schedule.address(value))[0]
@@ -154,12 +162,7 @@ class CpuProgram(Program):
         return memory.view(value.info.dtype).reshape(value.shape)
 
 
-def _new_array(value: Value) -> Array:
-    return np.empty(value.info.size + OVERREAD, value.info.dtype)[: value.info.size]
-
-
-def _readable(array: Array) -> Array:
-    """The array itself, if reading a little past its end stays within its last page."""
-    room = -(array.ctypes.data + array.nbytes) % _PAGE
-    usable = array.flags.c_contiguous and array.flags.aligned and room >= OVERREAD
-    return array if usable else aligned(array)
+def _is_readable(array: Array, address: int) -> bool:
+    """Whether kernels can use it as it is. Reading a little past its end must stay on its page."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and -(address + array.nbytes) % _PAGE >= OVERREAD

@@ -89,6 +89,7 @@ class Schedule:
     threads: int
     methods: Mapping[LayerId, str] = field(default_factory=dict)
     placements: dict[Value, Placement] = field(default_factory=dict)
+    spare_bytes: Mapping[LayerId, int] = field(default_factory=dict)  # for a layer's workspace
     steps: list[Step] = field(default_factory=list)
     stages: list[list[Task] | NumpyStage] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)  # of each buffer

@@ -12,14 +12,15 @@ from atrous.engine.cpu.kernels import Kernel, address, compiled, runner
 
 # Numba's own thread pool aborts the process if two threads enter it at once.
 _pool_lock = threading.Lock()
+_WORK, _TEAM = Kernel(runner.work), Kernel(runner.team)
 
 
 def run_table(table: int, threads: int) -> None:
     """Both ways release the GIL."""
     if threads == 1:
-        compiled(Kernel(runner.work)).ctypes(table, 0)
+        compiled(_WORK).ctypes(table, 0)
         return
-    team = compiled(Kernel(runner.team))
+    team = compiled(_TEAM)
     with _pool_lock:
         if threads == numba.config.NUMBA_NUM_THREADS:
             team(address(runner.work), table, threads)

@@ -66,12 +66,14 @@ def contenders(paths, threads):
     found = {"Atrous": functools.partial(Session(network, threads=threads).run, inputs)}
     assert is_right(found["Atrous"](), expected), "Atrous's outputs are wrong"
     for name, (opener, suffixes) in PEERS.items():
+        if "exact" in name and inputs[0].dtype.kind == "f":
+            continue
         for path in (each for each in paths if each.suffix in suffixes):
             label, (_, inputs, expected) = f"{name} {path.suffix}", cases[path]
             try:
                 run = functools.partial(opener(path, threads), inputs)
                 outputs = run()
-            except RuntimeError:
+            except Exception:  # each runtime has exception types of its own
                 print(f"    {label:24}cannot run it")
                 continue
             if is_right(outputs, expected):
@@ -107,9 +109,7 @@ def by_layer(paths, threads):
     session, peaks = Session(network, threads=threads), measure_peaks(threads)
     runs = [session.run(inputs) and session.program.step_seconds() for _ in range(60)]
     theirs = onnxruntime_steps(path, threads, inputs) if path.suffix == ".onnx" else []
-    print(
-        f"  {path.name}, {threads} threads: step, output, ms, share of the arithmetic peak, GB/s, peer's ms"
-    )
+    print(f"  {path.name}, {threads} threads: kernel, shapes, ms, share of peak, GB/s, peer's ms")
     for step, seconds in zip(session.program.steps, np.min(runs, 0), strict=True):
         layers = [network[each] for each in step.layers]
         resolved = [network.analysis.resolved[each] for each in step.layers[:1]]
@@ -130,9 +130,8 @@ def by_layer(paths, threads):
             f"    {step.kernel:34}{shapes:34}{seconds * 1000:8.3f}{macs / seconds / peak:6.0%}"
             f"{moved / seconds / 1e9:7.1f}{f'{peer:8.3f}' if peer else ''}"
         )
-    print(
-        f"    total {np.min(runs, 0).sum() * 1000:.3f} ms; peer's {sum(each[2] for each in theirs):.3f} ms; {peaks}"
-    )
+    ours, peers = np.min(runs, 0).sum() * 1000, sum(each[2] for each in theirs)
+    print(f"    total {ours:.3f} ms; peer's {peers:.3f} ms; {peaks}")
 
 
 def main():

@@ -14,13 +14,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # OpenVINO then uses a stub of its own that sends nothing
 
 
-def _onnxruntime_session(path, threads, trace=None):
+def _onnxruntime_session(path, threads, trace=None, exact=False):
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit sums saturate
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     if trace:
         options.enable_profiling, options.profile_file_prefix = True, trace
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
@@ -30,6 +30,11 @@ def _onnxruntime_session(path, threads, trace=None):
 
 def onnxruntime(path, threads):
     return _onnxruntime_session(path, threads)[1]
+
+
+def onnxruntime_exact(path, threads):
+    """Without VNNI its 8-bit sums saturate, unless it is told to take this slower way."""
+    return _onnxruntime_session(path, threads, exact=True)[1]
 
 
 def onnxruntime_steps(path, threads, inputs, runs=30):
@@ -88,6 +93,7 @@ def litert(path, threads):
 
 PEERS = {
     "ONNX Runtime": (onnxruntime, {".onnx"}),
+    "ORT, exact sums": (onnxruntime_exact, {".onnx"}),
     "OpenVINO": (openvino, {".onnx", ".tflite"}),
     "LiteRT": (litert, {".tflite"}),
 }

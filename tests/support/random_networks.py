@@ -21,6 +21,7 @@ from atrous.schema.layers.convolution import (
     TransposeConvolution2d,
 )
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
+from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
 from atrous.schema.layers.geometry import Layout, NamedPadding
 from atrous.schema.layers.indexing import StridedSlice
@@ -292,6 +293,19 @@ def conversion(net):
     return [codes, net.add(Dequantize(), codes, tensor=Tensor("", np.dtype(np.float32)))]
 
 
+def detection(net):
+    boxes, classes = net.number(1, 300), net.number(1, 20)
+    op = DetectionPostProcess(
+        max_detections=net.number(1, 30),
+        score_threshold=net.pick(-2.0, 0.0, 0.9),
+        iou_threshold=net.pick(0.1, 0.6),
+        classes=classes,
+    )
+    anchors = net.constant(net.random.uniform(0.2, 0.8, (boxes, 4)).astype(np.float32))
+    inputs = net.input((1, boxes, 4)), net.input((1, boxes, classes + net.number(0, 1))), anchors
+    return net.put(Layer("", op, inputs, (Tensor(),) * 4)).ports
+
+
 KINDS = {
     each.__name__: each
     for each in (
@@ -301,10 +315,14 @@ KINDS = {
 }
 
 
+# Not among KINDS, which also feed exporters that must match outputs element by element.
+SPECIAL_KINDS = {"detection": detection}
+
+
 def random_case(kind, seed, numbers="float32"):
     for attempt in itertools.count():
         net = Dice([seed, attempt], exact=numbers == "float32")
-        network = net.returning(*KINDS[kind](net))
+        network = net.returning(*(KINDS | SPECIAL_KINDS)[kind](net))
         tensors = network.analysis.tensors.values()
         work = sum(each.macs for each in network.analysis.resolved.values())
         if not network.analysis.problems and all(info.size for info in tensors) and work < 3e7:
@@ -337,7 +355,9 @@ def quantized(network, dtype):
 
     for layer in network.order:
         op = layer.op
-        keeps_scale = isinstance(op, Transpose | Pad | Reshape | ExpandDims) or (
+        keeps_scale = isinstance(
+            op, Transpose | Pad | Reshape | ExpandDims | DetectionPostProcess
+        ) or (
             isinstance(op, Activation)
             and op.clamp
             and not isinstance(network[layer.inputs[0].layer].op, Input)

@@ -12,7 +12,9 @@ from atrous.engine.cpu.kernels import (
     copy,
     dense,
     depthwise,
+    detection,
     elementwise,
+    probes,
     rows,
     runner,
     winograd,
@@ -57,14 +59,15 @@ def kernel_set(*, quantized: bool) -> list[Kernel]:
     typed += [Kernel(depthwise.depthwise, (*strip, quantized)) for strip in STRIPS]
     if quantized:
         return [*typed, Kernel(elementwise.lookup), Kernel(elementwise.add_codes)]
-    plain = (
+    plain: tuple[Callable[..., Callable[..., None]], ...] = (
         *(runner.work, runner.clock, runner.team, dense.convolve, copy.copy),
         *(winograd.winograd_input, winograd.winograd_output),
-        *(rows.softmax, rows.layer_norm, rows.row_sums),
+        *(rows.softmax, rows.layer_norm, rows.row_sums, probes.stream, detection.detect),
     )
     return [
         *map(Kernel, plain),
         *(Kernel(elementwise.elementwise, (operands,)) for operands in (1, 2)),
         *(Kernel(blend.blend, (maximum,)) for maximum in (False, True)),
+        *(Kernel(probes.arithmetic, (integers,)) for integers in (False, True)),
         *typed,
     ]

@@ -7,7 +7,7 @@ kernels on it. Stride, dilation and padding exist only in the offsets that the t
 import math
 from typing import NamedTuple
 
-from numba import int32, njit, uint8
+from numba import int32, njit
 
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.machine import (
@@ -26,6 +26,7 @@ from atrous.engine.cpu.kernels.simd import (
     clamp,
     dot,
     fma,
+    if_less,
     keep_first,
     load,
     pack_codes,
@@ -33,6 +34,7 @@ from atrous.engine.cpu.kernels.simd import (
     splat,
     store,
     store_codes,
+    sum_codes,
     to_float,
     write_addresses,
 )
@@ -69,6 +71,12 @@ class Product(NamedTuple):
     padding: int = 0  # a pixel of real zeros
     tap_bytes: int = 0
     packed_bytes: int = 0  # of a pixel's taps, if they are first copied together
+    # A tap may be a whole kernel row. Output columns outside [inside_from, inside_to) then overhang
+    # the image, and `starts` says at which byte of the row each of them begins.
+    starts: int = 0
+    inside_from: int = 0
+    inside_to: int = 0
+    row_bytes: int = 0
     groups: int = 1
     group_depth: int = 0  # steps from one group's inputs to the next's
     residual: int = 0
@@ -89,8 +97,10 @@ class Product(NamedTuple):
 _COUNT, _TARGETS, _RESIDUALS, _SUMS, _SUM_ADDRESSES, _SOURCES = range(6)
 
 
-def scratch_bytes(block: int, taps: int, packed_bytes: int) -> int:
-    return (_SOURCES + taps) * (block + _RUN) * 8 + (block + 1) * (packed_bytes + 64)
+def scratch_bytes(block: int, taps: int = 1, tap_bytes: int = 0, packed_bytes: int = 0) -> int:
+    """The tables, then copies of overhanging taps, then packed pixels."""
+    copies = block * taps * tap_bytes + 64
+    return (_SOURCES + taps) * (block + _RUN) * 8 + copies + block * (packed_bytes + 64) + 64
 
 
 @njit(inline="always")
@@ -127,29 +137,57 @@ def _locate(a: Product, scratch: int, first: int, count: int) -> None:
 
 
 @njit
+def _mend_edges(a: Product, scratch: int, first: int, count: int) -> None:
+    """Point each kernel row that overhangs the image at a padded copy of it."""
+    copy = _table(scratch, a.block, _SOURCES + a.kernel_height)
+    pixel = first
+    while pixel < first + count:
+        row, column = divmod(pixel, a.width)
+        if a.inside_from <= column < a.inside_to:
+            pixel += a.inside_to - column
+            continue
+        start = peek(a.starts, column)
+        low, high = max(start, 0), min(start + a.tap_bytes, a.row_bytes)
+        for y in range(a.kernel_height):
+            offset = peek(a.rows, row * a.kernel_height + y)
+            if offset >= 0 and low < high:
+                copy_bytes(copy, a.padding, a.tap_bytes)
+                copy_bytes(copy + low - start, a.source + offset + low, high - low)
+                poke(_table(scratch, a.block, _SOURCES + y), pixel - first, copy)
+                copy += a.tap_bytes
+        pixel += 1
+
+
+@njit
 def _pack(a: Product, scratch: int, count: int) -> None:
     """Copy each pixel's taps together, and point the first table of taps at the copies."""
     taps = a.kernel_height * a.kernel_width
     sources = _table(scratch, a.block, _SOURCES)
-    packed = -(-_table(scratch, a.block, _SOURCES + taps) // 64) * 64
-    sums = _table(scratch, a.block, _SUMS)
+    after_copies = _table(sources, a.block, taps) + (
+        a.block * taps * a.tap_bytes if a.starts else 0
+    )
+    packed = -(-after_copies // 64) * 64
+    pitch = a.packed_bytes + PACK_STEP * PACKED_BYTES  # the last piece may spill over
+    flip = a.source_flip ^ _SIGN
+    for tap in range(taps):
+        table, target = _table(sources, a.block, tap), packed + tap * a.tap_bytes * PACKED_BYTES
+        if not a.quantized:
+            for pixel in range(count):
+                copy_bytes(
+                    packed + tap * a.tap_bytes + pixel * pitch, peek(table, pixel), a.tap_bytes
+                )
+        else:
+            for i in range(0, a.tap_bytes, PACK_STEP):
+                for pixel in range(count):
+                    pack_codes(target + pixel * pitch, peek(table, pixel), i, flip)
     for pixel in range(count):
-        for tap in range(taps):
-            source = peek(_table(sources, a.block, tap), pixel)
-            if a.quantized:
-                target = packed + tap * a.tap_bytes * PACKED_BYTES
-                for i in range(0, a.tap_bytes, PACK_STEP):
-                    pack_codes(target, source, i, a.source_flip ^ _SIGN)
-            else:
-                copy_bytes(packed + tap * a.tap_bytes, source, a.tap_bytes)
-        if a.weight_offset:
-            codes, total = view(packed, uint8), int32(0)
-            for i in range(taps * a.tap_bytes):
-                total = int32(total + int32(codes[i] ^ _SIGN))
+        poke(sources, pixel, packed + pixel * pitch)
+    if a.weight_offset:
+        sums = _table(scratch, a.block, _SUMS)
+        for pixel in range(count):
+            total = sum_codes(packed + pixel * pitch, taps * a.tap_bytes, _SIGN)
             view(sums, int32)[pixel] = total * a.weight_offset
             poke(_table(scratch, a.block, _SUM_ADDRESSES), pixel, sums + pixel * 4)
-        poke(sources, pixel, packed)
-        packed += a.packed_bytes
 
 
 def convolve() -> Body:
@@ -158,6 +196,8 @@ def convolve() -> Body:
         for first in range(a.first, a.last, a.block):
             count = min(a.block, a.last - first)
             _locate(a, scratch, first, count)
+            if a.starts:
+                _mend_edges(a, scratch, first, count)
             if a.packed_bytes:
                 _pack(a, scratch, count)
             # The last tile computes the last pixel several times.
@@ -217,6 +257,10 @@ def multiply(rows: int, registers: int, quantized: bool) -> Body:
                             at = peek_several(_table(scratch, a.block, _RESIDUALS), pixel, rows)
                             residual = load(at, index, registers)
                             sums = sums + keep_first(residual, a.residual_channels - index)
-                        store(targets, index, clamp(sums, a.lowest, a.highest), left)
+                        if a.highest < math.inf:
+                            sums = clamp(sums, a.lowest, a.highest)
+                        elif a.lowest > -math.inf:
+                            sums = if_less(sums, a.lowest, a.lowest, sums)
+                        store(targets, index, sums, left)
 
     return body

@@ -7,7 +7,8 @@ from atrous.engine.cpu.kernels.machine import peek_several, read
 from atrous.engine.cpu.kernels.simd import dot, fma, load, splat, store
 from atrous.engine.cpu.kernels.target import LANES
 
-PRODUCTS = 12  # registers of them in each step
+_ROWS = 6
+PRODUCTS = 2 * _ROWS  # registers of them in each step
 _STREAMS = 8
 
 
@@ -21,11 +22,14 @@ def arithmetic(quantized: bool) -> Body:
 
     def body(arguments: int, scratch: int) -> None:
         a = read(Probe, arguments)
-        rows = peek_several(a.data, 0, PRODUCTS // 2)
+        rows = peek_several(a.data, 0, _ROWS)
         sums = load(rows, 0, 2)
+        weights = load(rows[0], 2 * LANES, 2)
         for step in range(a.steps):
-            x, weights = splat(rows, step & 63, 1), load(rows[0], step & 32, 2)
-            sums = dot(x, weights, sums) if quantized else fma(x, weights, sums)
+            if quantized:  # or LLVM would multiply once and only add in the loop
+                sums = dot(splat(rows, step & 63, 1), weights, sums)
+            else:
+                sums = fma(weights, weights, sums)
         store(rows, 0, sums, 2 * LANES)
 
     return body

@@ -417,6 +417,27 @@ def pack_codes(_: Any, target: Any, source: Any, index: Any, flip: Any) -> Typed
     return emits(VOID(INT, INT, INT, INT), emit)
 
 
+@intrinsic
+def sum_codes(_: Any, address: Any, count: Any, flip: Any) -> Typed:
+    """The sum of ``byte ^ flip`` over ``count`` bytes."""
+    octets, words = ir.VectorType(I8, PACK_STEP), ir.VectorType(I32, PACK_STEP)
+
+    def emit(builder: Any, start: Any, size: Any, mask: Any) -> Any:
+        total = cgutils.alloca_once_value(builder, words(None))
+        flips = _spread(builder, builder.trunc(mask, I8), PACK_STEP)
+        with cgutils.for_range_slice(builder, I64(0), size, I64(PACK_STEP)) as (index, _):
+            codes = builder.load(pointer(builder, start, I8, index, octets), align=1)
+            left = _spread(builder, builder.trunc(builder.sub(size, index), I32), PACK_STEP)
+            is_wanted = builder.icmp_signed("<", words(list(range(PACK_STEP))), left)
+            wide = builder.zext(builder.xor(codes, flips), words)
+            wanted = builder.select(is_wanted, wide, words(None))
+            builder.store(builder.add(builder.load(total), wanted), total)
+        name = f"llvm.vector.reduce.add.v{PACK_STEP}i32"
+        return builder.zext(call_llvm(builder, name, I32, builder.load(total)), I64)
+
+    return emits(INT(INT, INT, INT), emit)
+
+
 @intrinsic(prefer_literal=True)
 def write_addresses(_: Any, table: Any, base: Any, offsets: Any, count: Any, spare: Any) -> Typed:
     """Fill a table with ``base + offsets[i]``, or with ``spare`` where an offset is negative.

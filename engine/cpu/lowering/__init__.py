@@ -9,9 +9,11 @@ from atrous.engine.cpu.lowering.images import Geometry
 from atrous.engine.cpu.lowering.in_place import place_parts
 from atrous.engine.cpu.lowering.methods import choose, lower_node
 from atrous.engine.cpu.schedule import NumpyStage, Schedule
+from atrous.engine.memory import live_bytes
 from atrous.engine.planner import Node, Plan
 from atrous.engine.program import Options, Step, StepKind
 from atrous.schema.errors import ModelError
+from atrous.schema.graph import LayerId
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.reshaping import Reordering
 from atrous.schema.network import Network
@@ -21,6 +23,8 @@ def lower(network: Network, plan: Plan, options: Options) -> Schedule:
     schedule = Schedule(options.threads, options.methods, place_parts(plan))
     nodes = plan.nodes
     methods = [_method(network, node, options) for node in nodes]
+    if "winograd" in methods:
+        schedule.spare_bytes = _spare_bytes(network, nodes)
     index = 0
     while index < len(nodes):
         node, method = nodes[index], methods[index]
@@ -41,6 +45,17 @@ def lower(network: Network, plan: Plan, options: Options) -> Schedule:
                 del schedule.stages[-1], schedule.steps[-1]
         index += len(chain) or 1
     return schedule
+
+
+def _spare_bytes(network: Network, nodes: Sequence[Node]) -> dict[LayerId, int]:
+    """What each node can take before the plan needs a fifth more than its live tensors."""
+    live = live_bytes(network)
+    ceiling = max(live.values()) * 6 // 5
+    return {
+        node.layers[0]: ceiling - max(map(live.__getitem__, node.layers))
+        for node in nodes
+        if node.layers
+    }
 
 
 def _method(network: Network, node: Node, options: Options) -> str:

@@ -49,8 +49,8 @@ class Blend(NamedTuple):
 
     @property
     def cycles(self) -> float:
-        pixels = self.batch * len(self.down.indices) * len(self.across.indices)
-        taps = self.down.indices.shape[1] * (self.across.indices.shape[1] + 1)
+        pixels: int = self.batch * len(self.down.indices) * len(self.across.indices)
+        taps: int = self.down.indices.shape[1] * (self.across.indices.shape[1] + 1)
         return pixels * math.ceil(self.channels / _CHUNK) * (2.5 * taps + 8)
 
 

@@ -60,10 +60,8 @@ def lower(schedule: Schedule, nodes: Sequence[Node], steps: Sequence[Step], midd
         if index == middle:
             links.append(Depthwise(schedule, node, geometry, source, target))
             continue
-        taps = taps_of(schedule, node, geometry, source)
-        images[index] = taps.source
         pixels = band * (stride if index < middle else 1) * target.width
-        links.append(Convolution(schedule, node, taps, target, pixels))
+        links.append(Convolution(schedule, node, taps_of(geometry, source), target, pixels))
 
     tasks = []
     for share in cuts(0, window.output[0], schedule.threads):

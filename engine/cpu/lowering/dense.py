@@ -11,7 +11,7 @@ import numpy as np
 from atrous.engine.cpu.kernels import TILES, address, dense
 from atrous.engine.cpu.kernels.dense import Product
 from atrous.engine.cpu.kernels.target import DOT_DEPTH, LANES
-from atrous.engine.cpu.lowering import movement, weights
+from atrous.engine.cpu.lowering import weights
 from atrous.engine.cpu.lowering.codes import bounds, codec, is_byte, zeros
 from atrous.engine.cpu.lowering.elementwise import finish, finishing
 from atrous.engine.cpu.lowering.images import Geometry, Image, column_offsets, row_offsets
@@ -77,7 +77,7 @@ class Convolution:
     ) -> None:
         self.schedule, self.node, self.target = schedule, node, target
         self.step = len(schedule.steps) - 1
-        self.groups = getattr(node.op, "groups", 1)
+        self.groups: int = getattr(node.op, "groups", 1)
         self.channels = node.y.shape[-1] // self.groups
         self.pixels = len(taps.rows) * len(taps.columns)
         self.finishing = finishing(schedule, node)
@@ -168,7 +168,9 @@ class Convolution:
         packed_bytes = max(self.steps * 4, 4) if self.packs else 0
         pixel_bytes = self.input_bytes + node.y.shape[-1] * node.y.info.dtype.itemsize
         block = block_size(tile, pixels_per_call, pixel_bytes, self.weight_bytes)
-        schedule.need_scratch(dense.scratch_bytes(block, max(count, 1), packed_bytes))
+        edges = self._edges(taps, tap_bytes)
+        copied = tap_bytes if edges else 0
+        schedule.need_scratch(dense.scratch_bytes(block, max(count, 1), copied, packed_bytes))
         lowest, highest = bounds(node.y.info, node.activation)
         columns = column_offsets(taps.columns.T, taps.source.width, taps.source.pitch)
         return Product(
@@ -199,8 +201,21 @@ class Convolution:
             lookahead=lookahead(tile, block),
             lowest=lowest,
             highest=highest,
+            **edges,
             **self._weights(taps.selection),
         )
+
+    def _edges(self, taps: Taps, tap_bytes: int) -> dict[str, int]:
+        source = taps.source
+        if tap_bytes <= source.pitch:
+            return {}
+        starts, row_bytes = taps.columns[:, 0] * source.pitch, source.width * source.pitch
+        return {
+            "starts": self.schedule.table(starts),
+            "inside_from": int((starts < 0).sum()),
+            "inside_to": int((starts + tap_bytes <= row_bytes).sum()),
+            "row_bytes": row_bytes,
+        }
 
     def _weights(self, selection: weights.Selection) -> dict[str, int]:
         schedule, node, width = self.schedule, self.node, self.tile.width
@@ -221,36 +236,19 @@ class Convolution:
         }
 
 
-def taps_of(schedule: Schedule, node: Node, geometry: Geometry, source: Image) -> Taps:
+def taps_of(geometry: Geometry, source: Image) -> Taps:
     """With few channels, as in RGB, a whole kernel row is read as one deep tap."""
     window, depth = geometry.window, geometry.inputs // geometry.groups
     rows = geometry.row_numbers(window.positions(0), window.image[0])
     columns = window.positions(1)
-    left, right = window.before[1], max(int(columns[-1, -1]) + 1 - source.width, 0)
-    is_shallow = geometry.groups == 1 and source.pitch < 16 and window.dilation[1] == 1
-    if not is_shallow or window.kernel[1] == 1 or left + right > source.width + 16:
-        return Taps(source, rows, columns, depth)
-    if left or right:
-        item, height, width = (
-            node.x.info.dtype.itemsize,
-            len(source.rows),
-            left + source.width + right,
-        )
-        wider = Image.dense(
-            schedule.temporary(height * width * source.pitch), height, width, source.pitch
-        )
-        target, plain = (
-            View.dense(each.address, (height, each.width * depth), item) for each in (wider, source)
-        )
-        pads, fill = (0, 0, left * depth, right * depth), zeros(node.x.info, 1)
-        movement.stage_copies(schedule, movement.padding(schedule, target, plain, pads, fill))
-        source = wider
-    return Taps(source, rows, columns[:, :1] + left, depth * window.kernel[1])
+    if geometry.groups == 1 and source.pitch < 16 and window.dilation[1] == 1:
+        return Taps(source, rows, columns[:, :1], depth * window.kernel[1])
+    return Taps(source, rows, columns, depth)
 
 
 def lower(schedule: Schedule, node: Node) -> None:
     geometry = Geometry.of(node)
-    taps = taps_of(schedule, node, geometry, geometry.source(schedule, node.x))
+    taps = taps_of(geometry, geometry.source(schedule, node.x))
     target = geometry.target(schedule, node.y)
     schedule.stage(Convolution(schedule, node, taps, target, geometry.pixels).tasks())
 

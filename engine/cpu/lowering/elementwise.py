@@ -98,7 +98,7 @@ def _formula(node: Node) -> Formula | None:
         is_square = exponent.is_constant and exponent.info.size == 1 and exponent.real().item() == 2
         return Formula(Code.SQUARE, clamp=node.activation) if is_square else None
     code = _BINARY.get(op.operation)
-    return code and Formula(code, clamp=node.activation)
+    return None if code is None else Formula(code, clamp=node.activation)
 
 
 def supports(node: Node) -> bool:
@@ -118,7 +118,9 @@ def lower(schedule: Schedule, node: Node) -> None:
     elif bytewise.is_sum(node):
         bytewise.add(schedule, node)
     elif isinstance(node.op, BatchNormalization):
-        scale, shift = as_scale_and_shift(node, node.x) or ()
+        factors = as_scale_and_shift(node, node.x)
+        assert factors
+        scale, shift = factors
         _compute(schedule, node.y, Formula(Code.MUL), node.x, constant(scale))
         _compute(
             schedule, node.y, Formula(Code.ADD, clamp=node.activation), node.y, constant(shift)
@@ -137,6 +139,17 @@ def converting(
 
 def convert(schedule: Schedule, target: Value, source: Value) -> None:
     _compute(schedule, target, Formula(Code.IDENTITY), source)
+
+
+def in_floats(schedule: Schedule, value: Value) -> Value:
+    """The value itself, or a float32 copy of it."""
+    if value.is_constant:
+        return constant(value.real())
+    if is_float(value):
+        return value
+    floats = Value(TensorInfo(value.shape))
+    convert(schedule, floats, value)
+    return floats
 
 
 def finishing(schedule: Schedule, node: Node) -> Operands | None:
@@ -182,11 +195,8 @@ def _readable(schedule: Schedule, operand: Value, y: Value) -> Value:
             real = np.broadcast_to(real.ravel(), y.shape[-2:]) if is_row else real
         return constant(real)
     innermost = next((axis for axis in range(-1, -len(y.shape) - 1, -1) if y.shape[axis] > 1), None)
-    if is_float(operand) or innermost is None or math.prod(operand.shape[innermost:]) > 1:
-        return operand
-    floats = Value(TensorInfo(operand.shape))
-    convert(schedule, floats, operand)
-    return floats
+    is_broadcast = innermost is not None and math.prod(operand.shape[innermost:]) == 1
+    return in_floats(schedule, operand) if is_broadcast else operand
 
 
 def _tasks(

@@ -60,7 +60,7 @@ def lower(schedule: Schedule, node: Node) -> None:
     stage_copies(schedule, iter(copies))
 
     block = block_size(tile, height, (depth + channels) * 4, depth * channels * 4)
-    schedule.need_scratch(dense.scratch_bytes(block, 1, 0))
+    schedule.need_scratch(dense.scratch_bytes(block))
     origin = schedule.table(np.zeros(1))
     template = Product(
         multiply=address(dense.multiply, *tile, False),

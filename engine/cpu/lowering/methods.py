@@ -8,6 +8,7 @@ from atrous.engine.cpu.lowering import (
     blending,
     dense,
     depthwise,
+    detection,
     elementwise,
     matmul,
     movement,
@@ -23,6 +24,7 @@ from atrous.engine.planner.fusion import WEIGHTED
 from atrous.engine.program import MethodChoice
 from atrous.schema.layers.convolution import DepthwiseConvolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
+from atrous.schema.layers.detection import DetectionPostProcess
 
 _MOST_PHASES = 256  # of a transposed convolution, each of which is a product of its own
 _WINOGRAD_MARGIN = 0.85  # the estimates are rough, and it rounds worse
@@ -41,6 +43,7 @@ _FAMILIES = [
     Family("separable", blending.OPERATIONS, blending.supports, blending.lower),
     Family("row-wise", rows.OPERATIONS, rows.supports, rows.lower),
     Family("gemm", (BatchMatMul,), matmul.supports, matmul.lower),
+    Family("suppression", (DetectionPostProcess,), detection.supports, detection.lower),
 ]
 
 

@@ -61,7 +61,7 @@ def stage_copies(schedule: Schedule, copies: Copies) -> None:
     schedule.stage(side_by_side([copy_tasks(schedule, *pair) for pair in copies]))
 
 
-def padding(
+def _padding(
     schedule: Schedule, target: View, source: View, pads: Dimensions, fill: Array
 ) -> Copies:
     for axis, (before, size) in enumerate(zip(pads[::2], source.shape, strict=True)):
@@ -117,7 +117,7 @@ def _copies(schedule: Schedule, node: Node) -> Copies:
         case Pad():
             with np.errstate(all="ignore"):
                 fill = node.y.info.from_real(np.array([op.value]).astype(np.float32))
-            yield from padding(schedule, y, x, op.pads, fill)
+            yield from _padding(schedule, y, x, op.pads, fill)
         case ChannelShuffle():
             outer, run = math.prod(x.shape[: op.axis]), x.shape[op.axis] // op.groups
             inner = math.prod(x.shape[op.axis + 1 :])

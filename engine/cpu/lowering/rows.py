@@ -9,7 +9,7 @@ from atrous.engine.cpu.kernels import address, rows
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.rows import Rows
 from atrous.engine.cpu.lowering.codes import as_float32, is_float, is_number
-from atrous.engine.cpu.lowering.elementwise import convert
+from atrous.engine.cpu.lowering.elementwise import convert, in_floats
 from atrous.engine.cpu.schedule import Schedule
 from atrous.engine.planner import Node, Value
 from atrous.schema.layers.normalization import LayerNormalization, Softmax
@@ -52,9 +52,8 @@ def lower_sums(schedule: Schedule, node: Node, length: int, factor: float) -> No
 
 
 def _by_rows(schedule: Schedule, node: Node, kernel: Callable[[], Body], settings: Rows) -> None:
-    x, y = (each if is_float(each) else Value(TensorInfo(each.shape)) for each in (node.x, node.y))
-    if x is not node.x:
-        convert(schedule, x, node.x)
+    x = in_floats(schedule, node.x)
+    y = node.y if is_float(node.y) else Value(TensorInfo(node.y.shape))
     count = x.info.size // settings.length
 
     def part(first: int, last: int) -> Rows:

@@ -82,7 +82,8 @@ def walk(
     tasks = []
     for ranges in schedule.shares(loops[shared].size, cycles, 64 if shared == 2 else 1):
         task = []
-        for (first, last), *where in itertools.product(ranges, *(range(a.size) for a in outside)):
+        positions = itertools.product(*(range(axis.size) for axis in outside))
+        for where, (first, last) in itertools.product(positions, ranges):
             numbers = [last - first if index == shared else loops[index].size for index in range(3)]
             for index, view in enumerate(views):
                 skipped = sum(

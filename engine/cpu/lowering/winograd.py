@@ -1,6 +1,7 @@
 """3×3 convolutions of stride 1 by Winograd's F(4×4, 3×3): a quarter of the multiplications."""
 
 import math
+import sys
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from atrous.schema.tensors import Array
 _G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _TRANSFORM = np.kron(_G, _G).astype(np.float32)
 _BATCH = 24  # tiles that a thread transforms and multiplies at a time
+_CACHED_WEIGHTS = 256 << 10
 _TRANSFORM_CYCLES = 170  # of a tile, per register of channels
 _BYTES_PER_CYCLE = 5  # at which weights, four times as large as before, arrive from memory
 
@@ -58,9 +60,6 @@ class _Winograd:
         window = geometry.window
         (in_rows, out_rows), (in_columns, out_columns) = (_tiles_along(window, a) for a in (0, 1))
         self.tiles = geometry.batch * len(in_rows) * len(in_columns)
-        # Few tiles and large weights: the threads share the tiles, and divide the 36 products.
-        self.is_shared = self.tiles < 12 * schedule.threads or self.tiles <= _BATCH
-        self.batch = self.tiles if self.is_shared else _BATCH
         self.target = geometry.target(schedule, node.y)
         source = geometry.source(schedule, node.x)
         lowest, highest = bounds(node.y.info, node.activation)
@@ -78,6 +77,10 @@ class _Winograd:
             lowest=lowest,
             highest=highest,
         )
+        room = self._room()
+        # With few tiles, the threads share them and divide the 36 products.
+        self.is_shared = self.tiles <= min(max(12 * schedule.threads, _BATCH), room)
+        self.batch = self.tiles if self.is_shared else min(max(room // schedule.threads, 6), _BATCH)
         self.tile = best_tile(self.batch, self.back.padded_channels, geometry.inputs)
         self.product = self._product()
         schedule.need_scratch(winograd.SCRATCH_BYTES)
@@ -104,12 +107,19 @@ class _Winograd:
         for first, last in cuts(0, self.tiles, parts):
             inputs, outputs = self._buffers()
             task = []
-            for start, stop in cuts(first, last, math.ceil((last - first) / _BATCH)):
+            for start, stop in cuts(first, last, math.ceil((last - first) / self.batch)):
                 task.append(self._transform(True, start, stop, inputs))
                 task.append(self._multiply(stop - start, inputs, outputs, 0, 36))
                 task.append(self._transform(False, start, stop, outputs))
             tasks.append(task)
         schedule.stage(tasks)
+
+    def _room(self) -> int:
+        """How many transformed tiles may be in memory at once."""
+        if 36 * self.geometry.inputs * self.geometry.outputs * 4 > _CACHED_WEIGHTS:
+            return sys.maxsize  # smaller batches would each fetch the weights again
+        spare = self.schedule.spare_bytes.get(self.node.layers[0], 0)
+        return spare // (self.forward.tile_bytes + self.back.tile_bytes)
 
     def _side(self, rows: Array, columns: Array, size: tuple[int, ...], channels: int) -> Tiles:
         numbers = self.geometry.row_numbers(rows, size[0])
@@ -163,7 +173,7 @@ class _Winograd:
 
         panels = math.ceil(outputs / tile.width)
         block = math.ceil(self.batch / tile.rows) * tile.rows
-        schedule.need_scratch(dense.scratch_bytes(block, 1, 0))
+        schedule.need_scratch(dense.scratch_bytes(block))
         origin = schedule.table(np.zeros(1))
         return Product(
             multiply=address(dense.multiply, *tile, False),
