@@ -1,5 +1,6 @@
 """What a node is lowered to, and how its arguments mirror the structures of the kernels."""
 
+import array
 import math
 import struct
 from collections.abc import Iterable
@@ -64,8 +65,7 @@ def ints(*numbers: int) -> bytes:
 
 
 def floats(*numbers: float) -> bytes:
-    with np.errstate(over="ignore"):  # a bound past float32 is as good as infinite
-        return np.array(numbers, np.float32).tobytes()
+    return array.array("f", numbers).tobytes()  # unlike struct, it lets a huge bound overflow
 
 
 def per_axis(numbers: Iterable[int]) -> bytes:

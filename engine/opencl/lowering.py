@@ -34,6 +34,8 @@ def refusal(node: Node) -> str | None:
         return "it has an empty tensor"
     if isinstance(op, Reducing) and not layers.are_neighbours(node.x.shape, op.axes):
         return "its axes do not lie together in memory"
+    if isinstance(op, ArgMinMax) and node.y.info.dtype not in (INT32, INT64):
+        return "its kernel gives only int32 and int64 indices"
     if isinstance(op, BatchNormalization) and _computed_weights(node):
         return "its statistics are computed during the run"
     takes_slopes = isinstance(op, products.PRODUCTS) and not _computed_weights(node)
@@ -57,7 +59,7 @@ def _computed_with(node: Node) -> list[TensorInfo]:
         return [x, y, *_computed_weights(node)]
     if isinstance(op, Cast) and is_loadable(x):
         return [y]
-    if isinstance(op, ArgMinMax) and y.dtype in (INT32, INT64):
+    if isinstance(op, ArgMinMax):
         return [x]
     values = *node.operands, *node.outputs
     copies = isinstance(op, movement.MOVEMENTS) and not isinstance(op, Pad | SpaceToBatchNd)

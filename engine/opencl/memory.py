@@ -8,15 +8,12 @@ import numpy as np
 from atrous.engine.opencl.device import Buffer, Device
 from atrous.engine.opencl.launches import Argument, storage
 from atrous.engine.opencl.libraries import LINE
-from atrous.engine.opencl.schedule import Task
+from atrous.engine.opencl.schedule import TOO_LARGE_REMEDY, Task, mebibytes
 from atrous.engine.planner import Value
 from atrous.engine.planner.buffers import Lifetime, pack_buffers
 from atrous.schema.errors import ModelError
-from atrous.schema.network import Network
 from atrous.schema.tensors import Array, TensorInfo
 
-_MOST_ELEMENTS = 2**31 - 2**16  # kernels index with int, and their last work-group overshoots
-_REMEDY = "Make the input smaller, or choose another device or the cpu backend"
 _MOST_PINNED_BYTES = 2**27  # of one tensor: pinned memory cannot be swapped
 _PINNED_BLOCKS = 2  # a caller's loop holds one result while it asks for the next
 
@@ -36,9 +33,7 @@ _constants = weakref.WeakValueDictionary()
 class DeviceMemory:
     """A program's tensors, packed so that those never alive together share bytes."""
 
-    def __init__(
-        self, device: Device, network: Network, tasks: Sequence[Task], kept: Iterable[Value]
-    ) -> None:
+    def __init__(self, device: Device, tasks: Sequence[Task], kept: Iterable[Value]) -> None:
         self._device = device
         self._constants: dict[int, _Constant] = {}
         self.places: dict[Value, tuple[Buffer, int]] = {}
@@ -47,7 +42,6 @@ class DeviceMemory:
         weights: dict[int, int] = {}
         for index, task in enumerate(tasks):
             for value in task.on_device:
-                self._require_room(network, task, value.info)
                 if value.is_constant:
                     weights[id(value.array)] = value.info.nbytes
                 else:
@@ -78,16 +72,6 @@ class DeviceMemory:
         _constants[key] = self._constants[id(array)] = found
         return found.buffer
 
-    def _require_room(self, network: Network, task: Task, info: TensorInfo) -> None:
-        name, largest = self._device.name, self._device.limits.largest_buffer
-        if info.nbytes > largest - LINE:
-            excess = f"takes {_mib(info.nbytes)}, and {name} allows {_mib(largest)} at once"
-        elif info.size > _MOST_ELEMENTS:
-            excess = f"has more than the {_MOST_ELEMENTS:,} elements that the kernels can index"
-        else:
-            return
-        raise ModelError(f"{network.label(task.about)}: a tensor of {info} {excess}. {_REMEDY}")
-
     def _allocate(self, lifetimes: dict[Value, Lifetime], weight_bytes: int) -> None:
         """One buffer holds everything, unless the device allows none that large."""
         limits = self._device.limits
@@ -102,16 +86,12 @@ class DeviceMemory:
         self.activation_bytes = sum(size for size, _ in arenas)
         if (total := self.activation_bytes + weight_bytes) > limits.memory:
             raise ModelError(
-                f"the weights and tensors take {_mib(total)}, and {self._device.name} has "
-                f"{_mib(limits.memory)}. {_REMEDY}"
+                f"the weights and tensors take {mebibytes(total)}, and {self._device.name} has "
+                f"{mebibytes(limits.memory)}. {TOO_LARGE_REMEDY}"
             )
         for size, placed in arenas:
             buffer = self._device.allocate(size)
             self.places |= {value: (buffer, offset) for value, offset in placed.items()}
-
-
-def _mib(size: int) -> str:
-    return f"{size / 2**20:,.1f} MiB"
 
 
 class Staging:

@@ -36,7 +36,7 @@ class DeviceProgram(Program):
         self._plan = plan = make_plan(network, options.keep, lowering.has_kernel)
         self._tasks = tasks = schedule(network, plan, limits, options.methods)
         kept = {placed.value.storage for placed in plan.kept.values()}
-        self._memory = DeviceMemory(device, network, tasks, kept)
+        self._memory = DeviceMemory(device, tasks, kept)
         self._on_host: dict[Value, Array] = {}
         self._cancelled = False
         self._downloaded = {task.value for task in tasks if task.step.kind is StepKind.DOWNLOAD}

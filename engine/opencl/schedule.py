@@ -1,23 +1,26 @@
 """A plan's nodes in order, with the transfers that carry tensors to where they are needed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from atrous.engine.opencl import lowering
 from atrous.engine.opencl.device import Limits
 from atrous.engine.opencl.launches import Launch
+from atrous.engine.opencl.libraries import LINE
 from atrous.engine.planner import Node, Plan, Value
 from atrous.engine.program import Step, StepKind
 from atrous.schema.errors import ModelError
 from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
 
+TOO_LARGE_REMEDY = "Make the input smaller, or choose another device or the cpu backend"
+_MOST_ELEMENTS = 2**31 - 2**16  # kernels index with int, and their last work-group overshoots
+
 
 class Task(NamedTuple):
     """A step, which either transfers ``value``, or computes ``node`` with or without launches."""
 
     step: Step
-    about: LayerId  # the layer that messages name
     node: Node | None = None
     launches: tuple[Launch, ...] = ()
     value: Value | None = None
@@ -32,13 +35,13 @@ class Task(NamedTuple):
 def schedule(
     network: Network, plan: Plan, limits: Limits, methods: Mapping[LayerId, str]
 ) -> list[Task]:
-    scheduler = _Scheduler(network, plan)
+    scheduler = _Scheduler(network, plan, limits)
     for node in plan.nodes:
         method = _forced_method(network, node, limits, methods)
         if lowering.refusal(node):
             scheduler.add_on_host(node)
         else:
-            scheduler.add_on_device(node, *lowering.lower(node, method, limits))
+            scheduler.add_on_device(node, method)
     for value in plan.outputs:
         scheduler.download(value.storage, "download")
     return scheduler.tasks
@@ -56,42 +59,62 @@ def _forced_method(
     return method
 
 
+def mebibytes(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB"
+
+
 class _Scheduler:
-    def __init__(self, network: Network, plan: Plan) -> None:
+    def __init__(self, network: Network, plan: Plan, limits: Limits) -> None:
+        self._network, self._limits = network, limits
         self.tasks: list[Task] = []
         self._inputs = set(plan.inputs)
         self._on_host, self._on_device = set(plan.inputs), set[Value]()
         layers = (layer.id for layer in network.input_layers)
-        self._makers = dict(zip(plan.inputs, layers, strict=True))
+        self._makers = dict(zip(plan.inputs, layers, strict=True))  # for messages
 
-    def add_on_device(self, node: Node, name: str, launches: list[Launch]) -> None:
+    def add_on_device(self, node: Node, method: str) -> None:
+        about = self._note_maker(node)
+        self._require_room(about, (*node.operands, *node.outputs))
+        name, launches = lowering.lower(node, method, self._limits)
+        kind = StepKind.KERNEL if node.layers else StepKind.CONVERSION
+        task = Task(Step(node.layers, name, kind), node, tuple(launches))
+        self._require_room(about, task.on_device)  # packed weights are larger
         for value in node.operands:
             self._upload(value.storage)
-        kind = StepKind.KERNEL if node.layers else StepKind.CONVERSION
-        self._add(node, Step(node.layers, name, kind), tuple(launches))
+        self.tasks.append(task)
         self._on_device.update(node.outputs)
 
     def add_on_host(self, node: Node) -> None:
         for value in node.operands:
             self.download(value.storage, f"download for {node.op.type_name}")
-        self._add(node, Step(node.layers, "NumPy", StepKind.NUMPY), ())
+        self._note_maker(node)
+        self.tasks.append(Task(Step(node.layers, "NumPy", StepKind.NUMPY), node))
         self._on_host.update(node.outputs)
 
     def download(self, value: Value, name: str) -> None:
         if not value.is_constant and value not in self._on_host:
-            self._transfer(value, Step((), name, StepKind.DOWNLOAD))
+            self.tasks.append(Task(Step((), name, StepKind.DOWNLOAD), value=value))
             self._on_host.add(value)
 
     def _upload(self, value: Value) -> None:
         if not value.is_constant and value not in self._on_device:
             name = "upload" if value in self._inputs else "upload after NumPy"
-            self._transfer(value, Step((), name, StepKind.UPLOAD))
+            self.tasks.append(Task(Step((), name, StepKind.UPLOAD), value=value))
             self._on_device.add(value)
 
-    def _transfer(self, value: Value, step: Step) -> None:
-        self.tasks.append(Task(step, self._makers[value], value=value))
+    def _note_maker(self, node: Node) -> LayerId:
+        maker = node.layers[0] if node.layers else self._makers[node.x.storage]
+        self._makers.update(dict.fromkeys(node.outputs, maker))
+        return maker
 
-    def _add(self, node: Node, step: Step, launches: tuple[Launch, ...]) -> None:
-        about = node.layers[0] if node.layers else self._makers[node.x.storage]
-        self._makers.update(dict.fromkeys(node.outputs, about))
-        self.tasks.append(Task(step, about, node, launches))
+    def _require_room(self, layer: LayerId, values: Iterable[Value]) -> None:
+        largest = self._limits.largest_buffer
+        for info in (value.info for value in values):
+            if info.size > _MOST_ELEMENTS:
+                excess = f"has more than the {_MOST_ELEMENTS:,} elements that kernels can index"
+            elif info.nbytes > largest - LINE:
+                excess = f"takes {mebibytes(info.nbytes)}; the device allows {mebibytes(largest)}"
+            else:
+                continue
+            label = self._network.label(layer)
+            raise ModelError(f"{label}: a tensor of {info} {excess}. {TOO_LARGE_REMEDY}")

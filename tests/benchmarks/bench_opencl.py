@@ -89,8 +89,9 @@ def measure(path, device):
     report(f"{name}: opencl / eager", ms["opencl"] / ms["eager"], "×", at_most=0.75)
     report(f"{name}: opencl / CUDA graph", ms["opencl"] / ms["graph"], "×")
     report(f"{name}: opencl while every step is timed", ms["timed"], "ms")
+    samples = [(profiled.run(inputs), profiled.program.step_seconds())[1] for _ in range(50)]
     by_kind = Counter()
-    for step, seconds in zip(profiled.program.steps, profiled.program.step_seconds(), strict=True):
+    for step, seconds in zip(profiled.program.steps, np.median(samples, 0), strict=True):
         by_kind[step.kind] += 1e3 * seconds
     for kind, total in by_kind.items():
         report(f"{name}:   of which {kind}", total, "ms")

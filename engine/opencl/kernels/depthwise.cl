@@ -9,14 +9,14 @@ INLINE Sum sum_3x3(Tensor x, Tensor weights, Window window, Corner corner, int q
     for (int tap = 0; tap < 9; tap++) {
         const int index = tap_index(window, corner, tap / 3, tap % 3);
         const Quad in = read_channels(x, index, quad, window.channels, true);
-        sum += WIDEN(TIMES(in, read_quad(weights, tap * quads + quad)));
+        sum += widen(TIMES(in, read_quad(weights, tap * quads + quad)));
     }
     return sum;
 }
 
 INLINE Sum sum_any(Tensor x, Tensor weights, Window window, Corner corner, int quad,
                    Product product, bool plain) {
-    const int4 filters = min(4 * quad + (int4)(0, 1, 2, 3), product.filters - 1);
+    const int4 filters = min(4 * quad + (int4)(0, 1, 2, 3), (int4)(product.filters - 1));
     const int4 channels = filters / (product.filters / window.channels);
     Sum sum = 0;
     for (int tap_y = 0; tap_y < window.kernel_height; tap_y++) {
@@ -29,7 +29,7 @@ INLINE Sum sum_any(Tensor x, Tensor weights, Window window, Corner corner, int q
                                            read_one(x, index + channels.z),
                                            read_one(x, index + channels.w));
             const int tap = tap_y * window.kernel_width + tap_x;
-            sum += WIDEN(TIMES(in, read_quad(weights, tap * product.filter_quads + quad)));
+            sum += widen(TIMES(in, read_quad(weights, tap * product.filter_quads + quad)));
         }
     }
     return sum;

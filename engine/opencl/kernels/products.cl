@@ -9,8 +9,9 @@
 typedef int Operand;
 typedef int4 Quad;
 typedef int4 Sum;
-#define WIDEN(quad) (quad)
 #define TIMES(a, b) mul24((Quad)(a), b)
+
+INLINE Sum widen(Quad quad) { return quad; }
 
 // Flipping its top bit turns a signed byte into an unsigned one that is 128 larger.
 INLINE int flip_of(Tensor tensor) { return tensor.type == TYPE_INT8 ? 128 : 0; }
@@ -30,8 +31,9 @@ INLINE Quad read_quad(Tensor tensor, int quad) {
 typedef half Operand;
 typedef half4 Quad;
 typedef float4 Sum;  // a long sum in half would lose most of its digits
-#define WIDEN(quad) convert_float4(quad)
 #define TIMES(a, b) ((a) * (b))
+
+INLINE Sum widen(Quad quad) { return (Sum)(quad.x, quad.y, quad.z, quad.w); }
 
 INLINE Operand read_one(Tensor tensor, int index) {
     return ((global const half *)tensor.data)[index];
@@ -44,8 +46,9 @@ INLINE Quad read_quad(Tensor tensor, int quad) { return ((global const half4 *)t
 typedef float Operand;
 typedef float4 Quad;
 typedef float4 Sum;
-#define WIDEN(quad) (quad)
 #define TIMES(a, b) ((a) * (b))
+
+INLINE Sum widen(Quad quad) { return quad; }
 
 INLINE Operand read_one(Tensor tensor, int index) {
 #if defined(OPERANDS_FLOAT32)
@@ -89,7 +92,7 @@ INLINE Quad read_channels(Tensor x, int index, int quad, int depth, bool plain) 
 // Adds four input channels, times the weights of each for four filters.
 INLINE Sum accumulate(Sum sum, Quad x, Quad w0, Quad w1, Quad w2, Quad w3) {
 #if defined(OPERANDS_FLOAT16) && defined(NATIVE_HALF)
-    return sum + WIDEN(x.x * w0 + x.y * w1 + x.z * w2 + x.w * w3);
+    return sum + widen(x.x * w0 + x.y * w1 + x.z * w2 + x.w * w3);
 #else
     return sum + TIMES(x.x, w0) + TIMES(x.y, w1) + TIMES(x.z, w2) + TIMES(x.w, w3);
 #endif

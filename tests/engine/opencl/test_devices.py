@@ -13,6 +13,7 @@ from atrous.engine.inputs import sample_inputs
 from atrous.engine.memory import live_bytes, weight_bytes
 from atrous.engine.opencl import driver, find_device
 from atrous.schema import ModelError
+from atrous.schema.tensors import UINT8, Quantization
 from support.compare import assert_outputs_close
 from support.networks import Builder, small_classifier
 from support.opencl import sessions_by_method
@@ -95,7 +96,7 @@ def test_tensors_spread_over_buffers_when_one_cannot_hold_them_all(limit):
 @pytest.mark.parametrize(
     ("limits", "message"),
     [
-        ({"largest_buffer": 2**20}, r"'image'.*1×256×256×8 float32 takes 2.0 MiB.*allows 1.0 MiB"),
+        ({"largest_buffer": 2**20}, r"'conv'.*1×256×256×8 float32 takes 2.0 MiB.*allows 1.0 MiB"),
         ({"memory": 3 * 2**20}, r"weights and tensors take 4.0 MiB.*has 3.0 MiB"),
     ],
 )
@@ -103,6 +104,13 @@ def test_a_network_too_large_for_the_device(limit, limits, message):
     limit(**limits)
     with pytest.raises(ModelError, match=f"{message}.*Make the input smaller"):
         Session(convolution(256, 8), "opencl")
+
+
+def test_more_elements_than_the_kernels_can_index():
+    net = Builder()
+    x = net.input((3, 2**30), UINT8, Quantization.per_tensor(0.1))
+    with pytest.raises(ModelError, match=r"'clamp'.*elements that kernels can index"):
+        Session(net.returning(net.relu6(x, "clamp")), "opencl")
 
 
 def test_a_failed_build_quotes_the_compiler(monkeypatch):

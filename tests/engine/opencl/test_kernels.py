@@ -15,9 +15,10 @@ from atrous.schema.layers.conversion import Cast, Quantize
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.joining import Concat
-from atrous.schema.layers.pooling import Pooling2d
+from atrous.schema.layers.pooling import Pooling2d, PoolKind
 from atrous.schema.layers.reduction import ArgMinMax, Mean
 from atrous.schema.layers.reshaping import Transpose
+from atrous.schema.limits import MAX_EXTENT
 from atrous.schema.selection import find_layer
 from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, INT16, INT64, UINT8, Quantization
 from support import armnn_cases
@@ -92,6 +93,16 @@ def test_a_dilated_kernel_keeps_its_axes_apart():
     dot[0, 5, 5] = expected[0, 3:8:2, 1::4] = 1
     for session in sessions_by_method(network):
         np.testing.assert_array_equal(session.run([dot])[0], expected)
+
+
+def test_the_largest_strides_dilations_and_paddings():
+    far = MAX_EXTENT
+    geometry = {"stride": (far, 1), "dilation": (far, far), "padding": (far,) * 4}
+    net = Builder()
+    x = net.input((2, 3, 5, 4))
+    pool = Pooling2d(kind=PoolKind.AVERAGE, size=(3, 3), count_padding=True, **geometry)
+    layers = net.conv(x, 4, 4, **geometry), net.depthwise(x, 4, **geometry), net.add(pool, x)
+    assert not check(net.returning(*layers))
 
 
 def grid(scale, zero_point=0):
