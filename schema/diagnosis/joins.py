@@ -23,7 +23,7 @@ Tensors = Mapping[Port, TensorInfo]
 
 
 def partner_sizes(
-    network: Network, tensors: Tensors, layer: Layer, axes: Dimensions
+    network: Network, tensors: Tensors, layer: Layer, rank: int, axes: Dimensions
 ) -> Dimensions | None:
     """The partner's sizes on these axes: empty while they are not known, None if it has none."""
     pending, seen = deque([(layer.port(), axes)]), {layer.port()}
@@ -38,7 +38,7 @@ def partner_sizes(
                 info = tensors.get(other)
                 if info is None:
                     return ()
-                if info.rank > max(axes) and any(info.shape[axis] > 1 for axis in axes):
+                if info.rank == rank and any(info.shape[axis] > 1 for axis in axes):
                     return tuple(int(info.shape[axis]) for axis in axes)
             if isinstance(reader.op, Reordering):
                 pending.append((reader.port(), tuple(map(reader.op.order.index, axes))))
@@ -55,11 +55,13 @@ def _has_fixed_size(layer: Layer) -> bool:
 def _keeps_sizes(layer: Layer, tensors: Tensors, axes: Dimensions) -> bool:
     op, x = layer.op, tensors.get(port) if (port := layer.input(0)) else None
     if isinstance(op, Reordering):
-        return set(axes) <= set(op.order)
+        return set(axes) <= set(op.order) and (x is None or x.rank == len(op.order))
     if isinstance(op, Concat):
         return op.axis % (x.rank if x and x.rank else 4) not in axes
     if not isinstance(op, Sliding):
         return isinstance(op, _KEEPS_SIZES)
+    if not set(axes) <= set(spatial_axes(op)):
+        return False
     y = tensors.get(layer.port())
     if x and y and x.rank == y.rank == len(op.stride) + 2:
         return all(x.shape[axis] == y.shape[axis] for axis in spatial_axes(op))

@@ -102,9 +102,12 @@ def find_misfit(site: Site) -> Misfit | None:
 
 def _may_be_baked(site: Site) -> bool:
     """Computed sizes mostly follow an edit. Exporters also compute them from constants, though."""
+    if has_open_sizes(site.network, first_axis=1):
+        return False
     if isinstance(site.layer.op, Resize):
-        return not has_open_sizes(site.network, first_axis=1)
-    return site.y is None and not has_open_sizes(site.network)
+        return True
+    keeps_batch_open = isinstance(site.layer.op, Reshape) or not has_open_sizes(site.network)
+    return site.y is None and keeps_batch_open
 
 
 def _reshape(site: Site, op: Reshape) -> Misfit | None:
@@ -117,6 +120,8 @@ def _reshape(site: Site, op: Reshape) -> Misfit | None:
     if shape is None or (site.y and site.y.shape == shape):
         return None
     spelt = spelt_like(op, shape, given)
+    if site.is_computed and has_open_sizes(site.network):
+        spelt = (-1, *shape[1:])
     fix = Fix(f"Reshape to [{format_value(spelt)}]", (with_parameters(site.layer, shape=spelt),))
     stated = f"its shape [{format_value(op.shape)}]"
     if site.old_shape != given:
@@ -161,7 +166,7 @@ def _pool(site: Site, op: Pooling) -> Misfit | None:
 
 
 def _resize(site: Site, op: Resize) -> Misfit | None:
-    size = partner_sizes(site.network, site.tensors, site.layer, spatial_axes(op))
+    size = partner_sizes(site.network, site.tensors, site.layer, 4, spatial_axes(op))
     reason = "the tensor that it joins is"
     if size is None and site.earlier and site.before and isinstance(site.before.op, Resize):
         old = site.before.op
@@ -169,7 +174,7 @@ def _resize(site: Site, op: Resize) -> Misfit | None:
         if size is None and not any(op.scale):
             size, reason = _scaled_size(site, old), "the same factor as before now gives"
     given = op.resolve(site.x).size
-    if not size or size == given:
+    if not size or size == given or given == (1, 1):  # one pixel broadcasts
         return None
     if any(op.scale) and has_open_sizes(site.network, first_axis=1):
         return None  # only a factor can follow an open size
@@ -217,10 +222,10 @@ def _crop(site: Site, op: Slicing) -> Misfit | None:
         if not isinstance(part, slice) or (part.step or 1) < 0 or (part.stop or -1) < 0:
             continue
         start, stop, step = part.indices(was)
-        whole = (start, stop) == (0, was)
+
         partner = None
-        if not whole and step == 1 and all(isinstance(each, slice) for each in old):
-            partner = partner_sizes(site.network, site.tensors, site.layer, (axis,))
+        if 1 < stop - start < was and step == 1 and all(isinstance(each, slice) for each in old):
+            partner = partner_sizes(site.network, site.tensors, site.layer, len(given), (axis,))
         if partner and partner[0] <= now and (was, stop - start) != (now, partner[0]):
             centred = abs(start - (was - stop)) <= 1 and start
             start = (now - partner[0]) // 2 if centred else min(start, now - partner[0])

@@ -16,6 +16,7 @@ from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.shapes import Shape
 from atrous.schema.tensors import Symbol
 from support.editing import (
     assert_same_results,
@@ -166,6 +167,24 @@ def test_a_centre_crop_follows_the_tensor_that_it_joins():
     larger = resized(net.returning(net.add(Concat(3), crop, inner)), 1, 20, 20, 3)
     assert list(labels(larger)) == ["crop"]
     assert op_of(fix_all(larger), "crop") == Slice((0, 6, 6, 0), (1, 8, 8, 3))
+
+
+def test_joins_that_were_never_meant_to_match_are_not_questioned():
+    net = Builder()
+    x = net.input((1, 8, 8, 6))
+    half = net.conv(net.add(Slice((0, 0, 0, 0), (1, -1, -1, 2)), x), 2, 6)
+    gated = net.add(ElementwiseBinary(), net.add(Resize((1, 1)), x), x)
+    y = net.add(Reshape((1, 64, 6)), net.add(ElementwiseBinary(), half, gated), name="rows")
+    assert list(labels(resized(net.returning(y), 1, 9, 9, 6))) == ["rows"]
+
+
+def test_a_computed_shape_with_a_baked_size_keeps_its_batch_open():
+    net = Builder()
+    x = net.input((Symbol("batch"), 4, 4, 2))
+    batch = net.add(Slice((0,), (1,)), net.add(Shape(), x))
+    shape = net.add(Concat(0), batch, net.constant(np.int32([16, 2])))
+    network = net.returning(net.add(Reshape(), x, shape, name="rows"))
+    assert labels(resized(network, -1, 5, 5, 2)) == {"rows": "Reshape to [-1,25,2]"}
 
 
 def test_a_resize_keeps_its_factor_but_one_that_prepares_the_input_stays():
