@@ -133,7 +133,8 @@ class Resize(Operation):
         if mode in (Coordinates.ASYMMETRIC, Coordinates.TF_HALF_PIXEL_FOR_NN):
             return where
         if mode is Coordinates.HALF_PIXEL_SYMMETRIC and self.scale[axis]:
-            where += np.float32(length / 2) * (1 - count / (factor * np.float32(length)))
+            offset = np.float32(length / 2) * (1 - count / (factor * np.float32(length)))
+            return (offset + centres.astype(np.float64) / factor - 0.5).astype(np.float32)
         return where - 0.5
 
     def _round(self, where: Array) -> Array:

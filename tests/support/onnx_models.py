@@ -23,11 +23,13 @@ def integers(dtype, *shape, seed=0):
 
 def model_of(graph, opset=17, functions="", **constants):
     """`graph` is in ONNX's text syntax, without its name. Lists become int64, floats float32."""
-    ir_version = max(helper.find_min_ir_version_for([helper.make_opsetid("", opset)]), 4)
+    ir_version = max(
+        helper.find_min_ir_version_for([helper.make_opsetid("", opset)]), 8 if functions else 4
+    )
     domains = "".join(
         f', "{domain}": 1' for domain in ("custom", "com.microsoft") if f"{domain}." in graph
     )
-    header = f'<ir_version: {max(ir_version, 8 * bool(functions))}, opset_import: ["": {opset}{domains}]>'
+    header = f'<ir_version: {ir_version}, opset_import: ["": {opset}{domains}]>'
     model = parser.parse_model(f"{header} main {graph} {functions}")
     for name, value in constants.items():
         array = np.float32(value) if isinstance(value, float) else np.asarray(value)

@@ -213,5 +213,8 @@ def _inherit(node: NodeProto, original: NodeProto, graph: GraphBuilder) -> None:
         patched.ClearField(field)
     node.MergeFrom(patched)
     node.attribute.sort(key=lambda each: order.get(each.name, len(order)))
+    for name, wanted in zip(node.input, original.input, strict=False):
+        if name in graph.initializers and wanted:
+            graph.wish(name, wanted)
     for name, wanted in zip(node.output, filter(None, original.output), strict=False):
         graph.wish(name, wanted)

@@ -38,19 +38,10 @@ def equivalents(opset: int, probe: Probe) -> Rule:
     return rule
 
 
-def without_layout(site: Site) -> Result | None:
-    """A vector's channels are both first and last, and ONNX's normalisations take no vector."""
-    if isinstance(site.op, BatchNormalization) and site.info().rank == 1:
-        return arithmetic.batch_normalization(site)
-    return (
-        arithmetic.l2_normalization(site)
-        if isinstance(site.op, L2Normalization) and site.info().rank == 1
-        else None
-    )
-
-
 def _for_any_size(site: Site, opset: int) -> Rewrite | None:
     match op := site.op:
+        case BatchNormalization() if site.info().rank == 1:
+            return arithmetic.batch_normalization
         case L2Normalization():
             return arithmetic.l2_normalization
         case LayerNormalization() if opset < 17 or not _normalises_its_own_axes(site):
@@ -59,8 +50,6 @@ def _for_any_size(site: Site, opset: int) -> Rewrite | None:
             return movement.matrices_last
         case Lstm() | QuantizedLstm():
             return recurrent.unrolled_lstm
-        case Pooling(kind=PoolKind.L2):
-            return windows.plain_pool
         case Resize(coordinates=Coordinates.TF_HALF_PIXEL_FOR_NN, nearest=Nearest.FLOOR) if (
             op.method is Interpolation.NEAREST
         ):
@@ -75,6 +64,8 @@ def _for_this_size(site: Site, opset: int) -> Rewrite | None:
             return recurrent.unrolled_lstm
         case ChannelShuffle():
             return movement.channel_shuffle
+        case Pooling(kind=PoolKind.L2):
+            return windows.plain_pool
         case Pooling():
             return _pool_rewrite(site, opset)
         case TransposeConvolution2d():

@@ -25,7 +25,7 @@ from atrous.schema.formats.onnx.protos import (
     operator_of,
     opsets_of,
 )
-from atrous.schema.graph import Layer, Port
+from atrous.schema.graph import Layer, LayerId, Port
 from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
 from atrous.schema.layers.operation import LayerError, Role
 from atrous.schema.layers.reshaping import Identity
@@ -160,8 +160,9 @@ class Lifter:
 def _type_of(node: Node, index: int) -> TypeProto | None:
     if not node.has(index):
         return TypeProto()
-    info = node.info(index)
-    return info and helper.make_tensor_type_proto(code_of(info.dtype), list(map(int, info.shape)))
+    if (info := node.info(index)) is None:
+        return None
+    return helper.make_tensor_type_proto(code_of(info.dtype), list(map(int, info.shape)))
 
 
 def _added_since(bench: Workbench, count: int) -> list[Layer]:
@@ -169,7 +170,7 @@ def _added_since(bench: Workbench, count: int) -> list[Layer]:
     return [layer for layer in added if not bench.is_shared(layer.id)][::-1]
 
 
-def _named_port(node: Node, value: Value, name: str, own: set[int]) -> Port:
+def _named_port(node: Node, value: Value, name: str, own: set[LayerId]) -> Port:
     """Each of the file's tensors gets a port of its own, which carries its name."""
     port, layers = node.port(value), node.bench.layers
     if port.layer not in own or layers[port.layer].outputs[port.output].name:

@@ -1,6 +1,8 @@
 """Nodes that no layers express."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated
 
 from onnx import NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
 from onnx.shape_inference import infer_node_outputs
@@ -22,7 +24,26 @@ from atrous.schema.formats.onnx.protos import (
 )
 from atrous.schema.graph import Layer, Port, Tensor
 from atrous.schema.layers.boundary import Opaque
-from atrous.schema.tensors import Symbol, TensorInfo
+from atrous.schema.layers.operation import Infos
+from atrous.schema.layers.parameters import Hidden
+from atrous.schema.tensors import Dimensions, Symbol, TensorInfo
+
+Results = tuple[TensorInfo | None, ...]
+
+
+@dataclass(frozen=True)
+class OpaqueNode(Opaque):
+    """An ONNX operator that Atrous can show and write back, but cannot run."""
+
+    node: Annotated[NodeProto, Hidden] = field(default_factory=NodeProto, compare=False)
+    opset: Annotated[int, Hidden] = 0
+    read_with: Annotated[tuple[Dimensions | None, ...], Hidden] = ()  # the inputs' shapes
+
+    def results_for(self, given: Infos) -> Results:
+        """By the standard's own rule, or as the file has them while the inputs are as they were."""
+        unchanged = _shapes(given) == self.read_with
+        pairs = zip(_inferred(self.node, self.opset, given), self.results, strict=True)
+        return tuple(inferred or (stored if unchanged else None) for inferred, stored in pairs)
 
 
 def opaque_layer(
@@ -36,15 +57,18 @@ def opaque_layer(
     if len(node.output) > limits.MAX_OUTPUTS_PER_LAYER:
         raise ModelError(f"{describe(node)} has over {limits.MAX_OUTPUTS_PER_LAYER} outputs")
     inputs = tuple(_port(scope, name) for name in (*node.input, *captured_names(node)))
-    inferred = _inferred_types(node, scope)
-    results = tuple(
-        _as_info(stored.get(name), symbols) or _as_info(inferred.get(name), symbols)
-        for name in node.output
-    )
-    op = Opaque(node.op_type, results, reason=reason)
+    given = [scope.bench.infos.get(port) if port else None for port in inputs]
+    opset = scope.opsets.get("", 0)
+    pairs = zip(node.output, _inferred(node, opset, given), strict=True)
+    results = tuple(inferred or _as_info(stored.get(name), symbols) for name, inferred in pairs)
+    op = OpaqueNode(node.op_type, results, True, reason, node, opset, _shapes(given))
     layer = scope.bench.put(Layer(name_of(node), op, inputs, tuple(map(Tensor, node.output)), node))
     scope.values.update(zip(node.output, layer.ports, strict=True))
     return layer
+
+
+def _shapes(given: Infos) -> tuple[Dimensions | None, ...]:
+    return tuple(info.shape if info else None for info in given)
 
 
 def _port(scope: Scope, name: str) -> Port | None:
@@ -58,28 +82,29 @@ def _as_info(kind: TypeProto | None, symbols: Mapping[str, int]) -> TensorInfo |
     shape = stored_shape(kind) if kind else None
     if kind is None or shape is None or len(shape) > limits.MAX_RANK:
         return None
-    if any(isinstance(size, str) and size not in symbols for size in shape):
+    if any(not isinstance(size, int) and size not in symbols for size in shape):
         return None  # it depends on the data
     sizes = (Symbol(size, symbols[size]) if isinstance(size, str) else size for size in shape)
     return TensorInfo(tuple(sizes), dtype_of(kind.tensor_type.elem_type))
 
 
-def _inferred_types(node: NodeProto, scope: Scope) -> dict[str, TypeProto]:
-    opset = scope.opsets.get("", 0)
+def _inferred(node: NodeProto, opset: int, given: Infos) -> Results:
+    unknown = (None,) * len(node.output)
     if domain_of(node) or not defs.has(node.op_type, opset) or any(subgraphs(node)):
-        return {}
+        return unknown
     types: dict[str, TypeProto] = {}
     values: dict[str, TensorProto] = {}
-    for name in filter(None, node.input):
-        port = _port(scope, name)
-        info = scope.bench.infos.get(port) if port else None
-        if info is None or not is_native(info.dtype):
-            return {}
-        shape = [size.name if isinstance(size, Symbol) else size for size in info.shape]
-        types[name] = helper.make_tensor_type_proto(code_of(info.dtype), shape)
-        if info.value is not None and info.size <= limits.MAX_RANK * 2:
-            values[name] = numpy_helper.from_array(info.value)
+    for name, info in zip(node.input, given, strict=False):
+        if info and is_native(info.dtype):
+            types[name] = helper.make_tensor_type_proto(
+                code_of(info.dtype), [*map(int, info.shape)]
+            )
+            if info.value is not None and info.size <= limits.MAX_RANK * 2:
+                values[name] = numpy_helper.from_array(info.value)
+    if any(name and name not in types for name in node.input):
+        return unknown
     try:
-        return infer_node_outputs(defs.get_schema(node.op_type, opset), node, types, values)
+        found = infer_node_outputs(defs.get_schema(node.op_type, opset), node, types, values)
     except REJECTIONS:
-        return {}
+        return unknown
+    return tuple(_as_info(found.get(name), {}) for name in node.output)

@@ -29,7 +29,7 @@ Stored = tuple[int | str, ...]  # a shape in a file; an open size is its name, w
 
 
 def dtype_of(code: int) -> DType:
-    return _DTYPES.get(code, FOREIGN)  # type: ignore[call-overload, no-any-return]
+    return _DTYPES.get(code, FOREIGN)
 
 
 def code_of(dtype: DType) -> int:

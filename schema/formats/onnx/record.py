@@ -38,7 +38,7 @@ class Group:
 
     nodes: set[int] = field(default_factory=set)
     layers: list[LayerId] = field(default_factory=list)
-    sized: bool = False  # the layers hold sizes that the nodes leave to their inputs
+    sized: bool = False  # the nodes and the layers only agree on inputs of the shapes as read
 
 
 @dataclass(frozen=True, eq=False)

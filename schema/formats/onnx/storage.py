@@ -38,7 +38,7 @@ def load_model(path: Path) -> tuple[ModelProto, dict[str, Payload]]:
         raise ModelError("it is not an ONNX model, or is damaged or cut short") from error
     if not model.HasField("graph"):
         raise ModelError("it is not an ONNX model: it has no graph")
-    beside = _ExternalData(path.parent)
+    beside = _ExternalData(path)
     payloads = {}
     for tensor in model.graph.initializer:
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -114,8 +114,10 @@ def _nested_tensors(model: ModelProto) -> Iterator[TensorProto]:
 class _ExternalData:
     """Files in the model's own folder. Each is read once, however many tensors point into it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+    def __init__(self, model: Path) -> None:
+        self._folder = model.parent.resolve()
+        # In a download cache, the model and its data are both links into one other folder.
+        self._real_folder = model.resolve().parent
         self._files: dict[Path, memoryview] = {}
 
     def take(self, tensor: TensorProto) -> memoryview:
@@ -142,7 +144,7 @@ class _ExternalData:
             path = (self._folder / location).resolve()
         except (ValueError, RuntimeError):
             raise ModelError(f"{subject} is no file name") from None
-        if not path.is_relative_to(self._folder):
+        if not path.is_relative_to(self._folder) and path.parent != self._real_folder:
             raise ModelError(f"{subject} is outside the model's own folder")
         if path not in self._files:
             if not path.is_file():

@@ -1,11 +1,13 @@
 """The shapes and types that a file states for its tensors."""
 
+from functools import cached_property
+
 from onnx import TensorShapeProto, ValueInfoProto
 
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.formats.onnx.protos import code_of, is_native, stored_shape
 from atrous.schema.formats.onnx.record import FileRecord
-from atrous.schema.graph import Port
+from atrous.schema.graph import LayerId, Port
 from atrous.schema.network import Network
 from atrous.schema.tensors import Symbol, TensorInfo
 
@@ -26,6 +28,9 @@ class StoredShapes:
         if old:
             value.CopyFrom(old)
         value.name = name
+        if info is None and port.layer in self._disturbed:
+            for size in value.type.tensor_type.shape.dim:
+                size.ClearField("dim_value")
         if info is None or not is_native(info.dtype):
             return value if old else None
         if typed and (value.type.tensor_type.elem_type or not old):
@@ -33,6 +38,20 @@ class StoredShapes:
         if not old or not self._still_holds(old, info):
             state_shape(value, info, self.probe.open_axes(port), self._spellings)
         return value
+
+    @cached_property
+    def _disturbed(self) -> set[LayerId]:
+        """The edited layers and all after them, where a size that cannot be derived is in doubt."""
+        before, found = self.record.as_read.layers if self.record else {}, set[LayerId]()
+        for layer in self.network.order:
+            old = before.get(layer.id)
+            if (
+                not old
+                or (old.op, old.inputs) != (layer.op, layer.inputs)
+                or any(port and port.layer in found for port in layer.inputs)
+            ):
+                found.add(layer.id)
+        return found
 
     @property
     def _spellings(self) -> dict[str, str]:

@@ -142,4 +142,4 @@ def name_as_read(record: FileRecord, port: Port) -> str:
 
 def _pads_itself(layer: Layer) -> bool:
     stated = {attribute.name: attribute.s for attribute in layer.origin.attribute}
-    return stated.get("auto_pad", b"").startswith(b"SAME")
+    return stated.get("auto_pad") in (b"SAME_UPPER", b"SAME_LOWER")

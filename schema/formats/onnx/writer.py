@@ -12,7 +12,7 @@ from atrous.schema.formats.lowering.site import NoEquivalentError, lower
 from atrous.schema.formats.onnx import detection
 from atrous.schema.formats.onnx.builder import GraphBuilder, Names, OpsetTooOldError
 from atrous.schema.formats.onnx.emitter import Emitter
-from atrous.schema.formats.onnx.equivalents import equivalents, without_layout
+from atrous.schema.formats.onnx.equivalents import equivalents
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.formats.onnx.protos import (
     code_of,
@@ -59,14 +59,12 @@ def _prepare(network: Network, record: FileRecord | None, opset: int) -> tuple[N
     """The same computation, in layers that each have a form in ONNX."""
     groups = untouched_groups(network, record, opset) if record else []
     keep = {layer_id for each in groups for layer_id in each.group.layers}
-    turned, notes = lower(network, without_layout, "ONNX", keep=keep), []
-    switched = [
-        layer.id
-        for layer in turned.order
-        if layer.id not in keep and not (layout_of(layer) or Layout.NCHW).channels_first
-    ]
+    layouts = {layer.id: layout for layer in network.order if (layout := layout_of(layer))}
+    switched = [each for each in layouts if each not in keep and not layouts[each].channels_first]
+    turned, notes = network, []
     if switched:
-        turned = switch_layers(turned, switched) if record else convert_layout(turned, Layout.NCHW)
+        whole = not record or len(switched) == len(layouts)
+        turned = convert_layout(network, Layout.NCHW) if whole else switch_layers(network, switched)
         notes.append(
             f"ONNX has its channels first, so {len(switched)} NHWC layers were written as NCHW. "
             "The inputs and outputs keep their shapes."

@@ -34,7 +34,7 @@ from atrous.schema.layers.reshaping import (
     Transpose,
 )
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Shape, Tile
-from atrous.schema.tensors import FLOAT32, INT64, Dimensions
+from atrous.schema.tensors import FLOAT32, INT64, Array, Dimensions
 
 _FAR = 2**31 - 1  # past the end of any axis, and still a number that other formats can store
 
@@ -60,7 +60,11 @@ def _constant(node: Node) -> Static:
             return Static(np.array(node.attribute(name, kind, None), dtype))
     if not node.states("value"):
         raise UnsupportedError("it is sparse, or holds text")
-    return Static(decode(node.attribute("value", AttributeProto.TENSOR, None)))
+    return Static(_stated_tensor(node))
+
+
+def _stated_tensor(node: Node) -> Array:
+    return decode(node.attribute("value", AttributeProto.TENSOR, None))
 
 
 @lifts("Identity")
@@ -114,6 +118,8 @@ def _split(node: Node) -> list[Port]:
     (sizes, wire), parts = node.wired(1, "split"), len(node.proto.output)
     if not 1 <= parts <= limits.MAX_OUTPUTS_PER_LAYER:
         raise node.fault(f"it has {parts} outputs; the limit is {limits.MAX_OUTPUTS_PER_LAYER}")
+    if not sizes and not wire and node.opset < 18:  # only equal pieces
+        node.holds_sizes()
     op = Splitter(node.integer("axis", 0), sizes, parts)
     return node.add_layer(op, (node.input(), wire), (Tensor(),) * parts).ports
 
@@ -235,7 +241,7 @@ def _size(node: Node) -> Port:
 @lifts("ConstantOfShape")
 def _fill(node: Node) -> Port:
     shape, wire = node.wired(0)
-    value = _constant(node).stored if node.states("value") else np.zeros(1, FLOAT32)
+    value = _stated_tensor(node) if node.states("value") else np.zeros(1, FLOAT32)
     if value.size != 1 or not is_native(value.dtype):
         raise UnsupportedError("its value is not a number")
     return node.add(Fill(shape, float(value.item())), wire, dtype=value.dtype)

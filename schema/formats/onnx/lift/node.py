@@ -153,8 +153,12 @@ class Node:
         info = self.info(index)
         if info is None or (self.bench.open_image and not self.static(index)):
             raise UnsupportedError("the size of its input is not fixed")
-        self.sized = True
+        self.holds_sizes()
         return info.shape
+
+    def holds_sizes(self) -> None:
+        """Note that the node and its layers may part ways on an input of another shape."""
+        self.sized = True
 
     def axis(self, axis: int, rank: int) -> int:
         if not -rank <= axis < rank:

@@ -33,7 +33,7 @@ def _batch_normalization(node: Node) -> Port:
 
 
 def _uniform(node: Node, index: int) -> float | None:
-    values = np.unique(static.values) if (static := node.static(index)) else ()
+    values = np.unique(static.values).tolist() if (static := node.static(index)) else []
     return float(values[0]) if len(values) == 1 else None
 
 
@@ -51,6 +51,7 @@ def _scale_channels(node: Node, x: Port) -> Port:
 def _instance_normalization(node: Node) -> Port:
     gamma, beta, eps = _uniform(node, 1), _uniform(node, 2), node.number("epsilon", 1e-5)
     if gamma is not None and beta is not None:
+        node.holds_sizes()  # the number of channels
         return node.add(InstanceNormalization(Layout.NCHW, gamma, beta, eps), node.input())
     return _scale_channels(
         node, node.add(InstanceNormalization(Layout.NCHW, eps=eps), node.input())

@@ -40,7 +40,8 @@ def find_quantizations(nodes: Iterable[NodeProto], scope: Scope) -> dict[str, Qu
             plain = [name for name in plain if name != integers]
         elif _moves(node, scope, types):
             moved = node.input if node.op_type == "Concat" else node.input[:1]
-            first, *copies = *moved, *(node.output if node.op_type == "Split" else node.output[:1])
+            results = node.output if node.op_type == "Split" else node.output[:1]
+            first, copies = moved[0], {*moved[1:], *results}
             for name in copies:
                 neighbours[first].append(name)
                 neighbours[name].append(first)

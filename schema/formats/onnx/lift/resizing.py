@@ -35,6 +35,8 @@ _IMAGES: dict[int, list[tuple[Dimensions, Layout, Dimensions]]] = {
 def _resize(node: Node) -> Port:
     op, source = _method(node), _source(node)
     by = "size" if source == 3 else "scale"
+    if by == "size":  # of the batch and the channels too
+        node.holds_sizes()
     crops = node.text("coordinate_transformation_mode", "") == "tf_crop_and_resize"
     if node.has(source) and not node.static(source) and not crops:
         return _computed(node, op, by, node.input(source))

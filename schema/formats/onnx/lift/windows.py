@@ -73,6 +73,7 @@ def _convolution(node: Node) -> Port:
             raise UnsupportedError("it is a 3-D convolution in groups")
         op = Convolution3d(**geometry)
     elif groups > 1 and weights and weights.shape[1] == 1:
+        node.holds_sizes()  # the number of groups
         op = DepthwiseConvolution2d(**geometry)
     else:
         op = Convolution2d(**geometry, groups=groups)
@@ -143,6 +144,8 @@ def _regrouped_weights(node: Node, groups: int) -> Port:
 
 def _pool(node: Node, x: Port, kind: PoolKind, count_padding: bool = False) -> Port:
     axes = len(node.integers("kernel_shape"))
+    if node.flag("ceil_mode"):  # ONNX's shape rule may then keep a window that no runtime does
+        node.holds_sizes()
     op = (Pooling3d if axes == 3 else Pooling2d)(
         **_geometry(node, axes),
         kind=kind,

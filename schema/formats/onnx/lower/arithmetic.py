@@ -22,6 +22,7 @@ from atrous.schema.layers.elementwise import (
     Unary,
 )
 from atrous.schema.layers.reduction import ArgMinMax, Mean, Reduce, Reduction
+from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.tensors import BOOL, FLOAT32, INT64
 
 _PLAIN = {
@@ -199,3 +200,10 @@ def _convert(place: Place) -> str:
             place.refuse("the type of its input is not known")
         return place.node("Cast", place.x(), to=code_of(place.dtype))
     return place.x()
+
+
+@lowers(StoredCast)
+def _stored_cast(place: Place) -> str:
+    x = place.tensors.cast(place.tensors.stored(place.port()), place.info().dtype, place.dtype)
+    grid = place.layer.outputs[0].quantization
+    return scaled(place, x, grid.scale, -grid.zero_point * grid.scale) if grid else x

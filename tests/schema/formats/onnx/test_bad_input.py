@@ -206,3 +206,13 @@ def test_faults_of_external_data_are_named(contents, entries, message, tmp_path)
         (tmp_path / "weights.bin").write_bytes(contents)
     with pytest.raises(ModelError, match=message):
         load(pointing_at(tmp_path, "weights.bin", **entries))
+
+
+def test_a_model_and_its_data_may_both_be_links_into_a_cache(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    snapshot.mkdir()
+    (snapshot / "model.onnx").symlink_to(pointing_at(blobs, "weights.bin"))
+    (blobs / "0123").write_bytes(np.float32([1, 2]).tobytes())
+    (snapshot / "weights.bin").symlink_to(blobs / "0123")
+    (y,) = Session(load(snapshot / "model.onnx"), "reference").run([np.zeros(2, np.float32)])
+    assert y.tolist() == [1, 2]

@@ -15,7 +15,8 @@ from atrous.schema.layers.recurrent import GATES, Lstm, UnidirectionalSequenceLs
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Coordinates, Resize
 from atrous.schema.layers.shapes import Shape
-from atrous.schema.tensors import FLOAT16, Symbol
+from atrous.schema.layers.stored_cast import StoredCast
+from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, UINT8, Quantization, Symbol
 from support.networks import Builder, small_classifier
 from support.onnx_models import assert_written_rightly, attributes, layer_types, normal, operators
 from support.random_networks import KINDS, NUMBERS, random_case
@@ -130,6 +131,17 @@ def test_an_lstm_is_onnxs_own_or_unrolled(op, shape, native, out):
     layer = net.put(Layer("lstm", op, tuple(given.get(slot.name) for slot in op.slots), outputs))
     model = assert_written_rightly(net.returning(*layer.ports), out)
     assert ("LSTM" in operators(model)) == native
+
+
+def test_a_cast_of_stored_numbers_ignores_their_scales(out):
+    net = Builder()
+    x = net.input((4,), INT8, Quantization.per_tensor(0.3, 5))
+    unsigned = Tensor("", UINT8, Quantization.per_tensor(0.7, 9))
+    casts = (net.add(StoredCast(), x, tensor=each) for each in (unsigned, Tensor("", FLOAT32)))
+    expected = [np.uint8([0, 0, 7, 127]), np.float32([-128, 0, 7, 127])]
+    assert_written_rightly(
+        net.returning(*casts), out, [np.int8([-128, 0, 7, 127])], expected, steps=0
+    )
 
 
 def test_an_input_may_be_an_output_twice(out):

@@ -67,8 +67,10 @@ def test_qdq_becomes_an_8_bit_convolution(tmp_path):
         ("y = com.microsoft.QLinearSigmoid (x, s, z, s, u)", ["Activation"]),
         ("y = com.microsoft.QLinearConcat <axis=1> (t, u, x, s, z, x, s, z)", ["Concat"]),
         (  # as training-aware exports have it
-            """q = QuantizeLinear <axis=0> (real_w, ws, wz)  wf = DequantizeLinear <axis=0> (q, ws, wz)
-            xf = DequantizeLinear (x, s, z)  c = Conv (xf, wf, real_b)  y = QuantizeLinear (c, t, u)""",
+            """q = QuantizeLinear <axis=0> (real_w, ws, wz)
+            wf = DequantizeLinear <axis=0> (q, ws, wz)
+            xf = DequantizeLinear (x, s, z)  c = Conv (xf, wf, real_b)
+            y = QuantizeLinear (c, t, u)""",
             ["Convolution2d"],
         ),
         (
