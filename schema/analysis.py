@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
@@ -80,6 +80,7 @@ class Outcome(NamedTuple):
 
 # Networks share layers, so an edit only pays for the layers whose inputs it changed.
 _last_outcome: WeakKeyDictionary[Layer, Outcome] = WeakKeyDictionary()
+_in_range: WeakSet[Layer] = WeakSet()
 
 
 def analyse(order: Sequence[Layer], layers: Mapping[LayerId, Layer]) -> Analysis:
@@ -150,9 +151,11 @@ def _connection_fault(
 def infer_layer(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Outcome:
     if isinstance(layer.op, Opaque):
         problem = Problem(layer.id, layer.op.explanation, warning=layer.op.writable)
-        return Outcome(given, layer.op.results, problem=problem)
+        return Outcome(given, layer.op.results_for(given), problem=problem)
     try:
-        check_ranges(layer.op)
+        if layer not in _in_range:
+            check_ranges(layer.op)
+            _in_range.add(layer)
         if any(port and not info for port, info in zip(layer.inputs, given, strict=True)):
             return Outcome(given)
         resolved = _resolve(layer, given)

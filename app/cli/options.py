@@ -2,12 +2,23 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
-from atrous.engine.backends import BACKENDS
+from atrous.app.cli.output import print_line
+from atrous.engine.backends import BACKENDS, list_devices
 from atrous.engine.inputs import NORMALISATIONS, RESIZINGS, read_inputs, sample_inputs
 from atrous.schema.formats import RELEASES
 from atrous.schema.network import Network
 from atrous.schema.tensors import Array
+
+
+class _DeviceOrList(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, into: Any, value: Any, *_: Any) -> None:  # type: ignore[override]
+        if value == "list":
+            for position, name in enumerate(list_devices("opencl")):
+                print_line(f"{position}: {name}")
+            parser.exit()
+        into.device = value
 
 
 def positive(text: str) -> int:
@@ -29,7 +40,11 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=BACKENDS, default="cpu", help="default: cpu")
     parser.add_argument("--threads", type=positive, metavar="N", help="default: all usable cores")
-    parser.add_argument("--device", help="an OpenCL device, by position or part of its name")
+    parser.add_argument(
+        "--device",
+        action=_DeviceOrList,
+        help="an OpenCL device, by position or part of its name; 'list' shows them",
+    )
 
 
 def add_release(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from atrous.schema.layers.operation import Operation, Slot
+from atrous.schema.layers.operation import Infos, Operation, Slot
 from atrous.schema.layers.parameters import Bounds, Hidden
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
 
@@ -79,6 +79,10 @@ class Opaque(Operation):
     @property
     def type_name(self) -> str:
         return self.kind
+
+    def results_for(self, given: Infos) -> tuple[TensorInfo | None, ...]:
+        """A format that can infer the shapes of its own operators overrides this."""
+        return self.results
 
     @property
     def explanation(self) -> str:

@@ -1,5 +1,6 @@
 """Layouts, paddings and sliding windows, which convolutions and pools share."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -148,6 +149,9 @@ class Sliding(Operation):
         return tuple(itertools.chain(*map(self._named_amounts, image, span, self.stride)))
 
     def window(self, x: Dimensions, weights: Dimensions = ()) -> Window:
+        return _shared_window(self, x, weights)
+
+    def _window(self, x: Dimensions, weights: Dimensions) -> Window:
         image, kernel, pads = (
             self.layout.sizes(x)[1],
             self.kernel(x, weights),
@@ -169,7 +173,7 @@ class Sliding(Operation):
                 raise LayerError(
                     f"its {what} must have rank {rank}, not {format_shape(info.shape)}"
                 )
-        return replace(self, padding=self.pads(x.shape, weights.shape if weights else ()))
+        return _with_numeric_padding(self, x.shape, weights.shape if weights else ())  # type: ignore[no-any-return]
 
     def _named_amounts(self, size: int, span: int, stride: int) -> tuple[int, int]:
         padding: NamedPadding = self.padding
@@ -177,3 +181,12 @@ class Sliding(Operation):
 
     def _output_size(self, size: int, span: int, stride: int, before: int, after: int) -> int:
         return (size + before + after - span) // stride + 1
+
+
+# Networks repeat the same few geometries, and every edit meets them again.
+_shared_window = functools.lru_cache(4096)(Sliding._window)
+
+
+@functools.lru_cache(4096)
+def _with_numeric_padding(op: Sliding, x: Dimensions, weights: Dimensions) -> Any:
+    return replace(op, padding=op.pads(x, weights))

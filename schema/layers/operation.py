@@ -97,7 +97,8 @@ class Operation:
             for array, info in zip(arrays, inputs, strict=True)
         ]
         results = _as_list(self.evaluate(*reals))
-        return [info.from_real(result) for result, info in zip(results, outputs, strict=True)]
+        pairs = zip(results, outputs, strict=True)
+        return [info.from_real(result.reshape(info.shape)) for result, info in pairs]
 
     def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
         """Multiply-accumulates. Only convolutions and matrix products have any."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from atrous.app.cli import COMMANDS, main
-from atrous.engine import Session
+from atrous.engine import Session, list_devices
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import save
 from support.compare import assert_outputs_close
@@ -86,3 +86,9 @@ def test_help_has_examples(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert f"  atrous {command} " in capsys.readouterr().out
+
+
+def test_devices_can_be_listed(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["profile", "--device", "list"])
+    assert capsys.readouterr().out.startswith(f"0: {list_devices('opencl')[0]}")
