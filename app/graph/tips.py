@@ -22,7 +22,7 @@ def node_tip(picture: Picture, node: LayerId, problems: Sequence[Problem]) -> st
     rows += [("Output", str(network.info(port) or "unknown")) for port in network[node].ports[:6]]
     if seconds := picture.seconds.get(node):
         share = seconds / sum(picture.seconds.values())
-        rows.append(("Time", f"{units.milliseconds(seconds * 1e3)}, {share:.1%} of the run"))
+        rows.append(("Time", f"{units.milliseconds(seconds * 1e3)}, {share:.1%} of all layers"))
     if resolved and resolved.macs:
         rows.append(("Work", units.macs(resolved.macs)))
     if weights := weight_bytes_of(network, node):

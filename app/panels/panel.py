@@ -7,7 +7,6 @@ from typing import ClassVar
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import (
-    QFileDialog,
     QHBoxLayout,
     QSizePolicy,
     QSplitter,
@@ -16,6 +15,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from atrous.app.dialogs.messages import choose_to_save
 from atrous.app.graph.images import save_png
 from atrous.app.profiler import Profiler
 from atrous.app.theme import theme
@@ -99,16 +99,16 @@ class Panel(QWidget):
         save_png(self.grab().toImage(), path)
 
     def ask_to_export(self) -> None:
-        model = self.document.path or Path("network")
-        offered = model.with_name(f"{model.stem}-{self.title.lower()}.png")
-        name, _ = QFileDialog.getSaveFileName(self, "Save image", str(offered), "PNG (*.png)")
-        if name:
-            path = Path(name if name.lower().endswith(".png") else f"{name}.png")
+        def write(path: Path, _: str) -> None:
             try:
                 self.export_image(path)
-                self.document.notice.emit(f"Saved {path.name}")
             except ModelError as error:
                 self.document.jobs.failed.emit(str(error))
+            else:
+                self.document.notice.emit(f"Saved {path.name}")
+
+        name = f"{Path(self.document.name).stem}-{self.title.lower()}"
+        choose_to_save(self, "Save Panel as Image", name, {"PNG picture": ".png"}, write)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._soon.start()

@@ -8,10 +8,11 @@ import numpy as np
 import pyqtgraph as pg
 from numpy.typing import ArrayLike
 from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, Signal
-from PySide6.QtGui import QColor, QFont, QMouseEvent
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from atrous.app.document import Document
+from atrous.app.graph.picture import font
 from atrous.app.theme import theme
 from atrous.schema.graph import LayerId
 
@@ -32,7 +33,8 @@ class Plot(pg.PlotWidget):
         self.describe: Callable[[int], str] = str
         self._pressed_at = QPoint()
         self._bands: Any = None
-        self.plotItem.layout.setContentsMargins(2, 4, 8, 0)
+        self._key: Mapping[str, str] = {}
+        self.plotItem.layout.setContentsMargins(2, 8, 8, 0)
         self.plotItem.hideButtons()
         self.plotItem.disableAutoRange()
         self.plotItem.setMouseEnabled(x=True, y=False)
@@ -41,8 +43,7 @@ class Plot(pg.PlotWidget):
         self, marks: int, describe: Callable[[int], str], left: str, bottom: str = ""
     ) -> None:
         """Empty the plot, for new marks."""
-        colours, small = theme().colours, QFont(self.font())
-        small.setPixelSize(10)
+        colours, small = theme().colours, font(10)
         self.marks, self.describe, self._bands = marks, describe, None
         self.plotItem.clear()
         self.setBackground(colours.base)
@@ -95,24 +96,15 @@ class Plot(pg.PlotWidget):
     def add_text(
         self, text: str, x: float, y: float, anchor: tuple[float, float], ink: str
     ) -> None:
-        small = QFont(self.font())
-        small.setPixelSize(10)
         item = pg.TextItem(text, ink, anchor=anchor)
-        item.setFont(small)
+        item.setFont(font(10))
         item.setPos(x, y)
         self.addItem(item, ignoreBounds=True)
 
     def add_key(self, colours: Mapping[str, str]) -> None:
         """Name the colours in a line above the plot, as far as there is room."""
-        ink, room, entries = theme().colours.muted, self.width() - 50, []
-        for name, colour in colours.items():
-            room -= 6 * len(name) + 16
-            if room > 0:
-                entries.append(f"<span style='color:{colour}'>■</span> {escape(name)}")
-        self.plotItem.setTitle("&nbsp; ".join(entries), color=ink, size="10px", justify="left")
-        self.plotItem.titleLabel.setMaximumHeight(16)
-        self.plotItem.titleLabel.setMinimumWidth(0)
-        self.plotItem.layout.setRowFixedHeight(0, 16)
+        self._key = colours
+        self.plotItem.layout.setContentsMargins(2, 20, 8, 0)
 
     def highlight(self, marks: Collection[int]) -> None:
         if self._bands is not None:
@@ -135,6 +127,19 @@ class Plot(pg.PlotWidget):
     def tip_at(self, pixel: QPoint) -> str:
         mark = self.mark_at(pixel)
         return "" if mark is None else self.describe(mark)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        with QPainter(self.viewport()) as painter:
+            painter.setFont(font(10))
+            painter.setPen(QColor(theme().colours.muted))
+            x = int(self.plotItem.vb.sceneBoundingRect().left()) + 4
+            for name, colour in self._key.items():
+                end = x + 11 + painter.fontMetrics().horizontalAdvance(name)
+                if end < self.width():
+                    painter.fillRect(x, 6, 7, 7, QColor(colour))
+                    painter.drawText(x + 11, 13, name)
+                x = end + 12
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._pressed_at = event.position().toPoint()
@@ -166,7 +171,7 @@ class Plot(pg.PlotWidget):
 
     def _highlighting(self, marks: list[int]) -> Any:
         tint = QColor(theme().colours.accent)
-        tint.setAlpha(40)
+        tint.setAlpha(55)
         top = self.plotItem.vb.viewRange()[1][1]
         width = max(1.0, self.marks / _MOST_BARS)
         bands = pg.BarGraphItem(x=marks, height=top, width=width, brush=tint, pen=pg.mkPen(None))

@@ -34,12 +34,12 @@ class Entry(NamedTuple):
 @dataclass(eq=False)
 class Run:
     title: str
-    network: Network
     layers: tuple[LayerId, ...]
     fix: bool
     entries: list[Entry] = field(default_factory=list)
-    # The point in use, the history's length before it, and the network that it led to.
-    applied: tuple[int, int, Network] | None = None
+    applied: tuple[int, Network] | None = None  # the point in use, and the network that it led to
+    # The history keeps this, and so it is not the run itself, which holds every point's network.
+    gesture: object = field(default_factory=object)
 
 
 def _outcome(entry: Entry) -> str:
@@ -122,9 +122,7 @@ class SweepPanel(Panel):
             else counted(len(layers), "layer")
         )
         title = self.setting.currentText() + (f" of {whose}" if layers else "")
-        run = self.run = Run(
-            title, network, tuple(each.id for each in layers), self.fix.isChecked()
-        )
+        run = self.run = Run(title, tuple(each.id for each in layers), self.fix.isChecked())
         setup, feed, report = profiler.setup, profiler.feed, self._measured.emit
 
         def work(job: Job) -> None:
@@ -147,22 +145,19 @@ class SweepPanel(Panel):
         if point.problem:
             document.notice.emit(f"That value breaks {point.problem}")
             return
-        if not all(layer in document.network.layers for layer in run.layers):
+        base = document.base(run.gesture)
+        fixes = [steps.AcceptFixes()] if run.fix else []
+        if not all(layer in base.layers for layer in run.layers):
             document.notice.emit("The layer that was swept is no longer in the network")
             return
-        if run.applied and run.applied[2] is document.network:
-            document.undo_stack.setIndex(run.applied[1])
-        length = document.undo_stack.index()
         if point.settings:
-            layers = references(document.network, run.layers)
-            document.apply(steps.SetParameters(layers, point.settings))
+            edit = steps.SetParameters(references(base, run.layers), point.settings)
+            document.apply(edit, *fixes, gesture=run.gesture)
         elif point.input_shapes:
-            document.apply(steps.SetInputShapes(point.input_shapes))
+            document.apply(steps.SetInputShapes(point.input_shapes), *fixes, gesture=run.gesture)
         else:
             self.profiler.set_setup(point.setup)
-        if run.fix:
-            document.apply(steps.AcceptFixes())
-        run.applied = number, length, document.network
+        run.applied = number, document.network
         self.invalidate()
 
     def build(self) -> QWidget:
@@ -187,7 +182,7 @@ class SweepPanel(Panel):
 
     def mark_selection(self) -> None:
         applied = self.run and self.run.applied
-        marks = [applied[0]] if applied and applied[2] is self.document.network else []
+        marks = [applied[0]] if applied and applied[1] is self.document.network else []
         for plot in self.plots:
             plot.highlight(marks)
         self.table.highlight(marks)

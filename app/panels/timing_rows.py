@@ -151,6 +151,6 @@ def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -
 def _joined(names: Sequence[str]) -> str:
     """``block/conv + relu``: the path that a name shares with the first is left out."""
     first, *others = names
-    paths = (f"{first}/", first.rpartition("/")[0] + "/")
+    paths = (f"{first}/", f"{first}:", first.rpartition("/")[0] + "/")
     tails = (min((name.removeprefix(path) for path in paths), key=len) for name in others)
     return " + ".join([first, *tails])

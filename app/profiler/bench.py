@@ -18,8 +18,6 @@ from atrous.schema.tensors import Array
 
 Result = TypeVar("Result")
 
-_COMPILING_BACKENDS = ("cpu", "opencl")  # opencl leaves some layers to cpu
-
 
 class Bench(QObject):
     """One job runs networks at a time, since two would spoil each other's timings."""
@@ -60,7 +58,7 @@ class Bench(QObject):
 
     def compile_for(self, job: Job, network: Network, setup: Setup) -> None:
         """Numba's compiler holds the GIL and cannot be stopped, so a child process runs it."""
-        if setup.backend not in _COMPILING_BACKENDS:
+        if setup.backend != "cpu":
             return
         job(0, 0, "Loading kernels")
         from atrous.engine.warmup import warmup_command  # imports Numba, which takes a while

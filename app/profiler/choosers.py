@@ -1,10 +1,10 @@
 """The toolbar's choosers: backend, device, threads and input."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QWidget
+from PySide6.QtWidgets import QHBoxLayout, QWidget
 
+from atrous.app.dialogs.messages import choose_to_open, file_filter
 from atrous.app.jobs import Job
 from atrous.app.profiler.profiler import Profiler
 from atrous.app.widgets import Chooser, counted
@@ -121,11 +121,10 @@ class InputChooser(Chooser):
 
 
 def choose_input(profiler: Profiler, parent: QWidget) -> None:
-    patterns = " ".join(f"*{suffix}" for suffix in PICTURE_SUFFIXES + ARRAY_SUFFIXES)
-    kinds = f"Pictures and arrays ({patterns});;All files (*)"
-    start = profiler.feed.path or profiler.document.path
-    name, _ = QFileDialog.getOpenFileName(
-        parent, "Run on", str((start and start.parent) or ""), kinds
-    )
-    if name:
-        profiler.open_input(Path(name))
+    kinds = [file_filter("Pictures and arrays", PICTURE_SUFFIXES + ARRAY_SUFFIXES)]
+    choose_to_open(parent, "Choose Input", kinds, profiler.open_input)
+
+
+def choose_labels(profiler: Profiler, parent: QWidget) -> None:
+    kinds = [file_filter("Labels", [".txt", ".csv", ".json", ".pbtxt", ".names"])]
+    choose_to_open(parent, "Open Labels", kinds, profiler.open_labels)

@@ -3,7 +3,15 @@
 import pytest
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication, QHBoxLayout, QTabWidget, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QApplication,
+    QFileDialog,
+    QHBoxLayout,
+    QLineEdit,
+    QTabWidget,
+    QVBoxLayout,
+    QWidget,
+)
 
 from atrous.app.graph import GraphView
 from atrous.app.panels import create_panels
@@ -96,6 +104,14 @@ def choose(chooser, text):
     view.setCurrentIndex(view.model().index(index, 0))
     QTest.keyClick(view, Qt.Key.Key_Return)
     QApplication.processEvents()
+
+
+def answer_file_dialog(window, path):
+    (dialog,) = [each for each in window.findChildren(QFileDialog) if each.isVisible()]
+    field = dialog.findChild(QLineEdit, "fileNameEdit")
+    field.setText(str(path))
+    QTest.keyClick(field, Qt.Key.Key_Return)
+    assert not dialog.isVisible()
 
 
 def column_texts(table, title):

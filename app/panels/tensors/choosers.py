@@ -5,11 +5,12 @@ from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QAction, QActionGroup
-from PySide6.QtWidgets import QFileDialog, QMenu, QPushButton
+from PySide6.QtWidgets import QMenu, QPushButton
 
+from atrous.app.dialogs.messages import choose_to_open, file_filter
 from atrous.app.panels.tensors.sides import Reference
 from atrous.app.profiler import Profiler
-from atrous.app.profiler.choosers import choose_input, narrow
+from atrous.app.profiler.choosers import choose_input, choose_labels, narrow
 from atrous.app.widgets import Chooser
 from atrous.engine.inputs import NORMALISATIONS, RESIZINGS
 from atrous.engine.runtimes import installed_backends
@@ -53,10 +54,7 @@ class InputMenu(QPushButton):
         choose_input(self._profiler, self)
 
     def _ask_for_labels(self) -> None:
-        kinds = "Labels (*.txt *.csv *.json *.pbtxt *.names);;All files (*)"
-        name, _ = QFileDialog.getOpenFileName(self, "Class labels", "", kinds)
-        if name:
-            self._profiler.open_labels(Path(name))
+        choose_labels(self._profiler, self)
 
 
 class ReferenceChooser(Chooser):
@@ -89,11 +87,8 @@ class ReferenceChooser(Chooser):
             self.changed.emit()
             return
         self.setCurrentIndex(self._options.index(self.reference))
-        kinds = f"Models ({' '.join(f'*.{suffix}' for suffix in FORMATS)})"
-        folder = self._document.path.parent if self._document.path else ""
-        name, _ = QFileDialog.getOpenFileName(self, "Compare with", str(folder), kinds)
-        if name:
-            self.compare_with_file(Path(name))
+        kinds = [file_filter("Models", (f".{suffix}" for suffix in FORMATS))]
+        choose_to_open(self, "Compare With", kinds, self.compare_with_file)
 
     def _forget(self) -> None:
         self._lane.cancel()

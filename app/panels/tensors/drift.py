@@ -1,8 +1,10 @@
 """How far each layer's values lie from the reference's, and where they first part."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from atrous.app import units
 from atrous.app.document import Document
@@ -39,9 +41,12 @@ class Answer:
     rows: list[Row]
     outputs: Deviation | None
 
-    @property
+    @cached_property
     def first(self) -> int | None:
-        return next((at for at, row in enumerate(self.rows) if row.drift.diverges), None)
+        """The first row that diverges or, if none does, where rounding first passes one step."""
+        diverging = (at for at, row in enumerate(self.rows) if row.drift.diverges)
+        apart = (at for at, row in enumerate(self.rows) if (row.figure("steps") or 0) > 1)
+        return next(itertools.chain(diverging, apart), None)
 
 
 # What the plot can show: the chooser's entry, the axis's title and the factor.
@@ -66,7 +71,7 @@ class DriftView(View):
         for key, (name, *_) in _FIGURES.items():
             self.figure.addItem(name, key)
         self.figure.currentIndexChanged.connect(self.changed)
-        tip = "Select the first layer that differs by more than rounding explains"
+        tip = "Select the first layer that rounding does not explain, or else is over a step off"
         self.jump = button("First divergence", tip, self._jump)
         self.controls = [self.figure, self.jump]
         self.plot.clicked.connect(self._click)
@@ -99,7 +104,10 @@ class DriftView(View):
         if first is None:
             return f"No layer differs by more than rounding · {outputs}"
         row = answer.rows[first]
-        return f"First divergence at @{row.position} · {outputs} · {row.title}"
+        found = f"First divergence at @{row.position}"
+        if not row.drift.diverges:
+            found = f"First over one step at @{row.position}, by rounding alone"
+        return f"{found} · {outputs} · {row.title}"
 
     def mark_selection(self) -> None:
         selected = set(self.document.selection)

@@ -9,6 +9,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog
 
 from atrous.app import units
+from atrous.app.dialogs.messages import last_folder, present
 from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.panels.panel import side_by_side
@@ -133,9 +134,13 @@ class FolderView(View):
         return units.tip(file.name, figures)
 
     def _ask(self) -> None:
-        name = QFileDialog.getExistingDirectory(self, "A folder of inputs", str(self.folder or ""))
-        if name:
-            self.set_folder(Path(name))
+        dialog = QFileDialog(self, "Folder of Inputs", str(self.folder or last_folder()))
+        dialog.setFileMode(QFileDialog.FileMode.Directory)
+        dialog.fileSelected.connect(self._take_folder)
+        present(dialog)
+
+    def _take_folder(self, name: str) -> None:
+        self.set_folder(Path(name))
 
     def _look_at(self, number: int) -> None:
         assert self.answer

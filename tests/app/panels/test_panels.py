@@ -10,6 +10,7 @@ from atrous.schema import Network
 from atrous.schema.edits import steps
 from support.workbench import (
     LEFT,
+    answer_file_dialog,
     choose,
     click,
     click_column,
@@ -55,8 +56,9 @@ def test_a_panel_follows_the_theme_and_exports_what_it_shows(bench, show, tmp_pa
     panel = show(title)
     for mode in ("dark", "light"):
         theme().set_mode(mode)
-        show(title).export_image(tmp_path / "panel.png")
-        image = QImage(str(tmp_path / "panel.png"))
+        show(title).ask_to_export()
+        answer_file_dialog(bench, tmp_path / mode)
+        image = QImage(str(tmp_path / f"{mode}.png"))
         assert (panel.is_empty, image.size()) == (False, panel.size())
         assert image.pixelColor(1, image.height() - 2).name() == theme().colours.base
 

@@ -3,7 +3,6 @@ import pytest
 from PIL import Image
 from PySide6.QtCore import QPoint
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QFileDialog
 
 from atrous.engine import Session
 from atrous.schema import load, save
@@ -18,6 +17,7 @@ from support.shared import MODELS, needs_shared
 from support.workbench import (
     LEFT,
     PLAIN,
+    answer_file_dialog,
     choose,
     click_column,
     click_tab,
@@ -136,25 +136,23 @@ def test_drift_starts_at_the_edited_layer(bench, show):
     assert set(column_texts(drift.table, "RMS")[: drift.answer.first]) == {"0.0%"}
 
 
-def test_drift_against_another_backend_and_another_file(bench, show, tmp_path, monkeypatch):
+def test_drift_against_another_backend_and_another_file(bench, show, tmp_path):
     choose(show("Drift").reference, "vs cpu")
     assert "No layer differs" in show("Drift").summary.text()
     other = SetParameters(("reduce",), ("dilation=2",)).apply(bench.document.network)
     save(other, tmp_path / "other.armnn")
-    monkeypatch.setattr(
-        QFileDialog, "getOpenFileName", lambda *_: (str(tmp_path / "other.armnn"), "")
-    )
     choose(show("Drift").reference, "Another file…")
+    answer_file_dialog(bench, tmp_path / "other.armnn")
     assert show("Drift").summary.text().endswith("reduce")
 
 
-def test_agreement_over_a_folder_and_a_click_looks_at_one_input(bench, show, flag, monkeypatch):
+def test_agreement_over_a_folder_and_a_click_looks_at_one_input(bench, show, flag):
     Image.new("RGB", (16, 16), "lime").save(flag.with_name("green.png"))
     flag.with_name("torn.jpg").write_bytes(b"no picture")
     bench.document.open(colour_segmenter())
-    set_layer(bench.document, "pick", "stride=16")
-    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(flag.parent))
     QTest.mouseClick(show("Folder").folder.choose, LEFT)
+    answer_file_dialog(bench, flag.parent)
+    assert "Make an edit" in show("Folder").hint.text()
     set_layer(bench.document, "pick", "stride=10")
     panel = show("Folder")
     assert column_texts(panel.folder.files, "Input") == ["flag.png", "green.png"]

@@ -224,6 +224,8 @@ def test_an_imported_profile_shows_until_an_edit_and_comes_back_with_undo(bench,
     kernels = [("stem", "Conv", 900), ("expand", "Conv", 200), ("depthwise", "Conv", 300)]
     kernels += [("project", "Conv", 100), ("reduce", "Conv", 100), ("dense", "Gemm", 50)]
     kernels.insert(-1, ("pool", "AveragePool", 20))
+    kernels.insert(4, ("add", "Add", 10))
+    kernels.append(("softmax", "Softmax", 5))
     events = [
         {
             "cat": "Node",
