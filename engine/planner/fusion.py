@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.engine.planner.derived import derived
-from atrous.engine.planner.nodes import Node, Plan, Value, constant
+from atrous.engine.planner.nodes import Node, Plan, Value, constant, same_type
 from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.convolution import (
     Convolution2d,
@@ -53,15 +53,10 @@ def _merge(
     return None
 
 
-def _same_type(first: Value, second: Value) -> bool:
-    a, b = first.info, second.info
-    return (a.dtype, a.quantization) == (b.dtype, b.quantization)
-
-
 def _zero_padding(node: Node) -> tuple[int, ...] | None:
     op = node.op
     if isinstance(op, Pad) and op.mode is PadMode.CONSTANT and op.value == 0:
-        return op.pads if min(op.pads, default=-1) >= 0 and _same_type(node.x, node.y) else None
+        return op.pads if min(op.pads, default=-1) >= 0 and same_type(node.x, node.y) else None
     return None
 
 
@@ -90,7 +85,7 @@ def _extended(feeder: Node, node: Node) -> Node:
 def _is_open(feeder: Node, node: Node) -> bool:
     """Whether more can be appended to the feeder, with no change of shape or type."""
     finished = feeder.activation or feeder.slope is not None
-    return not finished and feeder.y.shape == node.y.shape and _same_type(feeder.y, node.y)
+    return not finished and feeder.y.shape == node.y.shape and same_type(feeder.y, node.y)
 
 
 def _is_bare_float_product(feeder: Node, node: Node) -> bool:
@@ -151,7 +146,7 @@ def _residual(feeder: Node, node: Node) -> Node | None:
     if node.op != ElementwiseBinary(Binary.ADD) or not _is_bare_float_product(feeder, node):
         return None
     other = node.operand(1) if node.x is feeder.y else node.x
-    if other.shape != node.y.shape or not _same_type(other, node.y) or node.activation:
+    if other.shape != node.y.shape or not same_type(other, node.y) or node.activation:
         return None
     return replace(_extended(feeder, node), residual=other)
 

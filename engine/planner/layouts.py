@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from atrous.engine.planner.derived import derived
-from atrous.engine.planner.nodes import Node, Placed, Plan, Value, constant
+from atrous.engine.planner.nodes import Node, Placed, Plan, Value, constant, same_type
 from atrous.schema.analysis import Resolved
 from atrous.schema.graph import Layer, Port
 from atrous.schema.layers import elementwise
@@ -77,10 +77,6 @@ def _transposed(info: TensorInfo, order: Dimensions) -> TensorInfo:
     return Transpose(order).infer(info)
 
 
-def _same_type(first: TensorInfo, second: TensorInfo) -> bool:
-    return (first.dtype, first.quantization) == (second.dtype, second.quantization)
-
-
 class _Arranger:
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -107,7 +103,7 @@ class _Arranger:
         if all(each.value.is_constant for each in inputs if each):
             return self._folded(layer, resolved, inputs)
         x = inputs[0]
-        if x is None or not _same_type(x.value.info, outputs[0]) or _per_axis(outputs[0]):
+        if x is None or not same_type(x.value, Value(outputs[0])) or _per_axis(outputs[0]):
             return None
         if isinstance(op, Reordering):
             new_axis = inverse_order(op.order)

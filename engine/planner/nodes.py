@@ -66,6 +66,11 @@ def constant(array: Array, like: TensorInfo | None = None) -> Value:
     return Value(TensorInfo(array.shape, array.dtype, like.quantization if like else None, array))
 
 
+def same_type(first: Value, second: Value) -> bool:
+    a, b = first.info, second.info
+    return (a.dtype, a.quantization) == (b.dtype, b.quantization)
+
+
 class Placed(NamedTuple):
     """Where a tensor of the network lives: ``value`` holds ``tensor.transpose(order)``."""
 

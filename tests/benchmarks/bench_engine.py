@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,10 +20,12 @@ from atrous.engine.host import usable_cores
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.memory import live_bytes
 from atrous.schema import load
+from atrous.schema.draft import Draft
 from atrous.schema.edits.layout import convert_layout
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
-from atrous.schema.layers.geometry import Layout
+from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW, Layout
+from atrous.schema.layers.reshaping import Transpose
 from benchmarks.peers import interleaved
 from benchmarks.targets import report
 from support.networks import Builder
@@ -78,18 +81,24 @@ def dilation():
         )
 
 
+def with_nchw_ends(network):
+    """The whole network in NCHW, its inputs and outputs too."""
+    draft = Draft(network)
+    for layer in network.input_layers:
+        shape = tuple(layer.op.shape[axis] for axis in NHWC_TO_NCHW)
+        draft.update(layer.id, op=replace(layer.op, shape=shape))
+        draft.redirect(layer.port(), draft.add(Transpose(NCHW_TO_NHWC), layer.port()))
+    for layer, binding in zip(network.output_layers, network.outputs, strict=True):
+        if len(binding.shape) == 4:
+            draft.update(layer.id, inputs=(draft.add(Transpose(NHWC_TO_NCHW), *layer.inputs),))
+    return convert_layout(draft.finish(), Layout.NCHW)
+
+
 def layout():
-    twins = {
-        "MobileNetV2": ("mobilenet_v2_f32.tflite", "mobilenet_v2_f32_onnx.onnx"),
-        "DeepLab": ("deeplabv3_257_f32.tflite", None),
-        "MobileNetV1 0.25": ("mobilenet_v1_025_f32.tflite", None),
-    }
-    for name, (nhwc, nchw) in twins.items():
-        first = load(MODELS / nhwc)
-        second = load(MODELS / nchw) if nchw else convert_layout(first, Layout.NCHW)
-        times = fastest({"NHWC": runner(first), "NCHW": runner(second)}, pause=0)
-        what = "with an NCHW input" if nchw else "converted"
-        report(f"NCHW over NHWC: {name}, {what}", times["NCHW"] / times["NHWC"], at_most=1.1)
+    for name in ("mobilenet_v2_f32", "deeplabv3_257_f32", "mobilenet_v1_025_f32", "tiny_vww_int8"):
+        network = load(MODELS / f"{name}.tflite")
+        times = fastest({"NHWC": runner(network), "NCHW": runner(with_nchw_ends(network))}, pause=0)
+        report(f"NCHW over NHWC: {name}", times["NCHW"] / times["NHWC"], at_most=1.1)
 
 
 def threads():

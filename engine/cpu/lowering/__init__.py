@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from atrous.engine.cpu.kernels.target import DOT
-from atrous.engine.cpu.lowering import chains
+from atrous.engine.cpu.lowering import blending, chains
 from atrous.engine.cpu.lowering.codes import is_byte
 from atrous.engine.cpu.lowering.images import Geometry
 from atrous.engine.cpu.lowering.in_place import place_parts
@@ -32,6 +32,14 @@ def lower(network: Network, plan: Plan, options: Options) -> Schedule:
         if chain:
             steps = [_step(each, methods[index + at], ", by rows") for at, each in enumerate(chain)]
             chains.lower(schedule, chain, steps, middle)
+        elif (
+            method == "separable"
+            and _feeds_next(plan, nodes, index)
+            and blending.ends_in_planes(node, nodes[index + 1])
+        ):
+            chain = nodes[index : index + 2]
+            schedule.begin(Step(node.layers + chain[1].layers, "separable, into NCHW"))
+            blending.lower_into_planes(schedule, node, chain[1].y)
         elif method == "numpy":
             step = schedule.begin(Step(node.layers, "NumPy", StepKind.NUMPY))
             for value in (*node.operands, *node.outputs):
@@ -48,9 +56,9 @@ def lower(network: Network, plan: Plan, options: Options) -> Schedule:
 
 
 def _spare_bytes(network: Network, nodes: Sequence[Node]) -> dict[LayerId, int]:
-    """What each node can take before the plan needs a fifth more than its live tensors."""
+    """What each node can take before the plan needs more than its live tensors do elsewhere."""
     live = live_bytes(network)
-    ceiling = max(live.values()) * 6 // 5
+    ceiling = max(live.values())
     return {
         node.layers[0]: ceiling - max(map(live.__getitem__, node.layers))
         for node in nodes
@@ -89,17 +97,21 @@ def _chain(
     def is_product(index: int) -> bool:
         return isinstance(nodes[index].op, Convolution2d) and methods[index] in ("direct", "gemm")
 
-    def feeds_next(index: int) -> bool:
-        y = nodes[index].y
-        return (
-            index + 1 < len(nodes) and nodes[index + 1].inputs[:1] == (y,) and plan.readers[y] == 1
-        )
-
-    if middle and not (is_product(0) and feeds_next(0)):
+    if middle and not (is_product(0) and _feeds_next(plan, nodes, 0)):
         return (), 0
-    projects = feeds_next(middle) and is_product(middle + 1) and _is_pointwise(nodes[middle + 1])
+    projects = (
+        _feeds_next(plan, nodes, middle)
+        and is_product(middle + 1)
+        and _is_pointwise(nodes[middle + 1])
+    )
     chain = nodes[: middle + 1 + projects]
     return (chain, middle) if len(chain) > 1 and chains.pays(schedule, chain, middle) else ((), 0)
+
+
+def _feeds_next(plan: Plan, nodes: Sequence[Node], index: int) -> bool:
+    """Whether the next node, and nothing else, reads this one's result."""
+    y = nodes[index].y
+    return index + 1 < len(nodes) and nodes[index + 1].inputs[:1] == (y,) and plan.readers[y] == 1
 
 
 def _is_pointwise(node: Node) -> bool:

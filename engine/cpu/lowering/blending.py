@@ -10,11 +10,14 @@ from atrous.engine.cpu.kernels.blend import Grid
 from atrous.engine.cpu.kernels.target import LANES
 from atrous.engine.cpu.lowering import rows
 from atrous.engine.cpu.lowering.codes import bounds, codec, is_number
+from atrous.engine.cpu.lowering.views import View, copy_tasks
 from atrous.engine.cpu.schedule import Schedule, cuts
 from atrous.engine.planner import Node, Value
-from atrous.schema.layers.geometry import Window
+from atrous.engine.planner.nodes import same_type
+from atrous.schema.layers.geometry import NHWC_TO_NCHW, Window
 from atrous.schema.layers.pooling import Pooling2d, PoolKind
 from atrous.schema.layers.reduction import Reducing, Reduction
+from atrous.schema.layers.reshaping import Transpose
 from atrous.schema.layers.resize import Resize
 from atrous.schema.tensors import Array, TensorInfo
 
@@ -78,8 +81,7 @@ def lower(schedule: Schedule, node: Node) -> None:
     if isinstance(op, Pooling2d):
         whole = _pool(op, shape)
     elif isinstance(op, Resize):
-        down, across = (Filter(shape[axis + 1], *op.taps(axis, shape[axis + 1])) for axis in (0, 1))
-        whole = Blend(shape[0], down, across, shape[3])
+        whole = _resize(op, shape)
     else:
         assert isinstance(op, Reducing)
         first, last, kind = op.axes[0], op.axes[-1] + 1, _reduction(op)
@@ -93,6 +95,31 @@ def lower(schedule: Schedule, node: Node) -> None:
     is_image = not isinstance(op, Reducing)
     pitch = schedule.pitch(node.y) if is_image else whole.channels * node.y.info.dtype.itemsize
     _in_passes(schedule, whole, node.x, node.y, pitch)
+
+
+def ends_in_planes(node: Node, reader: Node) -> bool:
+    """Whether it enlarges an image that is then made NCHW, as at the end of a segmenter."""
+    enlarges = isinstance(node.op, Resize) and node.y.shape[1] >= 2 * node.x.shape[1]
+    return enlarges and reader.op == Transpose(NHWC_TO_NCHW) and same_type(node.y, reader.y)
+
+
+def lower_into_planes(schedule: Schedule, node: Node, planes: Value) -> None:
+    """Transpose between the two passes, while the image still has its few rows."""
+    assert isinstance(node.op, Resize)
+    whole = _resize(node.op, node.x.shape)
+    (batch, height, _, channels), width = node.x.shape, node.y.shape[2]
+    wide = Value(TensorInfo((batch, height, width, channels)))
+    turned = Value(TensorInfo((batch, channels, height, width)))
+    _one_pass(schedule, whole._replace(down=Filter.unchanged(height)), node.x, wide, channels * 4)
+    views = View.of(schedule, turned), View.of(schedule, wide).transposed(NHWC_TO_NCHW)
+    schedule.stage(copy_tasks(schedule, *views))
+    down = Blend(batch * channels, whole.down, Filter.unchanged(1), width)
+    _one_pass(schedule, down, turned, planes, width * planes.info.dtype.itemsize)
+
+
+def _resize(op: Resize, shape: tuple[int, ...]) -> Blend:
+    down, across = (Filter(shape[axis + 1], *op.taps(axis, shape[axis + 1])) for axis in (0, 1))
+    return Blend(shape[0], down, across, shape[3])
 
 
 def _inside(window: Window, axis: int) -> Array:

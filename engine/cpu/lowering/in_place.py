@@ -3,10 +3,10 @@
 import math
 
 from atrous.engine.cpu.lowering.methods import has_kernel
-from atrous.engine.cpu.lowering.movement import same_type
 from atrous.engine.cpu.schedule import Placement
 from atrous.engine.planner import Plan, Value
 from atrous.engine.planner.fusion import WEIGHTED
+from atrous.engine.planner.nodes import same_type
 from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.resize import Resize

@@ -10,7 +10,8 @@ from atrous.engine.cpu.lowering import elementwise
 from atrous.engine.cpu.lowering.codes import is_number, zeros
 from atrous.engine.cpu.lowering.views import View, copy_tasks, side_by_side
 from atrous.engine.cpu.schedule import Schedule, Task
-from atrous.engine.planner import Node, Value
+from atrous.engine.planner import Node
+from atrous.engine.planner.nodes import same_type
 from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
 from atrous.schema.layers.indexing import Slicing
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
@@ -25,11 +26,6 @@ OPERATIONS = (
 _MOST_PHASES = 1024
 
 Copies = Iterator[tuple[View, View]]  # target, source
-
-
-def same_type(first: Value, second: Value) -> bool:
-    a, b = first.info, second.info
-    return (a.dtype, a.quantization) == (b.dtype, b.quantization)
 
 
 def supports(node: Node) -> bool:
