@@ -14,7 +14,7 @@ __all__ = ["read", "write"]
 
 def write(network: Network, path: Path, release: str | None) -> list[str]:
     origin = network.source.origin if network.source else None
-    notes = []
+    notes: list[str] = []
     if isinstance(origin, FileOrigin):
         target = Target(release or origin.release, strict=release is not None)
         notes += origin.notes

@@ -4,6 +4,7 @@ Every entry was found by running that release's reference backend.
 """
 
 import itertools
+import math
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -302,7 +303,7 @@ def _in_movers(site: Site) -> Defect | None:
             return Defect("cannot mirror more than the whole tensor", movement.pad_by_gathering)
         case Gather() | GatherNd() if (at := site.info(1).value) is not None and at.min() < 0:
             return Defect("takes no negative indices", movement.indices_from_start)
-        case Splitter() | ViewSplitter() if _has_unread_output_late(site):
+        case Splitter() | ViewSplitter() if _has_overwriting_output(site):
             return Defect("lets a Splitter's unread output overwrite another", _as_slices)
         case ViewSplitter() if _views_overlap(site):
             return Defect("fills only one of two overlapping views", _as_slices)
@@ -329,13 +330,12 @@ def _views_overlap(site: Site) -> bool:
     return int(covered.sum()) < sum(info.size for info in site.outputs)
 
 
-def _has_unread_output_late(site: Site) -> bool:
-    """One that is filled before all that are read does no harm."""
+def _has_overwriting_output(site: Site) -> bool:
+    """An unread output shares its memory with a later one, and their rows are filled in turns."""
+    if isinstance(site.op, Splitter) and math.prod(site.info().shape[: site.op.axis]) == 1:
+        return False
     read = [bool(site.draft.uses(port)) for port in site.layer.ports]
-    in_order = (
-        isinstance(site.op, Splitter) and max(site.info().shape[: site.op.axis], default=1) == 1
-    )
-    return any(read) and not all(read) and not (in_order and read == sorted(read))
+    return read != sorted(read, reverse=True) and len({info.shape for info in site.outputs}) > 1
 
 
 def _as_slices(site: Site) -> list[Port]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from atrous.schema.edits.rewiring import ports_in
 from atrous.schema.formats.armnn import weights
+from atrous.schema.formats.armnn.records import Adapter
 from atrous.schema.formats.armnn.spellings import RESIZE_MODES
 from atrous.schema.formats.armnn.tensors import MAX_RANK, SCALAR, can_store
 from atrous.schema.formats.armnn.writer import origin_of
@@ -77,7 +78,8 @@ _SLICE_RANK = 4
 def equivalent(site: Site) -> Rewrite | None:
     if not all(info.size for info in (*site.inputs, *site.outputs) if info):
         return _without_empty_parts
-    keeps_wires = isinstance(site.op, Fill | ReverseV2) and origin_of(site.layer)
+    is_own = origin_of(site.layer) or site.layer.origin is Adapter.ZEROS
+    keeps_wires = isinstance(site.op, Fill | ReverseV2) and is_own
     if ports_in(site.layer, Role.WIRED) and not keeps_wires:
         return _with_parameters_inside
     if not all(can_store(info) for info in (*site.inputs, *site.outputs) if info):
@@ -109,7 +111,9 @@ def _in_storable_types(site: Site) -> Port | list[Port]:
     if constants.is_foldable(site) and all(map(can_store, site.outputs)):
         return constants.folded(site)
     if isinstance(site.op, Cast | Dequantize | Quantize):
-        site.refuse("it has no such type, nor zero points that vary along an axis")
+        info = next(each for each in (site.info(), site.output) if not can_store(each))
+        with_zeros = " with a zero point for each channel" if info.quantization else ""
+        site.refuse(f"the format has no {info.dtype}{with_zeros}")
     return types.in_float(site)
 
 

@@ -49,6 +49,8 @@ _REAL = TensorInfo((), FLOAT32)
 
 def in_types(site: Site, release: str) -> Defect | None:
     op = site.op
+    if any(_is_boolean_constant(site, slot) for slot in range(len(site.inputs))):
+        return Defect("has no Boolean constants", elementary.through_masks)
     if op.type_name in _ANY_TYPE or op == ElementwiseUnary(Unary.LOGICAL_NOT):
         return None
     if isinstance(op, Cast | StoredCast | Dequantize | Quantize):
@@ -70,6 +72,11 @@ def in_types(site: Site, release: str) -> Defect | None:
         remedy = elementary.through_masks if infos[-1].dtype == BOOL else types.in_float
         return Defect(f"has no {op.type_name} for {names} values", remedy)
     return _in_scales(site, infos)
+
+
+def _is_boolean_constant(site: Site, slot: int) -> bool:
+    value = constants.stored_value(site, slot)
+    return value is not None and value.dtype == BOOL and site.output.dtype == BOOL
 
 
 def _indices(site: Site) -> list[TensorInfo | None]:
@@ -156,12 +163,21 @@ def _other_conversion(site: Site, release: str) -> Rewrite | None:
         return elementary.cast_of_booleans
     if target.dtype == BOOL:
         return _as_comparison
+    if {source.dtype, target.dtype} == {FLOAT16, FLOAT32} and release == OLD:
+        return _times_one
     if direct := _converter(source, target, release):
         return lambda site: site.add(direct(), site.x)
     for middle in (_REAL, TensorInfo((), INT32)):
         if _converter(source, middle, release) and _converter(middle, target, release):
             return lambda site: site.add(Cast(), site.add(Cast(), site.x, like=middle))
     return None
+
+
+def _times_one(site: Site) -> Port:
+    """A dense layer may give the other float type than it takes."""
+    column, one = site.reshape(site.x, (site.output.size, 1)), np.ones((1, 1), site.info().dtype)
+    product = site.add(FullyConnected(), column, site.constant(one), like=site.output)
+    return site.reshape(product, site.output.shape)
 
 
 def _as_comparison(site: Site) -> Port:
@@ -174,8 +190,10 @@ def _in_weights(site: Site, release: str) -> Defect | None:
     x, weights, bias, op = site.info(), site.info(1), site.inputs[2], site.op
     fault = f"has no {op.type_name} for {x.dtype} values with these weights and outputs"
     if x.dtype.kind == "f":
-        narrows = isinstance(op, Convolution2d) and site.output.dtype == FLOAT16
-        same = {info.dtype for info in (weights, bias or x, x if narrows else site.output)}
+        may_differ = (
+            isinstance(op, Convolution2d | FullyConnected) and site.output.dtype.kind == "f"
+        )
+        same = {info.dtype for info in (weights, bias or x, x if may_differ else site.output)}
         if same != {x.dtype}:
             return Defect(fault, types.in_float)
     elif not _takes_quantized(site):

@@ -1,6 +1,7 @@
 """A network, rewritten until the format holds it and, if one is asked for, a release runs it."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +26,7 @@ from atrous.schema.layers.indexing import Gather, GatherNd
 from atrous.schema.layers.joining import Pad, Splitter
 from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.layers.shapes import Fill
 from atrous.schema.network import Network
 from atrous.schema.symbolic import bind
 from atrous.schema.tensors import BOOL, FLOAT32, INT32, INT64, TensorInfo
@@ -46,11 +48,12 @@ class _Preparation:
         self._file = file if isinstance(file, FileOrigin) else None
         self._must_fold = _behind_embedded_weights(original, target)
         self._faults: defaultdict[str, dict[LayerId, None]] = defaultdict(dict)
+        self._notes: list[str] = []
         self._wrapped: set[LayerId] = set()
         self._folds_shapes = True  # off where that would leave an input without a reader
 
     def run(self) -> tuple[Network, list[str]]:
-        network, notes = self._original, []
+        network, notes = self._original, self._notes
         self._require_known_layers()
         if batches := open_batches(network, self._title):
             network = bind(network, dict.fromkeys(batches, 1), fix=True)
@@ -72,8 +75,8 @@ class _Preparation:
             for layer in network.input_layers
             if layer.id in unread
         ]
-        if self._target.release == OLD and (crashing := _outputs_that_crash(network)):
-            network = self._with_safe_outputs(network, crashing)
+        if self._target.release == OLD:
+            network = self._with_safe_outputs(network)
         self._require_storable_ends(network)
         if self._file is None and any(not each.shape for each in network.inputs + network.outputs):
             notes.append("A scalar input or output has shape [1].")
@@ -81,8 +84,8 @@ class _Preparation:
             self._note_constants(network)
         return network, notes + self._warnings()
 
-    def _lowered(self, network: Network) -> Network:
-        return lower(network, self._rule, self._title, named_in=self._original)
+    def _lowered(self, network: Network, keep: Collection[LayerId] = ()) -> Network:
+        return lower(network, self._rule, self._title, keep=keep, named_in=self._original)
 
     def _rule(self, site: Site) -> Result | None:
         layer_id, release = site.layer.id, self._target.release
@@ -110,17 +113,16 @@ class _Preparation:
         return defect.remedy(site)
 
     def _folds(self, site: Site, strict: bool) -> bool:
-        is_computed = bool(site.inputs) and constants.stored_value(site, 0) is None
-        if not constants.is_foldable(site) or (is_computed and not self._folds_shapes):
+        if not (constants.is_foldable if self._folds_shapes else constants.reads_constants)(site):
             return False
         if site.layer.id in self._must_fold:
             return True
-        if not strict or (origin_of(site.layer) and site.layer.id in self._original.layers):
+        is_ours = site.layer.id not in self._original.layers
+        if not strict or (origin_of(site.layer) and (not is_ours or isinstance(site.op, Fill))):
             return False
         if isinstance(site.op, Dequantize) and site.info().size >= _SMALL_CONSTANT:
             return self._target.release == OLD or not kernels.reads_back(site.info())
         given = sum(info.size for info in site.inputs if info)
-        is_ours = site.layer.id not in self._original.layers
         return is_ours or sum(info.size for info in site.outputs) <= max(given, _SMALL_CONSTANT)
 
     def _may_count_from_the_end(self, site: Site) -> bool:
@@ -174,26 +176,41 @@ class _Preparation:
                 raise self._refusal(problem.layer, f"in 32 bits, {problem.message}")
         return narrowed
 
-    def _with_safe_outputs(self, network: Network, crashing: dict[LayerId, int]) -> Network:
-        if not self._target.strict:
+    def _with_safe_outputs(self, network: Network) -> Network:
+        """20.08 looks up the n-th output's type in the n-th output slot of its source."""
+        crashing = _outputs_that_crash(network)
+        if crashing and not self._target.strict:
             fault = "crashes on an output whose source has fewer output slots than its place"
             self._faults[f"{self._title} {fault}"].update(dict.fromkeys(crashing))
+        if not crashing or not self._target.strict:
             return network
+        unsplittable = [
+            each.layer for each in network.outputs if each.dtype in (None, BOOL, INT32, INT64)
+        ]
+        if len(unsplittable) > 1:
+            reason = "that release can give only one output of integers or Booleans"
+            raise self._refusal(unsplittable[1], reason)
+        if unsplittable and unsplittable[0] in crashing:
+            network = _as_first_output(network, unsplittable[0])
+            label = self._original.label(unsplittable[0])
+            self._notes.append(
+                f"The output {label} now comes first, the only place where {self._title} takes "
+                "its type. Binding ids are unchanged."
+            )
         draft = Draft(network)
-        for layer_id, place in crashing.items():
-            info = network.info(network[layer_id].input(0))
-            if info is None or info.dtype in (BOOL, INT32, INT64):
-                raise self._refusal(
-                    layer_id, "that release takes such a type only as the first output"
-                )
-            _route_through_splitter(draft, network[layer_id], info, place)
-        return self._lowered(draft.finish())
+        splitters = [
+            _route_through_splitter(draft, network, network[layer_id], place)
+            for layer_id, place in _outputs_that_crash(network).items()
+        ]
+        return self._lowered(draft.finish(), keep={*splitters, *network.layers})
 
     def _require_storable_ends(self, network: Network) -> None:
         for layer in (*network.input_layers, *network.output_layers):
             info = network.info(layer.input(0) or layer.port())
             if info and (info.rank > MAX_RANK or not info.size or not can_store(info)):
                 raise self._refusal(layer.id, f"the format cannot hold a tensor of {info}")
+            if info and info.dtype == INT64 and self._target == (OLD, True):
+                raise self._refusal(layer.id, "that release has no int64")
 
     def _note_constants(self, network: Network) -> None:
         """23.08 reads an older file, unless that has a Constant layer."""
@@ -234,6 +251,8 @@ def _behind_embedded_weights(network: Network, target: Target) -> set[LayerId]:
 
 def _unread_inputs(network: Network) -> set[LayerId]:
     needed = upstream(network, (layer.id for layer in network.output_layers))
+    origins = filter(None, map(origin_of, network.layers.values()))
+    needed |= {origin.shape_source.layer for origin in origins if origin.shape_source}
     return {layer.id for layer in network.input_layers} - needed
 
 
@@ -247,7 +266,6 @@ def _narrowed_layer(layer: Layer, output: int, info: TensorInfo) -> Layer:
 
 
 def _outputs_that_crash(network: Network) -> dict[LayerId, int]:
-    """20.08 looks up the n-th output's type in the n-th output slot of its source."""
     return {
         layer.id: place
         for place, layer in enumerate(network.output_layers)
@@ -255,9 +273,19 @@ def _outputs_that_crash(network: Network) -> dict[LayerId, int]:
     }
 
 
-def _route_through_splitter(draft: Draft, output: Layer, info: TensorInfo, place: int) -> None:
+def _as_first_output(network: Network, layer_id: LayerId) -> Network:
+    outputs = iter(sorted(network.output_layers, key=lambda layer: layer.id != layer_id))
+    stored = network.layers.values()
+    layers = (next(outputs) if isinstance(layer.op, Output) else layer for layer in stored)
+    return Network.of(layers, network.source)
+
+
+def _route_through_splitter(draft: Draft, network: Network, output: Layer, place: int) -> LayerId:
     """Pad the tensor with ``place`` thin slices and split them off, so that it is in that slot."""
-    shape, port = info.shape or (1,), output.input(0)
+    port = output.input(0)
+    info = network.info(port)
+    assert info
+    shape = info.shape or (1,)
     # Unread outputs share memory with the wanted one, so they must be filled before it.
     axis, name = next((axis for axis, size in enumerate(shape) if size > 1), 0), output.name
     if not info.shape:
@@ -267,3 +295,4 @@ def _route_through_splitter(draft: Draft, output: Layer, info: TensorInfo, place
     op = Splitter(axis, (*[1] * place, shape[axis]), place + 1)
     splitter = Layer(f"{name}/Splitter", op, (padded,), (Tensor(),) * (place + 1))
     draft.connect(Use(output.id, 0), draft.put(splitter, before=output.id).port(place))
+    return splitter.id

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +41,8 @@ class UnspeakableError(Exception):
     """A descriptor that no operation expresses, or an operation that no descriptor does."""
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True)
+class Choice:
     """A field whose values stand for other values of a parameter."""
 
     field: str
@@ -251,7 +252,7 @@ _POOL = {
     "rounding": "outputShapeRounding",
     "count_padding": Choice("paddingMethod", {"IgnoreValue": True, "Exclude": False}),
 }
-_RESIZE = {"size": ("targetHeight", "targetWidth"), **_LAYOUT}
+_RESIZE: dict[str, Any] = {"size": ("targetHeight", "targetWidth"), **_LAYOUT}
 _RESIZE_MODE: dict[str, Any] = {
     "custom": ("coordinates", "nearest"),
     "read_custom": _read_resize,

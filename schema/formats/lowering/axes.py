@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.schema.formats.lowering.arithmetic import MUL, linear
-from atrous.schema.formats.lowering.site import Site
+from atrous.schema.formats.lowering.site import Result, Site
 from atrous.schema.formats.lowering.types import computes
 from atrous.schema.graph import Port
 from atrous.schema.layers.indexing import Gather, Slice, StridedSlice
@@ -18,7 +18,7 @@ from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.reduction import Mean, Reduction
 from atrous.schema.layers.reshaping import Transpose
 from atrous.schema.layers.shapes import Tile
-from atrous.schema.tensors import INT32, Dimensions
+from atrous.schema.tensors import INT32, Array, Dimensions
 
 _MAX_FACTORS = 64  # of a product that is spelt out
 
@@ -38,7 +38,7 @@ def _axis_by_axis(site: Site, lengths: dict[int, int], step: Callable[[Port, int
     return site.reshape(x, site.output.shape)
 
 
-def on_middle_axis(site: Site) -> Port | list[Port]:
+def on_middle_axis(site: Site) -> Result:
     """A layer whose only parameter about shapes is one ``axis``."""
     axis = site.op.axis
     parts = [
@@ -186,14 +186,14 @@ def gather_flat(site: Site, *, first_axis: bool = False) -> Port:
     return site.reshape(taken, site.output.shape)
 
 
-def _flat_positions(site: Site) -> tuple[int, np.ndarray[tuple[int], np.dtype[np.int32]]]:
+def _flat_positions(site: Site) -> tuple[int, Array]:
     """For a GatherNd or ScatterNd: how many slices it can address, and which of them it does."""
     indices = site.info(1).value
     if indices is None:
         site.refuse("it has no such layer, and the indices are not constant")
     sizes = site.info().shape[: indices.shape[-1]]
     flat = np.ravel_multi_index(tuple(indices.reshape(-1, len(sizes)).T), sizes, mode="wrap")
-    return math.prod(sizes), flat.astype(np.int32)
+    return math.prod(sizes), np.asarray(flat, INT32)
 
 
 def gather_nd_as_gather(site: Site) -> Port:
@@ -215,7 +215,7 @@ def scatter_as_gather(site: Site) -> Port:
     return site.reshape(site.add(Gather(0), both, site.constant(sources)), site.output.shape)
 
 
-def reduce_axis_by_axis(site: Site) -> Port:
+def reduce_axis_by_axis(site: Site) -> Result:
     """A Mean or Reduce, each step of which has three axes."""
     return _float_steps(site) if len(site.op.axes) > 1 else _steps(site)
 

@@ -13,10 +13,14 @@ def stored_value(site: Site, slot: int) -> Array | None:
     return op.value if isinstance(op, Constant) else None
 
 
+def reads_constants(site: Site) -> bool:
+    given = (slot for slot, info in enumerate(site.inputs) if info)
+    return all(stored_value(site, slot) is not None for slot in given)
+
+
 def is_foldable(site: Site) -> bool:
-    given = [slot for slot, info in enumerate(site.inputs) if info]
-    is_known = all(info.value is not None for info in site.outputs)
-    return is_known or all(stored_value(site, slot) is not None for slot in given)
+    """Also where the results follow from shapes, which must then be final."""
+    return all(info.value is not None for info in site.outputs) or reads_constants(site)
 
 
 def folded(site: Site) -> Port | list[Port]:

@@ -1,0 +1,266 @@
+"""Every layer type and many neighbourhoods, written for each release."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+
+from atrous.engine import Session
+from atrous.engine.inputs import sample_inputs
+from atrous.schema import ModelError, load, save
+from atrous.schema.graph import Layer, Tensor
+from atrous.schema.layers import catalogue
+from atrous.schema.layers.boundary import Opaque
+from atrous.schema.tensors import (
+    FLOAT32,
+    INT8,
+    INT32,
+    INT64,
+    UINT8,
+    Quantization,
+    Symbol,
+    TensorInfo,
+)
+from support.armnn_cases import CASES, build, ints, operation
+from support.armnn_files import assert_armnn_agrees, assert_same, records_of
+from support.networks import Builder, small_classifier
+from support.shared import needs_shared
+
+RELEASES = ("20.08", "23.08")
+_NEVER = r"ScatterNd function=(?!Update)|Select"  # this Select's condition is an input
+REFUSED = {
+    "20.08": _NEVER
+    + r"|=(Log|Sin|Cos|Power)$|Logical|NCHW computed|Convolution3d|adjoint|Detection",
+    "23.08": _NEVER,
+}
+GRID = Quantization.per_tensor(1 / 64, 3)
+
+
+def then(net, x, *steps):
+    """Apply layers given as text, each perhaps in a tuple with further inputs."""
+    for step in steps:
+        text, *others = (step,) if isinstance(step, str) else step
+        x = net.add(operation(text), x, *others, name=text.split()[0].lower())
+    return x
+
+
+def image(net, channels=2):
+    return net.input((1, 4, 4, channels))
+
+
+def stored(net, shape, dtype, quantization=GRID):
+    return net.constant(net.random.integers(0, 100, shape).astype(dtype), quantization)
+
+
+def by_axis(count, axis=0, zero_point=0):
+    return Quantization(tuple(2.0**-7 * (1 + k) for k in range(count)), (zero_point,) * count, axis)
+
+
+def quantized(net, text, x, *others):
+    return net.add(
+        operation(text), x, *others, tensor=Tensor("", INT8, Quantization((0.125,), (0,)))
+    )
+
+
+def padded_convolution(pad, channels=2):
+    return lambda net: net.conv(then(net, image(net), f"Pad {pad}"), channels, 3)
+
+
+def shared_weights_before_a_normalisation(net):
+    weights, statistics = net.weights(2, 1, 1, 2), [net.constant(np.float32([2, 3]))] * 4
+    convolution = "Convolution2d", weights
+    return then(net, image(net), convolution, ("BatchNormalization", *statistics), convolution)
+
+
+def unread_piece(net):
+    op = operation("Splitter axis=2 sizes=1,3")
+    return then(net, net.put(Layer("", op, (image(net),), (Tensor(),) * 2)).port(1), "Floor")
+
+
+def selection(net):
+    x = image(net)
+    below = then(net, x, ("Comparison operation=LessOrEqual", net.weights(2)))
+    odd = net.constant(np.array([True, False]))
+    chosen = then(net, below, ("LogicalBinary operation=LogicalOr", odd), "Transpose axes=0,2,1,3")
+    return then(net, chosen, ("Select", x, net.constant(np.float32(-2))))
+
+
+def computed_shape(net):
+    x = image(net)
+    sizes = net.add(operation("Shape"), x, tensor=Tensor(dtype=INT64))
+    rows = then(net, sizes, ("Gather", net.constant(ints(1, dtype=np.int64))))
+    return then(net, x, ("Reshape", then(net, rows, ("Concat", net.constant(np.int64([-1]))))))
+
+
+def in_rank_six(*steps):
+    return lambda net: then(
+        net, image(net, 8), "Reshape shape=2,2,2,2,2,4", *steps, "Reshape shape=-1"
+    )
+
+
+NEIGHBOURHOODS = {
+    "several outputs": lambda net: [x := image(net), y := net.relu6(x), then(net, y, "Mean"), y],
+    "pad with a value": padded_convolution("value=1.5"),
+    "pad of channels": padded_convolution("pads=0,0,1,1,1,1,1,0", 3),
+    "mirror pad": padded_convolution("mode=Reflect"),
+    "shared weights": shared_weights_before_a_normalisation,
+    "unread piece": unread_piece,
+    "selection": selection,
+    "computed shape": computed_shape,
+    "cast to Boolean and back": lambda net: net.add(
+        operation("Cast"),
+        net.add(operation("Cast"), net.relu6(image(net)), tensor=Tensor(dtype=np.dtype(bool))),
+        tensor=Tensor(dtype=FLOAT32),
+    ),
+    "empty part": lambda net: then(net, image(net), ("Concat", net.weights(1, 4, 4, 0))),
+    "rank 6 transpose": in_rank_six("Transpose axes=5,0,3,4,1,2"),
+    "rank 6 arithmetic": in_rank_six("Floor", "Softmax axis=2", "Mean axes=1,4 keep_dims=true"),
+    "rank 6 movers": in_rank_six("ReverseV2 axes=1,5", "Tile multiples=1,2,1,1,1,1"),
+    "compressed weights": lambda net: then(
+        net,
+        net.input((1, 32, 2, 2)),
+        (
+            "Convolution2d layout=NCHW",
+            then(net, stored(net, (32, 1, 1, 32), "f2", None), "Dequantize"),
+        ),
+        ("Convolution2d layout=NCHW", then(net, stored(net, (32, 1, 1, 32), "u1"), "Dequantize")),
+    ),
+    "hybrid dense": lambda net: then(
+        net, image(net), ("FullyConnected", stored(net, (40, 32), "i1"))
+    ),
+    "per-axis dense": lambda net: quantized(
+        net, "FullyConnected", net.input((2, 4), INT8, GRID), stored(net, (3, 4), "i1", by_axis(3))
+    ),
+    "per-axis zero points": lambda net: quantized(
+        net,
+        "Convolution2d",
+        net.input((1, 2, 2, 2), INT8, GRID),
+        stored(net, (3, 1, 1, 2), "u1", by_axis(3, zero_point=50)),
+    ),
+    "float bias": lambda net: quantized(
+        net,
+        "DepthwiseConvolution2d",
+        net.input((1, 2, 2, 2), INT8, GRID),
+        stored(net, (1, 1, 1, 4), "i1", by_axis(4, 3)),
+        net.weights(4),
+    ),
+    "requantizing move": lambda net: quantized(
+        net, "Transpose axes=1,0", net.input((2, 3), INT8, GRID)
+    ),
+    "mixed signs": lambda net: quantized(
+        net, "ElementwiseBinary", net.input((5,), UINT8, GRID), net.input((5,), INT8, GRID)
+    ),
+    "integer remainder": lambda net: then(
+        net,
+        net.input((4,), INT32),
+        ("ElementwiseBinary operation=Sub", net.constant(ints(7, -7, 7, -7))),
+        ("ElementwiseBinary operation=FloorMod", net.constant(ints(3, 3, -4, -4))),
+    ),
+}
+
+
+@functools.cache
+def job(name, dtype="f4"):
+    if name in CASES:
+        network, inputs = build(name, dtype)
+    else:
+        net = Builder()
+        results = NEIGHBOURHOODS[name](net)
+        network = net.returning(*(results if isinstance(results, list) else [results]))
+        inputs = sample_inputs(network)
+    return f"{name} in {dtype}", network, inputs, Session(network, "reference").run(inputs)
+
+
+@pytest.mark.parametrize("name", [*CASES, *NEIGHBOURHOODS])
+def test_network_reads_back_with_the_same_results_or_is_refused(name, tmp_path):
+    _, network, inputs, expected = job(name)
+    for release in RELEASES:
+        path = tmp_path / f"{release}.armnn"
+        if re.search(REFUSED[release], name):
+            with pytest.raises(ModelError, match=f"layer 'subject' .* as Arm NN {release}: "):
+                save(network, path, release)
+            assert not path.exists()
+            continue
+        save(network, path, release)
+        written = load(path)
+        assert written.source.generation == f"Arm NN {release}"
+        fed = [array.reshape(array.shape or 1) for array in inputs]
+        assert_same(Session(written, "reference").run(fed), expected)
+
+
+@needs_shared
+@pytest.mark.parametrize("dtype", ["f4", "u1"])
+@pytest.mark.parametrize("release", RELEASES)
+def test_armnn_gives_the_same_results(release, dtype, tmp_path):
+    names = [*CASES, *NEIGHBOURHOODS] if dtype == "f4" else CASES
+    jobs = [job(name, dtype) for name in names if not re.search(REFUSED[release], name)]
+    assert_armnn_agrees(jobs, release, tmp_path)
+
+
+def test_cases_cover_the_vocabulary():
+    elsewhere = {"Input", "Output", "Constant", "Opaque", "QLstm", "QuantizedLstm"}
+    elsewhere |= {"Cast", "StoredCast", "Quantize", "Dequantize"}
+    assert {case.split()[0] for case in CASES} == catalogue().keys() - elsewhere
+
+
+def test_weights_are_embedded_for_20_08_and_wired_for_23_08(tmp_path):
+    for release, slots, fields in (("20.08", 1, {"weights", "biases"}), ("23.08", 3, set())):
+        assert save(small_classifier(), tmp_path / "net.armnn", release) == []
+        records = {record.name: record for record in records_of(tmp_path / "net.armnn")}
+        for name in (b"stem", b"depthwise", b"dense"):
+            assert (len(records[name].inputs), set(records[name].tensors)) == (slots, fields)
+
+
+def test_open_batch_becomes_one_and_other_open_sizes_are_refused(tmp_path):
+    net = Builder()
+    batched = net.returning(net.relu6(net.input((Symbol("n", 4), 3))))
+    assert save(batched, tmp_path / "net.armnn") == ["The open batch size is fixed at 1."]
+    assert load(tmp_path / "net.armnn").outputs[0].shape == (1, 3)
+    net = Builder()
+    with pytest.raises(ModelError, match=r"layer 'x' .*--input-shape"):
+        save(net.returning(net.input((1, Symbol("w")), name="x")), tmp_path / "open.armnn")
+
+
+def test_unread_input_is_reported(tmp_path):
+    net = Builder()
+    net.input((1,), name="spare")
+    [note] = save(net.returning(net.relu6(image(net))), tmp_path / "net.armnn")
+    assert "drops layer 'spare'" in note
+
+
+@pytest.mark.parametrize(
+    ("make", "release", "cause"),
+    [
+        (lambda net: net.input((1,) * 6, name="x"), "23.08", "'x' .* cannot hold"),
+        (lambda net: net.input((2,), np.dtype("u4"), name="x"), "23.08", "'x' .* cannot hold"),
+        (lambda net: then(net, net.input((2,), INT64), "Identity"), "23.08", "'identity' .* int64"),
+        (
+            lambda net: net.add(Opaque("Foo", (TensorInfo((1,)),)), image(net), name="foo"),
+            "23.08",
+            "'foo' .* unsupported",
+        ),
+        (
+            lambda net: [then(net, image(net), "ArgMinMax") for _ in range(2)],
+            "20.08",
+            "'output1' .* only one output of integers",
+        ),
+    ],
+)
+def test_refusal_names_the_layer_and_keeps_the_old_file(make, release, cause, tmp_path):
+    net, path = Builder(), tmp_path / "net.armnn"
+    results = make(net)
+    path.write_bytes(b"old")
+    with pytest.raises(ModelError, match=cause):
+        save(net.returning(*(results if isinstance(results, list) else [results])), path, release)
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+
+
+@needs_shared
+def test_int64_class_indices_survive_in_23_08(tmp_path):
+    net = Builder()
+    best = net.add(operation("ArgMinMax keep_dims=true"), image(net, 5), tensor=Tensor(dtype=INT64))
+    network = net.returning(best, then(net, net.weights(5, 3), ("Gather", best)))
+    inputs = sample_inputs(network)
+    expected = Session(network, "reference").run(inputs)
+    assert_armnn_agrees([("indices", network, inputs, expected)], "23.08", tmp_path)
