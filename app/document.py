@@ -99,6 +99,10 @@ class Document(QObject):
         self.selection_changed.emit()
         self.highlight_changed.emit()
 
+    def close(self, *, wait: bool = True) -> None:
+        self.undo_stack.blockSignals(True)  # it would announce its own destruction as an undo
+        self.jobs.close(wait=wait)
+
     def mark_saved(self, network: Network, path: Path) -> None:
         """The user may have gone on editing while ``network`` was being written."""
         self.path = path

@@ -74,7 +74,7 @@ def start_qt() -> "QApplication":
     os.environ["QT_API"] = "pyside6"  # for qtawesome, if another binding is installed too
     qInstallMessageHandler(listen)
     application = QApplication(["atrous"])
-    qInstallMessageHandler(None)  # type: ignore[arg-type]
+    qInstallMessageHandler(None)
     application.setApplicationName("Atrous")
     application.setApplicationVersion(version("atrous"))
     application.setDesktopFileName("atrous")

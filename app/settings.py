@@ -11,7 +11,7 @@ import platformdirs
 from atrous.schema import ModelError
 from atrous.schema.files import replacing
 
-Value = TypeVar("Value", str, int, bool, list[str])
+Value = TypeVar("Value", bound=str | int | list[str])
 
 _VERSION = 1
 
@@ -24,12 +24,12 @@ def state_folder() -> Path:
 
 def recall(key: str, default: Value) -> Value:
     """The remembered value, if it has the default's type."""
-    value = _read().get(key)
+    value: Any = _read().get(key)
     if type(value) is not type(default):
         return default
     if isinstance(value, list) and not all(isinstance(item, str) for item in value):
         return default
-    remembered: Value = value  # type: ignore[assignment]
+    remembered: Value = value
     return remembered
 
 

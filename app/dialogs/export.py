@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from PySide6.QtWidgets import (
-    QCheckBox,
     QDialog,
     QDialogButtonBox,
     QFormLayout,
@@ -21,7 +20,7 @@ from atrous.app.dialogs.messages import ask, choose_to_save, last_folder
 from atrous.app.jobs import Job, Lane
 from atrous.app.profiler import Profiler
 from atrous.app.settings import recall, remember
-from atrous.app.widgets import Chooser, Verdict, button
+from atrous.app.widgets import Chooser, Verdict, button, ticked
 from atrous.engine.export import ExportReport, export
 from atrous.schema.diagnosis import require_sound
 from atrous.schema.formats import FORMATS, RELEASES
@@ -52,22 +51,23 @@ class ExportDialog(QDialog):
         folder = self._document.path.parent if self._document.path else last_folder()
         stem = Path(self._document.name).stem + ("-edited" if self._document.steps else "")
         self.path = QLineEdit(str(folder / f"{stem}.tflite"))
-        self.verify = QCheckBox("Run the file, and compare it with the network", checked=True)
+        self.verify = ticked("Run the file, and compare it with the network")
         self.verify.setToolTip("In Atrous, and in LiteRT or ONNX Runtime if it is installed")
-        self.outcome, self.progress = Verdict(), QProgressBar(visible=False)
+        self.outcome, self.progress = Verdict(), QProgressBar()
+        self.progress.hide()
         self.report = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
         self.report.setPlaceholderText(
             "The report appears here: the largest difference, the runtime that found it, and "
             "whatever was changed or dropped. A file that fails replaces nothing."
         )
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
-        self.export_button = buttons.addButton("&Export", QDialogButtonBox.ButtonRole.AcceptRole)
-        self.export_button.setDefault(True)
+        self.export_button = button("&Export", "Write the file, and check it", self._ask_and_export)
+        buttons.addButton(self.export_button, QDialogButtonBox.ButtonRole.ActionRole)
         self._close = buttons.button(QDialogButtonBox.StandardButton.Close)
         self._lay_out(buttons)
+        self.export_button.setDefault(True)
         self.formats.currentIndexChanged.connect(self._follow_format)
         self.path.textEdited.connect(self._follow_path)
-        buttons.accepted.connect(self._ask_and_export)
         buttons.rejected.connect(self.reject)
         lane.changed.connect(self._show_progress)
         self._follow_format()

@@ -32,7 +32,8 @@ class KeysDialog(QDialog):
         native = QKeySequence.SequenceFormat.NativeText
         rows = (row for row in commands.rows.values() if row.keys)
         anywhere = {commands[row.id].shortcut().toString(native): row.tip for row in rows}
-        tree = QTreeWidget(columnCount=2, headerHidden=True)
+        tree = QTreeWidget(columnCount=2)
+        tree.setHeaderHidden(True)
         for title, entries in {"In the graph": _IN_THE_GRAPH, "Anywhere": anywhere}.items():
             group = QTreeWidgetItem(tree, [title])
             group.addChildren([QTreeWidgetItem(list(entry)) for entry in entries.items()])

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtWidgets import QCheckBox, QWidget
+from PySide6.QtWidgets import QWidget
 
 from atrous.app.dialogs.rewrite import RewriteDialog
 from atrous.app.document import Document
 from atrous.app.inspector.fields import ShapeField
 from atrous.app.inspector.parameters import axis_names, resize_input
 from atrous.app.jobs import Lane
-from atrous.app.widgets import Chooser, Text
+from atrous.app.widgets import Chooser, Text, ticked
 from atrous.schema.edits.fold import FOLDS
 from atrous.schema.edits.palette import layout_at
 from atrous.schema.edits.references import reference
@@ -76,7 +76,7 @@ class InputSizeDialog(RewriteDialog):
                 field.edited.connect(self._follow)
                 self.fields.append(field)
                 self.options.addRow(Text(layer.name[-24:] or "Input"), field)
-        self.refit = QCheckBox("Refit the reshapes, resizes, crops and pools", checked=True)
+        self.refit = ticked("Refit the reshapes, resizes, crops and pools")
         self.refit.toggled.connect(self.preview)
         self.options.addRow(self.refit)
         if self.fields:
@@ -117,7 +117,7 @@ class LayoutDialog(RewriteDialog):
 class FoldDialog(RewriteDialog):
     def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
         super().__init__(parent, document, lanes, "Fold", "Fewer layers, with the same results.")
-        self.kinds = {kind: QCheckBox(_FOLD_TITLES.get(kind, kind), checked=True) for kind in FOLDS}
+        self.kinds = {kind: ticked(_FOLD_TITLES.get(kind, kind)) for kind in FOLDS}
         for box in self.kinds.values():
             box.toggled.connect(self.preview)
             self.options.addRow(box)

@@ -35,7 +35,7 @@ class History(RowView):
         if role == Role.DisplayRole and column == 0:
             return label
         if role == Role.DisplayRole and cost:
-            return "same" if cost.verdict is Verdict.WITHIN_NOISE else cost.text
+            return "noise" if cost.verdict is Verdict.WITHIN_NOISE else cost.text
         if role == Role.ToolTipRole:
             return tooltip(f"{label}\nTime of a run: {cost.text}" if cost else label)
         if role == Role.TextAlignmentRole and column == 1:

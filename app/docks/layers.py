@@ -250,8 +250,7 @@ class LayerList(QWidget):
         if self._following:
             return
         current = self.view.currentIndex().row()
-        spans = self.view.selectionModel().selection()
-        rows = (row for span in spans for row in range(span.top(), span.bottom() + 1))
+        rows = (index.row() for index in self.view.selectedIndexes())
         layers = [self.model.layers[row] for row in sorted(rows, key=lambda row: row == current)]
         self._following = True
         self._document.select(layers)

@@ -32,7 +32,8 @@ class Arrangement(QObject):
             self.tabs.addTab(panel, title)
         self.docks: dict[str, QDockWidget] = {}
         for title, content in {**sides, "Panels": self.tabs}.items():
-            dock = self.docks[title] = QDockWidget(title, window, objectName=title)
+            dock = self.docks[title] = QDockWidget(title, window)
+            dock.setObjectName(title)
             dock.setWidget(content)
             dock.visibilityChanged.connect(self.changed)
         self.docks["Panels"].setTitleBarWidget(QWidget())  # the tabs say enough
@@ -47,7 +48,7 @@ class Arrangement(QObject):
             dock.show()
         layers, history, inspector, panels = self.docks.values()
         width, height = window.width(), window.height()
-        widths = [max(250, width // 6), max(300, width // 6)]
+        widths = [max(272, width // 6), max(300, width // 6)]
         window.resizeDocks([layers, inspector], widths, Qt.Orientation.Horizontal)
         heights = [round(height * share) for share in (0.4, 0.14, 0.33)]
         window.resizeDocks([layers, history, panels], heights, Qt.Orientation.Vertical)

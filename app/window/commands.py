@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from atrous.app.actions import Action
 from atrous.app.dialogs import rewrites
 from atrous.app.graph import COLOURINGS
-from atrous.app.profiler.choosers import choose_input
+from atrous.app.profiler.choosers import choose_input, choose_labels
 from atrous.app.settings import remember
 from atrous.app.theme import MODES, theme
 from atrous.app.window import errands
@@ -179,7 +179,7 @@ def _profile(window: "MainWindow") -> Rows:
         Action("profile.input", "Choose &Input…", "Run on a picture, an .npy or an .npz",
                partial(choose_input, profiler, window), "", "", has_layers),
         Action("profile.labels", "Open L&abels…", "Name the classes of the outputs",
-               partial(errands.open_labels, window), "", "", has_layers),
+               partial(choose_labels, profiler, window), "", "", has_layers),
         Action("profile.import", "I&mport Profile…", "Show times that a device measured",
                partial(errands.import_profile, window), "import", "", has_layers),
         None,

@@ -40,11 +40,6 @@ def export_panel(window: "MainWindow") -> None:
         panel.ask_to_export()
 
 
-def open_labels(window: "MainWindow") -> None:
-    kinds = [file_filter("Labels", [".txt", ".csv", ".json"])]
-    choose_to_open(window, "Open Labels", kinds, window.profiler.open_labels)
-
-
 def import_profile(window: "MainWindow") -> None:
     kinds = [file_filter("Profiles", [".json", ".txt", ".csv", ".log"])]
     choose_to_open(window, "Import Profile", kinds, window.profiler.import_profile)

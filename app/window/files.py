@@ -95,7 +95,7 @@ class Files(QObject):
             self._after_saving = partial(self.confirm, then)
         elif self._document.modified:
             question = f"{self._document.name} has edits that are not saved."
-            answers = {"&Save": partial(self.save, then), "&Discard": then}
+            answers: dict[str, Then] = {"&Save": partial(self.save, then), "&Discard": then}
             ask(self._window, "Unsaved Edits", question, answers)
         else:
             then()
@@ -109,7 +109,7 @@ class Files(QObject):
         elif saved.is_current or not FileState.of(saved.path).stamp:
             self._write(saved.path, self._release, then)
         else:
-            answers = {
+            answers: dict[str, Then] = {
                 "Save &As…": partial(self.save_as, then),
                 "&Overwrite": partial(self._write, saved.path, self._release, then),
             }
@@ -139,7 +139,7 @@ class Files(QObject):
             store, journal = found
             edits = counted(len(journal.entries), "edit")
             question = f"Atrous stopped with {edits} to {journal.name} unsaved."
-            answers = {
+            answers: dict[str, Then] = {
                 "&Recover": partial(self._recover, store, journal),
                 "&Discard": store.discard,
             }

@@ -55,6 +55,7 @@ class MainWindow(QMainWindow):
         self._rewrite_lanes = document.jobs.lane(), document.jobs.lane()
         self.has_minimap = True
         self._may_close = False
+        self.graph.setMinimumSize(320, 200)
         self.setCentralWidget(self.graph)
         self.setStatusBar(self.status)
         sides = {"Layers": self.layers, "History": self.history, "Inspector": self.inspector}
@@ -139,7 +140,7 @@ class MainWindow(QMainWindow):
         if self.rewrite:
             self.rewrite.reject()
         self.profiler.close()
-        self.document.jobs.close(wait=False)
+        self.document.close(wait=False)
         self.files.recovery.close()
 
     def close_without_asking(self) -> None:

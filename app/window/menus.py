@@ -73,7 +73,8 @@ def _list_recent(menu: QMenu, window: "MainWindow") -> None:
 
 
 def _build_toolbar(window: "MainWindow") -> None:
-    bar = QToolBar("Toolbar", window, objectName="Toolbar", movable=False)
+    bar = QToolBar("Toolbar", window, movable=False)
+    bar.setObjectName("Toolbar")
     bar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
     bar.setIconSize(QSize(18, 18))
     bar.setStyleSheet("QToolBar { spacing: 3px; padding: 1px 4px }")

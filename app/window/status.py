@@ -1,10 +1,11 @@
 """The status bar, and the passing messages over the graph."""
 
-from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QMouseEvent
-from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar, QToolButton, QWidget
+from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar, QToolButton
 
 from atrous.app.docks.problems import problem_count
+from atrous.app.graph import GraphView
 from atrous.app.profiler import Profiler
 from atrous.app.theme import mix, problem_icon, theme
 from atrous.app.widgets import IconButton, Line, sentence
@@ -29,7 +30,8 @@ class StatusBar(QStatusBar):
         self.progress = QProgressBar(textVisible=False)
         self.progress.setFixedSize(110, 10)
         self.cancel = IconButton("close-circle-outline", "Cancel")
-        self.problems = QToolButton(autoRaise=True, toolTip="Show the problems")
+        self.problems = QToolButton(autoRaise=True)
+        self.problems.setToolTip("Show the problems")
         self.problems.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         self.setSizeGripEnabled(False)
         self.setFixedHeight(self.cancel.sizeHint().height() + 4)
@@ -79,7 +81,7 @@ class StatusBar(QStatusBar):
 class Toast(QLabel):
     """A message at the top of a view. It goes after time enough to read it, or at a click."""
 
-    def __init__(self, view: QWidget) -> None:
+    def __init__(self, view: GraphView) -> None:
         super().__init__(view)
         self._view = view
         self.setTextFormat(Qt.TextFormat.PlainText)
@@ -87,7 +89,7 @@ class Toast(QLabel):
         self.setMargin(8)
         self._timer = QTimer(self, singleShot=True)
         self._timer.timeout.connect(self.hide)
-        view.installEventFilter(self)
+        view.moved.connect(self._place)
         self.hide()
 
     def inform(self, message: str) -> None:
@@ -98,11 +100,6 @@ class Toast(QLabel):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self.hide()
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Resize:
-            self._place()
-        return False
 
     def _show(self, message: str, colour: str, least_ms: int) -> None:
         colours = theme().colours

@@ -42,7 +42,7 @@ def document(gui):
     """A small classifier; `document.open(network)` shows another."""
     document = Document(small_classifier())
     yield document
-    document.jobs.close()
+    document.close()
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def open_window(gui):
     yield make
     for window in made:
         window.close_without_asking()
-        window.document.jobs.close()
+        window.document.close()
         window.deleteLater()
 
 

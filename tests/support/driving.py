@@ -94,7 +94,7 @@ class Driver:
         self.settle()
 
     def name_file(self, path):
-        """In the file dialog. Its completer would take the keys of a path typed letter by letter."""
+        """In the file dialog. Its completer would take the keys of a typed path."""
         entry = self.dialog.findChild(QLineEdit, "fileNameEdit")
         entry.setText(str(path))
         QTest.keyClick(entry, Qt.Key.Key_Return)
