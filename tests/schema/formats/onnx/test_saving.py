@@ -124,7 +124,9 @@ def test_fixing_open_sizes_fixes_the_stored_shapes(tmp_path, out):
 
 
 def test_a_named_padding_follows_the_input_size_into_the_file(tmp_path, out):
-    graph = "(float[1,3,8,8] x) => (float[1,4,4,4] y) { y = Conv <strides=[2,2], pads=[0,0,1,1]> (x, w) }"
+    graph = """(float[1,3,8,8] x) => (float[1,4,4,4] y) {
+        y = Conv <strides=[2,2], pads=[0,0,1,1]> (x, w)
+    }"""
     network = load(stored(tmp_path, model_of(graph, w=normal(4, 3, 3, 3))))
     after = assert_written_rightly(set_input_shapes(network, ["1,3,9,9"]), out)
     assert attributes(after.graph.node[0])["pads"] == [1, 1, 1, 1]
@@ -234,6 +236,36 @@ def test_layers_around_an_opaque_one_stay_editable(tmp_path, out):
     assert after.graph.node[1] == before.graph.node[1]
     assert attributes(after.graph.node[2]) == {"dilations": [2, 2], "pads": [1, 1, 1, 1]}
     assert operators(after) == ["Conv", "Magic", "Conv", "Sigmoid"]
+
+
+def test_shapes_follow_an_edit_through_an_opaque_standard_operator(tmp_path, out):
+    graph = """(float[1,3,9,9] x) => (float[1,4,7,7] y) {
+        [conv] c = Conv (x, w)  a = Atan (c)  y = Relu (a)
+    }"""
+    save(
+        edited(load(stored(tmp_path, model_of(graph, w=normal(4, 3, 3, 3)))), "conv", "stride=2"),
+        out,
+    )
+    onnx.checker.check_model(out, full_check=True)
+    assert shapes(onnx.load(out))["y"] == (1, 4, 4, 4)
+
+
+def test_sizes_behind_a_custom_operator_are_left_open_once_its_input_changes(tmp_path, out):
+    graph = """(float[1,3,9,9] x) => (float[1,4,7,7] y) <float[1,4,7,7] m> {
+        [conv] c = Conv (x, w)  m = custom.Magic (c)  [last] y = Relu (m)
+    }"""
+    network = load(stored(tmp_path, model_of(graph, w=normal(4, 3, 3, 3))))
+    save(edited(network, "last", "function=Sigmoid"), out)
+    assert shapes(onnx.load(out))["y"] == (1, 4, 7, 7)
+    save(edited(network, "conv", "stride=2"), out)
+    assert shapes(onnx.load(out))["y"] == ("",) * 4
+
+
+def test_a_resize_to_fixed_sizes_follows_the_batch(tmp_path, out):
+    graph = '(float[1,2,3,3] x) => (float[1,2,6,6] y) { y = Resize (x, "", "", sizes) }'
+    network = load(stored(tmp_path, model_of(graph, sizes=[1, 2, 6, 6])))
+    after = assert_written_rightly(set_input_shapes(network, ["3,2,3,3"]), out)
+    assert [each.name for each in after.graph.initializer] == ["sizes"]
 
 
 def test_a_subgraph_follows_the_tensor_that_it_captures(tmp_path, out):
