@@ -7,7 +7,7 @@ import numpy as np
 
 from atrous.engine.export.report import Check
 from atrous.schema.graph import Port
-from atrous.schema.layers.boundary import Constant
+from atrous.schema.layers.boundary import Constant, Input
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.network import Network
@@ -37,15 +37,16 @@ class Judge:
     def __init__(self, network: Network, expected: Sequence[Array]) -> None:
         self._network, self._expected = network, expected
         self._ports = [layer.inputs[0] for layer in network.output_layers]
-        tensors = network.analysis.tensors
-        computed = [
-            info
-            for port, info in tensors.items()
-            if not isinstance(network[port.layer].op, Constant)
-        ]
+        computed, stored = [], []
+        for port, info in network.analysis.tensors.items():
+            op = network[port.layer].op
+            if isinstance(op, Constant):
+                stored.append(info)
+            elif not isinstance(op, Input):  # whatever its type, nobody rounds an input
+                computed.append(info)
         self.quantized = any(info.quantization for info in computed)
         # Given quantized weights, a runtime may quantize the float input on the fly.
-        self.has_quantized_weights = any(info.quantization for info in tensors.values())
+        self.runtimes_may_round = self.quantized or any(info.quantization for info in stored)
         half = any(info.dtype == FLOAT16 for info in computed)
         self._tolerance = FLOAT16_TOLERANCE if half else FLOAT32_TOLERANCE
 

@@ -19,7 +19,7 @@ from atrous.engine.program import Progress, no_progress
 from atrous.engine.session import Session, require_runnable
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import format_of, load, saving
-from atrous.schema.layers.boundary import Opaque
+from atrous.schema.layers.boundary import Opaque, Output
 from atrous.schema.network import Binding, Network
 from atrous.schema.tensors import Array, Dimensions, Symbol, format_shape
 
@@ -64,6 +64,8 @@ def _check(
     verify: bool,
 ) -> ExportReport:
     written = load(staged)
+    if format_of(staged) == "armnn":
+        written = _with_outputs_by_binding(written, network)
     _check_structure(network, written)
     if obstacle := _obstacle(network) if verify else "the runs were skipped":
         return replace(report, skipped=f"Read back and checked for structure only: {obstacle}.")
@@ -88,8 +90,8 @@ def _check(
     waiting = partial(progress, 4, _STAGES, f"Running it in {runtime.name}")
     waiting()
     actual = _alike(runtime.run(staged, fed, waiting), expected, runtime.title)
-    gap = judge.worst_gap(runtime.title, actual, in_steps=judge.has_quantized_weights)
-    if gap.too_large and not judge.has_quantized_weights:
+    gap = judge.worst_gap(runtime.title, actual, in_steps=judge.runtimes_may_round)
+    if gap.too_large and not judge.runtimes_may_round:
         raise ModelError(_describe(gap))
     warnings = (f"{runtime.title} differs by more than rounding usually explains.",) * gap.too_large
     return replace(report, checks=(*report.checks, gap.check), warnings=report.warnings + warnings)
@@ -97,6 +99,14 @@ def _check(
 
 def _describe(gap: Gap) -> str:
     return f"run in {gap.check.runtime}, the written file is off: {gap.check}; {gap.rule}"
+
+
+def _with_outputs_by_binding(written: Network, network: Network) -> Network:
+    """Arm NN knows outputs by binding id, and 20.08 needs some of them listed first."""
+    places = {binding.binding_id: place for place, binding in enumerate(network.outputs)}
+    outputs = sorted(written.outputs, key=lambda binding: places.get(binding.binding_id, -1))
+    others = (layer for layer in written.layers.values() if not isinstance(layer.op, Output))
+    return Network.of((*others, *(written[each.layer] for each in outputs)), written.source)
 
 
 def _check_structure(network: Network, written: Network) -> None:

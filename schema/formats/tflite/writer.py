@@ -9,7 +9,6 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from atrous.schema.edits.rewiring import Names, same_type
-from atrous.schema.errors import ModelError
 from atrous.schema.formats.tflite import records
 from atrous.schema.formats.tflite.container import Container, pack
 from atrous.schema.formats.tflite.operators import FUSED_ACTIVATIONS, plain_name
@@ -19,10 +18,15 @@ from atrous.schema.formats.tflite.reader import SCHEMA_VERSION
 from atrous.schema.formats.tflite.tables import Tables
 from atrous.schema.formats.tflite.write_operators import WRITERS, operator_for
 from atrous.schema.formats.tflite.write_tensors import TensorWriter
-from atrous.schema.formats.tflite.writing import Writing
+from atrous.schema.formats.tflite.writing import Writing, shapes_unknown
 from atrous.schema.graph import Layer, LayerId
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
-from atrous.schema.layers.geometry import NamedPadding
+from atrous.schema.layers.convolution import Convolution
+from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.geometry import NamedPadding, Sliding
+from atrous.schema.layers.indexing import ScatterNd
+from atrous.schema.layers.normalization import LogSoftmax, Softmax
+from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.network import Network
 from atrous.schema.tensors import INT32
 
@@ -102,7 +106,7 @@ def _is_scatter_base(network: Network, layer: Layer) -> bool:
     """SCATTER_ND makes its own zeros."""
     uses = network.uses.get(layer.port(), ())
     return bool(uses) and all(
-        use.slot == 0 and network[use.layer].op.type_name == "ScatterNd" for use in uses
+        use.slot == 0 and isinstance(network[use.layer].op, ScatterNd) for use in uses
     )
 
 
@@ -112,11 +116,13 @@ def _write_layer(
     """Returns the activation that went into its operator, if one did."""
     network = tensors.network
     resolved = network.analysis.resolved.get(layer.id)
-    name = (
-        operator_for(resolved.op, resolved.inputs) if resolved else _name_unresolved(network, layer)
-    )
+    if resolved:
+        name = operator_for(resolved.op, resolved.inputs)
+    else:
+        name = _operator_without_shapes(layer, tensors.file)
+    if name is None:
+        raise shapes_unknown(network, layer)
     activation = _fusable_activation(network, layer) if name in _FUSING else None
-    assert name
     if activation is None or activation.id in untouched:
         WRITERS[name](Writing(tensors, layer, name, layer.ports, 0))
         return []
@@ -126,19 +132,20 @@ def _write_layer(
     return [activation.id]
 
 
-def _name_unresolved(network: Network, layer: Layer) -> str:
-    """Without shapes no equivalent can be made, so only an operator's own parameters will do."""
-    op: Any = layer.op
-    name = operator_for(op, ())
-    own_padding = getattr(op, "padding", NamedPadding.SAME) in (
-        NamedPadding.SAME,
-        NamedPadding.VALID,
-    )
-    is_pool = op.type_name == "Pooling2d"
-    if name is None or not own_padding or (is_pool and max(op.dilation) > 1):
-        label = network.label(layer.id)
-        raise ModelError(f"{label} cannot be written as edited: its shapes are not known")
-    return name
+def _operator_without_shapes(layer: Layer, file: FileOrigin | None) -> str | None:
+    """No equivalent can be made then, so the layer must be an operator whatever its shapes are."""
+    op, name = layer.op, operator_for(layer.op, ())
+    was = file.as_read(layer) if file else None
+    if was and was.op == op and was.origin.name == name:
+        return name
+    if isinstance(op, Sliding) and op.padding not in (NamedPadding.SAME, NamedPadding.VALID):
+        return None
+    if isinstance(op, Pooling2d):
+        own = Pooling2d(op.stride, padding=op.padding, kind=op.kind, size=op.size)
+        return name if op == own and all(op.stride) else None
+    if isinstance(op, Softmax | LogSoftmax):
+        return name if op.axis == -1 else None
+    return name if isinstance(op, Convolution | FullyConnected) or plain_name(op) else None
 
 
 def _fusable_activation(network: Network, layer: Layer) -> Layer | None:

@@ -16,7 +16,13 @@ from atrous.schema.formats.tflite.versions import version_of
 from atrous.schema.formats.tflite.write_tensors import TensorWriter
 from atrous.schema.graph import Layer, Port
 from atrous.schema.layers.geometry import Window
+from atrous.schema.network import Network
 from atrous.schema.tensors import INT32, Array, DType, TensorInfo
+
+
+def shapes_unknown(network: Network, layer: Layer) -> ModelError:
+    reason = "its shapes are not known"
+    return ModelError(f"{network.label(layer.id)} cannot be written as edited: {reason}")
 
 
 class Writing:
@@ -121,8 +127,7 @@ class Writing:
     def _known(self, port: Port | None) -> TensorInfo:
         info = self.network.info(port)
         if info is None:
-            label = self.network.label(self.layer.id)
-            raise ModelError(f"{label} cannot be written as edited: its shapes are not known")
+            raise shapes_unknown(self.network, self.layer)
         return info
 
     def _constant_as_read(self, value: Array) -> int | None:

@@ -154,6 +154,13 @@ def test_cancel_leaves_the_old_file_and_no_child(stage, path, tmp_path_factory, 
     assert set(psutil.Process().children()) <= before
 
 
+def test_outputs_that_20_08_needs_reordered_are_matched_by_binding_id(tmp_path):
+    net = Builder()
+    x = net.input((2, 5))
+    network = net.returning(net.add(Activation(), x), net.add(ArgMinMax(), x))
+    assert export(network, tmp_path / "model.armnn", release="20.08").checks[0].difference == 0
+
+
 def test_a_missing_runtime_is_reported(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     report = export(small_classifier(), tmp_path / "model.onnx")

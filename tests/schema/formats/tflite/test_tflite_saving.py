@@ -294,6 +294,16 @@ def test_an_edit_that_needs_unknown_shapes_is_refused_by_name(tmp_path):
         save(network, tmp_path / "saved.tflite")
 
 
+def test_an_axis_is_not_lost_behind_unknown_shapes(tmp_path):
+    model = with_custom_operator(False)
+    y = model.tensor(name="last")
+    model.add("SOFTMAX", [model.main.outputs.pop()], record("SoftmaxOptions", beta=1), to=y)
+    network = load(model.saved(tmp_path, y))
+    save(edited(network, "last", "beta=2"), tmp_path / "saved.tflite")
+    with pytest.raises(ModelError, match=r"'last'.*shapes are not known"):
+        save(edited(network, "last", "axis=1"), tmp_path / "saved.tflite")
+
+
 @pytest.mark.parametrize("suffix", ["armnn", "onnx"])
 def test_a_custom_operator_cannot_leave_its_format(suffix, tmp_path):
     network = load(with_custom_operator(True).saved(tmp_path))
