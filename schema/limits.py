@@ -1,4 +1,4 @@
-"""Sizes past which a model is refused at once. docs/formats.md states them for users."""
+"""Sizes past which a model is refused at once. docs/api.md states them for users."""
 
 MAX_FLATBUFFER_BYTES = 2**31 - 1
 MAX_LAYERS = 200_000

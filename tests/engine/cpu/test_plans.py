@@ -21,6 +21,7 @@ from atrous.schema.layers.geometry import Layout, NamedPadding
 from atrous.schema.layers.joining import Concat, Pad
 from atrous.schema.layers.normalization import BatchNormalization
 from atrous.schema.layers.reshaping import Transpose
+from atrous.schema.layers.resize import Interpolation, Resize
 from atrous.schema.selection import find_layer
 from support.compare import assert_outputs_close
 from support.networks import Builder, small_classifier
@@ -156,3 +157,12 @@ def test_buffers_that_are_alive_together_never_overlap():
 
 def test_peaks_are_measured():
     assert all(1e6 < peak < 1e14 for peak in measure_peaks(1))
+
+
+@pytest.mark.parametrize("method", list(Interpolation))
+def test_an_image_is_enlarged_straight_into_nchw(method):
+    net = Builder()
+    small = net.conv(net.input((2, 5, 7, 3)), 3, 11, name="conv")
+    large = net.add(Resize((23, 19), method=method), small, name="resize")
+    network = net.returning(net.add(Transpose((0, 3, 1, 2)), large, name="planes"))
+    assert checked_steps(network)[0] == [["conv"], ["resize", "planes"]]

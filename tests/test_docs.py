@@ -1,0 +1,82 @@
+"""The manual's commands run, its links lead somewhere, and its generated page is current."""
+
+import re
+import runpy
+import shlex
+import shutil
+from importlib import import_module
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+from atrous.app import cli
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language=r"\w*"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page)).replace("\\\n", " ").splitlines()
+    found = (
+        re.fullmatch(rf"(?:\$ )?atrous ((?:{'|'.join(cli.COMMANDS)}) .*)", each) for each in lines
+    )
+    return [shlex.split(each[1], comments=True) for each in found if each]
+
+
+@pytest.fixture
+def folder_with_example(tmp_path, monkeypatch):
+    shutil.copy(files("atrous.resources") / "example.armnn", tmp_path / "model.armnn")
+    shutil.copy(files("atrous.resources") / "example.png", tmp_path / "picture.png")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("folder_with_example")
+@pytest.mark.parametrize("name", ["README.md", "docs/api.md"])
+def test_the_introductory_commands_run_on_the_example(name):
+    assert commands(ROOT / name)
+    for words in commands(ROOT / name):
+        assert cli.main(words) == 0, words
+
+
+@pytest.mark.usefixtures("folder_with_example")
+def test_the_python_example_runs():
+    (code,) = blocks(ROOT / "docs" / "api.md", "python")
+    names = {}
+    exec(code, names)
+    assert names["outputs"][0].shape == names["network"].outputs[0].shape
+    assert Path("out.armnn").is_file()
+
+
+def test_every_other_command_has_valid_arguments(monkeypatch):
+    """They name layers of the reader's own models, so they are parsed but not run."""
+    parsed = []
+    for name in cli.COMMANDS:
+        monkeypatch.setattr(import_module(f"{cli.__name__}.{name}"), "run", parsed.append)
+    examples = [
+        shlex.split(line, comments=True)[1:]
+        for name in cli.COMMANDS
+        for line in import_module(f"{cli.__name__}.{name}")
+        .EXAMPLES.replace("\\\n", " ")
+        .splitlines()
+        if line.lstrip().startswith("atrous ")
+    ]
+    everything = examples + [words for page in PAGES for words in commands(page)]
+    for words in everything:
+        cli.main(words)
+    assert len(parsed) == len(everything)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [each for each in targets if not (page.parent / each).exists()] == []
+
+
+def test_the_table_of_layers_is_current():
+    script = runpy.run_path(ROOT / "scripts" / "operator_table.py")
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "run scripts/operator_table.py"
