@@ -186,10 +186,11 @@ class _Writer:
         for field in ("node", "initializer", "sparse_initializer", "input", "output", "value_info"):
             model.graph.ClearField(field)
         model.graph.node.extend(nodes)
-        before = opsets_of(model.opset_import)
-        if before.get("") != opset and (
-            before.get("") or any(not domain_of(each) for each in nodes) or not before
-        ):
+        before = opsets_of(model.opset_import).get("")
+        if before and before != opset:
+            model.ClearField("functions")  # they are of the old opset, and nothing calls them now
+        standard = before or not self.record or not all(map(domain_of, nodes))
+        if standard and before != opset:
             _import(model, "", opset)
             needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
             model.ir_version = max(model.ir_version, needed)

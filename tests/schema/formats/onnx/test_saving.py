@@ -210,6 +210,19 @@ def test_the_opset_rises_only_for_a_layer_that_needs_it(tmp_path, out):
     assert_written_rightly(cubic, out)
 
 
+def test_functions_are_spelled_out_when_the_opset_rises(tmp_path, out):
+    function = """<domain: "custom", opset_import: ["": 17]>
+        Rows (a) => (c) { c = ReduceMax <axes=[2]> (a) }"""
+    graph = """(float[1,2,8,8] x) => (float[?,?,?,?] y) {
+        [down] r = Resize <mode="linear"> (x, "", scales)  y = custom.Rows (r)
+    }"""
+    model = model_of(graph, 17, function, scales=np.float32([1, 1, 0.5, 0.5]))
+    after = assert_written_rightly(
+        edited(load(stored(tmp_path, model)), "down", "antialias=true"), out
+    )
+    assert (operators(after), list(after.functions)) == (["Resize", "ReduceMax"], [])
+
+
 def test_initializers_are_listed_as_inputs_before_ir_4(tmp_path, out):
     graph = "(float[2,6] x, int64[2] shape) => (float[?,?] y) { y = Reshape (x, shape) }"
     model = model_of(graph, 8, shape=[3, 4])
