@@ -12,6 +12,8 @@ from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.operation import Role
 from atrous.schema.tensors import Dimensions, DType, TensorInfo
 
+_LONGEST_NAME = 160  # in a message; TFLite joins the names of everything that it fused
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -113,7 +115,8 @@ class Network:
     def label(self, layer_id: LayerId) -> str:
         """How messages name a layer. Names may be empty or repeated; positions are not."""
         layer = self[layer_id]
-        name = f"'{layer.name}' " if layer.name else ""
+        tail = layer.name if len(layer.name) <= _LONGEST_NAME else f"…{layer.name[-_LONGEST_NAME:]}"
+        name = f"'{tail}' " if tail else ""
         position = f", @{self.positions[layer_id]}" if layer_id in self.positions else ""
         return f"layer {name}({layer.op.type_name}{position})"
 

@@ -10,10 +10,10 @@ from atrous.schema.layers.parameters import Parameter, format_value, parameters_
 PAGE = Path(__file__).parents[1] / "docs" / "layers.md"
 HEAD = """# Layers
 
-`scripts/operator_table.py` generates this page from the declarations in `schema/layers/`. Every
-parameter can be set in the inspector and with `--set`; defaults are in brackets. An input marked `?` is
-optional. The pages on [Arm NN](armnn.md), [TFLite](tflite.md) and [ONNX](onnx.md) say which of their
-operators become which layers.
+`scripts/operator_table.py` generates this page from the declarations in `schema/layers/`.
+Every parameter can be set in the inspector and with `--set`; defaults are in brackets. An input
+marked `?` is optional. The pages on [Arm NN](armnn.md), [TFLite](tflite.md) and [ONNX](onnx.md) say
+which of their operators become which layers.
 """
 
 
