@@ -1,0 +1,169 @@
+import numpy as np
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QLabel
+
+from atrous.engine import Session
+from atrous.engine.inputs import sample_inputs
+from atrous.schema.edits.steps import Rename
+from atrous.schema.graph import Layer
+from atrous.schema.layers import catalogue
+from atrous.schema.layers.geometry import Layout, NamedPadding
+from atrous.schema.layers.parameters import parameters_of
+from atrous.schema.network import Network
+from support.compare import assert_outputs_close
+from support.driving import CTRL
+
+
+@pytest.fixture
+def inspector(window):
+    return window.inspector
+
+
+def facts(inspector):
+    return {caption: label.text() for caption, label in inspector.facts.values.items()}
+
+
+def test_a_dilation_changes_the_footprint_padding_and_field(user, inspector):
+    user.click_layer("depthwise")
+    assert facts(inspector)["Receptive field"] == "7×7"
+    user.type("3", into=inspector.parameters.fields["dilation"].spins[1])
+    assert user.layer("depthwise").op.dilation == (1, 3)
+    assert inspector.parameters.footprint.sliding.span == (3, 7)
+    assert [spin.value() for spin in inspector.parameters.fields["padding"].spins] == [1, 1, 3, 3]
+    assert facts(inspector)["Receptive field"] == "7×15"
+
+
+def test_a_typed_number_is_one_edit_and_undo_works_from_its_field(user, inspector):
+    user.click_layer("depthwise")
+    spin = inspector.parameters.fields["dilation"].spins[0]
+    user.type("234", into=spin)
+    user.press("Return", "Up")
+    assert [edit.text() for edit in user.document.edits] == [
+        "Set dilation=234,1 on depthwise",
+        "Set dilation=235,1 on depthwise",
+    ]
+    user.press("Ctrl+Z", "Ctrl+Z")
+    assert user.document.network is user.document.original
+    assert spin.value() == 1
+
+
+def test_linked_axes_change_together(user, inspector):
+    user.click_layer("depthwise")
+    field = inspector.parameters.fields["dilation"]
+    user.click(field.link)
+    user.type("2", into=field.spins[0])
+    assert user.layer("depthwise").op.dilation == (2, 2)
+
+
+def test_padding_is_named_or_numbers(user, inspector):
+    user.click_layer("stem")
+    field = inspector.parameters.fields["padding"]
+    user.choose(field.chooser, "centred")
+    assert user.layer("stem").op.padding is NamedPadding.CENTRED
+    user.type("0", into=field.spins[1])
+    assert user.layer("stem").op.padding == (1, 0, 1, 1)
+    assert field.chooser.currentText() == "numbers"
+
+
+def test_another_layout_keeps_the_results(user, inspector):
+    user.click_layer("depthwise")
+    user.choose(inspector.parameters.fields["layout"].chooser, "NCHW")
+    assert user.layer("depthwise").op.layout is Layout.NCHW
+    before, after = user.document.original, user.document.network
+    inputs = sample_inputs(before)
+    assert_outputs_close(*(Session(each, "reference").run(inputs) for each in (after, before)))
+
+
+def test_a_breaking_value_shows_its_problem(user, inspector, window):
+    user.click_layer("depthwise")
+    user.type("2", into=inspector.parameters.fields["stride"].spins[0])
+    assert inspector.problem.isVisible()
+    assert "8×16" in inspector.problem.message.text()
+    assert "error" in window.status.problems.text()
+
+
+def test_shapes_follow_the_input_size_while_it_is_typed(user, inspector):
+    user.click_layer("input")
+    user.type("64", into=inspector.parameters.fields["shape"].spins[1])
+    assert user.document.network.info(user.layer("stem").port()).shape == (1, 32, 32, 8)
+    assert len(user.document.edits) == 1
+    assert user.document.problems[0].layer == user.layer("pool").id
+    user.click(inspector.problem.fix)
+    assert not user.document.problems
+
+
+def test_several_layers_are_edited_together(user, inspector):
+    user.click_layer("depthwise")
+    user.click_layer("stem_relu", CTRL)
+    user.click_layer("reduce", CTRL)
+    captions = [label.text() for label in inspector.findChildren(QLabel) if label.isVisible()]
+    assert "Stride\n(mixed, 2 of 3)" in captions
+    user.type("2", into=inspector.parameters.fields["dilation"].spins[0])
+    assert user.layer("depthwise").op.dilation == user.layer("reduce").op.dilation == (2, 1)
+    assert len(user.document.edits) == 1
+
+
+def test_text_that_is_no_number_is_refused(user, inspector, window):
+    user.click_layer("softmax")
+    entry = inspector.parameters.fields["beta"].entry
+    user.type("much\r", into=entry)
+    assert "takes a number" in window.toast.text()
+    assert (entry.text(), user.document.modified) == ("1", False)
+    user.type("0.5\r", into=entry)
+    assert user.layer("softmax").op.beta == 0.5
+
+
+def test_every_parameter_of_every_layer_has_a_field(user, inspector):
+    layers = [Layer(name, kind()) for name, kind in catalogue().items()]
+    user.document.open(Network.of(layers))
+    for layer in layers:
+        user.document.select([layer.id])
+        assert list(inspector.parameters.fields) == list(parameters_of(type(layer.op)))
+
+
+def test_another_kernel_size_makes_untrained_weights(user, inspector):
+    user.click_layer("stem")
+    user.type("5\r", into=inspector.sizes.fields["kernel"].spins[0])
+    assert user.document.network.info(user.layer("stem").input(1)).shape == (8, 5, 3, 3)
+    assert inspector.weights.heading.text() == "Weights (untrained)"
+
+
+def test_weights_are_drawn_exported_and_imported(user, inspector, tmp_path):
+    user.click_layer("stem")
+    user.settle()
+    weights, file = inspector.weights, tmp_path / "w.npy"
+    assert weights.plot.summary.counts.sum() == 8 * 3 * 3 * 3
+    histogram = weights.plot.grab().toImage()
+    user.click(weights.images)
+    assert weights.plot.grab().toImage() != histogram
+    user.menu("layer.export_weights")
+    user.name_file(file)
+    doubled = 2 * np.load(file)
+    np.save(file, doubled)
+    user.menu("layer.import_weights")
+    user.name_file(file)
+    assert (user.document.network.info(user.layer("stem").input(1)).value == doubled).all()
+    assert weights.plot.summary.highest == doubled.max()
+
+
+def test_a_method_can_be_forced(user, inspector, window):
+    user.click_layer("reduce")
+    user.settle()
+    chooser = inspector.method.chooser
+    assert "automatic" in chooser.currentText()
+    method = chooser.itemText(chooser.count() - 1)
+    user.choose(chooser, method)
+    user.settle()
+    assert window.profiler.setup.methods == {user.layer("reduce").id: method}
+    assert inspector.method.reason.text().startswith("Forced")
+
+
+def test_markup_in_a_name_stays_text(user, window):
+    name = "<img src=x><b>bold"
+    user.document.apply(Rename("stem", name))
+    user.document.select_edge(user.document.network.uses[user.layer(name).port()][0])
+    showing = [label for label in window.findChildren(QLabel) if name in label.text()]
+    assert {label.textFormat() for label in showing} == {Qt.TextFormat.PlainText}
+    tips = window.layers.model.index(1), window.history.model().index(1, 0)
+    assert all("&lt;img" in index.data(Qt.ItemDataRole.ToolTipRole) for index in tips)

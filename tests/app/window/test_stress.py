@@ -1,0 +1,18 @@
+import pytest
+
+from atrous.schema import save
+from support.monkey import Monkey
+from support.networks import small_classifier
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_random_actions_raise_nothing(user, window, tmp_path, seed):
+    """pytest-qt fails the test for an exception in any slot, or in any background job."""
+    save(small_classifier(), model := tmp_path / "model.armnn")
+    user.open(model)
+    window.profiler.set_live(True)
+    monkey = Monkey(user, model, seed)
+    for _ in range(300):
+        monkey.act()
+    assert len(monkey.done) > 20
+    assert window.graph.picture.network is user.document.network
