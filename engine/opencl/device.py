@@ -34,7 +34,7 @@ class Queue(ABC):
 
     @abstractmethod
     def launcher(
-        self, library: Library, kernel: str, groups: int, arguments: Sequence[Buffer | bytes]
+        self, library: Library, kernel: str, groups: int, arguments: Sequence[Buffer | bytes | None]
     ) -> Command:
         """Bind a kernel's arguments once, building its library if this is the first use."""
 

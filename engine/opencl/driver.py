@@ -121,6 +121,11 @@ class OpenClDevice(Device):
             raise ModelError(
                 f"OpenCL failed on {self.name}: {error}. {advice} another device or the cpu backend"
             ) from error
+        except OSError as error:
+            raise ModelError(
+                f"pyopencl cannot write its cache ({error}): set XDG_CACHE_HOME to a folder that "
+                "it may write to, or PYOPENCL_NO_CACHE=1"
+            ) from error
 
     def kernel(self, library: Library, name: str) -> Any:
         with self._lock:
@@ -158,7 +163,7 @@ class OpenClQueue(Queue):
         self._device, self._handle, self._timed = device, handle, timed
 
     def launcher(
-        self, library: Library, kernel: str, groups: int, arguments: Sequence[Buffer | bytes]
+        self, library: Library, kernel: str, groups: int, arguments: Sequence[Buffer | bytes | None]
     ) -> Command:
         bound = self._device.kernel(library, kernel)
         for index, argument in enumerate(arguments):

@@ -16,9 +16,18 @@ from atrous.schema.layers.geometry import Window
 from atrous.schema.limits import MAX_RANK
 from atrous.schema.tensors import Array, TensorInfo
 
-# A tensor, a table that the kernel only reads, or a structure passed by value.
-Argument = Value | Array | bytes
 _STORAGE_TYPES = {np.dtype(each.value): code(each) for each in StorageType}
+
+
+class Beside(NamedTuple):
+    """A tensor whose buffer is not passed again if it is the other's."""
+
+    value: Value
+    other: Value
+
+
+# A tensor, a table that the kernel only reads, or a structure passed by value.
+Argument = Value | Beside | Array | bytes
 
 
 class Launch(NamedTuple):

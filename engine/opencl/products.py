@@ -9,7 +9,7 @@ import numpy as np
 
 from atrous.engine.opencl import launches, movement, tiling
 from atrous.engine.opencl.device import Limits
-from atrous.engine.opencl.launches import Argument, Launch, Work, ceil_div, ints
+from atrous.engine.opencl.launches import Argument, Beside, Launch, Work, ceil_div, ints
 from atrous.engine.opencl.libraries import Library
 from atrous.engine.planner import Node, Value
 from atrous.engine.planner.derived import derived
@@ -199,9 +199,9 @@ class _Product:
         return (
             node.x,
             self._packed_weights,
-            self._factors,
-            node.residual or node.x,
-            node.y,
+            Beside(self._factors, self._packed_weights),
+            Beside(node.residual or node.x, node.x),
+            Beside(node.y, node.x),
             launches.window(self._window, batch, self._channels),
             product,
             launches.activation(node.activation),

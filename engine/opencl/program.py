@@ -53,7 +53,7 @@ class DeviceProgram(Program):
         self.removed = removed_layers(network, self.steps)
         self.device = device.name
         self.activation_bytes = self._memory.activation_bytes
-        self.device_bytes = self.activation_bytes + self._memory.constant_bytes
+        self.device_bytes = self._memory.total_bytes
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._lock, self._device.explaining():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from atrous.engine.opencl import lowering
 from atrous.engine.opencl.device import Limits
-from atrous.engine.opencl.launches import Launch
+from atrous.engine.opencl.launches import Beside, Launch
 from atrous.engine.opencl.libraries import LINE
 from atrous.engine.planner import Node, Plan, Value
 from atrous.engine.program import Step, StepKind
@@ -29,7 +29,8 @@ class Task(NamedTuple):
     def on_device(self) -> list[Value]:
         """The storages that it touches there, constants among them."""
         arguments = (each for launch in self.launches for each in launch.arguments)
-        return [each.storage for each in (*arguments, self.value) if isinstance(each, Value)]
+        tensors = (each.value if isinstance(each, Beside) else each for each in arguments)
+        return [each.storage for each in (*tensors, self.value) if isinstance(each, Value)]
 
 
 def schedule(

@@ -8,7 +8,6 @@
 
 // A tensor takes two arguments: a buffer, and where and how the elements lie in it.
 #define TENSOR(name) global uchar *name##_buffer, Storage name##_storage
-#define AS_TENSOR(name) open_tensor(name##_buffer, name##_storage)
 #define OPEN(name) const Tensor name = open_tensor(name##_buffer, name##_storage)
 
 typedef struct {

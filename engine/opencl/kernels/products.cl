@@ -133,9 +133,13 @@ INLINE int group_index(Window window, Product product, Corner corner, int tap_y,
     PASS_ON(x), PASS_ON(weights), PASS_ON(factors), PASS_ON(residual), PASS_ON(y), window, \
         product, activation
 
-#define FINISH(sum, pixel, group, quad)                                                \
-    finish(sum, pixel, group, quad, (global const float4 *)AS_TENSOR(factors).data, \
-           AS_TENSOR(residual), AS_TENSOR(y), product, activation)
+// Each buffer makes a launch dearer, so one that repeats another comes as a null pointer.
+#define BESIDE(name, other) \
+    open_tensor(name##_buffer ? name##_buffer : other##_buffer, name##_storage)
+
+#define FINISH(sum, pixel, group, quad)                                                     \
+    finish(sum, pixel, group, quad, (global const float4 *)BESIDE(factors, weights).data, \
+           BESIDE(residual, x), BESIDE(y, x), product, activation)
 
 // Turns the sums for a quad of filters into outputs.
 INLINE void finish(Sum sum, int pixel, int group, int quad, global const float4 *factors,

@@ -113,6 +113,15 @@ def test_more_elements_than_the_kernels_can_index():
         Session(net.returning(net.relu6(x, "clamp")), "opencl")
 
 
+def test_weights_spread_over_buffers_too(limit):
+    limit(largest_buffer=12_000)
+    net = Builder()
+    x = net.input((1, 4, 4, 16))
+    for _ in range(3):
+        x = net.conv(x, 16, 16)
+    assert_correct(net.returning(x))
+
+
 def test_a_failed_build_quotes_the_compiler(monkeypatch):
     monkeypatch.setattr(find_device(None), "_programs", {})
     monkeypatch.setattr(driver, "source", lambda *_, **__: "kernel void k() { undeclared = 1; }")

@@ -192,15 +192,25 @@ def test_cancelling_stops_before_the_remaining_steps(monkeypatch):
 
 
 def test_an_edit_builds_nothing_and_uploads_no_weights_again(monkeypatch):
-    network = small_classifier()
+    net = Builder()
+    x = net.conv(net.input((1, 9, 9, 32)), 32, 32, name="conv")
+    network = net.returning(net.depthwise(x, 32, name="depthwise"))
     baseline, uploaded = run_both(network), []
     device = find_device(None)
     constant = device.constant
     monkeypatch.setattr(driver, "source", lambda *_, **__: pytest.fail("it built a library"))
     monkeypatch.setattr(device, "constant", lambda array: uploaded.append(array) or constant(array))
     layer = find_layer(network, "depthwise").id
-    run_both(apply_settings(network, layer, ["dilation=3,2"]), methods={"stem": "gemm"})
+    run_both(apply_settings(network, layer, ["dilation=3,2"]), methods={"conv": "gemm"})
     assert sum(array.nbytes for array in uploaded) < weight_bytes(baseline.network) / 10
+
+
+def test_a_part_of_a_network_does_not_hold_the_weights_of_the_rest():
+    net = Builder()
+    x = net.conv(net.input((1, 4, 4, 8)), 8, 8)
+    part = net.returning(x)
+    whole = run_both(net.returning(net.conv(x, 8, 512)))
+    assert run_both(part).program.device_bytes < whole.program.device_bytes / 10
 
 
 def test_device_memory_is_near_the_least_possible():
