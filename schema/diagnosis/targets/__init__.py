@@ -5,8 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from atrous.schema.analysis import Problem
-from atrous.schema.diagnosis.targets import compute_library
-from atrous.schema.diagnosis.targets.writers import refusals
+from atrous.schema.diagnosis.targets import compute_library, writers
 from atrous.schema.errors import ModelError
 from atrous.schema.network import Network
 
@@ -17,10 +16,14 @@ class _Target(NamedTuple):
 
 
 _TARGETS = {
-    "armnn-20.08": _Target("Arm NN 20.08", partial(refusals, suffix="armnn", release="20.08")),
-    "armnn-23.08": _Target("Arm NN 23.08", partial(refusals, suffix="armnn", release="23.08")),
-    "litert": _Target("LiteRT", partial(refusals, suffix="tflite")),
-    "onnxruntime": _Target("ONNX Runtime", partial(refusals, suffix="onnx")),
+    "armnn-20.08": _Target(
+        "Arm NN 20.08", partial(writers.warnings, suffix="armnn", release="20.08")
+    ),
+    "armnn-23.08": _Target(
+        "Arm NN 23.08", partial(writers.warnings, suffix="armnn", release="23.08")
+    ),
+    "litert": _Target("LiteRT", partial(writers.warnings, suffix="tflite")),
+    "onnxruntime": _Target("ONNX Runtime", partial(writers.warnings, suffix="onnx")),
     "neon": _Target("Compute Library on NEON", partial(compute_library.warnings, unit="NEON")),
     "opencl": _Target(
         "Compute Library on OpenCL", partial(compute_library.warnings, unit="OpenCL")

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from atrous.schema.analysis import Problem
 from atrous.schema.draft import Draft
+from atrous.schema.edits.lineage import has_errors
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import save
-from atrous.schema.graph import Layer
+from atrous.schema.formats.lowering.site import recording_equivalents
+from atrous.schema.graph import Layer, LayerId
 from atrous.schema.layers.boundary import Input, Output
 from atrous.schema.network import Network
 
@@ -18,35 +20,52 @@ MAX_REFUSALS = 20  # each costs another trial
 _LABEL = re.compile(r", @([0-9]+)\):?(?: cannot be written (?:as|for|to) [^:]*:)? ?")
 
 
-def refusals(
+def warnings(
     network: Network, title: str, suffix: str, release: str | None = None
 ) -> Iterator[Problem]:
-    """A writer stops at the first layer that it refuses, so that is cut out for the next trial."""
-    if not network.output_layers or any(not each.warning for each in network.analysis.problems):
+    """The layers that cannot be written, and then those that can only as several others.
+
+    A writer stops at the first layer that it refuses, so that is cut out for the next trial.
+    """
+    if has_errors(network) or not network.output_layers:
         return
     trial: Network | None = network
     for _ in range(MAX_REFUSALS):
-        message = trial and _refusal(trial, suffix, release)
-        if not (trial and message):
+        if trial is None:
             return
-        layer, reason = _blamed(trial, message)
-        if layer is None or layer.id not in network.layers:
-            if trial is network:
-                whole = f"{title} would refuse the network: {reason}"
-                yield Problem(network.output_layers[0].id, whole, warning=True)
+        try:
+            equivalents = _try_saving(trial, suffix, release)
+        except ModelError as error:
+            layer, reason = _blamed(trial, str(error))
+            if layer and layer.id in network.layers:
+                yield Problem(layer.id, f"{title} would refuse it: {reason}", warning=True)
+            elif trial is network:
+                message = f"{title} would refuse the network: {reason}"
+                yield Problem(network.output_layers[0].id, message, warning=True)
+            trial = _without(trial, layer) if layer else None
+        else:
+            yield from _roundabout(network, title, equivalents)
             return
-        yield Problem(layer.id, f"{title} would refuse it: {reason}", warning=True)
-        trial = _without(trial, layer)
 
 
-def _refusal(network: Network, suffix: str, release: str | None) -> str | None:
-    with tempfile.TemporaryDirectory(prefix="atrous-") as folder:
+def _try_saving(network: Network, suffix: str, release: str | None) -> dict[LayerId, list[str]]:
+    with tempfile.TemporaryDirectory(prefix="atrous-") as folder, recording_equivalents() as found:
         path = Path(folder, f"trial.{suffix}")
         try:
             save(network, path, release)
         except ModelError as error:
-            return str(error).removeprefix(f"{path}: ")
-    return None
+            raise ModelError(str(error).removeprefix(f"{path}: ")) from error
+    return found
+
+
+def _roundabout(
+    network: Network, title: str, equivalents: dict[LayerId, list[str]]
+) -> Iterator[Problem]:
+    for layer in network.listed:
+        if len(kinds := equivalents.get(layer.id, ())) > 1:
+            written = f"{len(kinds)} layers: {', '.join(dict.fromkeys(kinds))}"
+            message = f"{title} cannot take it as it is, so it would be written as {written}"
+            yield Problem(layer.id, message, warning=True)
 
 
 def _blamed(network: Network, message: str) -> tuple[Layer | None, str]:

@@ -1,6 +1,8 @@
 """The place of one layer in a network that is being lowered."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -26,6 +28,7 @@ Rule = Callable[["Site"], Result | None]  # None leaves the layer as it is
 Operand = Port | ArrayLike
 
 _MAX_ROUNDS = 32
+_equivalents: ContextVar[dict[LayerId, list[str]] | None] = ContextVar("equivalents", default=None)
 
 
 class NoEquivalentError(Exception):
@@ -142,6 +145,26 @@ class Site:
         self.draft.update(self.layer.id, op=last.op, inputs=last.inputs, outputs=(tensor,))
 
 
+@contextmanager
+def recording_equivalents() -> Iterator[dict[LayerId, list[str]]]:
+    """Collects, for each layer that is lowered meanwhile, the types of those in its place."""
+    equivalents: dict[LayerId, list[str]] = {}
+    token = _equivalents.set(equivalents)
+    try:
+        yield equivalents
+    finally:
+        _equivalents.reset(token)
+
+
+def _record(network: Network, roots: Mapping[LayerId, LayerId]) -> None:
+    equivalents = _equivalents.get()
+    if equivalents is not None:
+        lowered = {root for layer_id, root in roots.items() if layer_id != root}
+        for layer in network.order:
+            if roots.get(layer.id) in lowered and not isinstance(layer.op, Constant):
+                equivalents.setdefault(roots[layer.id], []).append(layer.op.type_name)
+
+
 def lower(
     network: Network,
     rule: Rule,
@@ -180,6 +203,7 @@ def lower(
                 changed += (*site.added, layer_id)
                 released += (*site.layer.inputs, *map(Port, site.added))
         if not changed:
+            _record(network, roots)
             return network
         draft.prune(released)
         network, pending = draft.finish(), changed

@@ -88,6 +88,26 @@ def test_a_runtime_warns_of_each_layer_that_its_writer_refuses(target, tmp_path)
         save(network, tmp_path / f"out.{RUNTIMES[target]}")
 
 
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [("litert", ["a_down", "wide"]), ("armnn-23.08", ["wide"]), ("onnxruntime", [])],
+)
+def test_a_layer_that_needs_an_equivalent_is_named(target, expected):
+    pool = "insert MaxPool stem name=wide stride=1 dilation=2 padding=same"
+    network = edited(residual_network(), pool, "set a_down padding=centred")
+    problems = problems_by_name(network, target)
+    assert sorted(problems) == expected
+    assert all("would be written as" in each.message for each in problems.values())
+
+
+def test_one_release_refuses_what_the_other_takes():
+    network = edited(residual_network(), "insert Sin stem name=wave")
+    assert (
+        "Arm NN 20.08 would refuse it" in problems_by_name(network, "armnn-20.08")["wave"].message
+    )
+    assert not find_problems(network, "armnn-23.08")
+
+
 def test_an_unknown_target_is_named():
     with pytest.raises(ModelError, match="no target 'tpu'"):
         find_problems(residual_network(), "tpu")
