@@ -30,6 +30,11 @@ def percent(share: float) -> str:
     return "99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
+def tail(name: str, letters: int) -> str:
+    """A long name's end, which is what tells it from its neighbours."""
+    return name if len(name) <= letters else "…" + name[1 - letters :]
+
+
 def tip(heading: str, rows: Iterable[tuple[str, str]]) -> str:
     """A tooltip of named figures. All of it is shown as text, never as markup."""
     cells = "".join(
@@ -37,7 +42,7 @@ def tip(heading: str, rows: Iterable[tuple[str, str]]) -> str:
         for name, value in rows
         if value
     )
-    return f"<qt><b>{escape(heading[-300:])}</b><table style='white-space:pre'>{cells}</table>"
+    return f"<qt><b>{escape(tail(heading, 140))}</b><table style='white-space:pre'>{cells}</table>"
 
 
 def _scaled(count: float, names: Sequence[str]) -> str:

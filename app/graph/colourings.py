@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from atrous.app import units
@@ -34,7 +34,7 @@ class Shading:
     describe: Callable[[float], str] = str
     by_type: bool = False
     logarithmic: bool = False
-    word_for_zero: str = ""
+    words: Mapping[LayerId, str] = field(default_factory=dict)  # in place of a figure
 
     @functools.cached_property
     def largest(self) -> float:
@@ -56,14 +56,17 @@ class Shading:
 
     def figure(self, node: LayerId) -> str:
         value = self.values.get(node)
-        return "" if value is None else self.describe(value) if value else self.word_for_zero
+        return self.describe(value) if value else self.words.get(node, "")
 
 
-def shade(network: Network, key: str, seconds: Mapping[LayerId, float]) -> Shading:
+def shade(
+    network: Network, key: str, seconds: Mapping[LayerId, float], removed: Iterable[LayerId]
+) -> Shading:
     """Until there are times, colouring by time goes by type."""
     title, resolved = COLOURINGS[key], network.analysis.resolved
     if key == "time" and seconds:
-        return Shading(network, title, seconds, _milliseconds, word_for_zero="fused")
+        words = dict.fromkeys(removed, "removed") | dict.fromkeys(seconds, "fused")
+        return Shading(network, title, seconds, _milliseconds, words=words)
     if key == "macs":
         macs = {layer: each.macs for layer, each in resolved.items()}
         return Shading(network, title, macs, units.macs)

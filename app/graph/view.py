@@ -48,7 +48,7 @@ class GraphView(Viewport):
         self.minimap = Minimap(self)
         self.setAccessibleName("Layer graph")
         self._marks = Marks()
-        self._seconds: Mapping[LayerId, float] = {}
+        self._seconds: Mapping[LayerId, float | None] = {}
         self._minimap_wanted = True
         self._untouched = True  # the user has not moved the view since the model was opened
         self._gesture: Gesture | None = None
@@ -87,7 +87,8 @@ class GraphView(Viewport):
         self.colouring = key
         self._recolour()
 
-    def set_times(self, seconds: Mapping[LayerId, float]) -> None:
+    def set_times(self, seconds: Mapping[LayerId, float | None]) -> None:
+        """0 is for a layer that is fused into another, and None for one that the plan removed."""
         self._seconds = seconds
         self._recolour()
 
@@ -106,7 +107,7 @@ class GraphView(Viewport):
     def _open(self) -> None:
         self._seconds, self._untouched = {}, True
         network = self.document.network
-        self._show(_prepared.pop(network, None) or Geometry(lay_out(network)))
+        self._show(_prepared.pop(network) if network in _prepared else Geometry(lay_out(network)))
         self._go_to_start()
 
     def _follow_edit(self) -> None:
@@ -132,12 +133,11 @@ class GraphView(Viewport):
     def _compose(self, network: Network, geometry: Geometry) -> None:
         seconds: defaultdict[LayerId, float] = defaultdict(float)
         for layer_id, time in self._seconds.items():
-            if layer_id in network.layers:
+            if time is not None and layer_id in network.layers:
                 seconds[geometry.node_for(layer_id)] += time
-        times = dict(seconds)
-        self.picture: Picture = Picture(
-            network, geometry, shade(network, self.colouring, times), times
-        )
+        removed = (layer_id for layer_id, time in self._seconds.items() if time is None)
+        shading = shade(network, self.colouring, dict(seconds), removed)
+        self.picture: Picture = Picture(network, geometry, shading, dict(seconds))
         self.minimap.show_picture(self.picture, self._marks)
         self.viewport().update()
 
@@ -169,10 +169,12 @@ class GraphView(Viewport):
                     self.look_at(rect.center())
 
     def _go_to_start(self) -> None:
-        if self.fitting_zoom >= _READABLE_ZOOM:
+        geometry = self.picture.geometry
+        if not geometry.nodes:
+            self.look_at(self.content.center(), 1.0)
+        elif self.fitting_zoom >= _READABLE_ZOOM:
             self.look_at(self.content.center(), min(self.fitting_zoom, 1.0))
         else:
-            geometry = self.picture.geometry
             first = navigation.destination(geometry, geometry.nodes[0], Qt.Key.Key_Home)
             top = geometry.rect(first).top() + self.viewport().height() / 2 - 16
             self.look_at(QPointF(geometry.rect(first).center().x(), top), 1.0)

@@ -22,6 +22,8 @@ from atrous.app.theme import theme
 from atrous.app.widgets import IconButton, Line, Text
 from atrous.schema.errors import ModelError
 
+_LAG_MS = 15  # the graph repaints first, so that one long frame becomes two short ones
+
 
 class Panel(QWidget):
     """Subclasses ``build`` their content when first shown, and ``refresh`` it when it is stale."""
@@ -39,7 +41,7 @@ class Panel(QWidget):
         self.hint.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.content: QWidget | None = None
         self._stale = True
-        self._soon = QTimer(self, singleShot=True, interval=0)
+        self._soon = QTimer(self, singleShot=True, interval=_LAG_MS)
         self._soon.timeout.connect(self._catch_up)
         self._export = IconButton("image-outline", "Save this panel as an image")
         self._export.clicked.connect(self.ask_to_export)
@@ -72,6 +74,10 @@ class Panel(QWidget):
     def is_empty(self) -> bool:
         return self._pages.currentWidget() is self.hint
 
+    @property
+    def is_behind(self) -> bool:
+        return self._soon.isActive()
+
     def add_controls(self, *widgets: QWidget) -> None:
         for widget in widgets:
             self._controls.insertWidget(self._controls.indexOf(self.summary), widget)
@@ -90,8 +96,7 @@ class Panel(QWidget):
 
     def invalidate(self) -> None:
         self._stale = True
-        if self.isVisible():
-            self._soon.start()
+        self._catch_up_soon()
 
     def export_image(self, path: Path) -> None:
         """Save what the panel shows as a PNG, or raise ModelError."""
@@ -111,7 +116,7 @@ class Panel(QWidget):
         choose_to_save(self, "Save Panel as Image", name, {"PNG picture": ".png"}, write)
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._soon.start()
+        self._catch_up_soon()
 
     def _catch_up(self) -> None:
         if self.content is None:
@@ -123,9 +128,13 @@ class Panel(QWidget):
         elif not self.is_empty:
             self.mark_selection()
 
-    def _follow_selection(self) -> None:
-        if self.isVisible():
+    def _catch_up_soon(self) -> None:
+        if self.isVisible() and not self.is_behind:
             self._soon.start()
+
+    def _follow_selection(self) -> None:
+        if self.isVisible() and not self.is_empty:
+            self.mark_selection()
 
 
 def side_by_side(widgets: Sequence[QWidget], shares: Sequence[int]) -> QSplitter:

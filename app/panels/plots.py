@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import ArrayLike
-from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, Signal
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QApplication, QToolTip
 
@@ -15,8 +15,30 @@ from atrous.app.document import Document
 from atrous.app.graph.picture import font
 from atrous.app.theme import theme
 from atrous.schema.graph import LayerId
+from atrous.schema.tensors import Array
 
 _MOST_BARS = 600  # more are merged, since they would share pixels anyway
+
+
+class _Bars(pg.GraphicsObject):
+    """Bars without outlines, which spares the sums that pyqtgraph's own do at every paint."""
+
+    def __init__(
+        self, columns: Array, heights: Array, inks: Iterable[str | QColor], width: float
+    ) -> None:
+        super().__init__()
+        self._bars = [
+            (QRectF(x - width / 2, 0, width, height), QColor(ink))
+            for x, height, ink in zip(columns.tolist(), heights.tolist(), inks, strict=True)
+        ]
+        self._bounds = QRectF(-width, 0, columns.max(initial=0) + 2 * width, heights.max(initial=0))
+
+    def boundingRect(self) -> QRectF:
+        return self._bounds
+
+    def paint(self, painter: QPainter, *_: object) -> None:
+        for rect, ink in self._bars:
+            painter.fillRect(rect, ink)
 
 
 class Plot(pg.PlotWidget):
@@ -33,6 +55,8 @@ class Plot(pg.PlotWidget):
         self.describe: Callable[[int], str] = str
         self._pressed_at = QPoint()
         self._bands: Any = None
+        self._highlighted: list[int] = []
+        self._styled: tuple[object, ...] = ()
         self._key: Mapping[str, str] = {}
         self.plotItem.layout.setContentsMargins(2, 8, 8, 0)
         self.plotItem.hideButtons()
@@ -43,9 +67,15 @@ class Plot(pg.PlotWidget):
         self, marks: int, describe: Callable[[int], str], left: str, bottom: str = ""
     ) -> None:
         """Empty the plot, for new marks."""
-        colours, small = theme().colours, font(10)
         self.marks, self.describe, self._bands = marks, describe, None
+        self._highlighted = []
         self.plotItem.clear()
+        if self._styled != (styled := (theme().colours, left, bottom)):
+            self._styled = styled
+            self._style(left, bottom)
+
+    def _style(self, left: str, bottom: str) -> None:
+        colours, small = theme().colours, font(10)
         self.setBackground(colours.base)
         for side, title in (("left", left), ("bottom", bottom)):
             axis = self.plotItem.getAxis(side)
@@ -79,10 +109,7 @@ class Plot(pg.PlotWidget):
             run = -(-len(tall) // _MOST_BARS)
             padded = np.pad(tall, (0, -len(tall) % run)).reshape(-1, run)
             shown, width = padded.argmax(1) + run * np.arange(len(padded)), width * run
-        for ink in dict.fromkeys(inks[shown].tolist()):
-            at = shown[inks[shown] == ink]
-            no_pen = pg.mkPen(None)
-            self.addItem(pg.BarGraphItem(x=at, height=tall[at], width=width, brush=ink, pen=no_pen))
+        self.addItem(_Bars(shown, tall[shown], inks[shown].tolist(), width), ignoreBounds=True)
 
     def add_points(
         self, x: ArrayLike, y: ArrayLike, colour: str, symbol: str, size: int = 8
@@ -107,6 +134,9 @@ class Plot(pg.PlotWidget):
         self.plotItem.layout.setContentsMargins(2, 20, 8, 0)
 
     def highlight(self, marks: Collection[int]) -> None:
+        if list(marks) == self._highlighted:
+            return
+        self._highlighted = list(marks)
         if self._bands is not None:
             self.removeItem(self._bands)
         self._bands = self._highlighting(list(marks)) if marks else None
@@ -174,7 +204,7 @@ class Plot(pg.PlotWidget):
         tint.setAlpha(55)
         top = self.plotItem.vb.viewRange()[1][1]
         width = max(1.0, self.marks / _MOST_BARS)
-        bands = pg.BarGraphItem(x=marks, height=top, width=width, brush=tint, pen=pg.mkPen(None))
+        bands = _Bars(np.array(marks), np.full(len(marks), top), [tint] * len(marks), width)
         bands.setZValue(-10)
         return bands
 

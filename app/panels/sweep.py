@@ -15,9 +15,8 @@ from atrous.app.panels.plots import Plot
 from atrous.app.panels.table import Column, Table
 from atrous.app.profiler import Profiler
 from atrous.app.theme import theme
-from atrous.app.widgets import Chooser, button, counted, sentence
+from atrous.app.widgets import Chooser, button, counted, sentence, tooltip
 from atrous.engine.profiling.measuring import LIVE
-from atrous.engine.profiling.profile import layer_title
 from atrous.engine.profiling.sweeps import SweepPoint, sweep
 from atrous.schema.edits import steps
 from atrous.schema.edits.references import references
@@ -43,12 +42,8 @@ class Run:
 
 
 def _outcome(entry: Entry) -> str:
-    point = entry.point
-    return (
-        f"breaks {point.problem}"
-        if point.problem
-        else str(point.comparison and point.comparison.difference)
-    )
+    comparison = entry.point.comparison
+    return str(comparison.difference) if comparison else "breaks the network"
 
 
 _COLUMNS: list[Column[Entry]] = [
@@ -117,7 +112,7 @@ class SweepPanel(Panel):
             self._fail(str(error))
             return
         whose = (
-            layer_title(network, layers[0].id)
+            f"@{network.positions.get(layers[0].id)}"
             if len(layers) == 1
             else counted(len(layers), "layer")
         )
@@ -220,7 +215,7 @@ class SweepPanel(Panel):
         assert self.run
         point = self.run.entries[number].point
         if point.problem or point.comparison is None:
-            return units.tip(point.label, [("Breaks", point.problem or "")])
+            return units.tip(point.label, []) + tooltip(f"It breaks {point.problem}")
         figures = [
             ("Time", units.milliseconds(point.comparison.after.total.median_ms)),
             ("Change", str(point.comparison.difference)),
@@ -234,6 +229,7 @@ class SweepPanel(Panel):
         self.values.setText(sweep_values.offered_values(setting, self.document.network))
         self.fix.setChecked(setting == "input")  # hardly any model takes another size without
         self.fix.setEnabled(setting not in ("method", *sweep_values.OF_THE_WHOLE_NETWORK))
+        self.start_button.setEnabled(self._can_start())
         self._failure = ""
         self.invalidate()
 

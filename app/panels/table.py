@@ -40,6 +40,7 @@ class Column(Generic[Row]):
     text: Callable[[Any], str] | None = None  # of a number; without it, the value is text
     ink: Callable[[Row], str | None] | None = None
     stretches: bool = False
+    optional: bool = False  # it gives way in a narrow table
 
     @property
     def alignment(self) -> int:
@@ -156,10 +157,15 @@ class Table(QTableView):
         columns, measure = self._model.columns, self.fontMetrics().horizontalAdvance
         least = self.horizontalHeader().minimumSectionSize()
         widths = [max(measure(x.sample) + 10, measure(x.title) + 18, least) for x in columns]
+        for index, column in reversed(list(enumerate(columns))):
+            hidden = column.optional and sum(widths) > self.viewport().width()
+            self.setColumnHidden(index, hidden)
+            widths[index] *= not hidden
         elastic = sum(width for width, each in zip(widths, columns, strict=True) if each.stretches)
         factor = max(1 + (self.viewport().width() - sum(widths)) / max(elastic, 1), 0.6)
         for index, column in enumerate(columns):
-            self.setColumnWidth(index, int(widths[index] * (factor if column.stretches else 1)))
+            if widths[index]:
+                self.setColumnWidth(index, int(widths[index] * (factor if column.stretches else 1)))
 
     def _order(self) -> list[int]:
         model, header = self._model, self.horizontalHeader()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from atrous.app import units
-from atrous.app.profiler.results import Result
+from atrous.app.profiler.results import Result, removed_layers
 from atrous.engine.profiling.comparison import Comparison, StepComparison
 from atrous.engine.profiling.profile import Profile, TimedStep, layer_title
 from atrous.engine.profiling.statistics import Difference, Timing, Verdict
@@ -76,12 +76,8 @@ def rows_by_step(result: Result) -> list[Row]:
 
 
 def removed_rows(profile: Profile) -> list[Row]:
-    """The layers that the plan needs no time for."""
-    return [
-        replace(_row_for(profile.network, [layer.id]), kernel="(removed)")
-        for layer in profile.network.listed
-        if layer.id in profile.removed and layer.inputs and layer.outputs
-    ]
+    rows = (_row_for(profile.network, [layer]) for layer in removed_layers(profile))
+    return [replace(row, kernel="(removed)") for row in rows]
 
 
 def rows_by_type(result: Result) -> list[Row]:
@@ -153,4 +149,4 @@ def _joined(names: Sequence[str]) -> str:
     first, *others = names
     paths = (f"{first}/", f"{first}:", first.rpartition("/")[0] + "/")
     tails = (min((name.removeprefix(path) for path in paths), key=len) for name in others)
-    return " + ".join([first, *tails])
+    return " + ".join(units.tail(name, 70) for name in (first, *tails))

@@ -37,7 +37,7 @@ class TimingsPanel(Panel):
         self.plot, self.table = Plot("Time of each step"), Table("Time of each step")
         self.plot.clicked.connect(self._click)
         self.table.chosen.connect(self._choose)
-        return side_by_side([self.plot, self.table], [9, 11])
+        return side_by_side([self.plot, self.table], [5, 7])
 
     def refresh(self) -> None:
         result = self.profiler.result
@@ -76,33 +76,45 @@ class TimingsPanel(Panel):
     def _draw(self, result: Result) -> None:
         bars = rows_by_type(result) if self.by_type else rows_by_step(result)
         self.rows = bars if self.by_type else bars + removed_rows(result.profile)
-        rows, whole, plot = self.rows, result.profile.steps_ms or 1.0, self.plot
+        rows, whole = self.rows, result.profile.steps_ms or 1.0
 
         def describe(number: int) -> str:
             return rows[number].tip(whole)
 
         self.table.show_rows(self._columns(result, whole), rows, describe)
-        colours = theme().colours
-        plot.start(len(bars), describe, "ms")
+        self.plot.start(len(bars), describe, "ms")
+        self._draw_bars(bars, compared=result.comparison is not None)
+
+    def _draw_bars(self, bars: list[Row], *, compared: bool) -> None:
+        plot, colours = self.plot, theme().colours
         before = [row.before_ms or 0.0 for row in bars]
-        if result.comparison:
+        if compared:
             plot.add_bars(before, colours.baseline, 0.92)
         inks = [blend(colours.base, row.colour, 0.5) if row.guessed else row.colour for row in bars]
-        plot.add_bars([row.ms for row in bars], inks, 0.56 if result.comparison else 0.8)
-        top = max(*before, *(row.ms for row in bars))
+        plot.add_bars([row.ms for row in bars], inks, 0.56 if compared else 0.8)
+        tallest = [max(row.ms, old) for row, old in zip(bars, before, strict=True)]
+        # A wait or a transfer may dwarf every layer: it runs off the top, and is named there.
+        of_layers = (height for row, height in zip(bars, tallest, strict=True) if row.layers)
+        top = min(max(tallest), 1.5 * max(of_layers, default=0.0) or max(tallest))
+        if max(tallest) > 1.12 * top:
+            cut = tallest.index(max(tallest))
+            label = f"{bars[cut].title} {units.milliseconds(bars[cut].ms)}"
+            plot.add_text(
+                label, cut, top, (1.15 if 2 * cut > len(bars) else -0.15, 0.6), colours.muted
+            )
         for verdict, ink, symbol in (
             (Verdict.SLOWER, colours.worse, "t1"),
             (Verdict.FASTER, colours.better, "t"),
         ):
             at = [index for index, row in enumerate(bars) if row.verdict is verdict][:300]
-            plot.add_points(at, [max(bars[x].ms, before[x]) + top / 18 for x in at], ink, symbol, 7)
+            plot.add_points(at, [min(tallest[x], top) + top / 18 for x in at], ink, symbol, 7)
         if self.by_type:
             letters = max(3, plot.width() // (7 * len(bars)) - 2)
             plot.name_columns([(at, row.title[:letters]) for at, row in enumerate(bars)])
         else:
             plot.number_columns([row.position for row in bars])
         longest_first = sorted(bars, key=lambda row: -row.ms)
-        key = {"Baseline": colours.baseline} if result.comparison else {}
+        key = {"Baseline": colours.baseline} if compared else {}
         plot.add_key(key | {row.family: row.colour for row in longest_first})
         plot.frame(top, keep_zoom=True)
 
@@ -126,8 +138,10 @@ class TimingsPanel(Panel):
             ]
         return [
             *columns,
-            Column("Share", lambda row: row.ms / whole, "00.0%", "{:.1%}".format),
-            Column("MMAC", lambda row: row.macs / 1e6 or None, "000.0", units.digits),
+            Column("Share", lambda row: row.ms / whole, "00.0%", "{:.1%}".format, optional=True),
+            Column(
+                "MMAC", lambda row: row.macs / 1e6 or None, "000.0", units.digits, optional=True
+            ),
         ]
 
     def _layers(self, number: int) -> tuple[LayerId, ...]:

@@ -1,6 +1,6 @@
 """The profiler's state: how to run, on what, against which baseline, and what was found."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from atrous.app import units
 from atrous.app.document import Document
 from atrous.app.jobs import Job
+from atrous.app.profiler.baseline import Baseline
 from atrous.app.profiler.bench import Bench
 from atrous.app.profiler.feed import Feed
 from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_between
@@ -21,7 +22,7 @@ from atrous.engine.profiling.measuring import LIVE, Budget, measure
 from atrous.engine.profiling.profile import total_macs
 from atrous.engine.profiling.reports import write_report
 from atrous.engine.profiling.statistics import Difference
-from atrous.engine.profiling.subject import Setup, Subject
+from atrous.engine.profiling.subject import Setup
 from atrous.engine.session import require_runnable
 from atrous.schema.diagnosis import find_problems
 from atrous.schema.graph import LayerId
@@ -29,16 +30,6 @@ from atrous.schema.network import Network
 from atrous.schema.tensors import Array
 
 _PAUSE_MS = 60  # after an edit: the window repaints, and a held key makes its next edit
-
-
-@dataclass(eq=False)
-class Baseline:
-    """What edits are compared with. It keeps its plan from one comparison to the next."""
-
-    network: Network
-    setup: Setup
-    pinned: bool = False  # if not, it follows the choice of backend, device and threads
-    subject: Subject | None = None
 
 
 class Profiler(QObject):
@@ -219,10 +210,13 @@ class Profiler(QObject):
         if isinstance(content, Labels):
             self.labels = content
             self.subject_changed.emit()
-        else:
+        elif content.network is self.document.network:
             self.cancel()
             self._imported = content
             self._show(content)
+        else:
+            self.message.emit("The network changed while its profile was read: import it again")
+            return
         self.file_opened.emit("labels" if isinstance(content, Labels) else "profile")
 
     def _start_afresh(self) -> None:
@@ -272,14 +266,11 @@ class Profiler(QObject):
 
         def work(job: Job) -> Result:
             require_runnable(network)
-            if baseline.subject is None:
-                inputs = feed.arrays_or_random(baseline.network)
-                baseline.subject = bench.subject(job, baseline.network, baseline.setup, inputs)
-            job.on_cancel(baseline.subject.cancel)
+            before = baseline.ready(bench, feed, job)
             if (baseline.network, baseline.setup) == (network, setup):
-                return Result.of(network, measure(baseline.subject, budget, job))
-            subject = bench.subject(job, network, setup, feed.arrays_or_random(network))
-            return Result.of(network, compare(baseline.subject, subject, budget, job))
+                return Result.of(network, measure(before, budget, job))
+            after = bench.subject(job, network, setup, feed.arrays_or_random(network))
+            return Result.of(network, compare(before, after, budget, job))
 
         self._lane.start("Profiling", bench.in_turn(work), self._take_measurement, self._give_up)
         self._announce()

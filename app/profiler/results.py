@@ -49,13 +49,20 @@ class Result:
         sizes = units.macs(self.macs), f"peak {units.size(self.peak_bytes)}"
         return " · ".join([self.headline, *busy, *sizes, self.profile.whose])
 
-    def seconds_in(self, network: Network) -> dict[LayerId, float]:
-        """The layers' times, without those that an edit since has made meaningless."""
-        times = self.profile.layer_ms
-        if network is not self.network:
-            old, new = self.network.analysis.resolved, network.analysis.resolved
-            times = {x: ms for x, ms in times.items() if x in new and old.get(x) is new[x]}
-        return {layer: ms / 1e3 for layer, ms in times.items()}
+    def seconds_in(self, network: Network) -> dict[LayerId, float | None]:
+        """The layers' times, None for the removed, without those that an edit since has spoilt."""
+        times: dict[LayerId, float | None] = dict.fromkeys(removed_layers(self.profile))
+        times.update((layer, ms / 1e3) for layer, ms in self.profile.layer_ms.items())
+        if network is self.network:
+            return times
+        old, new = self.network.analysis.resolved, network.analysis.resolved
+        return {x: time for x, time in times.items() if x in new and old.get(x) is new[x]}
+
+
+def removed_layers(profile: Profile) -> list[LayerId]:
+    """Those that the plan needs no time for, apart from inputs, outputs and constants."""
+    inner = (layer for layer in profile.network.listed if layer.inputs and layer.outputs)
+    return [layer.id for layer in inner if layer.id in profile.removed]
 
 
 def _place(profile: Profile) -> str:

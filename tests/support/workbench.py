@@ -12,9 +12,11 @@ from PySide6.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+from shiboken6 import isValid
 
 from atrous.app.graph import GraphView
 from atrous.app.panels import create_panels
+from atrous.app.panels.panel import Panel
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import toolbar_widgets
 from atrous.engine.profiling.measuring import Budget
@@ -69,13 +71,18 @@ def set_layer(document, name, *settings):
 
 def settle(qtbot, profiler):
     """Wait until no job runs, and the panels have drawn what the jobs found."""
-    quiet = 0
-    while quiet < 3:
-        qtbot.waitUntil(
-            lambda: not (profiler.busy or profiler.document.jobs.busy), timeout=PATIENCE
+    panels = [each for each in QApplication.allWidgets() if isinstance(each, Panel)]
+
+    def is_idle():
+        return not (
+            profiler.busy
+            or profiler.document.jobs.busy
+            or any(isValid(x) and x.is_behind for x in panels)
         )
-        QApplication.processEvents()
-        quiet = 0 if profiler.busy or profiler.document.jobs.busy else quiet + 1
+
+    QApplication.processEvents()
+    qtbot.waitUntil(is_idle, timeout=PATIENCE)
+    QApplication.processEvents()
 
 
 def click(view, pixel, modifiers=PLAIN):

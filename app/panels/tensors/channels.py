@@ -40,6 +40,14 @@ class Captured:
     saturated: float | None
     counts: Array
 
+    @property
+    def saturation(self) -> list[str]:
+        return [] if self.saturated is None else [f"{units.percent(self.saturated)} saturated"]
+
+    @property
+    def caption(self) -> str:
+        return " · ".join(filter(None, [self.title, str(self.info), *self.saturation]))
+
 
 @dataclass(frozen=True, eq=False)
 class Answer:
@@ -92,12 +100,8 @@ class ChannelsView(View):
         self.channel.setMaximum(len(now.planes) - 1)
         self._draw_pictures()
         self._draw_histogram(answer)
-        parts = [str(now.info), answer.figures]
-        if now.saturated is not None:
-            parts.insert(1, f"{units.percent(now.saturated)} saturated")
-        if answer.drift:
-            parts.insert(0, f"drift {answer.drift}")
-        return " · ".join([*parts, answer.name])
+        parts = [f"drift {answer.drift}"] if answer.drift else []
+        return " · ".join([*parts, *now.saturation, answer.figures, answer.name])
 
     def _draw_pictures(self) -> None:
         if answer := self.answer:
@@ -120,7 +124,7 @@ class ChannelsView(View):
             return units.tip(f"Channel {channel}", [("At", f"{y}, {x}"), ("Value", value)])
 
         self._tiles[picture] = place
-        picture.show_pixels(side.title, pixels, describe)
+        picture.show_pixels(side.caption, pixels, describe)
 
     def _toggle_channel(self, row: int, column: int) -> None:
         picture = self.sender()

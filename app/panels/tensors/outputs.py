@@ -28,7 +28,7 @@ from atrous.engine.profiling.subject import Subject
 from atrous.engine.profiling.tensors import as_channels, resample, tensor_info
 from atrous.schema.tensors import Array
 
-_WEAKEST_BOX = 0.3
+_WEAKEST_BOX = 0.5
 _OPACITY = 0.55
 
 

@@ -44,10 +44,6 @@ class TensorsPanel(Panel):
     def view(self) -> View:
         return self.views[self.tabs.currentIndex()]
 
-    @property
-    def is_settled(self) -> bool:
-        return not (self._stale or self._lane.busy)
-
     def build(self) -> QWidget:
         document = self.document
         self.outputs, self.channels = OutputsView(document), ChannelsView(document)

@@ -230,7 +230,9 @@ def test_the_slowest_layer_is_the_hottest_in_both_themes(graph):
 @pytest.mark.parametrize("key", COLOURINGS)
 def test_an_empty_network_paints_and_takes_input(graph, key):
     graph.set_colouring(key)
+    graph.resize(100, 60)
     graph.document.open(Network())
+    graph.resize(800, 700)
     click(graph, QPoint(400, 300))
     QTest.keyClick(graph, Qt.Key.Key_Down)
     graph.fit()
@@ -248,3 +250,11 @@ def test_the_whole_graph_exports_as_png_and_svg(graph, tmp_path):
         graph.export_image(tmp_path / "graph.pdf")
     with pytest.raises(ModelError, match="cannot write"):
         graph.export_image(tmp_path / "absent" / "graph.png")
+
+
+def test_a_layout_that_a_worker_prepared_is_the_one_shown(graph, monkeypatch):
+    network = inception(20)
+    GraphView.prepare(network)
+    monkeypatch.delattr("atrous.app.graph.view.lay_out")
+    graph.document.open(network)
+    assert len(graph.picture.geometry.nodes) == len(network.listed)

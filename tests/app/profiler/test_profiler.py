@@ -15,6 +15,7 @@ from atrous.engine import backends
 from atrous.engine.profiling.statistics import Difference, Verdict
 from atrous.schema import ModelError
 from atrous.schema.edits import steps
+from atrous.schema.layers.indexing import Gather
 from support.networks import Builder, small_classifier
 from support.workbench import PATIENCE, choose, layer_id, set_layer, settle
 
@@ -255,3 +256,15 @@ def test_a_report_is_written_or_its_failure_told(bench, qtbot, tmp_path):
         settle(qtbot, bench.profiler)
     assert "depthwise" in (tmp_path / "report.csv").read_text()
     assert ["report.doc" in each for each in bench.messages] == [True]
+
+
+def test_a_baseline_that_fails_only_when_run_gives_way_to_the_mended_network(bench, qtbot):
+    net, document = Builder(), bench.document
+    x = net.relu6(net.input((1, 4)))
+    picked = net.add(Gather(axis=1), x, net.constant(np.int32([99] * 100)), name="pick")
+    document.open(net.returning(x, picked))
+    settle(qtbot, bench.profiler)
+    assert "Not profiled: layer 'pick'" in bench.profiler.status_text
+    assert document.apply(steps.RemoveOutput("output1"))
+    settle(qtbot, bench.profiler)
+    assert bench.profiler.is_current
