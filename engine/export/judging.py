@@ -77,7 +77,7 @@ class Judge:
         info = self._network.info(port)
         assert info
         if not info.quantization and info.dtype.kind != "f":
-            flips = np.count_nonzero(differences)
+            flips = int(np.count_nonzero(differences))
             rule = f"{flips} of its {expected.size} values differ"
             excess = flips / max(expected.size, 1) / FLIPS_TOLERANCE
             return Gap(Check(runtime, name, difference, relative), excess, rule)

@@ -20,10 +20,12 @@ from atrous.engine.session import Session, require_runnable
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import format_of, load, saving
 from atrous.schema.layers.boundary import Opaque, Output
+from atrous.schema.layers.elementwise import Binary
 from atrous.schema.network import Binding, Network
 from atrous.schema.tensors import Array, Dimensions, Symbol, format_shape
 
 _STAGES = 5
+_DIVISIONS = (Binary.DIV, Binary.FLOOR_DIV, Binary.FLOOR_MOD)
 
 
 def export(
@@ -93,8 +95,10 @@ def _check(
     gap = judge.worst_gap(runtime.title, actual, in_steps=judge.runtimes_may_round)
     if gap.too_large and not judge.runtimes_may_round:
         raise ModelError(_describe(gap))
-    warnings = (f"{runtime.title} differs by more than rounding usually explains.",) * gap.too_large
-    return replace(report, checks=(*report.checks, gap.check), warnings=report.warnings + warnings)
+    if gap.too_large:
+        warning = f"{runtime.title} differs by more than rounding usually explains."
+        report = replace(report, warnings=(*report.warnings, warning))
+    return replace(report, checks=(*report.checks, gap.check))
 
 
 def _describe(gap: Gap) -> str:
@@ -162,7 +166,7 @@ def _sample_run(
     network: Network, written: Network, given: Sequence[Array] | None, waiting: Callable[[], None]
 ) -> tuple[list[Array], list[Array]]:
     """Inputs that both networks take, and the outputs of the one in memory."""
-    arrays = sample_inputs(network) if given is None else list(given)
+    arrays = _made_up_inputs(network) if given is None else list(given)
     if len(arrays) == len(network.inputs):
         arrays = list(map(_fit_batch, arrays, network.inputs, written.inputs))
     outputs = _run(network, arrays, waiting)
@@ -171,6 +175,16 @@ def _sample_run(
         arrays = [np.asarray(np.abs(each)) if each.dtype.kind == "f" else each for each in arrays]
         outputs = _run(network, arrays, waiting)
     return arrays, outputs
+
+
+def _made_up_inputs(network: Network) -> list[Array]:
+    """Runtimes stop at an integer division by 0, so a network that has one gets no zeros."""
+    arrays = sample_inputs(network)
+    divides = any(
+        getattr(each.op, "operation", None) in _DIVISIONS and each.outputs[0].dtype.kind in "iu"
+        for each in network.analysis.resolved.values()
+    )
+    return [np.where(each, each, np.ones_like(each)) for each in arrays] if divides else arrays
 
 
 def _fit_batch(array: Array, ours: Binding, theirs: Binding) -> Array:

@@ -15,9 +15,15 @@ from atrous.schema.graph import Layer, Tensor
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.detection import DetectionPostProcess
-from atrous.schema.layers.elementwise import ElementwiseUnary, Unary
+from atrous.schema.layers.elementwise import (
+    Binary,
+    Comparison,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    Unary,
+)
 from atrous.schema.layers.reduction import ArgMinMax
-from atrous.schema.tensors import INT8, Quantization, Symbol
+from atrous.schema.tensors import INT8, INT32, Quantization, Symbol
 from support.networks import Builder, small_classifier
 from support.tflite_models import Model, normal, run
 
@@ -159,6 +165,19 @@ def test_outputs_that_20_08_needs_reordered_are_matched_by_binding_id(tmp_path):
     x = net.input((2, 5))
     network = net.returning(net.add(Activation(), x), net.add(ArgMinMax(), x))
     assert export(network, tmp_path / "model.armnn", release="20.08").checks[0].difference == 0
+
+
+@pytest.mark.parametrize("suffix", ["tflite", "onnx"])
+def test_integers_and_booleans_are_checked_with_no_division_by_zero(suffix, tmp_path):
+    net = Builder()
+    x, y = (net.input((40,), INT32) for _ in range(2))
+    network = net.returning(
+        net.add(ElementwiseBinary(Binary.DIV), x, y), net.add(Comparison(), x, y)
+    )
+    assert [check.difference for check in export(network, tmp_path / f"m.{suffix}").checks] == [
+        0,
+        0,
+    ]
 
 
 def test_a_missing_runtime_is_reported(tmp_path, monkeypatch):
