@@ -10,6 +10,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QFontDatabase, QGuiApplication
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QVBoxLayout, QWidget
 
+from atrous.app.dialogs.messages import drop_stock_icons
 from atrous.app.widgets import Text, button
 
 _MOST_KEPT = 10
@@ -36,6 +37,7 @@ class CrashReporter(QDialog):
         layout.addWidget(Text("The model and its history are unharmed, and can still be saved."))
         layout.addWidget(self.details)
         layout.addWidget(buttons)
+        drop_stock_icons(self)
         self._raised.connect(self._show)
 
     def report(

@@ -42,7 +42,7 @@ class ExportDialog(QDialog):
     def __init__(self, parent: QWidget, profiler: Profiler, lane: Lane) -> None:
         super().__init__(parent)
         self.setWindowTitle("Export")
-        self.resize(620, 380)
+        self.resize(620, 320)
         self._profiler, self._document, self._lane = profiler, profiler.document, lane
         self._may_replace: Path | None = None
         self.formats = Chooser("The format, and the runtime that must load the file")

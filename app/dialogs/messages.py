@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QDialog, QFileDialog, QMessageBox, QWidget
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import QDialog, QFileDialog, QMessageBox, QPushButton, QWidget
 
 from atrous.app.settings import recall, remember
 from atrous.app.widgets import sentence
@@ -12,7 +13,14 @@ from atrous.app.widgets import sentence
 _LINES_SHOWN = 12
 
 
+def drop_stock_icons(dialog: QDialog) -> None:
+    """Qt's own icons for OK and Cancel suit neither theme."""
+    for button in dialog.findChildren(QPushButton):
+        button.setIcon(QIcon())
+
+
 def present(dialog: QDialog) -> None:
+    drop_stock_icons(dialog)
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     dialog.open()
 

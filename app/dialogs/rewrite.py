@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QVBoxLayout, QWidget
 
 from atrous.app import units
+from atrous.app.dialogs.messages import drop_stock_icons
 from atrous.app.document import Document
 from atrous.app.jobs import Job, Lane
 from atrous.app.widgets import Text, Verdict, sentence
@@ -51,7 +52,7 @@ class RewriteDialog(QDialog):
         self.options = QFormLayout()
         self.effect, self.check = Text(), Verdict()
         self.effect.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self.effect.setMinimumHeight(4 * self.fontMetrics().lineSpacing())
+        self.effect.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
         self.check.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
         standard = QDialogButtonBox.StandardButton
         buttons = QDialogButtonBox(standard.Ok | standard.Cancel)
@@ -64,6 +65,7 @@ class RewriteDialog(QDialog):
         column.addWidget(self.effect, 1)
         column.addWidget(self.check)
         column.addWidget(buttons)
+        drop_stock_icons(self)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
         document.opened.connect(self.reject)

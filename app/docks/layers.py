@@ -109,7 +109,7 @@ class LayerRow(QStyledItemDelegate):
         upper, lower = area.adjusted(0, 0, 0, -height), area.adjusted(0, height, 0, 0)
         if layer.id in self.faults:
             mark = problem_icon(self.faults[layer.id])
-            mark.paint(painter, upper, Qt.AlignmentFlag.AlignLeft)
+            mark.paint(painter, upper.left(), upper.top(), height, height)
             upper.setLeft(upper.left() + height + 3)
         position = f"@{document.network.positions.get(layer.id, '')}"
         lines = (

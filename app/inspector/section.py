@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QFormLayout, QLabel, QVBoxLayout, QWidget
 
 from atrous.app.widgets import Text
 
-_CAPTION = "Receptive field"  # the widest that is common; all sections line up on it
+_CAPTION = "Depth multiplier"  # the widest that is common; all sections line up on it
 
 
 class Section(QWidget):
@@ -29,7 +29,7 @@ class Section(QWidget):
         label = Text(caption, muted=True)
         label.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
         label.setWordWrap(" " in caption and len(caption) > len(_CAPTION))
-        label.setFixedWidth(label.fontMetrics().horizontalAdvance(_CAPTION) + 8)
+        label.setFixedWidth(label.fontMetrics().horizontalAdvance(_CAPTION) + 2)
         self.form.addRow(label, widget)
         return label
 

@@ -48,7 +48,7 @@ class Arrangement(QObject):
             dock.show()
         layers, history, inspector, panels = self.docks.values()
         width, height = window.width(), window.height()
-        widths = [max(272, width // 6), max(300, width // 6)]
+        widths = [max(272, width // 6), max(312, width // 6)]
         window.resizeDocks([layers, inspector], widths, Qt.Orientation.Horizontal)
         heights = [round(height * share) for share in (0.4, 0.14, 0.33)]
         window.resizeDocks([layers, history, panels], heights, Qt.Orientation.Vertical)

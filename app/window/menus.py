@@ -77,7 +77,8 @@ def _build_toolbar(window: "MainWindow") -> None:
     bar.setObjectName("Toolbar")
     bar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
     bar.setIconSize(QSize(18, 18))
-    bar.setStyleSheet("QToolBar { spacing: 3px; padding: 1px 4px }")
+    if row := bar.layout():  # a style sheet would keep its colours when the theme changes
+        row.setSpacing(3)
     bar.toggleViewAction().setVisible(False)
     window.addToolBar(bar)
     _fill(bar, window, _TOOLBAR)

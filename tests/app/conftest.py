@@ -73,7 +73,7 @@ def window(open_window):
 
 
 @pytest.fixture
-def user(window, qtbot):
-    driver = Driver(window, qtbot.waitUntil)
+def user(window):
+    driver = Driver(window)
     driver.settle()
     return driver

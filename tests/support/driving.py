@@ -1,5 +1,7 @@
 """Working the window as a user does: by clicks and keys."""
 
+import time
+
 from PySide6.QtCore import QCoreApplication, QEvent, Qt
 from PySide6.QtGui import QKeySequence
 from PySide6.QtTest import QTest
@@ -17,9 +19,19 @@ def let_events_pass():
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 
+def wait_until(condition, seconds=10):
+    """Unlike Qt's own waits, sleeping leaves the interpreter to the workers."""
+    deadline = time.monotonic() + seconds
+    let_events_pass()
+    while not condition():
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.003)
+        let_events_pass()
+
+
 class Driver:
-    def __init__(self, window, wait_until):
-        self.window, self.document, self._wait_until = window, window.document, wait_until
+    def __init__(self, window):
+        self.window, self.document = window, window.document
 
     @property
     def dialog(self):
@@ -32,9 +44,7 @@ class Driver:
 
     def settle(self):
         """Wait for all background work, which may have kernels to compile."""
-        busy = lambda: self.document.jobs.busy or self.window.profiler.busy  # noqa: E731
-        let_events_pass()
-        self._wait_until(lambda: not busy(), timeout=240_000)
+        wait_until(lambda: not (self.document.jobs.busy or self.window.profiler.busy), 240)
         let_events_pass()
 
     def open(self, path):
@@ -108,4 +118,4 @@ class Driver:
     def _activate(self, window):
         if QApplication.activeWindow() is not window:
             window.activateWindow()
-            self._wait_until(lambda: QApplication.activeWindow() is window)
+            wait_until(lambda: QApplication.activeWindow() is window)
