@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,15 @@ from atrous.schema.network import Network
 from atrous.schema.tensors import Array
 
 _PAGE = 4096  # the smallest that any system has
+
+
+class _Segment(NamedTuple):
+    """Stages with no NumPy step between them."""
+
+    table: int
+    threads: int
+    start: Array  # the runner's notes on the segment, and on its last stage
+    finish: Array
 
 
 def device_name() -> str:
@@ -57,6 +67,7 @@ class CpuProgram(Program):
         self._kept: dict[Port, Array] = {}
         self._numpy_seconds = np.zeros(len(self.steps))
         self._total_seconds = 0.0
+        self._crowding = threads.Crowding()
         self._prepare_runner()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -74,7 +85,7 @@ class CpuProgram(Program):
                 if isinstance(segment, NumpyStage):
                     self._run_in_numpy(segment)
                 else:
-                    threads.run_table(*segment)
+                    self._run_kernels(segment, start)
                 if self._state[0, 0]:
                     raise Cancelled
             for port, placed in self._plan.kept.items():
@@ -117,7 +128,7 @@ class CpuProgram(Program):
         most = min(schedule.threads, threads.pool_size())
         scratch_bytes = -(-(schedule.scratch_bytes + OVERREAD) // ALIGNMENT) * ALIGNMENT
         scratch = schedule.share(aligned_bytes(most * scratch_bytes))
-        self._segments: list[NumpyStage | tuple[int, int]] = []
+        self._segments: list[NumpyStage | _Segment] = []
         self._first_stages: list[int] = []
         state = self._state.ctypes.data
         kinds = [each if isinstance(each, NumpyStage) else None for each in schedule.stages]
@@ -142,8 +153,20 @@ class CpuProgram(Program):
             )
             widest = max(len(schedule.stages[index]) for index in indices)
             address = schedule.hold(np.frombuffer(encode(table), np.int64))
-            self._segments.append((address, max(min(widest, most), 1)))
+            start, finish = (
+                self._state[1 + stages + len(self._first_stages)],
+                self._state[1 + indices[-1]],
+            )
+            self._segments.append(_Segment(address, max(min(widest, most), 1), start, finish))
             self._first_stages.append(indices[0])
+
+    def _run_kernels(self, segment: _Segment, now: float) -> None:
+        count = self._crowding.threads(segment.threads, now)
+        threads.run_table(segment.table, count)
+        if count > 1 and not self._state[0, 0]:
+            working = segment.finish.item(1) - segment.start.item(1)
+            tick = threads.seconds_per_tick()
+            self._crowding.note(working * tick, (segment.start.item(2) - working) * tick, now)
 
     def _run_in_numpy(self, stage: NumpyStage) -> None:
         start, node = time.perf_counter(), stage.node

@@ -12,6 +12,7 @@ from atrous.engine.cpu.kernels import Kernel, address, compiled, runner
 
 # Numba's own thread pool aborts the process if two threads enter it at once.
 _pool_lock = threading.Lock()
+_LATE = 0.0005  # seconds; waking a pool on idle cores takes far less
 _WORK, _TEAM = Kernel(runner.work), Kernel(runner.team)
 
 
@@ -31,6 +32,27 @@ def run_table(table: int, threads: int) -> None:
             team(address(runner.work), table, threads)
         finally:
             numba.set_num_threads(usual)
+
+
+class Crowding:
+    """Notices that other programs have the cores, and then advises one thread for a while.
+
+    Tasks never wait for an absent thread, but the end of a parallel region does, and a time slice
+    can be fifty times a small network's run.
+    """
+
+    def __init__(self) -> None:
+        self._late_runs = 0
+        self._alone_until = 0.0
+
+    def threads(self, wanted: int, now: float) -> int:
+        return 1 if now < self._alone_until else wanted
+
+    def note(self, working: float, waiting: float, now: float) -> None:
+        """Seconds that a parallel region spent on its tasks, and around them."""
+        self._late_runs = self._late_runs + 1 if waiting > max(working, _LATE) else 0
+        if self._late_runs >= 2:
+            self._alone_until = now + min(20 * waiting, 1.0)
 
 
 def pool_size() -> int:

@@ -8,16 +8,8 @@ from typing import NamedTuple
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.functions import round_away
 from atrous.engine.cpu.kernels.machine import peek, read
-from atrous.engine.cpu.kernels.simd import (
-    clamp,
-    fma,
-    if_less,
-    load,
-    load_codes,
-    splat,
-    store,
-    store_codes,
-)
+from atrous.engine.cpu.kernels.memory import load, load_codes, splat, store, store_codes
+from atrous.engine.cpu.kernels.simd import clamp, fma, if_less
 from atrous.engine.cpu.kernels.target import LANES
 
 REGISTERS = 4

@@ -20,24 +20,18 @@ from atrous.engine.cpu.kernels.machine import (
     read,
     view,
 )
-from atrous.engine.cpu.kernels.simd import (
+from atrous.engine.cpu.kernels.memory import (
     PACK_STEP,
-    add_integers,
-    clamp,
-    dot,
-    fma,
-    if_less,
     keep_first,
     load,
     pack_codes,
-    repeat,
     splat,
     store,
     store_codes,
     sum_codes,
-    to_float,
     write_addresses,
 )
+from atrous.engine.cpu.kernels.simd import add_integers, clamp, dot, fma, if_less, repeat, to_float
 from atrous.engine.cpu.kernels.target import DOT, DOT_DEPTH, LANES, Dot
 
 PACKED_BYTES = 4 // DOT_DEPTH  # of a packed 8-bit value

@@ -8,16 +8,8 @@ from typing import NamedTuple
 
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.machine import peek, peek_several, poke, read
-from atrous.engine.cpu.kernels.simd import (
-    clamp,
-    load,
-    load_codes,
-    repeat,
-    slide,
-    store,
-    store_codes,
-    write_addresses,
-)
+from atrous.engine.cpu.kernels.memory import load, load_codes, store, store_codes, write_addresses
+from atrous.engine.cpu.kernels.simd import clamp, repeat, slide
 from atrous.engine.cpu.kernels.target import LANES
 
 _TABLE = 24 * 8  # bytes for the addresses of one run of inputs or outputs

@@ -9,18 +9,8 @@ from numba import int32, njit, uint8
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.functions import erf, exp, round_away, round_to_even, sigmoid, tanh
 from atrous.engine.cpu.kernels.machine import read, view
-from atrous.engine.cpu.kernels.simd import (
-    clamp,
-    copysign,
-    fma,
-    if_less,
-    load,
-    load_codes,
-    splat,
-    sqrt,
-    store,
-    store_codes,
-)
+from atrous.engine.cpu.kernels.memory import load, load_codes, splat, store, store_codes
+from atrous.engine.cpu.kernels.simd import clamp, copysign, fma, if_less, sqrt
 from atrous.engine.cpu.kernels.target import LANES
 
 _REGISTERS = 2
@@ -61,7 +51,7 @@ class Code(IntEnum):
 
 
 class Operands(NamedTuple):
-    """Steps are in bytes. A scale of 0 means float32; else see ``simd.load_codes``."""
+    """Steps are in bytes. A scale of 0 means float32; else see ``memory.load_codes``."""
 
     planes: int
     rows: int

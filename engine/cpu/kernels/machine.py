@@ -1,6 +1,6 @@
 """Scalar intrinsics: raw memory, calls, atomics and the clock. Addresses are int64.
 
-With ``simd``, this is the only code that touches LLVM.
+With ``tile``, ``simd`` and ``memory``, this is the only code that touches LLVM.
 """
 
 import typing

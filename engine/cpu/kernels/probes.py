@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.machine import peek_several, read
-from atrous.engine.cpu.kernels.simd import dot, fma, load, splat, store
+from atrous.engine.cpu.kernels.memory import load, splat, store
+from atrous.engine.cpu.kernels.simd import dot, fma
 from atrous.engine.cpu.kernels.target import LANES
 
 _ROWS = 6

@@ -8,7 +8,8 @@ from numba import float32, njit
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.functions import exp
 from atrous.engine.cpu.kernels.machine import read, view
-from atrous.engine.cpu.kernels.simd import fma, load, store
+from atrous.engine.cpu.kernels.memory import load, store
+from atrous.engine.cpu.kernels.simd import fma
 from atrous.engine.cpu.kernels.target import LANES
 
 _ANY_ORDER = {"reassoc", "nsz", "contract"}  # lets LLVM vectorise a sum

@@ -33,7 +33,7 @@ class Table(NamedTuple):
     calls: int  # each call's address: the kernel, the ticks that it took, its arguments
     claims: int  # a cache line per task, zeroed before a run
     finishes: int  # a cache line per stage: how many tasks are done, and when the last one was
-    started: int  # zeroed before a run: how many threads have come, and when the first did
+    started: int  # zeroed before a run: threads that came, when the first did, the region's ticks
     cancelled: int
     scratch: int
     scratch_bytes: int  # of each thread
@@ -85,10 +85,12 @@ def clock() -> Body:
 
 
 def team() -> Callable[[int, int, int], None]:
-    """Start ``work`` on each thread of one parallel region."""
+    """Start ``work`` on each thread of one parallel region, and note how long the region took."""
 
     def body(worker: int, table: int, threads: int) -> None:
+        start = ticks()
         for thread in prange(threads):
             call(worker, table, thread)
+        poke(read(Table, table).started, 2, ticks() - start)
 
     return body

@@ -6,7 +6,8 @@ from numba import njit
 
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.machine import peek, poke, read
-from atrous.engine.cpu.kernels.simd import clamp, fma, keep_first, load, store
+from atrous.engine.cpu.kernels.memory import keep_first, load, store
+from atrous.engine.cpu.kernels.simd import clamp, fma
 from atrous.engine.cpu.kernels.target import LANES
 
 _ADDRESSES = 40 * 8

@@ -1,7 +1,8 @@
 """Activations, arithmetic and changes of type."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,6 +151,15 @@ def in_floats(schedule: Schedule, value: Value) -> Value:
     floats = Value(TensorInfo(value.shape))
     convert(schedule, floats, value)
     return floats
+
+
+@contextmanager
+def float_result(schedule: Schedule, y: Value) -> Iterator[Value]:
+    """Where to compute ``y`` as float32; it is converted afterwards, if it must be."""
+    floats = y if is_float(y) else Value(TensorInfo(y.shape))
+    yield floats
+    if floats is not y:
+        convert(schedule, y, floats)
 
 
 def finishing(schedule: Schedule, node: Node) -> Operands | None:

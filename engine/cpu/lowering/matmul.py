@@ -1,13 +1,15 @@
 """The product of two computed matrices. The right one is packed into panels on every run."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from atrous.engine.cpu.kernels import address, dense
 from atrous.engine.cpu.kernels.dense import Product
-from atrous.engine.cpu.lowering.codes import is_float
+from atrous.engine.cpu.lowering.codes import is_number
 from atrous.engine.cpu.lowering.dense import best_tile, block_size
+from atrous.engine.cpu.lowering.elementwise import float_result, in_floats
 from atrous.engine.cpu.lowering.movement import Copies, stage_copies
 from atrous.engine.cpu.lowering.views import View
 from atrous.engine.cpu.schedule import Schedule
@@ -21,7 +23,7 @@ def supports(node: Node) -> bool:
     op = node.op
     assert isinstance(op, BatchMatMul)
     few = math.prod(node.y.shape[:-2]) <= _MOST_MATRICES
-    return op.is_plain and few and all(map(is_float, (*node.operands, node.y)))
+    return op.is_plain and few and all(map(is_number, (*node.operands, node.y)))
 
 
 def _matrices(schedule: Schedule, value: Value, transposed: bool) -> View:
@@ -44,6 +46,13 @@ def _packing(right: View, panels: View) -> Copies:
 
 
 def lower(schedule: Schedule, node: Node) -> None:
+    """8-bit matrices pass through floats."""
+    inputs = tuple(in_floats(schedule, each) for each in node.operands)
+    with float_result(schedule, node.y) as y:
+        _multiply(schedule, replace(node, inputs=inputs, outputs=(y,)))
+
+
+def _multiply(schedule: Schedule, node: Node) -> None:
     op = node.op
     assert isinstance(op, BatchMatMul)
     left = _matrices(schedule, node.x, op.transpose_x)

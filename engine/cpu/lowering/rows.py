@@ -8,12 +8,11 @@ import numpy as np
 from atrous.engine.cpu.kernels import address, rows
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.rows import Rows
-from atrous.engine.cpu.lowering.codes import as_float32, is_float, is_number
-from atrous.engine.cpu.lowering.elementwise import convert, in_floats
+from atrous.engine.cpu.lowering.codes import as_float32, is_number
+from atrous.engine.cpu.lowering.elementwise import float_result, in_floats
 from atrous.engine.cpu.schedule import Schedule
-from atrous.engine.planner import Node, Value
+from atrous.engine.planner import Node
 from atrous.schema.layers.normalization import LayerNormalization, Softmax
-from atrous.schema.tensors import TensorInfo
 
 OPERATIONS = (Softmax, LayerNormalization)
 
@@ -53,15 +52,13 @@ def lower_sums(schedule: Schedule, node: Node, length: int, factor: float) -> No
 
 def _by_rows(schedule: Schedule, node: Node, kernel: Callable[[], Body], settings: Rows) -> None:
     x = in_floats(schedule, node.x)
-    y = node.y if is_float(node.y) else Value(TensorInfo(node.y.shape))
     count = x.info.size // settings.length
+    with float_result(schedule, node.y) as y:
 
-    def part(first: int, last: int) -> Rows:
-        source, target = (
-            schedule.address(each) + first * each.info.nbytes // count for each in (x, y)
-        )
-        return settings._replace(rows=last - first, source=source, target=target)
+        def part(first: int, last: int) -> Rows:
+            source, target = (
+                schedule.address(each) + first * each.info.nbytes // count for each in (x, y)
+            )
+            return settings._replace(rows=last - first, source=source, target=target)
 
-    schedule.spread(address(kernel), part, count, x.info.size * 3 + count * 20)
-    if y is not node.y:
-        convert(schedule, node.y, y)
+        schedule.spread(address(kernel), part, count, x.info.size * 3 + count * 20)

@@ -9,6 +9,7 @@ import pytest
 from atrous.engine import Session, choose_method
 from atrous.engine.cpu import kernels
 from atrous.engine.cpu.peaks import measure_peaks
+from atrous.engine.cpu.threads import Crowding
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.planner import derived
 from atrous.engine.planner.buffers import Lifetime, pack_buffers
@@ -166,3 +167,13 @@ def test_an_image_is_enlarged_straight_into_nchw(method):
     large = net.add(Resize((23, 19), method=method), small, name="resize")
     network = net.returning(net.add(Transpose((0, 3, 1, 2)), large, name="planes"))
     assert checked_steps(network)[0] == [["conv"], ["resize", "planes"]]
+
+
+def test_a_crowded_machine_gets_one_thread_for_a_while():
+    crowding = Crowding()
+    crowding.note(working=0.001, waiting=0.01, now=0)
+    assert crowding.threads(4, now=0) == 4  # once is chance
+    crowding.note(working=0.001, waiting=0.01, now=1)
+    assert [crowding.threads(4, now) for now in (1.1, 1.3)] == [1, 4]
+    crowding.note(working=0.05, waiting=0.01, now=2)
+    assert crowding.threads(4, now=2) == 4
