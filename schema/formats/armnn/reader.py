@@ -1,5 +1,7 @@
 """Records to a network."""
 
+import functools
+import gc
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,8 +54,15 @@ def read(path: Path) -> Network:
 
 def parse(data: bytes) -> Network:
     """The weights are views of ``data``."""
-    network = _Reader(unpack(data)).network()
-    return name_paddings(_mark_stale_shapes(network), NamedPadding.SAME)
+    # Reading makes many objects and no cycles: collecting meanwhile would only take time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        network = _Reader(unpack(data)).network()
+        return name_paddings(_mark_stale_shapes(network), NamedPadding.SAME)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class _Reader:
@@ -151,7 +160,7 @@ class _Reader:
                 return StoredCast()
             case "ReverseV2" if self._source_kind(record, 1) == "Input":
                 raise UnspeakableError("its axes are only known at run time")
-        op = BY_KIND[record.kind].read(descriptor)
+        op = _read_operation(record.kind, tuple(descriptor.items()))
         if isinstance(op, Fill):
             return replace(op, shape=stored_shape(_only_output(record)) or ())
         if isinstance(op, Pad) and (grid := read_type(_only_output(record)).quantization):
@@ -180,9 +189,9 @@ class _Reader:
         if isinstance(op, Constant):
             stored = record.tensors["input"]
             spelt = read_type(stored.info, is_bias=record.index in self._biases)
-            constant = _constant(name, stored, spelt, self._shared_order(record.index))
-            origin = Origin(replace(record, tensors={}), (spelt,))
-            self._draft.put(replace(constant, origin=origin, id=identity))
+            op, tensor = _constant(stored, spelt, self._shared_order(record.index))
+            origin = Origin(Record("Constant", record.name), (spelt,))
+            self._draft.put(Layer(name, op, (), (tensor,), origin, identity))
             return
         inputs = [self._port(wire, name) for wire in record.inputs]
         spelt_outputs = tuple(self._output_type(record, info) for info in record.outputs)
@@ -240,8 +249,7 @@ class _Reader:
                 stored = unused.pop(field)
                 spelt = read_type(stored.info, is_bias="bias" in field.lower())
                 is_old = isinstance(op, DepthwiseConvolution2d) and self._contents.old_depthwise
-                constant = _constant(
-                    f"{name}/{op.slot(slot).name}",
+                constant, tensor = _constant(
                     stored,
                     spelt,
                     order if field == "weights" else None,
@@ -249,7 +257,8 @@ class _Reader:
                 )
                 origin = Origin(Record("Constant"), (spelt,))
                 inputs += [None] * (slot + 1 - len(inputs))
-                inputs[slot] = self._draft.put(replace(constant, origin=origin)).port()
+                title = f"{name}/{op.slot(slot).name}"
+                inputs[slot] = self._draft.add(constant, name=title, tensor=tensor, origin=origin)
 
     def _port(self, wire: Wire | None, reader: str) -> Port | None:
         source = self._records.get(wire.source) if wire else None
@@ -293,6 +302,11 @@ class _Reader:
         return stored_shape(info) if info else None
 
 
+@functools.lru_cache(256)  # a network repeats a few descriptors many times
+def _read_operation(kind: str, descriptor: tuple[tuple[str, object], ...]) -> Operation:
+    return BY_KIND[kind].read(dict(descriptor))
+
+
 def _only_output(record: Record) -> Values:
     if len(record.outputs) != 1:
         raise ModelError(f"it has {len(record.outputs)} outputs, but should have 1")
@@ -327,19 +341,18 @@ def _results(record: Record) -> tuple[TensorInfo | None, ...]:
 
 
 def _constant(
-    name: str,
     stored: Stored,
     spelt: Spelt,
     order: Dimensions | None,
     *,
     old_depthwise: bool = False,
-) -> Layer:
+) -> tuple[Constant, Tensor]:
     value, quantization = stored.value, spelt.quantization
     if old_depthwise:
         value, quantization = weights.from_old_depthwise(value, quantization)
     elif order:
         value, quantization = weights.transposed(value, quantization, order)
-    return Layer(name, Constant(value), outputs=(Tensor("", spelt.dtype, quantization),))
+    return Constant(value), Tensor("", spelt.dtype, quantization)
 
 
 def _mark_stale_shapes(network: Network) -> Network:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.flatbuffer.schema import Field, Scalar, Struct, Table, Union, Values
+from atrous.schema.formats.flatbuffer.schema import Scalar, Struct, Table, Union, Values
 
 _unsigned = struct.Struct("<I").unpack_from
 _signed = struct.Struct("<i").unpack_from
 _short = struct.Struct("<H").unpack_from
+_byte = struct.Struct("B").unpack_from
+_Unpack = Callable[[bytes, int], tuple[Any, ...]]
 
 # Offsets may point at one object many times. This bounds the work by the file's size.
 _MAX_VISITS_PER_BYTE = 8
@@ -29,9 +31,12 @@ class _Layout(NamedTuple):
     """What one vtable says about its tables."""
 
     defaults: Values
-    numbers: list[tuple[str, int, Callable[[bytes, int], Any]]]
-    others: list[tuple[Field, int, int]]  # with the offsets of the value and of a union's tag
-    size: int
+    size: int  # the least that such a table takes
+    # Each field's name and offset, and how to read it.
+    numbers: list[tuple[str, int, _Unpack, tuple[str, ...]]]
+    structs: list[tuple[str, int, _Unpack]]
+    pointers: list[tuple[str, int, Callable[["Decoder", Any, int], Any], Any]]
+    unions: list[tuple[str, int, int]]  # with the offset of the tag
 
 
 class Decoder:
@@ -71,13 +76,19 @@ class Decoder:
     def _table(self, table: Table, position: int) -> Values:
         data = self._data
         key = table, position - _signed(data, position)[0]
-        defaults, numbers, others, size = self._layouts.get(key) or self._layout(*key)
-        self._spend(size)
-        values = defaults.copy()
-        for name, offset, unpack in numbers:
-            values[name] = unpack(data, position + offset)[0]
-        for field, offset, tag_offset in others:
-            values[field.name] = self._value(field, position, offset, tag_offset)
+        layout = self._layouts.get(key) or self._layout(*key)
+        self._spend(layout.size)
+        values = layout.defaults.copy()
+        for name, offset, unpack, names in layout.numbers:
+            number = unpack(data, position + offset)[0]
+            values[name] = names[number] if names and 0 <= number < len(names) else number
+        for name, offset, unpack in layout.structs:
+            values[name] = unpack(data, position + offset)
+        for name, offset, read, what in layout.pointers:
+            values[name] = read(self, what, self._follow(position + offset))
+        for name, offset, tag_offset in layout.unions:
+            tag = _byte(data, position + tag_offset)[0] if tag_offset else 0
+            values[name] = Unopened(tag, self._follow(position + offset))
         return values
 
     def _layout(self, table: Table, vtable: int) -> _Layout:
@@ -87,34 +98,28 @@ class Decoder:
         offsets = struct.unpack_from(f"<{length // 2 - 2}H", self._data, vtable + 4)
         if any(offsets[table.slots :]):
             self.newer.add(table.name)
-        numbers, others = [], []
-        for field in table.fields.values():
-            if field.slot >= len(offsets) or not (offset := offsets[field.slot]):
-                continue
-            if isinstance(field.type, Scalar) and not field.is_vector and not field.type.names:
-                numbers.append((field.name, offset, field.type.packer.unpack_from))
+        fields = [f for f in table.fields.values() if f.slot < len(offsets) and offsets[f.slot]]
+        layout = _Layout(table.defaults(), 4 + len(fields), [], [], [], [])
+        for field in fields:
+            kind, place = field.type, (field.name, offsets[field.slot])
+            if field.is_vector:
+                read = Decoder._tables if isinstance(kind, Table) else Decoder._numbers
+                layout.pointers.append((*place, read, field))
+            elif isinstance(kind, Scalar):
+                layout.numbers.append((*place, kind.packer.unpack_from, kind.names))
+            elif isinstance(kind, Struct):
+                layout.structs.append((*place, kind.packer.unpack_from))
+            elif isinstance(kind, Union):
+                layout.unions.append((*place, offsets[field.slot - 1]))
+            elif isinstance(kind, Table):
+                layout.pointers.append((*place, Decoder._table, kind))
             else:
-                others.append((field, offset, offsets[field.slot - 1]))
-        size = 4 + len(numbers) + len(others)  # the least that such a table takes
-        layout = _Layout(table.defaults(), list(numbers), others, size)
+                layout.pointers.append((*place, Decoder._string, None))
         self._layouts[table, vtable] = layout
         return layout
 
-    def _value(self, field: Field, table: int, offset: int, tag_offset: int) -> Any:
-        kind, position = field.type, table + offset
-        if field.is_vector:
-            return self._vector(field, self._follow(position))
-        if isinstance(kind, Table):
-            return self._table(kind, self._follow(position))
-        if isinstance(kind, Scalar):
-            number = kind.packer.unpack_from(self._data, position)[0]
-            return kind.names[number] if 0 <= number < len(kind.names) else number
-        if isinstance(kind, Struct):
-            return kind.packer.unpack_from(self._data, position)
-        if isinstance(kind, Union):
-            tag = struct.unpack_from("B", self._data, table + tag_offset)[0] if tag_offset else 0
-            return Unopened(tag, self._follow(position))
-        start, length = self._extent(self._follow(position), 1)
+    def _string(self, _: None, position: int) -> bytes:
+        start, length = self._extent(position, 1)
         return self._data[start : start + length]
 
     def _extent(self, position: int, item_size: int) -> tuple[int, int]:
@@ -124,16 +129,17 @@ class Decoder:
         self._spend(count * item_size)
         return position + 4, count
 
-    def _vector(self, field: Field, position: int) -> Any:
-        kind = field.type
-        if isinstance(kind, Table):
-            start, count = self._extent(position, 4)
-            if count > self._max_tables:
-                raise ModelError(f"it has {count} {field.name}; the limit is {self._max_tables}")
-            return [self._table(kind, self._follow(start + 4 * index)) for index in range(count)]
-        assert isinstance(kind, Scalar)
-        start, count = self._extent(position, kind.packer.size)
+    def _tables(self, field: Any, position: int) -> list[Values]:
+        start, count = self._extent(position, 4)
+        if count > self._max_tables:
+            raise ModelError(f"it has {count} {field.name}; the limit is {self._max_tables}")
+        places = range(start, start + 4 * count, 4)
+        return [self._table(field.type, self._follow(place)) for place in places]
+
+    def _numbers(self, field: Any, position: int) -> Any:
+        packer = field.type.packer
+        start, count = self._extent(position, packer.size)
         if "bulk" in field.attributes:
-            view = np.frombuffer(self._data, kind.packer.format, count, start)
+            view = np.frombuffer(self._data, packer.format, count, start)
             return view if view.flags.aligned else view.copy()
-        return struct.unpack_from(f"<{count}{kind.packer.format[-1]}", self._data, start)
+        return struct.unpack_from(f"<{count}{packer.format[-1]}", self._data, start)

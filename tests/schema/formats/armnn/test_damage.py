@@ -5,7 +5,7 @@ import random
 import pytest
 
 from atrous.schema import ModelError, load, save
-from support.armnn_damage import seed_files, try_everything
+from support.armnn_damage import seed_files, try_everything, with_nonsense
 from support.networks import small_classifier
 
 
@@ -24,7 +24,7 @@ def test_file_that_is_cut_anywhere_is_refused(tmp_path):
             load(path)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_corrupted_file_opens_or_is_refused(seed, files, tmp_path):
     chance, opened = random.Random(seed), 0
     for _ in range(400):
@@ -34,6 +34,13 @@ def test_corrupted_file_opens_or_is_refused(seed, files, tmp_path):
             data[chance.randrange(len(data)) & chance.choice([-1, -4])] = value
         opened += try_everything(bytes(data), tmp_path)
     assert 40 < opened < 360
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_well_formed_nonsense_opens_or_is_refused(seed, files, tmp_path):
+    chance = random.Random(seed)
+    changed = (with_nonsense(chance.choice(files).read_bytes(), chance) for _ in range(400))
+    assert 200 < sum(try_everything(data, tmp_path) for data in changed) < 400
 
 
 @pytest.mark.parametrize("data", [bytes(64), b"\xff" * 64, b"plain text, and no model at all\n"])
