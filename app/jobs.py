@@ -15,6 +15,7 @@ from atrous.schema import ModelError
 Result = TypeVar("Result")
 
 _SECONDS_BETWEEN_REPORTS = 0.05
+_SECONDS_FOR_THE_SCREEN = 0.04  # housekeeping would compete with the repaint after an edit
 
 
 @dataclass(eq=False)
@@ -115,6 +116,8 @@ class Lane(QObject):
         done: Callable[[Any], object],
         failed: Callable[[str], object],
     ) -> None:
+        if self.quiet and not job.cancelled:
+            time.sleep(_SECONDS_FOR_THE_SCREEN)
         if job.cancelled:
             return
         ending: tuple[Callable[[Any], object], Any]

@@ -18,8 +18,10 @@ from PySide6.QtWidgets import (
 )
 
 from atrous.app.theme import icon, problem_icon, theme
+from atrous.schema.graph import Layer
 
 _LONGEST_TOOLTIP = 2000
+_LONGEST_NAME = 60
 
 
 def tooltip(text: str) -> str:
@@ -30,6 +32,12 @@ def tooltip(text: str) -> str:
 
 def without_mnemonics(text: str) -> str:
     return text.replace("&", "&&")
+
+
+def short_name(layer: Layer) -> str:
+    """TFLite joins the names of all that it fused with semicolons. The first is the layer's own."""
+    name = layer.name.partition(";")[0] or layer.name or layer.op.type_name
+    return name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}"
 
 
 def sentence(text: str) -> str:
@@ -80,7 +88,7 @@ class Line(QLabel):
             painter.drawText(area, self.alignment(), shown)
 
 
-class Verdict(QWidget):
+class Finding(QWidget):
     """A sentence, with a mark that says whether it is good news."""
 
     def __init__(self) -> None:

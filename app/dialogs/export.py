@@ -20,7 +20,7 @@ from atrous.app.dialogs.messages import ask, choose_to_save, last_folder
 from atrous.app.jobs import Job, Lane
 from atrous.app.profiler import Profiler
 from atrous.app.settings import recall, remember
-from atrous.app.widgets import Chooser, Verdict, button, ticked
+from atrous.app.widgets import Chooser, Finding, button, ticked
 from atrous.engine.export import ExportReport, export
 from atrous.schema.diagnosis import require_sound
 from atrous.schema.formats import FORMATS, RELEASES
@@ -53,7 +53,7 @@ class ExportDialog(QDialog):
         self.path = QLineEdit(str(folder / f"{stem}.tflite"))
         self.verify = ticked("Run the file, and compare it with the network")
         self.verify.setToolTip("In Atrous, and in LiteRT or ONNX Runtime if it is installed")
-        self.outcome, self.progress = Verdict(), QProgressBar()
+        self.outcome, self.progress = Finding(), QProgressBar()
         self.progress.hide()
         self.report = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
         self.report.setPlaceholderText(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QIcon
-from PySide6.QtWidgets import QDialog, QFileDialog, QMessageBox, QPushButton, QWidget
+from PySide6.QtWidgets import QApplication, QDialog, QFileDialog, QMessageBox, QPushButton, QWidget
 
 from atrous.app.settings import recall, remember
 from atrous.app.widgets import sentence
@@ -22,6 +22,10 @@ def drop_stock_icons(dialog: QDialog) -> None:
 def present(dialog: QDialog) -> None:
     drop_stock_icons(dialog)
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    if parent := dialog.parentWidget():  # without a window manager, nothing gives the keys back
+        dialog.finished.connect(
+            lambda: (QApplication.activeModalWidget() or parent).activateWindow()
+        )
     dialog.open()
 
 

@@ -11,7 +11,7 @@ from atrous.app import units
 from atrous.app.dialogs.messages import drop_stock_icons
 from atrous.app.document import Document
 from atrous.app.jobs import Job, Lane
-from atrous.app.widgets import Text, Verdict, sentence
+from atrous.app.widgets import Finding, Text, sentence
 from atrous.engine.profiling.profile import total_macs
 from atrous.engine.rewrite_check import RewriteCheck, check_rewrite
 from atrous.schema import Network
@@ -50,7 +50,7 @@ class RewriteDialog(QDialog):
         self._preview: Preview | None = None
         self._accept_when_ready = False
         self.options = QFormLayout()
-        self.effect, self.check = Text(), Verdict()
+        self.effect, self.check = Text(), Finding()
         self.effect.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.effect.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
         self.check.setMinimumHeight(3 * self.fontMetrics().lineSpacing())

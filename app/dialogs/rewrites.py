@@ -9,7 +9,7 @@ from atrous.app.document import Document
 from atrous.app.inspector.fields import ShapeField
 from atrous.app.inspector.parameters import axis_names, resize_input
 from atrous.app.jobs import Lane
-from atrous.app.widgets import Chooser, Text, ticked
+from atrous.app.widgets import Chooser, Text, short_name, ticked
 from atrous.schema.edits.fold import FOLDS
 from atrous.schema.edits.palette import layout_at
 from atrous.schema.edits.references import reference
@@ -28,6 +28,7 @@ from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.parameters import parameters_of
 from atrous.schema.tensors import Dimensions
 
+_COARSEST = 1024
 _FOLD_TITLES = {
     "constants": "Constants and computed shapes",
     "dilation": "SpaceToBatch and BatchToSpace, into a dilation",
@@ -38,11 +39,12 @@ _FOLD_TITLES = {
 
 class OutputStrideDialog(RewriteDialog):
     def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
-        purpose = "The last strides become dilation: the maps grow denser, with the same weights."
-        super().__init__(parent, document, lanes, "Output Stride", purpose)
+        purpose = "Strides become dilation, for denser maps, or the other way. The weights stay."
         now = output_stride(document.network)
+        super().__init__(parent, document, lanes, "Output Stride", purpose)
         self.strides = Chooser("Input pixels between neighbours in the coarsest map")
-        for stride in [each for each in range(now - 1, 0, -1) if now % each == 0] or [now]:
+        finer = [each for each in range(min(now // 2, _COARSEST), 0, -1) if now % each == 0]
+        for stride in (*finer, 2 * now, 4 * now):
             self.strides.addItem(str(stride), stride)
         self.strides.activated.connect(self.preview)
         self.options.addRow(f"From {now} to", self.strides)
@@ -56,7 +58,7 @@ class StrideToDilationDialog(RewriteDialog):
         purpose = "This layer's stride goes to 1, its shortcut follows, and later layers dilate."
         super().__init__(parent, document, lanes, "Stride to Dilation", purpose)
         self._layer = reference(document.network, document.selection[-1])
-        self.options.addRow("Layer", Text(self._layer))
+        self.options.addRow("Layer", Text(short_name(document.selected_layers[-1])))
 
     def steps(self) -> Sequence[Step]:
         return [StrideToDilation(self._layer)]

@@ -28,7 +28,7 @@ from PySide6.QtWidgets import (
 
 from atrous.app.document import Document
 from atrous.app.theme import mix, problem_icon, theme
-from atrous.app.widgets import paint_hint, tooltip
+from atrous.app.widgets import paint_hint, short_name, tooltip
 from atrous.schema import Network
 from atrous.schema.graph import Layer, LayerId
 from atrous.schema.layers.parameters import format_value, parameters_of
@@ -77,9 +77,9 @@ class LayerModel(QAbstractListModel):
 
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         if role == Qt.ItemDataRole.DisplayRole and (layer := self.layer(index)):
-            return layer.name or layer.op.type_name
+            return short_name(layer)
         if role == Qt.ItemDataRole.ToolTipRole and (layer := self.layer(index)):
-            return tooltip(self.document.network.label(layer.id).removeprefix("layer "))
+            return tooltip(f"{layer.name}\n{layer.op.type_name}".strip())
         return None
 
 

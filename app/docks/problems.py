@@ -10,7 +10,7 @@ from atrous.app.docks.table import Index, Role, RowView
 from atrous.app.document import Document
 from atrous.app.settings import recall, remember
 from atrous.app.theme import problem_icon, theme
-from atrous.app.widgets import Chooser, Line, Text, button, counted, sentence, tooltip
+from atrous.app.widgets import Chooser, Line, Text, button, counted, sentence, short_name, tooltip
 from atrous.schema.analysis import Problem
 from atrous.schema.diagnosis import TARGETS
 from atrous.schema.edits.references import reference
@@ -45,7 +45,7 @@ class ProblemRows(RowView):
         if role in (Role.DisplayRole, Role.ToolTipRole):
             layer = self._document.network[problem.layer]
             name, remedy = (
-                layer.name or layer.op.type_name,
+                short_name(layer),
                 problem.fix.label if problem.fix else "",
             )
             text = (name, sentence(problem.message), remedy)[column]

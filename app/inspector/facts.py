@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from atrous.app import units
 from atrous.app.profiler import Profiler
-from atrous.app.widgets import counted, sentence
+from atrous.app.widgets import counted, sentence, short_name
 from atrous.schema import Network
-from atrous.schema.diagnosis.fields import receptive_fields
+from atrous.schema.diagnosis.fields import ReceptiveField
 from atrous.schema.edits.rewiring import constant_info, stored_constant
 from atrous.schema.graph import Layer, Port, Use
 from atrous.schema.layers.operation import Role
@@ -20,10 +20,11 @@ def tensor_text(network: Network, port: Port | None) -> str:
     return str(info) if info else "unknown" if port else "not connected"
 
 
-def layer_facts(network: Network, layer: Layer, profiler: Profiler) -> dict[str, str]:
+def layer_facts(
+    network: Network, layer: Layer, field: ReceptiveField | None, profiler: Profiler
+) -> dict[str, str]:
     slots = range(max(len(layer.inputs), len(layer.op.slots)))
     inputs = [layer.input(slot) for slot in slots if layer.op.slot(slot).role is Role.DATA]
-    field = receptive_fields(network).get(layer.id)
     strides = dict.fromkeys(f"{each:.3g}" for each in field.stride or ()) if field else {}
     return {
         "Input": _listed([tensor_text(network, port) for port in inputs]),
@@ -40,8 +41,8 @@ def edge_facts(network: Network, edge: Use) -> dict[str, str]:
     source, info = port and network.layers.get(port.layer), network.info(port)
     quantization = info.quantization if info else None
     return {
-        "From": (source.name or source.op.type_name) if source else "",
-        "To": f"{reader.name or reader.op.type_name} ({reader.op.slot(edge.slot).name})",
+        "From": short_name(source) if source else "",
+        "To": f"{short_name(reader)} ({reader.op.slot(edge.slot).name})",
         "Tensor": tensor_text(network, port),
         "Size": units.size(info.nbytes) if info else "",
         "Scale": f"{quantization.scale:.6g}" if quantization else "",

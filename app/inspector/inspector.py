@@ -2,6 +2,7 @@
 
 import inspect
 from collections import Counter
+from collections.abc import Mapping
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtWidgets import QFrame, QLineEdit, QScrollArea, QVBoxLayout, QWidget
@@ -14,6 +15,7 @@ from atrous.app.inspector.section import Facts
 from atrous.app.inspector.weights import Weights
 from atrous.app.profiler import Profiler
 from atrous.app.widgets import Text, counted, tooltip
+from atrous.schema.diagnosis.fields import ReceptiveField, receptive_fields
 from atrous.schema.edits.references import reference
 from atrous.schema.edits.steps import Rename
 from atrous.schema.graph import LayerId
@@ -28,7 +30,10 @@ class Inspector(QScrollArea):
         self._profiler, self._document = profiler, profiler.document
         document = self._document
         self._named: LayerId | None = None
+        self._reach: Mapping[LayerId, ReceptiveField] = {}
+        self._tracing = document.jobs.lane(quiet=True)
         self.heading, self.notes = Text(bold=True), Text(muted=True)
+        self.notes.setContentsMargins(0, 8, 0, 0)
         self.name = QLineEdit(placeholderText="No name")
         self.name.setAccessibleName("The layer's name")
         self.problem = ProblemCard(document)
@@ -56,6 +61,7 @@ class Inspector(QScrollArea):
         self.name.editingFinished.connect(self._rename)
         for signal in (document.changed, document.selection_changed, document.saved):
             signal.connect(self.refresh)
+        document.changed.connect(self._trace_fields)
         profiler.result_changed.connect(self._show_facts)
         profiler.subject_changed.connect(self.method.refresh)
         self.refresh()
@@ -84,6 +90,7 @@ class Inspector(QScrollArea):
         if layer:
             heading, notes = layer.op.type_name, []
             self.name.setText(layer.name)
+            self.name.setCursorPosition(len(layer.name.partition(";")[0]))
         elif layers:
             types = Counter(each.op.type_name for each in layers).most_common(4)
             heading = counted(len(layers), "layer")
@@ -99,11 +106,19 @@ class Inspector(QScrollArea):
         self.notes.setText("\n\n".join(notes))
         self.notes.setVisible(bool(notes))
 
+    def _trace_fields(self) -> None:
+        network = self._document.network
+        self._tracing.start("Tracing", lambda _: receptive_fields(network), self._take_fields)
+
+    def _take_fields(self, fields: Mapping[LayerId, ReceptiveField]) -> None:
+        self._reach = fields
+        self._show_facts()
+
     def _show_facts(self) -> None:
         document, profiler = self._document, self._profiler
         network, layers = document.network, document.selected_layers
         if len(layers) == 1:
-            stated = facts.layer_facts(network, layers[0], profiler)
+            stated = facts.layer_facts(network, layers[0], self._reach.get(layers[0].id), profiler)
         elif layers:
             stated = facts.cost_facts(network, layers, profiler)
         elif document.selected_edge:

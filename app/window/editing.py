@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QWidget
 from atrous.app.dialogs.messages import ask, choose_to_open, choose_to_save, file_filter, present
 from atrous.app.dialogs.palette import PaletteDialog
 from atrous.app.document import Document
-from atrous.app.widgets import counted
+from atrous.app.widgets import counted, short_name
 from atrous.schema import ModelError, Network
 from atrous.schema.edits import steps
 from atrous.schema.edits.clipboard import copy_layers, holds_layers
@@ -31,7 +31,9 @@ class Editing:
     def add(self) -> None:
         source = self._source()
         place = (
-            f"It reads {source}, and nothing reads it yet." if source else "It is not connected."
+            f"It reads {self._source_name()}, and nothing reads it yet."
+            if source
+            else "It is not connected."
         )
         self._choose_kind("Add Layer", place, lambda kind: steps.Add(kind, source))
 
@@ -39,7 +41,8 @@ class Editing:
         """On the selected edge, or between the selected layer and all that read it."""
         source, edge = self._source(), self._document.selected_edge
         reader = reference(self._document.network, edge.layer) if edge else ""
-        place = f"Between {source} and {reader or 'all that read it'}."
+        after = short_name(self._document.network[edge.layer]) if edge else "all that read it"
+        place = f"Between {self._source_name()} and {after}."
         self._choose_kind("Insert Layer", place, lambda kind: steps.Insert(kind, source, reader))
 
     def delete(self) -> None:
@@ -163,6 +166,10 @@ class Editing:
     def _source(self) -> str:
         port = self._document.selected_port
         return tensor_reference(self._document.network, port) if port else ""
+
+    def _source_name(self) -> str:
+        port = self._document.selected_port
+        return short_name(self._document.network[port.layer]) if port else ""
 
     def _choose_kind(self, title: str, place: str, step_for: Callable[[str], steps.Step]) -> None:
         def chosen(kind: str) -> None:

@@ -95,7 +95,12 @@ class Files(QObject):
             self._after_saving = partial(self.confirm, then)
         elif self._document.modified:
             question = f"{self._document.name} has edits that are not saved."
-            answers: dict[str, Then] = {"&Save": partial(self.save, then), "&Discard": then}
+            answers: dict[str, Then] = {
+                "&Save": partial(
+                    self.save, partial(self.confirm, then)
+                ),  # edits may go on meanwhile
+                "&Discard": then,
+            }
             ask(self._window, "Unsaved Edits", question, answers)
         else:
             then()

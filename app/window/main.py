@@ -30,6 +30,7 @@ from atrous.app.window.editing import RECIPE_SUFFIX, Editing
 from atrous.app.window.files import MODEL_SUFFIXES, Files
 from atrous.app.window.status import StatusBar, Toast
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
+from atrous.schema import ModelError
 
 
 class MainWindow(QMainWindow):
@@ -95,7 +96,11 @@ class MainWindow(QMainWindow):
     def start_rewrite(self, kind: Callable[..., RewriteDialog]) -> None:
         if self.rewrite:
             self.rewrite.reject()
-        self.rewrite = dialog = kind(self, self.document, self._rewrite_lanes)
+        try:
+            self.rewrite = dialog = kind(self, self.document, self._rewrite_lanes)
+        except ModelError as error:
+            self.toast.warn(str(error))
+            return
         dialog.finished.connect(self._end_rewrite)
         dialog.adjustSize()
         # To one side, clear of the layers that it marks in the graph.

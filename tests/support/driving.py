@@ -22,7 +22,6 @@ def let_events_pass():
 def wait_until(condition, seconds=10):
     """Unlike Qt's own waits, sleeping leaves the interpreter to the workers."""
     deadline = time.monotonic() + seconds
-    let_events_pass()
     while not condition():
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
         time.sleep(0.003)
@@ -44,6 +43,7 @@ class Driver:
 
     def settle(self):
         """Wait for all background work, which may have kernels to compile."""
+        let_events_pass()
         wait_until(lambda: not (self.document.jobs.busy or self.window.profiler.busy), 240)
         let_events_pass()
 
@@ -111,11 +111,17 @@ class Driver:
         self.settle()
 
     def _focus(self):
-        front = self.dialog or self.window
-        self._activate(front)
+        front = self._activate(self.dialog or self.window)
         return front.focusWidget() or front
 
-    def _activate(self, window):
-        if QApplication.activeWindow() is not window:
-            window.activateWindow()
-            wait_until(lambda: QApplication.activeWindow() is window)
+    def _activate(self, wanted):
+        """A modal dialog takes the keyboard, and one may open at any time."""
+
+        def is_active():
+            front = QApplication.activeModalWidget() or wanted
+            if QApplication.activeWindow() is not front:
+                front.activateWindow()
+            return QApplication.activeWindow() is front or not wanted.isVisible()
+
+        wait_until(is_active)
+        return QApplication.activeWindow() or self.window

@@ -31,6 +31,7 @@ def test_a_dilation_changes_the_footprint_padding_and_field(user, inspector):
     assert user.layer("depthwise").op.dilation == (1, 3)
     assert inspector.parameters.footprint.sliding.span == (3, 7)
     assert [spin.value() for spin in inspector.parameters.fields["padding"].spins] == [1, 1, 3, 3]
+    user.settle()
     assert facts(inspector)["Receptive field"] == "7×15"
 
 
