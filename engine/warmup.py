@@ -21,9 +21,9 @@ def warmup_command(network: Network) -> list[str] | None:
 
 
 def _compile(names: list[str]) -> None:
-    from atrous.engine.cpu.kernels import compiled, kernel_set
+    from atrous.engine.cpu.kernels import FOR_ALL, FOR_BYTES, FOR_DETECTORS, compiled
 
-    kernels = {each.name: each for flag in (False, True) for each in kernel_set(quantized=flag)}
+    kernels = {each.name: each for each in FOR_ALL + FOR_BYTES + FOR_DETECTORS}
     for done, name in enumerate(names, 1):
         compiled(kernels[name])
         print(done, len(names), flush=True)

@@ -115,8 +115,8 @@ class Network:
     def label(self, layer_id: LayerId) -> str:
         """How messages name a layer. Names may be empty or repeated; positions are not."""
         layer = self[layer_id]
-        tail = layer.name if len(layer.name) <= _LONGEST_NAME else f"…{layer.name[-_LONGEST_NAME:]}"
-        name = f"'{tail}' " if tail else ""
+        cut = "…" * (len(layer.name) > _LONGEST_NAME)
+        name = f"'{layer.name[:_LONGEST_NAME]}{cut}' " if layer.name else ""
         position = f", @{self.positions[layer_id]}" if layer_id in self.positions else ""
         return f"layer {name}({layer.op.type_name}{position})"
 

@@ -13,7 +13,7 @@ from atrous.schema.tensors import Array
 
 
 class _DeviceOrList(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, into: Any, value: Any, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, into: Any, value: Any, *_: Any) -> None:
         if value == "list":
             for position, name in enumerate(list_devices("opencl")):
                 print_line(f"{position}: {name}")

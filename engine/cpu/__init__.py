@@ -4,13 +4,14 @@
 and ``program`` runs it.
 """
 
-from atrous.engine.cpu.kernels import Kernel, compiled, kernel_set
+from atrous.engine.cpu.kernels import FOR_ALL, FOR_BYTES, FOR_DETECTORS, Kernel, compiled
 from atrous.engine.cpu.lowering import lower
 from atrous.engine.cpu.lowering.methods import choose, has_kernel
 from atrous.engine.cpu.program import CpuProgram, device_name
 from atrous.engine.planner import make_plan, planned_method
 from atrous.engine.program import MethodChoice, Options, Program
 from atrous.schema.graph import LayerId
+from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.network import Network
 
 
@@ -18,7 +19,8 @@ def kernels_for(network: Network) -> list[Kernel]:
     """All that this network, or any edit of it, can need."""
     tensors = network.analysis.tensors.values()
     has_bytes = any(info.quantization and info.value is None for info in tensors)
-    return kernel_set(quantized=False) + (kernel_set(quantized=True) if has_bytes else [])
+    detects = any(isinstance(layer.op, DetectionPostProcess) for layer in network.layers.values())
+    return FOR_ALL + FOR_BYTES * has_bytes + FOR_DETECTORS * detects
 
 
 def build(network: Network, options: Options) -> Program:

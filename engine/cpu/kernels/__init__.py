@@ -53,21 +53,22 @@ def address(factory: Callable[..., Callable[..., None]], *variant: int) -> int:
     return int(compiled(Kernel(factory, variant)).address)
 
 
-def kernel_set(*, quantized: bool) -> list[Kernel]:
-    """What every network may need, or what 8-bit ones need besides."""
-    typed = [Kernel(dense.multiply, (*tile, quantized)) for tile in TILES]
-    typed += [Kernel(depthwise.depthwise, (*strip, quantized)) for strip in STRIPS]
-    if quantized:
-        return [*typed, Kernel(elementwise.lookup), Kernel(elementwise.add_codes)]
-    plain: tuple[Callable[..., Callable[..., None]], ...] = (
-        *(runner.work, runner.clock, runner.team, dense.convolve, copy.copy),
-        *(winograd.winograd_input, winograd.winograd_output),
-        *(rows.softmax, rows.layer_norm, rows.row_sums, probes.stream, detection.detect),
-    )
+def _typed(quantized: bool) -> list[Kernel]:
     return [
-        *map(Kernel, plain),
-        *(Kernel(elementwise.elementwise, (operands,)) for operands in (1, 2)),
-        *(Kernel(blend.blend, (maximum,)) for maximum in (False, True)),
-        *(Kernel(probes.arithmetic, (integers,)) for integers in (False, True)),
-        *typed,
+        *(Kernel(dense.multiply, (*tile, quantized)) for tile in TILES),
+        *(Kernel(depthwise.depthwise, (*strip, quantized)) for strip in STRIPS),
     ]
+
+
+FOR_ALL = [
+    *map(Kernel, (runner.work, runner.clock, dense.convolve, copy.copy, probes.stream)),
+    *map(Kernel, (winograd.winograd_input, winograd.winograd_output)),
+    *map(Kernel, (rows.softmax, rows.layer_norm, rows.row_sums)),
+    *(Kernel(elementwise.elementwise, (operands,)) for operands in (1, 2)),
+    *(Kernel(blend.blend, (maximum,)) for maximum in (False, True)),
+    *(Kernel(probes.arithmetic, (integers,)) for integers in (False, True)),
+    Kernel(runner.team),
+    *_typed(False),
+]
+FOR_BYTES = [*_typed(True), Kernel(elementwise.lookup), Kernel(elementwise.add_codes)]
+FOR_DETECTORS = [Kernel(detection.detect)]

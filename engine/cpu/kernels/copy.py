@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from numba import njit, uint8, uint16, uint32, uint64
+from numba import uint8, uint16, uint32, uint64
 
 from atrous.engine.cpu.kernels.cache import Body
-from atrous.engine.cpu.kernels.machine import copy_bytes, read, view
+from atrous.engine.cpu.kernels.machine import copy_bytes, helper, read, view
 
 _BLOCK = 128  # elements of each row at a time, so that a transpose reuses its cache lines
 
@@ -27,7 +27,7 @@ class Views(NamedTuple):
     item_bytes: int
 
 
-@njit(inline="always")
+@helper(inline="always")
 def _copy_items(a: Views, target: int, source: int, count: int, kind: Any) -> None:
     for i in range(count):
         view(target + i * a.target_step, kind)[0] = view(source + i * a.source_step, kind)[0]

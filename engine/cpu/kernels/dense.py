@@ -7,12 +7,13 @@ kernels on it. Stride, dilation and padding exist only in the offsets that the t
 import math
 from typing import NamedTuple
 
-from numba import int32, njit
+from numba import int32
 
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.machine import (
     call,
     copy_bytes,
+    helper,
     peek,
     peek_several,
     poke,
@@ -97,12 +98,12 @@ def scratch_bytes(block: int, taps: int = 1, tap_bytes: int = 0, packed_bytes: i
     return (_SOURCES + taps) * (block + _RUN) * 8 + copies + block * (packed_bytes + 64) + 64
 
 
-@njit(inline="always")
+@helper(inline="always")
 def _table(scratch: int, block: int, number: int) -> int:
     return scratch + number * (block + _RUN) * 8
 
 
-@njit
+@helper()
 def _locate(a: Product, scratch: int, first: int, count: int) -> None:
     """Write the addresses of each pixel's taps, result and residual."""
     targets, residuals = _table(scratch, a.block, _TARGETS), _table(scratch, a.block, _RESIDUALS)
@@ -130,7 +131,7 @@ def _locate(a: Product, scratch: int, first: int, count: int) -> None:
             poke(residuals, i, a.residual + (first + i) * a.residual_channels * 4)
 
 
-@njit
+@helper()
 def _mend_edges(a: Product, scratch: int, first: int, count: int) -> None:
     """Point each kernel row that overhangs the image at a padded copy of it."""
     copy = _table(scratch, a.block, _SOURCES + a.kernel_height)
@@ -152,7 +153,7 @@ def _mend_edges(a: Product, scratch: int, first: int, count: int) -> None:
         pixel += 1
 
 
-@njit
+@helper()
 def _pack(a: Product, scratch: int, count: int) -> None:
     """Copy each pixel's taps together, and point the first table of taps at the copies."""
     taps = a.kernel_height * a.kernel_width

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from numba import float32, int32, njit
+from numba import float32, int32
 
 from atrous.engine.cpu.kernels.cache import Body
-from atrous.engine.cpu.kernels.machine import peek, poke, read, view
+from atrous.engine.cpu.kernels.machine import helper, peek, poke, read, view
 
 _LOW_HALF = 0xFFFFFFFF
 
@@ -33,13 +33,13 @@ class Detector(NamedTuple):
     scale_width: float
 
 
-@njit
+@helper()
 def _rank(bits: int) -> int:
     """An integer that sorts as the float with these bits does. It is its own inverse."""
     return int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))  # type: ignore[no-any-return]
 
 
-@njit
+@helper()
 def _sift_down(heap: int, size: int, parent: int) -> None:
     key = peek(heap, parent)
     while 2 * parent + 1 < size:
@@ -53,7 +53,7 @@ def _sift_down(heap: int, size: int, parent: int) -> None:
     poke(heap, parent, key)
 
 
-@njit
+@helper()
 def _candidates(a: Detector, scratch: int) -> int:
     """Fill the heap: by best score and, among equals, the earlier box first."""
     size = 0
@@ -71,7 +71,7 @@ def _candidates(a: Detector, scratch: int) -> int:
     return size
 
 
-@njit(error_model="numpy")
+@helper()
 def _decode(a: Detector, box: int, slot: int) -> None:
     encoding = view(a.encodings + box * a.encoding_length * 4, float32)
     anchor, corners = view(a.anchors + box * 16, float32), view(a.found_boxes + slot * 16, float32)
@@ -82,7 +82,7 @@ def _decode(a: Detector, box: int, slot: int) -> None:
         corners[axis], corners[axis + 2] = centre - half, centre + half
 
 
-@njit(error_model="numpy")
+@helper()
 def _overlaps_earlier(a: Detector, slot: int) -> bool:
     new, zero = view(a.found_boxes + slot * 16, float32), float32(0)
     for earlier in range(slot):

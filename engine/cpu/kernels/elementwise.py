@@ -4,11 +4,11 @@ import math
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
-from numba import int32, njit, uint8
+from numba import int32, uint8
 
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.functions import erf, exp, round_away, round_to_even, sigmoid, tanh
-from atrous.engine.cpu.kernels.machine import read, view
+from atrous.engine.cpu.kernels.machine import helper, read, view
 from atrous.engine.cpu.kernels.memory import load, load_codes, splat, store, store_codes
 from atrous.engine.cpu.kernels.simd import clamp, copysign, fma, if_less, sqrt
 from atrous.engine.cpu.kernels.target import LANES
@@ -83,7 +83,7 @@ class Operands(NamedTuple):
     y_flip: int = 0
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def _fetch(row: int, index: int, step: int, scale: float, zero: float, flip: int) -> Any:
     if step == 0:
         return splat(row, 0, _REGISTERS)
@@ -92,7 +92,7 @@ def _fetch(row: int, index: int, step: int, scale: float, zero: float, flip: int
     return load(row, index, _REGISTERS)
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def _deliver(a: Operands, row: int, index: int, result: Any) -> None:
     if a.target_scale:
         steps = result / a.target_scale
@@ -103,7 +103,7 @@ def _deliver(a: Operands, row: int, index: int, result: Any) -> None:
         store(row, index, clamp(result, a.lowest, a.highest), a.length - index)
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def _of_one(code: int, x: Any, a: float, b: float) -> Any:
     if code == Code.LINEAR:
         return fma(x, a, b)
@@ -139,7 +139,7 @@ def _of_one(code: int, x: Any, a: float, b: float) -> Any:
     return x
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def _of_two(code: int, x: Any, y: Any) -> Any:
     if code == Code.ADD:
         return x + y

@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from numba import njit
-
+from atrous.engine.cpu.kernels.machine import helper
 from atrous.engine.cpu.kernels.simd import clamp, copysign, fma, if_less, power_of_two, truncate
 
 _LOG2_E = math.log2(math.e)
@@ -15,19 +14,19 @@ _ROUNDER = 1.5 * 2**23  # adding and subtracting it rounds a float32 to a whole 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def round_away(x: Any) -> Any:
     """To the nearest whole number, with halves away from zero."""
     return truncate(x + copysign(0.49999997, x))
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def round_to_even(x: Any) -> Any:
     """Exact up to 2²²."""
     return (x + _ROUNDER) - _ROUNDER
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def exp(x: Any) -> Any:
     bounded = clamp(x, -86.0, 89.0)
     twos = round_to_even(bounded * _LOG2_E)
@@ -37,19 +36,19 @@ def exp(x: Any) -> Any:
     return if_less(x, -86.0, 0.0, (series + series) * power_of_two(twos - 1.0))
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def sigmoid(x: Any) -> Any:
     return 1.0 / (exp(0.0 - x) + 1.0)
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def tanh(x: Any) -> Any:
     square = x * x
     near_zero = x * fma(fma(fma(square, -17 / 315, 2 / 15), square, -1 / 3), square, 1.0)
     return if_less(square, 0.04, near_zero, 1.0 - 2.0 / (exp(x + x) + 1.0))
 
 
-@njit(forceinline=True)
+@helper(forceinline=True)
 def erf(x: Any) -> Any:
     """Abramowitz and Stegun's 7.1.26, and the Taylor series near zero."""
     square = x * x

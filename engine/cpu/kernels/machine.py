@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -20,6 +20,13 @@ INT, VOID = types.int64, types.void
 
 # What an intrinsic returns: its signature, and the function that emits its code.
 Typed = tuple[Any, Callable[..., Any]]
+Function = typing.TypeVar("Function")
+
+
+def helper(**options: Any) -> Callable[[Function], Function]:
+    """Compiles a function for kernels to call. Wrappers for Python would triple the time."""
+    plain = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    return typing.cast("Callable[[Function], Function]", njit(**plain, **options))
 
 
 def emits(signature: Any, emit: Callable[..., Any]) -> Typed:

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from numba import float32, njit
+from numba import float32
 
 from atrous.engine.cpu.kernels.cache import Body
 from atrous.engine.cpu.kernels.functions import exp
-from atrous.engine.cpu.kernels.machine import read, view
+from atrous.engine.cpu.kernels.machine import helper, read, view
 from atrous.engine.cpu.kernels.memory import load, store
 from atrous.engine.cpu.kernels.simd import fma
 from atrous.engine.cpu.kernels.target import LANES
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     beta: int = 0
 
 
-@njit(fastmath=_ANY_ORDER)
+@helper(fastmath=_ANY_ORDER)
 def _sum(row: int, length: int) -> float:
     values, total = view(row, float32), float32(0)
     for i in range(length):
@@ -34,7 +34,7 @@ def _sum(row: int, length: int) -> float:
     return float32(total)  # type: ignore[no-any-return]
 
 
-@njit(fastmath=_ANY_ORDER)
+@helper(fastmath=_ANY_ORDER)
 def _squared_distance(row: int, length: int, centre: float) -> float:
     values, total = view(row, float32), float32(0)
     for i in range(length):

@@ -2,10 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from numba import njit
-
 from atrous.engine.cpu.kernels.cache import Body
-from atrous.engine.cpu.kernels.machine import peek, poke, read
+from atrous.engine.cpu.kernels.machine import helper, peek, poke, read
 from atrous.engine.cpu.kernels.memory import keep_first, load, store
 from atrous.engine.cpu.kernels.simd import clamp, fma
 from atrous.engine.cpu.kernels.target import LANES
@@ -37,7 +35,7 @@ class Tiles(NamedTuple):
 SCRATCH_BYTES = _ADDRESSES + _HALFWAY
 
 
-@njit(inline="always")
+@helper(inline="always")
 def _spread(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, target: int, step: int) -> None:
     p, q, r, s = fma(-4, c, e), fma(-4, b, d), e - c, d - b
     store(target, 0, fma(4, a, fma(-5, c, e)), LANES)
@@ -48,7 +46,7 @@ def _spread(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, target: int, step: i
     store(target, 5 * step, fma(4, b, fma(-5, d, f)), LANES)
 
 
-@njit(inline="always")
+@helper(inline="always")
 def _six(source: int, step: int) -> Any:
     return (
         load(source, 0, 1),
@@ -60,14 +58,14 @@ def _six(source: int, step: int) -> Any:
     )
 
 
-@njit(inline="always")
+@helper(inline="always")
 def _gather(source: int, step: int) -> Any:
     a, b, c, d, e, f = _six(source, step)
     p, q, r, s = b + c, b - c, d + e, d - e
     return a + p + r, fma(2, s, q), fma(4, r, p), fma(8, s, q) + f
 
 
-@njit
+@helper()
 def _number_pixels(a: Tiles, tile: int, side: int, table: int) -> None:
     row, column = divmod(tile, a.across)
     for y in range(side):

@@ -79,13 +79,13 @@ class Convolution:
         self.step = len(schedule.steps) - 1
         self.groups: int = getattr(node.op, "groups", 1)
         self.channels = node.y.shape[-1] // self.groups
-        self.pixels = len(taps.rows) * len(taps.columns)
+        self.pixels: int = len(taps.rows) * len(taps.columns)
         self.finishing = finishing(schedule, node)
         count = taps.rows.shape[1] * taps.columns.shape[1]
         forced_gemm = schedule.methods.get(node.layers[0]) == "gemm" and count > 1
         self.packs = is_byte(node.x) or forced_gemm
         self.steps = math.ceil(count * taps.channels / (DOT_DEPTH if is_byte(node.x) else 1))
-        self.tile = best_tile(pixels_per_call, self.channels, self.steps)
+        self.tile: Tile = best_tile(pixels_per_call, self.channels, self.steps)
         self.weight_bytes = self.steps * self.channels * 4
         self.input_bytes = self.steps * 4 if self.packs else taps.source.pitch
         self.template = self._template(taps, pixels_per_call)
