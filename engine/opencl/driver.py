@@ -1,7 +1,6 @@
-"""The device contract on pyopencl. No other module imports it."""
+"""The device contract on pyopencl. Only this module and ``native`` import it."""
 
 import contextlib
-import ctypes
 import functools
 import threading
 import warnings
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from atrous.engine.opencl import native
 from atrous.engine.opencl.device import (
     Buffer,
     Command,
@@ -30,10 +30,6 @@ _LARGEST_GROUP = 256  # larger ones leave a work-item too few registers
 _LOCAL_BYTES_PER_ITEM = 64  # the most that any kernel takes in a large work-group
 _LOG_LINES = 12
 _OUT_OF_MEMORY = ("ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY")
-
-# pyopencl asks for an event with every launch, which nearly doubles the cost of one. Where symbols
-# can be looked up through a library (not on Windows), untimed launches go straight to its loader.
-_enqueue_kernel = getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
 
 
 @functools.cache
@@ -95,7 +91,9 @@ class OpenClDevice(Device):
         return cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(contents))
 
     def pinned(self, size: int) -> Array:
-        buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        buffer = native.host_only_buffer(self.context, self.handle, size)
+        if buffer is None:
+            buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, size)
         access = cl.map_flags.READ | cl.map_flags.WRITE
         mapped: Array
         mapped, _ = cl.enqueue_map_buffer(self._mapping_queue, buffer, access, 0, size, np.uint8)
@@ -172,11 +170,9 @@ class OpenClQueue(Queue):
         with_event: Command = functools.partial(
             cl.enqueue_nd_range_kernel, self._handle, bound, (groups * size,), (size,)
         )
-        if self._timed or _enqueue_kernel is None:
+        without = native.launcher_without_event(self._handle, bound, groups * size, size)
+        if self._timed or without is None:
             return with_event
-        handles = ctypes.c_void_p(self._handle.int_ptr), ctypes.c_void_p(bound.int_ptr)
-        ranges = (ctypes.byref(ctypes.c_size_t(each)) for each in (groups * size, size))
-        without = functools.partial(_enqueue_kernel, *handles, 1, None, *ranges, 0, None, None)
         # After a failure, pyopencl tries again and raises its own error.
         return lambda: with_event() if without() else None
 

@@ -4,6 +4,7 @@ from atrous.engine.opencl import layers, movement, products
 from atrous.engine.opencl.device import Limits
 from atrous.engine.opencl.launches import Work, is_loadable, is_real
 from atrous.engine.planner import Node
+from atrous.engine.planner.nodes import same_type
 from atrous.engine.program import MethodChoice
 from atrous.schema.layers.blocks import SpaceToBatchNd
 from atrous.schema.layers.conversion import Cast
@@ -63,7 +64,7 @@ def _computed_with(node: Node) -> list[TensorInfo]:
         return [x]
     values = *node.operands, *node.outputs
     copies = isinstance(op, movement.MOVEMENTS) and not isinstance(op, Pad | SpaceToBatchNd)
-    if copies and all(movement.same_type(value, node.x) for value in values):
+    if copies and all(same_type(value, node.x) for value in values):
         return []
     return [value.info for value in values]
 

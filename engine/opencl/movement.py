@@ -10,6 +10,7 @@ import numpy as np
 from atrous.engine.opencl.device import Limits
 from atrous.engine.opencl.launches import Launch, Work, floats, ints, per_axis, per_element
 from atrous.engine.planner import Node, Value
+from atrous.engine.planner.nodes import same_type
 from atrous.schema.layers import blocks, joining, reshaping
 from atrous.schema.layers.indexing import Slicing
 from atrous.schema.layers.operation import Operation
@@ -170,11 +171,6 @@ _MOVES: dict[type[Operation], tuple[str, Callable[[Any, Node], list[Move]]]] = {
     blocks.DepthToSpace: ("depth to space", _depth_to_space),
 }
 MOVEMENTS = tuple(_MOVES)
-
-
-def same_type(first: Value, second: Value) -> bool:
-    a, b = first.info, second.info
-    return (a.dtype, a.quantization) == (b.dtype, b.quantization)
 
 
 def lower(node: Node, limits: Limits) -> Work:

@@ -1,5 +1,6 @@
 """Choosing a device, living within its limits, and the messages for what is missing."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from atrous.engine import Session, choose_method, list_devices
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.memory import live_bytes, weight_bytes
-from atrous.engine.opencl import driver, find_device
+from atrous.engine.opencl import driver, find_device, native
 from atrous.schema import ModelError
 from atrous.schema.tensors import UINT8, Quantization
 from support.compare import assert_outputs_close
@@ -120,6 +121,25 @@ def test_weights_spread_over_buffers_too(limit):
     for _ in range(3):
         x = net.conv(x, 16, 16)
     assert_correct(net.returning(x))
+
+
+def test_transfers_use_nvidias_host_buffers_where_the_device_offers_them(monkeypatch):
+    device, asked = find_device(None), []
+
+    @native._CreateBuffer
+    def create(context, flags, location, size, *_):
+        asked.append((context, location, size))
+        buffers.append(pyopencl.Buffer(device.context, flags, size))
+        native._loader.clRetainMemObject(ctypes.c_void_p(buffers[-1].int_ptr))
+        return buffers[-1].int_ptr
+
+    buffers, address = [], ctypes.cast(create, ctypes.c_void_p).value
+    monkeypatch.setattr(
+        native._loader, "clGetExtensionFunctionAddressForPlatform", lambda *_: address
+    )
+    monkeypatch.setattr(pyopencl.Device, "extensions", "cl_nv_create_buffer")
+    assert_correct(convolution(4, 8))
+    assert set(asked) == {(device.context.int_ptr, 1, 4 * 4 * 8 * 4)}
 
 
 def test_a_failed_build_quotes_the_compiler(monkeypatch):
