@@ -8,7 +8,7 @@ from atrous.app.graph.colourings import weight_bytes_of
 from atrous.app.graph.picture import Picture
 from atrous.schema.analysis import Problem
 from atrous.schema.diagnosis.fields import receptive_fields
-from atrous.schema.drawing.captions import caption, one_line
+from atrous.schema.drawing.captions import caption, one_line, own_name
 from atrous.schema.drawing.diagram import Link
 from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
@@ -36,12 +36,10 @@ def node_tip(picture: Picture, node: LayerId, problems: Sequence[Problem]) -> st
 
 def wire_tip(network: Network, link: Link) -> str:
     info = network.info(link.port)
-    tensors = network[link.source].outputs
-    name = tensors[link.port.output].name if link.port.output < len(tensors) else ""
     rows = [("Tensor", f"{info}, {units.size(info.nbytes)}" if info else "unknown")]
     if info and info.quantization and info.quantization.axis is None:
         rows.append(("Scale", f"{info.quantization.scale:.6g}"))
         rows.append(("Zero point", str(info.quantization.zero_point)))
     slot = network[link.target].op.slot(link.use.slot).name
     rows.append(("Into", f"'{slot}' of {one_line(network.label(link.target))}"))
-    return units.tip(one_line(name or network[link.source].name) or "Tensor", rows)
+    return units.tip(one_line(own_name(network[link.source])) or "Tensor", rows)

@@ -13,8 +13,8 @@ from atrous.app.panels.plots import Plot, select_by_click
 from atrous.app.panels.table import Column, Table
 from atrous.app.profiler import Profiler
 from atrous.app.theme import mix, theme
+from atrous.app.widgets import short_name
 from atrous.engine.profiling.footprint import Footprint, footprint
-from atrous.engine.profiling.profile import layer_title
 from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
 
@@ -122,7 +122,7 @@ def _rows(network: Network, now: Footprint, old: Footprint | None) -> list[Row]:
         Row(
             layer,
             position,
-            layer_title(network, layer),
+            short_name(network[layer]),
             live,
             old.live.get(layer) if old else None,
             sum(info.nbytes for info in map(network.info, network[layer].ports) if info),

@@ -257,6 +257,7 @@ class SweepPanel(Panel):
     def _forget_run(self) -> None:
         self._lane.cancel()
         self.run, self._failure = None, ""
+        self.show_hint("")  # at once, so that no bar of the old run can be clicked
         self.invalidate()
 
     def _forget(self) -> None:

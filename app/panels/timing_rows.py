@@ -9,6 +9,7 @@ from atrous.app.profiler.results import Result, removed_layers
 from atrous.engine.profiling.comparison import Comparison, StepComparison
 from atrous.engine.profiling.profile import Profile, TimedStep, layer_title
 from atrous.engine.profiling.statistics import Difference, Timing, Verdict
+from atrous.schema.drawing.captions import own_name
 from atrous.schema.drawing.colours import OTHER, family
 from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
@@ -134,7 +135,7 @@ def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -
     main = max(layers, key=macs.__getitem__)
     name, colour = family(network[main].op)
     return Row(
-        title=_joined([layer_title(network, each) for each in layers]),
+        title=_joined([own_name(network[x]) or layer_title(network, x) for x in layers]),
         family=name,
         colour=colour,
         layers=(main, *(each for each in layers if each != main)),

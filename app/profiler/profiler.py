@@ -29,7 +29,7 @@ from atrous.schema.graph import LayerId
 from atrous.schema.network import Network
 from atrous.schema.tensors import Array
 
-_PAUSE_MS = 60  # after an edit: the window repaints, and a held key makes its next edit
+_PAUSE_MS = 100  # after an edit: the window repaints, and a held key makes its next edit
 
 
 class Profiler(QObject):

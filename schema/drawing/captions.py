@@ -28,7 +28,12 @@ class Caption(NamedTuple):
 def caption(network: Network, layer_id: LayerId) -> Caption:
     layer = network[layer_id]
     detail = "  ".join(_details(network, layer))
-    return Caption(one_line(layer.op.type_name), detail, one_line(layer.name))
+    return Caption(one_line(layer.op.type_name), detail, one_line(own_name(layer)))
+
+
+def own_name(layer: Layer) -> str:
+    """TFLite joins the names of all that it fused with semicolons. The first is the layer's."""
+    return layer.name.partition(";")[0] or layer.name
 
 
 def one_line(text: str) -> str:

@@ -19,9 +19,9 @@ from atrous.app.panels.tensors.images import Picture
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import View
 from atrous.app.theme import theme
+from atrous.app.widgets import short_name
 from atrous.engine.profiling.drift import Deviation, deviation
 from atrous.engine.profiling.matching import match_layers
-from atrous.engine.profiling.profile import layer_title
 from atrous.engine.profiling.tensors import as_channels, capture, saturation, tensor_info
 from atrous.schema.graph import Port
 from atrous.schema.layers.boundary import Constant
@@ -181,7 +181,7 @@ def _capture_both(sides: Sides, port: Port, job: Job) -> Answer:
     darkest, brightest = np.percentile(together[:: 1 + len(together) // 200_000], (0.5, 99.5))
     span = (float(darkest), float(brightest)) if brightest > darkest else (edges[0], edges[-1])
     drift = deviation(*found[0], *found[1]) if len(found) == 2 else None
-    name = layer_title(network, port.layer)
+    name = short_name(network[port.layer])
     return Answer(name, captured, edges, span, _figures(finite[-1], planes[-1].size), drift)
 
 

@@ -15,9 +15,8 @@ from atrous.app.panels.table import Column, Table
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, View
 from atrous.app.theme import theme
-from atrous.app.widgets import Chooser, button
+from atrous.app.widgets import Chooser, button, short_name
 from atrous.engine.profiling.drift import Deviation, LayerDrift, measure_drift, worst
-from atrous.engine.profiling.profile import layer_title
 from atrous.schema.errors import ModelError
 
 _NOTABLE_SATURATION = 0.01
@@ -87,7 +86,7 @@ class DriftView(View):
             if not found.layers:
                 raise ModelError("the two networks have no layer in common")
             rows = [
-                Row(layer_title(network, layer), network.positions.get(layer), each)
+                Row(short_name(network[layer]), network.positions.get(layer), each)
                 for each in found.layers
                 for layer in [each.after.layer]
             ]

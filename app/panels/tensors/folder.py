@@ -19,9 +19,8 @@ from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, View
 from atrous.app.profiler.feed import Feed
 from atrous.app.theme import theme
-from atrous.app.widgets import button, counted
+from atrous.app.widgets import button, counted, short_name
 from atrous.engine.profiling.agreement import Agreement, FileAgreement, Saturated, measure_agreement
-from atrous.engine.profiling.profile import layer_title
 
 
 class Clipped(NamedTuple):
@@ -87,7 +86,7 @@ class FolderView(View):
             before, after = replace(sides, feed=Feed()).subjects(job)
             found = measure_agreement(before, after, folder, feed.normalisation, feed.resizing, job)
             grown = sorted(found.saturated, key=lambda each: (each.before or 0) - each.after)
-            clipped = [Clipped(layer_title(after.network, each.port.layer), each) for each in grown]
+            clipped = [Clipped(short_name(after.network[each.port.layer]), each) for each in grown]
             return Answer(folder, found, clipped)
 
         return run

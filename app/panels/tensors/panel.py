@@ -134,3 +134,4 @@ class TensorsPanel(Panel):
         self._lane.cancel()
         self._asked.clear()
         self._shown.clear()
+        self.show_hint("")

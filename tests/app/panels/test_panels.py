@@ -122,7 +122,7 @@ def test_a_fused_step_lists_its_layers_and_selects_the_main_one(bench, show):
 
 
 def test_names_stay_text(bench, show):
-    network, name = bench.document.network, "<b>bold</b> &amp;"
+    network, name = bench.document.network, "<b>bold</b> & <img src=x>"
     stem = network[layer_id(bench.document, "stem")]
     bench.document.open(network.with_layers(replace(stem, name=name)))
     for title, column in (("Timings", 0), ("Memory", 1)):

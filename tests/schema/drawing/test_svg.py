@@ -52,3 +52,9 @@ def test_names_stay_text():
     root = ElementTree.fromstring(to_svg(network.with_layers(renamed)).encode())
     assert not root.findall(".//{*}script")
     assert name + "��" in set(root.itertext())
+
+
+def test_of_names_that_tflite_joined_the_first_is_shown():
+    network = small_classifier()
+    stem = replace(find_layer(network, "stem"), name="block/depthwise;other/conv")
+    assert caption(network.with_layers(stem), stem.id).name == "block/depthwise"
