@@ -30,6 +30,7 @@ The commands work without them: see `atrous --help`."""
 def launch(model: Path | None) -> int:
     """Show the window until it is closed. With no model, it opens the embedded example."""
     application = start_qt()
+    gc.disable()  # imports leave no garbage, and the collector below takes over
     from pyqtgraph.util.garbage_collector import GarbageCollector
 
     from atrous.app.dialogs.crash import CrashReporter

@@ -59,6 +59,7 @@ def start():
     with tempfile.TemporaryDirectory() as cache:
         for which, patience in (("First start, compiling", 25), ("Later start", 3)):
             began, environment = time.perf_counter(), {**os.environ, "ATROUS_CACHE_DIR": cache}
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installation has its bytecode
             command = [sys.executable, "-c", _START, DEEPLAB]
             with subprocess.Popen(
                 command, env=environment, stdout=subprocess.PIPE, text=True
