@@ -35,6 +35,7 @@ from atrous.schema.layers.convolution import (
     Convolution2d,
     Convolution3d,
     DepthwiseConvolution2d,
+    TransposeConvolution2d,
 )
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
@@ -56,7 +57,7 @@ from atrous.schema.layers.indexing import (
     Slicing,
     StridedSlice,
 )
-from atrous.schema.layers.joining import Pad, PadMode, Splitter
+from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter
 from atrous.schema.layers.normalization import (
     BatchNormalization,
     InstanceNormalization,
@@ -138,9 +139,11 @@ def _in_fusion(site: Site, release: str) -> Defect | None:
             return Defect("folds a normalisation into shared or computed weights", _kept_apart)
     elif isinstance(pad := producer.op, Pad) and len(pad.pads) == 8:
         batch, _, channels = op.layout.sizes(tuple(map(any, pad.pairs)))
-        is_unusual = isinstance(op, Convolution2d) and (pad.value or batch or channels)
+        is_unusual = isinstance(op, Convolution2d) and any(
+            (pad.value, batch, channels, *op.padding)
+        )
         if is_unusual if release == OLD else pad.mode is not PadMode.CONSTANT:
-            return Defect("takes the Pad before it for a border of zeros", _kept_apart)
+            return Defect("merges the Pad before it into its own padding, wrongly", _kept_apart)
     return None
 
 
@@ -182,10 +185,17 @@ def _in_old_release(site: Site) -> Defect | None:
             return Defect("gathers on axis 0 only", Site.again)
         case DetectionPostProcess() if op.iou_threshold < 1 and op.max_detections > 1:
             return Defect("lets boxes that are already suppressed suppress others")
+        case TransposeConvolution2d() if site.info().shape[0] > 1:
+            return Defect("takes only a batch of 1 in a TransposeConvolution2d", _item_by_item)
         case Convolution() | FullyConnected() if _has_computed_weights(site):
             remedy = elementary.dense_as_matmul if isinstance(op, FullyConnected) else None
             return Defect("takes only constant weights", remedy)
     return None
+
+
+def _item_by_item(site: Site) -> Port:
+    items = (site.slice(site.x, 0, index, index + 1) for index in range(site.info().shape[0]))
+    return site.add(Concat(0), *map(site.again, items))
 
 
 def _scaled_ones(site: Site) -> Port | list[Port]:

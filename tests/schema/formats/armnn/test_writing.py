@@ -1,6 +1,7 @@
 """Every layer type and many neighbourhoods, written for each release."""
 
 import functools
+import itertools
 import re
 
 import numpy as np
@@ -25,6 +26,7 @@ from atrous.schema.tensors import (
 from support.armnn_cases import CASES, build, ints, operation
 from support.armnn_files import assert_armnn_agrees, assert_same, records_of
 from support.networks import Builder, small_classifier
+from support.random_networks import KINDS, random_case
 from support.shared import needs_shared
 
 RELEASES = ("20.08", "23.08")
@@ -103,6 +105,7 @@ NEIGHBOURHOODS = {
     "several outputs": lambda net: [x := image(net), y := net.relu6(x), then(net, y, "Mean"), y],
     "pad with a value": padded_convolution("value=1.5"),
     "pad of channels": padded_convolution("pads=0,0,1,1,1,1,1,0", 3),
+    "pad before a padding": padded_convolution("value=0"),
     "mirror pad": padded_convolution("mode=Reflect"),
     "shared weights": shared_weights_before_a_normalisation,
     "unread piece": unread_piece,
@@ -264,3 +267,13 @@ def test_int64_class_indices_survive_in_23_08(tmp_path):
     inputs = sample_inputs(network)
     expected = Session(network, "reference").run(inputs)
     assert_armnn_agrees([("indices", network, inputs, expected)], "23.08", tmp_path)
+
+
+@needs_shared
+@pytest.mark.parametrize("release", RELEASES)
+def test_random_geometries_run_the_same_in_armnn(release, tmp_path):
+    jobs = []
+    for kind, seed in itertools.product(KINDS, range(9)):
+        network, inputs = random_case(kind, seed)
+        jobs.append((f"{kind} {seed}", network, inputs, Session(network, "reference").run(inputs)))
+    assert_armnn_agrees(jobs, release, tmp_path)
