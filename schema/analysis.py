@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -89,13 +90,15 @@ def analyse(order: Sequence[Layer], layers: Mapping[LayerId, Layer]) -> Analysis
     problems = _repeated_bindings(order)
     visited: set[LayerId] = set()
     for layer in order:
-        fault = _connection_fault(layer, layers, visited)
+        given = tuple(map(tensors.get, layer.inputs))  # type: ignore[arg-type]
+        outcome = _last_outcome.get(layer)
+        # A layer that was inferred before, and gets a tensor in every slot, is well connected.
+        is_sound = outcome is not None and None not in given
+        fault = None if is_sound else _connection_fault(layer, layers, visited)
         visited.add(layer.id)
         if fault:
             problems.append(Problem(layer.id, fault))
             continue
-        given = tuple([tensors.get(port) if port else None for port in layer.inputs])
-        outcome = _last_outcome.get(layer)
         if outcome is None or outcome.given != given:
             outcome = _last_outcome[layer] = _reuse_tensors(infer_layer(layer, given), outcome)
         for output, info in enumerate(outcome.outputs):
@@ -156,7 +159,7 @@ def infer_layer(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Outcome:
         if layer not in _in_range:
             check_ranges(layer.op)
             _in_range.add(layer)
-        if any(port and not info for port, info in zip(layer.inputs, given, strict=True)):
+        if given.count(None) > layer.inputs.count(None):  # something upstream is not known
             return Outcome(given)
         resolved = _resolve(layer, given)
     except LayerError as error:
@@ -168,9 +171,8 @@ def infer_layer(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Outcome:
 def _resolve(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Resolved:
     op = layer.op
     inputs: list[TensorInfo | None] = []
-    for index in range(max(len(given), len(op.slots))):
-        slot, info = op.slot(index), given[index] if index < len(given) else None
-        if slot.role is not Role.WIRED:
+    for slot, info in zip_longest(op.slots, given):
+        if slot is None or slot.role is not Role.WIRED:
             inputs.append(info)
         elif info and info.value is not None:
             op = with_wired_value(op, slot.name, info.value)
@@ -179,10 +181,8 @@ def _resolve(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Resolved:
     op = op.resolve(*inputs)
     inferred = op.infer(*inputs)
     derived = (inferred,) if isinstance(inferred, TensorInfo) else tuple(inferred)
-    require(
-        len(derived) == len(layer.outputs),
-        f"has {len(layer.outputs)} outputs, but produces {len(derived)}",
-    )
+    if len(derived) != len(layer.outputs):
+        raise LayerError(f"has {len(layer.outputs)} outputs, but produces {len(derived)}")
     outputs = tuple(map(_as_declared, derived, layer.outputs))
     op.check_types(inputs, outputs)
     return _with_values(Resolved(op, tuple(inputs), outputs))
@@ -225,6 +225,8 @@ def _check_quantization(info: TensorInfo) -> None:
 def _with_values(resolved: Resolved) -> Resolved:
     """Evaluate small layers of known inputs, so that computed shapes follow an edit."""
     present = [info for info in resolved.inputs if info]
+    if present and present[0].value is None:
+        return resolved
     if (
         isinstance(resolved.op, Input | Constant)
         or not resolved.outputs

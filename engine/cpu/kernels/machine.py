@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -158,6 +158,7 @@ def ticks(_: Any) -> Typed:
 
     def emit(builder: Any) -> Any:
         if IS_ARM:  # LLVM's cycle counter may be one that user code cannot read
+            binding.initialize_native_asmparser()  # or LLVM aborts on inline assembly
             return builder.asm(ir.FunctionType(I64, []), "mrs $0, cntvct_el0", "=r", [], True)
         return call_llvm(builder, "llvm.readcyclecounter", I64)
 
