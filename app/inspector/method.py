@@ -45,10 +45,10 @@ class Method(Section):
         can_choose = len(choice.alternatives) > 1 or forced is not None
         self.chooser.clear()
         self.chooser.addItem(f"{choice.method} (automatic)" if can_choose else choice.method)
-        for method in dict.fromkeys(filter(None, (*choice.alternatives, forced))):
+        offered = (*choice.alternatives, forced) if can_choose else ()
+        for method in dict.fromkeys(filter(None, offered)):
             self.chooser.addItem(method, method)
         self.chooser.setCurrentIndex(self.chooser.findData(forced) if forced else 0)
-        self.chooser.setEnabled(can_choose)
         reason = f"forced; it would choose {choice.method}: " if forced else ""
         self.reason.setText(sentence(f"{reason}{choice.reason}".rstrip(".") + "."))
 
