@@ -106,7 +106,7 @@ def _open_subjects(arguments: argparse.Namespace) -> tuple[Subject, Subject, str
     old, new = measurement.runnable(old, arguments.a), load(arguments.b)
     if arguments.input_shape:
         with naming(arguments.b):
-            new = with_inputs_like(new, old)
+            new = measurement.refitted(with_inputs_like(new, old), arguments.b)
     new = measurement.runnable(new, arguments.b)
     first = measurement.setup(arguments)
     second = replace(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from atrous.app.cli import options
+from atrous.app.cli.output import print_notes
 from atrous.engine.profiling.measuring import Budget
 from atrous.engine.profiling.profile import layer_title
 from atrous.engine.profiling.reports import REPORT_SUFFIXES
@@ -14,6 +15,7 @@ from atrous.engine.profiling.statistics import Timing
 from atrous.engine.profiling.subject import Setup, Subject
 from atrous.engine.session import require_runnable
 from atrous.schema import Network, load
+from atrous.schema.diagnosis import refit_sizes, require_sound
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.formats import naming
 from atrous.schema.graph import LayerId
@@ -72,7 +74,17 @@ def read_network(path: Path, shapes: Sequence[str]) -> Network:
     if not shapes:
         return network
     with naming(path):
-        return set_input_shapes(network, shapes)
+        return refitted(set_input_shapes(network, shapes), path)
+
+
+def refitted(resized: Network, path: Path) -> Network:
+    """Let baked sizes follow a new input shape. Nothing is saved, so the user need not ask."""
+    network = refit_sizes(resized)
+    require_sound(network)
+    changed = (each for each in resized.listed if network.layers.get(each.id) is not each)
+    if names := [title(resized, each.id) for each in changed]:
+        print_notes([f"{path.name}: fitted to the new size: {some(names, 3)}"])
+    return network
 
 
 def runnable(network: Network, path: Path) -> Network:

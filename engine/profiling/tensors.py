@@ -72,8 +72,8 @@ def as_channels(network: Network, port: Port, stored: Array) -> Array:
     if not real.size:
         return np.zeros((0, 1, 1), np.float32)
     if real.ndim == 4:
-        return np.moveaxis(real[0], -1, 0)
-    return np.asarray(real.reshape(-1, *(1, 1, *real.shape)[-2:]))
+        return np.asarray(np.moveaxis(real[0], -1, 0))
+    return real.reshape(-1, *(1, 1, *real.shape)[-2:])
 
 
 def resample(images: Array, size: Dimensions) -> Array:

@@ -91,6 +91,12 @@ def test_compare_gives_one_input_shape_to_both_layouts(atrous):
     assert found["drift"]["outputs"]["relative"] < 1e-5
 
 
+def test_baked_sizes_follow_an_input_shape(atrous):
+    text = atrous("compare a.armnn b.tflite --input-shape 1,64,64,3")
+    assert "a.armnn: fitted to the new size: pool" in text
+    assert "b.tflite: fitted to the new size" in text
+
+
 def test_compare_across_backends(atrous):
     found = atrous("compare a.armnn a.armnn --backend-b cpu --threads-b 1 --max-drift 0.01 --json")
     assert (found["a"]["backend"], found["b"]["backend"], found["b"]["threads"]) == (
