@@ -6,7 +6,7 @@ from pathlib import Path
 from atrous.app.cli import options
 from atrous.app.cli.output import print_line, print_notes, progress_bar
 from atrous.engine.export import export
-from atrous.schema import load
+from atrous.schema import ModelError, Network, load
 from atrous.schema.formats import format_of, naming
 
 EXAMPLES = """
@@ -33,9 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     print_notes(network.source.notes if network.source else ())
     with naming(arguments.model):
         if arguments.input_shape:
-            from atrous.schema.edits.input_size import set_input_shapes
-
-            network = set_input_shapes(network, arguments.input_shape)
+            network = _resized(network, arguments.input_shape)
         network.require_valid()
     inputs = options.given_inputs(network, arguments) if arguments.input else None
     with progress_bar() as progress:
@@ -50,3 +48,17 @@ def run(arguments: argparse.Namespace) -> int:
     for line in report.lines():
         print_line(line)
     return 0
+
+
+def _resized(network: Network, shapes: list[str]) -> Network:
+    from atrous.schema.diagnosis import find_problems, require_sound
+    from atrous.schema.edits.input_size import set_input_shapes
+
+    network = set_input_shapes(network, shapes)
+    try:
+        require_sound(network)
+    except ModelError as error:
+        if not all(each.fix or each.warning for each in find_problems(network)):
+            raise
+        raise ModelError(f"{error}; `atrous edit` with --fix mends that, and converts") from None
+    return network

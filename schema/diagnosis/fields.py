@@ -8,7 +8,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from atrous.schema.analysis import Resolved
-from atrous.schema.edits.grids import Axis, covered_axes, image_axes, links, window_of
+from atrous.schema.edits.grids import Axis, all_links, covered_axes, image_axes, window_of
 from atrous.schema.edits.rewiring import ports_in
 from atrous.schema.graph import Layer, LayerId
 from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
@@ -63,7 +63,7 @@ def _trace(network: Network) -> dict[LayerId, ReceptiveField]:
         whole = next((each for each in given if each and each.stride is None), None)
         own = dict(_scaled(layer, resolved, reaches, whole))
         if not isinstance(layer.op, Sliding | Resize):
-            for source, target in links(layer, resolved):
+            for source, target in all_links(network, layer):
                 if source in reaches:
                     own[target] = _joined(reaches[source], own.get(target))
             if whole:  # a gate from a global pool widens the field of the map that it scales

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from atrous.schema.analysis import Fix, Resolved
 from atrous.schema.diagnosis.joins import Tensors, partner_sizes
-from atrous.schema.diagnosis.reshapes import followed_shape, guessed_shape, spelt_like
+from atrous.schema.diagnosis.reshapes import Merge, followed_shape, guessed_shape, spelt_like
 from atrous.schema.edits.axes import spatial_axes
-from atrous.schema.edits.grids import covered_axes, crop_parts, cropped, window_of
+from atrous.schema.edits.grids import MERGE_REACH, covered_axes, crop_parts, cropped, window_of
 from atrous.schema.edits.lineage import fitted_in
 from atrous.schema.edits.rewiring import (
     has_open_sizes,
@@ -22,7 +22,7 @@ from atrous.schema.layers.indexing import Slice, Slicing
 from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.parameters import format_value, with_wired_value
 from atrous.schema.layers.pooling import Pooling
-from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.layers.reshaping import Reshape, Reshaping
 from atrous.schema.layers.resize import Resize
 from atrous.schema.network import Network
 from atrous.schema.tensors import Dimensions, TensorInfo, format_shape
@@ -114,7 +114,8 @@ def _reshape(site: Site, op: Reshape) -> Misfit | None:
     given, shape = site.x.shape, None
     if site.before and site.old_shape != given:
         free = op.shape.index(-1) if -1 in op.shape else None
-        shape = followed_shape(site.old_shape, site.before.outputs[0].shape, given, free)
+        old_output = site.before.outputs[0].shape
+        shape = followed_shape(site.old_shape, old_output, given, free, _merges_before(site))
     if shape is None and site.y is None:
         shape = guessed_shape(op, given)
     if shape is None or (site.y and site.y.shape == shape):
@@ -130,6 +131,23 @@ def _reshape(site: Site, op: Reshape) -> Misfit | None:
         message = f"{stated} does not fit the {site.x.size} elements of its input of"
     spills_into_batch = bool(site.y and site.y.shape[0] != shape[0] == given[0])
     return Misfit(f"{message} {format_shape(given)}", fix, spills_into_batch)
+
+
+def _merges_before(site: Site) -> list[Merge]:
+    """The reshapes on the way that the change of size came by, nearest first."""
+    assert site.earlier
+    old, new = site.earlier.analysis.tensors, site.tensors
+    layer, merges = site.layer, []
+    for _ in range(MERGE_REACH):
+        known = (port for port in ports_in(layer, Role.DATA) if port in old and port in new)
+        port = next((port for port in known if old[port].shape != new[port].shape), None)
+        if port is None:
+            break
+        reshapes = layer is not site.layer and isinstance(layer.op, Reshaping)
+        if reshapes and old[port].rank == new[port].rank:
+            merges.append(Merge(old[port].shape, old[layer.port()].shape, new[port].shape))
+        layer = site.network[port.layer]
+    return merges
 
 
 def _pool(site: Site, op: Pooling) -> Misfit | None:

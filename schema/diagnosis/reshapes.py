@@ -1,25 +1,48 @@
 """The shape that a Reshape should have, now that its input has another size."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
-from atrous.schema.edits.grids import extents
+from atrous.schema.edits.grids import extents, runs_of
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.tensors import Dimensions
 
 
+class Merge(NamedTuple):
+    """An earlier reshape, whose work a later one may undo."""
+
+    old_input: Dimensions
+    old_output: Dimensions
+    new_input: Dimensions
+
+
 def followed_shape(
-    old_input: Dimensions, old_output: Dimensions, new_input: Dimensions, free: int | None
+    old_input: Dimensions,
+    old_output: Dimensions,
+    new_input: Dimensions,
+    free: int | None,
+    merges: Sequence[Merge] = (),
 ) -> Dimensions | None:
     """Each input axis that changed scales the output axis that held its elements.
 
-    ``free`` is the axis that the Reshape leaves to -1, which settles a tie.
+    ``free`` is the axis that the Reshape leaves to -1, which settles a tie. Axes that one of
+    ``merges`` joined, and this Reshape parts again, take the sizes that they now have there.
     """
     if len(old_input) != len(new_input) or not all(old_input) or not old_output:
         return None
+    for merge in merges:
+        if merge.old_input == old_output and math.prod(merge.new_input) == math.prod(new_input):
+            return tuple(map(int, merge.new_input))
     sizes = [Fraction(size) for size in old_output]
     for axis, (old, new) in enumerate(zip(old_input, new_input, strict=True)):
         if old == new:
+            continue
+        if parted := _parted_again(runs_of(old_output, extents(old_input)[axis]), merges, new):
+            for place, size in parted.items():
+                sizes[place] *= Fraction(size, old_output[place])
             continue
         holders = _holders(old_input, old_output, axis)
         holders.sort(key=lambda holder: holder != free)
@@ -56,6 +79,19 @@ def spelt_like(op: Reshape, shape: Dimensions, given: Dimensions) -> Dimensions:
         else new
         for axis, (old, new) in enumerate(zip(op.shape, shape, strict=True))
     )
+
+
+def _parted_again(
+    runs: list[dict[int, int]], merges: Sequence[Merge], total: int
+) -> dict[int, int]:
+    """New sizes for one of the runs, from where the same sizes were merged."""
+    for merge, run in itertools.product(merges, runs):
+        for extent in extents(merge.old_output):
+            for merged in runs_of(merge.old_input, extent):
+                sizes = [int(merge.new_input[axis]) for axis in merged]
+                if list(merged.values()) == list(run.values()) and math.prod(sizes) == total:
+                    return dict(zip(run, sizes, strict=True))
+    return {}
 
 
 def _holders(old_input: Dimensions, old_output: Dimensions, axis: int) -> list[int]:

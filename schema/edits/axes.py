@@ -19,7 +19,7 @@ from atrous.schema.layers.indexing import Gather, Slice, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, Splitter
 from atrous.schema.layers.normalization import LogSoftmax, Softmax
 from atrous.schema.layers.reduction import ArgMinMax, Reducing
-from atrous.schema.layers.reshaping import ChannelShuffle, ReverseV2, Squeeze
+from atrous.schema.layers.reshaping import ChannelShuffle, ExpandDims, ReverseV2, Squeeze
 from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import Tile
 from atrous.schema.tensors import Dimensions
@@ -31,12 +31,12 @@ POINTWISE = (Activation, ElementwiseUnary, Floor, Cast, Quantize, Dequantize)
 BROADCASTING = (ElementwiseBinary, Comparison, LogicalBinary, Select, Prelu)
 ALONG_ONE_AXIS = (Concat, Splitter, Softmax, LogSoftmax, ChannelShuffle)
 _OTHERS = (Reducing, ArgMinMax, Squeeze, ReverseV2, Pad, Tile, Slice, StridedSlice, Gather)
-FOLLOWERS = (*POINTWISE, *BROADCASTING, *ALONG_ONE_AXIS, *_OTHERS)
+FOLLOWERS = (*POINTWISE, *BROADCASTING, *ALONG_ONE_AXIS, *_OTHERS, ExpandDims)
 
 
 class Following(NamedTuple):
     parameters: dict[str, Any]
-    order: Order  # of the outputs
+    order: Order  # on the layer's other side
 
 
 def simplified(order: Sequence[int]) -> Order:
@@ -107,6 +107,13 @@ def follow(resolved: Resolved, order: Order) -> Following | None:
             after = order if resolved.inputs[1].rank else _without(order, (op.axis,))
             return Following({"axis": order.index(op.axis)}, after)
     return None
+
+
+def before_expansion(resolved: Resolved, order: Order) -> Following:
+    """What makes an ExpandDims give its output in ``order``, and the order that it then takes."""
+    assert isinstance(resolved.op, ExpandDims)
+    added = [axis % len(order) for axis in resolved.op.axes]
+    return Following({"axes": _moved(added, order)}, _without(order, added))
 
 
 def _moved(axes: Sequence[int], order: Order) -> Dimensions:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from atrous.schema.analysis import Resolved
 from atrous.schema.edits.axes import BROADCASTING, spatial_axes, subscript_parameters
-from atrous.schema.edits.rewiring import with_parameters
+from atrous.schema.edits.rewiring import ports_in, with_parameters
 from atrous.schema.graph import Layer, Port
 from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
@@ -20,7 +20,10 @@ from atrous.schema.layers.reduction import ArgMinMax, Reducing
 from atrous.schema.layers.reshaping import Reordering, Reshaping
 from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import Shape
+from atrous.schema.network import Network
 from atrous.schema.tensors import Dimensions, TensorInfo
+
+MERGE_REACH = 48  # layers between a reshape and the one that undoes it
 
 
 class Axis(NamedTuple):
@@ -67,6 +70,51 @@ def links(layer: Layer, resolved: Resolved) -> Iterator[tuple[Axis, Axis]]:
                     yield Axis(port, source), Axis(output, target)
 
 
+def all_links(network: Network, layer: Layer) -> list[tuple[Axis, Axis]]:
+    """A layer's links, and those across a stretch in which the axes were merged.
+
+    A group normalisation, for one, flattens the image and then restores it.
+    """
+    resolved = network.analysis.resolved[layer.id]
+    direct = list(links(layer, resolved))
+    if not isinstance(layer.op, Reshaping):
+        return direct
+    shape, linked = resolved.outputs[0].shape, {target.number for _, target in direct}
+    missing = {axis for axis, size in enumerate(shape) if size > 1} - linked
+    for port, old, merged in _reshapes_before(network, layer) if len(missing) > 1 else ():
+        pairs = [pair for pair in _restored(old, merged, shape) if pair[1] in missing]
+        if pairs:
+            return direct + [(Axis(port, was), Axis(layer.port(), now)) for was, now in pairs]
+    return direct
+
+
+def _reshapes_before(
+    network: Network, layer: Layer
+) -> Iterator[tuple[Port, Dimensions, Dimensions]]:
+    """The input of each, nearest first, with its shape and that of the output."""
+    tensors, last = network.analysis.tensors, layer
+    for _ in range(MERGE_REACH):
+        known = (port for port in ports_in(layer, Role.DATA) if port in tensors)
+        port = next((port for port in known if tensors[port].value is None), None)
+        if port is None:
+            return
+        if layer is not last and isinstance(layer.op, Reshaping):
+            yield port, tensors[port].shape, tensors[layer.port()].shape
+        layer = network[port.layer]
+
+
+def _restored(old: Dimensions, merged: Dimensions, new: Dimensions) -> list[tuple[int, int]]:
+    """Axes of ``old`` that ``merged`` joined, each with its place in ``new``."""
+    if old == new:
+        return [(axis, axis) for axis in range(len(old))]
+    for run in (run for extent in extents(merged) for run in runs_of(old, extent)):
+        sizes = tuple(run.values())
+        for first in range(len(new)) if sum(size > 1 for size in sizes) > 1 else ():
+            if new[first : first + len(sizes)] == sizes:
+                return list(zip(run, itertools.count(first)))
+    return []
+
+
 def _linked_axes(resolved: Resolved, x: TensorInfo, y: TensorInfo) -> list[tuple[int, int]]:
     op, axes = resolved.op, range(x.rank)
     match op:
@@ -106,6 +154,17 @@ def extents(shape: Dimensions) -> list[tuple[int, int]]:
     Axes of two shapes of the same elements hold the same ones where these ranges overlap.
     """
     return list(itertools.pairwise(itertools.accumulate(shape, operator.mul, initial=1)))
+
+
+def runs_of(shape: Dimensions, extent: tuple[int, int]) -> list[dict[int, int]]:
+    """The runs of several axes that hold just this extent, longest first, as sizes by axis."""
+    spans = extents(shape)
+    runs = [
+        {axis: shape[axis] for axis in range(first, last + 1)}
+        for first, last in itertools.combinations(range(len(shape)), 2)
+        if (spans[first][0], spans[last][1]) == extent
+    ]
+    return sorted(runs, key=len, reverse=True)
 
 
 def cropped(layer: Layer, parts: list[slice | int]) -> Layer:

@@ -22,6 +22,7 @@ from atrous.schema.edits.rewiring import (
     with_parameters,
 )
 from atrous.schema.edits.shuffles import with_shuffles
+from atrous.schema.edits.unit_axes import with_unit_axes
 from atrous.schema.edits.views import Home, Views
 from atrous.schema.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.layers.boundary import Output
@@ -30,6 +31,7 @@ from atrous.schema.layers.geometry import AxisOrder, Layout, Layout3d
 from atrous.schema.layers.indexing import Gather
 from atrous.schema.layers.operation import Role
 from atrous.schema.layers.reshaping import (
+    ExpandDims,
     Flatten,
     Reordering,
     Reshape,
@@ -56,7 +58,7 @@ def convert_layout(network: Network, layout: Layout) -> Network:
     if not switched and _transposes(network) < 2:
         return network
     if switched:
-        network = with_shuffles(network)
+        network = with_unit_axes(with_shuffles(network))
     followers = {layer.id for layer in network.order if isinstance(layer.op, axes.FOLLOWERS)}
     converted = _Conversion(network, switched, followers, whole=True).run()
     return converted if switched or _transposes(converted) < _transposes(network) else network
@@ -125,6 +127,7 @@ class _Conversion:
             if self._is_concerned(layer) and not (
                 self._switch(layer)
                 or self._merge_transposition(layer)
+                or self._expand(layer)
                 or self._follow(layer)
                 or self._flatten(layer)
                 or self._measure(layer)
@@ -155,6 +158,9 @@ class _Conversion:
                 wished[layer.op.order] = None
             elif self._may_follow(layer):
                 wished = {order: None for port in layer.ports for order in wishes[port]}
+                if isinstance(layer.op, ExpandDims):
+                    expansions = self._expansions(layer, wished).values()
+                    wished = {each.order: None for each in expansions} or {(): None}
             for port in ports_in(layer, Role.DATA):
                 wishes[port].update(wished)
         return wishes
@@ -205,6 +211,23 @@ class _Conversion:
             self._abandoned.append(source)
         self._views.keep_transposition(port, Home(root.port, inverse_order(needed)))
         return True
+
+    def _expansions(self, layer: Layer, orders: Iterable[Order]) -> dict[Order, axes.Following]:
+        resolved = self._resolved[layer.id]
+        fitting = (order for order in orders if order and len(order) == resolved.outputs[0].rank)
+        return {order: axes.before_expansion(resolved, order) for order in fitting}
+
+    def _expand(self, layer: Layer) -> bool:
+        """Put new axes where the readers want them, as the height of a 1-D convolution."""
+        source = layer.input(0)
+        if not (isinstance(layer.op, ExpandDims) and source and self._may_follow(layer)):
+            return False
+        wished = self._wishes.get(layer.port(), {})
+        for order, (parameters, taken) in self._expansions(layer, wished).items():
+            if len(wished) == 1 or (taken and taken == self._views.root(source).order):
+                self._place(layer, with_parameters(layer, **parameters), taken, order)
+                return True
+        return False
 
     def _follow(self, layer: Layer) -> bool:
         if not self._may_follow(layer):

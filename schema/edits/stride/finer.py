@@ -2,11 +2,11 @@
 
 from atrous.schema.edits.grids import (
     Axis,
+    all_links,
     covered_axes,
     crop_parts,
     cropped,
     image_axes,
-    links,
     window_of,
 )
 from atrous.schema.edits.rewiring import stored_constant, with_parameters, with_replacements
@@ -32,6 +32,14 @@ def refine(maps: Maps, *, limit: int | None = None, chosen: LayerId | None = Non
     return with_replacements(maps.network, [new for old, new in layers if new is not old])
 
 
+def _counted_like(old: slice, start: int, stop: int, size: int) -> slice:
+    """Bounds that counted from the end still do, so that they hold for an open size."""
+    first = start - size if (old.start or 0) < 0 and start < size else start
+    if old.stop is None or old.stop >= size == stop:
+        return slice(first, old.stop, 1)
+    return slice(first, stop - size if old.stop < 0 else stop, 1)
+
+
 class _Refinement:
     def __init__(self, maps: Maps, limit: int | None, chosen: LayerId | None) -> None:
         self._maps, self._network, self._limit = maps, maps.network, limit
@@ -50,7 +58,7 @@ class _Refinement:
         op = resolved.op
         if isinstance(op, Sliding) and not isinstance(op, TransposeConvolution2d):
             return self._slide(layer, op)
-        finer = [pair for pair in links(layer, resolved) if self._rate(pair[0]) > 1]
+        finer = [pair for pair in all_links(self._network, layer) if self._rate(pair[0]) > 1]
         for source, target in finer:
             self._sizes.setdefault(target, self._size(source))
         if isinstance(op, Resize):
@@ -164,10 +172,10 @@ class _Refinement:
             part, rate, size = parts[source.number], self._rate(source), self._size(source)
             assert isinstance(part, slice)
             start, stop, _ = part.indices(self._maps.size(source))
-            stop = size - (self._maps.size(source) - stop) * rate
+            start, stop = start * rate, size - (self._maps.size(source) - stop) * rate
             if part.stop is not None or start:
-                parts[source.number] = slice(start * rate, None if part.stop is None else stop, 1)
-            self._sizes[target] = stop - start * rate
+                parts[source.number] = _counted_like(part, start, stop, size)
+            self._sizes[target] = stop - start
         return layer if parts == old else cropped(layer, parts)
 
     def _resize(self, layer: Layer, op: Resize) -> Layer:

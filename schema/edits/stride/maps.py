@@ -1,6 +1,6 @@
 """A network's feature maps, grouped by the grid on which they sample the input."""
 
-from atrous.schema.edits.grids import Axis, covered_axes, image_axes, links
+from atrous.schema.edits.grids import Axis, all_links, covered_axes, image_axes
 from atrous.schema.graph import Layer, LayerId
 from atrous.schema.layers.blocks import DepthToSpace, SpaceToDepth
 from atrous.schema.layers.convolution import TransposeConvolution2d
@@ -16,8 +16,8 @@ class Maps:
     def __init__(self, network: Network) -> None:
         self.network, self.resolved = network, network.analysis.resolved
         self._parents: dict[Axis, Axis] = {}
-        for layer_id, resolved in self.resolved.items():
-            for source, target in links(network[layer_id], resolved):
+        for layer_id in self.resolved:
+            for source, target in all_links(network, network[layer_id]):
                 self._parents[self.grid(target)] = self.grid(source)
         self._jumps: dict[Axis, int] = {}
         for layer_id in self.resolved:

@@ -57,6 +57,12 @@ def channel_shuffle(site: Site) -> Port:
     return site.reshape(site.add(Transpose((0, 2, 1, 3)), site.reshape(site.x, runs)), shape)
 
 
+def shuffle_by_gathering(site: Site) -> Port:
+    """A ChannelShuffle that leaves the other sizes open."""
+    runs = np.arange(site.info().shape[site.op.axis]).reshape(site.op.groups, -1)
+    return _gather(site, site.x, site.op.axis, runs.T.ravel())
+
+
 def block_major(site: Site) -> Port:
     """A DepthToSpace of the channel-major kind, after a shuffle into the usual order."""
     axis = site.op.layout.channel_axis

@@ -29,9 +29,11 @@ def equivalents(opset: int, probe: Probe) -> Rule:
         if rewrite := _for_any_size(site, opset):
             return rewrite(site)
         rewrite = _for_this_size(site, opset)
-        if rewrite and probe.open_axes(site.x) - {0}:
+        if rewrite and (open_axes := probe.open_axes(site.x) - {0}):
             if isinstance(site.op, Resize):  # a tie matters less than the open size
                 return None
+            if isinstance(site.op, ChannelShuffle) and site.op.axis not in open_axes:
+                return movement.shuffle_by_gathering(site)
             site.refuse(NEEDS_NUMBERS)
         return rewrite(site) if rewrite else None
 

@@ -3,8 +3,8 @@
 from atrous.schema.draft import Draft
 from atrous.schema.edits.layout import convert_layout, layout_of
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.lowering import types
-from atrous.schema.formats.lowering.site import lower
+from atrous.schema.formats.lowering import arithmetic, types
+from atrous.schema.formats.lowering.site import Result, Site, lower
 from atrous.schema.formats.lowering.sizes import open_batches
 from atrous.schema.formats.tflite.equivalents import Equivalents
 from atrous.schema.formats.tflite.origin import FileOrigin
@@ -13,6 +13,7 @@ from atrous.schema.layers.boundary import Constant, Input, Opaque
 from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.geometry import Layout
+from atrous.schema.layers.normalization import InstanceNormalization
 from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.layers.reshaping import Reshape, Reshaping
 from atrous.schema.network import Network
@@ -28,6 +29,8 @@ def prepare(original: Network, file: FileOrigin | None, notes: list[str]) -> Net
     network, batches = original, [] if file else open_batches(original, TARGET)
     network = at_one = bind(network, dict.fromkeys(batches, 1))
     if any((layout := layout_of(layer)) and layout.channels_first for layer in network.order):
+        if file is None:
+            network = lower(network, _before_layout, TARGET, named_in=original)
         network = convert_layout(network, Layout.NHWC)
         notes.append(
             "TFLite has only NHWC, so layouts were converted. Inputs and outputs keep theirs."
@@ -53,6 +56,12 @@ def prepare(original: Network, file: FileOrigin | None, notes: list[str]) -> Net
         network = bind(network, dict.fromkeys(batches, 1), fix=True)
         notes.append("The open batch size is fixed at 1.")
     return network
+
+
+def _before_layout(site: Site) -> Result | None:
+    """As arithmetic, it needs no transposes of its own in a flattened group normalisation."""
+    flattened = isinstance(site.op, InstanceNormalization) and site.info().rank == 3
+    return arithmetic.instance_normalization(site) if flattened else None
 
 
 def _require_writable(network: Network, file: FileOrigin | None) -> None:

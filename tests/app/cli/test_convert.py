@@ -65,3 +65,15 @@ def test_a_fault_is_one_line(out, words, message, model, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert list(model.parent.iterdir()) == [model]
+
+
+def test_a_new_size_blames_the_layer_with_the_old_one(tmp_path, capsys):
+    graph = """(float[1,2,7,7] x) => (float[1,2,1,1] y) {
+        [pool] y = AveragePool<kernel_shape=[7,7]>(x)
+    }"""
+    source, out = stored(tmp_path, model_of(graph)), tmp_path / "out.tflite"
+    assert convert(source, out, "--input-shape", "1,2,9,9") == 1
+    message = capsys.readouterr().err
+    assert "'pool'" in message
+    assert "--fix" in message
+    assert not out.exists()
