@@ -20,7 +20,7 @@ from atrous.schema.network import Network
 
 _SCRATCH_SHARE = 0.18  # of the memory that a network cannot do without
 _NO_PYOPENCL = (
-    "the opencl backend needs pyopencl: install it with pip install 'atrous[opencl]', "
+    "the opencl backend needs pyopencl: install it with pip install pyopencl, "
     "or choose the cpu backend"
 )
 _NO_DEVICE = (

@@ -86,8 +86,8 @@ class Convolution:
         self.packs = is_byte(node.x) or forced_gemm
         self.steps = math.ceil(count * taps.channels / (DOT_DEPTH if is_byte(node.x) else 1))
         self.tile: Tile = best_tile(pixels_per_call, self.channels, self.steps)
-        self.weight_bytes = self.steps * self.channels * 4
-        self.input_bytes = self.steps * 4 if self.packs else taps.source.pitch
+        self.weight_bytes: int = self.steps * self.channels * 4
+        self.input_bytes: int = self.steps * 4 if self.packs else taps.source.pitch
         self.template = self._template(taps, pixels_per_call)
 
     @property

@@ -166,7 +166,7 @@ def test_a_launch_that_fails_is_reported(monkeypatch):
 def test_without_pyopencl(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyopencl", None)
     monkeypatch.delitem(sys.modules, driver.__name__)
-    with pytest.raises(ModelError, match=r"pip install 'atrous\[opencl\]'"):
+    with pytest.raises(ModelError, match="pip install pyopencl"):
         Session(small_classifier(), "opencl")
 
 
