@@ -1,7 +1,7 @@
 """Small widgets that several panels use. Text from a model stays text in all of them."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent, QPalette, QWheelEvent
@@ -18,6 +18,7 @@ from PySide6.QtWidgets import (
 )
 
 from atrous.app.theme import icon, problem_icon, theme
+from atrous.schema.drawing.captions import own_name
 from atrous.schema.graph import Layer
 
 _LONGEST_TOOLTIP = 2000
@@ -35,8 +36,7 @@ def without_mnemonics(text: str) -> str:
 
 
 def short_name(layer: Layer) -> str:
-    """TFLite joins the names of all that it fused with semicolons. The first is the layer's own."""
-    name = layer.name.partition(";")[0] or layer.name or layer.op.type_name
+    name = own_name(layer) or layer.op.type_name
     return name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}"
 
 
@@ -46,6 +46,14 @@ def sentence(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def descendants(holder: QWidget) -> Iterator[QWidget]:
+    """A deep ``findChildren`` would keep a wrapper of each for as long as ``holder`` lives."""
+    for child in holder.children():
+        if isinstance(child, QWidget):
+            yield child
+            yield from descendants(child)
 
 
 class Text(QLabel):

@@ -14,8 +14,9 @@ from atrous.app.inspector.problem_card import ProblemCard
 from atrous.app.inspector.section import Facts
 from atrous.app.inspector.weights import Weights
 from atrous.app.profiler import Profiler
-from atrous.app.widgets import Text, counted, tooltip
+from atrous.app.widgets import Text, counted, descendants, tooltip
 from atrous.schema.diagnosis.fields import ReceptiveField, receptive_fields
+from atrous.schema.drawing.captions import own_name
 from atrous.schema.edits.references import reference
 from atrous.schema.edits.steps import Rename
 from atrous.schema.graph import LayerId
@@ -90,7 +91,7 @@ class Inspector(QScrollArea):
         if layer:
             heading, notes = layer.op.type_name, []
             self.name.setText(layer.name)
-            self.name.setCursorPosition(len(layer.name.partition(";")[0]))
+            self.name.setCursorPosition(len(own_name(layer)))
         elif layers:
             types = Counter(each.op.type_name for each in layers).most_common(4)
             heading = counted(len(layers), "layer")
@@ -138,7 +139,7 @@ class Inspector(QScrollArea):
             self.sizes,
             self.types,
         ):
-            for widget in section.findChildren(QWidget):
+            for widget in descendants(section):
                 takes_tab = widget.focusPolicy() & Qt.FocusPolicy.TabFocus
                 if takes_tab and not widget.focusProxy() and widget.window() is self.window():
                     self.setTabOrder(previous, widget)

@@ -42,14 +42,16 @@ class _Reach(NamedTuple):
     rank: int = 0  # which spatial axis it is
 
 
-_cache: WeakKeyDictionary[Network, Mapping[LayerId, ReceptiveField]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Network, Mapping[LayerId, ReceptiveField]] = WeakKeyDictionary()
 
 
 def receptive_fields(network: Network) -> Mapping[LayerId, ReceptiveField]:
     """From the first convolution or pool on, for as long as a tensor's positions can be traced."""
-    if network not in _cache:
-        _cache[network] = _trace(network)
-    return _cache[network]
+    if (fields := _latest.get(network)) is None:
+        fields = _trace(network)
+        _latest.clear()  # a history keeps every network alive
+        _latest[network] = fields
+    return fields
 
 
 def _trace(network: Network) -> dict[LayerId, ReceptiveField]:

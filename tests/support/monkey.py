@@ -15,6 +15,7 @@ from PySide6.QtWidgets import (
 
 from atrous.app.dialogs.export import ExportDialog
 from atrous.app.dialogs.palette import PaletteDialog
+from atrous.app.widgets import descendants
 from support.driving import CTRL, PLAIN, let_events_pass
 
 # These would end the run, or write outside its folder.
@@ -57,7 +58,7 @@ class Monkey:
 
     def _change(self, holder):
         kinds = (QSpinBox, QComboBox, QCheckBox, QLineEdit)
-        found = [each for kind in kinds for each in holder.findChildren(kind)]
+        found = [each for each in descendants(holder) if isinstance(each, kinds)]
         usable = [x for x in found if x.isVisible() and x.isEnabled() and not x.focusProxy()]
         match self.random.choice(usable) if usable else None:
             case QComboBox() as chooser if chooser.count():
@@ -108,5 +109,6 @@ class Monkey:
             path = folder / f"written{self.random.randrange(10**9)}"
         else:
             path = self.random.choice(sorted(each for each in folder.iterdir() if each.is_file()))
+        dialog.selectFile(str(path))  # or a row that is selected would win over the name
         dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
         dialog.accept()

@@ -1,7 +1,9 @@
+import gc
+
 import numpy as np
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QLabel, QWidget
 
 from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
@@ -168,3 +170,15 @@ def test_markup_in_a_name_stays_text(user, window):
     assert {label.textFormat() for label in showing} == {Qt.TextFormat.PlainText}
     tips = window.layers.model.index(1), window.history.model().index(1, 0)
     assert all("&lt;img" in index.data(Qt.ItemDataRole.ToolTipRole) for index in tips)
+
+
+def test_fields_that_are_replaced_leave_nothing_behind(user):
+    def widgets_after(visits):
+        for name in ["depthwise", "@0"] * visits:
+            user.click_layer(name)
+        user.settle()
+        gc.collect()
+        return sum(issubclass(type(each), QWidget) for each in gc.get_objects())
+
+    settled = widgets_after(2)
+    assert widgets_after(5) <= settled
