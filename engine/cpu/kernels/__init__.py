@@ -24,7 +24,7 @@ from atrous.engine.cpu.kernels.target import LANES, REGISTERS
 
 # (pixels, registers of channels): the sums and a row of weights must fit in the registers.
 if REGISTERS == 32:
-    TILES = [(6, 4), (5, 4), (5, 5), (7, 3), (10, 2), (8, 1), (1, 4)]
+    TILES = [(6, 4), (5, 4), (4, 5), (7, 3), (10, 2), (8, 1), (1, 4)]
 elif LANES == 8:
     TILES = [(6, 2), (5, 2), (4, 3), (8, 1), (1, 4)]
 else:  # without a fused multiply-add, a product needs a register too
