@@ -66,8 +66,10 @@ def dilation():
     for (method, side, channels), layout in itertools.product(
         [*layers, ("winograd", 65, 64)], Layout
     ):
-        timers = [layer_timer(method, side, channels, rate, layout) for rate in (1, *RATES)]
-        rounds = [[min(timer() for _ in range(4)) for timer in timers] for _ in range(12)]
+        rounds = []
+        for _ in range(5):  # where its buffers happen to lie moves a session's time by a fifth
+            timers = [layer_timer(method, side, channels, rate, layout) for rate in (1, *RATES)]
+            rounds += [[min(timer() for _ in range(4)) for timer in timers] for _ in range(6)]
         plain, *dilated = np.min(rounds, 0)
         ratios = np.array(dilated) / plain
         print(

@@ -92,16 +92,20 @@ def column_offsets(positions: Array, width: int, pitch: int) -> Array:
     return np.where((positions >= 0) & (positions < width), positions * pitch, OUTSIDE)
 
 
-def by_phase(window: Window, axis: int) -> tuple[Array, Array]:
+def by_phase(window: Window, axis: int, *, alternate: bool = False) -> tuple[Array, Array]:
     """Positions of inputs and outputs, in an order that makes a dilated kernel a plain one.
 
     At stride 1, output i of the sequence reads inputs i, i + 1 and so on. The phases follow each
-    other and share their padding; the few outputs that straddle two of them are -1.
+    other and share their padding; the few outputs that straddle two of them are -1. The first
+    phases may be one longer than the last; ``alternate`` takes them from both ends in turn.
     """
     size, rate, reach = window.image[axis], window.dilation[axis], window.kernel[axis] - 1
     inputs: list[int] = []
     outputs: list[int] = []
-    for phase in range(min(rate, window.output[axis])):
+    phases = list(range(min(rate, window.output[axis])))
+    if alternate:
+        phases.sort(key=lambda phase: min(phase, rate - 1 - phase))
+    for phase in phases:
         wanted = range(phase, window.output[axis], rate)
         positions = (phase - window.before[axis] + i * rate for i in range(len(wanted) + reach))
         read = [position if 0 <= position < size else -1 for position in positions]

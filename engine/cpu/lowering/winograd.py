@@ -39,14 +39,22 @@ def is_possible(node: Node) -> bool:
 
 def _tiles_along(window: Window, axis: int) -> tuple[Array, Array]:
     """Positions [tile, 6] of the inputs, and [tile, 4] of the outputs."""
-    inputs, outputs = by_phase(window, axis)
-    count = math.ceil(len(outputs) / 4)
-    reads = extended(inputs, 4 * count + 2)[np.arange(count)[:, None] * 4 + np.arange(6)]
-    return reads, extended(outputs, 4 * count).reshape(count, 4)
+    ways = (_tiled(*by_phase(window, axis, alternate=each)) for each in (False, True))
+    return min(ways, key=lambda way: len(way[0]))
+
+
+def _tiled(inputs: Array, outputs: Array) -> tuple[Array, Array]:
+    """Each tile starts at a wanted output, so a gap between phases is free where tiles meet."""
+    starts: list[int] = []
+    for position in np.flatnonzero(outputs >= 0).tolist():
+        if not starts or position >= starts[-1] + 4:
+            starts.append(position)
+    at, length = np.array(starts)[:, None] + np.arange(6), starts[-1] + 6
+    return extended(inputs, length)[at], extended(outputs, length)[at[:, :4]]
 
 
 def cycles(geometry: Geometry) -> float:
-    down, across = (math.ceil(len(by_phase(geometry.window, axis)[1]) / 4) for axis in (0, 1))
+    down, across = (len(_tiles_along(geometry.window, axis)[0]) for axis in (0, 1))
     tiles, inputs, outputs = geometry.batch * down * across, geometry.inputs, geometry.outputs
     products = 36 * best_tile(min(tiles, _BATCH), outputs, inputs).cycles(tiles, outputs, inputs)
     registers = math.ceil(inputs / LANES) + math.ceil(outputs / LANES)

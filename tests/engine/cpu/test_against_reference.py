@@ -66,7 +66,7 @@ def test_layers_run_by_rows_match_and_keep_a_step_each(numbers, monkeypatch):
         assert all(session.program.step_seconds()[: len(by_rows)] > 0)
 
 
-@pytest.mark.parametrize("dilation", [1, 2, 5])
+@pytest.mark.parametrize("dilation", [1, 2, 5, 7, 12, 18])
 def test_winograd_in_batches_of_tiles(dilation):
     net = Builder()
     x = net.conv(net.input((2, 41, 38, 20)), 20, 27, name="subject", dilation=(dilation, dilation))
