@@ -160,6 +160,8 @@ def _dot(builder: Any, x: Any, weights: Any, total: Any) -> Any:
         name = f"llvm.x86.avx512.vpdpbusd.{LANES * 32}"
         return call_llvm(builder, name, INTS, total, x, weights)
     if DOT is Dot.SDOT:
+        # LLVM allows it only on CPUs that it knows by name, and llvmlite lacks this attribute.
+        set.add(builder.function.attributes, '"target-features"="+neon,+dotprod"')
         octets = (builder.bitcast(each, ir.VectorType(I8, 16)) for each in (x, weights))
         return call_llvm(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", INTS, total, *octets)
     pairs = [builder.bitcast(each, ir.VectorType(I16, 2 * LANES)) for each in (x, weights)]

@@ -1,15 +1,26 @@
 """The instruction set that kernels are compiled for.
 
-It comes from Numba, not from the system, so NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can mask it.
+It comes from Numba, so NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can mask it.
 """
 
 from enum import Enum
 
 import numba
+import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
+_ARM_NAMES = {"ASIMD": "+neon", "ASIMDDP": "+dotprod"}
+
+
+def host_features() -> list[str]:
+    """LLVM does not look for Arm's dot products, so NumPy is asked too."""
+    seen = np.show_config("dicts")["SIMD Extensions"]
+    names = {*seen.get("baseline", ()), *seen.get("found", ())}
+    return get_host_cpu_features().split(",") + [_ARM_NAMES[x] for x in names & _ARM_NAMES.keys()]
+
+
 _LISTED = numba.config.CPU_FEATURES
-FEATURES = frozenset((get_host_cpu_features() if _LISTED is None else _LISTED).split(","))
+FEATURES = frozenset(host_features() if _LISTED is None else _LISTED.split(","))
 
 IS_X86 = "+sse2" in FEATURES
 IS_ARM = "+neon" in FEATURES

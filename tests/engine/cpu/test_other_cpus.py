@@ -36,6 +36,14 @@ def test_narrower_instruction_sets_match_reference(features):
     run_with(features, "-m", "pytest", "-q", "-p", "no:pytest-qt", suite)
 
 
+@pytest.mark.parametrize("found", [["ASIMDHP", "ASIMDDP"], []])
+def test_dot_products_are_found_on_arm_although_llvm_is_silent(monkeypatch, found):
+    seen = {"SIMD Extensions": {"baseline": ["NEON", "ASIMD"], "found": found}}
+    monkeypatch.setattr(target.np, "show_config", lambda _: seen)
+    monkeypatch.setattr(target, "get_host_cpu_features", lambda: "+crc")
+    assert set(target.host_features()) == {"+crc", "+neon", *(["+dotprod"] if found else [])}
+
+
 @pytest.mark.parametrize(
     ("triple", "features", "floats", "integers"),
     [
