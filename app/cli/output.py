@@ -58,7 +58,10 @@ def print_table(
 def progress_bar() -> Iterator[Progress]:
     """A bar on a terminal's stderr, which vanishes when the work ends."""
     console = Console(stderr=True)
-    with ProgressBar(console=console, transient=True, disable=not console.is_terminal) as bar:
+    if not console.is_terminal:  # a disabled bar still prints an empty line in rich 13
+        yield lambda done, total, doing: None
+        return
+    with ProgressBar(console=console, transient=True) as bar:
         task = bar.add_task("", total=None)
 
         def report(done: int, total: int, doing: str) -> None:

@@ -29,6 +29,7 @@ from atrous.schema.tensors import Array
 _LARGEST_GROUP = 256  # larger ones leave a work-item too few registers
 _LOCAL_BYTES_PER_ITEM = 64  # the most that any kernel takes in a large work-group
 _LOG_LINES = 12
+_NO_BUFFER = np.uintp(0).tobytes()  # pyopencl refuses None in its releases of 2024 and 2025
 _OUT_OF_MEMORY = ("ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY")
 
 
@@ -165,7 +166,7 @@ class OpenClQueue(Queue):
     ) -> Command:
         bound = self._device.kernel(library, kernel)
         for index, argument in enumerate(arguments):
-            bound.set_arg(index, argument)
+            bound.set_arg(index, _NO_BUFFER if argument is None else argument)
         size = self._device.limits.group_size
         with_event: Command = functools.partial(
             cl.enqueue_nd_range_kernel, self._handle, bound, (groups * size,), (size,)
