@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
 from atrous.app.settings import recall, remember
 
 _VERSION = 1
+_FRAME = QSize(8, 40)  # a title bar and borders, whose real size is known only once shown
 _Area = Qt.DockWidgetArea
 _AREAS = {
     "Layers": _Area.LeftDockWidgetArea,
@@ -55,7 +56,7 @@ class Arrangement(QObject):
 
     def restore(self) -> None:
         window = self._window
-        screen = window.screen().availableGeometry().size()
+        screen = window.screen().availableGeometry().size() - _FRAME
         window.resize(screen.boundedTo((screen * 0.85).expandedTo(QSize(1280, 800))))
         window.restoreGeometry(_unpack(recall("geometry", "")))
         self.reset()

@@ -157,6 +157,8 @@ class MainWindow(QMainWindow):
         if event.type() != QEvent.Type.ShortcutOverride or not isinstance(event, QKeyEvent):
             return False
         keys = QKeySequence(event.keyCombination())
+        if keys in self.commands["file.export"].shortcuts():  # on X11, also "end of line"
+            return True
         is_ours = any(
             keys in self.commands[each].shortcuts() for each in ("edit.undo", "edit.redo")
         )
