@@ -16,7 +16,8 @@ def host_features() -> list[str]:
     """LLVM does not look for Arm's dot products, so NumPy is asked too."""
     seen = np.show_config("dicts")["SIMD Extensions"]
     names = {*seen.get("baseline", ()), *seen.get("found", ())}
-    return get_host_cpu_features().split(",") + [_ARM_NAMES[x] for x in names & _ARM_NAMES.keys()]
+    from_numpy = (feature for name, feature in _ARM_NAMES.items() if name in names)
+    return [*get_host_cpu_features().split(","), *from_numpy]
 
 
 _LISTED = numba.config.CPU_FEATURES
