@@ -48,7 +48,7 @@ def test_trained_models(entry):
             assert on_the_host(session) == {"DetectionPostProcess"}
             continue
         # Established runtimes differ among themselves by up to 1e-5, and by 5 steps.
-        assert_outputs_close(outputs, expected, float32=2e-5, steps=5)
+        assert_outputs_close(outputs, expected, steps=5)
         assert not on_the_host(session)
         if expected[0].ndim == 2 and "anomaly" not in entry["name"]:
             assert outputs[0].argmax() == expected[0].argmax()
