@@ -91,12 +91,8 @@ INLINE Quad read_channels(Tensor x, int index, int quad, int depth, bool plain) 
 
 // Adds four input channels, times the weights of each for four filters.
 INLINE Sum accumulate(Sum sum, Quad x, Quad w0, Quad w1, Quad w2, Quad w3) {
-#if defined(OPERANDS_FLOAT16) && defined(NATIVE_HALF)
-    return sum + widen(x.x * w0 + x.y * w1 + x.z * w2 + x.w * w3);
-#else
-    // Rounding against the long sum once, not four times, halves a deep network's error.
-    return sum + (TIMES(x.x, w0) + TIMES(x.y, w1) + TIMES(x.z, w2) + TIMES(x.w, w3));
-#endif
+    // Adding to the long sum once, not four times, keeps its rounding error down.
+    return sum + widen(TIMES(x.x, w0) + TIMES(x.y, w1) + TIMES(x.z, w2) + TIMES(x.w, w3));
 }
 
 typedef struct {
