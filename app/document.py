@@ -10,10 +10,10 @@ from PySide6.QtGui import QUndoCommand, QUndoStack
 
 from atrous.app.jobs import Jobs
 from atrous.schema import ModelError, Network
-from atrous.schema.analysis import Problem
 from atrous.schema.diagnosis import find_problems
-from atrous.schema.edits.steps import Step
-from atrous.schema.graph import Layer, LayerId, Port, Use
+from atrous.schema.edits.commands import Command
+from atrous.schema.ir.graph import Layer, LayerId, Port, Use
+from atrous.schema.ir.inference import Problem
 
 _NETWORKS_KEPT_ANALYSED = 8
 
@@ -24,7 +24,7 @@ class Edit(QUndoCommand):
     def __init__(
         self,
         document: "Document",
-        steps: Sequence[Step],
+        steps: Sequence[Command],
         before: Network,
         after: Network,
         gesture: Hashable = None,
@@ -127,11 +127,11 @@ class Document(QObject):
         return [command for command in commands if isinstance(command, Edit)]
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[Command]:
         """What leads from ``original`` to ``network``."""
         return [step for edit in self.edits[: self.undo_stack.index()] for step in edit.steps]
 
-    def apply(self, *steps: Step, gesture: Hashable = None) -> bool:
+    def apply(self, *steps: Command, gesture: Hashable = None) -> bool:
         """Make an edit, as one undo step. If it raises ModelError, emit ``refused`` instead.
 
         Consecutive edits with the same ``gesture``, such as the keystrokes of one number, replace
@@ -148,7 +148,7 @@ class Document(QObject):
             self.undo_stack.push(Edit(self, steps, before, after, gesture))
         return True
 
-    def commit(self, steps: Sequence[Step], after: Network, label: str = "") -> None:
+    def commit(self, steps: Sequence[Command], after: Network, label: str = "") -> None:
         """Record steps that were applied to the current network elsewhere, as on a worker."""
         edit = Edit(self, steps, self.network, after)
         edit.setText(label or edit.text())

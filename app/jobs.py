@@ -53,7 +53,7 @@ class Job:
             interrupt()
 
 
-class Lane(QObject):
+class Worker(QObject):
     """A worker thread with one wanted job at a time. Starting another cancels the one before.
 
     A cancelled job's result is dropped, so it can never overwrite a newer one.
@@ -150,11 +150,11 @@ class Jobs(QObject):
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
-        self._lanes: list[Lane] = []
+        self._lanes: list[Worker] = []
 
-    def lane(self, *, quiet: bool = False) -> Lane:
+    def lane(self, *, quiet: bool = False) -> Worker:
         """A quiet lane does housekeeping, which the user neither sees nor cancels."""
-        lane = Lane(self, quiet=quiet)
+        lane = Worker(self, quiet=quiet)
         lane.changed.connect(self.changed)
         self._lanes.append(lane)
         return lane

@@ -19,7 +19,7 @@ from PySide6.QtWidgets import (
 
 from atrous.app.theme import icon, problem_icon, theme
 from atrous.schema.drawing.captions import own_name
-from atrous.schema.graph import Layer
+from atrous.schema.ir.graph import Layer
 
 _LONGEST_TOOLTIP = 2000
 _LONGEST_NAME = 60

@@ -12,9 +12,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import naming
+from atrous.schema.ir.dynamic_dims import bind_to_shapes
+from atrous.schema.ir.network import Binding, Network
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.network import Binding, Network
-from atrous.schema.symbolic import bind_to_shapes
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -23,7 +23,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 @dataclass(frozen=True)
-class Normalisation:
+class Normalization:
     """``(pixel - mean) / deviation``, for pixels from 0 to 255."""
 
     description: str
@@ -31,11 +31,11 @@ class Normalisation:
     deviation: tuple[float, ...]
 
 
-NORMALISATIONS = {
-    "signed": Normalisation("-1 to 1", (127.5,), (127.5,)),
-    "unit": Normalisation("0 to 1", (0,), (255,)),
-    "imagenet": Normalisation("ImageNet", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
-    "raw": Normalisation("0 to 255", (0,), (1,)),
+NORMALIZATIONS = {
+    "signed": Normalization("-1 to 1", (127.5,), (127.5,)),
+    "unit": Normalization("0 to 1", (0,), (255,)),
+    "imagenet": Normalization("ImageNet", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "raw": Normalization("0 to 255", (0,), (1,)),
 }
 RESIZINGS: dict[str, Callable[[Image.Image, tuple[int, int], Image.Resampling], Image.Image]] = {
     "stretch": Image.Image.resize,
@@ -65,7 +65,7 @@ def sample_inputs(network: Network, seed: int = 0) -> list[Array]:
 def read_inputs(
     network: Network,
     path: str | os.PathLike[str],
-    normalisation: str | None = None,
+    normalization: str | None = None,
     resizing: str = "stretch",
 ) -> list[Array]:
     """The network's inputs from an ``.npz`` (keyed by binding id or name), ``.npy`` or picture."""
@@ -76,7 +76,7 @@ def read_inputs(
             else:
                 with Image.open(path) as picture:
                     info = _info(network, _only_input(network))
-                    arrays = [picture_to_input(picture, info, normalisation, resizing)]
+                    arrays = [picture_to_input(picture, info, normalization, resizing)]
         except UnidentifiedImageError:
             raise ModelError("it is neither a picture nor an .npy or .npz file") from None
         except OSError as error:
@@ -105,10 +105,10 @@ def picture_layout(shape: Dimensions) -> Layout | None:
 def picture_to_input(
     picture: Image.Image,
     info: TensorInfo,
-    normalisation: str | None = None,
+    normalization: str | None = None,
     resizing: str = "stretch",
 ) -> Array:
-    """With no normalisation, floats span -1 to 1 and 8-bit inputs their whole range."""
+    """With no normalization, floats span -1 to 1 and 8-bit inputs their whole range."""
     layout = picture_layout(info.shape)
     if layout is None:
         raise ModelError(f"a picture does not fit an input of {format_shape(info.shape)}")
@@ -116,10 +116,10 @@ def picture_to_input(
     upright = ImageOps.exif_transpose(picture).convert(_MODES[channels])
     resized = RESIZINGS[resizing](upright, (width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(resized, np.float32).reshape(1, height, width, channels)
-    if normalisation is None and info.dtype.itemsize == 1 and info.dtype.kind in "iu":
+    if normalization is None and info.dtype.itemsize == 1 and info.dtype.kind in "iu":
         stored = (pixels + np.iinfo(info.dtype).min).astype(info.dtype)
     else:
-        preset = NORMALISATIONS[normalisation or "signed"]
+        preset = NORMALIZATIONS[normalization or "signed"]
         mean, deviation = (np.resize(each, channels) for each in (preset.mean, preset.deviation))
         stored = info.from_real(((pixels - mean) / deviation).astype(np.float32))
     return np.ascontiguousarray(layout.from_channels_last(stored.repeat(batch, 0)))

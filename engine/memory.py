@@ -1,8 +1,8 @@
 """How much memory a network's tensors need."""
 
-from atrous.schema.graph import LayerId, Port
+from atrous.schema.ir.graph import LayerId, Port
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Output
-from atrous.schema.network import Network
 
 
 def dying_after(network: Network) -> dict[LayerId, list[Port]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from atrous.schema.graph import LayerId, Port
+from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.tensors import Array
 
 # Long work reports (done, total, what it is doing). The callback may raise Cancelled to stop it.

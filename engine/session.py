@@ -12,10 +12,10 @@ from atrous.engine.memory import live_bytes
 from atrous.engine.program import Options, Program
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import LayerId, Port
-from atrous.schema.network import Binding, Network
-from atrous.schema.selection import find_layers
-from atrous.schema.symbolic import bind_to_shapes
+from atrous.schema.ir.dynamic_dims import bind_to_shapes
+from atrous.schema.ir.graph import LayerId, Port
+from atrous.schema.ir.network import Binding, Network
+from atrous.schema.ir.selection import find_layers
 from atrous.schema.tensors import Array
 
 MAX_THREADS = 256

@@ -2,6 +2,6 @@
 
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import load, save
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 
 __all__ = ["ModelError", "Network", "load", "save"]

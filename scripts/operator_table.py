@@ -32,7 +32,7 @@ def page() -> str:
             lines.append("| --- | --- | --- | --- |")
         summary = " ".join((inspect.getdoc(kind) or "").replace("``", "`").split())
         slots = [
-            slot.name + "?" * slot.optional for slot in kind.slots if slot.role is not Role.WIRED
+            slot.name + "?" * slot.optional for slot in kind.slots if slot.role is not Role.DYNAMIC
         ]
         inputs = ", ".join(slots) + ", …" * kind.variadic
         parameters = "; ".join(map(describe, parameters_of(kind).values()))

@@ -18,8 +18,8 @@ from PySide6.QtWidgets import QApplication, QWidget
 from atrous.app.launch import start_qt
 from atrous.app.theme import theme
 from atrous.app.window.main import MainWindow
-from atrous.schema.edits.steps import SetInputShapes
-from atrous.schema.selection import find_layer
+from atrous.schema.edits.commands import SetInputShapes
+from atrous.schema.ir.selection import find_layer
 
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 

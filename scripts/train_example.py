@@ -16,7 +16,7 @@ from torch import nn
 
 from atrous.engine import Session
 from atrous.schema import save
-from atrous.schema.draft import Draft
+from atrous.schema.ir.builder import Builder
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.convolution import Convolution2d, DepthwiseConvolution2d
 from atrous.schema.layers.elementwise import ElementwiseBinary
@@ -68,7 +68,7 @@ def batch(random, count):
 
 
 class Unit(nn.Module):
-    """A convolution with TensorFlow's `same` padding, batch normalisation and perhaps a ReLU6."""
+    """A convolution with TensorFlow's `same` padding, batch normalization and perhaps a ReLU6."""
 
     def __init__(self, inputs, outputs, kernel=1, stride=1, dilation=1, groups=1, active=True):
         super().__init__()
@@ -80,21 +80,21 @@ class Unit(nn.Module):
         y = self.norm(self.conv(nn.functional.pad(x, self.pads)))
         return nn.functional.relu6(y) if self.active else y
 
-    def export(self, draft, x, name):
+    def export(self, builder, x, name):
         conv = nn.utils.fuse_conv_bn_eval(self.conv, self.norm)
         kind, order = Convolution2d, (0, 2, 3, 1)
         if conv.groups > 1:
             kind, order = DepthwiseConvolution2d, (1, 2, 3, 0)
         weights = conv.weight.detach().numpy().transpose(order)
-        y = draft.add(
+        y = builder.add(
             kind(conv.stride, conv.dilation, NamedPadding.SAME),
             x,
-            draft.constant(weights, name=f"{name}/weights"),
-            draft.constant(conv.bias.detach().numpy(), name=f"{name}/bias"),
+            builder.constant(weights, name=f"{name}/weights"),
+            builder.constant(conv.bias.detach().numpy(), name=f"{name}/bias"),
             name=name,
         )
         relu6 = Activation(Function.BOUNDED_RELU, 6.0, 0.0)
-        return draft.add(relu6, y, name=f"{name}/relu6") if self.active else y
+        return builder.add(relu6, y, name=f"{name}/relu6") if self.active else y
 
 
 class Block(nn.Sequential):
@@ -110,11 +110,11 @@ class Block(nn.Sequential):
     def forward(self, x):
         return x + super().forward(x) if self.residual else super().forward(x)
 
-    def export(self, draft, x, name):
+    def export(self, builder, x, name):
         y = x
         for unit, part in zip(self, ("expand", "depthwise", "project"), strict=True):
-            y = unit.export(draft, y, f"{name}/{part}")
-        return draft.add(ElementwiseBinary(), x, y, name=f"{name}/add") if self.residual else y
+            y = unit.export(builder, y, f"{name}/{part}")
+        return builder.add(ElementwiseBinary(), x, y, name=f"{name}/add") if self.residual else y
 
 
 class Segmenter(nn.Sequential):
@@ -129,14 +129,14 @@ class Segmenter(nn.Sequential):
         return nn.functional.interpolate(super().forward(x), (SIZE, SIZE), mode="bilinear")
 
     def network(self):
-        draft = Draft()
-        x = draft.input((1, SIZE, SIZE, 3), name="picture")
+        builder = Builder()
+        x = builder.input((1, SIZE, SIZE, 3), name="picture")
         names = ("stem", *(f"block{number + 1}" for number in range(len(BLOCKS))), "classify")
         for part, name in zip(self, names, strict=True):
-            x = part.export(draft, x, name)
+            x = part.export(builder, x, name)
         upsample = Resize((SIZE, SIZE), coordinates=Coordinates.HALF_PIXEL)
-        draft.output(draft.add(upsample, x, name="upsample"), name="scores")
-        return draft.finish()
+        builder.output(builder.add(upsample, x, name="upsample"), name="scores")
+        return builder.finish()
 
 
 def train(random, steps):

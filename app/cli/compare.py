@@ -9,16 +9,16 @@ from pathlib import Path
 
 from atrous.app.cli import measurement, options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
+from atrous.engine.accuracy.agreement import Agreement, input_files, measure_agreement
+from atrous.engine.accuracy.drift import Drift, measure_drift, worst
+from atrous.engine.accuracy.input_adaptation import inputs_for_both, with_inputs_like
 from atrous.engine.backends import BACKENDS
 from atrous.engine.profiling import records
-from atrous.engine.profiling.agreement import Agreement, input_files, measure_agreement
 from atrous.engine.profiling.comparison import Comparison, compare
-from atrous.engine.profiling.drift import Drift, measure_drift, worst
-from atrous.engine.profiling.feeding import inputs_for_both, with_inputs_like
 from atrous.engine.profiling.profile import total_macs
 from atrous.engine.profiling.reports import write_report
 from atrous.engine.profiling.statistics import Verdict
-from atrous.engine.profiling.subject import Subject
+from atrous.engine.profiling.workload import Workload
 from atrous.schema import ModelError, Network, load
 from atrous.schema.formats import naming
 
@@ -100,7 +100,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if exceeded else 0
 
 
-def _open_subjects(arguments: argparse.Namespace) -> tuple[Subject, Subject, str | None]:
+def _open_subjects(arguments: argparse.Namespace) -> tuple[Workload, Workload, str | None]:
     """Both subjects and, if they cannot be given the same input, why."""
     old = measurement.read_network(arguments.a, arguments.input_shape)
     old, new = measurement.runnable(old, arguments.a), load(arguments.b)
@@ -120,8 +120,8 @@ def _open_subjects(arguments: argparse.Namespace) -> tuple[Subject, Subject, str
     except ModelError as error:
         if arguments.input:
             raise
-        return Subject(old, first), Subject(new, second), f"outputs were not compared: {error}"
-    return Subject(old, first, given[0]), Subject(new, second, given[1]), None
+        return Workload(old, first), Workload(new, second), f"outputs were not compared: {error}"
+    return Workload(old, first, given[0]), Workload(new, second, given[1]), None
 
 
 def _exceeded_limits(

@@ -8,19 +8,19 @@ from typing import Any
 
 from atrous.app.cli import options
 from atrous.app.cli.output import print_line, print_notes, progress_bar
+from atrous.engine.accuracy.rewrite_check import check_rewrite
 from atrous.engine.export import export
-from atrous.engine.rewrite_check import check_rewrite
 from atrous.schema import ModelError, Network, load
+from atrous.schema.analysis.diff import compare_layers
 from atrous.schema.diagnosis import TARGETS, find_problems, require_sound
-from atrous.schema.edits import steps
-from atrous.schema.edits.changes import compare_layers
+from atrous.schema.edits import commands
 from atrous.schema.edits.clipboard import copy_layers
-from atrous.schema.edits.fold import FOLDS
 from atrous.schema.edits.recipes import read_recipe, replay, write_recipe
 from atrous.schema.edits.references import reference, resolve, resolve_all
 from atrous.schema.edits.structure import empty_network
 from atrous.schema.edits.weights import export_weights
 from atrous.schema.formats import format_of, naming
+from atrous.schema.passes.fold import FOLDS
 from atrous.schema.tensors import format_shape
 
 EXAMPLES = """
@@ -64,7 +64,12 @@ _EDITS: dict[str, dict[str, tuple[str, str]]] = {
         "extract": ("FIRST LAST", "keep only the part between two layers"),
     },
 }
-_REWRITES = (steps.ConvertLayout, steps.SetOutputStride, steps.StrideToDilation, steps.Fold)
+_REWRITES = (
+    commands.ConvertLayout,
+    commands.SetOutputStride,
+    commands.StrideToDilation,
+    commands.Fold,
+)
 
 
 class _InOrder(argparse.Action):
@@ -133,7 +138,7 @@ def _check_usage(arguments: argparse.Namespace) -> None:
     for option, *words in arguments.edits:
         if option in ("add", "insert", "connect", "disconnect", "set", "output-stride"):
             try:
-                steps.parse_step([option, *words])
+                commands.parse_step([option, *words])
             except ModelError as error:
                 arguments.usage_error(f"--{error}")
         if option == "paste" and len(words) not in (2, 3):
@@ -157,7 +162,7 @@ def _sets_together(edits: Sequence[list[str]]) -> list[list[str]]:
 class _Editor:
     def __init__(self, network: Network, *, fixes: bool, verifies: bool) -> None:
         self.original = self.network = network
-        self.history: list[steps.Step] = []
+        self.history: list[commands.Command] = []
         self._fixes, self._verifies = fixes, verifies
 
     def follow(self, words: list[str]) -> None:
@@ -166,7 +171,7 @@ class _Editor:
             other = load(rest[0])
             with naming(rest[0]):
                 copied = copy_layers(other, [each.id for each in resolve_all(other, rest[1:2])])
-            return self._apply(steps.Paste(copied, *map(self._by_name, rest[2:])))
+            return self._apply(commands.Paste(copied, *map(self._by_name, rest[2:])))
         rest = list(map(self._by_name, rest))
         if option == "recipe":
             recipe = read_recipe(rest[0])
@@ -178,9 +183,9 @@ class _Editor:
             export_weights(self.network, resolve(self.network, rest[0]).id, rest[1], rest[2])
         elif option == "import-weights":
             layer = resolve(self.network, rest[0])
-            self._apply(steps.ImportWeights.of(self.network, layer.id, rest[1], rest[2]))
+            self._apply(commands.ImportWeights.of(self.network, layer.id, rest[1], rest[2]))
         else:
-            self._apply(steps.parse_step([option.removesuffix("-only"), *rest]))
+            self._apply(commands.parse_step([option.removesuffix("-only"), *rest]))
         return None
 
     def accept_fixes(self) -> None:
@@ -189,14 +194,14 @@ class _Editor:
             assert problem.fix
             print_line(f"Fix {self.network.label(problem.layer)}: {problem.fix.label}")
         if offered:
-            self.history.append(steps.AcceptFixes())
+            self.history.append(commands.AcceptFixes())
             self.network = self.history[-1].apply(self.network)
 
-    def _apply(self, step: steps.Step) -> None:
+    def _apply(self, step: commands.Command) -> None:
         rewrites = isinstance(step, _REWRITES)
         if rewrites:  # they work from shapes
             self.accept_fixes()
-        if isinstance(step, steps.SetOutputStride | steps.StrideToDilation):
+        if isinstance(step, commands.SetOutputStride | commands.StrideToDilation):
             _require_sound(self.network)
         before, self.network = self.network, step.apply(self.network)
         self.history.append(step)

@@ -10,10 +10,10 @@ from atrous.engine.memory import weight_bytes
 from atrous.schema import load
 from atrous.schema.diagnosis import find_problems
 from atrous.schema.formats import format_of
-from atrous.schema.graph import Layer
+from atrous.schema.ir.graph import Layer
+from atrous.schema.ir.network import Binding, Network
 from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.layers.parameters import format_value, parameters_of
-from atrous.schema.network import Binding, Network
 from atrous.schema.tensors import TensorInfo, format_shape, symbol_names
 
 EXAMPLES = """

@@ -12,13 +12,13 @@ from atrous.engine.profiling.measuring import Budget
 from atrous.engine.profiling.profile import layer_title
 from atrous.engine.profiling.reports import REPORT_SUFFIXES
 from atrous.engine.profiling.statistics import Timing
-from atrous.engine.profiling.subject import Setup, Subject
+from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.engine.session import require_runnable
 from atrous.schema import Network, load
 from atrous.schema.diagnosis import refit_sizes, require_sound
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.formats import naming
-from atrous.schema.graph import LayerId
+from atrous.schema.ir.graph import LayerId
 
 _LONGEST_TITLE = 42
 
@@ -65,8 +65,8 @@ def budget(arguments: argparse.Namespace) -> Budget:
     return Budget(arguments.budget, arguments.runs)
 
 
-def setup(arguments: argparse.Namespace) -> Setup:
-    return Setup(arguments.backend, arguments.threads, arguments.device)
+def setup(arguments: argparse.Namespace) -> RunConfig:
+    return RunConfig(arguments.backend, arguments.threads, arguments.device)
 
 
 def read_network(path: Path, shapes: Sequence[str]) -> Network:
@@ -93,9 +93,9 @@ def runnable(network: Network, path: Path) -> Network:
     return network
 
 
-def open_subject(path: Path, arguments: argparse.Namespace) -> Subject:
+def open_subject(path: Path, arguments: argparse.Namespace) -> Workload:
     network = runnable(read_network(path, arguments.input_shape), path)
-    return Subject(network, setup(arguments), options.given_inputs(network, arguments))
+    return Workload(network, setup(arguments), options.given_inputs(network, arguments))
 
 
 def some(names: Sequence[str], most: int) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 
 from atrous.app.cli.output import print_line
 from atrous.engine.backends import BACKENDS, list_devices
-from atrous.engine.inputs import NORMALISATIONS, RESIZINGS, read_inputs, sample_inputs
+from atrous.engine.inputs import NORMALIZATIONS, RESIZINGS, read_inputs, sample_inputs
 from atrous.schema.formats import RELEASES
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
 
@@ -60,7 +60,7 @@ def add_input(parser: argparse.ArgumentParser, *, required: bool = False) -> Non
         help="an .npz (keyed by binding id or name), an .npy or a picture",
     )
     parser.add_argument(
-        "--normalise", choices=NORMALISATIONS, help="how to scale a picture's values"
+        "--normalise", choices=NORMALIZATIONS, help="how to scale a picture's values"
     )
     parser.add_argument(
         "--resize", choices=RESIZINGS, default="stretch", help="how to fit a picture"

@@ -39,8 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
             network = measurement.read_network(arguments.model, arguments.input_shape)
             profile = import_profile(network, arguments.imported)
         else:
-            subject = measurement.open_subject(arguments.model, arguments)
-            profile = measure(subject, measurement.budget(arguments), progress)
+            workload = measurement.open_subject(arguments.model, arguments)
+            profile = measure(workload, measurement.budget(arguments), progress)
     if arguments.json:
         print_json(profile_record(profile))
     else:

@@ -8,7 +8,7 @@ from atrous.app.cli.output import print_json, print_line, print_notes, print_tab
 from atrous.engine.profiling.records import layers_record, sweep_record
 from atrous.engine.profiling.sweeps import WHOLE_NETWORK_SETTINGS, SweepPoint, setting_name, sweep
 from atrous.schema.formats import naming
-from atrous.schema.selection import find_layers
+from atrous.schema.ir.selection import find_layers
 from atrous.schema.tensors import format_shape
 
 EXAMPLES = """

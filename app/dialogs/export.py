@@ -17,7 +17,7 @@ from PySide6.QtWidgets import (
 )
 
 from atrous.app.dialogs.messages import ask, choose_to_save, last_folder
-from atrous.app.jobs import Job, Lane
+from atrous.app.jobs import Job, Worker
 from atrous.app.profiler import Profiler
 from atrous.app.settings import recall, remember
 from atrous.app.widgets import Chooser, Finding, button, ticked
@@ -39,7 +39,7 @@ DESTINATIONS = {
 
 
 class ExportDialog(QDialog):
-    def __init__(self, parent: QWidget, profiler: Profiler, lane: Lane) -> None:
+    def __init__(self, parent: QWidget, profiler: Profiler, lane: Worker) -> None:
         super().__init__(parent)
         self.setWindowTitle("Export")
         self.resize(620, 320)

@@ -10,14 +10,14 @@ from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QVBoxLayou
 from atrous.app import units
 from atrous.app.dialogs.messages import drop_stock_icons
 from atrous.app.document import Document
-from atrous.app.jobs import Job, Lane
+from atrous.app.jobs import Job, Worker
 from atrous.app.widgets import Finding, Text, sentence
+from atrous.engine.accuracy.rewrite_check import RewriteCheck, check_rewrite
 from atrous.engine.profiling.profile import total_macs
-from atrous.engine.rewrite_check import RewriteCheck, check_rewrite
 from atrous.schema import Network
+from atrous.schema.analysis.diff import Changes, compare_layers
 from atrous.schema.diagnosis import find_problems
-from atrous.schema.edits.changes import Changes, compare_layers
-from atrous.schema.edits.steps import Step
+from atrous.schema.edits.commands import Command
 from atrous.schema.tensors import format_shape
 
 _MOST_PROBLEMS = 3
@@ -25,7 +25,7 @@ _MOST_PROBLEMS = 3
 
 @dataclass(frozen=True)
 class Preview:
-    steps: Sequence[Step]
+    steps: Sequence[Command]
     before: Network
     after: Network
     changes: Changes
@@ -39,7 +39,7 @@ class RewriteDialog(QDialog):
     """
 
     def __init__(
-        self, parent: QWidget, document: Document, lanes: Sequence[Lane], title: str, purpose: str
+        self, parent: QWidget, document: Document, lanes: Sequence[Worker], title: str, purpose: str
     ) -> None:
         super().__init__(parent)
         self.setWindowTitle(title)
@@ -71,7 +71,7 @@ class RewriteDialog(QDialog):
         document.opened.connect(self.reject)
         document.changed.connect(self.preview)
 
-    def steps(self) -> Sequence[Step]:
+    def steps(self) -> Sequence[Command]:
         raise NotImplementedError
 
     def preview(self) -> None:
@@ -130,7 +130,7 @@ class RewriteDialog(QDialog):
         self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
 
 
-def _rewrite(steps: Sequence[Step], before: Network, job: Job) -> Preview:
+def _rewrite(steps: Sequence[Command], before: Network, job: Job) -> Preview:
     after = before
     for step in steps:
         after = step.apply(after)

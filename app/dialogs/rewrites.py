@@ -8,24 +8,24 @@ from atrous.app.dialogs.rewrite import RewriteDialog
 from atrous.app.document import Document
 from atrous.app.inspector.fields import ShapeField
 from atrous.app.inspector.parameters import axis_names, resize_input
-from atrous.app.jobs import Lane
+from atrous.app.jobs import Worker
 from atrous.app.widgets import Chooser, Text, short_name, ticked
-from atrous.schema.edits.fold import FOLDS
-from atrous.schema.edits.palette import layout_at
-from atrous.schema.edits.references import reference
-from atrous.schema.edits.steps import (
+from atrous.schema.edits.commands import (
     AcceptFixes,
+    Command,
     ConvertLayout,
     Fold,
     SetInputShapes,
     SetOutputStride,
-    Step,
     StrideToDilation,
 )
-from atrous.schema.edits.stride import output_stride
+from atrous.schema.edits.palette import layout_at
+from atrous.schema.edits.references import reference
 from atrous.schema.layers.boundary import Input
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.parameters import parameters_of
+from atrous.schema.passes.fold import FOLDS
+from atrous.schema.passes.stride import output_stride
 from atrous.schema.tensors import Dimensions
 
 _COARSEST = 1024
@@ -33,12 +33,12 @@ _FOLD_TITLES = {
     "constants": "Constants and computed shapes",
     "dilation": "SpaceToBatch and BatchToSpace, into a dilation",
     "padding": "Pad, into its convolution",
-    "normalisation": "Batch normalisation, into its convolution",
+    "normalization": "Batch normalization, into its convolution",
 }
 
 
 class OutputStrideDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
         purpose = "Strides become dilation, for denser maps, or the other way. The weights stay."
         now = output_stride(document.network)
         super().__init__(parent, document, lanes, "Output Stride", purpose)
@@ -49,23 +49,23 @@ class OutputStrideDialog(RewriteDialog):
         self.strides.activated.connect(self.preview)
         self.options.addRow(f"From {now} to", self.strides)
 
-    def steps(self) -> Sequence[Step]:
+    def steps(self) -> Sequence[Command]:
         return [SetOutputStride(self.strides.currentData())]
 
 
 class StrideToDilationDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
         purpose = "This layer's stride goes to 1, its shortcut follows, and later layers dilate."
         super().__init__(parent, document, lanes, "Stride to Dilation", purpose)
         self._layer = reference(document.network, document.selection[-1])
         self.options.addRow("Layer", Text(short_name(document.selected_layers[-1])))
 
-    def steps(self) -> Sequence[Step]:
+    def steps(self) -> Sequence[Command]:
         return [StrideToDilation(self._layer)]
 
 
 class InputSizeDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
         purpose = "Shapes follow the input. Some layers hold a size of their own, which must too."
         super().__init__(parent, document, lanes, "Input Size", purpose)
         self._network = document.network
@@ -84,7 +84,7 @@ class InputSizeDialog(RewriteDialog):
         if self.fields:
             self.fields[0].setFocus()
 
-    def steps(self) -> Sequence[Step]:
+    def steps(self) -> Sequence[Command]:
         network = self._network
         layers = (x for x in network.input_layers if isinstance(x.op, Input) and x.op.shape)
         pairs = zip(layers, self.fields, strict=True)
@@ -100,7 +100,7 @@ class InputSizeDialog(RewriteDialog):
 
 
 class LayoutDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
         purpose = (
             "Every layer takes one layout; inputs and outputs keep their shapes. Only .armnn "
             "stores it: saving as TFLite restores NHWC, and as ONNX, NCHW."
@@ -112,18 +112,18 @@ class LayoutDialog(RewriteDialog):
         self.layouts.activated.connect(self.preview)
         self.options.addRow("Convert to", self.layouts)
 
-    def steps(self) -> Sequence[Step]:
+    def steps(self) -> Sequence[Command]:
         return [ConvertLayout(self.layouts.currentText())]
 
 
 class FoldDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Lane]) -> None:
+    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
         super().__init__(parent, document, lanes, "Fold", "Fewer layers, with the same results.")
         self.kinds = {kind: ticked(_FOLD_TITLES.get(kind, kind)) for kind in FOLDS}
         for box in self.kinds.values():
             box.toggled.connect(self.preview)
             self.options.addRow(box)
 
-    def steps(self) -> Sequence[Step]:
+    def steps(self) -> Sequence[Command]:
         kinds = tuple(kind for kind, box in self.kinds.items() if box.isChecked())
         return [Fold(() if len(kinds) == len(FOLDS) else kinds)] if kinds else []

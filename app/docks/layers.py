@@ -30,7 +30,7 @@ from atrous.app.document import Document
 from atrous.app.theme import mix, problem_icon, theme
 from atrous.app.widgets import paint_hint, short_name, tooltip
 from atrous.schema import Network
-from atrous.schema.graph import Layer, LayerId
+from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.tensors import format_shape
 

@@ -11,10 +11,10 @@ from atrous.app.document import Document
 from atrous.app.settings import recall, remember
 from atrous.app.theme import problem_icon, theme
 from atrous.app.widgets import Chooser, Line, Text, button, counted, sentence, short_name, tooltip
-from atrous.schema.analysis import Problem
 from atrous.schema.diagnosis import TARGETS
+from atrous.schema.edits.commands import AcceptFixes
 from atrous.schema.edits.references import reference
-from atrous.schema.edits.steps import AcceptFixes
+from atrous.schema.ir.inference import Problem
 
 _LAYER, _MESSAGE, _FIX = range(3)
 

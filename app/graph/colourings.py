@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from atrous.app import units
-from atrous.schema.diagnosis.fields import receptive_fields
+from atrous.schema.analysis.receptive_field import receptive_fields
 from atrous.schema.drawing.colours import NEUTRAL, family, heat
-from atrous.schema.graph import LayerId
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Output
-from atrous.schema.network import Network
 
 COLOURINGS = {
     "time": "Time",

@@ -9,7 +9,7 @@ from PySide6.QtGui import QPainterPath, QPainterPathStroker
 
 from atrous.schema.drawing.diagram import Link
 from atrous.schema.drawing.drawing import NODE_HEIGHT, NODE_WIDTH, ROW_PITCH, Drawing, Wire
-from atrous.schema.graph import LayerId
+from atrous.schema.ir.graph import LayerId
 from atrous.schema.tensors import Array
 
 _BESIDE = NODE_WIDTH  # a wire's sockets, and its shape's text, lie this far from its line

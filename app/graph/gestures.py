@@ -11,7 +11,7 @@ from atrous.app.graph.sockets import Inlet, Outlet, inlets
 from atrous.app.theme import theme
 from atrous.schema.drawing.diagram import Link
 from atrous.schema.drawing.drawing import Point, Wire
-from atrous.schema.graph import Use
+from atrous.schema.ir.graph import Use
 
 if TYPE_CHECKING:
     from atrous.app.graph.view import GraphView

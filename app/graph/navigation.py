@@ -5,7 +5,7 @@ from PySide6.QtCore import Qt
 
 from atrous.app.graph.geometry import Geometry
 from atrous.schema.drawing.drawing import ROW_PITCH
-from atrous.schema.graph import LayerId
+from atrous.schema.ir.graph import LayerId
 
 _ROWS_IN_A_PAGE = 8
 _DIRECTIONS = {

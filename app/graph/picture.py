@@ -13,14 +13,14 @@ from atrous.app.graph.colourings import Shading
 from atrous.app.graph.geometry import Geometry
 from atrous.app.graph.sockets import inlets
 from atrous.app.theme import Colours, mix, theme
-from atrous.schema.analysis import Problem
 from atrous.schema.drawing.captions import caption, one_line, shape_anchor, shape_text
 from atrous.schema.drawing.colours import NEUTRAL
 from atrous.schema.drawing.diagram import Link
 from atrous.schema.drawing.drawing import ARROW, NODE_HEIGHT, NODE_WIDTH
-from atrous.schema.graph import LayerId, Use
+from atrous.schema.ir.graph import LayerId, Use
+from atrous.schema.ir.inference import Problem
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input, Output
-from atrous.schema.network import Network
 from atrous.schema.tensors import Array
 
 DETAIL_ZOOM = 0.38  # below it, no text can be read

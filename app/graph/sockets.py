@@ -5,9 +5,9 @@ from typing import NamedTuple
 from PySide6.QtCore import QPointF, QRectF
 
 from atrous.app.graph.geometry import Geometry
-from atrous.schema.graph import LayerId, Port, Use
+from atrous.schema.ir.graph import LayerId, Port, Use
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.operation import Role
-from atrous.schema.network import Network
 
 _PITCH = 56.0
 

@@ -6,12 +6,12 @@ from html import escape
 from atrous.app import units
 from atrous.app.graph.colourings import weight_bytes_of
 from atrous.app.graph.picture import Picture
-from atrous.schema.analysis import Problem
-from atrous.schema.diagnosis.fields import receptive_fields
+from atrous.schema.analysis.receptive_field import receptive_fields
 from atrous.schema.drawing.captions import caption, one_line, own_name
 from atrous.schema.drawing.diagram import Link
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.inference import Problem
+from atrous.schema.ir.network import Network
 
 
 def node_tip(picture: Picture, node: LayerId, problems: Sequence[Problem]) -> str:

@@ -21,12 +21,12 @@ from atrous.app.graph.sockets import Outlet, outlets
 from atrous.app.graph.tips import node_tip, wire_tip
 from atrous.app.graph.viewport import Viewport
 from atrous.app.theme import theme
-from atrous.schema.drawing.diagram import Link, wired_alike
+from atrous.schema.drawing.diagram import Link, connected_alike
 from atrous.schema.drawing.drawing import Point
-from atrous.schema.drawing.layout import lay_out
-from atrous.schema.drawing.steady import follow_edit
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.drawing.incremental import follow_edit
+from atrous.schema.drawing.layered import lay_out
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 _READABLE_ZOOM = 0.75
 _REACH = 6  # pixels around a wire or socket
@@ -112,7 +112,7 @@ class GraphView(Viewport):
 
     def _follow_edit(self) -> None:
         network, geometry = self.document.network, self.picture.geometry
-        if wired_alike(self.picture.network, network):
+        if connected_alike(self.picture.network, network):
             self._show(geometry)
             return
         centre = self.in_view.center()

@@ -6,9 +6,9 @@ from atrous.app import units
 from atrous.app.profiler import Profiler
 from atrous.app.widgets import counted, sentence, short_name
 from atrous.schema import Network
-from atrous.schema.diagnosis.fields import ReceptiveField
-from atrous.schema.edits.rewiring import constant_info, stored_constant
-from atrous.schema.graph import Layer, Port, Use
+from atrous.schema.analysis.receptive_field import ReceptiveField
+from atrous.schema.ir.graph import Layer, Port, Use
+from atrous.schema.ir.queries import constant_info, stored_constant
 from atrous.schema.layers.operation import Role
 from atrous.schema.tensors import format_shape
 

@@ -15,11 +15,11 @@ from atrous.app.inspector.section import Facts
 from atrous.app.inspector.weights import Weights
 from atrous.app.profiler import Profiler
 from atrous.app.widgets import Text, counted, descendants, tooltip
-from atrous.schema.diagnosis.fields import ReceptiveField, receptive_fields
+from atrous.schema.analysis.receptive_field import ReceptiveField, receptive_fields
 from atrous.schema.drawing.captions import own_name
+from atrous.schema.edits.commands import Rename
 from atrous.schema.edits.references import reference
-from atrous.schema.edits.steps import Rename
-from atrous.schema.graph import LayerId
+from atrous.schema.ir.graph import LayerId
 
 _HINT = "Select a layer, in the graph or in the list, to see and change its parameters."
 _EDGE_HINT = "Press Enter to insert a layer here, or Delete to disconnect."

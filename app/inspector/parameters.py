@@ -14,18 +14,18 @@ from atrous.app.inspector.section import Section
 from atrous.app.widgets import Text, sentence
 from atrous.engine.inputs import picture_layout
 from atrous.schema import Network
+from atrous.schema.edits.commands import Command, SetInputShapes, SetParameters
 from atrous.schema.edits.parameters import Storage, settings_of
-from atrous.schema.edits.quantized import filter_axis
 from atrous.schema.edits.references import reference
-from atrous.schema.edits.steps import SetInputShapes, SetParameters, Step
-from atrous.schema.edits.untrained import weight_settings
 from atrous.schema.formats import FORMATS
-from atrous.schema.graph import Layer
+from atrous.schema.ir.graph import Layer
 from atrous.schema.layers.boundary import Input
 from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.geometry import Sliding, Window
 from atrous.schema.layers.operation import LayerError, Role
 from atrous.schema.layers.parameters import Parameter, format_value, parameters_of
+from atrous.schema.passes.initialization import weight_settings
+from atrous.schema.passes.quantization import filter_axis
 from atrous.schema.tensors import Dimensions, Symbol
 
 _OWN_LAYOUTS = {"tflite": "NHWC", "onnx": "NCHW"}
@@ -129,7 +129,7 @@ class Settings(Section):
         ids = tuple(layer.id for layer in owners)
         gesture = gesture and (gesture, ids)
         base = document.base(gesture)
-        step: Step
+        step: Command
         if isinstance(field, ShapeField):
             step = resize_input(base, base[ids[0]], value)
         else:
@@ -230,7 +230,7 @@ def _caption(name: str) -> str:
 
 def _is_wired(layer: Layer, name: str) -> bool:
     slots = enumerate(layer.op.slots)
-    return any(s.role is Role.WIRED and s.name == name and layer.input(i) for i, s in slots)
+    return any(s.role is Role.DYNAMIC and s.name == name and layer.input(i) for i, s in slots)
 
 
 def _window(network: Network, layer: Layer) -> Window | None:

@@ -6,9 +6,9 @@ from PySide6.QtWidgets import QFrame, QHBoxLayout, QVBoxLayout
 from atrous.app.document import Document
 from atrous.app.theme import mix, theme
 from atrous.app.widgets import Text, button, sentence
-from atrous.schema.analysis import Problem
+from atrous.schema.edits.commands import AcceptFixes
 from atrous.schema.edits.references import reference
-from atrous.schema.edits.steps import AcceptFixes
+from atrous.schema.ir.inference import Problem
 
 
 class ProblemCard(QFrame):

@@ -14,11 +14,11 @@ from atrous.app.inspector.section import Section
 from atrous.app.inspector.weight_pictures import WeightSummary, summarise
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, IconButton, Text
-from atrous.schema.edits.rewiring import constant_info, stored_constant
-from atrous.schema.edits.steps import ImportWeights
-from atrous.schema.edits.untrained import is_untrained
+from atrous.schema.edits.commands import ImportWeights
 from atrous.schema.edits.weights import export_weights, weight_slots
-from atrous.schema.graph import Layer
+from atrous.schema.ir.graph import Layer
+from atrous.schema.ir.queries import constant_info, stored_constant
+from atrous.schema.passes.initialization import is_untrained
 
 _NPY = "NumPy array"
 

@@ -15,8 +15,8 @@ from atrous.app.profiler import Profiler
 from atrous.app.theme import mix, theme
 from atrous.app.widgets import short_name
 from atrous.engine.profiling.footprint import Footprint, footprint
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 
 class Row(NamedTuple):

@@ -14,7 +14,7 @@ from PySide6.QtWidgets import QApplication, QToolTip
 from atrous.app.document import Document
 from atrous.app.graph.picture import font
 from atrous.app.theme import theme
-from atrous.schema.graph import LayerId
+from atrous.schema.ir.graph import LayerId
 from atrous.schema.tensors import Array
 
 _MOST_BARS = 600  # more are merged, since they would share pixels anyway

@@ -19,8 +19,8 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler.results import Result
 from atrous.app.theme import theme
 from atrous.engine.profiling.roofline import Roofline, RooflinePoint, roofline
-from atrous.engine.profiling.subject import Setup
-from atrous.schema.network import Network
+from atrous.engine.profiling.workload import RunConfig
+from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
 _REACH = 12  # pixels from a point
@@ -111,7 +111,7 @@ class RooflinePanel(Panel):
 
     def _measure(self, result: Result, job: Job) -> tuple[Result, Roofline]:
         if not result.profile.imported_from:  # the peaks are measured by cpu's kernels
-            self.profiler.bench.compile_for(job, Network(), Setup())
+            self.profiler.bench.compile_for(job, Network(), RunConfig())
         return result, roofline(result.profile, job)
 
     def _take(self, found: tuple[Result, Roofline]) -> None:

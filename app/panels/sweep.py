@@ -18,11 +18,11 @@ from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, button, counted, sentence, tooltip
 from atrous.engine.profiling.measuring import LIVE
 from atrous.engine.profiling.sweeps import SweepPoint, sweep
-from atrous.schema.edits import steps
+from atrous.schema.edits import commands
 from atrous.schema.edits.references import references
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 
 class Entry(NamedTuple):
@@ -121,14 +121,14 @@ class SweepPanel(Panel):
         setup, feed, report = profiler.setup, profiler.feed, self._measured.emit
 
         def work(job: Job) -> None:
-            subject = profiler.bench.subject(job, network, setup, feed.arrays_or_random(network))
+            workload = profiler.bench.workload(job, network, setup, feed.arrays_or_random(network))
             typed = sweep_values.as_settings(setting, values, network, layers, setup)
 
             def pass_on(point: SweepPoint) -> None:
                 if not job.cancelled:
                     report(run, Entry(typed[point.label], point))
 
-            sweep(subject, run.layers, list(typed), LIVE, job, pass_on, fix=run.fix)
+            sweep(workload, run.layers, list(typed), LIVE, job, pass_on, fix=run.fix)
 
         self._lane.start("Sweeping", profiler.bench.in_turn(work), self._finish, self._fail)
 
@@ -141,15 +141,15 @@ class SweepPanel(Panel):
             document.notice.emit(f"That value breaks {point.problem}")
             return
         base = document.base(run.gesture)
-        fixes = [steps.AcceptFixes()] if run.fix else []
+        fixes = [commands.AcceptFixes()] if run.fix else []
         if not all(layer in base.layers for layer in run.layers):
             document.notice.emit("The layer that was swept is no longer in the network")
             return
         if point.settings:
-            edit = steps.SetParameters(references(base, run.layers), point.settings)
+            edit = commands.SetParameters(references(base, run.layers), point.settings)
             document.apply(edit, *fixes, gesture=run.gesture)
         elif point.input_shapes:
-            document.apply(steps.SetInputShapes(point.input_shapes), *fixes, gesture=run.gesture)
+            document.apply(commands.SetInputShapes(point.input_shapes), *fixes, gesture=run.gesture)
         else:
             self.profiler.set_setup(point.setup)
         run.applied = number, document.network

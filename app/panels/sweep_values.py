@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from atrous.engine.accuracy.tensors import layout_of
 from atrous.engine.backends import choose_method
 from atrous.engine.host import usable_cores
-from atrous.engine.profiling.subject import Setup
-from atrous.engine.profiling.tensors import layout_of
+from atrous.engine.profiling.workload import RunConfig
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import Layer
+from atrous.schema.ir.graph import Layer
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.parameters import parameters_of
-from atrous.schema.network import Network
 from atrous.schema.tensors import Dimensions
 
 SETTINGS = {
@@ -73,7 +73,7 @@ def split_values(setting: str, text: str) -> list[str]:
 
 
 def as_settings(
-    setting: str, values: Sequence[str], network: Network, layers: Sequence[Layer], setup: Setup
+    setting: str, values: Sequence[str], network: Network, layers: Sequence[Layer], setup: RunConfig
 ) -> dict[str, str]:
     """For each setting, such as ``input=1,129,129,3``, the value as it was typed."""
     if setting == "method" and list(values) == ["all"]:

@@ -11,8 +11,8 @@ from atrous.engine.profiling.profile import Profile, TimedStep, layer_title
 from atrous.engine.profiling.statistics import Difference, Timing, Verdict
 from atrous.schema.drawing.captions import own_name
 from atrous.schema.drawing.colours import OTHER, family
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 
 @dataclass(frozen=True, slots=True)

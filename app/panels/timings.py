@@ -13,7 +13,7 @@ from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, counted
 from atrous.engine.profiling.statistics import Verdict
 from atrous.schema.drawing.colours import blend
-from atrous.schema.graph import LayerId
+from atrous.schema.ir.graph import LayerId
 
 
 class TimingsPanel(Panel):

@@ -3,27 +3,27 @@
 from dataclasses import dataclass
 
 from atrous.app.jobs import Job
-from atrous.app.profiler.bench import Bench
 from atrous.app.profiler.feed import Feed
-from atrous.engine.profiling.subject import Setup, Subject
-from atrous.schema.network import Network
+from atrous.app.profiler.run_queue import RunQueue
+from atrous.engine.profiling.workload import RunConfig, Workload
+from atrous.schema.ir.network import Network
 
 
 @dataclass(eq=False)
 class Baseline:
     network: Network
-    setup: Setup
+    setup: RunConfig
     pinned: bool = False  # if not, it follows the choice of backend, device and threads
-    subject: Subject | None = None  # once it has run; it keeps its plan for the next comparison
+    workload: Workload | None = None  # once it has run; it keeps its plan for the next comparison
 
-    def ready(self, bench: Bench, feed: Feed, job: Job) -> Subject:
+    def ready(self, bench: RunQueue, feed: Feed, job: Job) -> Workload:
         """On a worker, in its turn."""
-        if self.subject:
-            job.on_cancel(self.subject.cancel)
+        if self.workload:
+            job.on_cancel(self.workload.cancel)
         else:
             inputs = feed.arrays_or_random(self.network)
-            subject = bench.subject(job, self.network, self.setup, inputs)
+            workload = bench.workload(job, self.network, self.setup, inputs)
             job(0, 0, "Planning")
-            subject.run()
-            self.subject = subject
-        return self.subject
+            workload.run()
+            self.workload = workload
+        return self.workload

@@ -9,9 +9,9 @@ from atrous.app.jobs import Job
 from atrous.app.profiler.profiler import Profiler
 from atrous.app.widgets import Chooser, counted
 from atrous.engine.backends import list_devices
+from atrous.engine.backends.runtimes import installed_backends
 from atrous.engine.host import usable_cores
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
-from atrous.engine.runtimes import installed_backends
 
 _LETTERS = 11  # a longer name is cut short, so that the toolbar fits a small screen
 

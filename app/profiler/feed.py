@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from atrous.engine.accuracy.input_adaptation import adapt_inputs, inputs_for_both
 from atrous.engine.inputs import ARRAY_SUFFIXES, read_inputs, sample_inputs
-from atrous.engine.profiling.feeding import adapt_inputs, inputs_for_both
 from atrous.schema.errors import ModelError
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
 
@@ -15,7 +15,7 @@ class Feed:
     """A picture, a file of arrays or, with no path, seeded random values."""
 
     path: Path | None = None
-    normalisation: str | None = None
+    normalization: str | None = None
     resizing: str = "stretch"
     chosen_for: Network | None = None  # arrays fit this one, and are adapted to its edits
 
@@ -31,12 +31,12 @@ class Feed:
         if self.path is None:
             return sample_inputs(network)
         if self.is_picture or self.chosen_for is None:
-            return read_inputs(network, self.path, self.normalisation, self.resizing)
+            return read_inputs(network, self.path, self.normalization, self.resizing)
         return adapt_inputs(read_inputs(self.chosen_for, self.path), self.chosen_for, network)
 
     def arrays_for_both(self, before: Network, after: Network) -> tuple[list[Array], list[Array]]:
         if self.path is None or self.is_picture:
-            return inputs_for_both(before, after, self.path, self.normalisation, self.resizing)
+            return inputs_for_both(before, after, self.path, self.normalization, self.resizing)
         return self.arrays_for(before), self.arrays_for(after)
 
     def arrays_or_random(self, network: Network) -> list[Array]:

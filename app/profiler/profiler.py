@@ -10,23 +10,23 @@ from atrous.app import units
 from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.profiler.baseline import Baseline
-from atrous.app.profiler.bench import Bench
 from atrous.app.profiler.feed import Feed
 from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_between
+from atrous.app.profiler.run_queue import RunQueue
 from atrous.app.settings import recall, remember
+from atrous.engine.accuracy.labels import Labels, read_labels
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.profiling.comparison import compare
 from atrous.engine.profiling.imported import import_profile, looks_like_profile
-from atrous.engine.profiling.labels import Labels, read_labels
 from atrous.engine.profiling.measuring import LIVE, Budget, measure
 from atrous.engine.profiling.profile import total_macs
 from atrous.engine.profiling.reports import write_report
 from atrous.engine.profiling.statistics import Difference
-from atrous.engine.profiling.subject import Setup
+from atrous.engine.profiling.workload import RunConfig
 from atrous.engine.session import require_runnable
 from atrous.schema.diagnosis import find_problems
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
 _PAUSE_MS = 100  # after an edit: the window repaints, and a held key makes its next edit
@@ -45,9 +45,9 @@ class Profiler(QObject):
     def __init__(self, document: Document, parent: QObject | None = None) -> None:
         super().__init__(parent or document)
         self.document = document
-        self.bench = Bench(document.jobs)
+        self.bench = RunQueue(document.jobs)
         self.live = recall("live", True)
-        self.setup = Setup()
+        self.setup = RunConfig()
         self.feed = Feed()
         self.labels: Labels | None = None
         self.baseline: Baseline | None = None
@@ -136,7 +136,7 @@ class Profiler(QObject):
             replace(self.setup, methods=methods | ({layer_id: method} if method else {}))
         )
 
-    def set_setup(self, setup: Setup) -> None:
+    def set_setup(self, setup: RunConfig) -> None:
         if setup != self.setup:
             self.setup, self._imported = setup, None
             self._differences.clear()
@@ -148,7 +148,7 @@ class Profiler(QObject):
     def set_feed(self, feed: Feed) -> None:
         self.feed = feed
         if self.baseline:
-            self.baseline = replace(self.baseline, subject=None)
+            self.baseline = replace(self.baseline, workload=None)
         self._start_again()
 
     def inputs_for(self, network: Network) -> list[Array]:
@@ -269,7 +269,7 @@ class Profiler(QObject):
             before = baseline.ready(bench, feed, job)
             if (baseline.network, baseline.setup) == (network, setup):
                 return Result.of(network, measure(before, budget, job))
-            after = bench.subject(job, network, setup, feed.arrays_or_random(network))
+            after = bench.workload(job, network, setup, feed.arrays_or_random(network))
             return Result.of(network, compare(before, after, budget, job))
 
         self._lane.start("Profiling", bench.in_turn(work), self._take_measurement, self._give_up)
@@ -299,7 +299,7 @@ class Profiler(QObject):
             self._set_baseline(Baseline(baseline.network, replace(self.setup, methods={})))
             self.message.emit(f"The baseline moves to cpu, since its backend failed: {reason}")
         elif (
-            baseline and baseline.subject is None and baseline.network is not self.document.network
+            baseline and baseline.workload is None and baseline.network is not self.document.network
         ):
             self._set_baseline(None)  # it is the baseline that cannot run
         else:

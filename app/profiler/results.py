@@ -8,8 +8,8 @@ from atrous.engine.profiling.comparison import Comparison
 from atrous.engine.profiling.footprint import footprint
 from atrous.engine.profiling.profile import Profile, total_macs
 from atrous.engine.profiling.statistics import WHOLE_RUN, Difference, Verdict
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 NO_DIFFERENCE = Difference(1.0, 1.0, 1.0, Verdict.WITHIN_NOISE)
 

@@ -11,9 +11,9 @@ from atrous.app.graph import COLOURINGS
 from atrous.app.profiler.choosers import choose_input, choose_labels
 from atrous.app.settings import remember
 from atrous.app.theme import MODES, theme
-from atrous.app.window import errands
-from atrous.schema.edits.untrained import WEIGHTED
+from atrous.app.window import handlers
 from atrous.schema.layers.boundary import Output
+from atrous.schema.passes.initialization import WEIGHTED
 
 if TYPE_CHECKING:
     from atrous.app.window.main import MainWindow
@@ -47,7 +47,7 @@ def _file(window: "MainWindow") -> Rows:
         Action("file.export", "&Export…", "Write a verified copy in any format",
                files.export, "export-variant", "Ctrl+E", has_layers),
         Action("file.image", "Export &Graph as Image…", "Write the whole graph as PNG or SVG",
-               partial(errands.export_graph, window), "image-outline", "", has_layers),
+               partial(handlers.export_graph, window), "image-outline", "", has_layers),
         None,
         Action("file.save_recipe", "Save Re&cipe…", "Write the history as text, to replay it",
                editing.ask_to_save_recipe, "script-text-outline", "", document.undo_stack.canUndo),
@@ -80,7 +80,7 @@ def _edit(window: "MainWindow") -> Rows:
                lambda: document.selection or document.selected_edge),
         None,
         Action("edit.find", "&Find Layer", "Search by name, type, shape or parameter",
-               partial(errands.find_layer, window), "magnify", "Ctrl+F"),
+               partial(handlers.find_layer, window), "magnify", "Ctrl+F"),
         Action("edit.select_all", "Select &All", "Select every layer",
                editing.select_all, "", "Ctrl+A", has_layers),
         Action("edit.select_similar", "Select &Same Type", "Select every layer of this type",
@@ -114,7 +114,7 @@ def _layer(window: "MainWindow") -> Rows:
         Action("layer.edit", "&Edit Parameters", "Go to the first field in the inspector",
                window.edit_parameters, "tune", "F4", _selected(window)),
         Action("layer.rename", "&Rename", "Type another name for the layer",
-               partial(errands.rename, window), "", "F2", _selected(window, 1)),
+               partial(handlers.rename, window), "", "F2", _selected(window, 1)),
         None,
         Action("layer.add", "&Add…", "Add a layer from the palette, reading the selected one",
                editing.add, "plus-box-outline", "Ctrl+Shift+I"),
@@ -158,7 +158,7 @@ def _rewrite(window: "MainWindow") -> Rows:
                lambda: document.network.input_layers),
         Action("rewrite.layout", "&Layout…", "Convert the whole network to NHWC or NCHW",
                partial(start, rewrites.LayoutDialog), "swap-horizontal", "", has_layers),
-        Action("rewrite.fold", "&Fold…", "Merge pads, normalisations and constants into layers",
+        Action("rewrite.fold", "&Fold…", "Merge pads, normalizations and constants into layers",
                partial(start, rewrites.FoldDialog), "arrow-collapse-vertical", "", has_layers),
     ]
 
@@ -181,13 +181,13 @@ def _profile(window: "MainWindow") -> Rows:
         Action("profile.labels", "Open L&abels…", "Name the classes of the outputs",
                partial(choose_labels, profiler, window), "", "", has_layers),
         Action("profile.import", "I&mport Profile…", "Show times that a device measured",
-               partial(errands.import_profile, window), "import", "", has_layers),
+               partial(handlers.import_profile, window), "import", "", has_layers),
         None,
         Action("profile.report", "Save &Report…", "Write the profile as HTML, CSV or a trace",
-               partial(errands.save_report, window), "file-chart-outline", "",
+               partial(handlers.save_report, window), "file-chart-outline", "",
                lambda: profiler.result),
         Action("profile.image", "Save Panel as Ima&ge…", "Write the panel in front as PNG",
-               partial(errands.export_panel, window), "", "",
+               partial(handlers.export_panel, window), "", "",
                lambda: window.arrangement.tabs.currentWidget() is not window.problems),
     ]
 
@@ -248,10 +248,10 @@ def _panels(window: "MainWindow") -> Rows:
 def _help(window: "MainWindow") -> Rows:
     return [
         Action("help.keys", "&Keyboard and Mouse", "List the shortcuts and gestures",
-               partial(errands.show_keys, window), "keyboard-outline", "F1"),
+               partial(handlers.show_keys, window), "keyboard-outline", "F1"),
         Action("help.desktop", "Add to Applications &Menu", "Give Atrous a desktop entry and icon",
-               partial(errands.add_to_desktop, window), enabled=lambda: sys.platform == "linux"),
-        Action("help.about", "&About Atrous", "Show the version", partial(errands.about, window)),
+               partial(handlers.add_to_desktop, window), enabled=lambda: sys.platform == "linux"),
+        Action("help.about", "&About Atrous", "Show the version", partial(handlers.about, window)),
     ]
 # fmt: on
 

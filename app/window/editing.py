@@ -12,12 +12,12 @@ from atrous.app.dialogs.palette import PaletteDialog
 from atrous.app.document import Document
 from atrous.app.widgets import counted, short_name
 from atrous.schema import ModelError, Network
-from atrous.schema.edits import steps
+from atrous.schema.edits import commands
 from atrous.schema.edits.clipboard import copy_layers, holds_layers
 from atrous.schema.edits.recipes import read_recipe, replay, write_recipe
 from atrous.schema.edits.references import reference, references, tensor_reference
 from atrous.schema.formats import naming
-from atrous.schema.graph import Port, Use
+from atrous.schema.ir.graph import Port, Use
 from atrous.schema.layers.operation import Role
 
 RECIPE_SUFFIX = ".recipe"
@@ -35,7 +35,7 @@ class Editing:
             if source
             else "It is not connected."
         )
-        self._choose_kind("Add Layer", place, lambda kind: steps.Add(kind, source))
+        self._choose_kind("Add Layer", place, lambda kind: commands.Add(kind, source))
 
     def insert(self) -> None:
         """On the selected edge, or between the selected layer and all that read it."""
@@ -43,19 +43,19 @@ class Editing:
         reader = reference(self._document.network, edge.layer) if edge else ""
         after = short_name(self._document.network[edge.layer]) if edge else "all that read it"
         place = f"Between {self._source_name()} and {after}."
-        self._choose_kind("Insert Layer", place, lambda kind: steps.Insert(kind, source, reader))
+        self._choose_kind("Insert Layer", place, lambda kind: commands.Insert(kind, source, reader))
 
     def delete(self) -> None:
         document = self._document
         if edge := document.selected_edge:
-            document.apply(steps.Disconnect(reference(document.network, edge.layer), edge.slot))
+            document.apply(commands.Disconnect(reference(document.network, edge.layer), edge.slot))
         else:
-            document.apply(steps.Remove(self._selected()))
+            document.apply(commands.Remove(self._selected()))
 
     def join(self, source: Port, use: Use) -> None:
         network = self._document.network
         reader = reference(network, use.layer)
-        self._document.apply(steps.Connect(tensor_reference(network, source), reader, use.slot))
+        self._document.apply(commands.Connect(tensor_reference(network, source), reader, use.slot))
 
     def join_selected(self) -> None:
         """The first selected layer feeds the second. Which input, is asked only if need be."""
@@ -89,29 +89,29 @@ class Editing:
 
     def paste(self) -> None:
         if holds_layers(text := QGuiApplication.clipboard().text()):
-            self._apply_and_select(steps.Paste(text, self._source()))
+            self._apply_and_select(commands.Paste(text, self._source()))
         else:
             self._document.refused.emit("The clipboard holds no layers: copy some first")
 
     def duplicate(self) -> None:
-        self._apply_and_select(steps.Duplicate(self._selected()))
+        self._apply_and_select(commands.Duplicate(self._selected()))
 
     def mark_output(self) -> None:
-        self._apply_and_select(steps.MarkOutput(self._source()))
+        self._apply_and_select(commands.MarkOutput(self._source()))
 
     def remove_output(self) -> None:
-        self._document.apply(steps.RemoveOutput(self._selected()[-1]))
+        self._document.apply(commands.RemoveOutput(self._selected()[-1]))
 
     def extract(self) -> None:
         network, selected = self._document.network, set(self._document.selection)
         ordered = [layer.id for layer in network.order if layer.id in selected]
-        self._document.apply(steps.Extract(*references(network, [ordered[0], ordered[-1]])))
+        self._document.apply(commands.Extract(*references(network, [ordered[0], ordered[-1]])))
 
     def reinitialise(self) -> None:
-        self._document.apply(steps.Reinitialise(self._selected()))
+        self._document.apply(commands.Reinitialise(self._selected()))
 
     def fix_all(self) -> None:
-        self._document.apply(steps.AcceptFixes())
+        self._document.apply(commands.AcceptFixes())
 
     def select_all(self) -> None:
         self._document.select(layer.id for layer in self._document.network.listed)
@@ -144,12 +144,12 @@ class Editing:
     def apply_recipe(self, path: Path) -> None:
         document, before = self._document, self._document.network
 
-        def work(_: object) -> tuple[list[steps.Step], Network]:
+        def work(_: object) -> tuple[list[commands.Command], Network]:
             recipe = read_recipe(path)
             with naming(path):
                 return recipe, replay(before, recipe)
 
-        def finish(outcome: tuple[list[steps.Step], Network]) -> None:
+        def finish(outcome: tuple[list[commands.Command], Network]) -> None:
             recipe, after = outcome
             if document.network is not before:
                 document.refused.emit(f"The network changed meanwhile: apply {path.name} again")
@@ -171,13 +171,15 @@ class Editing:
         port = self._document.selected_port
         return short_name(self._document.network[port.layer]) if port else ""
 
-    def _choose_kind(self, title: str, place: str, step_for: Callable[[str], steps.Step]) -> None:
+    def _choose_kind(
+        self, title: str, place: str, step_for: Callable[[str], commands.Command]
+    ) -> None:
         def chosen(kind: str) -> None:
             self._apply_and_select(step_for(kind))
 
         present(PaletteDialog(self._window, title, place, chosen))
 
-    def _apply_and_select(self, step: steps.Step) -> None:
+    def _apply_and_select(self, step: commands.Command) -> None:
         document, before = self._document, self._document.network
         if document.apply(step):
             listed = document.network.listed

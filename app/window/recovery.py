@@ -20,8 +20,8 @@ from atrous.app.document import Document
 from atrous.app.settings import state_folder
 from atrous.engine.program import Progress
 from atrous.schema import ModelError, Network, load
+from atrous.schema.edits.commands import Command, parse_step
 from atrous.schema.edits.recipes import replay
-from atrous.schema.edits.steps import Step, parse_step
 from atrous.schema.files import replacing
 
 _VERSION = 1
@@ -49,7 +49,7 @@ class FileState(NamedTuple):
 
 class Entry(NamedTuple):
     label: str
-    steps: Sequence[Step]
+    steps: Sequence[Command]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Saving a network only once the written file has proved itself."""
 
-from atrous.engine.export.report import Check, ExportReport
-from atrous.engine.export.verifying import export
+from atrous.engine.accuracy.tolerance import Check
+from atrous.engine.export.report import ExportReport
+from atrous.engine.export.verify import export
 
 __all__ = ["Check", "ExportReport", "export"]

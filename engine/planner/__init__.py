@@ -10,8 +10,8 @@ from atrous.engine.planner.fusion import fuse
 from atrous.engine.planner.layouts import arrange
 from atrous.engine.planner.nodes import Node, Plan, Value
 from atrous.engine.program import MethodChoice
-from atrous.schema.graph import LayerId, Port
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId, Port
+from atrous.schema.ir.network import Network
 
 __all__ = ["Node", "Plan", "Value", "make_plan", "planned_method"]
 

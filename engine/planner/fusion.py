@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from atrous.engine.planner.derived import derived
 from atrous.engine.planner.nodes import Node, Plan, Value, constant, same_type
+from atrous.engine.planner.weight_cache import derived
 from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.convolution import (
     Convolution2d,

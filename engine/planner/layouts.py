@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from atrous.engine.planner.derived import derived
-from atrous.engine.planner.nodes import Node, Placed, Plan, Value, constant, same_type
-from atrous.schema.analysis import Resolved
-from atrous.schema.graph import Layer, Port
+from atrous.engine.planner.nodes import Node, PermutedValue, Plan, Value, constant, same_type
+from atrous.engine.planner.weight_cache import derived
+from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.ir.inference import Resolved
+from atrous.schema.ir.network import Network
 from atrous.schema.layers import elementwise
 from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.boundary import Input, Output
@@ -33,7 +34,6 @@ from atrous.schema.layers.reshaping import (
     Transpose,
     inverse_order,
 )
-from atrous.schema.network import Network
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
 
 _ELEMENTWISE = (
@@ -57,7 +57,7 @@ def arrange(network: Network, keep: frozenset[Port]) -> Plan:
             continue
         for port in layer.ports:  # an opaque layer may still say what it produces
             if info := network.info(port):
-                arranger.placed[port] = Placed(Value(info), _identity(info.rank))
+                arranger.placed[port] = PermutedValue(Value(info), _identity(info.rank))
     placed = arranger.placed
     inputs = [placed[layer.port()].value for layer in network.input_layers if layer.id in resolved]
     ports = (layer.inputs[0] for layer in network.output_layers)
@@ -81,7 +81,7 @@ class _Arranger:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.nodes: list[Node] = []
-        self.placed: dict[Port, Placed] = {}
+        self.placed: dict[Port, PermutedValue] = {}
         self._conversions: dict[tuple[Value, Dimensions], Value] = {}
         self._timed_transposes: set[int] = set()
 
@@ -91,15 +91,15 @@ class _Arranger:
         results = self._without_work(layer, resolved, inputs) or self._node(layer, resolved, inputs)
         self.placed.update(zip(layer.ports, results, strict=True))
 
-    def in_own_order(self, placed: Placed) -> Value:
+    def in_own_order(self, placed: PermutedValue) -> Value:
         return self._in_order(placed, _identity(len(placed.order)))
 
     def _without_work(
-        self, layer: Layer, resolved: Resolved, inputs: Sequence[Placed | None]
-    ) -> list[Placed] | None:
+        self, layer: Layer, resolved: Resolved, inputs: Sequence[PermutedValue | None]
+    ) -> list[PermutedValue] | None:
         op, outputs = resolved.op, resolved.outputs
         if isinstance(op, Input) or all(info.value is not None for info in outputs):
-            return [Placed(Value(info), _identity(info.rank)) for info in outputs]
+            return [PermutedValue(Value(info), _identity(info.rank)) for info in outputs]
         if all(each.value.is_constant for each in inputs if each):
             return self._folded(layer, resolved, inputs)
         x = inputs[0]
@@ -108,14 +108,14 @@ class _Arranger:
         if isinstance(op, Reordering):
             new_axis = inverse_order(op.order)
             order = tuple(new_axis[axis] for axis in x.order)
-            return [Placed(x.value, order, (*x.transposes, layer.id))]
+            return [PermutedValue(x.value, order, (*x.transposes, layer.id))]
         if isinstance(op, Reshaping):
             return [self._reshaped(x, outputs[0].shape)]
         return None
 
     def _folded(
-        self, layer: Layer, resolved: Resolved, inputs: Sequence[Placed | None]
-    ) -> list[Placed]:
+        self, layer: Layer, resolved: Resolved, inputs: Sequence[PermutedValue | None]
+    ) -> list[PermutedValue]:
         values = tuple(each.value if each else None for each in inputs)
         node = Node(resolved.op, values, tuple(map(Value, resolved.outputs)), (layer.id,))
         arrays = [value.array if value else None for value in values]
@@ -126,24 +126,26 @@ class _Arranger:
             how = (resolved.op, index, *types, info.shape, info.dtype, info.quantization)
             sources = [value.array for value in node.operands]
             array = derived(how, sources, lambda index=index: evaluate()[index])  # type: ignore[misc]
-            results.append(Placed(constant(array, info), _identity(info.rank)))
+            results.append(PermutedValue(constant(array, info), _identity(info.rank)))
         return results
 
-    def _reshaped(self, x: Placed, shape: Dimensions) -> Placed:
+    def _reshaped(self, x: PermutedValue, shape: Dimensions) -> PermutedValue:
         """Adding or dropping axes of size 1, as around a 1-D convolution, keeps the order."""
         sizes = dict(zip(x.order, x.value.shape, strict=True))
         old = [axis for axis in sorted(sizes) if sizes[axis] != 1]
         new = [axis for axis, size in enumerate(shape) if size != 1]
         in_memory = [axis for axis in x.order if sizes[axis] != 1]
         if in_memory == old or [sizes[axis] for axis in old] != [shape[axis] for axis in new]:
-            return Placed(self.in_own_order(x).reshaped(shape), _identity(len(shape)))
+            return PermutedValue(self.in_own_order(x).reshaped(shape), _identity(len(shape)))
         ones = (axis for axis, size in enumerate(shape) if size == 1)
         order = (*ones, *(new[old.index(axis)] for axis in in_memory))
-        return Placed(x.value.reshaped(tuple(shape[axis] for axis in order)), order, x.transposes)
+        return PermutedValue(
+            x.value.reshaped(tuple(shape[axis] for axis in order)), order, x.transposes
+        )
 
     def _node(
-        self, layer: Layer, resolved: Resolved, inputs: Sequence[Placed | None]
-    ) -> list[Placed]:
+        self, layer: Layer, resolved: Resolved, inputs: Sequence[PermutedValue | None]
+    ) -> list[PermutedValue]:
         op, order = self._in_memory_terms(resolved, inputs)
         follows = isinstance(op, (*_ELEMENTWISE, Concat))
         values = tuple(
@@ -161,12 +163,12 @@ class _Arranger:
             if isinstance(resolved.op, Reducing) and order and not resolved.op.keep_dims:
                 left = [axis for axis in order if axis not in resolved.op.axes]
                 kept_order = tuple(map(sorted(left).index, left)) or _identity(info.rank)
-            results.append(Placed(Value(_transposed(info, kept_order)), kept_order))
+            results.append(PermutedValue(Value(_transposed(info, kept_order)), kept_order))
         self.nodes.append(Node(op, values, tuple(each.value for each in results), (layer.id,)))
         return results
 
     def _in_memory_terms(
-        self, resolved: Resolved, inputs: Sequence[Placed | None]
+        self, resolved: Resolved, inputs: Sequence[PermutedValue | None]
     ) -> tuple[Operation, Dimensions | None]:
         """The operation in the axis order that it will work in, and that order (None: its own)."""
         op: Any = resolved.op
@@ -195,14 +197,14 @@ class _Arranger:
             return sliced, order
         return op, None
 
-    def _with_rank(self, placed: Placed, rank: int) -> Placed:
+    def _with_rank(self, placed: PermutedValue, rank: int) -> PermutedValue:
         """Spell out the leading axes that broadcasting would add."""
         extra = rank - len(placed.order)
         order = (*range(extra), *(axis + extra for axis in placed.order))
         value = placed.value.reshaped((1,) * extra + placed.value.shape)
-        return Placed(value, order, placed.transposes)
+        return PermutedValue(value, order, placed.transposes)
 
-    def _in_order(self, placed: Placed, order: Dimensions) -> Value:
+    def _in_order(self, placed: PermutedValue, order: Dimensions) -> Value:
         value = placed.value
         if placed.order == order:
             return value

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from atrous.engine.planner.derived import derived
+from atrous.engine.planner.weight_cache import derived
 from atrous.engine.program import Step
-from atrous.schema.analysis import Resolved
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import LayerId, Port
+from atrous.schema.ir.graph import LayerId, Port
+from atrous.schema.ir.inference import Resolved
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.operation import LayerError, Operation
 from atrous.schema.layers.reshaping import inverse_order
-from atrous.schema.network import Network
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
 
 
@@ -71,7 +71,7 @@ def same_type(first: Value, second: Value) -> bool:
     return (a.dtype, a.quantization) == (b.dtype, b.quantization)
 
 
-class Placed(NamedTuple):
+class PermutedValue(NamedTuple):
     """Where a tensor of the network lives: ``value`` holds ``tensor.transpose(order)``."""
 
     value: Value
@@ -132,7 +132,7 @@ class Plan:
     nodes: Sequence[Node]
     inputs: Sequence[Value]
     outputs: Sequence[Value]  # may repeat, and may be inputs or constants
-    kept: Mapping[Port, Placed]
+    kept: Mapping[Port, PermutedValue]
 
     @property
     def results(self) -> list[Value]:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from atrous.engine.profiling.matching import weights_of
-from atrous.schema.graph import Layer, LayerId
+from atrous.schema.analysis.matching import weights_of
+from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Interpolation, Resize
-from atrous.schema.network import Network
 from atrous.schema.tensors import TensorInfo, format_shape
 
 # The other functions ignore these parameters, and files hold anything there.

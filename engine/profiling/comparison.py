@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from atrous.engine.profiling.changes import Change, list_changes
-from atrous.engine.profiling.matching import match_layers
 from atrous.engine.profiling.measuring import Budget, Machine, Samples, take_samples
 from atrous.engine.profiling.profile import Profile, TimedStep
 from atrous.engine.profiling.statistics import (
@@ -18,9 +17,10 @@ from atrous.engine.profiling.statistics import (
     Verdict,
     paired_difference,
 )
-from atrous.engine.profiling.subject import Subject
+from atrous.engine.profiling.workload import Workload
 from atrous.engine.program import Progress, no_progress
-from atrous.schema.graph import LayerId
+from atrous.schema.analysis.matching import match_layers
+from atrous.schema.ir.graph import LayerId
 from atrous.schema.tensors import Array
 
 _NEGLIGIBLE_MS = 0.002
@@ -78,15 +78,15 @@ class Comparison:
 
 
 def compare(
-    before: Subject,
-    after: Subject,
+    before: Workload,
+    after: Workload,
     budget: Budget | None = None,
     progress: Progress = no_progress,
     machine: Machine | None = None,
 ) -> Comparison:
     """Time both in alternating turns, so that a change in the machine's load falls on both."""
     if after is before:  # each side needs a plan of its own
-        after = Subject(before.network, before.setup, before.inputs)
+        after = Workload(before.network, before.setup, before.inputs)
     old, new = take_samples([before, after], budget or Budget(), progress, machine or Machine())
     first, second = old.profile(), new.profile()
     matches = match_layers(first.network, second.network)

@@ -12,7 +12,7 @@ import psutil
 from atrous.engine.host import usable_cores
 from atrous.engine.profiling.profile import Profile, TimedStep
 from atrous.engine.profiling.statistics import Timing, median_interval
-from atrous.engine.profiling.subject import Subject
+from atrous.engine.profiling.workload import Workload
 from atrous.engine.program import Progress, no_progress
 from atrous.schema.tensors import Array
 
@@ -79,24 +79,24 @@ class Traced(Protocol):
 class Samples:
     """One subject's runs. They come in turns, of which comparisons take the best run."""
 
-    def __init__(self, subject: Subject, machine: Machine) -> None:
-        self.subject, self._now = subject, machine.now
+    def __init__(self, workload: Workload, machine: Machine) -> None:
+        self.workload, self._now = workload, machine.now
         self.totals: list[float] = []
         self.turn_totals: list[float] = []
         self.turn_steps: list[Array] = []
         self.stable, self.starved = True, False
         self._steps: list[Array] = []
-        program = subject.session.program
-        self.threads = None if subject.session.backend == "opencl" else subject.session.threads
+        program = workload.session.program
+        self.threads = None if workload.session.backend == "opencl" else workload.session.threads
         self._traced = program if isinstance(program, Traced) else None
         self._traced_turns = 0
 
     def warm_up(self, report: Callable[[], None]) -> float:
         """Return roughly what a run takes."""
         report()
-        self.subject.run()  # which may build kernels
+        self.workload.run()  # which may build kernels
         if not self._traced:
-            self.subject.session.program.step_seconds()  # a device starts its clocks on demand
+            self.workload.session.program.step_seconds()  # a device starts its clocks on demand
         times: list[float] = []
         while len(times) < _WARM_UP_RUNS and sum(times) < 20 * _WARM_UP_SECONDS:
             report()
@@ -106,9 +106,9 @@ class Samples:
         return min(times)
 
     def take_turn(self, runs: int, *, refill_caches: bool) -> None:
-        program = self.subject.session.program
+        program = self.workload.session.program
         if refill_caches or self._traced_turns:
-            self.subject.run()
+            self.workload.run()
         totals, steps = [], []
         for _ in range(runs):
             totals.append(self._timed_run())
@@ -119,7 +119,7 @@ class Samples:
         if self._traced and self._traced_turns < _MOST_TRACED_TURNS:
             self._traced_turns += 1
             for _ in range(2):  # the first fills the caches
-                self._traced.trace_run(self.subject.inputs)
+                self._traced.trace_run(self.workload.inputs)
         elif steps and len(self._steps) * len(steps[0]) < _MOST_STEP_SAMPLES:
             self._steps += steps
             self.turn_steps.append(np.min(steps, axis=0))
@@ -130,7 +130,7 @@ class Samples:
             self._steps = self.turn_steps = list(runs[1::2])
 
     def profile(self) -> Profile:
-        session = self.subject.session
+        session = self.workload.session
         program, total = session.program, Timing.of(self.totals)
         timings = Timing.of_columns(np.array(self._steps))
         return Profile(
@@ -150,7 +150,7 @@ class Samples:
         )
 
     def _timed_run(self) -> float:
-        session, inputs = self.subject.session, self.subject.inputs
+        session, inputs = self.workload.session, self.workload.inputs
         start = self._now()
         session.run(inputs)
         return self._now() - start
@@ -161,22 +161,22 @@ def _erratic(total: Timing) -> bool:
 
 
 def measure(
-    subject: Subject,
+    workload: Workload,
     budget: Budget | None = None,
     progress: Progress = no_progress,
     machine: Machine | None = None,
 ) -> Profile:
     """Warm up, then run until the median is stable or the budget ends."""
-    (samples,) = take_samples([subject], budget or Budget(), progress, machine or Machine())
+    (samples,) = take_samples([workload], budget or Budget(), progress, machine or Machine())
     return samples.profile()
 
 
 def take_samples(
-    subjects: Sequence[Subject], budget: Budget, progress: Progress, machine: Machine
+    workloads: Sequence[Workload], budget: Budget, progress: Progress, machine: Machine
 ) -> list[Samples]:
     """Give one subject, or two, turn after turn. Two swap places every round."""
     progress(0, 0, "Planning")
-    series = [Samples(subject, machine) for subject in subjects]
+    series = [Samples(workload, machine) for workload in workloads]
     slowest = max(each.warm_up(lambda: progress(0, 0, "Warming up")) for each in series)
     turn = int(np.clip(_TURN_SECONDS / max(slowest, 1e-9), 1, _LONGEST_TURN))
     if budget.runs:

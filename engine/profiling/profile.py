@@ -7,8 +7,8 @@ from functools import cached_property
 
 from atrous.engine.profiling.statistics import Timing
 from atrous.engine.program import StepKind
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 BUSY_WARNING = "The machine was too busy to measure well: trust the minimum more than the median."
 

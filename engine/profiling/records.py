@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from atrous.engine.profiling.agreement import Agreement
+from atrous.engine.accuracy.agreement import Agreement
+from atrous.engine.accuracy.drift import Deviation, Drift, LayerDrift, worst
 from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.drift import Deviation, Drift, LayerDrift, worst
 from atrous.engine.profiling.footprint import footprint
 from atrous.engine.profiling.profile import Profile, total_macs
 from atrous.engine.profiling.statistics import Difference
 from atrous.engine.profiling.sweeps import SweepPoint
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 Record = dict[str, Any]
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from atrous.engine.host import usable_cores
 from atrous.engine.profiling.profile import Profile, TimedStep
 from atrous.engine.program import Progress, no_progress
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 
 if TYPE_CHECKING:
-    from atrous.engine.cpu.peaks import Peaks
+    from atrous.engine.backends.cpu.peaks import Peaks
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ def roofline(
 
 
 def _machine_peaks(threads: int) -> "Peaks":
-    from atrous.engine.cpu.peaks import measure_peaks  # imports Numba
+    from atrous.engine.backends.cpu.peaks import measure_peaks  # imports Numba
 
     return measure_peaks(threads)
 

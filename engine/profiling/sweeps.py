@@ -4,19 +4,19 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
+from atrous.engine.accuracy.drift import Deviation, output_deviations, worst
+from atrous.engine.accuracy.input_adaptation import adapt_inputs
 from atrous.engine.profiling.comparison import Comparison, compare
-from atrous.engine.profiling.drift import Deviation, output_deviations, worst
-from atrous.engine.profiling.feeding import adapt_inputs
 from atrous.engine.profiling.measuring import Budget
 from atrous.engine.profiling.profile import total_macs
-from atrous.engine.profiling.subject import Setup, Subject
+from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.engine.program import Progress, no_progress
 from atrous.schema.diagnosis import find_problems, fix_all
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.edits.parameters import edit_together
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 _INPUT_NAMES = ("input", "input_shape", "input_size")
 WHOLE_NETWORK_SETTINGS = ("threads", *_INPUT_NAMES)
@@ -31,7 +31,7 @@ class SweepPoint:
     label: str
     settings: tuple[str, ...]  # of the layers
     input_shapes: tuple[str, ...]
-    setup: Setup
+    setup: RunConfig
     network: Network
     problem: str | None = None  # why this value breaks the network
     comparison: Comparison | None = None
@@ -51,7 +51,7 @@ class SweepPoint:
 
 
 def sweep(
-    baseline: Subject,
+    baseline: Workload,
     layers: Collection[LayerId],
     values: Sequence[str],
     budget: Budget | None = None,
@@ -77,10 +77,10 @@ def sweep(
         if not point.problem:
             try:
                 inputs = adapt_inputs(baseline.inputs, baseline.network, point.network)
-                subject = Subject(point.network, point.setup, inputs)
-                comparison = compare(baseline, subject, budget, report)
+                workload = Workload(point.network, point.setup, inputs)
+                comparison = compare(baseline, workload, budget, report)
                 found = output_deviations(
-                    baseline.network, expected, subject.network, subject.run()
+                    baseline.network, expected, workload.network, workload.run()
                 )
                 points[index] = replace(point, comparison=comparison, deviation=worst(found))
             except ModelError as error:
@@ -94,7 +94,7 @@ def setting_name(setting: str) -> str:
     return setting.partition("=")[0].strip().lower().replace("-", "_")
 
 
-def _prepare(baseline: Subject, layers: Collection[LayerId], label: str, fix: bool) -> SweepPoint:
+def _prepare(baseline: Workload, layers: Collection[LayerId], label: str, fix: bool) -> SweepPoint:
     setup, network = baseline.setup, baseline.network
     settings, shapes = [], []
     for setting in _NEXT_SETTING.split(label.strip()):

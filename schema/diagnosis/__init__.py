@@ -3,17 +3,17 @@
 from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
-from atrous.schema.analysis import Fix, Problem
 from atrous.schema.diagnosis.advice import Removal, explained, unfinished
 from atrous.schema.diagnosis.collisions import at_edited_layers
-from atrous.schema.diagnosis.refitting import refit
+from atrous.schema.diagnosis.shape_repair import refit
 from atrous.schema.diagnosis.targets import TARGETS, target_warnings
-from atrous.schema.draft import Draft
-from atrous.schema.edits.lineage import has_errors, inherit
-from atrous.schema.edits.rewiring import upstream, with_replacements
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import LayerId, Port
-from atrous.schema.network import Network
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import LayerId, Port
+from atrous.schema.ir.inference import Fix, Problem
+from atrous.schema.ir.lineage import has_errors, inherit
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import upstream, with_replacements
 
 __all__ = [
     "TARGETS",
@@ -91,9 +91,9 @@ def refit_sizes(network: Network) -> Network:
 def _apply(network: Network, fixes: list[Fix]) -> Network:
     fixed = with_replacements(network, [layer for fix in fixes for layer in fix.layers])
     if unread := [Port(fix.unread) for fix in fixes if isinstance(fix, Removal)]:
-        draft = Draft(fixed)
-        draft.prune(unread)
-        fixed = draft.finish()
+        builder = Builder(fixed)
+        builder.prune(unread)
+        fixed = builder.finish()
     return inherit(network, fixed, refitted=True)
 
 

@@ -4,17 +4,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from atrous.schema.analysis import Fix, Problem
-from atrous.schema.edits.axes import BROADCASTING
-from atrous.schema.edits.rewiring import (
+from atrous.schema.edits.structure import output_for
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.inference import Fix, Problem
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import (
     free_binding_id,
     ports_in,
     with_parameters,
 )
-from atrous.schema.edits.structure import output_for
-from atrous.schema.edits.untrained import WEIGHTED, is_untrained, with_new_weights
-from atrous.schema.errors import ModelError
-from atrous.schema.graph import Layer, LayerId
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.convolution import Convolution, DepthwiseConvolution2d
 from atrous.schema.layers.dense import FullyConnected
@@ -22,7 +21,8 @@ from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.layers.joining import Concat, Stack
 from atrous.schema.layers.operation import Role
-from atrous.schema.network import Network
+from atrous.schema.passes.initialization import WEIGHTED, is_untrained, with_new_weights
+from atrous.schema.passes.layout.permute import BROADCASTING
 from atrous.schema.tensors import TensorInfo, format_shape
 
 

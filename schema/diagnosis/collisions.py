@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from atrous.schema.analysis import Problem
-from atrous.schema.edits.axes import BROADCASTING
-from atrous.schema.edits.lineage import last_without_errors
-from atrous.schema.graph import Layer, LayerId
+from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.inference import Problem
+from atrous.schema.ir.lineage import last_without_errors
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input
 from atrous.schema.layers.joining import Concat, Stack
-from atrous.schema.network import Network
+from atrous.schema.passes.layout.permute import BROADCASTING
 from atrous.schema.tensors import format_shape
 
 

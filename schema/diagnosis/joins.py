@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Mapping
 
-from atrous.schema.edits.axes import BROADCASTING, POINTWISE, spatial_axes
-from atrous.schema.edits.rewiring import ports_in, stored_constant
-from atrous.schema.graph import Layer, Port
+from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import ports_in, stored_constant
 from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.joining import Concat
@@ -13,7 +13,7 @@ from atrous.schema.layers.normalization import BatchNormalization, Softmax
 from atrous.schema.layers.operation import Role
 from atrous.schema.layers.reshaping import Reordering
 from atrous.schema.layers.resize import Resize
-from atrous.schema.network import Network
+from atrous.schema.passes.layout.permute import BROADCASTING, POINTWISE, spatial_axes
 from atrous.schema.tensors import Dimensions, TensorInfo
 
 _MAX_DISTANCE = 24  # in layers; it keeps diagnosis linear

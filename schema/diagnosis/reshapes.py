@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from atrous.schema.edits.grids import extents, runs_of
+from atrous.schema.analysis.axis_mapping import extents, runs_of
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.tensors import Dimensions
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from atrous.schema.drawing.diagram import Link
 from atrous.schema.drawing.drawing import ARROW, Drawing, Point
-from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.geometry import AxisOrder, Sliding
 from atrous.schema.layers.operation import Role
 from atrous.schema.layers.parameters import format_value, parameters_of
-from atrous.schema.network import Network
 from atrous.schema.tensors import Dimensions, format_shape
 
 _TELLING_PARAMETERS = ("axis", "axes", "order", "block")

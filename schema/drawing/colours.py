@@ -16,7 +16,7 @@ _FAMILIES = {
     "reduction": ("Pool, resize", "#009e73"),
     "resize": ("Pool, resize", "#009e73"),
     "activation": ("Activation", "#e69f00"),
-    "normalization": ("Normalisation", "#c9bd22"),
+    "normalization": ("Normalization", "#c9bd22"),
     "elementwise": ("Element-wise", "#cc79a7"),
 }
 # From light to dark as well as from yellow to red, so that it reads without hue.

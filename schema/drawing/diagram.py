@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from atrous.schema.graph import Layer, LayerId, Port, Use
+from atrous.schema.ir.graph import Layer, LayerId, Port, Use
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Output
 from atrous.schema.layers.operation import Role
-from atrous.schema.network import Network
 
 
 class Link(NamedTuple):
@@ -48,7 +48,7 @@ class Diagram:
         return links
 
 
-def wired_alike(first: Network, second: Network) -> bool:
+def connected_alike(first: Network, second: Network) -> bool:
     """A quick way to know that two networks have the same diagram."""
     return len(first.layers) == len(second.layers) and all(
         old is new or (old.id, old.inputs, type(old.op)) == (new.id, new.inputs, type(new.op))

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from atrous.schema.drawing.diagram import Diagram, Link
-from atrous.schema.graph import LayerId, Port
+from atrous.schema.ir.graph import LayerId, Port
 
 NODE_WIDTH, NODE_HEIGHT = 236.0, 40.0
 ROW_PITCH = 76.0

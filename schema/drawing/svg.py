@@ -6,9 +6,9 @@ from html import escape
 from atrous.schema.drawing.captions import caption, shape_anchor, shape_text
 from atrous.schema.drawing.colours import NEUTRAL, blend, family, heat
 from atrous.schema.drawing.drawing import ARROW, NODE_HEIGHT, NODE_WIDTH, Drawing, Point, Wire
-from atrous.schema.drawing.layout import lay_out
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.drawing.layered import lay_out
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 _MARGIN = 24
 _PAPER, _INK, _FAINT, _WIRE = "#ffffff", "#1c2026", "#555d68", "#7d8590"

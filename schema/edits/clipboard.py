@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from atrous.schema.draft import Draft
-from atrous.schema.edits.lineage import edit
-from atrous.schema.edits.rewiring import Names, constant_layers, free_binding_id, upstream
 from atrous.schema.edits.weights import decode_array, encode_array
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import Layer, LayerId, Port, Tensor, new_layer_id
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor, new_layer_id
+from atrous.schema.ir.lineage import edit
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import Names, constant_layers, free_binding_id, upstream
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.parameters import format_value, parameters_of
-from atrous.schema.network import Network
 from atrous.schema.tensors import Quantization
 
 _VERSION = 1
@@ -68,12 +68,12 @@ def duplicate(network: Network, layer_ids: Collection[LayerId]) -> Network:
 
 
 def _with_copies(network: Network, layers: Sequence[Layer]) -> Network:
-    draft, names = Draft(network), Names(network.order)
+    builder, names = Builder(network), Names(network.order)
     identities = {layer.id: new_layer_id() for layer in layers}
     for layer in layers:
         op, name = layer.op, layer.name and names.fresh(layer.name)
         if isinstance(op, Input | Output):
-            op = replace(op, binding_id=free_binding_id(draft.layers.values(), type(op)))
+            op = replace(op, binding_id=free_binding_id(builder.layers.values(), type(op)))
         inputs = (p and p._replace(layer=identities.get(p.layer, p.layer)) for p in layer.inputs)
         outputs = (
             replace(each, name=name if each.name == layer.name else names.fresh(each.name))
@@ -81,8 +81,8 @@ def _with_copies(network: Network, layers: Sequence[Layer]) -> Network:
             else each
             for each in layer.outputs
         )
-        draft.put(Layer(name, op, tuple(inputs), tuple(outputs), id=identities[layer.id]))
-    return draft.finish()
+        builder.put(Layer(name, op, tuple(inputs), tuple(outputs), id=identities[layer.id]))
+    return builder.finish()
 
 
 def _refuse_opaque(network: Network, layers: Sequence[Layer]) -> None:

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from atrous.schema.edits.axes import permuted
-from atrous.schema.edits.lineage import edit
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import Layer
+from atrous.schema.ir.graph import Layer
+from atrous.schema.ir.lineage import edit
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.boundary import Input
 from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW
 from atrous.schema.layers.parameters import format_value, parameters_of
-from atrous.schema.network import Network
-from atrous.schema.selection import find_layer
+from atrous.schema.passes.layout.permute import permuted
 from atrous.schema.tensors import Dimensions, format_shape
 
 

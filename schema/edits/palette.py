@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from atrous.schema.edits.untrained import WEIGHTED
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import Port, Tensor
+from atrous.schema.ir.graph import Port, Tensor
+from atrous.schema.ir.network import Network
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.boundary import Input, Opaque
@@ -31,7 +31,7 @@ from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import BroadcastTo, Tile
 from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
-from atrous.schema.network import Network
+from atrous.schema.passes.initialization import WEIGHTED
 from atrous.schema.tensors import FLOAT32, INT8, Quantization, TensorInfo
 
 _ACTIVATION_CONSTANTS = {

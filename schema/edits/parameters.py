@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from atrous.schema.edits.layout import layout_of, switch_layers
-from atrous.schema.edits.lineage import inherit, inherit_across_layouts
-from atrous.schema.edits.quantized import follow_types
-from atrous.schema.edits.rewiring import with_parameters, with_replacements
-from atrous.schema.edits.untrained import WEIGHTED, weight_settings, with_new_weights
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import Layer, LayerId, Tensor
+from atrous.schema.ir.graph import Layer, LayerId, Tensor
+from atrous.schema.ir.lineage import inherit, inherit_across_layouts
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import with_parameters, with_replacements
 from atrous.schema.layers.boundary import Constant, Opaque
 from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.parameters import Bounds, Parameter, format_value, parameters_of
 from atrous.schema.layers.pooling import Pooling
 from atrous.schema.layers.resize import Resize
-from atrous.schema.network import Network
+from atrous.schema.passes.initialization import WEIGHTED, weight_settings, with_new_weights
+from atrous.schema.passes.layout.convert import layout_of, switch_layers
+from atrous.schema.passes.quantization import follow_types
 from atrous.schema.tensors import FLOAT32, Quantization, TensorInfo
 
 

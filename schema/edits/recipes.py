@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from atrous.schema.edits.steps import Step, parse_step
+from atrous.schema.edits.commands import Command, parse_step
 from atrous.schema.errors import ModelError
 from atrous.schema.files import replacing
 from atrous.schema.formats import naming
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 
 VERSION = 1
 MAX_BYTES = 2**31
@@ -20,12 +20,12 @@ _WORD = re.compile(r"""\s*(?:(#.*)|("(?:[^"\\]++|\\.)*+")|'([^']*)'|([^\s"']\S*)
 _PLAIN = re.compile(r"""[^\s"'#]\S*""")
 
 
-def format_recipe(steps: Iterable[Step]) -> str:
+def format_recipe(steps: Iterable[Command]) -> str:
     lines = (" ".join(map(_quoted, step.words())) for step in steps)
     return "".join(f"{line}\n" for line in (f"atrous recipe {VERSION}", *lines))
 
 
-def parse_recipe(text: str) -> list[Step]:
+def parse_recipe(text: str) -> list[Command]:
     stripped = enumerate((line.strip() for line in re.split(r"\r\n|\r|\n", text)), 1)
     lines = [(number, line) for number, line in stripped if line and not line.startswith("#")]
     header = _HEADER.fullmatch(lines[0][1]) if lines else None
@@ -42,12 +42,12 @@ def parse_recipe(text: str) -> list[Step]:
     return steps
 
 
-def write_recipe(steps: Iterable[Step], path: str | os.PathLike[str]) -> None:
+def write_recipe(steps: Iterable[Command], path: str | os.PathLike[str]) -> None:
     with replacing(Path(path)) as staged:
         staged.write_text(format_recipe(steps), encoding="utf-8")
 
 
-def read_recipe(path: str | os.PathLike[str]) -> list[Step]:
+def read_recipe(path: str | os.PathLike[str]) -> list[Command]:
     with naming(path):
         try:
             if Path(path).stat().st_size > MAX_BYTES:
@@ -59,7 +59,7 @@ def read_recipe(path: str | os.PathLike[str]) -> list[Step]:
             raise ModelError("it is no recipe: a recipe is text in UTF-8") from None
 
 
-def replay(network: Network, steps: Iterable[Step]) -> Network:
+def replay(network: Network, steps: Iterable[Command]) -> Network:
     """Apply steps in turn. ModelError names the first that no longer applies."""
     for number, step in enumerate(steps, 1):
         try:

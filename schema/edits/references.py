@@ -10,11 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from atrous.schema.errors import ModelError
-from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.selection import find_layer, find_layers
 from atrous.schema.layers.boundary import Output
 from atrous.schema.layers.operation import Role
-from atrous.schema.network import Network
-from atrous.schema.selection import find_layer, find_layers
 
 SETTING = re.compile(r"\s*[A-Za-z_][\w -]*=.*", re.DOTALL)
 _BY_PLACE = re.compile(r"(.+?)\(([0-9]{1,9})/([0-9]{1,9})\)(?::(.*))?", re.DOTALL)

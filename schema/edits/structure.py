@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from atrous.schema.draft import Draft
-from atrous.schema.edits.lineage import edit
 from atrous.schema.edits.palette import declared_output, find_entry, layout_at, suited
 from atrous.schema.edits.parameters import configured, split_settings
-from atrous.schema.edits.quantized import follow_types
-from atrous.schema.edits.rewiring import (
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor, Use
+from atrous.schema.ir.lineage import edit
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import (
     Names,
     constant_layers,
     downstream,
@@ -17,13 +19,11 @@ from atrous.schema.edits.rewiring import (
     upstream,
     with_replacements,
 )
-from atrous.schema.edits.untrained import WEIGHTED, is_untrained, with_new_weights
-from atrous.schema.errors import ModelError
-from atrous.schema.graph import Layer, LayerId, Port, Tensor, Use
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.operation import Role
-from atrous.schema.network import Network
+from atrous.schema.passes.initialization import WEIGHTED, is_untrained, with_new_weights
+from atrous.schema.passes.quantization import follow_types
 
 
 def empty_network() -> Network:
@@ -51,28 +51,28 @@ def insert_layer(
     if not (layer.inputs and layer.outputs):
         raise ModelError(f"{layer.op.type_name} cannot stand between two layers: add it instead")
     uses = network.uses.get(source, ()) if readers is None else readers
-    draft = Draft(network)
+    builder = Builder(network)
     for each in (*constants, layer):
-        draft.put(each, before=uses[0].layer if uses else None)
+        builder.put(each, before=uses[0].layer if uses else None)
     for use in uses:
-        draft.connect(use, layer.port())
-    return follow_types(network, draft.finish())
+        builder.connect(use, layer.port())
+    return follow_types(network, builder.finish())
 
 
 @edit
 def remove_layers(network: Network, layer_ids: Collection[LayerId]) -> Network:
     """Remove layers and their weights. Their readers get what the layers read."""
-    draft, constant, doomed = Draft(network), constant_layers(network), set(layer_ids)
+    builder, constant, doomed = Builder(network), constant_layers(network), set(layer_ids)
     for layer_id in (layer.id for layer in network.order if layer.id in doomed):
-        layer = draft[layer_id]
+        layer = builder[layer_id]
         data = ports_in(layer, Role.DATA)
         bypass = next((port for port in data if port.layer not in constant), next(iter(data), None))
         for port in layer.ports:
-            draft.redirect(port, bypass)
-        draft.remove(layer_id)
+            builder.redirect(port, bypass)
+        builder.remove(layer_id)
         helpers = (port for port in layer.inputs if port and port.layer in constant)
-        draft.prune([*helpers, *ports_in(layer, Role.WIRED)])
-    return follow_types(network, draft.finish())
+        builder.prune([*helpers, *ports_in(layer, Role.DYNAMIC)])
+    return follow_types(network, builder.finish())
 
 
 @edit
@@ -84,10 +84,10 @@ def connect(network: Network, source: Port, use: Use) -> Network:
             f"{network.label(source.layer)} depends on {network.label(layer.id)}, "
             "so connecting them would make a cycle"
         )
-    draft = Draft(network)
-    draft.connect(use, source)
-    _prune_weights(network, draft, [layer.input(use.slot)])
-    result = follow_types(network, draft.finish())
+    builder = Builder(network)
+    builder.connect(use, source)
+    _prune_weights(network, builder, [layer.input(use.slot)])
+    result = follow_types(network, builder.finish())
     x = result.info(source)
     if use.slot == 0 and x and isinstance(layer.op, WEIGHTED):
         made_up = layer.input(1) is None or is_untrained(network, layer)
@@ -99,16 +99,16 @@ def connect(network: Network, source: Port, use: Use) -> Network:
 @edit
 def disconnect(network: Network, use: Use) -> Network:
     """Leave an input unconnected; a layer that takes any number of inputs has one fewer."""
-    layer, draft = network[use.layer], Draft(network)
+    layer, builder = network[use.layer], Builder(network)
     if layer.input(use.slot) is None:
         name = layer.op.slot(use.slot).name
         raise ModelError(f"{network.label(layer.id)}: its input '{name}' is not connected")
     if layer.op.variadic:
-        draft.update(layer.id, inputs=layer.inputs[: use.slot] + layer.inputs[use.slot + 1 :])
+        builder.update(layer.id, inputs=layer.inputs[: use.slot] + layer.inputs[use.slot + 1 :])
     else:
-        draft.connect(use, None)
-    _prune_weights(network, draft, [layer.input(use.slot)])
-    return draft.finish()
+        builder.connect(use, None)
+    _prune_weights(network, builder, [layer.input(use.slot)])
+    return builder.finish()
 
 
 @edit
@@ -148,11 +148,11 @@ def remove_output(network: Network, layer_id: LayerId) -> Network:
     ]
     if not outputs:
         raise ModelError(f"{network.label(layer_id)} is no output")
-    draft = Draft(network)
+    builder = Builder(network)
     for layer in outputs:
-        draft.remove(layer.id)
-        draft.prune(layer.inputs)
-    return draft.finish()
+        builder.remove(layer.id)
+        builder.prune(layer.inputs)
+    return builder.finish()
 
 
 @edit
@@ -165,19 +165,19 @@ def extract(network: Network, first: LayerId, last: LayerId) -> Network:
     if not part:
         raise ModelError(f"no path leads from {network.label(last)} to {network.label(first)}")
     part |= constant_layers(network) & upstream(network, [last])
-    draft, borders = Draft(), dict[Port, Port]()
-    draft.source = network.source
+    builder, borders = Builder(), dict[Port, Port]()
+    builder.source = network.source
     for layer in (layer for layer in network.order if layer.id in part):
-        draft.put(layer)
+        builder.put(layer)
         for slot, port in enumerate(layer.inputs):
             if port and port.layer not in part:
                 if port not in borders:
-                    borders[port] = _border(network, draft, port, layer.id)
-                draft.connect(Use(layer.id, slot), borders[port])
+                    borders[port] = _border(network, builder, port, layer.id)
+                builder.connect(Use(layer.id, slot), borders[port])
     for port in network[last].ports:
-        draft.put(output_for(Network(draft.layers), port))
-    draft.prune(Port(layer_id) for layer_id in part if network[layer_id].outputs)
-    return draft.finish()
+        builder.put(output_for(Network(builder.layers), port))
+    builder.prune(Port(layer_id) for layer_id in part if network[layer_id].outputs)
+    return builder.finish()
 
 
 @edit
@@ -202,19 +202,19 @@ def output_for(network: Network, source: Port) -> Layer:
     return Layer(name, Output(free_binding_id(network.layers.values(), Output)), (source,), ())
 
 
-def _border(network: Network, draft: Draft, port: Port, reader: LayerId) -> Port:
+def _border(network: Network, builder: Builder, port: Port, reader: LayerId) -> Port:
     producer, info = network[port.layer], network.info(port)
     if info is None:
         raise ModelError(f"the shape of {network.label(port.layer)} is not known")
     name = producer.outputs[port.output].name or producer.name or "input"
     if info.value is not None:
-        return draft.constant(info.value, info.quantization, name=name, before=reader)
-    return draft.input(info.shape, info.dtype, info.quantization, name=name)
+        return builder.constant(info.value, info.quantization, name=name, before=reader)
+    return builder.input(info.shape, info.dtype, info.quantization, name=name)
 
 
-def _prune_weights(network: Network, draft: Draft, ports: Iterable[Port | None]) -> None:
+def _prune_weights(network: Network, builder: Builder, ports: Iterable[Port | None]) -> None:
     """Constants that users never saw as layers go with their last reader."""
-    draft.prune(port for port in ports if port and port.layer not in network.positions)
+    builder.prune(port for port in ports if port and port.layer not in network.positions)
 
 
 def _new_layers(

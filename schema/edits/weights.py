@@ -8,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from atrous.schema.draft import Draft
-from atrous.schema.edits.lineage import edit
-from atrous.schema.edits.quantized import rescale_bias, stored_weights
 from atrous.schema.edits.references import slot_index
-from atrous.schema.edits.rewiring import constant_info, real_values, stored_constant
 from atrous.schema.errors import ModelError
 from atrous.schema.files import replacing
 from atrous.schema.formats import naming
-from atrous.schema.graph import Layer, LayerId, Port, Tensor, Use
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor, Use
+from atrous.schema.ir.lineage import edit
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import constant_info, real_values, stored_constant
 from atrous.schema.layers.boundary import Constant
-from atrous.schema.network import Network
+from atrous.schema.passes.quantization import rescale_bias, stored_weights
 from atrous.schema.tensors import Array, Quantization, TensorInfo, format_shape
 
 
@@ -61,21 +61,21 @@ def import_weights(network: Network, layer_id: LayerId, slot: str, array: Array)
     _, constant = _find(network, layer_id, slot)
     old, layer, label = constant_info(constant), network[layer_id], network.label(layer_id)
     value, quantization = _as_stored(array, old, f"{label}: its {slot}")
-    draft = Draft(network)
+    builder = Builder(network)
     tensor = replace(constant.outputs[0], dtype=value.dtype, quantization=quantization)
     if constant is layer:
-        draft.update(layer_id, op=Constant(value), outputs=(tensor,))
+        builder.update(layer_id, op=Constant(value), outputs=(tensor,))
     else:
-        _replace_input(draft, Use(layer_id, slot_index(network, layer, slot)), value, tensor)
-    result = draft.finish()
+        _replace_input(builder, Use(layer_id, slot_index(network, layer, slot)), value, tensor)
+    result = builder.finish()
     if layer_id in network.analysis.resolved and layer_id not in result.analysis.resolved:
         raise ModelError(
             f"{label}: an array of {format_shape(array.shape)} does not fit its {slot}, "
             f"which is {format_shape(old.shape)}"
         )
     if x := result.info(layer.input(0)):
-        rescale_bias(draft, draft[layer_id], x, result.info(result[layer_id].input(1)))
-    return draft.finish()
+        rescale_bias(builder, builder[layer_id], x, result.info(result[layer_id].input(1)))
+    return builder.finish()
 
 
 def encode_array(array: Array) -> str:
@@ -127,12 +127,12 @@ def _as_stored(array: Array, old: TensorInfo, what: str) -> tuple[Array, Quantiz
     return value, old.quantization
 
 
-def _replace_input(draft: Draft, use: Use, value: Array, tensor: Tensor) -> None:
-    old = draft[use.layer].inputs[use.slot]
+def _replace_input(builder: Builder, use: Use, value: Array, tensor: Tensor) -> None:
+    old = builder[use.layer].inputs[use.slot]
     assert old
-    port = draft.add(Constant(value), name=tensor.name, tensor=tensor, before=use.layer)
-    if not isinstance((widening := draft[old.layer]).op, Constant):
+    port = builder.add(Constant(value), name=tensor.name, tensor=tensor, before=use.layer)
+    if not isinstance((widening := builder[old.layer]).op, Constant):
         tensor = widening.outputs[0]
-        port = draft.add(widening.op, port, name=widening.name, tensor=tensor, before=use.layer)
-    draft.connect(use, port)
-    draft.prune([old])
+        port = builder.add(widening.op, port, name=widening.name, tensor=tensor, before=use.layer)
+    builder.connect(use, port)
+    builder.prune([old])

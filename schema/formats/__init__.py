@@ -18,8 +18,8 @@ from types import ModuleType
 
 from atrous.schema.errors import ModelError
 from atrous.schema.files import replacing
-from atrous.schema.formats.recognise import explain_unreadable
-from atrous.schema.network import Network
+from atrous.schema.formats.file_types import explain_unreadable
+from atrous.schema.ir.network import Network
 
 FORMATS = {"armnn": "Arm NN", "tflite": "TFLite", "onnx": "ONNX"}
 RELEASES = ("20.08", "23.08")

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.geometry import NamedPadding, Sliding
-from atrous.schema.network import Network
 from atrous.schema.tensors import Symbol
 
 

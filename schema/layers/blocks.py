@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.layers.operation import Operation, Slot, require, require_rank, wired
+from atrous.schema.layers.operation import Operation, Slot, dynamic, require, require_rank
 from atrous.schema.layers.parameters import NOT_NEGATIVE, Count, Pair, format_value
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
 
@@ -49,7 +49,7 @@ def _blocks_in(height: int, width: int, block: tuple[int, int]) -> tuple[int, in
 class SpaceToBatchNd(_Blockwise):
     """Pads the image, then makes a batch item of each position within a block."""
 
-    slots = (Slot("x"), wired("block"), wired("pads"))
+    slots = (Slot("x"), dynamic("block"), dynamic("pads"))
     block: Pair = (2, 2)
     pads: Margins = (0, 0, 0, 0)
 
@@ -68,7 +68,7 @@ class SpaceToBatchNd(_Blockwise):
 class BatchToSpaceNd(_Blockwise):
     """Interleaves batch items into blocks of a larger image, then crops it."""
 
-    slots = (Slot("x"), wired("block"), wired("crops"))
+    slots = (Slot("x"), dynamic("block"), dynamic("crops"))
     moves_data = True
     block: Pair = (2, 2)
     crops: Margins = (0, 0, 0, 0)

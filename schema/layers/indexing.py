@@ -12,8 +12,8 @@ from atrous.schema.layers.operation import (
     Slot,
     axis_index,
     axis_indices,
+    dynamic,
     require,
-    wired,
 )
 from atrous.schema.layers.parameters import Bounds, format_value
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
@@ -54,7 +54,7 @@ class Slicing(Operation):
 class Slice(Slicing):
     """A box of the input. A size of -1 reaches the end of its axis."""
 
-    slots = (Slot("x"), wired("begin"), wired("size"))
+    slots = (Slot("x"), dynamic("begin"), dynamic("size"))
     begin: Annotated[tuple[int, ...], Bounds(0)] = (0, 0, 0, 0)
     size: Annotated[tuple[int, ...], Bounds(-1)] = (-1, -1, -1, -1)
 
@@ -78,7 +78,7 @@ class StridedSlice(Slicing):
     The entries apply to ``axes`` if any are given, and else to the leading axes.
     """
 
-    slots = (Slot("x"), wired("begin"), wired("end"), wired("stride"), wired("axes"))
+    slots = (Slot("x"), dynamic("begin"), dynamic("end"), dynamic("stride"), dynamic("axes"))
     begin: tuple[int, ...] = (0,)
     end: tuple[int, ...] = (1,)
     stride: tuple[int, ...] = ()  # none means steps of 1

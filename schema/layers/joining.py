@@ -13,9 +13,9 @@ from atrous.schema.layers.operation import (
     Operation,
     Slot,
     axis_index,
+    dynamic,
     require,
     require_same_kind,
-    wired,
     with_size,
 )
 from atrous.schema.layers.parameters import Bounds, format_value
@@ -78,7 +78,7 @@ class Splitter(Operation):
     With no sizes it makes ``parts`` equal pieces, of which the last may be smaller.
     """
 
-    slots = (Slot("x"), wired("sizes"))
+    slots = (Slot("x"), dynamic("sizes"))
     moves_data = True
     axis: int = -1
     sizes: Annotated[tuple[int, ...], Bounds(-1)] = ()
@@ -118,7 +118,7 @@ class Pad(Operation):
     ``value`` is a real number, on a quantized tensor too.
     """
 
-    slots = (Slot("x"), wired("pads"))
+    slots = (Slot("x"), dynamic("pads"))
     pads: tuple[int, ...] = (0, 0, 1, 1, 1, 1, 0, 0)
     value: float = 0.0
     mode: PadMode = PadMode.CONSTANT

@@ -1,4 +1,4 @@
-"""Normalisations, softmax among them."""
+"""Normalizations, softmax among them."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -31,7 +31,7 @@ class Role(Enum):
     DATA = "data"
     WEIGHT = "weight"
     # An optional input whose computed value overrides the parameter of the same name.
-    WIRED = "wired"
+    DYNAMIC = "wired"
 
 
 class Slot(NamedTuple):
@@ -44,8 +44,8 @@ def weight(name: str, *, optional: bool = False) -> Slot:
     return Slot(name, Role.WEIGHT, optional)
 
 
-def wired(name: str) -> Slot:
-    return Slot(name, Role.WIRED, optional=True)
+def dynamic(name: str) -> Slot:
+    return Slot(name, Role.DYNAMIC, optional=True)
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ def _out_of_range(op: Operation, parameter: Parameter, numbers: tuple[Any, ...])
     return LayerError(f"{stated}, but must be {rule}", replace(op, **changes), remedy)
 
 
-def with_wired_value(op: Op, name: str, value: Array) -> Op:
+def with_dynamic_value(op: Op, name: str, value: Array) -> Op:
     parameter = parameters_of(type(op))[name]
     assert parameter.scalar
     require(value.size <= limits.MAX_OUTPUTS_PER_LAYER, f"its {name} has {value.size} values")

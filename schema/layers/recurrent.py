@@ -1,7 +1,7 @@
 """Long short-term memory, in Arm NN's four forms.
 
 Which weights are connected decides the variant. Without the input gate's, that gate is one minus
-the forget gate (CIFG). Peepholes, projection and layer normalisation are each on if theirs are.
+the forget gate (CIFG). Peepholes, projection and layer normalization are each on if theirs are.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -245,7 +245,7 @@ class QLstm(Recurrent):
     """One step of an 8-bit LSTM with a 16-bit cell. The outputs are both states, and the output.
 
     As in Arm NN's reference, every partial sum is rounded to its gate's scale, and the biases
-    count only with layer normalisation.
+    count only with layer normalization.
     """
 
     cell_clip: Clip = 0.0

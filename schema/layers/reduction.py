@@ -11,8 +11,8 @@ from atrous.schema.layers.operation import (
     Operation,
     Slot,
     axis_index,
+    dynamic,
     require,
-    wired,
 )
 from atrous.schema.tensors import INT32, Array, Dimensions, TensorInfo
 
@@ -32,7 +32,7 @@ class Reducing(Operation):
     """What Mean and Reduce share. Once resolved, ``axes`` are sorted and count from the start."""
 
     abstract = True
-    slots = (Slot("x"), wired("axes"))
+    slots = (Slot("x"), dynamic("axes"))
     axes: tuple[int, ...] = ()
     keep_dims: bool = False
 

@@ -14,8 +14,8 @@ from atrous.schema.layers.operation import (
     Slot,
     axis_index,
     axis_indices,
+    dynamic,
     require,
-    wired,
 )
 from atrous.schema.layers.parameters import Bounds, Count, format_value
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
@@ -53,7 +53,7 @@ class Identity(Reshaping):
 class Reshape(Reshaping):
     """Gives the tensor another shape. One size may be -1, for whatever remains."""
 
-    slots = (Slot("x"), wired("shape"))
+    slots = (Slot("x"), dynamic("shape"))
     shape: Annotated[Dimensions, Bounds(-1)] = (-1,)
     zero_copies: bool = False  # as in ONNX: a 0 stands for the input's size on that axis
 
@@ -90,7 +90,7 @@ class Flatten(Reshaping):
 class Squeeze(Reshaping):
     """Drops the given axes, which must have size 1, or all such axes if none is given."""
 
-    slots = (Slot("x"), wired("axes"))
+    slots = (Slot("x"), dynamic("axes"))
     axes: tuple[int, ...] = ()
 
     def reshaped(self, shape: Dimensions) -> Dimensions:
@@ -107,7 +107,7 @@ class Squeeze(Reshaping):
 class ExpandDims(Reshaping):
     """Inserts axes of size 1, at these positions of the output."""
 
-    slots = (Slot("x"), wired("axes"))
+    slots = (Slot("x"), dynamic("axes"))
     axes: tuple[int, ...] = (0,)
 
     def reshaped(self, shape: Dimensions) -> Dimensions:
@@ -185,7 +185,7 @@ class ChannelShuffle(Operation):
 class ReverseV2(Operation):
     """Reverses the elements along ``axes``."""
 
-    slots = (Slot("x"), wired("axes"))
+    slots = (Slot("x"), dynamic("axes"))
     moves_data = True
     axes: tuple[int, ...] = (-1,)
 

@@ -12,10 +12,10 @@ from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.operation import (
     Operation,
     Slot,
+    dynamic,
     require,
     require_numbers,
     require_rank,
-    wired,
 )
 from atrous.schema.layers.parameters import NOT_NEGATIVE, Bounds, Hidden
 from atrous.schema.tensors import Array, TensorInfo, format_shape
@@ -51,7 +51,7 @@ class Nearest(StrEnum):
 class Resize(Operation):
     """Resamples an image to ``size`` or, where ``scale`` is not 0, by that factor."""
 
-    slots = (Slot("x"), wired("size"), wired("scale"))
+    slots = (Slot("x"), dynamic("size"), dynamic("scale"))
     size: Annotated[tuple[int, int], NOT_NEGATIVE] = (0, 0)
     scale: Annotated[tuple[float, float], Bounds(0, limits.MAX_EXTENT)] = (0.0, 0.0)
     method: Interpolation = Interpolation.BILINEAR

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from atrous.schema.layers.operation import Infos, Operation, Slot, broadcast, require, wired
+from atrous.schema.layers.operation import Infos, Operation, Slot, broadcast, dynamic, require
 from atrous.schema.layers.parameters import Bounds
 from atrous.schema.tensors import INT32, Array, Dimensions, TensorInfo, format_shape
 
@@ -43,7 +43,7 @@ class Rank(Operation):
 class Fill(Operation):
     """A tensor that holds one value throughout."""
 
-    slots = (wired("shape"),)
+    slots = (dynamic("shape"),)
     shape: Sizes = (1,)
     value: float = 0.0
 
@@ -58,7 +58,7 @@ class Fill(Operation):
 class Range(Operation):
     """The numbers from ``start`` up to, but without, ``limit``, in steps of ``delta``."""
 
-    slots = (wired("start"), wired("limit"), wired("delta"))
+    slots = (dynamic("start"), dynamic("limit"), dynamic("delta"))
     start: float = 0.0
     limit: float = 1.0
     delta: float = 1.0
@@ -80,7 +80,7 @@ class Range(Operation):
 class BroadcastTo(Operation):
     """Broadcasts the input against a shape."""
 
-    slots = (Slot("x"), wired("shape"))
+    slots = (Slot("x"), dynamic("shape"))
     moves_data = True
     shape: Sizes = (1,)
 
@@ -95,7 +95,7 @@ class BroadcastTo(Operation):
 class Tile(Operation):
     """Repeats the whole tensor along each axis."""
 
-    slots = (Slot("x"), wired("multiples"))
+    slots = (Slot("x"), dynamic("multiples"))
     moves_data = True
     multiples: Sizes = (1, 1, 1, 1)
 

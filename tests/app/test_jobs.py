@@ -3,7 +3,7 @@ import threading
 import numpy as np
 
 from atrous.schema import ModelError
-from atrous.schema.edits.steps import SetParameters
+from atrous.schema.edits.commands import SetParameters
 from atrous.schema.layers.boundary import Constant
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from atrous.schema import load, save
 from benchmarks.targets import report
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 
 
 def heavy():
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 8, 8, 528))
     for number in range(10):
         x = net.relu6(net.conv(x, 528, 528, name=f"conv{number}"))
@@ -23,7 +23,7 @@ def heavy():
 
 def chain(layers):
     """Convolutions and activations in turn. Their weights do not count as layers."""
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 8, 8, 4))
     for number in range(layers // 2 - 1):
         x = net.relu6(net.conv(x, 4, 4, name=f"conv{number}"), f"relu{number}")

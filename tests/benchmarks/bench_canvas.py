@@ -13,7 +13,7 @@ from atrous.app.document import Document
 from atrous.app.graph import GraphView
 from atrous.app.theme import theme
 from atrous.schema import Network
-from atrous.schema.edits import steps
+from atrous.schema.edits import commands
 from benchmarks.targets import report
 from support.graphs import FAMILIES
 
@@ -48,11 +48,11 @@ def slowest_frame(graph):
 def time_edits(graph):
     document = graph.document
     graph.jump_to(document.network.listed[3].id)
-    resizing = [steps.SetInputShapes((f"1,{size},{size},4",)) for size in (20, 24, 28)]
+    resizing = [commands.SetInputShapes((f"1,{size},{size},4",)) for size in (20, 24, 28)]
     edits = {
-        "a dilation": [steps.SetParameters(("layer2",), (f"dilation={n}",)) for n in (2, 3, 4)],
+        "a dilation": [commands.SetParameters(("layer2",), (f"dilation={n}",)) for n in (2, 3, 4)],
         "every shape changes": resizing,
-        "a layer is inserted": [steps.Insert("Activation", f"layer{n}") for n in (1, 2, 3)],
+        "a layer is inserted": [commands.Insert("Activation", f"layer{n}") for n in (1, 2, 3)],
     }
     return {
         name: statistics.median(seconds(lambda: document.apply(step)) for step in group)  # noqa: B023

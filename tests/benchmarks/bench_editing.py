@@ -6,12 +6,12 @@ import tracemalloc
 
 from atrous.schema import load
 from atrous.schema.diagnosis import find_problems
-from atrous.schema.edits import steps
-from atrous.schema.edits.layout import convert_layout
+from atrous.schema.edits import commands
 from atrous.schema.edits.references import reference
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.convolution import Convolution
 from atrous.schema.layers.geometry import Layout
+from atrous.schema.passes.layout.convert import convert_layout
 from benchmarks.targets import report
 from support.graphs import residual
 from support.networks import small_classifier
@@ -38,26 +38,26 @@ def first_convolution(network):
 
 
 def dilate(network, count):
-    return steps.SetParameters((first_convolution(network),), (f"dilation={2 + count % 3}",))
+    return commands.SetParameters((first_convolution(network),), (f"dilation={2 + count % 3}",))
 
 
 def restride(network, count):
-    return steps.SetParameters((first_convolution(network),), (f"stride={1 + count % 2}",))
+    return commands.SetParameters((first_convolution(network),), (f"stride={1 + count % 2}",))
 
 
 def resize(network, count):
     size = network.inputs[0].shape[1] + 16
-    return steps.SetInputShapes((f"1,{size},{size},{network.inputs[0].shape[3]}",))
+    return commands.SetInputShapes((f"1,{size},{size},{network.inputs[0].shape[3]}",))
 
 
 def switch(network, count):
-    return steps.SetParameters(
+    return commands.SetParameters(
         (first_convolution(network),), (f"layout={list(Layout)[1 - count % 2]}",)
     )
 
 
 def insert(network, count):
-    return steps.Insert("ReLu", first_convolution(network))
+    return commands.Insert("ReLu", first_convolution(network))
 
 
 EDITS = {

@@ -20,15 +20,15 @@ from atrous.engine.host import usable_cores
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.memory import live_bytes
 from atrous.schema import load
-from atrous.schema.draft import Draft
-from atrous.schema.edits.layout import convert_layout
 from atrous.schema.edits.parameters import set_parameters
+from atrous.schema.ir.builder import Builder
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW, Layout
 from atrous.schema.layers.reshaping import Transpose
+from atrous.schema.passes.layout.convert import convert_layout
 from benchmarks.peers import interleaved
 from benchmarks.targets import report
-from support.networks import Builder
+from support.networks import SeededBuilder
 from support.shared import MODELS
 
 RATES = (2, 3, 4, 6, 8, 12, 18)
@@ -46,7 +46,7 @@ def fastest(runners, **how):
 
 def layer_timer(method, side, channels, rate, layout):
     """Runs one layer and returns its own time, without any change of layout around it."""
-    net = Builder()
+    net = SeededBuilder()
     x = net.input(layout.shape(1, (side, side), channels))
     settings = {"name": "subject", "dilation": (rate, rate), "layout": layout}
     is_depthwise = method == "depthwise"
@@ -85,15 +85,15 @@ def dilation():
 
 def with_nchw_ends(network):
     """The whole network in NCHW, its inputs and outputs too."""
-    draft = Draft(network)
+    builder = Builder(network)
     for layer in network.input_layers:
         shape = tuple(layer.op.shape[axis] for axis in NHWC_TO_NCHW)
-        draft.update(layer.id, op=replace(layer.op, shape=shape))
-        draft.redirect(layer.port(), draft.add(Transpose(NCHW_TO_NHWC), layer.port()))
+        builder.update(layer.id, op=replace(layer.op, shape=shape))
+        builder.redirect(layer.port(), builder.add(Transpose(NCHW_TO_NHWC), layer.port()))
     for layer, binding in zip(network.output_layers, network.outputs, strict=True):
         if len(binding.shape) == 4:
-            draft.update(layer.id, inputs=(draft.add(Transpose(NHWC_TO_NCHW), *layer.inputs),))
-    return convert_layout(draft.finish(), Layout.NCHW)
+            builder.update(layer.id, inputs=(builder.add(Transpose(NHWC_TO_NCHW), *layer.inputs),))
+    return convert_layout(builder.finish(), Layout.NCHW)
 
 
 def layout():
@@ -130,7 +130,7 @@ def planning():
 
 
 def cancel():
-    net = Builder()
+    net = SeededBuilder()
     network = net.returning(net.conv(net.input((1, 400, 400, 256)), 256, 256, 5))
     session, inputs, delays = Session(network), sample_inputs(network), []
     for _ in range(5):

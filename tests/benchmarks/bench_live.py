@@ -18,7 +18,7 @@ from atrous.app.launch import start_qt
 from atrous.app.profiler import profiler as profiler_module
 from atrous.app.window.main import MainWindow
 from atrous.engine.profiling.measuring import Budget
-from atrous.schema.edits.steps import SetParameters
+from atrous.schema.edits.commands import SetParameters
 from benchmarks.targets import report
 from support.shared import MODELS
 

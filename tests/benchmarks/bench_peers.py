@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from atrous.engine import Session
-from atrous.engine.cpu.peaks import measure_peaks
+from atrous.engine.backends.cpu.peaks import measure_peaks
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import load
 from benchmarks.peers import PEERS, interleaved, onnxruntime_steps

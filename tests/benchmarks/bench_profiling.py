@@ -14,12 +14,12 @@ import psutil
 from atrous.engine.profiling.comparison import compare
 from atrous.engine.profiling.measuring import LIVE, Budget, measure
 from atrous.engine.profiling.statistics import Verdict
-from atrous.engine.profiling.subject import Setup, Subject
+from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.schema import load
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from benchmarks.targets import report
-from support.networks import Builder
+from support.networks import SeededBuilder
 from support.shared import MODELS
 
 NAMES = ["mobilenet_v2_f32.tflite", "mobilenet_v2_int8.tflite", "deeplabv3_257_f32-armnn.armnn"]
@@ -27,26 +27,26 @@ TRIALS = int(sys.argv[1]) if sys.argv[1:] else 100
 LIVE_EDITS = 10 * TRIALS
 
 
-def bare_milliseconds(subject, runs, between=lambda: None):
+def bare_milliseconds(workload, runs, between=lambda: None):
     times = []
     for _ in range(runs):
         start = time.perf_counter()
-        subject.session.run(subject.inputs)
+        workload.session.run(workload.inputs)
         times.append(time.perf_counter() - start)
         between()
     return statistics.median(times) * 1e3
 
 
 def bench_accuracy(name, threads):
-    subject = Subject(load(MODELS / name), Setup(threads=threads))
-    program = subject.session.program
+    workload = Workload(load(MODELS / name), RunConfig(threads=threads))
+    program = workload.session.program
     sums, clocks, readings = [], [], []
     for _ in range(15):
-        profile = measure(subject, Budget(runs=20))
-        bare = bare_milliseconds(subject, 20)
+        profile = measure(workload, Budget(runs=20))
+        bare = bare_milliseconds(workload, 20)
         sums.append(profile.steps_ms / profile.total.median_ms)
         clocks.append(profile.total.median_ms / bare)
-        readings.append(bare_milliseconds(subject, 20, program.step_seconds) / bare)
+        readings.append(bare_milliseconds(workload, 20, program.step_seconds) / bare)
     # The engine's clocks cannot be switched off. Each costs less than one read from Python.
     read_ms = min(timeit.repeat(time.perf_counter_ns, number=1000, repeat=5))
     reads = 2 * len(program._linked.call_steps) / threads
@@ -59,7 +59,7 @@ def bench_accuracy(name, threads):
 
 def blocks(count):
     """Equal inverted bottlenecks, so that 11 are a tenth more work than 10."""
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 28, 28, 32))
     for _ in range(count):
         x = net.relu6(net.conv(x, 32, 192, 1))
@@ -73,7 +73,7 @@ def bench_verdicts(mobilenet):
         ("10 blocks against themselves", blocks(10), blocks(10), Verdict.WITHIN_NOISE, 95),
         ("11 blocks against 10", blocks(10), blocks(11), Verdict.SLOWER, 90),
     ):
-        found = [compare(Subject(before), Subject(after), LIVE) for _ in range(TRIALS)]
+        found = [compare(Workload(before), Workload(after), LIVE) for _ in range(TRIALS)]
         right = sum(each.difference.verdict is verdict for each in found)
         report(f"{what}: {verdict}", 100 * right / TRIALS, "%", at_least=least)
         if before is after:
@@ -88,7 +88,7 @@ def live_edits(baseline, count, budget):
     for index in range(count):
         start = time.perf_counter()
         network = set_parameters(network, layers[index % len(layers)], dilation=1 + index % 3)
-        compare(baseline, Subject(network, baseline.setup, baseline.inputs), budget)
+        compare(baseline, Workload(network, baseline.setup, baseline.inputs), budget)
         yield time.perf_counter() - start
 
 
@@ -98,7 +98,7 @@ def resident_megabytes():
 
 
 def bench_live(mobilenet):
-    baseline = Subject(mobilenet)
+    baseline = Workload(mobilenet)
     baseline.run()
     report(
         "MobileNetV2: edit to verdict, worst of 10",

@@ -19,7 +19,7 @@ import psutil
 from atrous.app.launch import start_qt
 from atrous.app.window.main import MainWindow
 from atrous.engine import Session
-from atrous.schema.edits.steps import SetParameters
+from atrous.schema.edits.commands import SetParameters
 from atrous.schema.layers.boundary import Constant
 from benchmarks.targets import report
 from support.driving import Driver, let_events_pass

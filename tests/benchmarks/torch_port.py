@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from atrous.schema.edits.layout import convert_layout
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.convolution import Convolution2d, DepthwiseConvolution2d
@@ -23,6 +22,7 @@ from atrous.schema.layers.pooling import Pooling2d, PoolKind
 from atrous.schema.layers.reduction import Mean
 from atrous.schema.layers.reshaping import Reordering, Reshaping
 from atrous.schema.layers.resize import Coordinates, Interpolation, Resize
+from atrous.schema.passes.layout.convert import convert_layout
 
 
 class TorchPort:

@@ -5,11 +5,11 @@ from PIL import Image
 from atrous.engine.inputs import read_inputs
 from atrous.schema import ModelError
 from atrous.schema.tensors import FLOAT32, INT8, Quantization
-from support.networks import Builder
+from support.networks import SeededBuilder
 
 
 def taking(*shapes, dtype=FLOAT32, quantization=None):
-    net = Builder()
+    net = SeededBuilder()
     names = "ab"[: len(shapes)]
     ports = [
         net.input(shape, dtype, quantization, name=name)
@@ -26,7 +26,7 @@ def test_npz_keys_are_binding_ids_or_names(tmp_path, keys):
 
 
 @pytest.mark.parametrize(
-    ("network", "normalisation", "pixel"),
+    ("network", "normalization", "pixel"),
     [
         (taking((1, 4, 6, 3)), None, [1, -1, -0.6]),
         (taking((1, 3, 5, 6)), "unit", [1, 0, 0.2]),
@@ -42,9 +42,9 @@ def test_npz_keys_are_binding_ids_or_names(tmp_path, keys):
         ),
     ],
 )
-def test_a_picture_is_resized_and_scaled(tmp_path, network, normalisation, pixel):
+def test_a_picture_is_resized_and_scaled(tmp_path, network, normalization, pixel):
     Image.new("RGBA", (20, 10), (255, 0, 51, 255)).save(tmp_path / "red.PNG")
-    (array,) = read_inputs(network, tmp_path / "red.PNG", normalisation)
+    (array,) = read_inputs(network, tmp_path / "red.PNG", normalization)
     assert (array.shape, array.dtype) == (network.inputs[0].shape, network.inputs[0].dtype)
     first = array[0, 0, 0] if array.shape[-1] == 3 else array[0, :, 0, 0]
     np.testing.assert_allclose(first, pixel, atol=1e-6)

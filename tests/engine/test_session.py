@@ -9,13 +9,13 @@ from atrous.engine import Cancelled, Session
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.memory import live_bytes
 from atrous.schema import ModelError, load
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.boundary import Opaque
 from atrous.schema.layers.indexing import Gather
 from atrous.schema.layers.resize import Resize
-from atrous.schema.selection import find_layer
 from atrous.schema.tensors import INT32, Symbol
 from support.compare import assert_outputs_close
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.shared import MODELS, manifest, needs_shared, stored_arrays
 
 both_backends = pytest.mark.parametrize("backend", ["cpu", "reference"])
@@ -70,7 +70,7 @@ def test_inputs_may_be_strided_or_double():
 
 @both_backends
 def test_outputs_belong_to_the_caller(backend):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 4, 4, 3))
     y = net.conv(x, 3, 3)
     network = net.returning(y, y, x, net.weights(2))
@@ -83,7 +83,7 @@ def test_outputs_belong_to_the_caller(backend):
 
 @both_backends
 def test_symbolic_sizes_come_from_the_arrays(backend):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((Symbol("N"), Symbol("side", 8), Symbol("side", 8), 3))
     session = Session(net.returning(net.conv(x, 3, 5, stride=(2, 2))), backend)
     assert session.run([np.ones((3, 14, 14, 3), "f")])[0].shape == (3, 7, 7, 5)
@@ -106,7 +106,7 @@ def test_what_cannot_run_is_refused_by_name():
 
 
 def test_a_run_past_the_memory_limit_is_refused_at_once():
-    net = Builder()
+    net = SeededBuilder()
     huge = net.add(Resize((100_000, 100_000)), net.input((1, 2, 2, 8)), name="huge")
     with pytest.raises(ModelError, match=r"'huge'.*limit is 16 GiB"):
         Session(net.returning(huge))
@@ -114,7 +114,7 @@ def test_a_run_past_the_memory_limit_is_refused_at_once():
 
 @both_backends
 def test_an_index_out_of_range_names_its_layer(backend):
-    net = Builder()
+    net = SeededBuilder()
     picked = net.add(Gather(), net.weights(4, 2), net.input((1,), INT32), name="table")
     with pytest.raises(ModelError, match=r"'table'.*outside"):
         Session(net.returning(picked), backend).run([np.array([4])])

@@ -5,7 +5,9 @@ import pytest
 
 from atrous.schema import ModelError, Network
 from atrous.schema.formats.padding_names import name_paddings
-from atrous.schema.graph import Port
+from atrous.schema.ir.dynamic_dims import bind
+from atrous.schema.ir.graph import Port
+from atrous.schema.ir.selection import find_layer, find_layers
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.convolution import Convolution2d
@@ -15,10 +17,8 @@ from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.shapes import Shape
-from atrous.schema.selection import find_layer, find_layers
-from atrous.schema.symbolic import bind
 from atrous.schema.tensors import INT8, Quantization, Symbol, symbol_names
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 
 
 def changed(network, name, **parameters):
@@ -58,7 +58,7 @@ def test_broken_connections_are_problems(source, message):
 
 
 def test_a_long_chain_stored_backwards_is_ordered_without_recursion():
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 4))
     for _ in range(5000):
         x = net.add(Activation(), x)
@@ -69,7 +69,7 @@ def test_a_long_chain_stored_backwards_is_ordered_without_recursion():
 
 
 def test_a_computed_shape_follows_a_symbolic_size():
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((Symbol("N", 2), 3, 4))
     batch = net.add(StridedSlice((0,), (1,)), net.add(Shape(), x))
     shape = net.add(Concat(), batch, net.constant(np.array([-1], np.int32)))
@@ -136,7 +136,7 @@ def test_other_values_are_refused_with_what_is_expected(name, text):
     ],
 )
 def test_stored_paddings_get_their_names(kernel, stride, numbers, preferred, name):
-    net = Builder()
+    net = SeededBuilder()
     x = net.conv(net.input((1, 8, 8, 2)), 2, 2, kernel, "c", stride=(stride,) * 2, padding=numbers)
     named = name_paddings(net.returning(x), NamedPadding(preferred))
     assert find_layer(named, "c").op.padding == name

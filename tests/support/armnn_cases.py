@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from atrous.engine import Session
-from atrous.schema.draft import Draft
-from atrous.schema.graph import Layer, Tensor
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.parameters import parameters_of
 from atrous.schema.layers.recurrent import GATES
@@ -203,10 +203,10 @@ def build(case, dtype=np.float32):
     dtype, op = np.dtype(dtype), operation(case)
     random = np.random.default_rng(0)
     lowest = 0.25 if any(word in case for word in POSITIVE) else -2
-    draft, ports, arrays, scales = Draft(), [], [], []
+    builder, ports, arrays, scales = Builder(), [], [], []
     for slot, spec in enumerate(CASES[case]):
         if spec is None or isinstance(spec, np.ndarray):
-            ports.append(None if spec is None else draft.constant(spec))
+            ports.append(None if spec is None else builder.constant(spec))
             continue
         if isinstance(spec, Given):
             info, value = TensorInfo(spec.value.shape, spec.value.dtype), spec.value
@@ -218,15 +218,15 @@ def build(case, dtype=np.float32):
             value = info.from_real(real if info.quantization or dtype.kind == "f" else real * 4)
             scales.append(info.quantization and info.quantization.scale)
         if isinstance(spec, Fixed):
-            ports.append(draft.constant(value, info.quantization))
+            ports.append(builder.constant(value, info.quantization))
         else:
-            ports.append(draft.input(info.shape, info.dtype, info.quantization, name=f"x{slot}"))
+            ports.append(builder.input(info.shape, info.dtype, info.quantization, name=f"x{slot}"))
             arrays.append(value)
     outputs = (Tensor(),) * _OUTPUT_COUNTS.get(op.type_name, 1)
-    layer = draft.put(Layer("subject", op, tuple(ports), outputs))
+    layer = builder.put(Layer("subject", op, tuple(ports), outputs))
     for port in layer.ports[-1:] if "Sequence" in case else layer.ports:
-        draft.output(port, name=f"y{port.output}")
-    network = draft.finish()
+        builder.output(port, name=f"y{port.output}")
+    network = builder.finish()
     return (network if op.moves_data else _calibrated(network, layer, arrays)), arrays
 
 

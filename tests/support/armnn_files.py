@@ -11,8 +11,8 @@ import pytest
 
 from atrous.schema import save
 from atrous.schema.formats.armnn.container import pack, unpack
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input, Output
-from atrous.schema.network import Network
 from support.compare import assert_outputs_close
 from support.shared import ARMNN, run_in_armnn
 

@@ -14,7 +14,7 @@ from numba.core.codegen import JITCodeLibrary
 triple, features = sys.argv[1:]
 # The kernels read the features once, on import. Numba's own code generator keeps the host's.
 numba.config.CPU_FEATURES, host_features = features, numba.config.CPU_FEATURES
-from atrous.engine.cpu.kernels import TILES, dense, depthwise  # noqa: E402
+from atrous.engine.backends.cpu.kernels import TILES, dense, depthwise  # noqa: E402
 
 numba.config.CPU_FEATURES = host_features
 

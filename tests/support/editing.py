@@ -7,7 +7,8 @@ from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import load, save
 from atrous.schema.diagnosis import find_problems
-from atrous.schema.edits.steps import parse_step
+from atrous.schema.edits.commands import parse_step
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import NamedPadding
@@ -15,9 +16,8 @@ from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.pooling import Pooling2d, PoolKind
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Coordinates, Resize
-from atrous.schema.selection import find_layer
 from support.compare import assert_outputs_close
-from support.networks import Builder
+from support.networks import SeededBuilder
 from support.onnx_models import run_in_onnxruntime
 from support.shared import run_in_armnn
 
@@ -96,7 +96,7 @@ def problems_by_name(network, target=None):
 
 def residual_network(size=16, padding=NamedPadding.SAME):
     """Two strided blocks with shortcuts, a pool of fixed size and a dense head."""
-    net = Builder()
+    net = SeededBuilder()
     x = net.conv(net.input((1, size, size, 3), name="input"), 3, 4, name="stem", padding=padding)
     for block in "ab":
         y = net.conv(x, 4, 4, name=f"{block}_down", stride=(2, 2), padding=padding)
@@ -111,7 +111,7 @@ def residual_network(size=16, padding=NamedPadding.SAME):
 
 def segmenter():
     """DeepLab in small: a dilated backbone, a pooled branch, and a resize to the input's size."""
-    net = Builder()
+    net = SeededBuilder()
     x = net.conv(net.input((1, 17, 17, 3), name="input"), 3, 4, name="stem", stride=(2, 2))
     x = net.depthwise(net.relu6(x, "relu"), 4, name="down", stride=(2, 2))
     x = net.depthwise(net.conv(x, 4, 6, name="plain"), 6, name="dilated", dilation=(2, 2))

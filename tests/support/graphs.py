@@ -4,12 +4,12 @@ from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.joining import Concat
-from support.networks import Builder
+from support.networks import SeededBuilder
 
 CHANNELS = 4
 
 
-class _Family(Builder):
+class _Family(SeededBuilder):
     def __init__(self):
         super().__init__()
         self.count = 0

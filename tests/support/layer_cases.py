@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from atrous.schema.analysis import infer_layer
-from atrous.schema.graph import Layer, Port, Tensor, new_layer_id
+from atrous.schema.ir.graph import Layer, Port, Tensor, new_layer_id
+from atrous.schema.ir.inference import infer_layer
 from atrous.schema.tensors import TensorInfo
 
 ONE = (Tensor(),)

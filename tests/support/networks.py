@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from atrous.schema.draft import Draft
+from atrous.schema.ir.builder import Builder
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.convolution import Convolution2d, DepthwiseConvolution2d
 from atrous.schema.layers.dense import FullyConnected
@@ -13,7 +13,7 @@ from atrous.schema.layers.pooling import Pooling2d, PoolKind
 from atrous.schema.layers.reshaping import Reshape
 
 
-class Builder(Draft):
+class SeededBuilder(Builder):
     def __init__(self, seed=0):
         super().__init__()
         self.random = np.random.default_rng(seed)
@@ -43,7 +43,7 @@ class Builder(Draft):
 
 def small_classifier(size=32, seed=0):
     """A stem, an inverted residual block, a strided convolution and a dense head."""
-    net = Builder(seed)
+    net = SeededBuilder(seed)
     x = net.input((1, size, size, 3), name="input")
     x = net.relu6(net.conv(x, 3, 8, name="stem", stride=(2, 2)), "stem_relu")
     y = net.relu6(net.conv(x, 8, 24, 1, name="expand"), "expand_relu")

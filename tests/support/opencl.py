@@ -6,7 +6,7 @@ import numpy as np
 
 from atrous.engine import Session, choose_method
 from atrous.engine.program import StepKind
-from atrous.schema.graph import Tensor
+from atrous.schema.ir.graph import Tensor
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.convolution import Convolution
 from atrous.schema.layers.dense import FullyConnected

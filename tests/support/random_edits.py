@@ -1,6 +1,6 @@
 """Seeded random steps, most of which apply to the network that they are drawn for."""
 
-from atrous.schema.edits import steps
+from atrous.schema.edits import commands
 from atrous.schema.edits.clipboard import copy_layers
 from atrous.schema.edits.palette import palette
 from atrous.schema.edits.parameters import settings_of
@@ -49,23 +49,23 @@ def random_step(network, random):
         return f"{layer.name}={','.join(map(str, sizes))}"
 
     choices = [
-        *[lambda: steps.SetParameters((named(Sliding),), (geometry(),))] * 5,
-        *[lambda: steps.Insert(pick(*INSERTED), named())] * 4,
-        *[lambda: steps.Remove((named(),))] * 2,
-        *[lambda: steps.SetInputShapes((input_shape(),))] * 2,
-        *[lambda: steps.SetOutputStride(pick(1, 2, 4, 8))] * 2,
-        lambda: steps.SetParameters((named(Convolution),), (f"kernel={numbers(1, 4)}",)),
-        lambda: steps.SetParameters((named(Convolution),), (f"bias={pick('on', 'off')}",)),
-        lambda: steps.StrideToDilation(named(Sliding)),
-        lambda: steps.ConvertLayout(pick("NHWC", "NCHW")),
-        lambda: steps.Fold(),
-        lambda: steps.Rename(named(), f"layer {random.integers(3)}"),
-        lambda: steps.Connect(named(), named(), 0),
-        lambda: steps.Duplicate((named(),)),
-        lambda: steps.Paste(copy_layers(network, [layer_of().id]), named()),
-        lambda: steps.MarkOutput(named()),
-        lambda: steps.Extract(named(), named()),
-        lambda: steps.Reinitialise((named(Convolution),)),
+        *[lambda: commands.SetParameters((named(Sliding),), (geometry(),))] * 5,
+        *[lambda: commands.Insert(pick(*INSERTED), named())] * 4,
+        *[lambda: commands.Remove((named(),))] * 2,
+        *[lambda: commands.SetInputShapes((input_shape(),))] * 2,
+        *[lambda: commands.SetOutputStride(pick(1, 2, 4, 8))] * 2,
+        lambda: commands.SetParameters((named(Convolution),), (f"kernel={numbers(1, 4)}",)),
+        lambda: commands.SetParameters((named(Convolution),), (f"bias={pick('on', 'off')}",)),
+        lambda: commands.StrideToDilation(named(Sliding)),
+        lambda: commands.ConvertLayout(pick("NHWC", "NCHW")),
+        lambda: commands.Fold(),
+        lambda: commands.Rename(named(), f"layer {random.integers(3)}"),
+        lambda: commands.Connect(named(), named(), 0),
+        lambda: commands.Duplicate((named(),)),
+        lambda: commands.Paste(copy_layers(network, [layer_of().id]), named()),
+        lambda: commands.MarkOutput(named()),
+        lambda: commands.Extract(named(), named()),
+        lambda: commands.Reinitialise((named(Convolution),)),
     ]
     return pick(*choices)()
 
@@ -87,16 +87,16 @@ def reckless_step(network, random):
         )
         numbers = ",".join(str(pick([-2, -1, 0, 1, 1, 2, 3, 4, 7])) for _ in range(count))
         value = pick([*parameter.choices, numbers]) if parameter else numbers
-        return steps.SetParameters((reference(network, layer.id),), (f"{name}={value}",))
+        return commands.SetParameters((reference(network, layer.id),), (f"{name}={value}",))
 
     choices = [
         *[setting] * 6,
         *[lambda: random_step(network, random)] * 6,
-        *[lambda: steps.Insert(pick(list(palette())), named())] * 3,
-        lambda: steps.Add(pick(list(palette())), pick(["", named()])),
-        lambda: steps.Connect(named(), named(), int(random.integers(3))),
-        lambda: steps.Disconnect(named(), int(random.integers(2))),
-        lambda: steps.Remove((named(),)),
-        lambda: steps.AcceptFixes(),
+        *[lambda: commands.Insert(pick(list(palette())), named())] * 3,
+        lambda: commands.Add(pick(list(palette())), pick(["", named()])),
+        lambda: commands.Connect(named(), named(), int(random.integers(3))),
+        lambda: commands.Disconnect(named(), int(random.integers(2))),
+        lambda: commands.Remove((named(),)),
+        lambda: commands.AcceptFixes(),
     ]
     return pick(choices)()

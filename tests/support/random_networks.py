@@ -10,7 +10,7 @@ import numpy as np
 
 from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
-from atrous.schema.graph import Layer, Tensor
+from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.activation import Activation, Function, Prelu
 from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
 from atrous.schema.layers.boundary import Constant, Input
@@ -32,13 +32,13 @@ from atrous.schema.layers.reduction import Mean, Reduce, Reduction
 from atrous.schema.layers.reshaping import ChannelShuffle, ExpandDims, Reshape, Transpose
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
 from atrous.schema.tensors import INT8, INT32, Quantization
-from support.networks import Builder
+from support.networks import SeededBuilder
 
 NUMBERS = ("float32", "uint8", "int8")
 WEIGHTED = (Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d, FullyConnected)
 
 
-class Dice(Builder):
+class Dice(SeededBuilder):
     def __init__(self, seed, exact):
         super().__init__(seed)
         self.exact = exact  # floats: several layers in a row add no rounding to speak of

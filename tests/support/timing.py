@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from atrous.engine.profiling.measuring import Machine
-from atrous.engine.profiling.subject import Subject
+from atrous.engine.profiling.workload import Workload
 from atrous.engine.program import Step
-from atrous.schema.selection import find_layer
+from atrous.schema.ir.selection import find_layer
 
 
 class ScriptedMachine(Machine):
@@ -24,7 +24,7 @@ class ScriptedMachine(Machine):
         return self.time * self.free_cores
 
 
-class ScriptedSubject(Subject):
+class ScriptedSubject(Workload):
     """`steps` maps the names of a step's layers, such as "stem+stem_relu", to milliseconds."""
 
     def __init__(self, machine, network, steps, *, first_run_ms=0.0):

@@ -20,8 +20,8 @@ from atrous.app.panels.panel import Panel
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import toolbar_widgets
 from atrous.engine.profiling.measuring import Budget
-from atrous.schema.edits.steps import SetParameters
-from atrous.schema.selection import find_layer
+from atrous.schema.edits.commands import SetParameters
+from atrous.schema.ir.selection import find_layer
 
 LEFT = Qt.MouseButton.LeftButton
 PLAIN = Qt.KeyboardModifier.NoModifier

@@ -20,10 +20,10 @@ from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import View
 from atrous.app.theme import theme
 from atrous.app.widgets import short_name
-from atrous.engine.profiling.drift import Deviation, deviation
-from atrous.engine.profiling.matching import match_layers
-from atrous.engine.profiling.tensors import as_channels, capture, saturation, tensor_info
-from atrous.schema.graph import Port
+from atrous.engine.accuracy.drift import Deviation, deviation
+from atrous.engine.accuracy.tensors import as_channels, capture, saturation, tensor_info
+from atrous.schema.analysis.matching import match_layers
+from atrous.schema.ir.graph import Port
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.tensors import Array, TensorInfo
 
@@ -153,20 +153,20 @@ class ChannelsView(View):
 
 
 def _capture_both(sides: Sides, port: Port, job: Job) -> Answer:
-    subjects, titles = sides.subjects(job), [side.title for side in sides.both]
-    network, ports = subjects[-1].network, [port]
-    if len(subjects) == 2:
-        old = subjects[0].network
+    workloads, titles = sides.workloads(job), [side.title for side in sides.both]
+    network, ports = workloads[-1].network, [port]
+    if len(workloads) == 2:
+        old = workloads[0].network
         match = match_layers(old, network).get(port.layer)
         if match is not None and port.output < len(old[match].outputs):
             ports.insert(0, Port(match, port.output))
-    subjects, titles = subjects[-len(ports) :], titles if len(ports) == 2 else [""]
+    workloads, titles = workloads[-len(ports) :], titles if len(ports) == 2 else [""]
     job(0, 0, "Running")
     found = []
-    for subject, each in zip(subjects, ports, strict=True):
-        op = subject.network[each.layer].op
-        stored = op.value if isinstance(op, Constant) else capture(subject, [each])[each]
-        found.append((subject.network, each, stored))
+    for workload, each in zip(workloads, ports, strict=True):
+        op = workload.network[each.layer].op
+        stored = op.value if isinstance(op, Constant) else capture(workload, [each])[each]
+        found.append((workload.network, each, stored))
     planes = [as_channels(*each) for each in found]
     finite = [each[np.isfinite(each)] for each in planes]
     together = np.concatenate(finite).astype(np.float64) if any(map(len, finite)) else np.zeros(1)

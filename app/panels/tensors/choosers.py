@@ -12,27 +12,27 @@ from atrous.app.panels.tensors.sides import Reference
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import choose_input, choose_labels, narrow
 from atrous.app.widgets import Chooser
-from atrous.engine.inputs import NORMALISATIONS, RESIZINGS
-from atrous.engine.runtimes import installed_backends
+from atrous.engine.backends.runtimes import installed_backends
+from atrous.engine.inputs import NORMALIZATIONS, RESIZINGS
 from atrous.schema.formats import FORMATS, load
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 
 
 class InputMenu(QPushButton):
     def __init__(self, profiler: Profiler) -> None:
         super().__init__("Input")
         self._profiler = profiler
-        self.setToolTip("The input, how a picture is resized and normalised, and class labels")
+        self.setToolTip("The input, how a picture is resized and normalized, and class labels")
         menu = QMenu(self)
         menu.addAction("&Picture or arrays…").triggered.connect(self._ask_for_input)
         menu.addAction("&Labels file…").triggered.connect(self._ask_for_labels)
         resizings: dict[str | None, str] = {key: key.capitalize() for key in RESIZINGS}
         presets: dict[str | None, str] = {None: "Automatic"}
-        presets.update((key, each.description) for key, each in NORMALISATIONS.items())
+        presets.update((key, each.description) for key, each in NORMALIZATIONS.items())
         self.presets: dict[tuple[str, str | None], QAction] = {}
         for setting, title, options in (
             ("resizing", "&Resize", resizings),
-            ("normalisation", "&Normalise", presets),
+            ("normalization", "&Normalize", presets),
         ):
             submenu, group = menu.addMenu(title), QActionGroup(self)
             group.triggered.connect(self._choose)

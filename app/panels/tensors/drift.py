@@ -16,7 +16,7 @@ from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, View
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, button, short_name
-from atrous.engine.profiling.drift import Deviation, LayerDrift, measure_drift, worst
+from atrous.engine.accuracy.drift import Deviation, LayerDrift, measure_drift, worst
 from atrous.schema.errors import ModelError
 
 _NOTABLE_SATURATION = 0.01
@@ -81,7 +81,7 @@ class DriftView(View):
 
     def work(self, sides: Sides) -> Callable[[Job], Answer]:
         def run(job: Job) -> Answer:
-            before, after = sides.subjects(job)
+            before, after = sides.workloads(job)
             found, network = measure_drift(before, after, job), after.network
             if not found.layers:
                 raise ModelError("the two networks have no layer in common")

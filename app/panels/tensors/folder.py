@@ -20,7 +20,7 @@ from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, View
 from atrous.app.profiler.feed import Feed
 from atrous.app.theme import theme
 from atrous.app.widgets import button, counted, short_name
-from atrous.engine.profiling.agreement import Agreement, FileAgreement, Saturated, measure_agreement
+from atrous.engine.accuracy.agreement import Agreement, FileAgreement, Saturated, measure_agreement
 
 
 class Clipped(NamedTuple):
@@ -83,8 +83,8 @@ class FolderView(View):
         assert folder
 
         def run(job: Job) -> Answer:
-            before, after = replace(sides, feed=Feed()).subjects(job)
-            found = measure_agreement(before, after, folder, feed.normalisation, feed.resizing, job)
+            before, after = replace(sides, feed=Feed()).workloads(job)
+            found = measure_agreement(before, after, folder, feed.normalization, feed.resizing, job)
             grown = sorted(found.saturated, key=lambda each: (each.before or 0) - each.after)
             clipped = [Clipped(short_name(after.network[each.port.layer]), each) for each in grown]
             return Answer(folder, found, clipped)

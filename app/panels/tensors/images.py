@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QToolTip, QWidget
 
 from atrous.app.graph.picture import font
 from atrous.app.theme import theme
-from atrous.engine.profiling.readings import Box
+from atrous.engine.accuracy.postprocess import Box
 from atrous.schema.tensors import Array
 
 # Okabe and Ito's hues, and then lighter and darker ones.

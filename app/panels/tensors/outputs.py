@@ -14,8 +14,8 @@ from atrous.app.panels.table import Column, Table
 from atrous.app.panels.tensors.images import Picture, class_colour
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import View
-from atrous.engine.profiling.drift import Deviation, output_deviations, output_port, worst
-from atrous.engine.profiling.readings import (
+from atrous.engine.accuracy.drift import Deviation, output_deviations, output_port, worst
+from atrous.engine.accuracy.postprocess import (
     Box,
     Detections,
     Entry,
@@ -24,8 +24,8 @@ from atrous.engine.profiling.readings import (
     agreement,
     read_outputs,
 )
-from atrous.engine.profiling.subject import Subject
-from atrous.engine.profiling.tensors import as_channels, resample, tensor_info
+from atrous.engine.accuracy.tensors import as_channels, resample, tensor_info
+from atrous.engine.profiling.workload import Workload
 from atrous.schema.tensors import Array
 
 _WEAKEST_BOX = 0.5
@@ -63,16 +63,16 @@ class OutputsView(View):
 
     def work(self, sides: Sides) -> Callable[[Job], Answer]:
         def run(job: Job) -> Answer:
-            subjects = sides.subjects(job)
+            workloads = sides.workloads(job)
             job(0, 0, "Running")
-            results = [subject.run() for subject in subjects]
+            results = [workload.run() for workload in workloads]
             drift = None
             if sides.before:
-                old, new = (subject.network for subject in subjects)
+                old, new = (workload.network for workload in workloads)
                 drift = worst(output_deviations(old, results[0], new, results[1]))
             said = [
-                _said(side.title if sides.before else "", subject, outputs, sides)
-                for side, subject, outputs in zip(sides.both, subjects, results, strict=True)
+                _said(side.title if sides.before else "", workload, outputs, sides)
+                for side, workload, outputs in zip(sides.both, workloads, results, strict=True)
             ]
             return Answer(said, drift, sides.feed.name, sides.feed.path is None)
 
@@ -101,10 +101,10 @@ def _summary(answer: Answer) -> list[str]:
     return [*parts, on]
 
 
-def _said(title: str, subject: Subject, outputs: Sequence[Array], sides: Sides) -> Said:
-    network = subject.network
+def _said(title: str, workload: Workload, outputs: Sequence[Array], sides: Sides) -> Said:
+    network = workload.network
     reading = read_outputs(network, outputs, sides.labels)
-    pixels = _input_picture(subject)
+    pixels = _input_picture(workload)
     if isinstance(reading, Segmentation):
         pixels = _overlay(pixels, reading.classes)
     ranges = []
@@ -116,13 +116,13 @@ def _said(title: str, subject: Subject, outputs: Sequence[Array], sides: Sides) 
     return Said(title, reading, pixels, ranges)
 
 
-def _input_picture(subject: Subject) -> Array:
+def _input_picture(workload: Workload) -> Array:
     """The first input as the network saw it, stretched to the range of a picture."""
-    if not subject.inputs:
+    if not workload.inputs:
         return np.zeros((0, 0, 3), np.uint8)
-    port = subject.network.input_layers[0].port()
+    port = workload.network.input_layers[0].port()
     planes = np.nan_to_num(
-        as_channels(subject.network, port, subject.inputs[0]), posinf=0, neginf=0
+        as_channels(workload.network, port, workload.inputs[0]), posinf=0, neginf=0
     )
     if not planes.size:
         return np.zeros((0, 0, 3), np.uint8)

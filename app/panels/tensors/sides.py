@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from atrous.app.jobs import Job
 from atrous.app.profiler import Profiler
-from atrous.app.profiler.bench import Bench
 from atrous.app.profiler.feed import Feed
-from atrous.engine.profiling.labels import Labels
-from atrous.engine.profiling.subject import Setup, Subject
+from atrous.app.profiler.run_queue import RunQueue
+from atrous.engine.accuracy.labels import Labels
+from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.engine.session import require_runnable
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Reference:
 class Side:
     title: str
     network: Network
-    setup: Setup
+    setup: RunConfig
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Sides:
     after: Side
     feed: Feed
     labels: Labels | None
-    bench: Bench
+    bench: RunQueue
 
     @classmethod
     def of(cls, profiler: Profiler, reference: Reference) -> "Sides":
@@ -46,7 +46,7 @@ class Sides:
             before = Side(reference.title, reference.network, replace(setup, methods={}))
             title = profiler.document.name
         elif reference.backend:
-            other = Setup(reference.backend, setup.threads)
+            other = RunConfig(reference.backend, setup.threads)
             before, title = Side(reference.backend, network, other), setup.backend
         elif baseline:
             before = Side(reference.title, baseline.network, baseline.setup)
@@ -63,7 +63,7 @@ class Sides:
     def both(self) -> list[Side]:
         return [self.before, self.after] if self.before else [self.after]
 
-    def subjects(self, job: Job) -> list[Subject]:
+    def workloads(self, job: Job) -> list[Workload]:
         """One for each of ``both``, on the same input."""
         for side in self.both:
             require_runnable(side.network)
@@ -71,6 +71,6 @@ class Sides:
         if self.before:
             inputs = list(self.feed.arrays_for_both(self.before.network, self.after.network))
         return [
-            self.bench.subject(job, side.network, side.setup, arrays)
+            self.bench.workload(job, side.network, side.setup, arrays)
             for side, arrays in zip(self.both, inputs, strict=True)
         ]

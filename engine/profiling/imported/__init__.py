@@ -10,10 +10,10 @@ from atrous.engine.profiling.imported.mapping import KernelMap
 from atrous.engine.profiling.imported.mismatch import mismatches
 from atrous.engine.profiling.imported.recording import Recording
 from atrous.engine.profiling.profile import Profile
-from atrous.engine.profiling.text_files import read_text
+from atrous.engine.text_files import read_text
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import naming
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 
 MAX_PROFILE_BYTES = 2**28
 _READERS = (armnn, onnxruntime, litert)

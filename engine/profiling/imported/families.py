@@ -2,18 +2,18 @@
 
 import re
 
-from atrous.schema.graph import Layer
+from atrous.schema.ir.graph import Layer
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.reshaping import Reshaping
-from atrous.schema.network import Network
 
 # No runtime fuses these away, so they hold an unnamed profile in line with the network.
 PRODUCTS = frozenset({"convolution", "pointwise", "depthwise", "deconvolution", "dense"})
 # A profile that disagrees with the network about these is of another model.
 LANDMARKS = PRODUCTS | {"pool", "softmax", "detection"}
 # These may become the tail of the kernel before them.
-TAILS = frozenset({"activation", "add", "mul", "binary", "unary", "normalisation"})
+TAILS = frozenset({"activation", "add", "mul", "binary", "unary", "normalization"})
 # A runtime adds these where it likes, so they need no layer.
 CONVERSIONS = frozenset({"transpose", "conversion", "reshape", "copy"})
 
@@ -37,7 +37,7 @@ _WORDS = {
     "mul": "mul multiply multiplication",
     "binary": "elementwise elementwisebinary binaryelementwise sub subtract subtraction div divide "
     "division maximum minimum max min pow power squareddifference sqdiff",
-    "normalisation": "batchnormalization",
+    "normalization": "batchnormalization",
     "concat": "concat concatenation merger viewconcat",
     "stack": "stack pack",
     "split": "splitter viewsplitter split splitv unpack",

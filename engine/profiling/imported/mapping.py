@@ -16,12 +16,12 @@ from atrous.engine.profiling.imported.recording import Kernel, Recording
 from atrous.engine.profiling.profile import TimedStep
 from atrous.engine.profiling.statistics import Timing
 from atrous.engine.program import StepKind
-from atrous.schema.graph import Layer, LayerId
+from atrous.schema.ir.dynamic_dims import dynamic_dims
+from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.network import Network
-from atrous.schema.symbolic import open_sizes
 
 _LONGEST_TAIL = 4  # layers fused behind a kernel's own
 _BRANCHES = 64  # parallel ones, among which a kernel is looked for
@@ -54,7 +54,7 @@ class KernelMap:
         )
         self.families = {layer.id: layer_family(network, layer) for layer in work}
         self._ranks = _running_order(network, recording)
-        self._sizes_vary = bool(open_sizes(network))
+        self._sizes_vary = bool(dynamic_dims(network))
         self._by_name = self._index_names()
         single = [each for each in self.placements if not each.kernel.partition]
         for placement in single:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from atrous.engine.profiling.profile import layer_title
 from atrous.engine.profiling.roofline import Roofline
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 
 _WIDTH, _HEIGHT = 760, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 750, 12, 176

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from atrous.engine.profiling.comparison import Comparison
 from atrous.engine.profiling.profile import Profile, layer_title
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 Cell = str | int | float
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from atrous.schema.analysis import Problem
 from atrous.schema.diagnosis.targets import compute_library, writers
 from atrous.schema.errors import ModelError
-from atrous.schema.network import Network
+from atrous.schema.ir.inference import Problem
+from atrous.schema.ir.network import Network
 
 
 class _Target(NamedTuple):

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from atrous.schema.analysis import Problem, Resolved
-from atrous.schema.edits.grids import window_of
+from atrous.schema.analysis.axis_mapping import window_of
+from atrous.schema.ir.inference import Problem, Resolved
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.convolution import (
     Convolution,
     Convolution2d,
@@ -19,7 +20,6 @@ from atrous.schema.layers.convolution import (
     TransposeConvolution2d,
 )
 from atrous.schema.layers.geometry import Layout, NamedPadding
-from atrous.schema.network import Network
 from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, UINT8, Dimensions, TensorInfo
 
 VERSION = "20.08"

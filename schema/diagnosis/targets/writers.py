@@ -5,15 +5,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from atrous.schema.analysis import Problem
-from atrous.schema.draft import Draft
-from atrous.schema.edits.lineage import has_errors
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import save
-from atrous.schema.formats.lowering.site import recording_equivalents
-from atrous.schema.graph import Layer, LayerId
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.inference import Problem
+from atrous.schema.ir.lineage import has_errors
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input, Output
-from atrous.schema.network import Network
+from atrous.schema.passes.rewriter import recording_equivalents
 
 MAX_REFUSALS = 20  # each costs another trial
 
@@ -80,17 +80,19 @@ def _without(network: Network, layer: Layer) -> Network | None:
     """The network with outputs where the layer began, and inputs where it ended."""
     if isinstance(layer.op, Input | Output):
         return None
-    draft = Draft(network)
+    builder = Builder(network)
     for port in layer.ports:
         info = network.info(port)
         if info is None:
             return None
-        if draft.uses(port):
+        if builder.uses(port):
             name = f"cut {layer.id} {port.output}"
-            draft.redirect(port, draft.input(info.shape, info.dtype, info.quantization, name=name))
-    draft.remove(layer.id)
+            builder.redirect(
+                port, builder.input(info.shape, info.dtype, info.quantization, name=name)
+            )
+    builder.remove(layer.id)
     for source in dict.fromkeys(port for port in layer.inputs if port):
-        if network[source.layer].inputs and not draft.uses(source):
-            draft.output(source, name=f"end {source.layer} {source.output}")
-    draft.prune(layer.inputs)
-    return draft.finish()
+        if network[source.layer].inputs and not builder.uses(source):
+            builder.output(source, name=f"end {source.layer} {source.output}")
+    builder.prune(layer.inputs)
+    return builder.finish()

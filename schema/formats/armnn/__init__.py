@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from atrous.schema.formats.armnn.container import pack
-from atrous.schema.formats.armnn.preparing import prepare
+from atrous.schema.formats.armnn.legalize import prepare
 from atrous.schema.formats.armnn.reader import read
 from atrous.schema.formats.armnn.records import NEW, FileOrigin, Target
 from atrous.schema.formats.armnn.writer import to_records
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 
 __all__ = ["read", "write"]
 

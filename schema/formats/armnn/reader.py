@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from atrous.schema import limits
-from atrous.schema.draft import Draft
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.armnn import views, weights
 from atrous.schema.formats.armnn.container import Contents, describe, unpack
+from atrous.schema.formats.armnn.operators import BY_KIND, UnsupportedOperatorError
 from atrous.schema.formats.armnn.records import (
     NO_ARITHMETIC,
     Adapter,
@@ -22,7 +22,6 @@ from atrous.schema.formats.armnn.records import (
     Stored,
     Wire,
 )
-from atrous.schema.formats.armnn.spellings import BY_KIND, UnspeakableError
 from atrous.schema.formats.armnn.tensors import (
     SOFTMAX_QUANTIZATION,
     UNKNOWN,
@@ -31,7 +30,9 @@ from atrous.schema.formats.armnn.tensors import (
 )
 from atrous.schema.formats.flatbuffer.schema import Values
 from atrous.schema.formats.padding_names import name_paddings
-from atrous.schema.graph import Layer, Port, Tensor, new_layer_id
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Layer, Port, Tensor, new_layer_id
+from atrous.schema.ir.network import Network, Source
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from atrous.schema.layers.geometry import NamedPadding
@@ -40,7 +41,6 @@ from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import Reshape, Transpose
 from atrous.schema.layers.shapes import Fill
 from atrous.schema.layers.stored_cast import StoredCast
-from atrous.schema.network import Network, Source
 from atrous.schema.tensors import INT32, UINT8, Dimensions, Quantization, Symbol, TensorInfo
 
 _WITH_BIAS = (*weights.WIRABLE, "Convolution3d")
@@ -68,7 +68,7 @@ def parse(data: bytes) -> Network:
 class _Reader:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self._draft = Draft()
+        self._draft = Builder()
         self._notes: list[str] = []
         self._records = {record.index: record for record in contents.records}
         if len(self._records) < len(contents.records):
@@ -138,7 +138,7 @@ class _Reader:
             return Opaque(record.kind, _results(record), reason="it has no arithmetic of its own")
         try:
             return self._known_operation(record)
-        except UnspeakableError as error:
+        except UnsupportedOperatorError as error:
             return Opaque(record.kind, _results(record), reason=str(error))
 
     def _known_operation(self, record: Record) -> Operation:
@@ -159,7 +159,7 @@ class _Reader:
             case "Cast" if self._has_scales(record):
                 return StoredCast()
             case "ReverseV2" if self._source_kind(record, 1) == "Input":
-                raise UnspeakableError("its axes are only known at run time")
+                raise UnsupportedOperatorError("its axes are only known at run time")
         op = _read_operation(record.kind, tuple(descriptor.items()))
         if isinstance(op, Fill):
             return replace(op, shape=stored_shape(_only_output(record)) or ())

@@ -6,7 +6,7 @@ from importlib import resources
 from typing import NamedTuple
 
 from atrous.schema.formats.flatbuffer.schema import Schema, Table, Values
-from atrous.schema.graph import Port
+from atrous.schema.ir.graph import Port
 from atrous.schema.tensors import Array, DType, Quantization
 
 _FOLDER = resources.files(__package__)

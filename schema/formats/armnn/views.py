@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Sequence
 
-from atrous.schema.analysis import Resolved
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.flatbuffer.schema import Values
+from atrous.schema.ir.inference import Resolved
 from atrous.schema.layers.joining import Concat, Splitter
 from atrous.schema.layers.operation import Operation, with_size
 from atrous.schema.layers.views import ViewConcat, ViewSplitter

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.armnn.spellings import LSTM_FLAGS
+from atrous.schema.formats.armnn.operators import LSTM_FLAGS
 from atrous.schema.formats.flatbuffer.schema import Values
 from atrous.schema.layers.convolution import Convolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import FullyConnected

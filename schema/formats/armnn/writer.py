@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from atrous.schema.analysis import Resolved
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.armnn import views, weights
+from atrous.schema.formats.armnn.operators import BY_OPERATION, UnsupportedOperatorError
 from atrous.schema.formats.armnn.records import (
     NEW,
     OLD,
@@ -20,10 +20,11 @@ from atrous.schema.formats.armnn.records import (
     Target,
     Wire,
 )
-from atrous.schema.formats.armnn.spellings import BY_OPERATION, UnspeakableError
 from atrous.schema.formats.armnn.tensors import SCALAR, storable_shape, write_info
 from atrous.schema.formats.flatbuffer.schema import Values
-from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.inference import Resolved
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from atrous.schema.layers.dense import FullyConnected
@@ -36,7 +37,6 @@ from atrous.schema.layers.recurrent import Recurrent, UnidirectionalSequenceLstm
 from atrous.schema.layers.reshaping import Reshape, ReverseV2, Transpose, inverse_order
 from atrous.schema.layers.shapes import Fill, Rank
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
-from atrous.schema.network import Network
 from atrous.schema.tensors import INT32, Dimensions, TensorInfo
 
 
@@ -67,11 +67,11 @@ def spell(layer: Layer, resolved: Resolved, target: Target) -> tuple[str, Values
     spellings = BY_OPERATION.get(type(op), [])[:: 1 if oldest_first else -1]
     if not (oldest_first and target.strict):
         spellings.sort(key=lambda each: each.kind != stored.kind)
-    failure = UnspeakableError(f"the format has no {op.type_name}")
+    failure = UnsupportedOperatorError(f"the format has no {op.type_name}")
     for spelling in spellings:
         try:
             descriptor = spelling.write(op, resolved)
-        except UnspeakableError as error:
+        except UnsupportedOperatorError as error:
             failure = error
             continue
         return spelling.kind, (

@@ -8,7 +8,7 @@ from typing import Any
 from onnx import FunctionProto, NodeProto, defs, helper
 
 from atrous.schema.formats.onnx.protos import dependency_order, needed_names, renamed
-from atrous.schema.graph import Port
+from atrous.schema.ir.graph import Port
 from atrous.schema.tensors import Array
 
 

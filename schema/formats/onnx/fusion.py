@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from atrous.schema.draft import Draft
-from atrous.schema.formats.onnx.record import Group
-from atrous.schema.graph import Layer, LayerId, Port, Tensor, Use
+from atrous.schema.formats.onnx.origin import Group
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor, Use
 from atrous.schema.layers.activation import Activation, Function, Prelu
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.conversion import Dequantize, Quantize
@@ -30,7 +30,7 @@ _QUANTIZABLE = (
 
 @dataclass
 class Fusion:
-    draft: Draft
+    builder: Builder
     infos: dict[Port, TensorInfo]
     groups: dict[LayerId, Group]
     moved: dict[Port, Port] = field(default_factory=dict)  # from layers that are gone
@@ -42,13 +42,13 @@ class Fusion:
             Quantize: self._take_quantization,
         }
         for kind, fuse in fusions.items():
-            for layer in list(self.draft.layers.values()):
+            for layer in list(self.builder.layers.values()):
                 if type(layer.op) is kind:
-                    fuse(self.draft[layer.id])
+                    fuse(self.builder[layer.id])
 
     def _take_gelu(self, erf: Layer) -> None:
         """``x * (erf(x / √2) + 1) / 2``, which is how opsets before 20 have it."""
-        scaling = self.draft[erf.inputs[0].layer] if erf.inputs[0] else erf
+        scaling = self.builder[erf.inputs[0].layer] if erf.inputs[0] else erf
         if erf.op != ElementwiseUnary(Unary.ERF) or self._only_reader(scaling) is not erf:
             return
         x = self._beside(scaling, Binary.DIV, 2**0.5) or self._beside(scaling, Binary.MUL, 0.5**0.5)
@@ -57,10 +57,10 @@ class Fusion:
             return
         if products := self._halved_product(shift, x):
             spare, last = products
-            self.draft.update(last.id, op=Activation(Function.GELU), inputs=(x,))
+            self.builder.update(last.id, op=Activation(Function.GELU), inputs=(x,))
             for layer in (spare, shift, erf, scaling):
                 self._merge(last.id, layer.id)
-                self.draft.remove(layer.id)
+                self.builder.remove(layer.id)
                 self.moved[layer.port()] = last.port()
 
     def _halved_product(self, factor: Layer, x: Port) -> tuple[Layer, Layer] | None:
@@ -69,7 +69,7 @@ class Fusion:
         if not first or not self._multiplies(first, factor.port()):
             return None
         other = first.inputs[first.inputs[0] == factor.port()]
-        before, after = self.draft[other.layer] if other else first, self._only_reader(first)
+        before, after = self.builder[other.layer] if other else first, self._only_reader(first)
         if self._beside(before, Binary.MUL, 0.5) == x and self._only_reader(before) is first:
             return before, first
         if after and other == x and self._beside(after, Binary.MUL, 0.5):
@@ -79,8 +79,8 @@ class Fusion:
         return None
 
     def _only_reader(self, layer: Layer) -> Layer | None:
-        uses = self.draft.uses(layer.port())
-        return self.draft[uses[0].layer] if len(uses) == 1 else None
+        uses = self.builder.uses(layer.port())
+        return self.builder[uses[0].layer] if len(uses) == 1 else None
 
     def _multiplies(self, layer: Layer, x: Port) -> bool:
         return layer.op == ElementwiseBinary(Binary.MUL) and x in layer.inputs
@@ -89,22 +89,22 @@ class Fusion:
         """The other operand, if the layer is this operation with this scalar."""
         for slot in (1,) if operation is Binary.DIV else (1, 0):
             port = layer.input(slot) if layer.op == ElementwiseBinary(operation) else None
-            op = self.draft[port.layer].op if port else None
+            op = self.builder[port.layer].op if port else None
             scalar = isinstance(op, Constant) and op.value.shape == () and op.value.dtype == FLOAT32
             if scalar and math.isclose(op.value, number, rel_tol=1e-6):  # type: ignore[union-attr]
                 return layer.input(1 - slot)
         return None
 
     def _take_bias(self, dense: Layer) -> None:
-        uses, product = self.draft.uses(dense.port()), self.infos.get(dense.port())
+        uses, product = self.builder.uses(dense.port()), self.infos.get(dense.port())
         if len(uses) != 1 or dense.input(2) or not product:
             return
-        addition = self.draft[uses[0].layer]
+        addition = self.builder[uses[0].layer]
         if addition.op != ElementwiseBinary(Binary.ADD):
             return
         bias = addition.inputs[1 - uses[0].slot]
         if bias and self._is_constant(bias) and self.infos[bias].shape == product.shape[-1:]:
-            self.draft.update(dense.id, inputs=(*dense.inputs, bias), outputs=addition.outputs)
+            self.builder.update(dense.id, inputs=(*dense.inputs, bias), outputs=addition.outputs)
             self._absorb(addition, dense.port())
 
     def _take_quantization(self, quantize: Layer) -> None:
@@ -114,8 +114,8 @@ class Fusion:
         """
         (result,), (port,) = quantize.outputs, quantize.inputs
         chain: list[Layer] = []
-        while port and len(self.draft.uses(port)) == 1 and self._is_float32(port):
-            chain.append(layer := self.draft[port.layer])
+        while port and len(self.builder.uses(port)) == 1 and self._is_float32(port):
+            chain.append(layer := self.builder[port.layer])
             if self._reads_quantized(layer, result):
                 break
             clamps = isinstance(layer.op, Activation) and layer.op.clamp
@@ -125,7 +125,7 @@ class Fusion:
         self._bypass_dequantizers(chain[-1])
         for layer in chain:
             tensor = result if layer is chain[0] else replace(result, name="")
-            self.draft.update(layer.id, outputs=(tensor,))
+            self.builder.update(layer.id, outputs=(tensor,))
             self._merge(chain[-1].id, layer.id)
             shape = self.infos[layer.port()].shape
             self.infos[layer.port()] = TensorInfo(
@@ -141,7 +141,7 @@ class Fusion:
             return False
         for index, port in enumerate(layer.inputs):
             slot = op.slot(index)
-            if port is None or slot.role is Role.WIRED or slot.name in ("bias", "indices"):
+            if port is None or slot.role is Role.DYNAMIC or slot.name in ("bias", "indices"):
                 continue
             dequantizer = self._dequantizer(layer, port)
             stored = dequantizer and dequantizer.inputs[0] and self.infos.get(dequantizer.inputs[0])
@@ -156,10 +156,10 @@ class Fusion:
 
     def _dequantizer(self, reader: Layer, port: Port) -> Layer | None:
         """The Dequantize behind an input, also past the ExpandDims of a 1-D layer."""
-        producer = self.draft[port.layer]
+        producer = self.builder[port.layer]
         source = producer.input(0) if isinstance(producer.op, ExpandDims) else None
         if source and self.groups.get(producer.id) is self.groups[reader.id]:
-            producer = self.draft[source.layer]
+            producer = self.builder[source.layer]
         return producer if isinstance(producer.op, Dequantize) else None
 
     def _bypass_dequantizers(self, layer: Layer) -> None:
@@ -168,17 +168,17 @@ class Fusion:
             if not port or not dequantizer or not (stored := dequantizer.inputs[0]):
                 continue
             direct = port.layer == dequantizer.id
-            self.draft.connect(Use(layer.id, slot) if direct else Use(port.layer, 0), stored)
+            self.builder.connect(Use(layer.id, slot) if direct else Use(port.layer, 0), stored)
             if borrowed := self.groups.get(dequantizer.id):
                 self.groups[layer.id].nodes |= borrowed.nodes
             self.moved[dequantizer.port()] = stored
-            if not self.draft.uses(dequantizer.port()):
-                self.draft.remove(dequantizer.id)
+            if not self.builder.uses(dequantizer.port()):
+                self.builder.remove(dequantizer.id)
 
     def _absorb(self, layer: Layer, into: Port) -> None:
         self._merge(into.layer, layer.id)
-        self.draft.redirect(layer.port(), into)
-        self.draft.remove(layer.id)
+        self.builder.redirect(layer.port(), into)
+        self.builder.remove(layer.id)
         self.moved[layer.port()] = into
 
     def _merge(self, kept: LayerId, other: LayerId) -> None:
@@ -190,9 +190,9 @@ class Fusion:
             self.groups.update(dict.fromkeys(absorbed.layers, group))
 
     def _is_constant(self, port: Port) -> bool:
-        layer = self.draft[port.layer]
+        layer = self.builder[port.layer]
         source = layer.input(0) if isinstance(layer.op, Dequantize) else port
-        return source is not None and isinstance(self.draft[source.layer].op, Constant)
+        return source is not None and isinstance(self.builder[source.layer].op, Constant)
 
     def _is_float32(self, port: Port) -> bool:
         return (

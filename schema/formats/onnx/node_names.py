@@ -1,8 +1,8 @@
 """The file's node names, by which ONNX Runtime's profiles know the layers."""
 
-from atrous.schema.formats.onnx.record import FileRecord
-from atrous.schema.graph import LayerId
-from atrous.schema.network import Network
+from atrous.schema.formats.onnx.origin import FileRecord
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 
 
 def layers_by_node_name(network: Network) -> dict[str, LayerId]:

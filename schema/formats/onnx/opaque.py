@@ -9,7 +9,7 @@ from onnx.shape_inference import infer_node_outputs
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.onnx.lift.scope import Scope, Static
+from atrous.schema.formats.onnx.import_scope import Scope, Static
 from atrous.schema.formats.onnx.protos import (
     REJECTIONS,
     captured_names,
@@ -22,7 +22,7 @@ from atrous.schema.formats.onnx.protos import (
     stored_shape,
     subgraphs,
 )
-from atrous.schema.graph import Layer, Port, Tensor
+from atrous.schema.ir.graph import Layer, Port, Tensor
 from atrous.schema.layers.boundary import Opaque
 from atrous.schema.layers.operation import Infos
 from atrous.schema.layers.parameters import Hidden

@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from atrous.schema.graph import LayerId, Port
-from atrous.schema.network import Network
-from atrous.schema.symbolic import bind, open_sizes
+from atrous.schema.ir.dynamic_dims import bind, dynamic_dims
+from atrous.schema.ir.graph import LayerId, Port
+from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Symbol
 
 _MOST_TRIED_ALONE = 6
@@ -12,7 +12,7 @@ _MOST_TRIED_ALONE = 6
 
 class Probe:
     def __init__(self, network: Network) -> None:
-        self._network, self.symbols = network, open_sizes(network)
+        self._network, self.symbols = network, dynamic_dims(network)
 
     @cached_property
     def _others(self) -> list[Network]:

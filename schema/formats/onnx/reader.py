@@ -9,15 +9,22 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, defs
 
 from atrous.schema import limits
-from atrous.schema.draft import Draft
 from atrous.schema.errors import ModelError
+from atrous.schema.formats.onnx.container import Payload, decode, load_model
+from atrous.schema.formats.onnx.dynamic_dims import DynamicDims
 from atrous.schema.formats.onnx.fusion import Fusion
-from atrous.schema.formats.onnx.lift.expansions import spelled_out
-from atrous.schema.formats.onnx.lift.quantization import find_quantizations
-from atrous.schema.formats.onnx.lift.scope import Scope, Static, UnsupportedError, Value, Workbench
-from atrous.schema.formats.onnx.lifter import Lifter
+from atrous.schema.formats.onnx.import_ops.expansions import spelled_out
+from atrous.schema.formats.onnx.import_quantization import find_quantizations
+from atrous.schema.formats.onnx.import_scope import (
+    Scope,
+    Static,
+    UnsupportedError,
+    Value,
+    Workbench,
+)
+from atrous.schema.formats.onnx.importer import Importer
 from atrous.schema.formats.onnx.opaque import opaque_layer
-from atrous.schema.formats.onnx.open_sizes import OpenSizes
+from atrous.schema.formats.onnx.origin import FileRecord, Group
 from atrous.schema.formats.onnx.protos import (
     FOREIGN,
     dependency_order,
@@ -28,13 +35,12 @@ from atrous.schema.formats.onnx.protos import (
     stored_shape,
     subgraphs,
 )
-from atrous.schema.formats.onnx.record import FileRecord, Group
-from atrous.schema.formats.onnx.storage import Payload, decode, load_model
 from atrous.schema.formats.padding_names import name_paddings
-from atrous.schema.graph import Layer, LayerId, Port, Tensor
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
+from atrous.schema.ir.network import Network, Source
 from atrous.schema.layers.boundary import Input, Output
 from atrous.schema.layers.geometry import NamedPadding
-from atrous.schema.network import Network, Source
 from atrous.schema.tensors import Symbol
 
 
@@ -68,7 +74,7 @@ class _Reader:
         for sparse in graph.sparse_initializer:
             self.constants[sparse.values.name] = Static(np.empty((), FOREIGN))
         self.inputs = [each for each in graph.input if each.name not in self.constants]
-        self.sizes = OpenSizes(self.inputs)
+        self.sizes = DynamicDims(self.inputs)
         self.stored = {each.name: each.type for each in (*graph.value_info, *graph.output)}
         self.weight_elements = sum(len(each.data) for each in payloads.values())
 
@@ -83,8 +89,8 @@ class _Reader:
         self.needed = {name for node in self.nodes for name in needed_names(node)}
         self.needed |= {each.name for each in graph.output}
 
-    def lifter(self) -> Lifter:
-        return Lifter(self.model, self.weight_elements)
+    def lifter(self) -> Importer:
+        return Importer(self.model, self.weight_elements)
 
 
 class _Lifted:
@@ -126,7 +132,7 @@ class _Lifted:
             layer = self.bench.put(Layer(value.name, Input(shape, position), (), (tensor,)))
             self.scope.values[value.name] = layer.port()
 
-    def _lift_node(self, node: NodeProto, lifter: Lifter) -> tuple[list[Layer], bool]:
+    def _lift_node(self, node: NodeProto, lifter: Importer) -> tuple[list[Layer], bool]:
         try:
             return lifter.lift(node, self.scope, self.reader.needed)
         except UnsupportedError as error:
@@ -134,21 +140,21 @@ class _Lifted:
             return [layer], False
 
     def finish(self) -> Network:
-        reader, draft = self.reader, Draft(Network(self.bench.layers))
-        fusion = Fusion(draft, self.bench.infos, self.groups)
+        reader, builder = self.reader, Builder(Network(self.bench.layers))
+        fusion = Fusion(builder, self.bench.infos, self.groups)
         fusion.run()
-        shared = [layer for layer in draft.layers.values() if self.bench.is_shared(layer.id)]
-        draft.prune(layer.port() for layer in shared)
+        shared = [layer for layer in builder.layers.values() if self.bench.is_shared(layer.id)]
+        builder.prune(layer.port() for layer in shared)
         ports = {}
         for name, port in self.scope.values.items():
             while (
-                isinstance(port, Port) and port.layer not in draft.layers and port in fusion.moved
+                isinstance(port, Port) and port.layer not in builder.layers and port in fusion.moved
             ):
                 port = fusion.moved[port]
             if isinstance(port, Port):
                 ports[name] = port
-        self._mark_stale_shapes(draft, ports)
-        network = name_paddings(draft.finish(), NamedPadding.CENTRED)
+        self._mark_stale_shapes(builder, ports)
+        network = name_paddings(builder.finish(), NamedPadding.CENTRED)
         groups = {each: group for each, group in self.groups.items() if each in network.layers}
         for group in set(groups.values()):
             group.layers = [each for each in group.layers if each in network.layers]
@@ -171,16 +177,16 @@ class _Lifted:
             network, source=Source("onnx", generation, (*self._notes(),), record, extras)
         )
 
-    def _mark_stale_shapes(self, draft: Draft, ports: Mapping[str, Port]) -> None:
+    def _mark_stale_shapes(self, builder: Builder, ports: Mapping[str, Port]) -> None:
         for name, kind in () if self.symbols else self.reader.stored.items():
             port, shape = ports.get(name), stored_shape(kind)
             info = self.bench.infos.get(port) if port else None
             if not port or not info or not shape or not info.shape or shape == info.shape:
                 continue
             if all(isinstance(size, int) for size in shape):
-                outputs = list(draft[port.layer].outputs)
+                outputs = list(builder[port.layer].outputs)
                 outputs[port.output] = replace(outputs[port.output], stale_shape=shape)  # type: ignore[arg-type]
-                draft.update(port.layer, outputs=tuple(outputs))
+                builder.update(port.layer, outputs=tuple(outputs))
 
     def _notes(self) -> Iterator[str]:
         if self.reader.opsets.get("", 0) > defs.onnx_opset_version():

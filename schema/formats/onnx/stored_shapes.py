@@ -4,11 +4,11 @@ from functools import cached_property
 
 from onnx import TensorShapeProto, ValueInfoProto
 
+from atrous.schema.formats.onnx.origin import FileRecord
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.formats.onnx.protos import code_of, is_native, stored_shape
-from atrous.schema.formats.onnx.record import FileRecord
-from atrous.schema.graph import LayerId, Port
-from atrous.schema.network import Network
+from atrous.schema.ir.graph import LayerId, Port
+from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Symbol, TensorInfo
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from onnx import NodeProto, defs
 
+from atrous.schema.formats.onnx.origin import FileRecord, Group
 from atrous.schema.formats.onnx.protos import domain_of, opsets_of, subgraphs
-from atrous.schema.formats.onnx.record import FileRecord, Group
-from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Opaque
 from atrous.schema.layers.geometry import Sliding
-from atrous.schema.network import Network
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from atrous.schema.edits.layout import convert_layout, layout_of, switch_layers
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.lowering.site import NoEquivalentError, lower
 from atrous.schema.formats.onnx import detection
 from atrous.schema.formats.onnx.builder import GraphBuilder, Names, OpsetTooOldError
-from atrous.schema.formats.onnx.emitter import Emitter
-from atrous.schema.formats.onnx.equivalents import equivalents
+from atrous.schema.formats.onnx.container import SMALLEST_EXTERNAL, Payload, save_model
+from atrous.schema.formats.onnx.decompositions import equivalents
+from atrous.schema.formats.onnx.export_tensors import Tensors
+from atrous.schema.formats.onnx.exporter import Exporter
+from atrous.schema.formats.onnx.origin import FileRecord
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.formats.onnx.protos import (
     code_of,
@@ -23,15 +24,14 @@ from atrous.schema.formats.onnx.protos import (
     stored_shape,
     subgraphs,
 )
-from atrous.schema.formats.onnx.record import FileRecord
-from atrous.schema.formats.onnx.storage import SMALLEST_EXTERNAL, Payload, save_model
 from atrous.schema.formats.onnx.stored_shapes import StoredShapes
-from atrous.schema.formats.onnx.tensors import Tensors
 from atrous.schema.formats.onnx.untouched import name_as_read, untouched_groups
-from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input, Opaque, Output
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.network import Network
+from atrous.schema.passes.layout.convert import convert_layout, layout_of, switch_layers
+from atrous.schema.passes.rewriter import NoEquivalentError, lower
 from atrous.schema.tensors import Array
 
 DEFAULT_OPSET = 17
@@ -139,7 +139,7 @@ class _Writer:
     def _emit_layers(self) -> None:
         record, network = self.record, self.network
         untouched = untouched_groups(network, record, self.graph.opset) if record else []
-        emitter = Emitter(self.tensors, self.probe, untouched)
+        emitter = Exporter(self.tensors, self.probe, untouched)
         for index in sorted(record.constant_nodes) if record else ():
             emitter.constant_node(index)
         # Lone nodes first: a DequantizeLinear that is a layer too then serves the other groups.

@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 
 from atrous.schema.errors import ModelError
-from atrous.schema.network import Network
+from atrous.schema.ir.network import Network
 
 
 def read(path: Path) -> Network:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from atrous.schema.analysis import Resolved
 from atrous.schema.formats.tflite.container import Container
 from atrous.schema.formats.tflite.records import numbers
-from atrous.schema.graph import Layer, LayerId, Port
+from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.inference import Resolved
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant
-from atrous.schema.network import Network
 from atrous.schema.tensors import DType, Quantization
 
 # The records of these repeat something of their inputs' sizes.

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from atrous.schema import limits
-from atrous.schema.draft import Draft
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.tflite import records
 from atrous.schema.formats.tflite.container import Container, unpack
+from atrous.schema.formats.tflite.import_context import Reading, Tensors
+from atrous.schema.formats.tflite.import_ops import READERS
 from atrous.schema.formats.tflite.operators import DETECTION
 from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin, TensorOrigin
-from atrous.schema.formats.tflite.read_operators import READERS
-from atrous.schema.formats.tflite.reading import Reading, Tensors
 from atrous.schema.formats.tflite.records import UnsupportedError
-from atrous.schema.graph import Layer, Port, Tensor
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.dynamic_dims import bind, dynamic_dims
+from atrous.schema.ir.graph import Layer, Port, Tensor
+from atrous.schema.ir.network import Network, Source
 from atrous.schema.layers.boundary import Input, Opaque, Output
 from atrous.schema.layers.recurrent import Recurrent
-from atrous.schema.network import Network, Source
-from atrous.schema.symbolic import bind, open_sizes
 from atrous.schema.tensors import Dimensions, Symbol
 
 SCHEMA_VERSION = 3
@@ -31,15 +31,15 @@ _BOOKKEEPING = {"min_runtime_version", "CONVERSION_METADATA", "buffer_location"}
 def read_network(path: Path) -> Network:
     container = unpack(path.read_bytes())
     _check_model(container.model)
-    subgraph, draft = container.model.subgraphs[0], Draft()
-    tensors = Tensors(container, draft)
+    subgraph, builder = container.model.subgraphs[0], Builder()
+    tensors = Tensors(container, builder)
     for position, index in enumerate(records.numbers(subgraph.inputs)):
         _read_input(tensors, position, index)
     groups = [_read_operator(tensors, record) for record in subgraph.operators or ()]
     for position, index in enumerate(records.numbers(subgraph.outputs)):
         name = records.text(tensors.record(index).name)
-        draft.put(Layer(name, Output(position), (tensors.port(index),), ()))
-    network = _without_misleading_shapes(_with_usable_sizes(draft.finish()))
+        builder.put(Layer(name, Output(position), (tensors.port(index),), ()))
+    network = _without_misleading_shapes(_with_usable_sizes(builder.finish()))
     indices = {port: index for index, port in tensors.ports.items()}
     origin = FileOrigin(container, network, tuple(groups), indices)
     notes, extras = tuple(_notes(container)), tuple(_extras(container))
@@ -152,7 +152,7 @@ def _opaque(reading: Reading, reason: str) -> Reading:
 
 
 def _with_usable_sizes(network: Network) -> Network:
-    unset = [name for name, size in open_sizes(network).items() if size == 1 and name != "batch"]
+    unset = [name for name, size in dynamic_dims(network).items() if size == 1 and name != "batch"]
     if not unset:
         return network
     candidates = (network, *(bind(network, dict.fromkeys(unset, size)) for size in _STAND_INS))

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from atrous.schema.edits.rewiring import Names, same_type
 from atrous.schema.formats.tflite import records
 from atrous.schema.formats.tflite.container import Container, pack
+from atrous.schema.formats.tflite.export_context import Writing, shapes_unknown
+from atrous.schema.formats.tflite.export_ops import WRITERS, operator_for
+from atrous.schema.formats.tflite.export_tensors import TensorWriter
+from atrous.schema.formats.tflite.legalize import prepare
 from atrous.schema.formats.tflite.operators import FUSED_ACTIVATIONS, plain_name
 from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin
-from atrous.schema.formats.tflite.preparing import prepare
 from atrous.schema.formats.tflite.reader import SCHEMA_VERSION
 from atrous.schema.formats.tflite.tables import Tables
-from atrous.schema.formats.tflite.write_operators import WRITERS, operator_for
-from atrous.schema.formats.tflite.write_tensors import TensorWriter
-from atrous.schema.formats.tflite.writing import Writing, shapes_unknown
-from atrous.schema.graph import Layer, LayerId
+from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import Names, same_type
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
 from atrous.schema.layers.convolution import Convolution
 from atrous.schema.layers.dense import FullyConnected
@@ -27,7 +28,6 @@ from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.layers.indexing import ScatterNd
 from atrous.schema.layers.normalization import LogSoftmax, Softmax
 from atrous.schema.layers.pooling import Pooling2d
-from atrous.schema.network import Network
 from atrous.schema.tensors import INT32
 
 _FUSED_CODES = {name: code for code, name in FUSED_ACTIVATIONS.items()}

@@ -8,7 +8,7 @@ from atrous.engine import Session, list_devices
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import save
 from support.compare import assert_outputs_close
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.shared import ARMNN, needs_shared
 
 
@@ -30,7 +30,7 @@ def test_info_as_json(model, capsys):
 
 
 def test_names_reach_the_terminal_as_text(tmp_path, capsys):
-    net = Builder()
+    net = SeededBuilder()
     save(net.returning(net.relu6(net.input((1, 2)), "[bold]a\x1b[2J\nb")), tmp_path / "a.armnn")
     assert main(["info", str(tmp_path / "a.armnn")]) == 0
     assert r"[bold]a\x1b[2J\nb" in capsys.readouterr().out

@@ -3,8 +3,8 @@ import pytest
 
 from atrous.app.cli import main
 from atrous.schema import load, save
-from atrous.schema.edits.step import STEPS
-from atrous.schema.edits.stride import output_stride
+from atrous.schema.edits.command import STEPS
+from atrous.schema.passes.stride import output_stride
 from support.editing import assert_same_results, op_of, residual_network, segmenter, types
 from support.networks import small_classifier
 

@@ -10,10 +10,10 @@ from atrous.app.cli import main
 from atrous.engine.profiling.comparison import compare
 from atrous.schema import save
 from atrous.schema.edits.parameters import set_parameters
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.selection import find_layer
 from support.foreign_profiles import armnn_profile
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.timing import ScriptedMachine, ScriptedSubject
 
 
@@ -27,7 +27,7 @@ def models(tmp_path_factory):
         ("last", (1, 8, 6, 3), Layout.NHWC),
         ("first", (1, 3, 8, 6), Layout.NCHW),
     ):
-        net = Builder()
+        net = SeededBuilder()
 
         conv = net.conv(net.input(shape), 3, 2, name="conv", layout=layout)
         save(net.returning(conv), folder / f"{name}.armnn")

@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QApplication
 from atrous.app.graph import COLOURINGS, GraphView
 from atrous.app.theme import theme
 from atrous.schema import ModelError, Network
-from atrous.schema.edits import steps
-from atrous.schema.graph import Port, Use
+from atrous.schema.edits import commands
+from atrous.schema.ir.graph import Port, Use
 from support.graphs import inception
 from support.workbench import LEFT, PLAIN, click, drag, layer_id, set_layer
 
@@ -172,7 +172,7 @@ def test_a_right_click_selects_first_and_keeps_a_wider_selection(graph, qtbot):
 def test_edits_move_neither_the_nodes_nor_the_view(graph):
     names = ["input", "expand", "project", "softmax"]
     before = [at(graph, name) for name in names]
-    graph.document.apply(steps.Insert("Activation", "expand"))
+    graph.document.apply(commands.Insert("Activation", "expand"))
     set_layer(graph.document, "depthwise", "layout=NCHW")
     assert [at(graph, name) for name in names] == before
     graph.lay_out_again()
@@ -237,7 +237,7 @@ def test_an_empty_network_paints_and_takes_input(graph, key):
     QTest.keyClick(graph, Qt.Key.Key_Down)
     graph.fit()
     assert colour_at(graph, QPoint(5, 5)) == theme().colours.canvas
-    graph.document.apply(steps.Add("Input"))
+    graph.document.apply(commands.Add("Input"))
     assert graph.in_view.contains(QPointF(graph.content.center()))
 
 

@@ -7,7 +7,7 @@ from PySide6.QtTest import QTest
 
 from atrous.app.theme import theme
 from atrous.schema import Network
-from atrous.schema.edits import steps
+from atrous.schema.edits import commands
 from support.workbench import (
     LEFT,
     answer_file_dialog,
@@ -93,8 +93,8 @@ def test_the_table_sorts_by_numbers_and_keeps_its_order_after_an_edit(bench, sho
 
 
 def test_timings_show_the_baseline_and_what_came_and_went(bench, show):
-    bench.document.apply(steps.Remove(("expand_relu",)))
-    bench.document.apply(steps.Insert("Softmax", "project"))
+    bench.document.apply(commands.Remove(("expand_relu",)))
+    bench.document.apply(commands.Insert("Softmax", "project"))
     timings = show("Timings")
     changes = dict(zip(*(column_texts(timings.table, x) for x in ("Layer", "Change")), strict=True))
     assert changes["expand_relu"] == "gone"
@@ -134,7 +134,7 @@ def test_names_stay_text(bench, show):
 def test_memory_gives_the_peak_against_the_baseline(bench, show):
     assert "Peak 57.3 kB · " in show("Memory").summary.text()
     set_layer(bench.document, "stem", "stride=1")
-    bench.document.apply(steps.AcceptFixes())
+    bench.document.apply(commands.AcceptFixes())
     memory = show("Memory")
     assert "Peak 229 kB (baseline 57.3 kB)" in memory.summary.text()
     click_column(memory.plot, 3)

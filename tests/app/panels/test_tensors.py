@@ -6,13 +6,13 @@ from PySide6.QtTest import QTest
 
 from atrous.engine import Session
 from atrous.schema import load, save
-from atrous.schema.edits.steps import SetParameters
-from atrous.schema.graph import Layer, Tensor
+from atrous.schema.edits.commands import SetParameters
+from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.conversion import Quantize
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.tensors import INT8, Quantization
-from support.networks import Builder
+from support.networks import SeededBuilder
 from support.shared import MODELS, needs_shared
 from support.workbench import (
     LEFT,
@@ -52,7 +52,7 @@ def flag(tmp_path):
 
 
 def colour_segmenter():
-    net = Builder()
+    net = SeededBuilder()
     weights = net.constant(np.eye(3, dtype=np.float32).reshape(3, 1, 1, 3))
     return net.returning(net.add(Convolution2d(), net.input((1, 16, 16, 3)), weights, name="pick"))
 
@@ -85,7 +85,7 @@ def test_a_segmentation_is_laid_over_the_picture(bench, show, flag, tmp_path):
 
 
 def test_detections_are_drawn_as_boxes(bench, show):
-    net = Builder()
+    net = SeededBuilder()
     net.input((1, 8, 8, 3))
     values = (np.zeros((1, 2, 4)), [[[0, 0.9], [0, 0.1]]], [[0.5, 0.5, 0.4, 0.2], [0.1] * 4])
     inputs = tuple(net.constant(np.float32(each)) for each in values)
@@ -100,7 +100,7 @@ def test_the_presets_change_what_the_network_gets(bench, show, flag):
     bench.document.select([layer_id(bench.document, "input")])
     panel = show("Layer")
     assert "-1 to 1" in panel.summary.text()
-    panel.input_menu.presets["normalisation", "raw"].trigger()
+    panel.input_menu.presets["normalization", "raw"].trigger()
     assert "0 to 255" in show("Layer").summary.text()
 
 
@@ -118,7 +118,7 @@ def test_a_layer_shows_its_channels_and_a_click_enlarges_one(bench, show, flag):
 
 
 def test_a_quantized_layer_shows_its_saturation(bench, show, tmp_path):
-    net, narrow = Builder(), Tensor("", INT8, Quantization.per_tensor(0.01))
+    net, narrow = SeededBuilder(), Tensor("", INT8, Quantization.per_tensor(0.01))
     port = net.add(Quantize(), net.input((1, 4)), tensor=narrow)
     bench.document.open(net.returning(port))
     np.save(tmp_path / "x.npy", np.float32([[0, 0.5, 1, 9]]))

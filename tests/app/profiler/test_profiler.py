@@ -14,14 +14,14 @@ from atrous.app.profiler.results import NO_DIFFERENCE, cost_between
 from atrous.engine import backends
 from atrous.engine.profiling.statistics import Difference, Verdict
 from atrous.schema import ModelError
-from atrous.schema.edits import steps
+from atrous.schema.edits import commands
 from atrous.schema.layers.indexing import Gather
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.workbench import PATIENCE, choose, layer_id, set_layer, settle
 
 
 def fully_convolutional(size=96):
-    net = Builder()
+    net = SeededBuilder()
     x = net.conv(net.input((1, size, size, 8), name="input"), 8, 32, name="first", stride=(4, 4))
     return net.returning(net.conv(net.relu6(x, "relu"), 32, 32, name="second"))
 
@@ -63,14 +63,14 @@ def test_a_pinned_baseline_keeps_its_network_its_plan_and_its_threads(bench, qtb
     profiler.set_threads(3)
     profiler.pin_baseline()
     settle(qtbot, profiler)
-    pinned, session = document.network, profiler.baseline.subject.session
+    pinned, session = document.network, profiler.baseline.workload.session
     choose(bench.threads, "1 thread")
     document.undo_stack.undo()
     settle(qtbot, profiler)
     comparison = profiler.result.comparison
     assert (comparison.before.network, comparison.before.threads) == (pinned, 3)
     assert (comparison.after.network, comparison.after.threads) == (document.original, 1)
-    assert profiler.baseline.subject.session is session
+    assert profiler.baseline.workload.session is session
     assert "on reference, 3 threads" in profiler.status_text
 
 
@@ -119,7 +119,7 @@ def test_a_broken_network_says_why_it_is_not_profiled(bench, qtbot):
 
 def test_a_model_that_opens_broken_gets_its_baseline_once_mended(bench, qtbot):
     document = bench.document
-    document.open(steps.SetParameters(("stem",), ("dilation=0",)).apply(small_classifier()))
+    document.open(commands.SetParameters(("stem",), ("dilation=0",)).apply(small_classifier()))
     assert bench.profiler.baseline is None
     set_layer(document, "stem", "dilation=1")
     settle(qtbot, bench.profiler)
@@ -156,7 +156,7 @@ def test_opencl_lists_its_devices_and_compares_with_cpu(bench, qtbot):
         profiler.force_method(second, method)
         settle(qtbot, profiler)
         assert method in profiler.result.profile.step_of[second].kernel.lower()
-    bench.document.apply(steps.Remove(("second",)))
+    bench.document.apply(commands.Remove(("second",)))
     settle(qtbot, profiler)
     assert profiler.is_current
     assert bench.messages == []
@@ -167,7 +167,7 @@ def slow_compiler(bench, qtbot, monkeypatch):
     """A child that reports one kernel of four, and then compiles for ever."""
     script = "import time\nwhile True: print('1 4', flush=True); time.sleep(0.02)"
     command = [sys.executable, "-c", script]
-    monkeypatch.setattr("atrous.engine.warmup.warmup_command", lambda network: command)
+    monkeypatch.setattr("atrous.engine.backends.cpu.warmup.warmup_command", lambda network: command)
 
     def is_followed():
         return [job.status for job in bench.document.jobs.shown] == [(1, 4, "Compiling kernels")]
@@ -200,7 +200,7 @@ def test_a_picture_or_arrays_become_the_input_and_follow_a_new_size(bench, qtbot
     document, profiler = bench.document, bench.profiler
     Image.new("RGB", (50, 40), "white").save(tmp_path / "white.png")
     np.save(tmp_path / "halves.npy", np.full((1, 32, 32, 3), 0.5, np.float32))
-    resized = steps.SetInputShapes(("1,64,64,3",)).apply(document.network)
+    resized = commands.SetInputShapes(("1,64,64,3",)).apply(document.network)
     for name, value in (("white.png", 1.0), ("halves.npy", 0.5)):
         profiler.open_file(tmp_path / name)
         settle(qtbot, profiler)
@@ -259,12 +259,12 @@ def test_a_report_is_written_or_its_failure_told(bench, qtbot, tmp_path):
 
 
 def test_a_baseline_that_fails_only_when_run_gives_way_to_the_mended_network(bench, qtbot):
-    net, document = Builder(), bench.document
+    net, document = SeededBuilder(), bench.document
     x = net.relu6(net.input((1, 4)))
     picked = net.add(Gather(axis=1), x, net.constant(np.int32([99] * 100)), name="pick")
     document.open(net.returning(x, picked))
     settle(qtbot, bench.profiler)
     assert "Not profiled: layer 'pick'" in bench.profiler.status_text
-    assert document.apply(steps.RemoveOutput("output1"))
+    assert document.apply(commands.RemoveOutput("output1"))
     settle(qtbot, bench.profiler)
     assert bench.profiler.is_current

@@ -1,10 +1,10 @@
 import pytest
 from PySide6.QtCore import Qt
 
-from atrous.schema.edits.steps import SetInputShapes, SetParameters
-from atrous.schema.edits.stride import output_stride
+from atrous.schema.edits.commands import SetInputShapes, SetParameters
+from atrous.schema.passes.stride import output_stride
 from support.driving import CTRL
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 
 
 def types(user):
@@ -166,7 +166,7 @@ def test_a_recipe_replays_on_a_retrained_model_or_names_its_step(user, tmp_path)
     user.menu("file.apply_recipe")
     user.name_file(recipe)
     assert user.layer("depthwise").op.dilation == (2, 2)
-    other = Builder()
+    other = SeededBuilder()
     user.document.open(other.returning(other.input((1, 4))))
     user.window.open_files([recipe])
     user.settle()

@@ -11,8 +11,8 @@ from PySide6.QtWidgets import QApplication, QComboBox
 from atrous.app.window.files import EXAMPLE
 from atrous.app.window.main import MainWindow
 from atrous.schema import load, save
-from atrous.schema.edits.steps import SetParameters
-from atrous.schema.selection import find_layer
+from atrous.schema.edits.commands import SetParameters
+from atrous.schema.ir.selection import find_layer
 from support.driving import LEFT, PLAIN
 from support.networks import small_classifier
 
@@ -151,7 +151,7 @@ from pathlib import Path
 from atrous.app.launch import start_qt
 application = start_qt()
 from atrous.app.window.main import MainWindow
-from atrous.schema.edits.steps import parse_step
+from atrous.schema.edits.commands import parse_step
 window = MainWindow()
 window.start(Path(sys.argv[1]))
 for line in ("set depthwise dilation=2", "save", "insert TanH dense", "remove stem_relu", "say"):

@@ -7,12 +7,12 @@ from PySide6.QtWidgets import QLabel, QWidget
 
 from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
-from atrous.schema.edits.steps import Rename
-from atrous.schema.graph import Layer
+from atrous.schema.edits.commands import Rename
+from atrous.schema.ir.graph import Layer
+from atrous.schema.ir.network import Network
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.geometry import Layout, NamedPadding
 from atrous.schema.layers.parameters import parameters_of
-from atrous.schema.network import Network
 from support.compare import assert_outputs_close
 from support.driving import CTRL
 

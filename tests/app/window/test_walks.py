@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt
 
 from atrous.engine import Session
 from atrous.schema import load
-from atrous.schema.edits.stride import output_stride
+from atrous.schema.passes.stride import output_stride
 from support.compare import assert_outputs_close
 from support.shared import CORPUS, MODELS, needs_shared, run_in_armnn, stored_arrays
 

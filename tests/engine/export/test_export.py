@@ -7,11 +7,11 @@ import psutil
 import pytest
 
 from atrous.engine import Cancelled
-from atrous.engine.export import export, outside
-from atrous.engine.export.judging import Judge
+from atrous.engine.accuracy.tolerance import Judge
+from atrous.engine.export import export, subprocess_runtime
 from atrous.schema import ModelError, load
 from atrous.schema.formats import tflite
-from atrous.schema.graph import Layer, Tensor
+from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.detection import DetectionPostProcess
@@ -24,7 +24,7 @@ from atrous.schema.layers.elementwise import (
 )
 from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.tensors import INT8, INT32, Quantization, Symbol
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.tflite_models import Model, normal, run
 
 OLD = b"the old file"
@@ -42,7 +42,7 @@ def assert_untouched(path):
 
 
 def one_layer(op, shape=(2, 50), *kind):
-    net = Builder()
+    net = SeededBuilder()
     return net.returning(net.add(op, net.input(shape, *kind, name="x")))
 
 
@@ -60,7 +60,7 @@ def child_running(monkeypatch, folder, code):
     script = folder / "runner.py"
     lines = ["import os, sys, time, numpy as np", "(x,) = np.load(sys.argv[3]).values()", code]
     script.write_text("\n".join([*lines, "np.savez(sys.argv[4], y)"]))
-    monkeypatch.setattr(outside.runner, "__file__", str(script))
+    monkeypatch.setattr(subprocess_runtime.runner, "__file__", str(script))
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_cancel_leaves_the_old_file_and_no_child(stage, path, tmp_path_factory, 
 
 
 def test_outputs_that_20_08_needs_reordered_are_matched_by_binding_id(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((2, 5))
     network = net.returning(net.add(Activation(), x), net.add(ArgMinMax(), x))
     assert export(network, tmp_path / "model.armnn", release="20.08").checks[0].difference == 0
@@ -169,7 +169,7 @@ def test_outputs_that_20_08_needs_reordered_are_matched_by_binding_id(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["tflite", "onnx"])
 def test_integers_and_booleans_are_checked_with_no_division_by_zero(suffix, tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     x, y = (net.input((40,), INT32) for _ in range(2))
     network = net.returning(
         net.add(ElementwiseBinary(Binary.DIV), x, y), net.add(Comparison(), x, y)
@@ -225,7 +225,7 @@ def test_near_ties_may_flip_a_few_indices():
 
 
 def test_detections_are_matched_whatever_their_order():
-    net = Builder()
+    net = SeededBuilder()
     inputs = net.input((1, 20, 4)), net.input((1, 20, 3)), net.constant(np.abs(normal(20, 4)))
     op = DetectionPostProcess(max_detections=30, classes=2, score_threshold=0.5)
     network = net.returning(*net.put(Layer("detect", op, inputs, (Tensor(),) * 4)).ports)

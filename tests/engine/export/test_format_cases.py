@@ -9,14 +9,14 @@ from atrous.engine.export import export
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, load, save
 from atrous.schema.edits.parameters import apply_settings
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.blocks import BatchToSpaceNd
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Coordinates, Resize
-from atrous.schema.selection import find_layer
 from support.compare import assert_outputs_close
-from support.networks import Builder
+from support.networks import SeededBuilder
 from support.onnx_models import attributes, model_of, run_in_onnxruntime, stored
 from support.tflite_models import Model, normal, operators, record, run_in_litert, tree, unpacked
 
@@ -38,7 +38,7 @@ def convolution_of(network):
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_both_dilations_survive_unswapped(suffix, tmp_path):
-    net, path = Builder(), tmp_path / f"model.{suffix}"
+    net, path = SeededBuilder(), tmp_path / f"model.{suffix}"
     op = Convolution2d(dilation=(2, 4), padding=(2, 2, 4, 4))
     ones = net.constant(np.ones((1, 3, 3, 1), np.float32))
     save(net.returning(net.add(op, net.input((1, 11, 11, 1)), ones)), path)
@@ -49,7 +49,7 @@ def test_both_dilations_survive_unswapped(suffix, tmp_path):
 
 
 def test_a_dilated_same_convolution_has_explicit_pads_in_onnx(tmp_path):
-    net, path = Builder(), tmp_path / "model.onnx"
+    net, path = SeededBuilder(), tmp_path / "model.onnx"
     network = net.returning(net.conv(net.input((1, 19, 14, 1)), 1, 1, name="conv"))
     export(apply_settings(network, find_layer(network, "conv").id, ["dilation=3,2"]), path)
     (node,) = (each for each in onnx.load(path).graph.node if each.op_type == "Conv")
@@ -59,7 +59,7 @@ def test_a_dilated_same_convolution_has_explicit_pads_in_onnx(tmp_path):
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_batch_to_space_expands_and_then_crops(suffix, tmp_path):
-    net, path, given = Builder(), tmp_path / f"model.{suffix}", normal(4, 5, 5, 3)
+    net, path, given = SeededBuilder(), tmp_path / f"model.{suffix}", normal(4, 5, 5, 3)
     save(net.returning(net.add(BatchToSpaceNd(crops=(0, 1, 0, 1)), net.input(given.shape))), path)
     whole = given.reshape(2, 2, 5, 5, 3).transpose(2, 0, 3, 1, 4).reshape(1, 10, 10, 3)
     assert_gives(path, given, whole[:, :9, :9])
@@ -123,7 +123,7 @@ def test_per_channel_weights_reach_armnn_as_they_are(tmp_path):
 
 
 def test_a_type_that_armnn_lacks_is_refused_by_name(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((2, 2), np.dtype("uint32"), name="wide")
     network = net.returning(net.add(Reshape(), x, name="wide too"))
     with pytest.raises(ModelError, match=r"layer 'wide.*uint32"):
@@ -140,7 +140,7 @@ def test_a_type_that_armnn_lacks_is_refused_by_name(tmp_path):
     ],
 )
 def test_a_resize_keeps_its_mode_in_all_six_directions(mode, expected, tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     network = net.returning(net.add(Resize((1, 4), coordinates=mode), net.input((1, 1, 2, 1))))
     for suffix in ("armnn", "tflite", "onnx", "armnn", "onnx", "tflite", "armnn"):
         save(network, path := tmp_path / f"model.{suffix}")

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from atrous.engine.export.judging import Judge
+from atrous.engine.accuracy.tolerance import Judge
 from atrous.schema import load, save
 from atrous.schema.formats import FORMATS
 from atrous.schema.layers.reshaping import Reordering

@@ -13,9 +13,9 @@ from atrous.engine.profiling.imported import import_profile, looks_like_profile
 from atrous.engine.profiling.reports import write_report
 from atrous.schema import ModelError, load, save
 from atrous.schema.edits.parameters import set_parameters
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.boundary import Opaque
 from atrous.schema.layers.elementwise import ElementwiseBinary
-from atrous.schema.selection import find_layer
 from support.foreign_profiles import (
     armnn_profile,
     litert_log,
@@ -24,7 +24,7 @@ from support.foreign_profiles import (
     step_names,
     working_layers,
 )
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.shared import ARMNN, CORPUS, MODELS, needs_shared, stored_arrays
 
 NETWORK = small_classifier()
@@ -60,7 +60,7 @@ def imported(tmp_path):
 
 
 def convolutions(*names):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 8, 8, 2))
     for name in names:
         x = net.conv(x, 2, 2, name=name)
@@ -95,7 +95,7 @@ def test_arm_nn_names_are_not_escaped_and_win_over_order(imported):
 
 
 def test_arm_nn_runs_branches_by_depth_and_names_its_fusions(imported):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 8, 8, 2))
     long = net.conv(net.relu6(net.conv(x, 2, 2, name="first"), "relu"), 2, 2, name="second")
     network = net.returning(
@@ -339,7 +339,7 @@ def test_nodes_that_became_one_layer_are_one_step(tmp_path):
 
 
 def test_a_network_that_cannot_run_takes_a_profile_and_reports_it(imported, tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     custom = net.add(Opaque("MyOp"), net.conv(net.input((1, 8, 8, 2)), 2, 2, name="a"), name="b")
     network = net.returning(net.conv(custom, 2, 2, name="c"))
     rows = [("CONV_2D", 1, "[a]:0"), ("MyOp", 2, "[b]:1"), ("CONV_2D", 3, "[c]:2")]

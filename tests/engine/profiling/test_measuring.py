@@ -6,12 +6,12 @@ from atrous.engine.profiling.footprint import footprint
 from atrous.engine.profiling.measuring import LIVE, Budget, measure
 from atrous.engine.profiling.roofline import roofline
 from atrous.engine.profiling.statistics import Timing, Verdict, median_interval, paired_difference
-from atrous.engine.profiling.subject import Setup, Subject
+from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.engine.program import Cancelled
 from atrous.schema.edits.parameters import set_parameters
-from atrous.schema.selection import find_layer
+from atrous.schema.ir.selection import find_layer
 from support.foreign_profiles import working_layers
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.timing import ScriptedMachine, ScriptedSubject, noisy
 
 NETWORK = small_classifier()
@@ -28,8 +28,8 @@ def scripted_profile(machine=None, budget=None, steps=STEPS, **script):
 
 
 def scripted_comparison(machine, after, budget=LIVE, before=STEPS):
-    subjects = (ScriptedSubject(machine, NETWORK, steps) for steps in (before, after))
-    return compare(*subjects, budget, machine=machine)
+    workloads = (ScriptedSubject(machine, NETWORK, steps) for steps in (before, after))
+    return compare(*workloads, budget, machine=machine)
 
 
 def test_a_timing_is_not_moved_by_an_outlier():
@@ -155,22 +155,22 @@ def test_a_verdict_from_too_little_evidence_says_so():
 
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_every_layer_is_timed_or_removed(backend):
-    profile = measure(Subject(NETWORK, Setup(backend, 1)), Budget(runs=2))
+    profile = measure(Workload(NETWORK, RunConfig(backend, 1)), Budget(runs=2))
     assert {each.id for each in working_layers(NETWORK)} <= {*profile.layer_ms, *profile.removed}
     assert (profile.backend, profile.threads, profile.total.runs) == (backend, 1, 2)
 
 
 def test_a_baseline_is_planned_once():
-    baseline = Subject(NETWORK, Setup("reference"))
+    baseline = Workload(NETWORK, RunConfig("reference"))
     program = baseline.session.program
-    edited = Subject(set_parameters(NETWORK, layer("depthwise"), dilation=(2, 2)), baseline.setup)
+    edited = Workload(set_parameters(NETWORK, layer("depthwise"), dilation=(2, 2)), baseline.setup)
     comparison = compare(baseline, edited, Budget(runs=1))
     assert baseline.session.program is program
     assert [change.text for change in comparison.changes] == ["dilation 1,1 → 2,2"]
 
 
 def test_the_roofline_leaves_out_tensors_inside_a_step():
-    from atrous.engine.cpu.peaks import Peaks
+    from atrous.engine.backends.cpu.peaks import Peaks
 
     profile = scripted_profile(steps={"stem+stem_relu": 1.0, "softmax": 1.0})
     (point,) = roofline(profile, peaks=Peaks(1e12, 4e12, 1e8)).points
@@ -181,7 +181,7 @@ def test_the_roofline_leaves_out_tensors_inside_a_step():
 
 
 def test_memory_peaks_where_most_tensors_are_alive():
-    net = Builder()
+    net = SeededBuilder()
     wide = net.conv(net.input((1, 4, 4, 1)), 1, 10, 1)
     narrow = net.conv(wide, 10, 2, 1)
     memory = footprint(net.returning(narrow))

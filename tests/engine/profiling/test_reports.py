@@ -12,7 +12,7 @@ from atrous.engine.profiling.comparison import compare
 from atrous.engine.profiling.reports import write_report
 from atrous.schema import ModelError
 from atrous.schema.edits.parameters import set_parameters
-from atrous.schema.selection import find_layer
+from atrous.schema.ir.selection import find_layer
 from support.networks import small_classifier
 from support.timing import ScriptedMachine, ScriptedSubject
 

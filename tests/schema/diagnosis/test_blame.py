@@ -4,8 +4,7 @@ import pytest
 from atrous.schema import ModelError
 from atrous.schema.diagnosis import apply_fix, find_problems, fix_all, require_sound
 from atrous.schema.edits.input_size import set_input_shapes
-from atrous.schema.edits.layout import convert_layout
-from atrous.schema.graph import Layer, Tensor
+from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
@@ -17,6 +16,7 @@ from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import Shape
+from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.tensors import Symbol
 from support.editing import (
     assert_same_results,
@@ -27,7 +27,7 @@ from support.editing import (
     segmenter,
     shape_of,
 )
-from support.networks import Builder
+from support.networks import SeededBuilder
 
 
 def resized(network, *shape):
@@ -35,7 +35,7 @@ def resized(network, *shape):
 
 
 def one_layer(op, shape):
-    net = Builder()
+    net = SeededBuilder()
     return net.returning(net.add(op, net.input(shape, name="input"), name="subject"))
 
 
@@ -135,7 +135,7 @@ def test_a_network_that_was_broken_from_the_start_gets_fixes_too():
 
 
 def test_a_long_chain_of_reshapes_is_mended_at_once():
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 4, 4, 2))
     for _ in range(300):
         x = net.add(Reshape((1, 4, 4, 2)), net.add(Reshape((1, 16, 2)), x))
@@ -160,7 +160,7 @@ def test_a_crop_of_one_row_is_meant():
 
 
 def test_a_centre_crop_follows_the_tensor_that_it_joins():
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 12, 12, 3))
     inner = net.conv(net.conv(x, 3, 3, stride=(2, 2)), 3, 3, padding=NamedPadding.VALID)
     crop = net.add(Slice((0, 4, 4, 0), (1, 4, 4, 3)), x, name="crop")
@@ -170,7 +170,7 @@ def test_a_centre_crop_follows_the_tensor_that_it_joins():
 
 
 def test_joins_that_were_never_meant_to_match_are_not_questioned():
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 8, 8, 6))
     half = net.conv(net.add(Slice((0, 0, 0, 0), (1, -1, -1, 2)), x), 2, 6)
     gated = net.add(ElementwiseBinary(), net.add(Resize((1, 1)), x), x)
@@ -179,7 +179,7 @@ def test_joins_that_were_never_meant_to_match_are_not_questioned():
 
 
 def test_a_computed_shape_with_a_baked_size_keeps_its_batch_open():
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((Symbol("batch"), 4, 4, 2))
     batch = net.add(Slice((0,), (1,)), net.add(Shape(), x))
     shape = net.add(Concat(0), batch, net.constant(np.int32([16, 2])))
@@ -195,14 +195,14 @@ def test_a_resize_keeps_its_factor_but_one_that_prepares_the_input_stays():
 
 
 def test_a_fixed_resize_that_a_dense_layer_needs_is_not_questioned():
-    net = Builder()
+    net = SeededBuilder()
     x = net.add(Resize((4, 4)), net.input((1, 4, 4, 1)))
     network = net.returning(net.add(FullyConnected(), x, net.weights(2, 16)))
     assert not find_problems(resized(network, 1, 9, 9, 1))
 
 
 def test_space_to_batch_pads_to_whole_blocks():
-    net = Builder()
+    net = SeededBuilder()
     x = net.add(SpaceToBatchNd(block=(3, 3), pads=(3, 3, 3, 3)), net.input((1, 9, 9, 3)), name="in")
     x = net.add(BatchToSpaceNd(block=(3, 3)), net.conv(x, 3, 2, padding=NamedPadding.VALID))
     larger = resized(net.returning(x), 1, 10, 11, 3)
@@ -212,7 +212,7 @@ def test_space_to_batch_pads_to_whole_blocks():
 
 @pytest.mark.parametrize("batch", [1, -1])
 def test_a_dense_layer_that_needs_retraining_is_called_out_at_once(batch):
-    net = Builder()
+    net = SeededBuilder()
     x = net.add(Reshape((batch, 32)), net.input((1, 4, 4, 2)), name="flatten")
     network = net.returning(net.add(FullyConnected(), x, net.weights(3, 32), name="dense"))
     larger = resized(network, 1, 8, 8, 2)
@@ -223,7 +223,7 @@ def test_a_dense_layer_that_needs_retraining_is_called_out_at_once(batch):
 
 
 def test_an_anchor_table_and_a_learnt_map_are_called_out():
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 2, 2, 4))
     boxes = net.add(Reshape((1, 4, 4)), x)
     inputs = boxes, boxes, net.weights(4, 4)

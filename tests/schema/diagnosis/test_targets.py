@@ -7,7 +7,7 @@ from atrous.schema.layers.boundary import Opaque
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.tensors import INT8, TensorInfo
 from support.editing import edited, problems_by_name, residual_network
-from support.networks import Builder
+from support.networks import SeededBuilder
 from support.random_networks import quantized
 
 RUNTIMES = {
@@ -19,7 +19,7 @@ RUNTIMES = {
 
 
 def convolution(channels=16, filters=16, kernel=3, size=12, *, depthwise=False, **parameters):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input(parameters.get("layout", Layout.NHWC).shape(1, (size, size), channels))
     if depthwise:
         return net.returning(net.depthwise(x, filters, kernel, "conv", **parameters))
@@ -75,7 +75,7 @@ def test_refusals_come_first():
 @pytest.mark.parametrize("target", RUNTIMES)
 def test_a_runtime_warns_of_each_layer_that_its_writer_refuses(target, tmp_path):
     assert not find_problems(residual_network(), target)
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 4, 4, 3))
     for name in ("first", "second"):
         unknown = Opaque("Custom", (TensorInfo((1, 4, 4, 3), np.dtype(np.float32)),))

@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 
 from atrous.schema import Network, load
-from atrous.schema.draft import Draft
 from atrous.schema.drawing.drawing import NODE_HEIGHT, NODE_WIDTH, ROW_PITCH, Point
-from atrous.schema.drawing.layout import lay_out
-from atrous.schema.drawing.steady import follow_edit
-from atrous.schema.edits import steps
-from atrous.schema.graph import Use
+from atrous.schema.drawing.incremental import follow_edit
+from atrous.schema.drawing.layered import lay_out
+from atrous.schema.edits import commands
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Use
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.convolution import Convolution2d, DepthwiseConvolution2d
 from atrous.schema.layers.elementwise import ElementwiseBinary
-from atrous.schema.selection import find_layer
 from support.graphs import FAMILIES, dense, residual
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.shared import MODELS, needs_shared
 
 
@@ -39,7 +39,7 @@ def place(drawing, network, name):
 
 
 def random_network(seed):
-    chance, net = random.Random(seed), Builder()
+    chance, net = random.Random(seed), SeededBuilder()
     ports = [net.input((1, 4), name=f"in{index}") for index in range(chance.randint(1, 3))]
     for index in range(chance.randint(1, 60)):
         inputs = [chance.choice(ports[-chance.choice((1, 3, 30)) :]) for _ in range(2)]
@@ -89,7 +89,7 @@ def test_a_chain_far_longer_than_the_recursion_limit():
 
 
 def test_weights_fold_into_their_layer_and_computed_constants_sink_to_their_reader():
-    net = Builder()
+    net = SeededBuilder()
     stored = net.constant(np.ones((4, 1, 1, 4), np.float16))
     weights = net.add(Dequantize(), stored)
     x = net.add(Convolution2d(), net.input((1, 4, 4, 4)), weights, name="conv")
@@ -104,28 +104,28 @@ def test_weights_fold_into_their_layer_and_computed_constants_sink_to_their_read
 
 def test_a_cycle_and_an_empty_network_are_drawn_too():
     network = small_classifier()
-    draft = Draft(network)
-    draft.connect(Use(find_layer(network, "expand").id, 0), find_layer(network, "add").port())
-    assert_tidy(lay_out(draft.finish()))
+    builder = Builder(network)
+    builder.connect(Use(find_layer(network, "expand").id, 0), find_layer(network, "add").port())
+    assert_tidy(lay_out(builder.finish()))
     assert lay_out(Network()).wires == ()
 
 
 def test_a_parameter_edit_keeps_the_very_same_drawing():
     network = small_classifier()
     drawing = lay_out(network)
-    edited = steps.SetParameters(("depthwise",), ("dilation=2",)).apply(network)
+    edited = commands.SetParameters(("depthwise",), ("dilation=2",)).apply(network)
     assert follow_edit(drawing, edited) is drawing
 
 
 @pytest.mark.parametrize(
     "step",
     [
-        steps.SetParameters(("depthwise",), ("layout=NCHW",)),
-        steps.Insert("Activation", "expand"),
-        steps.Remove(("expand_relu",)),
-        steps.Connect("stem_relu", "reduce"),
-        steps.MarkOutput("project"),
-        steps.Duplicate(("expand", "expand_relu")),
+        commands.SetParameters(("depthwise",), ("layout=NCHW",)),
+        commands.Insert("Activation", "expand"),
+        commands.Remove(("expand_relu",)),
+        commands.Connect("stem_relu", "reduce"),
+        commands.MarkOutput("project"),
+        commands.Duplicate(("expand", "expand_relu")),
     ],
     ids=lambda step: step.verb,
 )
@@ -142,9 +142,9 @@ def test_structural_edits_and_their_undoing_move_nothing(step):
 
 def test_a_loose_layer_goes_where_the_user_is_looking():
     network = small_classifier()
-    draft = Draft(network)
-    new = draft.add(Activation()).layer
-    drawing = follow_edit(lay_out(network), draft.finish(), Point(900, 5 * ROW_PITCH))
+    builder = Builder(network)
+    new = builder.add(Activation()).layer
+    drawing = follow_edit(lay_out(network), builder.finish(), Point(900, 5 * ROW_PITCH))
     assert drawing.places[new] == (900, 5 * ROW_PITCH)
 
 

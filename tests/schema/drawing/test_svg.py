@@ -7,10 +7,10 @@ import pytest
 from atrous.schema.drawing.captions import caption
 from atrous.schema.drawing.colours import heat
 from atrous.schema.drawing.svg import to_svg
-from atrous.schema.edits.steps import SetParameters
+from atrous.schema.edits.commands import SetParameters
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
-from atrous.schema.selection import find_layer
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_a_caption_gives_what_matters_about_a_layer(layer, settings, detail):
 
 
 def test_a_constant_operand_shows_in_its_reader():
-    net = Builder()
+    net = SeededBuilder()
     half = net.constant(np.float32([0.5]))
     port = net.add(ElementwiseBinary(Binary.MUL), net.input((1, 4)), half)
     assert caption(net.returning(port), port.layer).detail == "Mul  0.5"

@@ -6,7 +6,6 @@ import pytest
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, load, save
 from atrous.schema.diagnosis import apply_fix, find_problems
-from atrous.schema.edits.fold import fold
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.edits.structure import remove_layers
 from atrous.schema.layers.activation import Activation
@@ -15,14 +14,15 @@ from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.passes.fold import fold
 from support.compare import assert_outputs_close
 from support.editing import assert_exports_rightly, run_in_own_runtime, through, types
-from support.networks import Builder
+from support.networks import SeededBuilder
 from support.onnx_models import model_of, normal, stored
 
 
 def test_space_to_batch_folds_into_one_dilated_convolution(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     x = net.add(SpaceToBatchNd(block=(2, 2), pads=(2, 2, 2, 2)), net.input((1, 12, 12, 3)))
     x = net.add(BatchToSpaceNd(block=(2, 2)), net.add(Convolution2d(), x, net.weights(4, 3, 3, 3)))
     x = net.add(Activation(), net.add(ElementwiseBinary(), x, net.weights(4)))
@@ -61,7 +61,7 @@ def test_stored_shapes_follow_the_removal_of_a_pool(tmp_path):
 
 
 def test_a_constant_reshape_is_flagged_when_the_input_shrinks(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     x = net.conv(net.input((1, 32, 32, 3)), 3, 4, stride=(2, 2))
     network = through(net.returning(net.add(Reshape((1, 256, 4)), x)), tmp_path / "in.tflite")
 

@@ -3,16 +3,16 @@ import pytest
 
 from atrous.schema import ModelError
 from atrous.schema.edits.parameters import apply_settings, set_parameters
-from atrous.schema.graph import Layer, Tensor
+from atrous.schema.ir.graph import Layer, Tensor
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Resize
-from atrous.schema.selection import find_layer
 from atrous.schema.tensors import INT8
 from support.editing import assert_same_results, edited, id_of, op_of, shape_of, value_of
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.random_networks import quantized
 
 
@@ -48,7 +48,7 @@ def test_each_setting_goes_to_the_layers_that_have_it():
 
 
 def test_a_value_replaces_whatever_overrode_it():
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, 4, 4, 2))
     network = net.returning(
         net.add(Reshape(), x, net.constant([1, 32]), name="reshape"),
@@ -61,7 +61,7 @@ def test_a_value_replaces_whatever_overrode_it():
 
 
 def test_a_splitter_gets_an_output_for_each_piece():
-    net = Builder()
+    net = SeededBuilder()
     split = net.put(Layer("split", Splitter(sizes=(1, 5)), (net.input((6,)),), (Tensor(),) * 2))
     changed = edited(net.returning(*split.ports), "set split parts=3", "mark-output split#2")
     assert [each.shape for each in changed.outputs] == [(2,)] * 3

@@ -5,13 +5,13 @@ import os
 import numpy as np
 import pytest
 
+from atrous.engine.accuracy.rewrite_check import check_rewrite
 from atrous.engine.inputs import sample_inputs
-from atrous.engine.rewrite_check import check_rewrite
 from atrous.schema import ModelError, load, save
+from atrous.schema.analysis.diff import compare_layers
+from atrous.schema.analysis.receptive_field import receptive_fields
 from atrous.schema.diagnosis import find_problems, fix_all
-from atrous.schema.diagnosis.fields import receptive_fields
-from atrous.schema.edits import steps
-from atrous.schema.edits.changes import compare_layers
+from atrous.schema.edits import commands
 from atrous.schema.edits.recipes import format_recipe, parse_recipe, replay
 from atrous.schema.tensors import INT8, UINT8
 from support.editing import (
@@ -30,7 +30,7 @@ from support.shared import needs_shared
 SEEDS = range(int(os.environ.get("ATROUS_EDIT_SEEDS", 18)))
 NETWORKS = (residual_network, segmenter, lambda: small_classifier(16))
 NUMBERS = (None, None, INT8, None, UINT8)
-EXACT = (steps.ConvertLayout, steps.Fold, steps.SetOutputStride, steps.StrideToDilation)
+EXACT = (commands.ConvertLayout, commands.Fold, commands.SetOutputStride, commands.StrideToDilation)
 
 
 def errors(network):
@@ -41,7 +41,7 @@ def edit_at_random(network, random):
     """Five steps that leave no errors. One that does is undone, unless the fixes mend it."""
     history = []
     for _ in range(60):
-        taken = [random_step(network, random), steps.AcceptFixes()]
+        taken = [random_step(network, random), commands.AcceptFixes()]
         try:
             after = taken[0].apply(network)
         except ModelError:

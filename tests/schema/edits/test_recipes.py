@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from atrous.schema import ModelError
-from atrous.schema.edits import steps
+from atrous.schema.edits import commands
 from atrous.schema.edits.clipboard import copy_layers
+from atrous.schema.edits.command import STEPS
 from atrous.schema.edits.recipes import (
     format_recipe,
     parse_recipe,
@@ -14,7 +15,6 @@ from atrous.schema.edits.recipes import (
     write_recipe,
 )
 from atrous.schema.edits.references import reference, resolve
-from atrous.schema.edits.step import STEPS
 from support.editing import assert_same_results, edited, id_of, op_of
 from support.networks import small_classifier
 
@@ -46,28 +46,28 @@ def named(names, seed=0):
 def every_step(network, folder):
     np.save(folder / "bias.npy", np.arange(8.0))
     return [
-        steps.SetParameters.of(network, [id_of(network, "depthwise")], dilation=(2, 1)),
-        steps.SetInputShapes(("input=1,40,40,3",)),
-        steps.AcceptFixes(("pool",)),
-        steps.StrideToDilation("reduce"),
-        steps.SetOutputStride(1),
-        steps.ConvertLayout("NCHW"),
-        steps.Fold(("padding",)),
-        steps.Insert("Convolution2d", "stem_relu", "expand", ("name=new conv",)),
-        steps.Reinitialise(("new conv",)),
-        steps.Add("Add", settings=("name=sum",)),
-        steps.Connect("stem", "sum"),
-        steps.Connect("project", "sum", "y"),
-        steps.Disconnect("sum", "1"),
-        steps.Duplicate(("project",)),
-        steps.Connect("project_2", "sum"),
-        steps.Paste(copy_layers(network, [id_of(network, "stem_relu")]), "sum"),
-        steps.MarkOutput("stem_relu_2"),
-        steps.Rename("sum", "total"),
-        steps.ImportWeights.of(network, id_of(network, "stem"), "bias", folder / "bias.npy"),
-        steps.Remove(("depthwise_relu",)),
-        steps.RemoveOutput("output"),
-        steps.Extract("input", "total"),
+        commands.SetParameters.of(network, [id_of(network, "depthwise")], dilation=(2, 1)),
+        commands.SetInputShapes(("input=1,40,40,3",)),
+        commands.AcceptFixes(("pool",)),
+        commands.StrideToDilation("reduce"),
+        commands.SetOutputStride(1),
+        commands.ConvertLayout("NCHW"),
+        commands.Fold(("padding",)),
+        commands.Insert("Convolution2d", "stem_relu", "expand", ("name=new conv",)),
+        commands.Reinitialise(("new conv",)),
+        commands.Add("Add", settings=("name=sum",)),
+        commands.Connect("stem", "sum"),
+        commands.Connect("project", "sum", "y"),
+        commands.Disconnect("sum", "1"),
+        commands.Duplicate(("project",)),
+        commands.Connect("project_2", "sum"),
+        commands.Paste(copy_layers(network, [id_of(network, "stem_relu")]), "sum"),
+        commands.MarkOutput("stem_relu_2"),
+        commands.Rename("sum", "total"),
+        commands.ImportWeights.of(network, id_of(network, "stem"), "bias", folder / "bias.npy"),
+        commands.Remove(("depthwise_relu",)),
+        commands.RemoveOutput("output"),
+        commands.Extract("input", "total"),
     ]
 
 
@@ -87,14 +87,14 @@ def test_every_step_survives_a_file_and_replays_on_a_retrained_model(tmp_path):
 
 
 def test_a_recipe_is_readable():
-    history = [steps.SetParameters(("a b", "c"), ("stride=2,1",)), steps.SetOutputStride(8)]
+    history = [commands.SetParameters(("a b", "c"), ("stride=2,1",)), commands.SetOutputStride(8)]
     assert format_recipe(history) == 'atrous recipe 1\nset "a b" c stride=2,1\noutput-stride 8\n'
 
 
 def test_layers_with_any_names_are_found_again():
     network, retrained = named(AWKWARD), named(AWKWARD, seed=1)
     for layer, twin in zip(network.order, retrained.order, strict=True):
-        step = steps.SetParameters(("stem", reference(network, layer.id)), ("stride=1",))
+        step = commands.SetParameters(("stem", reference(network, layer.id)), ("stride=1",))
         [read] = parse_recipe(format_recipe([step]).encode().decode())
         assert resolve(retrained, read.layers[1]) is twin
 
@@ -119,7 +119,7 @@ def test_a_recipe_as_people_type_it(tmp_path):
     (tmp_path / "typed.txt").write_text(text, encoding="utf-8", newline="")
     first, second = read_recipe(tmp_path / "typed.txt")
     assert op_of(first.apply(small_classifier()), "stem").stride == (1, 2)
-    assert second == steps.SetOutputStride(4)
+    assert second == commands.SetOutputStride(4)
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@
 
 import pytest
 
-from atrous.engine.rewrite_check import check_rewrite
+from atrous.engine.accuracy.rewrite_check import check_rewrite
 from atrous.schema import ModelError, load, save
 from atrous.schema.diagnosis import find_problems, require_sound
-from atrous.schema.edits.stride import output_stride
+from atrous.schema.passes.stride import output_stride
 from support.compare import assert_outputs_close
 from support.editing import assert_exports_rightly, edited, run_in_own_runtime, types
 from support.shared import MODELS, needs_shared, stored_arrays

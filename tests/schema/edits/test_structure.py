@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from atrous.schema import ModelError, load
+from atrous.schema.analysis.diff import changed_layers, compare_layers
 from atrous.schema.diagnosis import find_problems, fix_all, require_sound
-from atrous.schema.edits.changes import changed_layers, compare_layers
 from atrous.schema.edits.clipboard import copy_layers, paste
-from atrous.schema.edits.layout import convert_layout
 from atrous.schema.edits.palette import palette
 from atrous.schema.edits.structure import empty_network
-from atrous.schema.edits.untrained import is_untrained
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.selection import find_layer
+from atrous.schema.passes.initialization import is_untrained
+from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.tensors import INT8, UINT8
 from support.compare import assert_outputs_close
 from support.editing import (

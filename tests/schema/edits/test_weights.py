@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from atrous.schema import ModelError
-from atrous.schema.edits.rewiring import real_values
 from atrous.schema.edits.weights import export_weights, import_weights, read_array, weight_slots
+from atrous.schema.ir.queries import real_values
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.tensors import INT8, UINT8
 from support.editing import assert_exports_rightly, assert_same_results, id_of, run
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.random_networks import quantized
 
 
@@ -42,7 +42,7 @@ def test_floats_are_quantized_and_the_bias_follows_their_scales(numbers, tmp_pat
 
 
 def test_compressed_weights_stay_so_and_others_keep_what_was_shared():
-    net = Builder()
+    net = SeededBuilder()
     x, weights = net.input((1, 2)), net.add(Dequantize(), net.constant(np.eye(2, dtype=np.float16)))
     network = net.returning(*(net.add(FullyConnected(), x, weights, name=name) for name in "ab"))
     changed = import_weights(network, id_of(network, "a"), "weights", 2 * np.eye(2))

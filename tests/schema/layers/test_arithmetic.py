@@ -1,11 +1,11 @@
-"""Activations, element-wise layers, reductions, normalisations and changes of type."""
+"""Activations, element-wise layers, reductions, normalizations and changes of type."""
 
 import math
 
 import numpy as np
 import pytest
 
-from atrous.schema.graph import Tensor
+from atrous.schema.ir.graph import Tensor
 from atrous.schema.layers.activation import Activation, Function, Prelu
 from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
 from atrous.schema.layers.elementwise import (

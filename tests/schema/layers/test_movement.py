@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from atrous.schema.graph import Tensor
+from atrous.schema.ir.graph import Tensor
 from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.indexing import Gather, GatherNd, Scatter, ScatterNd, Slice, StridedSlice

@@ -5,14 +5,14 @@ import pytest
 
 from atrous.engine import Session
 from atrous.schema import load, save
-from atrous.schema.graph import Layer, Tensor
+from atrous.schema.ir.graph import Layer, Tensor
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.recurrent import Lstm, QLstm, QuantizedLstm
-from atrous.schema.selection import find_layer
 from atrous.schema.tensors import INT8, INT16, INT32, Quantization
 from support.armnn_cases import build, lstm_weights
 from support.armnn_files import assert_armnn_agrees
 from support.compare import assert_outputs_close
-from support.networks import Builder
+from support.networks import SeededBuilder
 from support.shared import needs_shared
 
 
@@ -56,7 +56,7 @@ def test_weights_that_do_not_go_together(slot, source, message):
 
 
 def quantized_lstm(op, outputs=4, **variant):
-    net = Builder()
+    net = SeededBuilder()
     grids = {INT8: Quantization.per_tensor(2**-7), INT16: Quantization.per_tensor(2**-12)}
     grids[INT32] = Quantization.per_tensor(2**-14)
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from atrous.schema.graph import Tensor
+from atrous.schema.ir.graph import Tensor
 from atrous.schema.layers.convolution import (
     Convolution2d,
     Convolution3d,

@@ -10,10 +10,10 @@ from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, limits, load, save
 from atrous.schema.edits.parameters import apply_settings
 from atrous.schema.formats.armnn.records import SCHEMA, Wire
-from atrous.schema.graph import Tensor
+from atrous.schema.ir.graph import Tensor
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.selection import find_layer
 from atrous.schema.tensors import FLOAT32, INT32, UINT8, Quantization, Symbol
 from support.armnn_cases import build, operation
 from support.armnn_files import (
@@ -25,7 +25,7 @@ from support.armnn_files import (
     records_of,
 )
 from support.compare import assert_outputs_close
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.shared import needs_shared, run_in_armnn
 
 
@@ -74,7 +74,7 @@ def test_file_from_before_dilation(generation, tmp_path):
 
 @needs_flatc
 def test_dequantize_of_19_05_is_not_taken_for_a_quantize(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     network = net.returning(
         net.add(operation("Dequantize"), net.input((4,), UINT8, Quantization((0.5,), (9,))))
     )
@@ -101,7 +101,7 @@ def test_flatc_and_our_codec_read_each_other(tmp_path):
 
 @needs_flatc
 def test_inputs_and_outputs_follow_the_lists_of_ids(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     save(net.returning(net.input((1,), name="a"), net.input((2,), name="b")), tmp_path / "n.armnn")
     graph = flatc_read(tmp_path / "n.armnn", tmp_path) | {"inputIds": [1, 0], "outputIds": [1, 0]}
     network = load(flatc_write(graph, tmp_path))
@@ -173,7 +173,7 @@ def test_slot_that_overrides_its_shape(tmp_path):
 
 
 def test_constant_that_two_layouts_share(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     x, weights = net.input((1, 3, 3, 3)), net.weights(3, 2, 2, 3)
     network = net.returning(
         *(net.add(operation(f"Convolution2d layout={each}"), x, weights) for each in Layout)
@@ -184,11 +184,11 @@ def test_constant_that_two_layouts_share(tmp_path):
 
 def test_scatter_onto_a_shape(tmp_path):
     def as_scatter(records):
-        subject = records["subject"]
-        subject.kind, subject.descriptor = "ScatterNd", {"m_InputEnabled": False}
-        subject.inputs = [Wire(records[name].index, 0) for name in ("shape", "indices", "updates")]
+        workload = records["subject"]
+        workload.kind, workload.descriptor = "ScatterNd", {"m_InputEnabled": False}
+        workload.inputs = [Wire(records[name].index, 0) for name in ("shape", "indices", "updates")]
 
-    net = Builder()
+    net = SeededBuilder()
     net.constant(np.int32([4]), name="shape")
     net.constant(np.int32([[3], [1]]), name="indices")
     updates = net.input((2,), name="updates")
@@ -237,7 +237,7 @@ def test_descriptor_without_a_meaning_is_opaque_and_written_back(tmp_path):
 
 @needs_shared
 def test_cast_of_a_quantized_tensor_ignores_its_scale(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((6,), UINT8, Quantization((0.5,), (9,)))
     network = net.returning(net.add(operation("StoredCast"), x, tensor=Tensor(dtype=INT32)))
     save(network, tmp_path / "net.armnn")

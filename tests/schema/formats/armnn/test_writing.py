@@ -10,7 +10,7 @@ import pytest
 from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, load, save
-from atrous.schema.graph import Layer, Tensor
+from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.boundary import Opaque
 from atrous.schema.tensors import (
@@ -25,7 +25,7 @@ from atrous.schema.tensors import (
 )
 from support.armnn_cases import CASES, build, ints, operation
 from support.armnn_files import assert_armnn_agrees, assert_same, records_of
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.random_networks import KINDS, random_case
 from support.shared import needs_shared
 
@@ -69,7 +69,7 @@ def padded_convolution(pad, channels=2):
     return lambda net: net.conv(then(net, image(net), f"Pad {pad}"), channels, 3)
 
 
-def shared_weights_before_a_normalisation(net):
+def shared_weights_before_a_normalization(net):
     weights, statistics = net.weights(2, 1, 1, 2), [net.constant(np.float32([2, 3]))] * 4
     convolution = "Convolution2d", weights
     return then(net, image(net), convolution, ("BatchNormalization", *statistics), convolution)
@@ -107,7 +107,7 @@ NEIGHBOURHOODS = {
     "pad of channels": padded_convolution("pads=0,0,1,1,1,1,1,0", 3),
     "pad before a padding": padded_convolution("value=0"),
     "mirror pad": padded_convolution("mode=Reflect"),
-    "shared weights": shared_weights_before_a_normalisation,
+    "shared weights": shared_weights_before_a_normalization,
     "unread piece": unread_piece,
     "selection": selection,
     "computed shape": computed_shape,
@@ -168,7 +168,7 @@ def job(name, dtype="f4"):
     if name in CASES:
         network, inputs = build(name, dtype)
     else:
-        net = Builder()
+        net = SeededBuilder()
         results = NEIGHBOURHOODS[name](net)
         network = net.returning(*(results if isinstance(results, list) else [results]))
         inputs = sample_inputs(network)
@@ -216,17 +216,17 @@ def test_weights_are_embedded_for_20_08_and_wired_for_23_08(tmp_path):
 
 
 def test_open_batch_becomes_one_and_other_open_sizes_are_refused(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     batched = net.returning(net.relu6(net.input((Symbol("n", 4), 3))))
     assert save(batched, tmp_path / "net.armnn") == ["The open batch size is fixed at 1."]
     assert load(tmp_path / "net.armnn").outputs[0].shape == (1, 3)
-    net = Builder()
+    net = SeededBuilder()
     with pytest.raises(ModelError, match=r"layer 'x' .*--input-shape"):
         save(net.returning(net.input((1, Symbol("w")), name="x")), tmp_path / "open.armnn")
 
 
 def test_unread_input_is_reported(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     net.input((1,), name="spare")
     [note] = save(net.returning(net.relu6(image(net))), tmp_path / "net.armnn")
     assert "drops layer 'spare'" in note
@@ -251,7 +251,7 @@ def test_unread_input_is_reported(tmp_path):
     ],
 )
 def test_refusal_names_the_layer_and_keeps_the_old_file(make, release, cause, tmp_path):
-    net, path = Builder(), tmp_path / "net.armnn"
+    net, path = SeededBuilder(), tmp_path / "net.armnn"
     results = make(net)
     path.write_bytes(b"old")
     with pytest.raises(ModelError, match=cause):
@@ -261,7 +261,7 @@ def test_refusal_names_the_layer_and_keeps_the_old_file(make, release, cause, tm
 
 @needs_shared
 def test_int64_class_indices_survive_in_23_08(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     best = net.add(operation("ArgMinMax keep_dims=true"), image(net, 5), tensor=Tensor(dtype=INT64))
     network = net.returning(best, then(net, net.weights(5, 3), ("Gather", best)))
     inputs = sample_inputs(network)

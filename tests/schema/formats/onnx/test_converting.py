@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from atrous.schema import ModelError, load, save
-from atrous.schema.graph import Layer, Tensor
+from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.boundary import Opaque
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.detection import DetectionPostProcess
@@ -17,7 +17,7 @@ from atrous.schema.layers.resize import Coordinates, Resize
 from atrous.schema.layers.shapes import Shape
 from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, UINT8, Quantization, Symbol
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.onnx_models import assert_written_rightly, attributes, layer_types, normal, operators
 from support.random_networks import KINDS, NUMBERS, random_case
 
@@ -43,7 +43,7 @@ def test_the_layout_is_converted_once(out):
 
 
 def test_uneven_dilations_are_not_swapped(out):
-    net = Builder()
+    net = SeededBuilder()
     op = Convolution2d(dilation=(2, 4), padding=NamedPadding.SAME)
     y = net.add(op, net.input((1, 11, 11, 1)), net.constant(np.ones((1, 3, 3, 1), np.float32)))
     x, expected = np.zeros((2, 1, 11, 11, 1), np.float32)
@@ -62,14 +62,14 @@ def test_uneven_dilations_are_not_swapped(out):
     ],
 )
 def test_the_resize_mode_is_kept(coordinates, expected, out):
-    net = Builder()
+    net = SeededBuilder()
     y = net.add(Resize((1, 4), coordinates=coordinates), net.input((1, 1, 2, 1)))
     row, result = (np.float32(each).reshape(1, 1, -1, 1) for each in ([0, 4], expected))
     assert_written_rightly(net.returning(y), out, [row], [result])
 
 
 def test_open_sizes_stay_open(out):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((Symbol("batch"), Symbol("height", 8), Symbol("width", 8), 3))
     y = net.conv(x, 3, 4, stride=(2, 2))
     batch = net.add(StridedSlice((0,), (1,), shrink_axis_mask=1), net.add(Shape(), y))
@@ -78,7 +78,7 @@ def test_open_sizes_stay_open(out):
 
 
 def test_an_equivalent_that_needs_numbers_asks_for_them(out):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((1, Symbol("height", 8), 8, 3))
     network = net.returning(net.add(Pad(mode=PadMode.SYMMETRIC), x, name="mirror"))
     with pytest.raises(ModelError, match=r"'mirror'.*--input-shape"):
@@ -86,7 +86,7 @@ def test_an_equivalent_that_needs_numbers_asks_for_them(out):
 
 
 def test_float16_stays_float16(out):
-    net = Builder()
+    net = SeededBuilder()
     weights = net.constant(normal(4, 3, 3, 3).astype(FLOAT16))
     network = net.returning(net.add(Convolution2d(), net.input((1, 6, 6, 3), FLOAT16), weights))
     assert "Cast" not in operators(assert_written_rightly(network, out))
@@ -95,7 +95,7 @@ def test_float16_stays_float16(out):
 @pytest.mark.parametrize("threshold", [0.0, 0.6, 2.0])
 @pytest.mark.parametrize(("regular", "labels"), [(False, 1), (False, 2), (True, 1)])
 def test_detection_survives_a_round_trip(regular, labels, threshold, out):
-    net, random = Builder(), np.random.default_rng(1)
+    net, random = SeededBuilder(), np.random.default_rng(1)
     op = DetectionPostProcess(6, labels, 4, threshold, 0.4, 3, regular)
     anchors = net.constant(random.uniform(0.2, 0.6, (40, 4)).astype(np.float32))
     ports = (net.input((1, 40, 4)), net.input((1, 40, 4)), anchors)
@@ -114,7 +114,7 @@ def test_detection_survives_a_round_trip(regular, labels, threshold, out):
     ],
 )
 def test_an_lstm_is_onnxs_own_or_unrolled(op, shape, native, out):
-    net = Builder()
+    net = SeededBuilder()
     given = {
         "x": net.input(shape),
         "output_state": net.input((2, 4)),
@@ -134,7 +134,7 @@ def test_an_lstm_is_onnxs_own_or_unrolled(op, shape, native, out):
 
 
 def test_a_cast_of_stored_numbers_ignores_their_scales(out):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((4,), INT8, Quantization.per_tensor(0.3, 5))
     unsigned = Tensor("", UINT8, Quantization.per_tensor(0.7, 9))
     casts = (net.add(StoredCast(), x, tensor=each) for each in (unsigned, Tensor("", FLOAT32)))
@@ -145,7 +145,7 @@ def test_a_cast_of_stored_numbers_ignores_their_scales(out):
 
 
 def test_an_input_may_be_an_output_twice(out):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((2,), name="same")
     net.output(x, name="same")
     net.output(x, name="same")
@@ -153,7 +153,7 @@ def test_an_input_may_be_an_output_twice(out):
 
 
 def test_another_formats_operator_is_refused_by_name(out):
-    net = Builder()
+    net = SeededBuilder()
     network = net.returning(net.add(Opaque("StandIn"), net.input((2,)), name="custom"))
     with pytest.raises(ModelError, match=r"'custom' \(StandIn"):
         save(network, out)

@@ -9,7 +9,7 @@ import pytest
 
 from atrous.schema import ModelError, load
 from atrous.schema.diagnosis import fix_all
-from atrous.schema.edits import steps
+from atrous.schema.edits import commands
 from atrous.schema.edits.parameters import settings_of
 from atrous.schema.edits.references import reference, tensor_reference
 from atrous.schema.layers.parameters import format_value
@@ -76,19 +76,19 @@ def random_step(network, dice):
     if settings and dice.random() < 0.7:
         setting = dice.choice(settings)
         value = dice.choice(setting.choices or ([True] if setting.scalar is bool else [1, 2, 3]))
-        return steps.SetParameters((name,), (f"{setting.name}={format_value(value)}",))
+        return commands.SetParameters((name,), (f"{setting.name}={format_value(value)}",))
     return dice.choice(
         [
-            steps.Remove((name,)),
-            steps.Insert(dice.choice(INSERTED), source),
-            steps.Connect(source, name),
-            steps.Duplicate((name,)),
-            steps.MarkOutput(source),
-            steps.Rename(name, other.name),
-            steps.Reinitialise((name,)),
-            steps.Fold(),
-            steps.ConvertLayout("NHWC"),
-            steps.SetInputShapes((f"2,4,{dice.randint(9, 14)},10",)),
+            commands.Remove((name,)),
+            commands.Insert(dice.choice(INSERTED), source),
+            commands.Connect(source, name),
+            commands.Duplicate((name,)),
+            commands.MarkOutput(source),
+            commands.Rename(name, other.name),
+            commands.Reinitialise((name,)),
+            commands.Fold(),
+            commands.ConvertLayout("NHWC"),
+            commands.SetInputShapes((f"2,4,{dice.randint(9, 14)},10",)),
         ]
     )
 

@@ -6,9 +6,9 @@ from onnx import TensorProto, helper
 
 from atrous.engine import Session
 from atrous.schema import ModelError, load
+from atrous.schema.ir.dynamic_dims import dynamic_dims
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.geometry import Layout, NamedPadding
-from atrous.schema.symbolic import open_sizes
 from support.compare import assert_outputs_close
 from support.onnx_models import (
     assert_read_rightly,
@@ -186,7 +186,7 @@ COMPUTED = """(float[batch,3,height,width] x) => (float[batch,?] y) {
 def test_open_sizes_follow_the_arrays(tmp_path):
     path = stored(tmp_path, model_of(COMPUTED, zero=0, first=[0], rest=[-1]))
     network = load(path)
-    assert open_sizes(network) == {"batch": 1, "height": 224, "width": 224}
+    assert dynamic_dims(network) == {"batch": 1, "height": 224, "width": 224}
     session = Session(network, "reference")
     for inputs in ([normal(2, 3, 7, 10)], [normal(3, 3, 4, 4)]):
         assert_outputs_close(session.run(inputs), run_in_onnxruntime(path, inputs))

@@ -10,15 +10,15 @@ from onnx import helper
 from atrous.schema import load, save
 from atrous.schema.diagnosis import fix_all
 from atrous.schema.edits import structure
-from atrous.schema.edits.fold import fold
 from atrous.schema.edits.input_size import set_input_shapes
-from atrous.schema.edits.layout import convert_layout
 from atrous.schema.edits.parameters import apply_settings
-from atrous.schema.formats.onnx import storage
+from atrous.schema.formats.onnx import container
 from atrous.schema.formats.onnx.protos import stored_shape
-from atrous.schema.graph import Use
+from atrous.schema.ir.graph import Use
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.geometry import Layout
+from atrous.schema.passes.fold import fold
+from atrous.schema.passes.layout.convert import convert_layout
 from support.compare import assert_outputs_close
 from support.onnx_models import (
     assert_written_rightly,
@@ -334,7 +334,7 @@ def test_external_data_stays_external_under_the_new_name(tmp_path, out):
 def test_a_model_too_large_for_one_file_gets_external_data(tmp_path, out, monkeypatch):
     model = model_of("(float[1,64] x) => (float[1,64] y) { y = MatMul (x, w) }", w=normal(64, 64))
     network = load(stored(tmp_path, model))
-    monkeypatch.setattr(storage, "MAX_PROTOBUF_BYTES", 4096)
+    monkeypatch.setattr(container, "MAX_PROTOBUF_BYTES", 4096)
     save(network, out)
     assert out.stat().st_size < 4096
     inputs = [normal(1, 64)]

@@ -5,8 +5,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from atrous.schema import ModelError, load, save
-from atrous.schema.edits.layout import convert_layout
-from atrous.schema.graph import Tensor
+from atrous.schema.ir.graph import Tensor
 from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.elementwise import Binary, Comparison, ElementwiseBinary
@@ -17,9 +16,10 @@ from atrous.schema.layers.normalization import L2Normalization, Softmax
 from atrous.schema.layers.reduction import ArgMinMax, Mean, Reduce
 from atrous.schema.layers.reshaping import ReverseV2, Transpose
 from atrous.schema.layers.shapes import BroadcastTo, Tile
+from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.tensors import INT8, UINT8, Quantization, symbol_names
 from support import armnn_cases, random_networks
-from support.networks import Builder, small_classifier
+from support.networks import SeededBuilder, small_classifier
 from support.onnx_models import model_of, run_in_onnxruntime, stored
 from support.shared import CORPUS, needs_shared, stored_arrays
 from support.tflite_models import assert_written_rightly, normal, operator_counts, operators
@@ -102,7 +102,7 @@ MANY_AXES = {
 
 @pytest.mark.parametrize("case", MANY_AXES)
 def test_more_axes_than_a_kernel_takes(case, tmp_path):
-    (op, *shapes), net = MANY_AXES[case], Builder()
+    (op, *shapes), net = MANY_AXES[case], SeededBuilder()
     assert_written_rightly(net.returning(net.add(op, *map(net.input, shapes))), tmp_path)
 
 
@@ -114,7 +114,7 @@ def test_layouts_are_converted_once_and_activations_fused(tmp_path):
 
 
 def test_the_signature_names_inputs_and_outputs(tmp_path):
-    net = Builder()
+    net = SeededBuilder()
     x = net.input((2, 3), name="x")
     y = net.add(Activation(), x, name="x")
     for name, port in (("y", y), ("same", y), ("echo", x), ("fixed", net.weights(2))):
@@ -195,7 +195,7 @@ def test_a_qdq_model_runs_in_integers(activations, tmp_path):
 
 
 def test_unsigned_ends_keep_their_type_around_signed_weights(tmp_path):
-    net, grid = Builder(), Quantization.per_tensor(0.05, 100)
+    net, grid = SeededBuilder(), Quantization.per_tensor(0.05, 100)
     weights = net.constant(
         (normal(2, 1, 1, 3) * 40).astype(INT8), Quantization((0.01, 0.02), (0,), 0)
     )

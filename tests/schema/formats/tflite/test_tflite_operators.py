@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import load, save
-from atrous.schema.formats.tflite.read_operators import READERS
+from atrous.schema.formats.tflite.import_ops import READERS
 from support.compare import assert_outputs_close
 from support.tflite_models import (
     RELU,

@@ -9,14 +9,14 @@ import pytest
 
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, limits, load, save
-from atrous.schema.draft import Draft
-from atrous.schema.edits import steps
+from atrous.schema.edits import commands
 from atrous.schema.edits.input_size import set_input_shapes
-from atrous.schema.edits.layout import convert_layout
 from atrous.schema.edits.parameters import apply_settings
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.boundary import Constant, Opaque
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.selection import find_layer
+from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.tensors import symbol_names
 from support.compare import assert_outputs_close
 from support.shared import MODELS, needs_shared, stored_arrays
@@ -124,7 +124,7 @@ def test_an_edited_hybrid_layer_keeps_its_weights_and_options(tmp_path):
 
 
 def test_removing_a_layer_drops_its_weights_and_the_signature_follows(tmp_path):
-    network = steps.Remove(("second",)).apply(load(two_convolutions().saved(tmp_path)))
+    network = commands.Remove(("second",)).apply(load(two_convolutions().saved(tmp_path)))
     saved = assert_written_rightly(network, tmp_path)
     assert operators(saved) == ["CONV_2D"]
     assert normal(2, 3, 3, 4).tobytes() not in saved.read_bytes()
@@ -133,9 +133,9 @@ def test_removing_a_layer_drops_its_weights_and_the_signature_follows(tmp_path):
 
 
 def test_an_output_before_a_fused_activation_parts_the_two(tmp_path):
-    draft = Draft(network := load(two_convolutions().saved(tmp_path)))
-    draft.output(find_layer(network, "first").port(), name="raw")
-    saved = assert_written_rightly(draft.finish(), tmp_path)
+    builder = Builder(network := load(two_convolutions().saved(tmp_path)))
+    builder.output(find_layer(network, "first").port(), name="raw")
+    saved = assert_written_rightly(builder.finish(), tmp_path)
     assert operators(saved) == ["CONV_2D", "RELU6", "CONV_2D"]
     assert signature(saved) == {"in": "image", "out": "second", "raw": "raw"}
 
@@ -169,7 +169,7 @@ def test_a_placeholder_shape_of_a_custom_operator_does_not_block_the_save(tmp_pa
 
 
 def test_a_renamed_layer_renames_its_tensor(tmp_path):
-    network = steps.Rename("first", "stem").apply(load(two_convolutions().saved(tmp_path)))
+    network = commands.Rename("first", "stem").apply(load(two_convolutions().saved(tmp_path)))
     saved = assert_written_rightly(network, tmp_path)
     assert find_layer(load(saved), "stem").op.type_name == "Convolution2d"
 

@@ -1,0 +1,118 @@
+"""Taking turns at the engine, with its kernels compiled beforehand."""
+
+import re
+import subprocess
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from PySide6.QtCore import QObject
+
+from atrous.app.jobs import Job, Jobs, Worker
+from atrous.engine.backends import choose_method
+from atrous.engine.profiling.workload import RunConfig, Workload
+from atrous.engine.session import require_runnable
+from atrous.schema.ir.network import Network
+from atrous.schema.tensors import Array
+
+Result = TypeVar("Result")
+
+
+class RunQueue(QObject):
+    """One job runs networks at a time, since two would spoil each other's timings."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        super().__init__(jobs)
+        self._jobs = jobs
+        self._lanes: list[Worker] = []
+        self._turn = threading.Lock()
+        self._compiler: subprocess.Popen[str] | None = None
+        self._tried: set[tuple[str, ...]] = set()
+
+    def lane(self) -> Worker:
+        self._lanes.append(self._jobs.lane())
+        self._lanes[-1].cancelled.connect(self._stop_compiler_if_idle)
+        return self._lanes[-1]
+
+    def in_turn(self, work: Callable[[Job], Result]) -> Callable[[Job], Result]:
+        def wait_and_work(job: Job) -> Result:
+            while not self._turn.acquire(timeout=0.02):
+                job(0, 0, "Waiting")
+            try:
+                return work(job)
+            finally:
+                self._turn.release()
+                if job.cancelled:
+                    self._stop_compiler_if_idle()
+
+        return wait_and_work
+
+    def workload(
+        self, job: Job, network: Network, setup: RunConfig, inputs: list[Array]
+    ) -> Workload:
+        """On a worker, in its turn: a subject that is ready to plan, and that Cancel reaches."""
+        require_runnable(network)
+        workload = Workload(network, _with_valid_methods(setup, network), inputs)
+        self.compile_for(job, workload.network, setup)
+        job.on_cancel(workload.cancel)
+        return workload
+
+    def compile_for(self, job: Job, network: Network, setup: RunConfig) -> None:
+        """Numba's compiler holds the GIL and cannot be stopped, so a child process runs it."""
+        if setup.backend != "cpu":
+            return
+        job(0, 0, "Loading kernels")
+        from atrous.engine.backends.cpu.warmup import (
+            warmup_command,  # imports Numba, which takes a while
+        )
+
+        self._follow_compiler(job)
+        command = warmup_command(network)
+        # If the child fails, planning compiles here instead, and reports the cause.
+        if command and tuple(command) not in self._tried:
+            job(0, 0, "Compiling kernels")
+            self._compiler = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                errors="replace",
+            )
+            self._follow_compiler(job)
+            self._tried.add(tuple(command))
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.cancel()
+        self._stop_compiler_if_idle()
+
+    def _follow_compiler(self, job: Job) -> None:
+        """A job that an edit replaces leaves the child running, for the next job to follow."""
+        if compiler := self._compiler:
+            assert compiler.stdout
+            job(0, 0, "Compiling kernels")
+            for line in compiler.stdout:
+                if counts := re.fullmatch(r"([0-9]+) ([0-9]+)\s*", line):
+                    job(int(counts[1]), int(counts[2]), "Compiling kernels")
+            compiler.communicate()
+            self._compiler = None
+            job(0, 0, "Planning")
+
+    def _stop_compiler_if_idle(self) -> None:
+        compiler = self._compiler
+        if compiler and not any(lane.busy for lane in self._lanes):
+            compiler.kill()
+            compiler.wait()
+
+
+def _with_valid_methods(setup: RunConfig, network: Network) -> RunConfig:
+    """Without the forced methods that an edit has ruled out. Undo brings them back."""
+    methods = {
+        layer: method
+        for layer, method in setup.methods.items()
+        if layer in network.layers
+        and method in choose_method(network, layer, setup.backend, device=setup.device).alternatives
+    }
+    return replace(setup, methods=methods)

@@ -1,0 +1,129 @@
+"""Does it still work? Two networks' answers over a folder of inputs."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from atrous.engine.accuracy.drift import Deviation, output_deviations, worst
+from atrous.engine.accuracy.input_adaptation import inputs_for_both
+from atrous.engine.accuracy.postprocess import agreement, read_outputs
+from atrous.engine.accuracy.tensors import saturation, tensor_info
+from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
+from atrous.engine.profiling.workload import Workload
+from atrous.engine.program import Progress, no_progress
+from atrous.schema.analysis.matching import match_layers
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.graph import Port
+from atrous.schema.layers.boundary import Constant, Input
+from atrous.schema.tensors import Array
+
+
+@dataclass(frozen=True, slots=True)
+class FileAgreement:
+    name: str  # within the folder
+    share: float | None  # None if the outputs are no labels, map or boxes
+    drift: Deviation | None  # None if their shapes cannot be compared
+
+
+@dataclass(frozen=True, slots=True)
+class Saturated:
+    """The share of a quantized tensor's values at the ends of its range, over all the inputs."""
+
+    port: Port  # of the later network
+    before: float | None
+    after: float
+
+
+@dataclass(frozen=True)
+class Agreement:
+    measure: str | None  # "top-1", "per-pixel" or "detection"
+    files: tuple[FileAgreement, ...]
+    skipped: tuple[str, ...]  # a message for each file that could not be used
+    saturated: tuple[Saturated, ...]
+
+    @property
+    def share(self) -> float | None:
+        shares = [each.share for each in self.files if each.share is not None]
+        return fmean(shares) if shares else None
+
+    @property
+    def worst(self) -> FileAgreement:
+        """The input with the most drift."""
+        return max(self.files, key=lambda each: each.drift.relative if each.drift else float("inf"))
+
+
+class _Watched:
+    """A plan that keeps its quantized tensors, to count their saturated values."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._subject, network = workload, workload.network
+        computed = (each for each in network.listed if not isinstance(each.op, Constant | Input))
+        ports = (port for layer in computed for port in layer.ports)
+        self._ports = [port for port in ports if tensor_info(network, port).quantization]
+        self.session = workload.setup.session(network, self._ports)
+        self._shares: defaultdict[Port, list[float]] = defaultdict(list)
+
+    def run(self, inputs: list[Array]) -> list[Array]:
+        with self._subject.cancelling(self.session):
+            outputs = self.session.run(inputs)
+        for port in self._ports:
+            info = tensor_info(self.session.network, port)
+            self._shares[port].append(saturation(info, self.session.tensor(port)) or 0.0)
+        return outputs
+
+    def saturation(self) -> dict[Port, float]:
+        return {port: fmean(shares) for port, shares in self._shares.items()}
+
+
+def measure_agreement(
+    before: Workload,
+    after: Workload,
+    folder: str | os.PathLike[str],
+    normalization: str | None = None,
+    resizing: str = "stretch",
+    progress: Progress = no_progress,
+) -> Agreement:
+    """Run both on each picture, ``.npy`` and ``.npz`` in the folder and those below it."""
+    paths = input_files(Path(folder))
+    progress(0, len(paths), "Planning")
+    old, new = _Watched(before), _Watched(after)
+    files, skipped, measure = [], [], None
+    for done, path in enumerate(paths):
+        progress(done, len(paths), f"Running {path.name}")
+        try:
+            inputs = inputs_for_both(before.network, after.network, path, normalization, resizing)
+        except ModelError as error:
+            skipped.append(str(error))
+            continue
+        old_outputs, new_outputs = old.run(inputs[0]), new.run(inputs[1])
+        first, second = old.session.network, new.session.network
+        reading = read_outputs(first, old_outputs)
+        share = agreement(reading, read_outputs(second, new_outputs))
+        measure = reading.measure if reading and share is not None else measure
+        drift = worst(output_deviations(first, old_outputs, second, new_outputs))
+        files.append(FileAgreement(str(path.relative_to(folder)), share, drift))
+    if not files:
+        raise ModelError(f"{folder}: none of its {len(paths)} files can be used: {skipped[0]}")
+    matches, baseline = match_layers(before.network, after.network), old.saturation()
+    saturated = (
+        Saturated(port, baseline.get(Port(matches.get(port.layer, port.layer), port.output)), share)
+        for port, share in new.saturation().items()
+    )
+    return Agreement(measure, tuple(files), tuple(skipped), tuple(saturated))
+
+
+def input_files(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise ModelError(f"{folder}: there is no such folder")
+    paths = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in ARRAY_SUFFIXES + PICTURE_SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and path.is_file()
+    )
+    if not paths:
+        raise ModelError(f"{folder}: it holds no pictures, .npy or .npz files")
+    return paths

@@ -1,0 +1,206 @@
+"""How far the values of two networks, or of two backends, lie apart, layer by layer."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from atrous.engine.accuracy.tensors import (
+    capture,
+    channels_last,
+    resample,
+    saturation,
+    tensor_info,
+)
+from atrous.engine.profiling.workload import Workload
+from atrous.engine.program import Progress, no_progress
+from atrous.schema.analysis.matching import match_layers, matching_boundaries
+from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.activation import Activation
+from atrous.schema.layers.boundary import Constant
+from atrous.schema.tensors import FLOAT16, Array, TensorInfo
+
+_MOST_KEPT_BYTES = 2**29  # in one pass; a larger network is run several times
+# The root-mean-square drift that one layer's rounding explains.
+_ROUNDING_FLOAT32 = 1e-3
+_ROUNDING_FLOAT16 = 0.02
+_ROUNDING_INTEGERS = 0.05
+_MOST_ROUNDING = 0.25  # as between a quantized network and its float twin
+_GROWTH = 4  # by which a layer can amplify the coarse rounding of those before it
+
+
+@dataclass(frozen=True, slots=True)
+class Deviation:
+    """How a tensor differs from its baseline."""
+
+    largest: float  # in real values
+    relative: float  # `largest` over the baseline's largest magnitude: "the drift"
+    rms: float  # of the differences, over that of the baseline
+    steps: float | None  # `largest` in quantization steps, if either side has any
+    resampled: bool = False  # the two are images of different sizes
+
+    def __str__(self) -> str:
+        steps = "" if self.steps is None else f", {self.steps:.3g} step{'s' * (self.steps != 1)}"
+        return f"{100 * self.relative:.3g}%{steps}{' after resizing' * self.resampled}"
+
+
+@dataclass(frozen=True, slots=True)
+class LayerDrift:
+    before: Port
+    after: Port
+    deviation: Deviation | None  # None if the shapes cannot be compared
+    diverges: bool  # by more than rounding explains
+    saturated_before: float | None
+    saturated_after: float | None
+
+
+@dataclass(frozen=True)
+class Drift:
+    layers: tuple[LayerDrift, ...]  # in the later network's order
+    outputs: tuple[Deviation | None, ...]
+
+    @property
+    def first_diverging(self) -> LayerDrift | None:
+        return next((each for each in self.layers if each.diverges), None)
+
+
+def measure_drift(before: Workload, after: Workload, progress: Progress = no_progress) -> Drift:
+    """Run both, each on its own inputs, and compare every tensor that they have in common."""
+    old, new = before.network, after.network
+    pairs = list(dict.fromkeys(_comparable_ports(old, new)))
+    rows: list[LayerDrift] = []
+    inherited = 0.0
+    for batch in _batches(old, new, pairs):
+        progress(len(rows), len(pairs), "Running")
+        old_values = capture(before, (first for first, _ in batch))
+        progress(len(rows), len(pairs), "Running")
+        new_values = capture(after, (second for _, second in batch))
+        for first, second in batch:
+            progress(len(rows), len(pairs), "Comparing")
+            values = old_values[first], new_values[second]
+            infos = tensor_info(old, first), tensor_info(new, second)
+            found = deviation(old, first, values[0], new, second, values[1])
+            diverges = found is None or _beyond_rounding(found, _rounding(*infos), inherited)
+            if found and not diverges and _rounding(*infos) > _ROUNDING_FLOAT32:
+                inherited = max(inherited, found.rms)
+            rows.append(LayerDrift(first, second, found, diverges, *map(saturation, infos, values)))
+    return Drift(tuple(rows), tuple(output_deviations(old, before.run(), new, after.run())))
+
+
+def paired_outputs(before: Network, after: Network) -> list[tuple[int, int]]:
+    """The positions of the outputs that correspond."""
+    pairs = matching_boundaries(before.output_layers, after.output_layers)
+    old, new = ({x: i for i, x in enumerate(each.output_layers)} for each in (before, after))
+    return sorted((old[first], new[second]) for first, second in pairs)
+
+
+def output_deviations(
+    before: Network, old: Sequence[Array], after: Network, new: Sequence[Array]
+) -> list[Deviation | None]:
+    """One for each output; None for one that has no comparable counterpart."""
+    found = []
+    for first, second in paired_outputs(before, after):
+        old_port, new_port = output_port(before, first), output_port(after, second)
+        found.append(deviation(before, old_port, old[first], after, new_port, new[second]))
+    return found + [None] * abs(len(old) - len(new))
+
+
+def output_port(network: Network, position: int) -> Port:
+    port = network.output_layers[position].input(0)
+    assert port
+    return port
+
+
+def worst(deviations: Iterable[Deviation | None]) -> Deviation | None:
+    """None if any could not be compared, since that one might be anything."""
+    found = list(deviations)
+    known = [each for each in found if each]
+    return max(known, key=lambda each: each.relative) if known and known == found else None
+
+
+def deviation(
+    before: Network, old_port: Port, old: Array, after: Network, new_port: Port, new: Array
+) -> Deviation | None:
+    """Compare stored values as real numbers, whatever their types and layouts."""
+    first, second = channels_last(before, old_port, old), channels_last(after, new_port, new)
+    resampled = False
+    if first.squeeze().shape != second.squeeze().shape:
+        if old.shape == new.shape:  # one of the layouts was misjudged
+            first = tensor_info(before, old_port).to_real(old)
+            second = tensor_info(after, new_port).to_real(new)
+        elif first.ndim == second.ndim == 4 and first.shape[::3] == second.shape[::3] and new.size:
+            second, resampled = resample(second, first.shape[1:3]), True
+        else:
+            return None
+    infos = tensor_info(before, old_port), tensor_info(after, new_port)
+    step = max((max(each.quantization.scales) for each in infos if each.quantization), default=0)
+    return _deviation(first.ravel(), second.ravel(), step, resampled)
+
+
+def _deviation(first: Array, second: Array, step: float, resampled: bool) -> Deviation:
+    first, second = first.astype(np.float64), second.astype(np.float64)
+    finite = np.isfinite(first) & np.isfinite(second)
+    if not finite.all():
+        if not np.array_equal(first[~finite], second[~finite], equal_nan=True):
+            return Deviation(math.inf, math.inf, math.inf, math.inf if step else None, resampled)
+        first, second = first[finite], second[finite]
+    differences = np.abs(first - second)
+    largest = float(differences.max(initial=0))
+    # A baseline of zeros has no magnitude to relate to, so the other side's stands in.
+    scale = first if first.any() else second
+    relative = largest and largest / float(np.abs(scale).max())
+    rms = largest and math.sqrt(np.square(differences).sum() / np.square(scale).sum())
+    return Deviation(largest, relative, rms, round(largest / step, 2) if step else None, resampled)
+
+
+def _rounding(old: TensorInfo, new: TensorInfo) -> float:
+    if old.quantization or new.quantization:
+        return _ROUNDING_INTEGERS if old.quantization and new.quantization else _MOST_ROUNDING
+    return _ROUNDING_FLOAT16 if FLOAT16 in (old.dtype, new.dtype) else _ROUNDING_FLOAT32
+
+
+def _beyond_rounding(found: Deviation, rounding: float, inherited: float) -> bool:
+    allowed = min(max(rounding, _GROWTH * inherited), _MOST_ROUNDING)
+    return found.resampled or (found.rms > allowed and (found.steps is None or found.steps > 1))
+
+
+def _comparable_ports(before: Network, after: Network) -> Iterator[tuple[Port, Port]]:
+    matches = match_layers(before, after)
+    for new in after.listed:
+        if new.id in matches and not isinstance(new.op, Constant):
+            old = before[matches[new.id]]
+            for first, second in zip(old.ports, new.ports, strict=False):
+                # A quantized range clamps as an activation does, so only what follows compares.
+                ranges = (
+                    each.quantization
+                    for each in (tensor_info(before, first), tensor_info(after, second))
+                )
+                if len(set(ranges)) > 1:
+                    yield _after_clamp(before, old) or first, _after_clamp(after, new) or second
+                else:
+                    yield first, second
+
+
+def _after_clamp(network: Network, layer: Layer) -> Port | None:
+    uses = network.uses.get(layer.port(), ())
+    reader = network[uses[0].layer] if len(uses) == len(layer.outputs) == 1 else None
+    return (
+        reader.port() if reader and isinstance(reader.op, Activation) and reader.op.clamp else None
+    )
+
+
+def _batches(
+    before: Network, after: Network, pairs: Sequence[tuple[Port, Port]]
+) -> Iterator[list[tuple[Port, Port]]]:
+    batch: list[tuple[Port, Port]] = []
+    size = 0
+    for first, second in pairs:
+        batch.append((first, second))
+        size += tensor_info(before, first).nbytes + tensor_info(after, second).nbytes
+        if size > _MOST_KEPT_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,108 @@
+"""Giving two networks the same input, though their types, layouts or sizes differ."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from atrous.engine.accuracy.tensors import channels_last, layout_of, resample, tensor_info
+from atrous.engine.inputs import ARRAY_SUFFIXES, picture_layout, read_inputs, sample_inputs
+from atrous.schema.analysis.matching import matching_boundaries
+from atrous.schema.edits.input_size import set_input_shapes
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.graph import Port
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.parameters import format_value
+from atrous.schema.tensors import Array, Symbol, TensorInfo, format_shape
+
+
+def adapt_inputs(arrays: Sequence[Array], source: Network, target: Network) -> list[Array]:
+    """Inputs of ``source`` as inputs of ``target``; ModelError if they cannot mean the same."""
+    if len(arrays) != len(target.input_layers):
+        raise ModelError(f"one network has {len(arrays)} inputs and the other {len(target.inputs)}")
+    given = {layer.id: array for layer, array in zip(source.input_layers, arrays, strict=True)}
+    adapted = {
+        new.id: _adapt(given[old.id], source, old.port(), target, new.port())
+        for old, new in matching_boundaries(source.input_layers, target.input_layers)
+    }
+    return [adapted[layer.id] for layer in target.input_layers]
+
+
+def _adapt(array: Array, source: Network, old: Port, target: Network, new: Port) -> Array:
+    had, wanted = tensor_info(source, old), tensor_info(target, new)
+    same_type = (had.dtype, had.quantization) == (wanted.dtype, wanted.quantization)
+    same_layout = array.ndim != 4 or layout_of(source, old) == layout_of(target, new)
+    if same_type and same_layout and _takes(wanted, array):
+        return array
+    real = channels_last(source, old, array)
+    if real.ndim == wanted.rank == 4:
+        layout = layout_of(target, new)
+        batch, size, channels = layout.sizes(wanted.shape)
+        if channels == real.shape[-1] and real.size:
+            real = layout.from_channels_last(resample(real, size)[np.arange(batch) % len(real)])
+    elif real.shape[1:] == wanted.shape[1:] and real.ndim == wanted.rank > 0 and real.size:
+        real = real[np.arange(wanted.shape[0]) % len(real)]
+    if real.size != wanted.size:
+        raise ModelError(
+            f"{target.label(new.layer)} takes {format_shape(wanted.shape)}, "
+            f"and the other network {format_shape(array.shape)}"
+        )
+    real = _rescale(real.reshape(wanted.shape), had, wanted)
+    return np.ascontiguousarray(wanted.from_real(real)).reshape(wanted.shape)
+
+
+def _takes(info: TensorInfo, array: Array) -> bool:
+    return info.rank == array.ndim and all(
+        isinstance(size, Symbol) or size == given
+        for size, given in zip(info.shape, array.shape, strict=True)
+    )
+
+
+def _rescale(real: Array, had: TensorInfo, wanted: TensorInfo) -> Array:
+    """Plain bytes that hold a picture stand for -1 to 1, as they do when a picture is read."""
+
+    def holds_pixels(info: TensorInfo) -> bool:
+        plain_bytes = info.dtype.itemsize == 1 and info.dtype.kind in "iu" and not info.quantization
+        return plain_bytes and picture_layout(info.shape) is not None
+
+    if holds_pixels(had):
+        real = (real.astype(np.float32) - np.iinfo(had.dtype).min) / 127.5 - 1
+    if holds_pixels(wanted):
+        real = np.rint((real.clip(-1, 1) + 1) * 127.5) + np.iinfo(wanted.dtype).min
+    return real
+
+
+def inputs_for_both(
+    before: Network,
+    after: Network,
+    path: Path | None = None,
+    normalization: str | None = None,
+    resizing: str = "stretch",
+) -> tuple[list[Array], list[Array]]:
+    """The same input for two networks: from a file that fits the first, or random."""
+    if path is None:
+        # Random floats may lie outside a quantized input's range; the reverse cannot happen.
+        if any(each.scale for each in after.inputs) and not any(
+            each.scale for each in before.inputs
+        ):
+            second = sample_inputs(after)
+            return adapt_inputs(second, after, before), second
+        first = sample_inputs(before)
+    else:
+        first = read_inputs(before, path, normalization, resizing)
+    second = adapt_inputs(first, before, after)
+    if path and path.suffix.lower() not in ARRAY_SUFFIXES and first[0].size != second[0].size:
+        second = read_inputs(after, path, normalization, resizing)  # sharper than resizing twice
+    return first, second
+
+
+def with_inputs_like(network: Network, model: Network) -> Network:
+    """The network with the other's input shapes, each in its own layout."""
+    shapes = []
+    for theirs, ours in matching_boundaries(model.input_layers, network.input_layers):
+        shape = tensor_info(model, theirs.port()).shape
+        if len(shape) == 4:
+            sizes = layout_of(model, theirs.port()).sizes(shape)
+            shape = layout_of(network, ours.port()).shape(*sizes)
+        shapes.append(f"@{network.positions[ours.id]}={format_value(shape)}")
+    return set_input_shapes(network, shapes)

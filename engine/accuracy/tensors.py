@@ -1,0 +1,96 @@
+"""The values that flow between layers."""
+
+from collections.abc import Iterable, Mapping
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from atrous.engine.inputs import picture_layout
+from atrous.engine.profiling.workload import Workload
+from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW, Layout
+from atrous.schema.layers.reshaping import Reordering
+from atrous.schema.tensors import Array, Dimensions, TensorInfo
+
+_TRANSPOSED_TO: Mapping[Dimensions, Layout] = {NHWC_TO_NCHW: Layout.NCHW, NCHW_TO_NHWC: Layout.NHWC}
+_layouts: WeakKeyDictionary[Network, dict[Port, Layout]] = WeakKeyDictionary()
+
+
+def capture(workload: Workload, ports: Iterable[Port]) -> dict[Port, Array]:
+    """Run once, on a plan of its own, and return these tensors' stored values."""
+    wanted = list(ports)
+    session = workload.setup.session(workload.network, wanted)
+    with workload.cancelling(session):
+        session.run(workload.inputs)
+    return {port: session.tensor(port) for port in wanted}
+
+
+def tensor_info(network: Network, port: Port | None) -> TensorInfo:
+    """A tensor of a network that can run, where all are known."""
+    info = network.info(port)
+    assert info
+    return info
+
+
+def layout_of(network: Network, port: Port) -> Layout:
+    """Where a tensor of rank 4 has its channels, going by the layers around it."""
+    if network not in _layouts:
+        known = _layouts[network] = {}
+        for layer in network.order:
+            if layout := _layout(network, layer, known):
+                known.update(dict.fromkeys(layer.ports, layout))
+    return _layouts[network].get(port, Layout.NHWC)
+
+
+def _layout(network: Network, layer: Layer, known: Mapping[Port, Layout]) -> Layout | None:
+    if isinstance(own := getattr(layer.op, "layout", None), Layout):
+        return own
+    if isinstance(layer.op, Reordering) and layer.op.order in _TRANSPOSED_TO:
+        return _TRANSPOSED_TO[layer.op.order]
+    if isinstance(layer.op, Input):
+        for use in network.uses.get(layer.port(), ()):
+            reader = network[use.layer].op
+            if isinstance(wanted := getattr(reader, "layout", None), Layout):
+                return wanted
+            if isinstance(reader, Reordering) and reader.order in _TRANSPOSED_TO:
+                return Layout.NHWC if reader.order == NHWC_TO_NCHW else Layout.NCHW
+        return picture_layout(layer.op.shape)
+    return next((known[port] for port in layer.inputs if port and port in known), None)
+
+
+def channels_last(network: Network, port: Port, stored: Array) -> Array:
+    """A tensor's real values, as NHWC if it has rank 4."""
+    real = tensor_info(network, port).to_real(stored)
+    return layout_of(network, port).to_channels_last(real) if real.ndim == 4 else real
+
+
+def as_channels(network: Network, port: Port, stored: Array) -> Array:
+    """Real values as [channels, height, width], to be shown. Of a batch, the first item."""
+    real = channels_last(network, port, stored).astype(np.float32)
+    if not real.size:
+        return np.zeros((0, 1, 1), np.float32)
+    if real.ndim == 4:
+        return np.asarray(np.moveaxis(real[0], -1, 0))
+    return real.reshape(-1, *(1, 1, *real.shape)[-2:])
+
+
+def resample(images: Array, size: Dimensions) -> Array:
+    """Images of [batch, height, width, ...] at another size, by their nearest pixels."""
+    for axis, wanted in enumerate(size, start=1):
+        nearest = (np.arange(wanted) + 0.5) * images.shape[axis] / max(wanted, 1)
+        images = images.take(nearest.astype(int), axis)
+    return images
+
+
+def saturation(info: TensorInfo, stored: Array) -> float | None:
+    """The share of a quantized tensor's values at the ends of its range; None for other tensors.
+
+    An end that stands for zero does not count: a ReLU puts values there on purpose.
+    """
+    if not info.quantization or not stored.size:
+        return None
+    limits = np.iinfo(info.dtype)
+    ends = [end for end in (limits.min, limits.max) if end != info.quantization.zero_point]
+    return sum(int(np.count_nonzero(stored == end)) for end in ends) / stored.size

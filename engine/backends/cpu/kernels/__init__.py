@@ -1,0 +1,74 @@
+"""The closed set of kernels. Geometry is an argument to them, so an edit compiles nothing.
+
+Kernels see only addresses and numbers, and check no bounds.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from atrous.engine.backends.cpu.kernels import (
+    blend,
+    copy,
+    dense,
+    depthwise,
+    detection,
+    elementwise,
+    probes,
+    rows,
+    runner,
+    winograd,
+)
+from atrous.engine.backends.cpu.kernels.cache import compile_cached
+from atrous.engine.backends.cpu.kernels.target import LANES, REGISTERS
+
+# (pixels, registers of channels): the sums and a row of weights must fit in the registers.
+if REGISTERS == 32:
+    TILES = [(6, 4), (5, 4), (4, 5), (7, 3), (10, 2), (8, 1), (1, 4)]
+elif LANES == 8:
+    TILES = [(6, 2), (5, 2), (4, 3), (8, 1), (1, 4)]
+else:  # without a fused multiply-add, a product needs a register too
+    TILES = [(5, 2), (3, 3), (8, 1), (1, 4)]
+# (taps in a kernel row, stride, outputs). One tap at a time serves any geometry.
+STRIPS = [(3, 1, 7), (3, 1, 8), (3, 1, 6), (3, 2, 7), (3, 2, 4), (5, 1, 7), (5, 2, 7), (1, 1, 7)]
+
+
+class Kernel(NamedTuple):
+    factory: Callable[..., Callable[..., None]]
+    variant: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return "_".join([self.factory.__name__, *(str(int(each)) for each in self.variant)])
+
+
+@functools.cache
+def compiled(kernel: Kernel) -> Any:
+    body = kernel.factory(*kernel.variant)
+    return compile_cached(kernel.name, body, parallel=kernel.factory is runner.team)
+
+
+@functools.cache
+def address(factory: Callable[..., Callable[..., None]], *variant: int) -> int:
+    return int(compiled(Kernel(factory, variant)).address)
+
+
+def _typed(quantized: bool) -> list[Kernel]:
+    return [
+        *(Kernel(dense.multiply, (*tile, quantized)) for tile in TILES),
+        *(Kernel(depthwise.depthwise, (*strip, quantized)) for strip in STRIPS),
+    ]
+
+
+FOR_ALL = [
+    *map(Kernel, (runner.work, runner.clock, dense.convolve, copy.copy, probes.stream)),
+    *map(Kernel, (winograd.winograd_input, winograd.winograd_output)),
+    *map(Kernel, (rows.softmax, rows.layer_norm, rows.row_sums)),
+    *(Kernel(elementwise.elementwise, (operands,)) for operands in (1, 2)),
+    *(Kernel(blend.blend, (maximum,)) for maximum in (False, True)),
+    *(Kernel(probes.arithmetic, (integers,)) for integers in (False, True)),
+    Kernel(runner.team),
+    *_typed(False),
+]
+FOR_BYTES = [*_typed(True), Kernel(elementwise.lookup), Kernel(elementwise.add_codes)]
+FOR_DETECTORS = [Kernel(detection.detect)]

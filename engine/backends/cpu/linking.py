@@ -1,0 +1,108 @@
+"""From a schedule to the tables that the runner reads, and the memory that they point into."""
+
+import itertools
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from atrous.engine.backends.cpu.schedule import (
+    ALIGNMENT,
+    OFFSET_BITS,
+    SYMBOLIC,
+    NumpyStage,
+    Schedule,
+    aligned_bytes,
+)
+from atrous.engine.planner.buffers import Lifetime, pack_buffers
+from atrous.schema.tensors import Array
+
+
+def split_address(symbolic: int) -> tuple[int, int]:
+    """The buffer's number, and the offset into it."""
+    return divmod(symbolic - SYMBOLIC, 1 << OFFSET_BITS)
+
+
+def _starts(lengths: Sequence[int]) -> Array:
+    return np.array([0, *itertools.accumulate(lengths)], np.int64)
+
+
+class Linked:
+    """``external`` buffers are the caller's arrays, which ``bind`` supplies for each run.
+
+    ``lasting`` buffers keep their contents until the end of a run.
+    """
+
+    def __init__(
+        self, schedule: Schedule, external: Sequence[int], lasting: Collection[int]
+    ) -> None:
+        stages = [[] if isinstance(each, NumpyStage) else each for each in schedule.stages]
+        tasks = [task for stage in stages for task in stage]
+        calls = [call for task in tasks for call in task]
+        self.records = np.frombuffer(bytearray().join(call.record for call in calls), np.int64)
+        starts = _starts([len(call.record) // 8 for call in calls])
+        self.stage_starts = _starts([len(stage) for stage in stages])
+        self.task_starts = _starts([len(task) for task in tasks])
+        self.call_addresses = self.records.ctypes.data + starts[:-1] * 8
+        self.time_cells = starts[:-1] + 1
+        self.call_steps = np.array([call.step for call in calls], np.int64)
+        calls_per_stage = np.diff(self.task_starts[self.stage_starts])
+        self.call_stages = np.repeat(np.arange(len(stages)), calls_per_stage)
+
+        cells = np.flatnonzero(self.records >= SYMBOLIC)
+        buffers, offsets = np.divmod(self.records[cells] - SYMBOLIC, 1 << OFFSET_BITS)
+        mentions = self.call_stages[np.searchsorted(starts, cells, "right") - 1]
+        self._allocate(schedule, buffers, mentions, external, lasting)
+        self.records[cells] = self.arena.ctypes.data + self._offsets[buffers] + offsets
+
+        self._external = {buffer: position for position, buffer in enumerate(external)}
+        self._bound: Sequence[Array] = ()
+        self._addresses: list[int] = []
+        self._patches = [
+            (position, cells[buffers == buffer], offsets[buffers == buffer])
+            for buffer, position in self._external.items()
+        ]
+
+    def bind(self, arrays: Sequence[Array], addresses: list[int]) -> None:
+        self._bound = arrays
+        if addresses != self._addresses:  # the allocator tends to hand out the same memory again
+            for position, cells, offsets in self._patches:
+                self.records[cells] = offsets + addresses[position]
+            self._addresses = addresses
+
+    def unbind(self) -> None:
+        self._bound = ()
+
+    def memory(self, symbolic: int, size: int) -> Array:
+        buffer, offset = split_address(symbolic)
+        if buffer in self._external:
+            return self._bound[self._external[buffer]].reshape(-1).view(np.uint8)[offset:][:size]
+        start = self._offsets[buffer] + offset
+        return self.arena[start : start + size]
+
+    def _allocate(
+        self,
+        schedule: Schedule,
+        buffers: Array,
+        mentions: Array,
+        external: Sequence[int],
+        lasting: Collection[int],
+    ) -> None:
+        end = len(schedule.stages)
+        touched = [(buffer, end) for buffer in lasting] + [
+            (split_address(schedule.address(value))[0], index)
+            for index, stage in enumerate(schedule.stages)
+            if isinstance(stage, NumpyStage)
+            for value in (*stage.node.operands, *stage.node.outputs)
+            if not value.is_constant
+        ]
+        pairs = np.vstack([np.column_stack([buffers, mentions]), np.reshape(touched, (-1, 2))])
+        which, when = pairs.astype(np.int64).T
+        first, last = np.full(len(schedule.sizes), end), np.full(len(schedule.sizes), -1)
+        np.minimum.at(first, which, when)
+        np.maximum.at(last, which, when)
+        last[list(external)] = -1
+        used = np.flatnonzero(last >= 0)
+        lifetimes = [Lifetime(schedule.sizes[each], first[each], last[each]) for each in used]
+        self._offsets = np.zeros(len(schedule.sizes), np.int64)
+        self._offsets[used], size = pack_buffers(lifetimes, ALIGNMENT)
+        self.arena = aligned_bytes(size)

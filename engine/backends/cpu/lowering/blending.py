@@ -1,0 +1,213 @@
+"""Pools, resizing and reductions over outer axes: separable weighted sums and maxima."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from atrous.engine.backends.cpu.kernels import address, blend
+from atrous.engine.backends.cpu.kernels.blend import Grid
+from atrous.engine.backends.cpu.kernels.target import LANES
+from atrous.engine.backends.cpu.lowering import rows
+from atrous.engine.backends.cpu.lowering.codes import bounds, codec, is_number
+from atrous.engine.backends.cpu.lowering.views import View, copy_tasks
+from atrous.engine.backends.cpu.schedule import Schedule, cuts
+from atrous.engine.planner import Node, Value
+from atrous.engine.planner.nodes import same_type
+from atrous.schema.layers.geometry import NHWC_TO_NCHW, Window
+from atrous.schema.layers.pooling import Pooling2d, PoolKind
+from atrous.schema.layers.reduction import Reducing, Reduction
+from atrous.schema.layers.reshaping import Transpose
+from atrous.schema.layers.resize import Resize
+from atrous.schema.tensors import Array, TensorInfo
+
+OPERATIONS = (Pooling2d, Resize, Reducing)
+_CHUNK = blend.REGISTERS * LANES
+_MOST_TAPS = 1 << 24  # in the table of one axis
+
+
+class Filter(NamedTuple):
+    """Along one axis: the inputs [output, tap] behind each output, and their weights."""
+
+    size: int
+    indices: Array
+    weights: Array
+
+    @classmethod
+    def unchanged(cls, size: int) -> "Filter":
+        return cls(size, np.arange(size)[:, None], np.ones((size, 1)))
+
+    @classmethod
+    def total(cls, size: int, weight: float) -> "Filter":
+        return cls(size, np.arange(size)[None], np.full((1, size), weight))
+
+
+class Blend(NamedTuple):
+    batch: int
+    down: Filter
+    across: Filter
+    channels: int
+    maximum: bool = False
+    factor: float = 1.0
+
+    @property
+    def cycles(self) -> float:
+        pixels: int = self.batch * len(self.down.indices) * len(self.across.indices)
+        taps: int = self.down.indices.shape[1] * (self.across.indices.shape[1] + 1)
+        return pixels * math.ceil(self.channels / _CHUNK) * (2.5 * taps + 8)
+
+
+def _reduction(op: Reducing) -> Reduction:
+    return getattr(op, "operation", Reduction.MEAN)
+
+
+def supports(node: Node) -> bool:
+    op = node.op
+    if not (is_number(node.x) and is_number(node.y)):
+        return False
+    if isinstance(op, Reducing):
+        adjacent = bool(op.axes) and op.axes[-1] - op.axes[0] == len(op.axes) - 1
+        return adjacent and _reduction(op) in (Reduction.MEAN, Reduction.SUM, Reduction.MAX)
+    if isinstance(op, Pooling2d):
+        window = op.window(node.x.shape)
+        if op.kind is PoolKind.L2 or max(window.output) * max(window.kernel) > _MOST_TAPS:
+            return False
+        return all(_inside(window, axis).any(1).all() for axis in (0, 1))
+    return True
+
+
+def lower(schedule: Schedule, node: Node) -> None:
+    op, shape = node.op, node.x.shape
+    if isinstance(op, Pooling2d):
+        whole = _pool(op, shape)
+    elif isinstance(op, Resize):
+        whole = _resize(op, shape)
+    else:
+        assert isinstance(op, Reducing)
+        first, last, kind = op.axes[0], op.axes[-1] + 1, _reduction(op)
+        count, inner = math.prod(shape[first:last]), math.prod(shape[last:])
+        factor = 1 / count if kind is Reduction.MEAN else 1.0
+        if inner == 1 and kind is not Reduction.MAX:
+            rows.lower_sums(schedule, node, count, factor)
+            return
+        down, across = Filter.total(shape[first], 1), Filter.total(count // shape[first], 1)
+        whole = Blend(math.prod(shape[:first]), down, across, inner, kind is Reduction.MAX, factor)
+    is_image = not isinstance(op, Reducing)
+    pitch = schedule.pitch(node.y) if is_image else whole.channels * node.y.info.dtype.itemsize
+    _in_passes(schedule, whole, node.x, node.y, pitch)
+
+
+def ends_in_planes(node: Node, reader: Node) -> bool:
+    """Whether it enlarges an image that is then made NCHW, as at the end of a segmenter."""
+    enlarges = isinstance(node.op, Resize) and node.y.shape[1] >= 2 * node.x.shape[1]
+    return enlarges and reader.op == Transpose(NHWC_TO_NCHW) and same_type(node.y, reader.y)
+
+
+def lower_into_planes(schedule: Schedule, node: Node, planes: Value) -> None:
+    """Transpose between the two passes, while the image still has its few rows."""
+    assert isinstance(node.op, Resize)
+    whole = _resize(node.op, node.x.shape)
+    (batch, height, _, channels), width = node.x.shape, node.y.shape[2]
+    wide = Value(TensorInfo((batch, height, width, channels)))
+    turned = Value(TensorInfo((batch, channels, height, width)))
+    _one_pass(schedule, whole._replace(down=Filter.unchanged(height)), node.x, wide, channels * 4)
+    views = View.of(schedule, turned), View.of(schedule, wide).transposed(NHWC_TO_NCHW)
+    schedule.stage(copy_tasks(schedule, *views))
+    down = Blend(batch * channels, whole.down, Filter.unchanged(1), width)
+    _one_pass(schedule, down, turned, planes, width * planes.info.dtype.itemsize)
+
+
+def _resize(op: Resize, shape: tuple[int, ...]) -> Blend:
+    down, across = (Filter(shape[axis + 1], *op.taps(axis, shape[axis + 1])) for axis in (0, 1))
+    return Blend(shape[0], down, across, shape[3])
+
+
+def _inside(window: Window, axis: int) -> Array:
+    positions = window.positions(axis)
+    return (positions >= 0) & (positions < window.image[axis])
+
+
+def _pool(op: Pooling2d, shape: tuple[int, ...]) -> Blend:
+    """A tap in the padding reads another pixel of its window instead, with weight 0."""
+    window = op.window(shape)
+    filters, factor = [], 1.0
+    for axis in (0, 1):
+        positions, inside = window.positions(axis), _inside(window, axis)
+        some = np.take_along_axis(positions, inside.argmax(1)[:, None], 1)
+        counted = inside
+        if op.count_padding:
+            counted = positions < window.image[axis] + window.after[axis]
+        counts = counted.sum(1, keepdims=True)
+        # Whole windows get weights of exactly 1, so that sums of integers stay exact.
+        weights = inside * counts.max() / counts
+        filters.append(Filter(window.image[axis], np.where(inside, positions, some), weights))
+        factor /= counts.max()
+    is_max = op.kind is PoolKind.MAX
+    return Blend(shape[0], filters[0], filters[1], shape[3], is_max, 1.0 if is_max else factor)
+
+
+def _in_passes(schedule: Schedule, whole: Blend, x: Value, y: Value, pitch: int) -> None:
+    """Across and then down is often less work, and the second pass sees whole rows as pixels."""
+    height, width = whole.down.size, len(whole.across.indices)
+    first = whole._replace(down=Filter.unchanged(height), factor=1.0)
+    second = whole._replace(across=Filter.unchanged(1), channels=width * whole.channels)
+    between = Value(TensorInfo((whole.batch, height, width, whole.channels)))
+    is_dense = pitch == whole.channels * y.info.dtype.itemsize
+    in_two = first.cycles + second.cycles + between.info.nbytes / 4
+    if is_dense and in_two < whole.cycles:
+        _one_pass(schedule, first, x, between, whole.channels * 4)
+        _one_pass(schedule, second, between, y, width * pitch)
+    else:
+        _one_pass(schedule, whole, x, y, pitch)
+
+
+def _one_pass(schedule: Schedule, work: Blend, x: Value, y: Value, pitch: int) -> None:
+    source, target = codec(x.info), codec(y.info)
+    down, across = work.down, work.across
+    x_item, y_item = x.info.dtype.itemsize, y.info.dtype.itemsize
+    numbers = np.arange(work.batch)[:, None, None] * down.size + down.indices
+    count = work.batch * len(down.indices)
+    lowest, highest = bounds(y.info, None)
+    grid = Grid(
+        first_row=0,
+        last_row=count,
+        width=len(across.indices),
+        channels=work.channels,
+        source=schedule.address(x),
+        rows=schedule.table(numbers * (across.size * work.channels * x_item)),
+        row_weights=schedule.hold(np.tile(down.weights.astype(np.float32), (work.batch, 1))),
+        row_taps=down.indices.shape[1],
+        columns=schedule.table(across.indices * (work.channels * x_item)),
+        column_weights=schedule.hold(across.weights.astype(np.float32)),
+        column_taps=across.indices.shape[1],
+        start=schedule.hold(np.full(_CHUNK, -np.inf if work.maximum else 0, np.float32)),
+        target=schedule.address(y),
+        target_row=len(across.indices) * pitch,
+        target_pitch=pitch,
+        source_quantized=bool(source.scale),
+        source_zero=source.zero,
+        source_flip=source.flip,
+        target_quantized=bool(target.scale),
+        target_zero=target.zero_point,
+        lowest=lowest,
+        highest=highest,
+        factor=work.factor * (source.scale or 1) / (target.scale or 1),
+    )
+    kernel, parts = address(blend.blend, work.maximum), schedule.tasks_for(work.cycles)
+    if count < parts:
+        grids = [
+            [
+                grid._replace(
+                    channels=high - low,
+                    source=grid.source + low * x_item,
+                    target=grid.target + low * y_item,
+                )
+            ]
+            for low, high in cuts(0, work.channels, parts, 64)
+        ]
+    else:
+        grids = [
+            [grid._replace(first_row=first, last_row=last) for first, last in task]
+            for task in schedule.shares(count, work.cycles)
+        ]
+    schedule.stage([[schedule.call(kernel, each) for each in task] for task in grids])

@@ -1,0 +1,104 @@
+"""Which kernels run a node, and why. The choice depends on shapes and the CPU alone."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from atrous.engine.backends.cpu.lowering import (
+    blending,
+    dense,
+    depthwise,
+    detection,
+    elementwise,
+    matmul,
+    movement,
+    rows,
+    weights,
+    winograd,
+)
+from atrous.engine.backends.cpu.lowering.codes import is_byte
+from atrous.engine.backends.cpu.lowering.images import Geometry
+from atrous.engine.backends.cpu.schedule import Schedule
+from atrous.engine.planner import Node
+from atrous.engine.planner.fusion import WEIGHTED
+from atrous.engine.program import MethodChoice
+from atrous.schema.layers.convolution import DepthwiseConvolution2d, TransposeConvolution2d
+from atrous.schema.layers.dense import BatchMatMul
+from atrous.schema.layers.detection import DetectionPostProcess
+
+_MOST_PHASES = 256  # of a transposed convolution, each of which is a product of its own
+_WINOGRAD_MARGIN = 0.85  # the estimates are rough, and it rounds worse
+
+
+class Family(NamedTuple):
+    method: str
+    operations: tuple[type, ...]
+    supports: Callable[[Node], bool]
+    lower: Callable[[Schedule, Node], None]
+
+
+_FAMILIES = [
+    Family("element-wise", elementwise.OPERATIONS, elementwise.supports, elementwise.lower),
+    Family("copy", movement.OPERATIONS, movement.supports, movement.lower),
+    Family("separable", blending.OPERATIONS, blending.supports, blending.lower),
+    Family("row-wise", rows.OPERATIONS, rows.supports, rows.lower),
+    Family("gemm", (BatchMatMul,), matmul.supports, matmul.lower),
+    Family("suppression", (DetectionPostProcess,), detection.supports, detection.lower),
+]
+
+
+def _family(node: Node) -> Family | None:
+    return next((each for each in _FAMILIES if isinstance(node.op, each.operations)), None)
+
+
+def has_kernel(node: Node) -> bool:
+    if not all(value.info.size for value in (*node.operands, *node.outputs)):
+        return False
+    if not isinstance(node.op, WEIGHTED):
+        family = _family(node)
+        return family is not None and family.supports(node)
+    op = node.op
+    is_transposed = isinstance(op, TransposeConvolution2d)
+    if node.residual and (
+        is_transposed or isinstance(op, DepthwiseConvolution2d) or getattr(op, "groups", 1) > 1
+    ):
+        return False
+    if isinstance(op, TransposeConvolution2d) and math.prod(op.stride) > _MOST_PHASES:
+        return False
+    if node.activation and elementwise.formula_of(node.activation) is None:
+        return False
+    return weights.has_usable_types(node)
+
+
+def choose(node: Node) -> MethodChoice:
+    if not has_kernel(node):
+        known = isinstance(node.op, WEIGHTED) or _family(node)
+        what = "these types, parameters or run-time weights" if known else "this layer type"
+        return MethodChoice(False, "numpy", f"there is no tuned kernel for {what}", ("numpy",))
+    if family := _family(node):
+        return MethodChoice(True, family.method, "the one kernel for this layer", (family.method,))
+    if isinstance(node.op, DepthwiseConvolution2d):
+        return MethodChoice(True, "depthwise", "each channel has its own filter", ("depthwise",))
+    if is_byte(node.x):
+        return MethodChoice(True, "gemm", "8-bit inputs are packed for dot products", ("gemm",))
+    geometry = Geometry.of(node)
+    if geometry.window.kernel == (1, 1):
+        return MethodChoice(True, "gemm", "a 1×1 kernel is a matrix product", ("direct", "gemm"))
+    if not winograd.is_possible(node):
+        reason = "it needs no copy of the input; Winograd takes only plain 3×3 kernels of stride 1"
+        return MethodChoice(True, "direct", reason, ("direct", "gemm"))
+    shape = geometry.pixels, geometry.outputs, 9 * geometry.inputs
+    share = winograd.cycles(geometry) / dense.best_tile(*shape).cycles(*shape)
+    reason = f"Winograd is estimated to take {share:.0%} of the direct method's time"
+    method = "winograd" if share < _WINOGRAD_MARGIN else "direct"
+    return MethodChoice(True, method, reason, ("direct", "gemm", "winograd"))
+
+
+def lower_node(schedule: Schedule, node: Node, method: str) -> None:
+    if family := _family(node):
+        family.lower(schedule, node)
+    elif isinstance(node.op, TransposeConvolution2d):
+        dense.lower_transposed(schedule, node)
+    else:
+        by_method = {"depthwise": depthwise.lower, "winograd": winograd.lower}
+        by_method.get(method, dense.lower)(schedule, node)

@@ -1,0 +1,108 @@
+"""What a node is lowered to, and how its arguments mirror the structures of the kernels."""
+
+import array
+import math
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from atrous.engine.backends.opencl.device import Limits
+from atrous.engine.backends.opencl.libraries import LINE, Library, StorageType, code
+from atrous.engine.planner import Value
+from atrous.schema.layers.activation import Activation, Function
+from atrous.schema.layers.geometry import Window
+from atrous.schema.limits import MAX_RANK
+from atrous.schema.tensors import Array, TensorInfo
+
+_STORAGE_TYPES = {np.dtype(each.value): code(each) for each in StorageType}
+
+
+class Beside(NamedTuple):
+    """A tensor whose buffer is not passed again if it is the other's."""
+
+    value: Value
+    other: Value
+
+
+# A tensor, a table that the kernel only reads, or a structure passed by value.
+Argument = Value | Beside | Array | bytes
+
+
+class Launch(NamedTuple):
+    kernel: str
+    groups: int
+    arguments: tuple[Argument, ...]
+    library: Library = Library.LAYERS
+
+
+class Work(NamedTuple):
+    """The launches of one step, with a name for the profile."""
+
+    name: str
+    launches: list[Launch]
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def bits_for(count: int) -> int:
+    """The exponent of the smallest power of two that holds ``count``."""
+    return (count - 1).bit_length()
+
+
+def per_element(kernel: str, count: int, limits: Limits, *arguments: Argument) -> Launch:
+    return Launch(kernel, ceil_div(count, limits.group_size), arguments)
+
+
+def is_real(info: TensorInfo) -> bool:
+    """Whether the kernels can load and store the tensor as real numbers."""
+    if info.quantization:
+        return is_loadable(info) and info.dtype.kind in "iu"
+    return is_loadable(info) and info.dtype.kind == "f"
+
+
+def is_loadable(info: TensorInfo) -> bool:
+    per_axis = info.quantization is not None and len(info.quantization.scales) > 1
+    return info.dtype in _STORAGE_TYPES and not per_axis
+
+
+def ints(*numbers: int) -> bytes:
+    return struct.pack(f"{len(numbers)}i", *numbers)
+
+
+def floats(*numbers: float) -> bytes:
+    return array.array("f", numbers).tobytes()  # unlike struct, it lets a huge bound overflow
+
+
+def per_axis(numbers: Iterable[int]) -> bytes:
+    return ints(*[*numbers, *[0] * MAX_RANK][:MAX_RANK])
+
+
+def storage(info: TensorInfo, offset: int) -> bytes:
+    quantization = info.quantization
+    scale, zero_point = (quantization.scale, quantization.zero_point) if quantization else (1, 0)
+    return ints(offset // LINE, _STORAGE_TYPES.get(info.dtype, -1)) + floats(scale, zero_point)
+
+
+def activation(op: Activation | None) -> bytes:
+    """No activation is a clamp without bounds: the kernels' quickest case."""
+    if op and not op.clamp:
+        return ints(code(op.function)) + floats(op.a, op.b)
+    low, high = op.clamp if op and op.clamp else (-math.inf, math.inf)
+    return ints(code(Function.BOUNDED_RELU)) + floats(high, low)
+
+
+def window(geometry: Window, batch: int, channels: int) -> bytes:
+    return ints(
+        *geometry.image,
+        channels,
+        *geometry.output,
+        batch * math.prod(geometry.output),
+        *geometry.kernel,
+        *geometry.stride,
+        *geometry.dilation,
+        *geometry.before,
+    )

@@ -1,0 +1,83 @@
+"""The ``reference`` backend: each layer's own NumPy evaluation, one after another."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from atrous.engine.host import cpu_name
+from atrous.engine.memory import dying_after
+from atrous.engine.program import Cancelled, MethodChoice, Options, Program, Step, StepKind
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.operation import LayerError
+from atrous.schema.tensors import Array
+
+
+def evaluate_layer(network: Network, layer: Layer, values: Mapping[Port, Array]) -> list[Array]:
+    resolved = network.analysis.resolved[layer.id]
+    ports = map(layer.input, range(len(resolved.inputs)))
+    try:
+        return resolved.evaluate([values[port] if port else None for port in ports])
+    except LayerError as error:
+        raise ModelError(f"{network.label(layer.id)}: {error}") from error
+
+
+class ReferenceProgram(Program):
+    def __init__(self, network: Network, options: Options) -> None:
+        self._network, self._keep = network, options.keep
+        self._constants = {
+            layer.port(): layer.op.value
+            for layer in network.order
+            if isinstance(layer.op, Constant)
+        }
+        self._layers = [
+            layer for layer in network.order if not isinstance(layer.op, Input | Output | Constant)
+        ]
+        self._dying = dying_after(network)
+        self._seconds = np.zeros(len(self._layers))
+        self._kept: dict[Port, Array] = {}
+        self._cancelled = False
+        self.steps = [Step((layer.id,), "NumPy", StepKind.NUMPY) for layer in self._layers]
+        self.device = cpu_name()
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        self._cancelled = False
+        ports = (layer.port() for layer in self._network.input_layers)
+        values = self._constants | dict(zip(ports, inputs, strict=True))
+        for index, layer in enumerate(self._layers):
+            if self._cancelled:
+                raise Cancelled
+            start = time.perf_counter()
+            results = evaluate_layer(self._network, layer, values)
+            values.update(zip(layer.ports, results, strict=True))
+            for port in self._dying[layer.id]:
+                if port not in self._keep:
+                    del values[port]
+            self._seconds[index] = time.perf_counter() - start
+        self._kept = {port: np.array(values[port], order="C") for port in self._keep}
+        results_at = (layer.inputs[0] for layer in self._network.output_layers)
+        return [np.array(values[port], order="C") for port in results_at if port]
+
+    def step_seconds(self) -> Array:
+        return self._seconds.copy()
+
+    def tensor(self, port: Port) -> Array:
+        return self._kept[port]
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+
+def build(network: Network, options: Options) -> Program:
+    return ReferenceProgram(network, options)
+
+
+def method(network: Network, layer: LayerId, options: Options) -> MethodChoice:
+    return MethodChoice(True, "numpy", "the reference backend has no other method", ("numpy",))
+
+
+def devices() -> list[str]:
+    return [cpu_name()]

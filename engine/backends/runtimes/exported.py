@@ -1,0 +1,106 @@
+"""What the backends of other runtimes share: the exported file, and the tensors that they keep."""
+
+import importlib
+import shutil
+import tempfile
+import weakref
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import ClassVar
+
+from atrous.engine.host import cpu_name
+from atrous.engine.program import Cancelled, MethodChoice, Options, Program
+from atrous.schema.errors import ModelError
+from atrous.schema.formats import save
+from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.boundary import Output
+from atrous.schema.tensors import Array
+
+
+class ExportedProgram(Program):
+    runtime: ClassVar[str]
+    suffix: ClassVar[str]
+    module: ClassVar[str]
+    package: ClassVar[str]  # as pip knows it
+
+    def __init__(self, network: Network, options: Options) -> None:
+        if options.methods:
+            raise ModelError(f"{self.runtime} chooses its own methods: none can be forced")
+        self.library = self.import_library()
+        self.device = cpu_name()
+        self.network, self.threads = network, options.threads
+        exported = _with_outputs(network, options.keep)
+        self._ports = [layer.input(0) for layer in exported.output_layers]
+        self._shapes = [binding.shape or () for binding in exported.outputs]
+        self._results: dict[Port | None, Array] = {}
+        self._cancelled = False
+        folder = tempfile.mkdtemp(prefix="atrous-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.path = Path(folder, f"model{self.suffix}")
+        try:
+            save(exported, self.path)
+        except ModelError as error:
+            reason = str(error).removeprefix(f"{self.path}: ")
+            raise ModelError(f"{self.runtime} cannot run this network: {reason}") from error
+
+    @classmethod
+    def import_library(cls) -> ModuleType:
+        try:
+            return importlib.import_module(cls.module)
+        except ImportError as error:
+            remedy = f"pip install {cls.package}"
+            raise ModelError(f"{cls.runtime} cannot be loaded ({error}): {remedy}") from error
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        cls.import_library()
+        return [cpu_name()]
+
+    @classmethod
+    def method(cls, network: Network, layer: LayerId, options: Options) -> MethodChoice:
+        return MethodChoice(True, "automatic", f"{cls.runtime} chooses when it loads the export")
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        self._cancelled = False
+        with self.explaining():
+            results = self.invoke(inputs)
+        if self._cancelled:
+            raise Cancelled
+        # A format may give [1] for a scalar.
+        shaped = [each.reshape(shape) for each, shape in zip(results, self._shapes, strict=True)]
+        self._results = dict(zip(self._ports, shaped, strict=True))
+        return shaped[: len(self.network.output_layers)]
+
+    @abstractmethod
+    def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]: ...
+
+    def tensor(self, port: Port) -> Array:
+        return self._results[port]
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # ONNX Runtime's errors have no narrower base
+            if self._cancelled:
+                raise Cancelled from None
+            reason = " ".join(str(error).replace(str(self.path), "the export").split())
+            raise ModelError(f"{self.runtime} cannot run this network: {reason}") from error
+
+
+def _with_outputs(network: Network, keep: frozenset[Port]) -> Network:
+    """A runtime shows only outputs, so each tensor to be kept becomes one."""
+    extra = sorted(keep - {layer.input(0) for layer in network.output_layers})
+    first = 1 + max((each.binding_id for each in network.outputs), default=0)
+    added = [
+        Layer(f"atrous/kept/{number}", Output(number), (port,), ())
+        for number, port in enumerate(extra, start=first)
+    ]
+    return network.with_layers(*added) if added else network

@@ -1,0 +1,1 @@
+"""Analyses: facts derived from a network, which they leave unchanged."""

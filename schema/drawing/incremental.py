@@ -1,0 +1,127 @@
+"""Following an edit without moving anything: new layers and wires take the nearest free space."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from atrous.schema.drawing.diagram import Diagram, Link, diagram_of
+from atrous.schema.drawing.drawing import (
+    LANE_GAP,
+    NODE_GAP,
+    NODE_HEIGHT,
+    NODE_WIDTH,
+    ROW_PITCH,
+    Drawing,
+    Point,
+)
+from atrous.schema.drawing.layered import lay_out
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
+from atrous.schema.tensors import Array
+
+_MOST_NEW_NODES = 200  # past this, a fresh layout reads better than so many detours
+_HALF_ROOM = (NODE_WIDTH + NODE_GAP) / 2
+
+
+def follow_edit(drawing: Drawing, network: Network, near: Point | None = None) -> Drawing:
+    """The drawing of an edited network. A new layer with no connections goes ``near`` a point."""
+    diagram = diagram_of(network)
+    if diagram == drawing.diagram:
+        return drawing
+    kept = set(drawing.diagram.nodes).intersection(diagram.nodes)
+    if not kept or sum(node not in drawing.places for node in diagram.nodes) > _MOST_NEW_NODES:
+        return lay_out(network)
+    places = dict(drawing.places)
+    links = set(diagram.links)
+    lanes = {link: x for link, x in drawing.lanes.items() if link in links}
+    space = _Space([places[node] for node in kept], lanes, places)
+    _place_new_nodes(diagram, kept, places, space, near or Point(0, 0))
+    trunks = {link.port: x for link, x in lanes.items()}
+    for link in sorted(links.difference(drawing.diagram.links)):
+        source, target = places[link.source], places[link.target]
+        if not 0 < target.y - source.y <= ROW_PITCH:
+            lane = space.take_lane(source, target, trunks.get(link.port))
+            lanes[link] = trunks[link.port] = lane
+    return Drawing(diagram, places, lanes)
+
+
+def _place_new_nodes(
+    diagram: Diagram, kept: set[LayerId], places: dict[LayerId, Point], space: "_Space", near: Point
+) -> None:
+    placed = set(kept)
+    new = [node for node in diagram.nodes if node not in kept]
+    # Those that undo brings back go first, and constants last, once their consumers have a place.
+    for node in sorted(new, key=lambda node: (node not in places, not diagram.arriving[node])):
+        above = [places[x.source] for x in diagram.arriving[node] if x.source in placed]
+        below = [places[x.target] for x in diagram.leaving[node] if x.target in placed]
+        places[node] = space.take_place(places.get(node) or _wanted_place(above, below, near))
+        placed.add(node)
+
+
+def _wanted_place(above: list[Point], below: list[Point], near: Point) -> Point:
+    producer = max(above, key=lambda place: place.y, default=None)
+    consumer = min(below, key=lambda place: place.y, default=None)
+    if producer and consumer:
+        drop = (consumer.y - producer.y) / 2
+        return Point(producer.x, producer.y + (min(drop, ROW_PITCH) if drop > 0 else ROW_PITCH))
+    if producer:
+        return Point(producer.x, producer.y + ROW_PITCH)
+    if consumer:
+        return Point(consumer.x, consumer.y - ROW_PITCH)
+    return Point(near.x, round(near.y / ROW_PITCH) * ROW_PITCH)
+
+
+class _Space:
+    """What nodes and long wires cover, as rows of left, top, right and bottom."""
+
+    def __init__(
+        self, nodes: Iterable[Point], lanes: Mapping[Link, float], places: Mapping[LayerId, Point]
+    ) -> None:
+        runs = (_run(x, places[link.source], places[link.target]) for link, x in lanes.items())
+        sides = itertools.chain(*map(_box, nodes), *runs)
+        self._covered = np.fromiter(sides, float).reshape(-1, 4)
+
+    def take_place(self, wanted: Point) -> Point:
+        level = self._level_with(_box(wanted))
+        options = itertools.chain([wanted.x], _beside(level, wanted.x, _HALF_ROOM))
+        place = Point(next(x for x in options if _clear(level, x, _HALF_ROOM)), wanted.y)
+        self._covered = np.vstack([self._covered, _box(place)])
+        return place
+
+    def take_lane(self, source: Point, target: Point, trunk: float | None) -> float:
+        level = self._level_with(_run(0, source, target))
+        if trunk is not None and _clear(level[level[:, 0] != trunk - LANE_GAP / 2], trunk, 1):
+            lane = trunk
+        else:
+            options = itertools.chain([source.x, target.x], _beside(level, source.x, LANE_GAP / 2))
+            lane = next(x for x in options if _clear(level, x, LANE_GAP / 2))
+        self._covered = np.vstack([self._covered, _run(lane, source, target)])
+        return lane
+
+    def _level_with(self, box: tuple[float, ...]) -> Array:
+        level: Array = self._covered[
+            (self._covered[:, 1] < box[3]) & (self._covered[:, 3] > box[1])
+        ]
+        return level
+
+
+def _box(place: Point) -> tuple[float, ...]:
+    return place.x - _HALF_ROOM, place.y - 4, place.x + _HALF_ROOM, place.y + NODE_HEIGHT + 4
+
+
+def _run(x: float, source: Point, target: Point) -> tuple[float, ...]:
+    ends = source.y + ROW_PITCH, target.y - ROW_PITCH + NODE_HEIGHT
+    if target.y <= source.y:
+        ends = target.y, source.y + NODE_HEIGHT
+    return x - LANE_GAP / 2, min(ends), x + LANE_GAP / 2, max(ends)
+
+
+def _clear(level: Array, x: float, half: float) -> bool:
+    return not ((level[:, 0] < x + half - 0.01) & (level[:, 2] > x - half + 0.01)).any()
+
+
+def _beside(level: Array, x: float, half: float) -> Iterator[float]:
+    """Positions that touch something on this level, nearest first. The outermost are free."""
+    options = {*(level[:, 2] + half).tolist(), *(level[:, 0] - half).tolist()}
+    yield from sorted(options, key=lambda option: (abs(option - x), -option))

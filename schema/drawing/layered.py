@@ -1,0 +1,229 @@
+"""The layered layout.
+
+Nodes take rows by their longest path from an input. The graph is then cut into strands: chains
+that are drawn as one vertical line. The heaviest is the spine. The others are packed against it
+on either side, short ones first, so that long branches and shortcuts nest around them. A tensor
+that is read far below gets one thin strand, its trunk, which all its readers share.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from atrous.schema.drawing.diagram import Diagram, Link, diagram_of
+from atrous.schema.drawing.drawing import (
+    LANE_GAP,
+    NODE_GAP,
+    NODE_WIDTH,
+    ROW_PITCH,
+    Drawing,
+    Point,
+)
+from atrous.schema.ir.graph import LayerId, Port
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.boundary import Constant, Input
+from atrous.schema.layers.operation import Role
+from atrous.schema.tensors import Array
+
+
+@dataclass(eq=False)
+class _Strand:
+    top: int
+    bottom: int
+    nodes: list[LayerId] = field(default_factory=list)
+    lanes: list[Link] = field(default_factory=list)  # the long wires that run down this line
+    neighbours: list["_Strand"] = field(default_factory=list)
+    x: float = 0.0
+    is_minor: bool = False  # it only computes shapes, and so goes outermost
+
+    @property
+    def span(self) -> int:
+        return self.bottom - self.top
+
+
+def lay_out(network: Network) -> Drawing:
+    diagram = diagram_of(network)
+    if not diagram.nodes:
+        return Drawing(diagram, {}, {})
+    onward = _onward_links(diagram)
+    live = _fed_by_inputs(network, diagram, onward)
+    rows = _rows(network, onward, live)
+    strands = _cut_into_strands(network, onward, rows, live)
+    strands += _add_trunks(strands, onward, rows)
+    _pack(strands, rows)
+    places = {
+        node: Point(strand.x, rows[node] * ROW_PITCH) for strand in strands for node in strand.nodes
+    }
+    lanes = {link: strand.x for strand in strands for link in strand.lanes}
+    for link in diagram.links:
+        source, target = places[link.source], places[link.target]
+        if target.y <= source.y:  # it closes a cycle
+            lanes[link] = max(source.x, target.x) + (NODE_WIDTH + LANE_GAP) / 2
+    return Drawing(diagram, places, lanes)
+
+
+_Onward = Mapping[LayerId, list[Link]]
+
+
+def _onward_links(diagram: Diagram) -> _Onward:
+    """The links out of each node, in execution order, without those that close a cycle."""
+    position = {node: index for index, node in enumerate(diagram.nodes)}
+    onward: dict[LayerId, list[Link]] = {node: [] for node in diagram.nodes}
+    for link in diagram.links:
+        if position[link.source] < position[link.target]:
+            onward[link.source].append(link)
+    return onward
+
+
+def _fed_by_inputs(network: Network, diagram: Diagram, onward: _Onward) -> set[LayerId]:
+    """All nodes but constants and what is computed from them alone."""
+    live: set[LayerId] = set()
+    for node in diagram.nodes:
+        is_derived = any(network[node].inputs) or isinstance(network[node].op, Constant)
+        if node in live or not is_derived:
+            live.add(node)
+            live.update(link.target for link in onward[node])
+    return live
+
+
+def _rows(network: Network, onward: _Onward, live: set[LayerId]) -> dict[LayerId, int]:
+    rows = dict.fromkeys(onward, 0)
+    for node, links in onward.items():
+        for link in links:
+            if node in live or link.target not in live:
+                rows[link.target] = max(rows[link.target], rows[node] + 1)
+    for node in reversed(rows):
+        if onward[node] and (node not in live or isinstance(network[node].op, Input)):
+            rows[node] = min(rows[link.target] for link in onward[node]) - 1
+    top = min(rows.values())
+    return {node: row - top for node, row in rows.items()}
+
+
+def _weight(network: Network, node: LayerId) -> float:
+    """How much a node draws the spine to itself: layers with weights most, shape sums least."""
+    layer = network[node]
+    info = network.info(layer.port())
+    if info and info.value is not None:
+        return 0.001
+    return 4.0 if any(slot.role is Role.WEIGHT for slot in layer.op.slots) else 1.0
+
+
+def _cut_into_strands(
+    network: Network, onward: _Onward, rows: Mapping[LayerId, int], live: set[LayerId]
+) -> list[_Strand]:
+    """Follow the heaviest way down from each node that is still free. The spine comes first."""
+    below: dict[LayerId, float] = {}
+    for node in reversed(list(onward)):
+        heaviest = max((below[link.target] for link in onward[node]), default=0.0)
+        below[node] = _weight(network, node) + heaviest
+    free = set(onward)
+    strands = []
+    for first in sorted(onward, key=lambda node: (node not in live, -below[node])):
+        nodes, candidates = [], [first] if first in free else []
+        while candidates:
+            nodes.append(max(candidates, key=below.__getitem__))
+            free.remove(nodes[-1])
+            candidates = [link.target for link in onward[nodes[-1]] if link.target in free]
+        if nodes:
+            is_minor = all(_weight(network, node) < 1 for node in nodes)
+            strands.append(_Strand(rows[first], rows[nodes[-1]], nodes, is_minor=is_minor))
+    return strands
+
+
+def _add_trunks(
+    strands: list[_Strand], onward: _Onward, rows: Mapping[LayerId, int]
+) -> list[_Strand]:
+    """Give each long wire a line to run down, and tell the strands which others they touch."""
+    home = {node: strand for strand in strands for node in strand.nodes}
+    trunks = []
+    for strand in strands:
+        for node, following in zip(strand.nodes, [*strand.nodes[1:], None], strict=True):
+            links = onward[node]
+            carriers: defaultdict[Port, list[Link]] = defaultdict(list)
+            own = _own_tensor(links, following, rows)
+            for link in links:
+                last = rows[link.target] - 1
+                if last > rows[node]:
+                    if link.port != own or (following is not None and last >= rows[following]):
+                        carriers[link.port].append(link)
+                        continue
+                    strand.lanes.append(link)
+                    strand.bottom = max(strand.bottom, last)
+                _touch(strand, home[link.target])
+            for carried in carriers.values():
+                bottom = max(rows[link.target] for link in carried) - 1
+                trunks.append(
+                    _Strand(rows[node] + 1, bottom, lanes=carried, is_minor=strand.is_minor)
+                )
+                for other in (strand, *(home[link.target] for link in carried)):
+                    _touch(trunks[-1], other)
+    return trunks
+
+
+def _own_tensor(
+    links: list[Link], following: LayerId | None, rows: Mapping[LayerId, int]
+) -> Port | None:
+    """The output that carries on down a node's own strand."""
+    if following is not None:
+        return next(link.port for link in links if link.target == following)
+    return max(links, key=lambda link: rows[link.target]).port if links else None
+
+
+def _touch(one: _Strand, other: _Strand) -> None:
+    if one is not other:
+        one.neighbours.append(other)
+        other.neighbours.append(one)
+
+
+def _packing_order(strands: list[_Strand]) -> list[_Strand]:
+    """The spine's neighbours, short ones first, each followed by those that hang from it."""
+    spine = strands[0]
+    inner = sorted(dict.fromkeys(spine.neighbours), key=lambda each: (each.span, -len(each.nodes)))
+    seen = {spine, *inner}
+    order = []
+    for index, root in enumerate([*inner, *strands]):
+        if index >= len(inner) and root in seen:
+            continue
+        seen.add(root)
+        queue = deque([root])
+        while queue:
+            order.append(queue.popleft())
+            fresh = [each for each in dict.fromkeys(order[-1].neighbours) if each not in seen]
+            seen.update(fresh)
+            queue.extend(sorted(fresh, key=lambda each: each.span))
+    return sorted(order, key=lambda each: each.is_minor)
+
+
+def _pack(strands: list[_Strand], rows: Mapping[LayerId, int]) -> None:
+    """Push each strand against the outline of what is already there, on the left or the right."""
+    spine = strands[0]
+    outlines = {side: np.zeros(max(rows.values()) + 1) for side in (1, -1)}
+    for outline in outlines.values():
+        outline[spine.top : spine.bottom + 1] = _half_widths(spine, rows)
+    sides: dict[_Strand, int] = {}
+    for strand in _packing_order(strands):
+        half, within = _half_widths(strand, rows), slice(strand.top, strand.bottom + 1)
+        reach = {side: float((outline[within] + half).max()) for side, outline in outlines.items()}
+        if strand not in sides:
+            _keep_together(strand, min(reach, key=reach.__getitem__), sides, spine)
+        side = sides[strand]
+        outlines[side][within] = reach[side] + half
+        strand.x = side * reach[side]
+
+
+def _half_widths(strand: _Strand, rows: Mapping[LayerId, int]) -> Array:
+    half = np.full(strand.span + 1, LANE_GAP / 2)
+    half[[rows[node] - strand.top for node in strand.nodes]] = (NODE_WIDTH + NODE_GAP) / 2
+    return half
+
+
+def _keep_together(first: _Strand, side: int, sides: dict[_Strand, int], spine: _Strand) -> None:
+    """Strands that touch take one side, so that no wire between them crosses the spine."""
+    pending = [first]
+    while pending:
+        strand = pending.pop()
+        if strand is not spine and strand not in sides:
+            sides[strand] = side
+            pending += strand.neighbours

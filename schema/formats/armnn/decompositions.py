@@ -1,0 +1,298 @@
+"""What the format itself cannot hold, whichever release reads it, and what to write instead."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from atrous.schema.formats.armnn import weights
+from atrous.schema.formats.armnn.operators import RESIZE_MODES
+from atrous.schema.formats.armnn.records import Adapter
+from atrous.schema.formats.armnn.tensors import MAX_RANK, SCALAR, can_store
+from atrous.schema.formats.armnn.writer import origin_of
+from atrous.schema.ir.graph import Port
+from atrous.schema.ir.queries import ports_in
+from atrous.schema.layers.activation import Activation, Function, Prelu
+from atrous.schema.layers.blocks import DepthToSpace
+from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.layers.convolution import Convolution2d, TransposeConvolution2d
+from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.elementwise import (
+    Binary,
+    Comparison,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    Floor,
+    LogicalBinary,
+    Select,
+    Unary,
+)
+from atrous.schema.layers.indexing import Gather, Slicing, StridedSlice
+from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
+from atrous.schema.layers.normalization import (
+    BatchNormalization,
+    LayerNormalization,
+    LogSoftmax,
+    Softmax,
+)
+from atrous.schema.layers.operation import Role
+from atrous.schema.layers.pooling import Pooling
+from atrous.schema.layers.recurrent import QLstm, Recurrent
+from atrous.schema.layers.reduction import ArgMinMax, Reducing
+from atrous.schema.layers.reshaping import ChannelShuffle, Reordering, Reshape, Reshaping, ReverseV2
+from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
+from atrous.schema.passes.decompose import (
+    arithmetic,
+    axes,
+    constants,
+    elementary,
+    movement,
+    recurrent,
+    types,
+    windows,
+)
+from atrous.schema.passes.rewriter import Rewrite, Rewriter
+from atrous.schema.tensors import INT64
+
+_ALWAYS: Mapping[type, Rewrite] = {
+    BroadcastTo: axes.broadcast_as_tile,
+    LayerNormalization: arithmetic.layer_normalization,
+    Range: constants.folded,
+    Select: elementary.select,
+}
+_UNARY: Mapping[Unary, Rewrite] = {
+    Unary.ERF: arithmetic.erf,
+    Unary.RECIPROCAL: arithmetic.reciprocal,
+    **dict.fromkeys((Unary.COS, Unary.ROUND, Unary.SIGN), elementary.unary),
+}
+_ELEMENTWISE = (
+    *(Activation, Cast, Comparison, Dequantize, ElementwiseBinary, ElementwiseUnary, Floor),
+    *(LogicalBinary, Prelu, Quantize),
+)
+_SLICE_RANK = 4
+
+
+def equivalent(rewriter: Rewriter) -> Rewrite | None:
+    if not all(info.size for info in (*rewriter.inputs, *rewriter.outputs) if info):
+        return _without_empty_parts
+    is_own = origin_of(rewriter.layer) or rewriter.layer.origin is Adapter.ZEROS
+    keeps_wires = isinstance(rewriter.op, Fill | ReverseV2) and is_own
+    if ports_in(rewriter.layer, Role.DYNAMIC) and not keeps_wires:
+        return _with_parameters_inside
+    if not all(can_store(info) for info in (*rewriter.inputs, *rewriter.outputs) if info):
+        return _in_storable_types
+    return (
+        _ALWAYS.get(type(rewriter.op))
+        or _for_scalars(rewriter)
+        or _for_weights(rewriter)
+        or _for_parameters(rewriter)
+        or _for_high_ranks(rewriter)
+    )
+
+
+def _without_empty_parts(rewriter: Rewriter) -> Port:
+    if not (isinstance(rewriter.op, Concat) and rewriter.output.size):
+        rewriter.refuse("it has no empty tensors")
+    filled = [
+        rewriter.port(slot) for slot, info in enumerate(rewriter.inputs) if info and info.size
+    ]
+    return rewriter.add(rewriter.op, *filled)
+
+
+def _with_parameters_inside(rewriter: Rewriter) -> Port | list[Port]:
+    if isinstance(rewriter.op, Reshaping):
+        return movement.plain_reshape(rewriter)
+    ports = rewriter.add_several(rewriter.op, *rewriter.operands, like=rewriter.outputs)
+    return ports[0] if len(ports) == 1 else ports
+
+
+def _in_storable_types(rewriter: Rewriter) -> Port | list[Port]:
+    if constants.is_foldable(rewriter) and all(map(can_store, rewriter.outputs)):
+        return constants.folded(rewriter)
+    if isinstance(rewriter.op, Cast | Dequantize | Quantize):
+        info = next(each for each in (rewriter.info(), rewriter.output) if not can_store(each))
+        with_zeros = " with a zero point for each channel" if info.quantization else ""
+        rewriter.refuse(f"the format has no {info.dtype}{with_zeros}")
+    return types.in_float(rewriter)
+
+
+def _is_stored_as_vector(rewriter: Rewriter, slot: int) -> bool:
+    """Whether this input is a scalar that the file will hold with shape [1]."""
+    port = rewriter.port(slot)
+    origin = (
+        origin_of(rewriter.network[port.layer]) if port.layer in rewriter.network.layers else None
+    )
+    spelt = origin.outputs[port.output :] if origin else ()
+    return not rewriter.info(slot).shape and not (
+        spelt and spelt[0].info["dimensionality"] == SCALAR
+    )
+
+
+def _for_scalars(rewriter: Rewriter) -> Rewrite | None:
+    match rewriter.op:
+        case Gather() if _is_stored_as_vector(rewriter, 1):
+            return axes.gather_flat
+        case Stack() if not rewriter.info().shape:
+            return axes.stack_as_concat
+        case Reordering() | Reducing() | Slicing() | Pad() | Tile() if not rewriter.info().shape:
+            return movement.plain_reshape
+    return None
+
+
+def _for_weights(rewriter: Rewriter) -> Rewrite | None:
+    """Most kinds can only embed their weights."""
+    slots = [slot for slot in weights.embeddable(rewriter.op) if rewriter.inputs[slot]]
+    if rewriter.op.type_name in weights.WIRABLE or all(
+        constants.stored_value(rewriter, slot) is not None for slot in slots
+    ):
+        return None
+    if isinstance(rewriter.op, BatchNormalization):
+        return arithmetic.batch_normalization
+    if isinstance(rewriter.op, Recurrent) and not isinstance(rewriter.op, QLstm):
+        return recurrent.unrolled_lstm
+    return rewriter.refuse("its weights must be constants")
+
+
+def _for_parameters(rewriter: Rewriter) -> Rewrite | None:
+    op = rewriter.op
+    match op:
+        case Activation(function=Function.HARD_SIGMOID | Function.GELU_TANH):
+            return elementary.activation
+        case ElementwiseUnary():
+            return _UNARY.get(op.operation)
+        case ElementwiseBinary(operation=Binary.FLOOR_MOD):
+            return elementary.binary
+        case Convolution2d() if op.groups > 1:
+            is_depthwise = rewriter.info(1).shape[3] == 1
+            return windows.as_depthwise if is_depthwise else windows.one_per_group
+        case TransposeConvolution2d():
+            return _for_transposed(rewriter)
+        case Pooling() if rewriter.edited.whole_map:
+            return Rewriter.clone_with
+        case Pooling() if max(rewriter.edited.dilation) > 1:
+            return windows.plain_pool
+        case FullyConnected(keep_dims=True):
+            return dense_on_rows
+        case ArgMinMax(keep_dims=True):
+            return _without_kept_axis
+        case DepthToSpace(channel_major=True):
+            return movement.block_major
+        case Reshaping() if not isinstance(op, Reshape) or op.zero_copies:
+            return movement.plain_reshape
+        case StridedSlice() if not _fits_descriptor(op):
+            return plain_slices
+        case Pad() if min(op.pads) < 0:
+            return movement.crop_then_pad
+        case Pad(mode=PadMode.EDGE | PadMode.WRAP):
+            return movement.pad_by_gathering
+        case Resize():
+            return _for_resize(rewriter)
+    return None
+
+
+def _without_kept_axis(rewriter: Rewriter) -> Port:
+    """An int64 result cannot be reshaped, so there the input gets the extra axis."""
+    if rewriter.output.dtype != INT64:
+        return movement.then_reshape(rewriter, keep_dims=False)
+    shape, axis = rewriter.info().shape, rewriter.op.axis % rewriter.info().rank
+    x = rewriter.reshape(rewriter.x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
+    return rewriter.clone_with(x, axis=axis, keep_dims=False)
+
+
+def plain_slices(rewriter: Rewriter) -> Port:
+    return axes.plain_slices(rewriter, _SLICE_RANK)
+
+
+def _fits_descriptor(op: StridedSlice) -> bool:
+    numbers = (*op.begin, *op.end, *op.stride)
+    return not op.axes and bool(op.stride) and all(-(2**31) <= each < 2**31 for each in numbers)
+
+
+def dense_on_rows(rewriter: Rewriter) -> Port:
+    depth = rewriter.info(1).shape[1]
+    matrix = rewriter.info().size // depth, depth
+    if rewriter.info().shape == matrix:
+        return rewriter.clone_with(keep_dims=False)
+    product = rewriter.clone_with(rewriter.reshape(rewriter.x, matrix), keep_dims=False)
+    return (
+        product if rewriter.output.rank == 2 else rewriter.reshape(product, rewriter.output.shape)
+    )
+
+
+def _for_transposed(rewriter: Rewriter) -> Rewrite | None:
+    op, window = rewriter.op, windows.window_of(rewriter)
+    if op.groups > 1:
+        return windows.one_per_group
+    if max(op.dilation) > 1:
+        return windows.spread_kernel
+    if min(window.after) < 0:
+        return _with_longer_kernel
+    padding = tuple(itertools.chain(*zip(window.before, window.after, strict=True)))
+    return (
+        partial(Rewriter.clone_with, padding=padding, output_padding=(0, 0))
+        if any(op.output_padding)
+        else None
+    )
+
+
+def _with_longer_kernel(rewriter: Rewriter) -> Port:
+    """Rows past the full result come from rows of zeros at the kernel's end."""
+    window, stored = windows.window_of(rewriter), rewriter.info(1)
+    rows, columns = (max(-after, 0) for after in window.after)
+    longer = rewriter.add(Pad((0, 0, 0, rows, 0, columns, 0, 0)), rewriter.port(1), like=stored)
+    padding = window.before[0], window.after[0] + rows, window.before[1], window.after[1] + columns
+    op = replace(rewriter.op, padding=padding, output_padding=(0, 0))
+    return rewriter.add(op, rewriter.x, longer, rewriter.operands[2])
+
+
+def _for_resize(rewriter: Rewriter) -> Rewrite | None:
+    op = rewriter.op
+    native = [
+        Resize(op.size, method=method, coordinates=coordinates, nearest=nearest, layout=op.layout)
+        for (method, _, _), (coordinates, nearest) in RESIZE_MODES.items()
+    ]
+    if rewriter.edited in native:
+        return None
+    image = op.layout.sizes(rewriter.info().shape)[1]
+    for candidate in sorted(native, key=lambda each: each.coordinates is not op.coordinates):
+        if candidate.method is op.method and all(
+            _samples_alike(op, candidate, axis, length) for axis, length in enumerate(image)
+        ):
+            return lambda rewriter: rewriter.add(candidate, rewriter.x)
+    return movement.resize_by_gathering
+
+
+def _samples_alike(one: Resize, other: Resize, axis: int, length: int) -> bool:
+    line = np.random.default_rng(0).random(length)
+    first, second = (
+        (line[indices] * shares).sum(1)
+        for indices, shares in (one.taps(axis, length), other.taps(axis, length))
+    )
+    return bool(np.allclose(first, second, rtol=0, atol=1e-5))
+
+
+def _for_high_ranks(rewriter: Rewriter) -> Rewrite | None:
+    """Such tensors are stored flat, so only a Reshape may touch them."""
+    op, rank = rewriter.op, max(info.rank for info in (*rewriter.inputs, *rewriter.outputs) if info)
+    if rank <= MAX_RANK or isinstance(op, Reshape):
+        return None
+    if isinstance(op, _ELEMENTWISE):
+        return partial(axes.merged_broadcast, most=MAX_RANK)
+    if isinstance(op, Concat | Splitter | Softmax | LogSoftmax | ArgMinMax | ChannelShuffle):
+        return axes.on_middle_axis
+    for kind, rewrite in (
+        (Reordering, axes.transpose_in_steps),
+        (Slicing, plain_slices),
+        (ReverseV2, axes.reverse_by_slicing),
+        (Reducing, axes.reduce_axis_by_axis),
+        (Pad, axes.pad_axis_by_axis),
+        (Gather, axes.gather_flat),
+        (Stack, axes.stack_as_concat),
+        (Tile, axes.tile_by_gathering),
+    ):
+        if isinstance(op, kind):
+            return rewrite
+    return rewriter.refuse(f"it has a tensor of rank {rank}, and the limit there is {MAX_RANK}")

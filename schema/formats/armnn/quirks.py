@@ -1,0 +1,411 @@
+"""What a release of Arm NN refuses or gets wrong although the format can hold it.
+
+Every entry was found by running that release's reference backend.
+"""
+
+import itertools
+import math
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from atrous.schema.formats.armnn import views, weights
+from atrous.schema.formats.armnn.decompositions import dense_on_rows, plain_slices
+from atrous.schema.formats.armnn.records import OLD, Adapter, Record
+from atrous.schema.formats.armnn.writer import origin_of
+from atrous.schema.ir.graph import Port
+from atrous.schema.ir.queries import stored_constant
+from atrous.schema.layers.activation import Activation, Function, Prelu
+from atrous.schema.layers.boundary import Constant
+from atrous.schema.layers.conversion import Dequantize
+from atrous.schema.layers.convolution import (
+    Convolution,
+    Convolution2d,
+    Convolution3d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
+from atrous.schema.layers.dense import BatchMatMul, FullyConnected
+from atrous.schema.layers.detection import DetectionPostProcess
+from atrous.schema.layers.elementwise import (
+    Binary,
+    Comparison,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    LogicalBinary,
+    Unary,
+)
+from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW, Layout
+from atrous.schema.layers.indexing import (
+    Gather,
+    GatherNd,
+    Scatter,
+    ScatterNd,
+    Slice,
+    Slicing,
+    StridedSlice,
+)
+from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter
+from atrous.schema.layers.normalization import (
+    BatchNormalization,
+    InstanceNormalization,
+    L2Normalization,
+    Neighbourhood,
+    Normalization,
+    Softmax,
+)
+from atrous.schema.layers.pooling import Pooling, Pooling2d, Pooling3d, PoolKind
+from atrous.schema.layers.recurrent import Lstm, QLstm, Recurrent, UnidirectionalSequenceLstm
+from atrous.schema.layers.reduction import Reduce, Reducing
+from atrous.schema.layers.reshaping import ChannelShuffle, ReverseV2, Transpose
+from atrous.schema.layers.shapes import Fill, Rank, Shape, Tile
+from atrous.schema.layers.views import ViewSplitter
+from atrous.schema.passes.decompose import (
+    arithmetic,
+    axes,
+    constants,
+    elementary,
+    movement,
+    recurrent,
+    windows,
+)
+from atrous.schema.passes.rewriter import Rewrite, Rewriter
+from atrous.schema.tensors import FLOAT32, INT32
+
+
+class Defect(NamedTuple):
+    fault: str  # continues "Arm NN 20.08 ..."
+    remedy: Rewrite | None = None
+
+
+def _shape_from_rank(rewriter: Rewriter) -> Port:
+    """Not a mere constant: Arm NN drops an input that nothing reads."""
+    rest = rewriter.constant(np.array(rewriter.info().shape, INT32) - rewriter.info().rank)
+    return rewriter.add(ElementwiseBinary(Binary.ADD), rest, rewriter.add(Rank(), rewriter.x))
+
+
+_NEWER_THAN_OLD: dict[type, Rewrite | None] = {
+    ChannelShuffle: movement.channel_shuffle,
+    Convolution3d: None,
+    GatherNd: axes.gather_nd_as_gather,
+    LogicalBinary: elementary.through_masks,
+    Pooling3d: windows.plain_pool,
+    Reduce: axes.reduce_without_reduce,
+    ReverseV2: axes.reverse_by_slicing,
+    Shape: _shape_from_rank,
+    Tile: axes.tile_by_gathering,
+    UnidirectionalSequenceLstm: recurrent.unrolled_lstm,
+}
+
+
+def in_function(rewriter: Rewriter, release: str) -> Defect | None:
+    """A defect that the layer meets in any data type."""
+    old = _in_old_release(rewriter) if release == OLD else None
+    in_itself = old or _in_arithmetic(rewriter) or _in_ranks(rewriter) or _in_movers(rewriter)
+    return in_itself or _in_lstm(rewriter) or _in_fusion(rewriter, release)
+
+
+def in_spelling(rewriter: Rewriter, release: str) -> Defect | None:
+    """A defect that lies in how the file had the layer, which a save for a release never keeps."""
+    origin = origin_of(rewriter.layer)
+    stored = origin.record if origin else Record("")
+    if release == OLD and stored.kind in ("ElementwiseUnary", "ElementwiseBinary"):
+        return Defect(f"cannot read an {stored.kind}")
+    if stored.kind == "UnidirectionalSequenceLstm" and len(stored.outputs) == 1:
+        return Defect(f"refuses a {stored.kind} that has one output")
+    if isinstance(rewriter.op, Convolution2d) and rewriter.op.layout.channels_first:
+        adapter = rewriter.builder[rewriter.port(1).layer]
+        source = adapter.input(0) if adapter.origin is Adapter.WEIGHT_ORDER else None
+        if (
+            source
+            and rewriter.builder[source.layer].op == Dequantize()
+            and stored_constant(rewriter.builder, source)
+        ):
+            return Defect("refuses an NCHW convolution whose weights are a dequantized constant")
+    return None
+
+
+def _in_fusion(rewriter: Rewriter, release: str) -> Defect | None:
+    """Where the optimiser merges two layers although it should not."""
+    op = rewriter.op
+    if not isinstance(op, Convolution2d | DepthwiseConvolution2d | Pooling2d | BatchNormalization):
+        return None
+    producer = rewriter.builder[rewriter.x.layer]
+    if isinstance(op, BatchNormalization):
+        fuses = release != OLD and isinstance(producer.op, Convolution2d | DepthwiseConvolution2d)
+        if fuses and not all(
+            _is_own_constant(rewriter, port) for port in producer.inputs[1:] if port
+        ):
+            return Defect("folds a normalization into shared or computed weights", _kept_apart)
+    elif isinstance(pad := producer.op, Pad) and len(pad.pads) == 8:
+        batch, _, channels = op.layout.sizes(tuple(map(any, pad.pairs)))
+        is_unusual = isinstance(op, Convolution2d) and any(
+            (pad.value, batch, channels, *op.padding)
+        )
+        if is_unusual if release == OLD else pad.mode is not PadMode.CONSTANT:
+            return Defect("merges the Pad before it into its own padding, wrongly", _kept_apart)
+    return None
+
+
+def _is_own_constant(rewriter: Rewriter, port: Port) -> bool:
+    return (
+        isinstance(rewriter.builder[port.layer].op, Constant)
+        and len(rewriter.builder.uses(port)) == 1
+    )
+
+
+def _kept_apart(rewriter: Rewriter) -> Port:
+    return rewriter.clone_with(rewriter.add(Activation(Function.LINEAR, 1.0, 0.0), rewriter.x))
+
+
+def _in_old_release(rewriter: Rewriter) -> Defect | None:
+    op = rewriter.op
+    if type(op) in _NEWER_THAN_OLD:
+        return Defect(f"has no {op.type_name} layer", _NEWER_THAN_OLD[type(op)])
+    match op:
+        case BatchMatMul():
+            return Defect("has no BatchMatMul layer", _without_matmul(rewriter))
+        case ElementwiseUnary(operation=Unary.LOGICAL_NOT):
+            return Defect("has no LogicalNot", elementary.through_masks)
+        case ElementwiseUnary() if op.operation not in (Unary.ABS, Unary.RSQRT):
+            remedy = None if op.operation in (Unary.LOG, Unary.SIN) else elementary.unary
+            return Defect(f"cannot read an ElementwiseUnary, so has no {op.operation}", remedy)
+        case ElementwiseBinary(operation=Binary.SQUARED_DIFFERENCE | Binary.POWER):
+            return Defect(f"has no {op.operation}", elementary.binary)
+        case ElementwiseBinary() | Prelu() if _ranks_differ(rewriter):
+            return Defect("broadcasts only between equal ranks", axes.same_rank)
+        case Pooling(kind=PoolKind.L2):
+            return Defect("aborts on L2 pooling", windows.plain_pool)
+        case Fill() if op.value != 1:
+            return Defect("reads every Fill value as 1", _scaled_ones)
+        case Softmax() if op.axis not in (-1, rewriter.info().rank - 1):
+            return Defect("ignores a Softmax's axis", movement.on_last_axis)
+        case Pad() if op.mode is not PadMode.CONSTANT:
+            return Defect("ignores a Pad's mode", movement.pad_by_gathering)
+        case Gather() if op.axis:
+            return Defect("gathers on axis 0 only", partial(axes.gather_flat, first_axis=True))
+        case Gather() if rewriter.edited.axis:
+            return Defect("gathers on axis 0 only", Rewriter.clone_with)
+        case DetectionPostProcess() if op.iou_threshold < 1 and op.max_detections > 1:
+            return Defect("lets boxes that are already suppressed suppress others")
+        case TransposeConvolution2d() if rewriter.info().shape[0] > 1:
+            return Defect("takes only a batch of 1 in a TransposeConvolution2d", _item_by_item)
+        case Convolution() | FullyConnected() if _has_computed_weights(rewriter):
+            remedy = elementary.dense_as_matmul if isinstance(op, FullyConnected) else None
+            return Defect("takes only constant weights", remedy)
+    return None
+
+
+def _item_by_item(rewriter: Rewriter) -> Port:
+    items = (
+        rewriter.slice(rewriter.x, 0, index, index + 1) for index in range(rewriter.info().shape[0])
+    )
+    return rewriter.add(Concat(0), *map(rewriter.clone_with, items))
+
+
+def _scaled_ones(rewriter: Rewriter) -> Port | list[Port]:
+    if rewriter.output.dtype.kind != "f":
+        return constants.folded(rewriter)
+    ones = rewriter.add(
+        replace(rewriter.op, value=1.0), *rewriter.layer.inputs, like=rewriter.output
+    )
+    return rewriter.add(Activation(Function.LINEAR, 0.0, rewriter.op.value), ones)
+
+
+def _has_computed_weights(rewriter: Rewriter) -> bool:
+    slots = (slot for slot in weights.embeddable(rewriter.op) if rewriter.inputs[slot])
+    return any(constants.stored_value(rewriter, slot) is None for slot in slots)
+
+
+def _ranks_differ(rewriter: Rewriter) -> bool:
+    return max(rewriter.info(0).rank, 1) != max(rewriter.info(1).rank, 1)
+
+
+def _multiplies_by_weights(rewriter: Rewriter) -> bool:
+    is_matrix = rewriter.info(1).rank == 2 and rewriter.info(1).value is not None
+    return bool(is_matrix and rewriter.op.is_plain and not rewriter.op.transpose_x)
+
+
+def _without_matmul(rewriter: Rewriter) -> Rewrite | None:
+    if rewriter.op.adjoint_x or rewriter.op.adjoint_y:
+        return None
+    if rewriter.op.channels_last:
+        return movement.matrices_last
+    by_weights = _multiplies_by_weights(rewriter)
+    return movement.matmul_as_dense if by_weights else elementary.matmul_by_broadcasting
+
+
+def _in_arithmetic(rewriter: Rewriter) -> Defect | None:
+    op = rewriter.op
+    match op:
+        case Activation(function=Function.SOFT_RELU | Function.GELU):
+            return Defect(f"reads {op.function} as Sigmoid", elementary.activation)
+        case ElementwiseBinary(operation=Binary.FLOOR_DIV):
+            return Defect("has no FloorDiv", elementary.binary)
+        case Normalization(neighbourhood=Neighbourhood.WITHIN, layout=Layout.NHWC):
+            return Defect("normalizes within a channel correctly only in NCHW", _in_nchw)
+        case Pooling() if _has_window_past_the_end(rewriter):
+            return Defect("mishandles a window that lies in the end padding", windows.plain_pool)
+        case DetectionPostProcess() if _has_other_columns(rewriter):
+            return Defect("takes four encodings a box, and a background score", _with_usual_columns)
+    return None
+
+
+def _in_nchw(rewriter: Rewriter) -> Port:
+    planar = rewriter.clone_with(
+        rewriter.add(Transpose(NHWC_TO_NCHW), rewriter.x), layout=Layout.NCHW
+    )
+    return rewriter.add(Transpose(NCHW_TO_NHWC), planar)
+
+
+def _has_window_past_the_end(rewriter: Rewriter) -> bool:
+    window = windows.window_of(rewriter)
+    fields = zip(window.output, window.stride, window.before, window.image, strict=True)
+    return any((count - 1) * step - before >= size for count, step, before, size in fields)
+
+
+def _has_other_columns(rewriter: Rewriter) -> bool:
+    columns = rewriter.info(0).shape[2], rewriter.info(1).shape[2], rewriter.info(2).shape[1:]
+    return columns != (4, rewriter.op.classes + 1, (4,))
+
+
+def _with_usual_columns(rewriter: Rewriter) -> list[Port]:
+    missing = rewriter.op.classes + 1 - rewriter.info(1).shape[2]
+    encodings = rewriter.slice(rewriter.x, 2, 0, 4)
+    scores = rewriter.add(Pad((0, 0, 0, 0, missing, 0)), rewriter.port(1))
+    anchors = rewriter.reshape(rewriter.port(2), (-1, 4))
+    return rewriter.add_several(rewriter.op, encodings, scores, anchors, like=rewriter.outputs)
+
+
+def _in_ranks(rewriter: Rewriter) -> Defect | None:
+    op, rank = rewriter.op, rewriter.inputs[0].rank if rewriter.inputs and rewriter.inputs[0] else 0
+    remedy: Rewrite
+    match op:
+        case Comparison() | LogicalBinary() | BatchMatMul() if _ranks_differ(rewriter):
+            by_weights = isinstance(op, BatchMatMul) and _multiplies_by_weights(rewriter)
+            remedy = movement.matmul_as_dense if by_weights else axes.same_rank
+            return Defect(f"needs equal ranks in a {op.type_name}", remedy)
+        case FullyConnected() if rank not in (2, 4):
+            remedy = dense_on_rows
+        case BatchNormalization() if {rewriter.info(slot).rank for slot in range(1, 5)} != {1}:
+            return Defect("takes statistics as vectors", arithmetic.batch_normalization)
+        case BatchNormalization() if rank != 4:
+            remedy = arithmetic.batch_normalization
+        case InstanceNormalization() if rank != 4:
+            remedy = arithmetic.instance_normalization
+        case L2Normalization() if rank > 4 or (rank < 4 and op.layout.channels_first):
+            remedy = arithmetic.l2_normalization
+        case Reducing() if rank > 4:
+            remedy = axes.reduce_axis_by_axis
+        case Pad() if rank > 4:
+            remedy = axes.pad_axis_by_axis
+        case Slicing() if rank > 4:
+            remedy = plain_slices
+        case ReverseV2() if rank > 4:
+            remedy = axes.reverse_by_slicing
+        case Tile() if rank > 4:
+            remedy = axes.tile_by_gathering
+        case _:
+            return None
+    return Defect(f"cannot run a {op.type_name} of rank {rank}", remedy)
+
+
+def _in_movers(rewriter: Rewriter) -> Defect | None:
+    op = rewriter.op
+    match op:
+        case ScatterNd():
+            overwrites = op.function is Scatter.UPDATE
+            return Defect("has no ScatterNd layer", axes.scatter_as_gather if overwrites else None)
+        case StridedSlice() if not _is_spelt_out(op, rewriter.info().rank):
+            return Defect("needs a StridedSlice's range spelt out for each axis", plain_slices)
+        case Pad() if op.mode is not PadMode.CONSTANT and _mirrors_twice(rewriter):
+            return Defect("cannot mirror more than the whole tensor", movement.pad_by_gathering)
+        case Gather() | GatherNd() if (at := rewriter.info(1).value) is not None and at.min() < 0:
+            return Defect("takes no negative indices", movement.indices_from_start)
+        case Splitter() | ViewSplitter() if _has_overwriting_output(rewriter):
+            return Defect("lets a Splitter's unread output overwrite another", _as_slices)
+        case ViewSplitter() if _views_overlap(rewriter):
+            return Defect("fills only one of two overlapping views", _as_slices)
+    return None
+
+
+def _is_spelt_out(op: StridedSlice, rank: int) -> bool:
+    if len(op.begin) != rank or op.ellipsis_mask or op.new_axis_mask:
+        return False
+    shrunk = (axis for axis in range(rank) if op.shrink_axis_mask >> axis & 1)
+    masked = (op.begin_mask | op.end_mask) & op.shrink_axis_mask
+    return not masked and all(op.end[at] - op.begin[at] == op.stride[at] == 1 for at in shrunk)
+
+
+def _mirrors_twice(rewriter: Rewriter) -> bool:
+    room = (size - (rewriter.op.mode is PadMode.REFLECT) for size in rewriter.info().shape)
+    return any(max(pair) > size for pair, size in zip(rewriter.op.pairs, room, strict=True))
+
+
+def _views_overlap(rewriter: Rewriter) -> bool:
+    covered = np.zeros(rewriter.info().shape, bool)
+    for view in rewriter.op.evaluate(covered):
+        view[...] = True
+    return int(covered.sum()) < sum(info.size for info in rewriter.outputs)
+
+
+def _has_overwriting_output(rewriter: Rewriter) -> bool:
+    """An unread output shares its memory with a later one, and their rows are filled in turns."""
+    if (
+        isinstance(rewriter.op, Splitter)
+        and math.prod(rewriter.info().shape[: rewriter.op.axis]) == 1
+    ):
+        return False
+    read = [bool(rewriter.builder.uses(port)) for port in rewriter.layer.ports]
+    return read != sorted(read, reverse=True) and len({info.shape for info in rewriter.outputs}) > 1
+
+
+def _as_slices(rewriter: Rewriter) -> list[Port]:
+    resolved = rewriter.network.analysis.resolved[rewriter.layer.id]
+    origins = [view["data"] for view in views.write_split(resolved)["origins"]["viewOrigins"]]
+    return [
+        rewriter.add(Slice(tuple(origin), info.shape), rewriter.x, like=info)
+        for origin, info in zip(origins, rewriter.outputs, strict=True)
+    ]
+
+
+def _in_lstm(rewriter: Rewriter) -> Defect | None:
+    op = rewriter.op
+    if not isinstance(op, Recurrent):
+        return None
+    given = op.by_slot(rewriter.inputs)
+    if isinstance(op, Lstm) and "input_to_input" in given and "cell_to_input" not in given:
+        names = [f"cell_to_{gate}" for gate in ("input", "forget", "output")]
+        fault = "cannot load an Lstm that has neither CIFG nor peepholes"
+        return Defect(fault, partial(_with_zeros, names=names, like="cell_bias"))
+    if not isinstance(op, QLstm) and "projection" in given and "projection_bias" not in given:
+        remedy = partial(_with_zeros, names=["projection_bias"], like="projection")
+        return Defect("cannot load a projection without a bias", remedy)
+    if not isinstance(op, UnidirectionalSequenceLstm):
+        return None
+    if any(port in rewriter.network.uses for port in rewriter.layer.ports[:2]):
+        return Defect("never writes a sequence's last states", recurrent.unrolled_lstm)
+    if not op.time_major and len(rewriter.builder.uses(rewriter.x)) > 1:
+        return Defect(
+            "reorders a batch-major sequence in place, under its other readers", _time_major
+        )
+    return None
+
+
+def _with_zeros(rewriter: Rewriter, names: list[str], like: str) -> list[Port]:
+    """The LSTM with zeros for these vectors, as long as ``like`` has rows."""
+    rows, operands = rewriter.op.by_slot(rewriter.inputs)[like].shape[0], rewriter.operands
+    zeros = rewriter.info().from_real(np.zeros(rows, FLOAT32))
+    for slot in itertools.compress(itertools.count(), (s.name in names for s in rewriter.op.slots)):
+        operands[slot] = rewriter.constant(zeros, rewriter.info().quantization)
+    return rewriter.add_several(rewriter.op, *operands, like=rewriter.outputs)
+
+
+def _time_major(rewriter: Rewriter) -> list[Port]:
+    swap, op = Transpose((1, 0, 2)), replace(rewriter.op, time_major=True)
+    *states, sequence = rewriter.add_several(
+        op, rewriter.add(swap, rewriter.x), *rewriter.operands[1:], like=rewriter.outputs
+    )
+    return [*states, rewriter.add(swap, sequence)]

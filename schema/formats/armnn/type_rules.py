@@ -1,0 +1,285 @@
+"""The data types that each release's reference backend takes, and the way round the others."""
+
+import numpy as np
+
+from atrous.schema.formats.armnn.quirks import Defect
+from atrous.schema.formats.armnn.records import NEW, OLD
+from atrous.schema.formats.armnn.tensors import SOFTMAX_QUANTIZATION
+from atrous.schema.formats.armnn.writer import origin_of
+from atrous.schema.ir.graph import Port
+from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.layers.convolution import (
+    Convolution,
+    Convolution2d,
+    Convolution3d,
+    DepthwiseConvolution2d,
+)
+from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.elementwise import Comparison, ElementwiseUnary, Relation, Unary
+from atrous.schema.layers.normalization import Softmax
+from atrous.schema.layers.recurrent import Recurrent
+from atrous.schema.layers.stored_cast import StoredCast
+from atrous.schema.passes.decompose import constants, elementary, movement, types
+from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter
+from atrous.schema.tensors import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT32,
+    INT64,
+    UINT8,
+    Quantization,
+    TensorInfo,
+)
+
+_ANY_TYPE = {"Shape", "Rank", "LogicalBinary", "QLstm", "QuantizedLstm"}
+_FLOAT_ONLY = {"Floor", "InstanceNormalization", "LogSoftmax", "Normalization"}
+_FLOAT_ONLY |= {"Lstm", "UnidirectionalSequenceLstm"}
+_TAKE_INT32 = {
+    OLD: {"ArgMinMax", "Comparison", "ElementwiseBinary", "ElementwiseUnary", "Fill", "Gather"}
+    | {"Reshape"}
+}
+_TAKE_INT32[NEW] = _TAKE_INT32[OLD] | {"Concat", "GatherNd", "Reduce", "ReverseV2", "Slice"}
+_TAKE_INT32[NEW] |= {"Stack", "Tile", "ViewConcat"}
+_COPY_BYTES = {"Pad", "SpaceToBatchNd"}  # besides those that only move data
+_BIAS_SCALE_TOLERANCE = 1e-6  # 20.08's
+_REAL = TensorInfo((), FLOAT32)
+
+
+def in_types(rewriter: Rewriter, release: str) -> Defect | None:
+    op = rewriter.op
+    if any(_is_boolean_constant(rewriter, slot) for slot in range(len(rewriter.inputs))):
+        return Defect("has no Boolean constants", elementary.through_masks)
+    if op.type_name in _ANY_TYPE or op == ElementwiseUnary(Unary.LOGICAL_NOT):
+        return None
+    if isinstance(op, Cast | StoredCast | Dequantize | Quantize):
+        return _in_conversion(rewriter, release)
+    if isinstance(op, Convolution | FullyConnected):
+        return _in_weights(rewriter, release)
+    inputs = list(types.numeric_inputs(rewriter).values())
+    infos = [*inputs, *types.numeric_outputs(rewriter)]
+    if any(info and info.dtype != INT32 for info in _indices(rewriter)):
+        return Defect("takes only int32 indices", _with_int32_indices)
+    if rewriter.output.dtype == INT64 and (release == OLD or op.type_name != "ArgMinMax"):
+        return Defect(f"has no {op.type_name} that gives int64")
+    if isinstance(op, Recurrent) and origin_of(rewriter.layer) and rewriter.info().dtype == FLOAT32:
+        return None  # its weights may be 8-bit
+    if op.type_name == "DetectionPostProcess":
+        infos = inputs
+    if not _computes_in(rewriter, infos, release):
+        names = " and ".join(dict.fromkeys(info.dtype.name for info in infos))
+        remedy = elementary.through_masks if infos[-1].dtype == BOOL else types.in_float
+        return Defect(f"has no {op.type_name} for {names} values", remedy)
+    return _in_scales(rewriter, infos)
+
+
+def _is_boolean_constant(rewriter: Rewriter, slot: int) -> bool:
+    value = constants.stored_value(rewriter, slot)
+    return value is not None and value.dtype == BOOL and rewriter.output.dtype == BOOL
+
+
+def _indices(rewriter: Rewriter) -> list[TensorInfo | None]:
+    return [
+        info
+        for slot, info in enumerate(rewriter.inputs)
+        if rewriter.op.slot(slot).name == "indices"
+    ]
+
+
+def _with_int32_indices(rewriter: Rewriter) -> Port:
+    indices = types.converted(rewriter, rewriter.port(1), rewriter.info(1), TensorInfo((), INT32))
+    return rewriter.add(rewriter.op, rewriter.x, indices, *rewriter.operands[2:])
+
+
+def _computes_in(rewriter: Rewriter, infos: list[TensorInfo], release: str) -> bool:
+    dtype, kind = infos[0].dtype, rewriter.op.type_name
+    if any(info.dtype != dtype or _is_per_axis(info) for info in infos) or dtype == INT64:
+        return False
+    if dtype == BOOL:
+        return kind == "Comparison" or (kind == "Reshape" and release == NEW)
+    if dtype == INT32:
+        return kind in _TAKE_INT32[release] and not any(info.quantization for info in infos)
+    return dtype.kind == "f" or kind not in _FLOAT_ONLY
+
+
+def _is_per_axis(info: TensorInfo) -> bool:
+    return info.quantization is not None and info.quantization.axis is not None
+
+
+def _in_scales(rewriter: Rewriter, infos: list[TensorInfo]) -> Defect | None:
+    op = rewriter.op
+    is_forced = isinstance(op, Softmax) and rewriter.output.dtype == UINT8
+    if is_forced and rewriter.output.quantization != SOFTMAX_QUANTIZATION:
+        return Defect("forces the scale of a QAsymmU8 Softmax to 1/256", types.in_float)
+    copies = (op.moves_data or op.type_name in _COPY_BYTES) and "Concat" not in op.type_name
+    if copies and len({info.quantization for info in infos}) > 1:
+        remedy = types.in_float if op.variadic else _then_requantize
+        return Defect(f"cannot change the scale in a {op.type_name}", remedy)
+    return None
+
+
+def _then_requantize(rewriter: Rewriter) -> Result:
+    return types.in_type(rewriter, rewriter.info())
+
+
+def _in_conversion(rewriter: Rewriter, release: str) -> Defect | None:
+    source, target = rewriter.info(), rewriter.output
+    if isinstance(rewriter.op, StoredCast):
+        return Defect("has no Cast layer") if release == OLD else None
+    is_stored = constants.stored_value(rewriter, 0) is not None
+    if (
+        is_stored
+        and release == NEW
+        and isinstance(rewriter.op, Dequantize)
+        and not reads_back(source)
+    ):
+        return Defect(f"misreads a Dequantize of a {source.dtype} constant", constants.folded)
+    widens = isinstance(rewriter.op, Dequantize) and (source.dtype, release) == (FLOAT16, NEW)
+    if (widens and target.dtype.kind == "f") or type(rewriter.op) is _converter(
+        source, target, release
+    ):
+        return None
+    fault = f"has no {rewriter.op.type_name} from {source.dtype} to {target.dtype}"
+    return Defect(fault, constants.folded if is_stored else _other_conversion(rewriter, release))
+
+
+def reads_back(constant: TensorInfo) -> bool:
+    """Whether 23.08 gets the right numbers from such a constant behind a Dequantize."""
+    return constant.dtype == FLOAT16 or (constant.dtype == INT8 and not _is_per_axis(constant))
+
+
+def _converter(source: TensorInfo, target: TensorInfo, release: str) -> type | None:
+    """The one layer that converts correctly between these types. Cast ignores scales."""
+    if any(_is_per_axis(info) or info.dtype in (BOOL, INT64) for info in (source, target)):
+        return None
+    is_narrow = source.dtype.kind in "iu" and source.dtype != INT32
+    if target.quantization:
+        return Quantize if source.dtype != INT32 and target.dtype != INT32 else None
+    if is_narrow and source.quantization:
+        return Dequantize if target.dtype.kind == "f" else None
+    if release == OLD:
+        return Dequantize if is_narrow and target.dtype.kind == "f" else None
+    rounds = source.dtype.kind == "f" and target.dtype.kind in "iu" and target.dtype != INT32
+    return None if source.quantization or rounds else Cast
+
+
+def _other_conversion(rewriter: Rewriter, release: str) -> Rewrite | None:
+    source, target = rewriter.info(), rewriter.output
+    if (source.dtype, source.quantization) == (target.dtype, target.quantization):
+        return movement.plain_reshape
+    if source.dtype == BOOL:
+        return elementary.cast_of_booleans
+    if target.dtype == BOOL:
+        return _as_comparison
+    if {source.dtype, target.dtype} == {FLOAT16, FLOAT32} and release == OLD:
+        return _times_one
+    if direct := _converter(source, target, release):
+        return lambda rewriter: rewriter.add(direct(), rewriter.x)
+    for middle in (_REAL, TensorInfo((), INT32)):
+        if _converter(source, middle, release) and _converter(middle, target, release):
+            return lambda rewriter: rewriter.add(
+                Cast(), rewriter.add(Cast(), rewriter.x, like=middle)
+            )
+    return None
+
+
+def _times_one(rewriter: Rewriter) -> Port:
+    """A dense layer may give the other float type than it takes."""
+    column, one = (
+        rewriter.reshape(rewriter.x, (rewriter.output.size, 1)),
+        np.ones((1, 1), rewriter.info().dtype),
+    )
+    product = rewriter.add(FullyConnected(), column, rewriter.constant(one), like=rewriter.output)
+    return rewriter.reshape(product, rewriter.output.shape)
+
+
+def _as_comparison(rewriter: Rewriter) -> Port:
+    source = rewriter.info()
+    zero = rewriter.constant(source.from_real(np.zeros((), FLOAT32)), source.quantization)
+    return rewriter.add(Comparison(Relation.NOT_EQUAL), rewriter.x, zero)
+
+
+def _in_weights(rewriter: Rewriter, release: str) -> Defect | None:
+    x, weights, bias, op = rewriter.info(), rewriter.info(1), rewriter.inputs[2], rewriter.op
+    fault = f"has no {op.type_name} for {x.dtype} values with these weights and outputs"
+    if x.dtype.kind == "f":
+        may_differ = (
+            isinstance(op, Convolution2d | FullyConnected) and rewriter.output.dtype.kind == "f"
+        )
+        same = {info.dtype for info in (weights, bias or x, x if may_differ else rewriter.output)}
+        if same != {x.dtype}:
+            return Defect(fault, types.in_float)
+    elif not _takes_quantized(rewriter):
+        is_eight_bit = {x.dtype, weights.dtype} <= {INT8, UINT8}
+        as_convolution = isinstance(op, FullyConnected) and is_eight_bit
+        fits = as_convolution and constants.stored_value(rewriter, 1) is not None
+        return Defect(fault, _as_convolution if fits else types.in_float)
+    elif bias and not _is_usable_bias(rewriter, bias, release):
+        remedy = types.in_float if bias.value is None else _with_usual_bias
+        return Defect("takes only an int32 bias of scale input × weight, and no offset", remedy)
+    if bias and bias.rank != 1:
+        return Defect("takes a bias only as a vector", _with_flat_bias)
+    return None
+
+
+def _takes_quantized(rewriter: Rewriter) -> bool:
+    x, weights, op = rewriter.info(), rewriter.info(1), rewriter.op
+    if not (x.quantization and weights.quantization and rewriter.output.quantization):
+        return False
+    if x.dtype != rewriter.output.dtype or x.dtype == INT32 or _is_per_axis(x):
+        return False
+    if isinstance(op, FullyConnected | Convolution3d) or x.dtype.itemsize > 1:
+        return weights.dtype == x.dtype and not _is_per_axis(weights)
+    axis = 3 if isinstance(op, DepthwiseConvolution2d) else 0
+    by_output = weights.dtype == INT8 and weights.quantization.axis == axis
+    return by_output or (weights.dtype.itemsize == 1 and not _is_per_axis(weights))
+
+
+def _bias_quantization(rewriter: Rewriter) -> Quantization:
+    x, weights = rewriter.info().quantization, rewriter.info(1).quantization
+    assert x
+    assert weights
+    scales = (np.float32(x.scale) * np.array(weights.scales, FLOAT32)).tolist()
+    return Quantization(tuple(scales), (0,) * len(scales), None if weights.axis is None else 0)
+
+
+def _is_usable_bias(rewriter: Rewriter, bias: TensorInfo, release: str) -> bool:
+    given, usual = bias.quantization, _bias_quantization(rewriter)
+    if bias.dtype != INT32 or given is None or any(given.zero_points):
+        return False
+    if (len(given.scales), given.axis is None) != (len(usual.scales), usual.axis is None):
+        return False
+    return release == NEW or np.allclose(given.scales, usual.scales, 0, _BIAS_SCALE_TOLERANCE)
+
+
+def _with_usual_bias(rewriter: Rewriter) -> Port:
+    bias, usual = rewriter.info(2), _bias_quantization(rewriter)
+    assert bias.value is not None
+    value = usual.quantize(bias.to_real(bias.value).ravel(), INT32)
+    return rewriter.add(rewriter.op, rewriter.x, rewriter.port(1), rewriter.constant(value, usual))
+
+
+def _with_flat_bias(rewriter: Rewriter) -> Port:
+    if rewriter.info(2).quantization and rewriter.info(2).value is not None:
+        return _with_usual_bias(rewriter)
+    return rewriter.add(
+        rewriter.op,
+        rewriter.x,
+        rewriter.port(1),
+        rewriter.reshape(rewriter.port(2), (rewriter.info(2).size,)),
+    )
+
+
+def _as_convolution(rewriter: Rewriter) -> Port:
+    """Convolutions take per-axis scales and mixed signs, which a FullyConnected does not."""
+    weights, matrix = rewriter.info(1), constants.stored_value(rewriter, 1)
+    assert matrix is not None
+    if weights.quantization and weights.quantization.axis:
+        rewriter.refuse("its weights' scales are not by output")
+    kernel = rewriter.constant(matrix[:, None, None], weights.quantization)
+    image = rewriter.reshape(rewriter.x, (rewriter.output.shape[0], 1, 1, matrix.shape[1]))
+    product = rewriter.add(
+        Convolution2d(), image, kernel, rewriter.operands[2], like=rewriter.output
+    )
+    return rewriter.reshape(product, rewriter.output.shape)

@@ -1,0 +1,208 @@
+"""Convolutions and pools. The 1-D forms become 2-D ones on an image of height 1."""
+
+import itertools
+import math
+from typing import Any
+
+from atrous.schema.formats.onnx.import_context import Node, lifts, unnamed
+from atrous.schema.formats.onnx.import_scope import Static, UnsupportedError
+from atrous.schema.formats.onnx.operators import AUTO_PADS, WEIGHT_ORDERS
+from atrous.schema.ir.graph import Port
+from atrous.schema.layers.convolution import (
+    Convolution2d,
+    Convolution3d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
+from atrous.schema.layers.elementwise import Binary, Unary
+from atrous.schema.layers.geometry import Layout, Layout3d, NamedPadding, spans
+from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.pooling import Pooling2d, Pooling3d, PoolKind, Rounding
+from atrous.schema.layers.reduction import Reduce, Reduction
+from atrous.schema.layers.reshaping import ExpandDims, Reshape, Squeeze, Transpose
+from atrous.schema.tensors import Dimensions, Quantization
+
+
+def _per_axis(node: Node, name: str, axes: int, default: int) -> Dimensions:
+    values = node.integers(name, ()) or (default,) * axes
+    if len(values) != axes:
+        raise node.fault(f"its {name} has {len(values)} entries, not {axes}")
+    return (default, *values) if axes == 1 else values
+
+
+def _geometry(node: Node, axes: int) -> dict[str, Any]:
+    if not 1 <= axes <= 3:
+        raise UnsupportedError(f"it has {axes} spatial axes")
+    pads = _per_axis(node, "pads", 2 * axes, 0)
+    numbers = tuple(itertools.chain(*zip(pads[:axes], pads[axes:], strict=True)))
+    named = node.choice("auto_pad", "", {**AUTO_PADS, "NOTSET": None, "": None})
+    return {
+        "stride": _per_axis(node, "strides", axes, 1),
+        "dilation": _per_axis(node, "dilations", axes, 1),
+        "padding": named or ((0, 0, *numbers) if axes == 1 else numbers),
+        "layout": Layout3d.NCDHW if axes == 3 else Layout.NCHW,
+    }
+
+
+def _slide(node: Node, op: Operation, axes: int, x: Port, *weights: Port | None) -> Port:
+    if axes > 1:
+        return node.add(op, x, *weights)
+    return node.add(Squeeze((2,)), node.add(op, node.add(ExpandDims((2,)), x), *weights))
+
+
+def _weights(node: Node, op: Operation, axes: int) -> Port:
+    order = WEIGHT_ORDERS[op.type_name]
+    if static := node.static(1):
+        return node.bench.constant(static, order, flat=axes == 1)
+    weights = node.add(ExpandDims((2,)), node.input(1)) if axes == 1 else node.input(1)
+    return node.add(Transpose(order), weights)
+
+
+def _spatial_axes(node: Node) -> int:
+    stated = len(node.integers("kernel_shape", ()))
+    return node.rank(1, usual=stated + 2 if stated else node.rank(0, usual=4)) - 2
+
+
+@lifts("Conv")
+def _convolution(node: Node) -> Port:
+    axes, groups, weights = _spatial_axes(node), node.integer("group", 1), node.info(1)
+    geometry = _geometry(node, axes)
+    op: Operation
+    if axes == 3:
+        if groups != 1:
+            raise UnsupportedError("it is a 3-D convolution in groups")
+        op = Convolution3d(**geometry)
+    elif groups > 1 and weights and weights.shape[1] == 1:
+        node.holds_sizes()  # the number of groups
+        op = DepthwiseConvolution2d(**geometry)
+    else:
+        op = Convolution2d(**geometry, groups=groups)
+    return _slide(node, op, axes, node.input(), _weights(node, op, axes), node.optional(2))
+
+
+@lifts("ConvTranspose")
+def _transposed_convolution(node: Node) -> Port:
+    axes, groups = _spatial_axes(node), node.integer("group", 1)
+    if axes > 2:
+        raise UnsupportedError("it is a 3-D transposed convolution")
+    geometry = _geometry(node, axes)
+    geometry["output_padding"] = _per_axis(node, "output_padding", axes, 0)
+    if node.integers("output_shape", ()) or geometry["padding"] in (
+        NamedPadding.SAME,
+        NamedPadding.SAME_LOWER,
+    ):
+        geometry |= _implied_crop(node, axes, geometry)
+    op = TransposeConvolution2d(**geometry, groups=groups)
+    weights = _weights(node, op, axes) if groups == 1 else _regrouped_weights(node, groups)
+    return _slide(node, op, axes, node.input(), weights, node.optional(2))
+
+
+def _implied_crop(node: Node, axes: int, geometry: dict[str, Any]) -> dict[str, Any]:
+    """The padding behind a transposed convolution's ``output_shape`` or ``auto_pad``."""
+    height = (1,) * (2 - axes)
+    span = spans((*height, *node.shape(1)[2:]), geometry["dilation"])
+    stride, extra = geometry["stride"], geometry["output_padding"]
+    totals = [max(span[axis] + extra[axis] - stride[axis], 0) for axis in range(2)]
+    if wanted := node.integers("output_shape", ())[-axes:]:
+        image, output = (*height, *node.shape()[2:]), (*height, *wanted)
+        if not len(image) == len(output) == 2:
+            raise node.fault("its output_shape does not go with its input")
+        totals = [(image[i] - 1) * stride[i] + span[i] + extra[i] - output[i] for i in range(2)]
+    elif not any(extra) and all(map(int.__ge__, span, stride)):
+        return {}
+    rule = (
+        NamedPadding.SAME if geometry["padding"] is NamedPadding.SAME else NamedPadding.SAME_LOWER
+    )
+    return {
+        "padding": tuple(itertools.chain(*(rule.share(max(total, 0)) for total in totals))),
+        "output_padding": tuple(extra[axis] - min(totals[axis], 0) for axis in range(2)),
+    }
+
+
+def _regrouped_weights(node: Node, groups: int) -> Port:
+    """[inputs, outputs / groups, ...] as [outputs, height, width, inputs / groups]."""
+    inputs, filters, *kernel = node.shape(1)
+    if groups < 1 or inputs % groups:
+        raise node.fault(f"{inputs} channels do not make {groups} groups")
+    kernel = [1, *kernel][-2:]
+    apart, order = (groups, inputs // groups, filters, *kernel), (0, 2, 3, 4, 1)
+    joined = (groups * filters, *kernel, inputs // groups)
+    static = node.static(1)
+    if static is None:
+        moved = node.add(Transpose(order), node.add(Reshape(apart), node.input(1)))
+        return node.add(Reshape(joined), moved)
+    quantization = static.quantization
+    if quantization and quantization.axis == 1:
+        quantization = Quantization(
+            quantization.scales * groups, quantization.zero_points * groups, 0
+        )
+    elif quantization and quantization.axis is not None:
+        static, quantization = Static(static.values), None
+    stored = static.stored.reshape(apart).transpose(order).reshape(joined)
+    return node.port(unnamed(static, stored=stored, quantization=quantization))
+
+
+def _pool(node: Node, x: Port, kind: PoolKind, count_padding: bool = False) -> Port:
+    axes = len(node.integers("kernel_shape"))
+    if node.flag("ceil_mode"):  # ONNX's shape rule may then keep a window that no runtime does
+        node.holds_sizes()
+    op = (Pooling3d if axes == 3 else Pooling2d)(
+        **_geometry(node, axes),
+        kind=kind,
+        size=_per_axis(node, "kernel_shape", axes, 1),  # type: ignore[arg-type]
+        rounding=Rounding.CEILING if node.flag("ceil_mode") else Rounding.FLOOR,
+        count_padding=count_padding,
+    )
+    return _slide(node, op, axes, x)
+
+
+@lifts("MaxPool")
+def _max_pool(node: Node) -> Port:
+    return _pool(node, node.input(), PoolKind.MAX)
+
+
+@lifts("AveragePool")
+def _average_pool(node: Node) -> Port:
+    return _pool(node, node.input(), PoolKind.AVERAGE, node.flag("count_include_pad"))
+
+
+def _exponent(node: Node) -> int:
+    if (exponent := node.integer("p", 2)) < 1:
+        raise node.fault(f"p is {exponent}")
+    return exponent
+
+
+def _powers(node: Node) -> Port:
+    return node.binary(Binary.POWER, node.unary(Unary.ABS, node.input()), _exponent(node))
+
+
+@lifts("LpPool")
+def _norm_pool(node: Node) -> Port:
+    if node.flag("ceil_mode"):
+        raise UnsupportedError("it rounds its size up")
+    area, exponent = math.prod(map(abs, node.integers("kernel_shape"))), _exponent(node)
+    if exponent == 2:
+        return node.scaled(_pool(node, node.input(), PoolKind.L2, True), math.sqrt(area))
+    sums = node.scaled(_pool(node, _powers(node), PoolKind.AVERAGE, True), area)
+    return node.binary(Binary.POWER, sums, 1 / exponent)
+
+
+@lifts("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(node: Node) -> Port:
+    axes, largest = node.rank(usual=4) - 2, node.operator == "GlobalMaxPool"
+    if axes == 2:
+        kind = PoolKind.MAX if largest else PoolKind.AVERAGE
+        op = Pooling2d(stride=(1, 1), layout=Layout.NCHW, kind=kind, whole_map=True)
+        return node.add(op, node.input())
+    return _over_image(node, node.input(), Reduction.MAX if largest else Reduction.MEAN)
+
+
+@lifts("GlobalLpPool")
+def _global_norm_pool(node: Node) -> Port:
+    sums = _over_image(node, _powers(node), Reduction.SUM)
+    return node.binary(Binary.POWER, sums, 1 / _exponent(node))
+
+
+def _over_image(node: Node, x: Port, operation: Reduction) -> Port:
+    axes = tuple(range(2, node.rank()))
+    return node.add(Reduce(axes, True, operation), x) if axes else x

@@ -1,0 +1,143 @@
+"""A network under construction: the mutable scratch copy behind readers, edits and lowerings."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from atrous.schema import limits
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor, Use
+from atrous.schema.ir.network import Network, Source
+from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.operation import Operation
+from atrous.schema.tensors import FLOAT32, Dimensions, DType, Quantization
+
+
+class Builder:
+    """Each change costs time in proportion to itself, so a rewrite of every layer stays linear."""
+
+    def __init__(self, base: Network | None = None) -> None:
+        self.source: Source | None = base.source if base else None
+        self.layers: dict[LayerId, Layer] = {}
+        self._uses: defaultdict[Port, dict[Use, None]] = defaultdict(dict)
+        # New layers that stand just before an older one, not at the end.
+        self._placed_before: dict[LayerId, LayerId] = {}
+        for layer in base.layers.values() if base else ():
+            self.put(layer)
+
+    def __getitem__(self, layer_id: LayerId) -> Layer:
+        return self.layers[layer_id]
+
+    def uses(self, port: Port) -> list[Use]:
+        return list(self._uses.get(port, ()))
+
+    def put(self, layer: Layer, *, before: LayerId | None = None) -> Layer:
+        """Add a layer, or replace the one with its identity."""
+        if layer.id in self.layers:
+            self._unlink(self.layers[layer.id])
+        elif len(self.layers) >= limits.MAX_LAYERS:
+            raise ModelError(f"the network has more than the limit of {limits.MAX_LAYERS} layers")
+        elif before is not None:
+            self._placed_before[layer.id] = self._placed_before.get(before, before)
+        self.layers[layer.id] = layer
+        for slot, port in enumerate(layer.inputs):
+            if port:
+                self._uses[port][Use(layer.id, slot)] = None
+        return layer
+
+    def add(
+        self,
+        op: Operation,
+        *inputs: Port | None,
+        name: str = "",
+        tensor: Tensor | None = None,
+        origin: Any = None,
+        before: LayerId | None = None,
+    ) -> Port:
+        """Add a layer that has one output, and return that output."""
+        layer = Layer(name, op, inputs, (tensor or Tensor(),), origin)
+        return self.put(layer, before=before).port()
+
+    def constant(
+        self,
+        value: ArrayLike,
+        quantization: Quantization | None = None,
+        *,
+        name: str = "",
+        before: LayerId | None = None,
+    ) -> Port:
+        array = np.asarray(value)
+        tensor = Tensor(name, array.dtype, quantization)
+        return self.add(Constant(array), name=name, tensor=tensor, before=before)
+
+    def input(
+        self,
+        shape: Dimensions,
+        dtype: DType = FLOAT32,
+        quantization: Quantization | None = None,
+        *,
+        name: str = "",
+    ) -> Port:
+        op = Input(shape, self._free_binding_id(Input))
+        return self.add(op, name=name, tensor=Tensor(name, dtype, quantization))
+
+    def output(self, port: Port, *, name: str = "") -> Layer:
+        return self.put(Layer(name, Output(self._free_binding_id(Output)), (port,), ()))
+
+    def update(self, layer_id: LayerId, **changes: Any) -> Layer:
+        return self.put(replace(self.layers[layer_id], **changes))
+
+    def connect(self, use: Use, port: Port | None) -> None:
+        inputs = list(self.layers[use.layer].inputs)
+        inputs += [None] * (use.slot + 1 - len(inputs))
+        inputs[use.slot] = port
+        self.update(use.layer, inputs=tuple(inputs))
+
+    def redirect(self, old: Port, new: Port | None) -> None:
+        """Make the readers of ``old`` read ``new``, except the layer that produces ``new``."""
+        for use in self.uses(old):
+            if new is None or use.layer != new.layer:
+                self.connect(use, new)
+
+    def remove(self, layer_id: LayerId) -> None:
+        """Remove a layer; whatever still reads it becomes unconnected."""
+        for port in self.layers[layer_id].ports:
+            self.redirect(port, None)
+        self._unlink(self.layers.pop(layer_id))
+
+    def prune(self, ports: Iterable[Port | None]) -> None:
+        """Remove the producers of these tensors if nothing reads them, and so on upstream."""
+        pending = list(ports)
+        while pending:
+            port = pending.pop()
+            layer = self.layers.get(port.layer) if port else None
+            if layer is None or isinstance(layer.op, Input):
+                continue
+            if not any(self._uses.get(output) for output in layer.ports):
+                self.remove(layer.id)
+                pending += layer.inputs
+
+    def finish(self) -> Network:
+        ahead: defaultdict[LayerId, list[Layer]] = defaultdict(list)
+        anchored = []
+        for layer in self.layers.values():
+            anchor = self._placed_before.get(layer.id)
+            if anchor is not None and anchor in self.layers:
+                ahead[anchor].append(layer)
+            else:
+                anchored.append(layer)
+        stored = (each for layer in anchored for each in (*ahead.get(layer.id, ()), layer))
+        return Network.of(stored, self.source)
+
+    def _unlink(self, layer: Layer) -> None:
+        for slot, port in enumerate(layer.inputs):
+            if port:
+                del self._uses[port][Use(layer.id, slot)]
+
+    def _free_binding_id(self, kind: type[Input] | type[Output]) -> int:
+        ops = (layer.op for layer in self.layers.values())
+        return 1 + max((op.binding_id for op in ops if isinstance(op, kind)), default=-1)

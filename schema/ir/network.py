@@ -1,0 +1,149 @@
+"""The immutable, format-free network that readers, edits, the engine and writers share."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.graph import Layer, LayerId, Port, Use, execution_order
+from atrous.schema.ir.inference import Analysis, analyse
+from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.operation import Role
+from atrous.schema.tensors import Dimensions, DType, TensorInfo
+
+_LONGEST_NAME = 160  # in a message; TFLite joins the names of everything that it fused
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The file that a network was read from."""
+
+    format: str  # "armnn", "tflite" or "onnx"
+    generation: str  # for people: "Arm NN 20.08", "ONNX opset 13"
+    notes: tuple[str, ...] = ()  # what the user should know about the reading
+    origin: Any = None  # whatever the vocabulary cannot hold; only the same format reads it
+    extras: tuple[str, ...] = ()  # names for what `origin` holds and another format would drop
+
+
+@dataclass(frozen=True)
+class Binding:
+    """An input or output of a network. Shape and type are None behind a broken layer."""
+
+    name: str
+    shape: Dimensions | None
+    dtype: DType | None
+    binding_id: int
+    scale: float | None
+    zero_point: int | None
+    layer: LayerId
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """Layers by identity, in stored order. That order is also the order of inputs and outputs.
+
+    Everything else is derived on first use. An edit builds a new network, which shares the layers
+    that it did not touch, and so all weights.
+    """
+
+    layers: Mapping[LayerId, Layer] = field(default_factory=dict)
+    source: Source | None = None
+
+    @classmethod
+    def of(cls, layers: Iterable[Layer], source: Source | None = None) -> "Network":
+        return cls({layer.id: layer for layer in layers}, source)
+
+    def __repr__(self) -> str:
+        return f"<Network of {len(self.layers)} layers>"
+
+    def __getitem__(self, layer_id: LayerId) -> Layer:
+        return self.layers[layer_id]
+
+    def with_layers(self, *changed: Layer) -> "Network":
+        """Replace the layers that have these identities, or add them at the end."""
+        return replace(self, layers={**self.layers, **{layer.id: layer for layer in changed}})
+
+    @cached_property
+    def order(self) -> tuple[Layer, ...]:
+        """Every layer after those that feed it (as far as a cycle allows)."""
+        return execution_order(self.layers)
+
+    @cached_property
+    def uses(self) -> Mapping[Port, tuple[Use, ...]]:
+        """Who reads each tensor. One that nobody reads has no entry."""
+        uses: dict[Port, list[Use]] = {}
+        for layer in self.order:
+            for slot, port in enumerate(layer.inputs):
+                if port is not None:
+                    uses.setdefault(port, []).append(Use(layer.id, slot))
+        return {port: tuple(readers) for port, readers in uses.items()}
+
+    @cached_property
+    def listed(self) -> tuple[Layer, ...]:
+        """The layers that users see, which ``@N`` counts: all but constants that hold weights."""
+        return tuple(layer for layer in self.order if not self._only_holds_weights(layer))
+
+    @cached_property
+    def positions(self) -> Mapping[LayerId, int]:
+        return {layer.id: position for position, layer in enumerate(self.listed)}
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return analyse(self.order, self.layers)
+
+    @cached_property
+    def input_layers(self) -> tuple[Layer, ...]:
+        return tuple(layer for layer in self.layers.values() if isinstance(layer.op, Input))
+
+    @cached_property
+    def output_layers(self) -> tuple[Layer, ...]:
+        return tuple(layer for layer in self.layers.values() if isinstance(layer.op, Output))
+
+    @property
+    def inputs(self) -> list[Binding]:
+        return [self._binding(layer, layer.port()) for layer in self.input_layers]
+
+    @property
+    def outputs(self) -> list[Binding]:
+        return [self._binding(layer, layer.input(0)) for layer in self.output_layers]
+
+    def info(self, port: Port | None) -> TensorInfo | None:
+        """The derived tensor; None if unconnected, or behind a broken or opaque layer."""
+        return self.analysis.tensors.get(port) if port else None
+
+    def label(self, layer_id: LayerId) -> str:
+        """How messages name a layer. Names may be empty or repeated; positions are not."""
+        layer = self[layer_id]
+        cut = "…" * (len(layer.name) > _LONGEST_NAME)
+        name = f"'{layer.name[:_LONGEST_NAME]}{cut}' " if layer.name else ""
+        position = f", @{self.positions[layer_id]}" if layer_id in self.positions else ""
+        return f"layer {name}({layer.op.type_name}{position})"
+
+    def require_valid(self) -> None:
+        """Raise ModelError for the first problem that is more than a warning."""
+        for problem in self.analysis.problems:
+            if not problem.warning:
+                raise ModelError(f"{self.label(problem.layer)}: {problem.message}")
+
+    def _only_holds_weights(self, layer: Layer) -> bool:
+        if not isinstance(layer.op, Constant):
+            return False
+        uses = self.uses.get(layer.port(), ())
+        return bool(uses) and all(
+            self[use.layer].op.slot(use.slot).role is not Role.DATA for use in uses
+        )
+
+    def _binding(self, layer: Layer, port: Port | None) -> Binding:
+        assert isinstance(layer.op, Input | Output)
+        info = self.info(port)
+        quantization = info.quantization if info else None
+        return Binding(
+            name=layer.name,
+            shape=info.shape if info else None,
+            dtype=info.dtype if info else None,
+            binding_id=layer.op.binding_id,
+            scale=quantization.scale if quantization else None,
+            zero_point=quantization.zero_point if quantization else None,
+            layer=layer.id,
+        )

@@ -1,0 +1,1 @@
+"""Passes: rewrites of a network, and the rewriter, matcher and evaluator that they share."""

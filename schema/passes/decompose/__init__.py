@@ -1,0 +1,1 @@
+"""Decompositions: layers that a format lacks, written in terms of others. They know no format."""

@@ -1,0 +1,150 @@
+"""Computing a layer in another type than its tensors are stored in."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Port, Tensor
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.activation import Activation
+from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.layers.elementwise import Comparison
+from atrous.schema.layers.reduction import ArgMinMax
+from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter
+from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, UINT8, DType, Quantization, TensorInfo
+
+_NOT_NUMBERS = ("indices", "condition")
+_WORTH_KEEPING_COMPRESSED = 1024  # elements
+
+
+def numeric_inputs(rewriter: Rewriter) -> dict[int, TensorInfo]:
+    """By slot, the inputs that the layer computes with."""
+    return {
+        slot: info
+        for slot, info in enumerate(rewriter.inputs)
+        if info and rewriter.op.slot(slot).name not in _NOT_NUMBERS
+    }
+
+
+def numeric_outputs(rewriter: Rewriter) -> tuple[TensorInfo, ...]:
+    return () if isinstance(rewriter.op, ArgMinMax | Comparison) else rewriter.outputs
+
+
+def is_encoded(info: TensorInfo) -> bool:
+    return info.quantization is not None or info.dtype == FLOAT16
+
+
+def converted(rewriter: Rewriter, port: Port, source: TensorInfo, target: TensorInfo) -> Port:
+    """The same numbers in the type of ``target``."""
+    if (source.dtype, source.quantization) == (target.dtype, target.quantization):
+        return port
+    if source.value is not None and isinstance(rewriter.builder[port.layer].op, Constant):
+        compact = source.dtype.itemsize <= 2 and source.size >= _WORTH_KEEPING_COMPRESSED
+        if not (compact and is_encoded(source) and target.dtype == FLOAT32):
+            value = target.from_real(source.to_real(source.value))
+            return rewriter.constant(value, target.quantization)
+    if target.quantization:
+        return rewriter.add(Quantize(), port, like=target)
+    widens = is_encoded(source) and target.dtype == FLOAT32
+    return rewriter.add(Dequantize() if widens else Cast(), port, like=target)
+
+
+def in_type(rewriter: Rewriter, inner: TensorInfo) -> Result:
+    """Convert the inputs to the type of ``inner``, compute in it, and convert the results."""
+    operands = rewriter.operands
+    for slot, info in numeric_inputs(rewriter).items():
+        operands[slot] = converted(rewriter, rewriter.port(slot), info, inner)
+    if not numeric_outputs(rewriter):
+        return rewriter.add(rewriter.op, *operands, like=rewriter.output)
+    results = rewriter.add_several(
+        rewriter.static_op, *operands, like=[inner] * len(rewriter.outputs)
+    )
+    pairs = zip(results, rewriter.outputs, strict=True)
+    ports = [converted(rewriter, port, inner, info) for port, info in pairs]
+    return ports[0] if len(ports) == 1 else ports
+
+
+def in_float(rewriter: Rewriter, dtype: DType = FLOAT32) -> Result:
+    return in_type(rewriter, TensorInfo((), dtype))
+
+
+def computes(rewrite: Rewrite) -> Rewrite:
+    """For rewrites into arithmetic, whose steps have no quantization of their own."""
+
+    @functools.wraps(rewrite)
+    def on_plain_numbers(rewriter: Rewriter) -> Result:
+        infos = (*numeric_inputs(rewriter).values(), *rewriter.outputs)
+        return in_float(rewriter) if any(map(is_encoded, infos)) else rewrite(rewriter)
+
+    return on_plain_numbers
+
+
+def computes_fractions(rewrite: Rewrite) -> Rewrite:
+    """As ``computes``, for rewrites whose steps would be wrong on plain integers too."""
+
+    @functools.wraps(rewrite)
+    def on_floats(rewriter: Rewriter) -> Result:
+        infos = (*numeric_inputs(rewriter).values(), *rewriter.outputs)
+        return (
+            rewrite(rewriter)
+            if all(info.dtype == FLOAT32 for info in infos)
+            else in_float(rewriter)
+        )
+
+    return on_floats
+
+
+def absorb_quantization(network: Network) -> Network:
+    """Where only a clamp's result is quantized, as QDQ models have it, quantize its input alike."""
+    changed = {}
+    for layer in network.order:
+        uses, info = network.uses.get(layer.port(), ()), network.info(layer.port())
+        if len(layer.outputs) != 1 or len(uses) != 1 or not info or info.dtype != FLOAT32:
+            continue
+        reader = network[uses[0].layer]
+        clamps = isinstance(reader.op, Activation) and reader.op.clamp
+        source = network.info(layer.input(0))
+        if clamps and source and source.quantization and not isinstance(layer.op, Dequantize):
+            after = network.info(reader.port())
+            if after and after.quantization and after.quantization.axis is None:
+                tensor = replace(
+                    layer.outputs[0], dtype=after.dtype, quantization=after.quantization
+                )
+                changed[layer.id] = replace(layer, outputs=(tensor,))
+    return network.with_layers(*changed.values()) if changed else network
+
+
+def to_signed(network: Network) -> Network:
+    """Store every quantized uint8 tensor as int8, but for the inputs and outputs themselves."""
+    builder = Builder(network)
+    unsigned = {
+        port: info
+        for port, info in network.analysis.tensors.items()
+        if info.dtype == UINT8 and info.quantization
+    }
+    for port, info in unsigned.items():
+        assert info.quantization
+        layer = builder[port.layer]
+        shifted = tuple(zero - 128 for zero in info.quantization.zero_points)
+        quantization: Quantization = replace(info.quantization, zero_points=shifted)
+        tensor = replace(layer.outputs[port.output], dtype=INT8, quantization=quantization)
+        readers = builder.uses(port)
+        ends = [use for use in readers if isinstance(builder[use.layer].op, Output)]
+        if isinstance(layer.op, Input):
+            name = f"{layer.name}/int8"
+            signed = builder.add(Quantize(), port, name=name, tensor=replace(tensor, name=name))
+            for use in set(readers) - set(ends):
+                builder.connect(use, signed)
+            continue
+        outputs = (*layer.outputs[: port.output], tensor, *layer.outputs[port.output + 1 :])
+        op = layer.op
+        if isinstance(op, Constant):
+            op = replace(op, value=(op.value ^ np.uint8(128)).view(INT8))
+        builder.update(layer.id, op=op, outputs=outputs)
+        for use in ends:
+            back = Tensor("", UINT8, info.quantization)
+            builder.connect(use, builder.add(Quantize(), port, tensor=back, before=use.layer))
+    return builder.finish()

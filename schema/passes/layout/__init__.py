@@ -1,0 +1,1 @@
+"""The layout pass: NHWC to NCHW and back, with the same results."""

@@ -1,0 +1,117 @@
+"""Keeping a quantized network consistent while it is edited."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import real_values, same_type, stored_constant
+from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.layers.convolution import Convolution, Convolution3d, DepthwiseConvolution2d
+from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.joining import Pad
+from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.pooling import Pooling
+from atrous.schema.layers.resize import Resize
+from atrous.schema.tensors import (
+    FLOAT32,
+    INT16,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    Quantization,
+    TensorInfo,
+)
+
+Stored = tuple[Array, Quantization | None]
+
+
+def filter_axis(op: Operation) -> int:
+    """The axis of a layer's weights that counts its output channels."""
+    if isinstance(op, DepthwiseConvolution2d):
+        return 3
+    return 4 if isinstance(op, Convolution3d) else 0
+
+
+def stored_weights(real: Array, dtype: DType, axis: int | None = None) -> Stored:
+    """Real weights in this type. Integers span the weights' range, for each index of ``axis``."""
+    if dtype.kind == "f":
+        return real.astype(dtype), None
+    others = tuple(each for each in range(real.ndim) if each != axis)
+    largest = np.atleast_1d(np.abs(real).max(others, initial=0))
+    limits = np.iinfo(dtype)
+    middle = (limits.min + limits.max + 1) // 2
+    scales = (np.where(largest > 0, largest, 1) / (limits.max - middle)).astype(FLOAT32)
+    quantization = Quantization(tuple(scales.tolist()), (middle,) * len(scales), axis)
+    return quantization.quantize(real, dtype), quantization
+
+
+def stored_bias(real: Array, x: TensorInfo, weights: TensorInfo) -> Stored:
+    """Runtimes add a quantized bias as it is stored, so its scale must be that of the products."""
+    if not (x.quantization and weights.quantization):
+        return real.astype(x.dtype if x.dtype.kind == "f" else FLOAT32), None
+    scales = np.float32(x.quantization.scale) * np.array(weights.quantization.scales, FLOAT32)
+    axis = None if weights.quantization.axis is None else 0
+    quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales), axis)
+    return quantization.quantize(real.ravel(), INT64 if x.dtype == INT16 else INT32), quantization
+
+
+def follow_types(before: Network, after: Network) -> Network:
+    """Where an edit gave a layer an input of another type or scale, let the layer follow."""
+    types: dict[Port, TensorInfo] = {}
+
+    def type_of(port: Port | None) -> TensorInfo | None:
+        return (types.get(port) or after.info(port) or before.info(port)) if port else None
+
+    builder: Builder | None = None
+    for layer in after.order:
+        was, source = before.layers.get(layer.id), layer.input(0)
+        if source is None or (
+            source not in types and after.info(source) is before.info(source) and was is layer
+        ):
+            continue
+        old, new = before.info(was.input(0)) if was else None, type_of(layer.input(0))
+        if was is None or new is None or same_type(old, new):
+            continue
+        builder = builder or Builder(after)
+        if old and _passes_type_on(layer, old, before.info(was.port()), new):
+            outputs = tuple(replace(each, dtype=None, quantization=None) for each in layer.outputs)
+            if outputs != layer.outputs:
+                builder.update(layer.id, outputs=outputs)
+            types.update(dict.fromkeys(layer.ports, new))
+        rescale_bias(builder, builder[layer.id], new, type_of(layer.input(1)))
+    return builder.finish() if builder and builder.layers != after.layers else after
+
+
+def rescale_bias(builder: Builder, layer: Layer, x: TensorInfo, weights: TensorInfo | None) -> None:
+    if not (isinstance(layer.op, Convolution | FullyConnected) and weights):
+        return
+    bias = stored_constant(builder, layer.input(2))
+    old = bias.outputs[0].quantization if bias else None
+    if not (bias and old and x.quantization and weights.quantization):
+        return
+    real = real_values(builder, layer.input(2))
+    if weights.quantization.axis is not None and len(weights.quantization.scales) != real.size:
+        return
+    value, quantization = stored_bias(real, x, weights)
+    if quantization != old:
+        port = builder.constant(value, quantization, name=bias.name, before=layer.id)
+        builder.update(layer.id, inputs=(*layer.inputs[:2], port))
+        builder.prune(layer.inputs[2:])
+
+
+def _passes_type_on(
+    layer: Layer, old: TensorInfo, result: TensorInfo | None, new: TensorInfo
+) -> bool:
+    if isinstance(layer.op, Cast | Quantize | Dequantize) or result is None:
+        return False
+    if not layer.outputs or layer.outputs[0].dtype is None:
+        return same_type(old, result)
+    if old.dtype != new.dtype:
+        return result.dtype == old.dtype
+    # Runtimes want one scale on both sides of these.
+    copies = layer.op.moves_data or isinstance(layer.op, Pooling | Pad | Resize)
+    return copies and same_type(old, result)

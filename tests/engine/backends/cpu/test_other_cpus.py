@@ -1,0 +1,65 @@
+"""Instruction sets other than this machine's: run with features masked, or cross-compiled."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from atrous.engine.backends.cpu.kernels import target
+
+TESTS = Path(__file__).parents[3]
+SSE = "+sse,+sse2"
+AVX2 = f"{SSE},+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma"
+AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq"
+
+
+def run_with(features, *arguments, cpu="x86-64"):
+    settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "PYTHONPATH": str(TESTS)}
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize("features", [SSE, AVX2, AVX512], ids=["SSE2", "AVX2", "AVX-512"])
+def test_narrower_instruction_sets_match_reference(features):
+    wanted = set(features.split(","))
+    if not wanted <= target.FEATURES:
+        pytest.skip("this CPU cannot run it")
+    if not {"+avx2", "+avx512f", "+avxvnni", "+avx512vnni"} & target.FEATURES - wanted:
+        pytest.skip("the other tests run it")
+    suite = Path(__file__).with_name("test_against_reference.py")
+    run_with(features, "-m", "pytest", "-q", "-p", "no:pytest-qt", suite)
+
+
+@pytest.mark.parametrize("found", [["ASIMDHP", "ASIMDDP"], []])
+def test_dot_products_are_found_on_arm_although_llvm_is_silent(monkeypatch, found):
+    seen = {"SIMD Extensions": {"baseline": ["NEON", "ASIMD"], "found": found}}
+    monkeypatch.setattr(target.np, "show_config", lambda _: seen)
+    monkeypatch.setattr(target, "get_host_cpu_features", lambda: "+crc")
+    assert set(target.host_features()) == {"+crc", "+neon", *(["+dotprod"] if found else [])}
+
+
+@pytest.mark.parametrize(
+    ("triple", "features", "floats", "integers"),
+    [
+        ("aarch64-linux-gnu", "+neon,+dotprod", "fmla", "sdot"),
+        ("aarch64-linux-gnu", "+neon", "fmla", "smull2?"),
+        ("x86_64-linux-gnu", f"{AVX512},+avx512vnni", r"vfmadd\d+ps", "vpdpbusd"),
+        ("x86_64-linux-gnu", f"{AVX2},+avxvnni", r"vfmadd\d+ps", r"\{vex\}\s+vpdpbusd"),
+    ],
+    ids=["NEON with sdot", "NEON", "AVX-512 VNNI", "AVX-VNNI"],
+)
+def test_inner_loops_are_vector_multiply_adds(triple, features, floats, integers):
+    loops = json.loads(run_with("", "-m", "support.cross_compile", triple, features, cpu="generic"))
+    for name, instruction in (("float", floats), ("8-bit", integers), ("depthwise", floats)):
+        sums, blocks = loops[name]
+        pattern = rf"^\s+{instruction}\s"
+        inner = max(blocks, key=lambda block: len(re.findall(pattern, block, re.MULTILINE)))
+        assert len(re.findall(pattern, inner, re.MULTILINE)) >= sums, name
+        if name == "float":
+            assert not re.search(r"\b(q\d+|[yz]mm\d+)\b.*(\[sp|\(%rsp\))", inner), "it spills"
