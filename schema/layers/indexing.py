@@ -1,6 +1,6 @@
 """Layers that pick elements by position."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
@@ -131,7 +131,16 @@ def _check_within(indices: Array, sizes: Dimensions | int) -> None:
 
 
 @dataclass(frozen=True)
-class Gather(Operation):
+class Indexing(Operation):
+    """What Gather, GatherNd and ScatterNd share. A negative index counts from the end."""
+
+    abstract = True
+    # Whether computed indices may be negative, as in ONNX. Other runtimes then need them wrapped.
+    negative_indices: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Gather(Indexing):
     """Takes the entries of ``axis`` that the indices name. Negative ones count from the end."""
 
     slots = (Slot("x"), Slot("indices"))
@@ -167,7 +176,7 @@ def _coordinates(indices: Array, shape: Dimensions) -> tuple[Array, ...]:
 
 
 @dataclass(frozen=True)
-class GatherNd(Operation):
+class GatherNd(Indexing):
     """Takes elements or slices by their coordinates, which run along the indices' last axis."""
 
     slots = (Slot("x"), Slot("indices"))
@@ -199,7 +208,7 @@ _COMBINE: dict[Scatter, np.ufunc] = {
 
 
 @dataclass(frozen=True)
-class ScatterNd(Operation):
+class ScatterNd(Indexing):
     """A copy of the input, with updates written at, or combined into, the given coordinates."""
 
     slots = (Slot("x"), Slot("indices"), Slot("updates"))

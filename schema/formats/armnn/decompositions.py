@@ -29,7 +29,7 @@ from atrous.schema.layers.elementwise import (
     Select,
     Unary,
 )
-from atrous.schema.layers.indexing import Gather, Slicing, StridedSlice
+from atrous.schema.layers.indexing import Gather, Indexing, Slicing, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
 from atrous.schema.layers.normalization import (
     BatchNormalization,
@@ -188,6 +188,9 @@ def _for_parameters(rewriter: Rewriter) -> Rewrite | None:
             return movement.crop_then_pad
         case Pad(mode=PadMode.EDGE | PadMode.WRAP):
             return movement.pad_by_gathering
+        case Indexing() if rewriter.info(1).value is None:
+            wraps = movement.may_count_from_the_end(rewriter)
+            return movement.indices_from_start if wraps else None
         case Resize():
             return _for_resize(rewriter)
     return None

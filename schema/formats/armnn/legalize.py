@@ -21,12 +21,11 @@ from atrous.schema.ir.queries import constant_layers, upstream
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.convolution import Convolution2d
-from atrous.schema.layers.indexing import Gather, GatherNd
 from atrous.schema.layers.joining import Pad, Splitter
 from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.shapes import Fill
-from atrous.schema.passes.decompose import constants, movement, types
+from atrous.schema.passes.decompose import constants, types
 from atrous.schema.passes.decompose.dynamic_dims import open_batches
 from atrous.schema.passes.rewriter import Result, Rewriter, lower
 from atrous.schema.tensors import BOOL, FLOAT32, INT32, INT64, TensorInfo
@@ -49,7 +48,6 @@ class _Preparation:
         self._must_fold = _behind_embedded_weights(original, target)
         self._faults: defaultdict[str, dict[LayerId, None]] = defaultdict(dict)
         self._notes: list[str] = []
-        self._wrapped: set[LayerId] = set()
         self._folds_shapes = True  # off where that would leave an input without a reader
 
     def run(self) -> tuple[Network, list[str]]:
@@ -66,7 +64,6 @@ class _Preparation:
         lowered = self._lowered(network)
         if _unread_inputs(lowered) - _unread_inputs(network):
             self._folds_shapes = False
-            self._wrapped.clear()
             lowered = self._lowered(network)
         network = lowered
         unread = _unread_inputs(network)
@@ -96,9 +93,6 @@ class _Preparation:
             return constants.folded(rewriter)
         if rewrite := equivalent(rewriter):
             return rewrite(rewriter)
-        if self._may_count_from_the_end(rewriter):
-            self._wrapped.add(layer_id)
-            return movement.indices_from_start(rewriter)
         try:
             spell(rewriter.layer, rewriter.network.analysis.resolved[layer_id], self._target)
         except UnsupportedOperatorError as error:
@@ -128,20 +122,6 @@ class _Preparation:
             return self._target.release == OLD or not type_rules.reads_back(rewriter.info())
         given = sum(info.size for info in rewriter.inputs if info)
         return is_ours or sum(info.size for info in rewriter.outputs) <= max(given, _SMALL_CONSTANT)
-
-    def _may_count_from_the_end(self, rewriter: Rewriter) -> bool:
-        """ONNX's computed indices may be negative, and Arm NN's may not."""
-        source = self._original.source
-        was = self._original.layers.get(rewriter.layer.id)
-        return (
-            isinstance(rewriter.op, Gather | GatherNd)
-            and bool(
-                source and source.format == "onnx" and was and type(was.op) is type(rewriter.op)
-            )
-            and rewriter.layer.id not in self._wrapped
-            and constants.stored_value(rewriter, 1) is None
-            and not isinstance(rewriter.builder[rewriter.port(1).layer].op, ArgMinMax)
-        )
 
     def _refusal(self, layer_id: LayerId, reason: str) -> ModelError:
         label = self._original.label(layer_id)

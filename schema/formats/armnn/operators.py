@@ -258,6 +258,7 @@ _RESIZE_MODE: dict[str, Any] = {
     "read_custom": _read_resize,
     "write_custom": _write_resize,
 }
+_INDEX_SIGN = ("negative_indices",)  # legalization wraps such indices
 _CELL = recurrent.CellActivation
 _LSTM = {
     "activation": Choice(
@@ -334,10 +335,14 @@ _ALL = (
         ellipsis_mask="ellipsisMask",
         new_axis_mask="newAxisMask",
     ),
-    _same_name(indexing.Gather, axis="axis"),
-    _same_name(indexing.GatherNd),
+    Spelling("Gather", indexing.Gather, {"axis": "axis"}, custom=_INDEX_SIGN),
+    Spelling("GatherNd", indexing.GatherNd, custom=_INDEX_SIGN),
     Spelling(
-        "ScatterNd", indexing.ScatterNd, {"function": "m_Function"}, read_custom=_read_scatter
+        "ScatterNd",
+        indexing.ScatterNd,
+        {"function": "m_Function"},
+        custom=_INDEX_SIGN,
+        read_custom=_read_scatter,
     ),
     _with(joining.Stack, _write_stack, axis="axis"),
     _with(joining.Pad, _write_pad, pads="padList", value="padValue", mode="paddingMode"),

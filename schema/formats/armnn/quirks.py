@@ -322,7 +322,7 @@ def _in_movers(rewriter: Rewriter) -> Defect | None:
             return Defect("needs a StridedSlice's range spelt out for each axis", plain_slices)
         case Pad() if op.mode is not PadMode.CONSTANT and _mirrors_twice(rewriter):
             return Defect("cannot mirror more than the whole tensor", movement.pad_by_gathering)
-        case Gather() | GatherNd() if (at := rewriter.info(1).value) is not None and at.min() < 0:
+        case Gather() | GatherNd() if movement.may_count_from_the_end(rewriter):
             return Defect("takes no negative indices", movement.indices_from_start)
         case Splitter() | ViewSplitter() if _has_overwriting_output(rewriter):
             return Defect("lets a Splitter's unread output overwrite another", _as_slices)

@@ -16,6 +16,8 @@ from atrous.schema.layers.convolution import (
 )
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import Comparison, ElementwiseUnary, Relation, Unary
+from atrous.schema.layers.indexing import Indexing
+from atrous.schema.layers.joining import Pad, PadMode
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.layers.stored_cast import StoredCast
@@ -59,8 +61,8 @@ def in_types(rewriter: Rewriter, release: str) -> Defect | None:
         return _in_weights(rewriter, release)
     inputs = list(types.numeric_inputs(rewriter).values())
     infos = [*inputs, *types.numeric_outputs(rewriter)]
-    if any(info and info.dtype != INT32 for info in _indices(rewriter)):
-        return Defect("takes only int32 indices", _with_int32_indices)
+    if isinstance(op, Indexing) and rewriter.info(1).dtype != INT32:
+        return Defect("takes only int32 indices", movement.with_int32_indices)
     if rewriter.output.dtype == INT64 and (release == OLD or op.type_name != "ArgMinMax"):
         return Defect(f"has no {op.type_name} that gives int64")
     if isinstance(op, Recurrent) and origin_of(rewriter.layer) and rewriter.info().dtype == FLOAT32:
@@ -77,19 +79,6 @@ def in_types(rewriter: Rewriter, release: str) -> Defect | None:
 def _is_boolean_constant(rewriter: Rewriter, slot: int) -> bool:
     value = constants.stored_value(rewriter, slot)
     return value is not None and value.dtype == BOOL and rewriter.output.dtype == BOOL
-
-
-def _indices(rewriter: Rewriter) -> list[TensorInfo | None]:
-    return [
-        info
-        for slot, info in enumerate(rewriter.inputs)
-        if rewriter.op.slot(slot).name == "indices"
-    ]
-
-
-def _with_int32_indices(rewriter: Rewriter) -> Port:
-    indices = types.converted(rewriter, rewriter.port(1), rewriter.info(1), TensorInfo((), INT32))
-    return rewriter.add(rewriter.op, rewriter.x, indices, *rewriter.operands[2:])
 
 
 def _computes_in(rewriter: Rewriter, infos: list[TensorInfo], release: str) -> bool:
@@ -114,13 +103,19 @@ def _in_scales(rewriter: Rewriter, infos: list[TensorInfo]) -> Defect | None:
         return Defect("forces the scale of a QAsymmU8 Softmax to 1/256", types.in_float)
     copies = (op.moves_data or op.type_name in _COPY_BYTES) and "Concat" not in op.type_name
     if copies and len({info.quantization for info in infos}) > 1:
-        remedy = types.in_float if op.variadic else _then_requantize
+        remedy = types.in_float if op.variadic else _with_quantize
         return Defect(f"cannot change the scale in a {op.type_name}", remedy)
     return None
 
 
-def _then_requantize(rewriter: Rewriter) -> Result:
-    return types.in_type(rewriter, rewriter.info())
+def _with_quantize(rewriter: Rewriter) -> Result:
+    """Copy in the input's scale and then requantize, unless that would change a Pad's value."""
+    x, y = rewriter.info(), rewriter.output
+    if isinstance(rewriter.op, Pad) and rewriter.op.mode is PadMode.CONSTANT:
+        value = np.array(rewriter.op.value, FLOAT32)
+        if y.from_real(x.to_real(x.from_real(value))) != y.from_real(value):
+            return types.in_type(rewriter, y)
+    return types.in_type(rewriter, x)
 
 
 def _in_conversion(rewriter: Rewriter, release: str) -> Defect | None:
@@ -174,6 +169,9 @@ def _other_conversion(rewriter: Rewriter, release: str) -> Rewrite | None:
         return _as_comparison
     if {source.dtype, target.dtype} == {FLOAT16, FLOAT32} and release == OLD:
         return _times_one
+    is_plain_int32 = source.dtype == INT32 and not source.quantization
+    if is_plain_int32 and release == OLD and (target.dtype.kind == "f" or target.quantization):
+        return elementary.cast_by_lookup
     if direct := _converter(source, target, release):
         return lambda rewriter: rewriter.add(direct(), rewriter.x)
     for middle in (_REAL, TensorInfo((), INT32)):

@@ -1,14 +1,13 @@
 """The rewrite that each layer needs before it is a TFLite operator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from atrous.schema.formats.tflite import operators
 from atrous.schema.formats.tflite.export_ops import operator_for
 from atrous.schema.formats.tflite.origin import FileOrigin
 from atrous.schema.formats.tflite.type_rules import with_kernel_types
-from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.queries import has_dynamic_dims, ports_in
 from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.blocks import DepthToSpace
@@ -27,8 +26,7 @@ from atrous.schema.layers.elementwise import (
 )
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.indexing import (
-    Gather,
-    GatherNd,
+    Indexing,
     Scatter,
     ScatterNd,
     Slicing,
@@ -73,7 +71,6 @@ _ALWAYS: Mapping[type, Rewrite] = {
     ViewConcat: movement.concat_by_gathering,
     ViewSplitter: movement.split_by_slicing,
 }
-_INDEXING = Gather | GatherNd | ScatterNd
 _MOST_AXES = 5  # of a slice, a pad or a matrix product
 _MOST_DELEGATED_AXES = 6  # past this, XNNPACK fails instead of declining
 # How many axes an element-wise kernel can broadcast over, where that is more than four.
@@ -89,8 +86,6 @@ class Equivalents:
     """A lowering rule for networks whose channels are last."""
 
     file: FileOrigin | None  # if the network was read from TFLite
-    negative_indices: bool  # whether computed indices may count from the end
-    _wrapped: set[LayerId] = field(default_factory=set)
 
     def __call__(self, rewriter: Rewriter) -> Result | None:
         if rewrite := self._rewrite(rewriter):
@@ -105,10 +100,9 @@ class Equivalents:
         result = with_kernel_types(rewriter, name)
         if (
             result is None
-            and isinstance(rewriter.op, _INDEXING)
-            and self._counts_from_the_end(rewriter)
+            and isinstance(rewriter.op, Indexing)
+            and movement.may_count_from_the_end(rewriter)
         ):
-            self._wrapped.add(rewriter.layer.id)
             return movement.indices_from_start(rewriter)
         return result
 
@@ -117,8 +111,8 @@ class Equivalents:
             return movement.without_wires
         if _lacks_an_axis(rewriter):
             return movement.then_reshape
-        if isinstance(rewriter.op, _INDEXING) and rewriter.info(1).dtype not in (INT32, INT64):
-            return _with_int32_indices
+        if isinstance(rewriter.op, Indexing) and rewriter.info(1).dtype not in (INT32, INT64):
+            return movement.with_int32_indices
         return (
             _ALWAYS.get(type(rewriter.op))
             or _for_many_axes(rewriter)
@@ -132,13 +126,6 @@ class Equivalents:
         return was is not None and ports_in(was, Role.DYNAMIC) == ports_in(
             rewriter.layer, Role.DYNAMIC
         )
-
-    def _counts_from_the_end(self, rewriter: Rewriter) -> bool:
-        indices, producer = rewriter.info(1).value, rewriter.builder[rewriter.port(1).layer].op
-        if indices is not None:
-            return bool((indices < 0).any())
-        wrapped = rewriter.layer.id in self._wrapped
-        return self.negative_indices and not wrapped and not isinstance(producer, ArgMinMax)
 
     def _has_types_as_read(self, rewriter: Rewriter, name: str) -> bool:
         """The file knows kernels that are not listed here, such as hybrid and 16-bit ones."""
@@ -326,15 +313,10 @@ def _for_scatter(rewriter: Rewriter) -> Rewrite | None:
     """The operator adds its updates to zeros."""
     base = rewriter.builder[rewriter.x.layer].op
     if rewriter.info(1).dtype != INT32:
-        return _with_int32_indices
+        return movement.with_int32_indices
     if rewriter.op.function is Scatter.ADD and isinstance(base, Fill) and base.value == 0:
         return None
     return movement.scatter_onto_zeros
-
-
-def _with_int32_indices(rewriter: Rewriter) -> Port:
-    indices = types.converted(rewriter, rewriter.port(1), rewriter.info(1), TensorInfo((), INT32))
-    return rewriter.add(rewriter.op, rewriter.x, indices, *rewriter.operands[2:])
 
 
 def _with_detection_types(rewriter: Rewriter) -> Result | None:

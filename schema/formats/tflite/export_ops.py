@@ -39,6 +39,7 @@ _BY_TYPE = {
     "Fill": "FILL",
     "FullyConnected": "FULLY_CONNECTED",
     "Gather": "GATHER",
+    "GatherNd": "GATHER_ND",
     "Mean": "MEAN",
     "Normalization": "LOCAL_RESPONSE_NORMALIZATION",
     "Permute": "TRANSPOSE",

@@ -48,7 +48,7 @@ def prepare(original: Network, file: FileOrigin | None, notes: list[str]) -> Net
         isinstance(each.op, Recurrent) and each.id not in kept for each in network.order
     ):
         notes.append("An edited LSTM is written step by step, and keeps no state between runs.")
-    rule = Equivalents(file, original.source is not None and original.source.format == "onnx")
+    rule = Equivalents(file)
     network = lower(network, rule, TARGET, keep=kept, named_in=original)
     if batches and _follows_batch(at_one, network, batches):
         notes.append("The open batch size is stored as 1. LiteRT can resize it.")

@@ -16,6 +16,7 @@ from atrous.schema.layers.reduction import Mean, Reduction
 from atrous.schema.layers.reshaping import Transpose
 from atrous.schema.layers.shapes import Tile
 from atrous.schema.passes.decompose.arithmetic import MUL, linear
+from atrous.schema.passes.decompose.movement import may_count_from_the_end
 from atrous.schema.passes.decompose.types import computes
 from atrous.schema.passes.rewriter import Result, Rewriter
 from atrous.schema.tensors import INT32, Array, Dimensions
@@ -187,10 +188,11 @@ def gather_flat(rewriter: Rewriter, *, first_axis: bool = False) -> Port:
         rewriter.reshape(rewriter.port(1), (rewriter.info(1).size,)),
         Transpose((1, 0, 2)),
     )
+    op = Gather(int(not first_axis), negative_indices=may_count_from_the_end(rewriter))
     if first_axis:
-        taken = rewriter.add(swap, rewriter.add(Gather(0), rewriter.add(swap, x), indices))
+        taken = rewriter.add(swap, rewriter.add(op, rewriter.add(swap, x), indices))
     else:
-        taken = rewriter.add(Gather(1), x, indices)
+        taken = rewriter.add(op, x, indices)
     return rewriter.reshape(taken, rewriter.output.shape)
 
 

@@ -1,5 +1,6 @@
 """Functions, masks and products, for runtimes that have little beyond common activations."""
 
+import functools
 import math
 
 import numpy as np
@@ -19,17 +20,19 @@ from atrous.schema.layers.elementwise import (
     Relation,
     Unary,
 )
+from atrous.schema.layers.indexing import Gather
 from atrous.schema.layers.joining import Pad
 from atrous.schema.layers.normalization import LogSoftmax
 from atrous.schema.layers.reduction import Reduce
 from atrous.schema.layers.reshaping import Transpose
 from atrous.schema.passes.decompose.arithmetic import ADD, DIV, MUL, SUB
-from atrous.schema.passes.decompose.types import computes
+from atrous.schema.passes.decompose.types import computes, converted
 from atrous.schema.passes.rewriter import Rewriter
 from atrous.schema.tensors import FLOAT32, TensorInfo
 
 _MAX_MASK_DEPTH = 8
 _MAX_EXPONENT = 8
+_BASE = 256
 _MAX_PRODUCTS = 2**26  # that a matrix product may hold at once
 _REAL = TensorInfo((), FLOAT32)
 
@@ -77,9 +80,10 @@ def activation(rewriter: Rewriter) -> Port:
 
 @computes
 def unary(rewriter: Rewriter) -> Port:
+    """Sqrt, Neg, Exp, Ceil, Cos, Sign or Round."""
     x = rewriter.x
     if rewriter.info().dtype.kind != "f":
-        rewriter.refuse(f"it has no {rewriter.op.operation} of {rewriter.info().dtype} values")
+        return _unary_of_integers(rewriter)
     match rewriter.op.operation:
         case Unary.SQRT:
             return _apply(rewriter, x, Function.SQRT)
@@ -105,6 +109,32 @@ def unary(rewriter: Rewriter) -> Port:
             )
             return rewriter.binary(SUB, up, rewriter.binary(MUL, is_tie, is_odd))
     return rewriter.refuse(f"it has no {rewriter.op.operation}")
+
+
+def _unary_of_integers(rewriter: Rewriter) -> Port:
+    match rewriter.op.operation:
+        case Unary.CEIL | Unary.ROUND:
+            return rewriter.x
+        case Unary.NEG:
+            return rewriter.binary(SUB, 0, rewriter.x)
+        case Unary.SIGN:
+            lowest = -1 if rewriter.info().dtype.kind == "i" else 0
+            at_most_one = rewriter.binary(Binary.MINIMUM, rewriter.x, 1)
+            return rewriter.binary(Binary.MAXIMUM, at_most_one, lowest)
+    return rewriter.refuse(f"it has no {rewriter.op.operation} of {rewriter.info().dtype} values")
+
+
+def cast_by_lookup(rewriter: Rewriter) -> Port:
+    """A Cast from int32 to floats: each signed digit in base 256 is looked up in a table."""
+    table = rewriter.constant(np.arange(1 - _BASE, _BASE, dtype=FLOAT32))
+    rest, terms = rewriter.x, []
+    for place in (_BASE**3, _BASE**2, _BASE, 1):
+        digit = rewriter.binary(DIV, rest, place)
+        rest = rewriter.binary(SUB, rest, rewriter.binary(MUL, digit, place))
+        real = rewriter.add(Gather(), table, rewriter.binary(ADD, digit, _BASE - 1))
+        terms.append(_linear(rewriter, real, place))
+    total = functools.reduce(functools.partial(rewriter.binary, ADD), reversed(terms))
+    return converted(rewriter, total, _REAL, rewriter.output)
 
 
 @computes

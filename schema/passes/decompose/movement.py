@@ -12,6 +12,7 @@ from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import Binary, Comparison, Select
 from atrous.schema.layers.indexing import Gather, Scatter, ScatterNd, Slice, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, PadMode
+from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.layers.reshaping import (
     ChannelShuffle,
     Reshaping,
@@ -21,7 +22,7 @@ from atrous.schema.layers.reshaping import (
 )
 from atrous.schema.layers.resize import Interpolation
 from atrous.schema.layers.shapes import Fill
-from atrous.schema.passes.decompose.types import computes, computes_fractions
+from atrous.schema.passes.decompose.types import computes, computes_fractions, converted
 from atrous.schema.passes.rewriter import Result, Rewriter
 from atrous.schema.tensors import INT32, Array, TensorInfo
 
@@ -185,6 +186,21 @@ def _blend_taps(rewriter: Rewriter) -> Port:
     return x
 
 
+def may_count_from_the_end(rewriter: Rewriter) -> bool:
+    """Whether an index of a gather or scatter is negative, or may be so at run time."""
+    if (indices := rewriter.info(1).value) is not None:
+        return bool((indices < 0).any())
+    producer = rewriter.builder[rewriter.port(1).layer].op
+    return bool(rewriter.op.negative_indices) and not isinstance(producer, ArgMinMax)
+
+
+def with_int32_indices(rewriter: Rewriter) -> Port:
+    """A gather or scatter, with its indices converted to int32."""
+    indices = converted(rewriter, rewriter.port(1), rewriter.info(1), TensorInfo((), INT32))
+    op = replace(rewriter.op, negative_indices=may_count_from_the_end(rewriter))
+    return rewriter.add(op, rewriter.x, indices, *rewriter.operands[2:])
+
+
 def indices_from_start(rewriter: Rewriter) -> Port:
     """A gather or scatter, for runtimes to which a negative index is an error."""
     shape, indices = rewriter.info().shape, rewriter.info(1)
@@ -196,7 +212,8 @@ def indices_from_start(rewriter: Rewriter) -> Port:
         wrapped = rewriter.constant(indices.value % limit)
     else:
         wrapped = rewriter.binary(Binary.FLOOR_MOD, rewriter.port(1), rewriter.constant(limit))
-    return rewriter.add(rewriter.op, rewriter.x, wrapped, *rewriter.operands[2:])
+    op = replace(rewriter.op, negative_indices=False)
+    return rewriter.add(op, rewriter.x, wrapped, *rewriter.operands[2:])
 
 
 @computes
@@ -205,7 +222,8 @@ def scatter_onto_zeros(rewriter: Rewriter) -> Port:
 
     def scattered(updates: Port) -> Port:
         zeros = rewriter.add(Fill(rewriter.output.shape), like=rewriter.output)
-        return rewriter.add(ScatterNd(Scatter.ADD), zeros, rewriter.port(1), updates)
+        op = ScatterNd(Scatter.ADD, negative_indices=may_count_from_the_end(rewriter))
+        return rewriter.add(op, zeros, rewriter.port(1), updates)
 
     function = rewriter.op.function
     if function in (Scatter.ADD, Scatter.SUB):

@@ -158,7 +158,8 @@ def _pad(node: Node) -> Port:
 
 @lifts("Gather")
 def _gather(node: Node) -> Port:
-    return node.add(Gather(node.integer("axis", 0)), node.input(0), node.input(1))
+    op = Gather(node.integer("axis", 0), negative_indices=True)
+    return node.add(op, node.input(0), node.input(1))
 
 
 def _coordinates(node: Node, last: Port, leading: int) -> list[Port]:
@@ -179,7 +180,7 @@ def _gather_by_coordinates(node: Node) -> Port:
         first = node.add(StridedSlice((0,), (1,), axes=(-1,)), indices)
         leading = _coordinates(node, first, node.axis(batch, node.rank(1)))
         indices = node.add(Concat(), *leading, node.cast(indices, INT64))
-    return node.add(GatherNd(), node.input(), indices)
+    return node.add(GatherNd(negative_indices=True), node.input(), indices)
 
 
 @lifts("GatherElements")
@@ -188,12 +189,12 @@ def _gather_elements(node: Node) -> Port:
     parts = _coordinates(node, indices, rank)
     parts[node.axis(node.integer("axis", 0), rank)] = indices
     stacked = node.add(Concat(), *(node.add(ExpandDims((-1,)), part) for part in parts))
-    return node.add(GatherNd(), node.input(), stacked)
+    return node.add(GatherNd(negative_indices=True), node.input(), stacked)
 
 
 @lifts("ScatterND")
 def _scatter(node: Node) -> Port:
-    op = ScatterNd(node.choice("reduction", "none", SCATTERS))
+    op = ScatterNd(node.choice("reduction", "none", SCATTERS), negative_indices=True)
     return node.add(op, node.input(0), node.input(1), node.input(2))
 
 
