@@ -2,22 +2,20 @@
 
 import numpy as np
 
-from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.traits import Category
 
 NEUTRAL = "#8c939d"
 OTHER = ("Other", NEUTRAL)
-# Hues from Okabe and Ito's palette, by the module that declares the layer.
-_FAMILIES = {
-    "convolution": ("Convolution", "#0072b2"),
-    "dense": ("Dense", "#d55e00"),
-    "recurrent": ("Dense", "#d55e00"),
-    "pooling": ("Pool, resize", "#009e73"),
-    "reduction": ("Pool, resize", "#009e73"),
-    "resize": ("Pool, resize", "#009e73"),
-    "activation": ("Activation", "#e69f00"),
-    "normalization": ("Normalization", "#c9bd22"),
-    "elementwise": ("Element-wise", "#cc79a7"),
+# Hues from Okabe and Ito's palette.
+_COLOURS = {
+    Category.CONVOLUTION: "#0072b2",
+    Category.DEPTHWISE: "#56b4e9",
+    Category.DENSE: "#d55e00",
+    Category.POOLING: "#009e73",
+    Category.ACTIVATION: "#e69f00",
+    Category.NORMALIZATION: "#c9bd22",
+    Category.ELEMENTWISE: "#cc79a7",
 }
 # From light to dark as well as from yellow to red, so that it reads without hue.
 _RAMP = np.array([(250, 222, 130), (245, 165, 60), (226, 95, 40), (178, 24, 66)])
@@ -25,9 +23,8 @@ _RAMP = np.array([(250, 222, 130), (245, 165, 60), (226, 95, 40), (178, 24, 66)]
 
 def family(op: Operation) -> tuple[str, str]:
     """The name and colour of the group that a layer belongs to."""
-    if isinstance(op, DepthwiseConvolution2d):
-        return "Depthwise", "#56b4e9"
-    return _FAMILIES.get(type(op).__module__.rpartition(".")[2], OTHER)
+    shown = Category.DENSE if op.category is Category.RECURRENT else op.category
+    return (shown.value, _COLOURS[shown]) if shown in _COLOURS else OTHER
 
 
 def heat(share: float) -> str:
@@ -37,5 +34,6 @@ def heat(share: float) -> str:
 
 
 def blend(base: str, colour: str, share: float) -> str:
+    """The colour that lies this share of the way from ``base`` to ``colour``."""
     pairs = zip(bytes.fromhex(base[1:]), bytes.fromhex(colour[1:]), strict=True)
     return "#" + bytes(round(old + (new - old) * share) for old, new in pairs).hex()

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Port, Tensor
 from atrous.schema.ir.network import Network
@@ -21,7 +19,7 @@ from atrous.schema.layers.elementwise import Comparison, ElementwiseBinary, Elem
 from atrous.schema.layers.geometry import Layout, Layout3d, NamedPadding
 from atrous.schema.layers.indexing import Slice
 from atrous.schema.layers.joining import Concat, Pad, Splitter
-from atrous.schema.layers.normalization import L2Normalization, LogSoftmax, Softmax
+from atrous.schema.layers.normalization import LogSoftmax, Softmax
 from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.parameters import parameters_of
 from atrous.schema.layers.pooling import Pooling2d, PoolKind
@@ -31,7 +29,6 @@ from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import BroadcastTo, Tile
 from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
-from atrous.schema.passes.initialization import WEIGHTED
 from atrous.schema.tensors import FLOAT32, INT8, Quantization, TensorInfo
 
 _ACTIVATION_CONSTANTS = {
@@ -62,7 +59,7 @@ def palette() -> Mapping[str, Entry]:
         name: kind()
         for name, kind in catalogue().items()
         if kind not in (Opaque, StoredCast, ViewConcat, ViewSplitter)  # only readers make these
-        and (issubclass(kind, WEIGHTED) or all(slot.role is not Role.WEIGHT for slot in kind.slots))
+        and (kind.initializable or all(slot.role is not Role.WEIGHT for slot in kind.slots))
     }
     for function in Function:
         ops[function] = Activation(function, *_ACTIVATION_CONSTANTS.get(function, (1.0, 1.0)))
@@ -145,16 +142,5 @@ def declared_output(op: Operation, x: TensorInfo | None, name: str) -> Tensor:
         return Tensor(name, FLOAT32)
     if isinstance(op, Quantize):
         return Tensor(name, INT8, Quantization.per_tensor(1 / 16))
-    if not (x and x.quantization):
-        return Tensor(name)
-    limits = np.iinfo(x.dtype)
-    steps, function = limits.max - limits.min + 1, getattr(op, "function", None)
-    if isinstance(op, Softmax) or function is Function.SIGMOID:
-        scale, zero_point = 1 / steps, limits.min
-    elif isinstance(op, L2Normalization) or function is Function.TANH:
-        scale, zero_point = 2 / steps, limits.min + steps // 2
-    elif isinstance(op, LogSoftmax):
-        scale, zero_point = 16 / steps, limits.max
-    else:
-        return Tensor(name)
-    return Tensor(name, x.dtype, Quantization.per_tensor(scale, zero_point))
+    fixed = op.fixed_quantization(x.dtype) if x and x.quantization else None
+    return Tensor(name, x.dtype, fixed) if x and fixed else Tensor(name)

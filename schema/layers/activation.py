@@ -7,8 +7,13 @@ from enum import StrEnum
 
 import numpy as np
 
-from atrous.schema.layers.operation import Operation, Slot, broadcast, require_numbers, weight
-from atrous.schema.tensors import Array, TensorInfo
+from atrous.schema.layers.operation import (
+    Elementwise,
+    Slot,
+    weight,
+)
+from atrous.schema.layers.traits import Category, ScaleRule
+from atrous.schema.tensors import Array
 
 
 class Function(StrEnum):
@@ -62,13 +67,14 @@ _FORMULAS: dict[Function, Callable[[Array, float, float], Array]] = {
 
 
 @dataclass(frozen=True)
-class Activation(Operation):
+class Activation(Elementwise):
     """A function of each element.
 
     BoundedReLu clamps to [b, a]. TanH is a·tanh(b·x). Linear is a·x + b, and HardSigmoid the same
     clamped to [0, 1]. LeakyReLu and Elu scale their negative side by a.
     """
 
+    category = Category.ACTIVATION
     function: Function = Function.RELU
     a: float = 1.0
     b: float = 1.0
@@ -80,23 +86,28 @@ class Activation(Operation):
             return 0.0, math.inf
         return (self.b, self.a) if self.function is Function.BOUNDED_RELU else None
 
-    def infer(self, x: TensorInfo) -> TensorInfo:
-        require_numbers(x)
-        return x.with_shape(x.shape)
+    @property
+    def scale_rule(self) -> ScaleRule:
+        return ScaleRule.FIXED if self.fixed_range else ScaleRule.FREE
+
+    @property
+    def fixed_range(self) -> tuple[float, float] | None:
+        if self.function is Function.TANH and self.a:
+            return -abs(self.a), abs(self.a)
+        return (0, 1) if self.function is Function.SIGMOID else None
 
     def evaluate(self, x: Array) -> Array:
         return _FORMULAS[self.function](x, self.a, self.b)
 
 
 @dataclass(frozen=True)
-class Prelu(Operation):
+class Prelu(Elementwise):
     """Multiplies negative elements by a learnt slope, which broadcasts."""
 
+    category = Category.ACTIVATION
+    scale_rule = ScaleRule.FREE
+    initializable = True
     slots = (Slot("x"), weight("alpha"))
-
-    def infer(self, x: TensorInfo, alpha: TensorInfo) -> TensorInfo:
-        require_numbers(x)
-        return x.with_shape(broadcast(x.shape, alpha.shape))
 
     def evaluate(self, x: Array, alpha: Array) -> Array:
         return np.where(x < 0, x * alpha, x)

@@ -6,8 +6,15 @@ from typing import Annotated
 import numpy as np
 
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.layers.operation import Operation, Slot, dynamic, require, require_rank
+from atrous.schema.layers.operation import (
+    Operation,
+    Slot,
+    dynamic,
+    require,
+    require_rank,
+)
 from atrous.schema.layers.parameters import NOT_NEGATIVE, Count, Pair, format_value
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
 
 Margins = Annotated[tuple[int, int, int, int], NOT_NEGATIVE]  # top, bottom, left, right
@@ -18,6 +25,8 @@ class _Blockwise(Operation):
     """Subclasses work on NHWC alone."""
 
     abstract = True
+    category = Category.MOVEMENT
+    scale_rule = ScaleRule.KEPT
     layout: Layout = Layout.NHWC
 
     def infer(self, x: TensorInfo) -> TensorInfo:
@@ -49,6 +58,7 @@ def _blocks_in(height: int, width: int, block: tuple[int, int]) -> tuple[int, in
 class SpaceToBatchNd(_Blockwise):
     """Pads the image, then makes a batch item of each position within a block."""
 
+    holds_sizes = True
     slots = (Slot("x"), dynamic("block"), dynamic("pads"))
     block: Pair = (2, 2)
     pads: Margins = (0, 0, 0, 0)

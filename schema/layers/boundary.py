@@ -8,13 +8,21 @@ import numpy as np
 
 from atrous.schema.layers.operation import Infos, Operation, Slot
 from atrous.schema.layers.parameters import Bounds, Hidden
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
 
 BindingId = Annotated[int, Bounds(-(2**31), 2**31 - 1)]
 
 
 @dataclass(frozen=True)
-class Input(Operation):
+class _Boundary(Operation):
+    abstract = True
+    category = Category.BOUNDARY
+    scale_rule = ScaleRule.DECLARED
+
+
+@dataclass(frozen=True)
+class Input(_Boundary):
     """A tensor that the caller supplies."""
 
     slots = ()
@@ -26,7 +34,7 @@ class Input(Operation):
 
 
 @dataclass(frozen=True)
-class Output(Operation):
+class Output(_Boundary):
     """A tensor that the caller receives."""
 
     binding_id: BindingId = 0
@@ -39,7 +47,7 @@ class Output(Operation):
 
 
 @dataclass(frozen=True, eq=False)
-class Constant(Operation):
+class Constant(_Boundary):
     """Fixed values, such as weights."""
 
     slots = ()
@@ -66,7 +74,7 @@ class Constant(Operation):
 
 
 @dataclass(frozen=True)
-class Opaque(Operation):
+class Opaque(_Boundary):
     """An operator that Atrous can show and write back to its own format, but cannot run."""
 
     slots = (Slot("input", optional=True),)

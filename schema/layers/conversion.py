@@ -3,12 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from atrous.schema.layers.operation import Infos, Operation, require
+from atrous.schema.layers.operation import Elementwise, Infos, require
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, TensorInfo
 
 
 @dataclass(frozen=True)
-class Cast(Operation):
+class Conversion(Elementwise):
+    """A layer that changes how numbers are stored."""
+
+    abstract = True
+    category = Category.CONVERSION
+    scale_rule = ScaleRule.DECLARED
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        return x.with_shape(x.shape)
+
+
+@dataclass(frozen=True)
+class Cast(Conversion):
     """Converts to the output's type. Floats become integers by dropping the fraction."""
 
     def evaluate(self, x: Array) -> Array:
@@ -16,7 +29,7 @@ class Cast(Operation):
 
 
 @dataclass(frozen=True)
-class Quantize(Operation):
+class Quantize(Conversion):
     """Converts real or quantized values to the output's quantization."""
 
     ties_to_even: bool = False  # ONNX's rounding; the others round halves away from zero
@@ -33,7 +46,7 @@ class Quantize(Operation):
 
 
 @dataclass(frozen=True)
-class Dequantize(Operation):
+class Dequantize(Conversion):
     """Converts quantized or float16 values to floats."""
 
     def infer(self, x: TensorInfo) -> TensorInfo:

@@ -18,27 +18,26 @@ from atrous.schema.layers.geometry import (
 )
 from atrous.schema.layers.operation import (
     Infos,
-    LayerError,
-    Slot,
     require,
     require_numbers,
-    weight,
 )
 from atrous.schema.layers.parameters import NOT_NEGATIVE, Count, Pair, Triple
+from atrous.schema.layers.traits import Category
+from atrous.schema.layers.weighted import Weighted, check_bias
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
 
-def check_bias(bias: TensorInfo | None, channels: int) -> None:
-    if bias and bias.size != channels:
-        raise LayerError(f"its bias is {format_shape(bias.shape)}, but it has {channels} outputs")
-
-
 @dataclass(frozen=True)
-class Convolution(Sliding):
+class Convolution(Sliding, Weighted):
     """What all convolutions share."""
 
     abstract = True
-    slots = (Slot("x"), weight("weights"), weight("bias", optional=True))
+    category = Category.CONVOLUTION
+
+    @property
+    def channel_axis(self) -> int:
+        axis: int = self.layout.channel_axis
+        return axis
 
     def kernel(self, x: Dimensions, weights: Dimensions) -> Dimensions:
         return weights[1:3]
@@ -161,6 +160,9 @@ class Convolution2d(_Grouped):
 class DepthwiseConvolution2d(_Planar):
     """Filters each channel alone. Weights are [1, height, width, inputs × depth multiplier]."""
 
+    category = Category.DEPTHWISE
+    filter_axis = 3
+
     def _filters(self, channels: int, weights: Dimensions) -> int:
         require(
             weights[0] == 1 and weights[3] % channels == 0,
@@ -222,6 +224,7 @@ class TransposeConvolution2d(_Grouped):
 class Convolution3d(Convolution):
     """A 3-D convolution. Weights are [depth, height, width, inputs, outputs]."""
 
+    filter_axis = 4
     stride: Triple = (1, 1, 1)
     dilation: Triple = (1, 1, 1)
     padding: Padding3d = NamedPadding.VALID

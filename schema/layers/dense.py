@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from atrous.schema.layers.convolution import check_bias
 from atrous.schema.layers.operation import (
     Infos,
     Operation,
@@ -15,19 +14,20 @@ from atrous.schema.layers.operation import (
     require,
     require_numbers,
     require_rank,
-    weight,
 )
+from atrous.schema.layers.traits import Category, ScaleRule
+from atrous.schema.layers.weighted import Weighted, check_bias
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
 
 @dataclass(frozen=True)
-class FullyConnected(Operation):
+class FullyConnected(Weighted):
     """A dense layer on each flattened batch item. Weights are [outputs, inputs].
 
     With ``keep_dims`` it acts on the last axis alone.
     """
 
-    slots = (Slot("x"), weight("weights"), weight("bias", optional=True))
+    category = Category.DENSE
     keep_dims: bool = False
 
     def infer(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None) -> TensorInfo:
@@ -66,6 +66,8 @@ class BatchMatMul(Operation):
     in the two axes before the last.
     """
 
+    category = Category.DENSE
+    scale_rule = ScaleRule.FREE
     slots = (Slot("x"), Slot("y"))
     transpose_x: bool = False
     transpose_y: bool = False

@@ -6,8 +6,15 @@ from typing import Annotated
 
 import numpy as np
 
-from atrous.schema.layers.operation import Operation, Slot, require, require_rank, weight
+from atrous.schema.layers.operation import (
+    Operation,
+    Slot,
+    require,
+    require_rank,
+    weight,
+)
 from atrous.schema.layers.parameters import Bounds, Count
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, TensorInfo, format_shape
 
 
@@ -18,6 +25,8 @@ class DetectionPostProcess(Operation):
     The outputs are boxes (top, left, bottom, right), classes, scores and their count, best first.
     """
 
+    category = Category.DETECTION
+    scale_rule = ScaleRule.DECLARED
     slots = (Slot("encodings"), Slot("scores"), weight("anchors"))
     max_detections: Count = 10
     max_classes_per_detection: Count = 1

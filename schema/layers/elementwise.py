@@ -1,6 +1,6 @@
 """Arithmetic, comparisons and logic, element by element. Inputs broadcast as in NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from atrous.schema.layers.activation import erf
 from atrous.schema.layers.operation import (
-    Operation,
+    Elementwise,
     Slot,
     broadcast,
     require_numbers,
     require_same_kind,
 )
+from atrous.schema.layers.traits import Affine, ScaleRule
 from atrous.schema.tensors import BOOL, Array, TensorInfo
 
 
@@ -53,9 +54,10 @@ _UNARY: dict[Unary, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class ElementwiseUnary(Operation):
+class ElementwiseUnary(Elementwise):
     """A mathematical function of each element."""
 
+    scale_rule = ScaleRule.FREE
     operation: Unary = Unary.ABS
 
     def infer(self, x: TensorInfo) -> TensorInfo:
@@ -68,8 +70,13 @@ class ElementwiseUnary(Operation):
 
 
 @dataclass(frozen=True)
-class Floor(Operation):
+class Floor(Elementwise):
     """Rounds each element down."""
+
+    scale_rule = ScaleRule.FREE
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        return x.with_shape(x.shape)
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(np.floor(x))
@@ -107,9 +114,10 @@ _BINARY: dict[Binary, Callable[[Array, Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class ElementwiseBinary(Operation):
+class ElementwiseBinary(Elementwise):
     """Arithmetic on two tensors."""
 
+    scale_rule = ScaleRule.FREE
     slots = (Slot("x"), Slot("y"))
     operation: Binary = Binary.ADD
 
@@ -121,6 +129,23 @@ class ElementwiseBinary(Operation):
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return _BINARY[self.operation](x, y)
+
+    def as_affine(self, constants: Sequence[Array | None], rank: int) -> Affine | None:
+        x, y = constants
+        value = y if x is None else x
+        if value is None or (x is not None and y is not None):
+            return None
+        one, zero = np.ones((), value.dtype), np.zeros((), value.dtype)
+        match self.operation:
+            case Binary.ADD:
+                return Affine(one, value)
+            case Binary.SUB:
+                return Affine(one, -value) if x is None else Affine(-one, value)
+            case Binary.MUL:
+                return Affine(value, zero)
+            case Binary.DIV if x is None and value.dtype.kind == "f" and value.all():
+                return Affine(1 / value, zero)
+        return None
 
 
 class Relation(StrEnum):
@@ -150,8 +175,9 @@ _PREDICATES: dict[Relation | Logic, Callable[[Array, Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class _Predicate(Operation):
+class _Predicate(Elementwise):
     abstract = True
+    scale_rule = ScaleRule.FREE
     slots = (Slot("x"), Slot("y"))
     operation: Relation | Logic
 
@@ -166,6 +192,7 @@ class _Predicate(Operation):
 class Comparison(_Predicate):
     """Compares two tensors, giving Booleans."""
 
+    index_outputs = (0,)
     operation: Relation = Relation.EQUAL
 
 
@@ -177,10 +204,11 @@ class LogicalBinary(_Predicate):
 
 
 @dataclass(frozen=True)
-class Select(Operation):
+class Select(Elementwise):
     """Takes x where the condition holds, and y elsewhere."""
 
-    slots = (Slot("condition"), Slot("x"), Slot("y"))
+    scale_rule = ScaleRule.FREE
+    slots = (Slot("condition", is_index=True), Slot("x"), Slot("y"))
 
     def infer(self, condition: TensorInfo, x: TensorInfo, y: TensorInfo) -> TensorInfo:
         require_same_kind(x, y)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from atrous.schema.layers.operation import (
+    DataMovement,
     LayerError,
     Operation,
     Slot,
@@ -16,6 +17,7 @@ from atrous.schema.layers.operation import (
     require,
 )
 from atrous.schema.layers.parameters import Bounds, format_value
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
 Mask = Annotated[int, Bounds(-(2**31), 2**31 - 1)]
@@ -23,11 +25,11 @@ Subscript = tuple[slice | int | None, ...]
 
 
 @dataclass(frozen=True)
-class Slicing(Operation):
+class Slicing(DataMovement):
     """What Slice and StridedSlice share."""
 
     abstract = True
-    moves_data = True
+    holds_sizes = True
 
     def subscript(self, shape: Dimensions) -> Subscript:
         """The NumPy subscript that it applies, with a slice or an index for every input axis."""
@@ -140,11 +142,10 @@ class Indexing(Operation):
 
 
 @dataclass(frozen=True)
-class Gather(Indexing):
+class Gather(Indexing, DataMovement):
     """Takes the entries of ``axis`` that the indices name. Negative ones count from the end."""
 
-    slots = (Slot("x"), Slot("indices"))
-    moves_data = True
+    slots = (Slot("x"), Slot("indices", is_index=True))
     axis: int = 0
 
     def resolve(self, x: TensorInfo, indices: TensorInfo) -> Self:
@@ -176,11 +177,10 @@ def _coordinates(indices: Array, shape: Dimensions) -> tuple[Array, ...]:
 
 
 @dataclass(frozen=True)
-class GatherNd(Indexing):
+class GatherNd(Indexing, DataMovement):
     """Takes elements or slices by their coordinates, which run along the indices' last axis."""
 
-    slots = (Slot("x"), Slot("indices"))
-    moves_data = True
+    slots = (Slot("x"), Slot("indices", is_index=True))
 
     def infer(self, x: TensorInfo, indices: TensorInfo) -> TensorInfo:
         return x.with_shape(_picked_shape(x.shape, indices))
@@ -211,7 +211,9 @@ _COMBINE: dict[Scatter, np.ufunc] = {
 class ScatterNd(Indexing):
     """A copy of the input, with updates written at, or combined into, the given coordinates."""
 
-    slots = (Slot("x"), Slot("indices"), Slot("updates"))
+    category = Category.MOVEMENT
+    scale_rule = ScaleRule.FREE
+    slots = (Slot("x"), Slot("indices", is_index=True), Slot("updates"))
     function: Scatter = Scatter.UPDATE
 
     def infer(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> TensorInfo:

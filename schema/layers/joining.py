@@ -9,6 +9,7 @@ import numpy as np
 
 from atrous.schema import limits
 from atrous.schema.layers.operation import (
+    DataMovement,
     LayerError,
     Operation,
     Slot,
@@ -19,6 +20,7 @@ from atrous.schema.layers.operation import (
     with_size,
 )
 from atrous.schema.layers.parameters import Bounds, format_value
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, TensorInfo, format_shape
 
 
@@ -28,11 +30,10 @@ def _mismatch(parts: Sequence[TensorInfo], how: str) -> LayerError:
 
 
 @dataclass(frozen=True)
-class Concat(Operation):
+class Concat(DataMovement):
     """Joins tensors end to end along ``axis``."""
 
     variadic = True
-    moves_data = True
     axis: int = -1
 
     def resolve(self, *parts: TensorInfo) -> Self:
@@ -50,11 +51,10 @@ class Concat(Operation):
 
 
 @dataclass(frozen=True)
-class Stack(Operation):
+class Stack(DataMovement):
     """Joins tensors of one shape along a new axis."""
 
     variadic = True
-    moves_data = True
     axis: int = 0
 
     def resolve(self, *parts: TensorInfo) -> Self:
@@ -72,14 +72,13 @@ class Stack(Operation):
 
 
 @dataclass(frozen=True)
-class Splitter(Operation):
+class Splitter(DataMovement):
     """Cuts ``axis`` into pieces of the given ``sizes``, of which one may be -1.
 
     With no sizes it makes ``parts`` equal pieces, of which the last may be smaller.
     """
 
     slots = (Slot("x"), dynamic("sizes"))
-    moves_data = True
     axis: int = -1
     sizes: Annotated[tuple[int, ...], Bounds(-1)] = ()
     parts: Annotated[int, Bounds(1, limits.MAX_OUTPUTS_PER_LAYER)] = 2
@@ -118,6 +117,8 @@ class Pad(Operation):
     ``value`` is a real number, on a quantized tensor too.
     """
 
+    category = Category.MOVEMENT
+    scale_rule = ScaleRule.KEPT
     slots = (Slot("x"), dynamic("pads"))
     pads: tuple[int, ...] = (0, 0, 1, 1, 1, 1, 0, 0)
     value: float = 0.0

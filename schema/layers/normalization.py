@@ -1,5 +1,6 @@
 """Normalizations, softmax among them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -17,12 +18,14 @@ from atrous.schema.layers.operation import (
     weight,
 )
 from atrous.schema.layers.parameters import Count
+from atrous.schema.layers.traits import Affine, Category, ScaleRule
 from atrous.schema.tensors import Array, TensorInfo, format_shape
 
 
 @dataclass(frozen=True)
 class _OverChannels(Operation):
     abstract = True
+    category = Category.NORMALIZATION
     layout: Layout = Layout.NHWC
 
     def infer(self, x: TensorInfo, *statistics: TensorInfo) -> TensorInfo:
@@ -41,6 +44,8 @@ class _OverChannels(Operation):
 class BatchNormalization(_OverChannels):
     """``(x - mean) / sqrt(variance + eps) * gamma + beta``, with stored statistics per channel."""
 
+    scale_rule = ScaleRule.FREE
+    initializable = True
     slots = (Slot("x"), weight("mean"), weight("variance"), weight("beta"), weight("gamma"))
     eps: float = 1e-5
 
@@ -49,11 +54,22 @@ class BatchNormalization(_OverChannels):
         centred = self.layout.to_channels_last(x) - mean
         return self.layout.from_channels_last(centred / np.sqrt(variance + self.eps) * gamma + beta)
 
+    def as_affine(self, constants: Sequence[Array | None], rank: int) -> Affine | None:
+        shape = (-1, *[1] * (rank - 2)) if self.layout.channels_first else (-1,)
+        statistics = [each.reshape(shape) for each in constants[1:] if each is not None]
+        if len(statistics) < 4:
+            return None
+        mean, variance, beta, gamma = statistics
+        with np.errstate(all="ignore"):
+            scale = gamma / np.sqrt(variance + self.eps)
+            return Affine(scale, beta - mean * scale)
+
 
 @dataclass(frozen=True)
 class InstanceNormalization(_OverChannels):
     """Gives each channel of each image mean ``beta`` and deviation ``gamma``."""
 
+    scale_rule = ScaleRule.FREE
     gamma: float = 1.0
     beta: float = 0.0
     eps: float = 1e-5
@@ -67,6 +83,8 @@ class InstanceNormalization(_OverChannels):
 class L2Normalization(_OverChannels):
     """Scales the channels of each pixel to unit length."""
 
+    scale_rule = ScaleRule.FIXED
+    fixed_range = (-1, 1)
     eps: float = 1e-12
 
     def evaluate(self, x: Array) -> Array:
@@ -83,6 +101,7 @@ class Neighbourhood(StrEnum):
 class Normalization(_OverChannels):
     """Local response: ``x * (k + alpha * sum(x²)) ** -beta``, ``size // 2`` neighbours each way."""
 
+    scale_rule = ScaleRule.FREE
     neighbourhood: Neighbourhood = Neighbourhood.ACROSS
     size: Count = 5
     alpha: float = 1e-4
@@ -109,6 +128,9 @@ class Normalization(_OverChannels):
 class LayerNormalization(Operation):
     """Standardises over ``axis`` and all later axes, then scales by gamma and adds beta."""
 
+    scale_rule = ScaleRule.FREE
+    initializable = True
+    category = Category.NORMALIZATION
     slots = (Slot("x"), weight("gamma"), weight("beta", optional=True))
     axis: int = -1
     eps: float = 1e-5
@@ -133,6 +155,8 @@ def _standardise(x: Array, axes: tuple[int, ...], eps: float) -> Array:
 @dataclass(frozen=True)
 class _Exponential(Operation):
     abstract = True
+    scale_rule = ScaleRule.FIXED
+    category = Category.NORMALIZATION
     beta: float = 1.0
     axis: int = -1
 
@@ -150,6 +174,8 @@ class _Exponential(Operation):
 class Softmax(_Exponential):
     """Exponentials of ``beta * x``, scaled to sum to one along ``axis``."""
 
+    fixed_range = (0, 1)
+
     def evaluate(self, x: Array) -> Array:
         powers = np.exp(self._shifted(x))
         return np.asarray(powers / powers.sum(self.axis, keepdims=True))
@@ -158,6 +184,8 @@ class Softmax(_Exponential):
 @dataclass(frozen=True)
 class LogSoftmax(_Exponential):
     """The logarithm of a softmax."""
+
+    fixed_range = (-16, 0)
 
     def evaluate(self, x: Array) -> Array:
         shifted = self._shifted(x)

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
+from atrous.schema.layers.traits import Affine, Category, ScaleRule
+from atrous.schema.tensors import Array, Dimensions, DType, Quantization, TensorInfo, format_shape
 
 Infos = Sequence[TensorInfo | None]
 
@@ -28,6 +29,8 @@ class LayerError(Exception):
 
 
 class Role(Enum):
+    """What an input is to its layer."""
+
     DATA = "data"
     WEIGHT = "weight"
     # An optional input whose computed value overrides the parameter of the same name.
@@ -35,9 +38,12 @@ class Role(Enum):
 
 
 class Slot(NamedTuple):
+    """An input of a layer type."""
+
     name: str
     role: Role = Role.DATA
     optional: bool = False
+    is_index: bool = False  # it holds indices or a condition, so it is never quantized
 
 
 def weight(name: str, *, optional: bool = False) -> Slot:
@@ -52,14 +58,49 @@ def dynamic(name: str) -> Slot:
 class Operation:
     """A layer type. Its fields are its parameters, and its docstring is what users read.
 
-    ``resolve``, ``infer`` and ``evaluate`` take one argument per slot, wired ones apart (those
-    come last). The latter two see only what ``resolve`` returned.
+    ``resolve``, ``infer`` and ``evaluate`` take one argument per slot, dynamic parameters apart
+    (those come last). The latter two see only what ``resolve`` returned.
+
+    Passes know a layer by its traits. One that has no value here must be declared or inherited.
     """
 
     abstract: ClassVar[bool] = True  # not inherited: marks a base that is no layer itself
     slots: ClassVar[tuple[Slot, ...]] = (Slot("x"),)
     variadic: ClassVar[bool] = False  # the last slot repeats
     moves_data: ClassVar[bool] = False  # outputs are copies of input elements, with no arithmetic
+    category: ClassVar[Category]
+    # The outputs that hold indices, sizes or truth values, whatever the type of the input.
+    index_outputs: ClassVar[tuple[int, ...]] = ()
+    holds_sizes: ClassVar[bool] = False  # has parameters to repair after a change of input size
+    initializable: ClassVar[bool] = False  # has weights, and the editor can make new ones
+
+    @property
+    def scale_rule(self) -> ScaleRule:
+        """How its outputs are quantized, ``index_outputs`` apart."""
+        raise NotImplementedError(self.type_name)
+
+    @property
+    def fixed_range(self) -> tuple[float, float] | None:
+        """The real numbers that its quantized output spans, under ``ScaleRule.FIXED``."""
+        return None
+
+    def fixed_quantization(self, dtype: DType) -> Quantization | None:
+        """The quantization that ``fixed_range`` gives in this type. 16 bits are symmetric."""
+        if self.fixed_range is None:
+            return None
+        (low, high), stored = self.fixed_range, np.iinfo(dtype)
+        if stored.bits > 8:
+            return Quantization.per_tensor(max(-low, high) / (stored.max + 1))
+        scale = (high - low) / 256
+        return Quantization.per_tensor(scale, min(stored.min - round(low / scale), stored.max))
+
+    def as_affine(self, constants: Sequence[Array | None], rank: int) -> Affine | None:
+        """The layer as a scale and shift, if it is a batch normalization or constant arithmetic.
+
+        ``constants`` has the real values of each input, and None for the computed one, whose rank
+        is ``rank``. The factors have the precision of the constants, and may be infinite or NaN.
+        """
+        return None
 
     @property
     def type_name(self) -> str:
@@ -113,6 +154,32 @@ class Operation:
         return len(types) == 1
 
 
+@dataclass(frozen=True)
+class Elementwise(Operation):
+    """A layer whose every output element depends on the same element of each input alone.
+
+    Inputs broadcast as in NumPy.
+    """
+
+    abstract = True
+    category = Category.ELEMENTWISE
+
+    def infer(self, *inputs: Any, **_: Any) -> TensorInfo:
+        x: TensorInfo = inputs[0]
+        require_numbers(x)
+        return x.with_shape(broadcast(*(each.shape for each in inputs)))
+
+
+@dataclass(frozen=True)
+class DataMovement(Operation):
+    """A layer whose outputs are copies of input elements."""
+
+    abstract = True
+    moves_data = True
+    category = Category.MOVEMENT
+    scale_rule = ScaleRule.KEPT
+
+
 def _as_list(results: Array | Sequence[Array]) -> list[Array]:
     several = results if isinstance(results, list | tuple) else [results]
     return [np.asarray(result) for result in several]
@@ -159,6 +226,8 @@ def with_size(shape: Dimensions, axis: int, size: int) -> Dimensions:
 
 def broadcast(*shapes: Dimensions) -> Dimensions:
     """NumPy's rule, keeping the names of symbolic sizes."""
+    if len(shapes) == 1:
+        return shapes[0]
     rank = max(map(len, shapes))
     result = []
     for axis in range(-rank, 0):

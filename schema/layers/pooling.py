@@ -16,8 +16,13 @@ from atrous.schema.layers.geometry import (
     Sliding,
     Window,
 )
-from atrous.schema.layers.operation import LayerError, require_numbers, require_rank
+from atrous.schema.layers.operation import (
+    LayerError,
+    require_numbers,
+    require_rank,
+)
 from atrous.schema.layers.parameters import NOT_NEGATIVE, Pair, Triple, format_value
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
 
 
@@ -37,6 +42,9 @@ class Pooling(Sliding):
     """What both pools share. A window that holds only padding gives 0."""
 
     abstract = True
+    category = Category.POOLING
+    scale_rule = ScaleRule.KEPT
+    holds_sizes = True
     kind: PoolKind = PoolKind.MAX
     size: Any = None
     rounding: Rounding = Rounding.FLOOR

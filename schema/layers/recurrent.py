@@ -22,6 +22,7 @@ from atrous.schema.layers.operation import (
     weight,
 )
 from atrous.schema.layers.parameters import Bounds
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import (
     INT8,
     INT16,
@@ -83,6 +84,8 @@ class Recurrent(Operation):
     """What all LSTMs share. Matrices are [units, inputs]."""
 
     abstract = True
+    category = Category.RECURRENT
+    scale_rule = ScaleRule.FREE
     slots = (Slot("x"), Slot("output_state"), Slot("cell_state"), *_WEIGHT_SLOTS)
 
     def by_slot(self, inputs: Sequence[T | None]) -> dict[str, T]:

@@ -14,6 +14,7 @@ from atrous.schema.layers.operation import (
     dynamic,
     require,
 )
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import INT32, Array, Dimensions, TensorInfo
 
 
@@ -32,6 +33,7 @@ class Reducing(Operation):
     """What Mean and Reduce share. Once resolved, ``axes`` are sorted and count from the start."""
 
     abstract = True
+    category = Category.POOLING
     slots = (Slot("x"), dynamic("axes"))
     axes: tuple[int, ...] = ()
     keep_dims: bool = False
@@ -51,6 +53,8 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
 @dataclass(frozen=True)
 class Mean(Reducing):
     """The average over ``axes``, or over everything if there are none."""
+
+    scale_rule = ScaleRule.FREE
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         _require_elements(x.shape, self.axes)
@@ -83,6 +87,11 @@ class Reduce(Reducing):
 
     operation: Reduction = Reduction.SUM
 
+    @property
+    def scale_rule(self) -> ScaleRule:
+        selects = self.operation in (Reduction.MAX, Reduction.MIN)
+        return ScaleRule.KEPT if selects else ScaleRule.FREE
+
     def infer(self, x: TensorInfo) -> TensorInfo:
         if self.operation not in (Reduction.SUM, Reduction.PROD):
             _require_elements(x.shape, self.axes)
@@ -101,6 +110,9 @@ class Extreme(StrEnum):
 class ArgMinMax(Operation):
     """The index of the largest or smallest element along ``axis``; the first, among equals."""
 
+    category = Category.POOLING
+    scale_rule = ScaleRule.FREE
+    index_outputs = (0,)
     function: Extreme = Extreme.MAX
     axis: int = -1
     keep_dims: bool = False

@@ -8,9 +8,9 @@ from typing import Annotated, Self
 import numpy as np
 
 from atrous.schema.layers.operation import (
+    DataMovement,
     Infos,
     LayerError,
-    Operation,
     Slot,
     axis_index,
     axis_indices,
@@ -22,11 +22,10 @@ from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
 
 @dataclass(frozen=True)
-class Reshaping(Operation):
+class Reshaping(DataMovement):
     """A layer that changes the shape and leaves the elements where they are."""
 
     abstract = True
-    moves_data = True
 
     def reshaped(self, shape: Dimensions) -> Dimensions:
         raise NotImplementedError
@@ -53,6 +52,7 @@ class Identity(Reshaping):
 class Reshape(Reshaping):
     """Gives the tensor another shape. One size may be -1, for whatever remains."""
 
+    holds_sizes = True
     slots = (Slot("x"), dynamic("shape"))
     shape: Annotated[Dimensions, Bounds(-1)] = (-1,)
     zero_copies: bool = False  # as in ONNX: a 0 stands for the input's size on that axis
@@ -121,11 +121,10 @@ def inverse_order(order: Sequence[int]) -> Dimensions:
 
 
 @dataclass(frozen=True)
-class Reordering(Operation):
+class Reordering(DataMovement):
     """What Transpose and Permute share."""
 
     abstract = True
-    moves_data = True
     axes: tuple[int, ...] = (0, 3, 1, 2)
 
     @property
@@ -160,10 +159,9 @@ class Permute(Reordering):
 
 
 @dataclass(frozen=True)
-class ChannelShuffle(Operation):
+class ChannelShuffle(DataMovement):
     """Interleaves ``groups`` equal runs of an axis."""
 
-    moves_data = True
     groups: Count = 2
     axis: int = -1
 
@@ -182,11 +180,10 @@ class ChannelShuffle(Operation):
 
 
 @dataclass(frozen=True)
-class ReverseV2(Operation):
+class ReverseV2(DataMovement):
     """Reverses the elements along ``axes``."""
 
     slots = (Slot("x"), dynamic("axes"))
-    moves_data = True
     axes: tuple[int, ...] = (-1,)
 
     def resolve(self, x: TensorInfo) -> Self:

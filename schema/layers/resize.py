@@ -18,6 +18,7 @@ from atrous.schema.layers.operation import (
     require_rank,
 )
 from atrous.schema.layers.parameters import NOT_NEGATIVE, Bounds, Hidden
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, TensorInfo, format_shape
 
 _TIE = 1e-6  # how near to a half ONNX Runtime takes a position to be one
@@ -51,6 +52,9 @@ class Nearest(StrEnum):
 class Resize(Operation):
     """Resamples an image to ``size`` or, where ``scale`` is not 0, by that factor."""
 
+    category = Category.POOLING
+    scale_rule = ScaleRule.KEPT
+    holds_sizes = True
     slots = (Slot("x"), dynamic("size"), dynamic("scale"))
     size: Annotated[tuple[int, int], NOT_NEGATIVE] = (0, 0)
     scale: Annotated[tuple[float, float], Bounds(0, limits.MAX_EXTENT)] = (0.0, 0.0)

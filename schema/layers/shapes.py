@@ -7,16 +7,34 @@ from typing import Annotated
 
 import numpy as np
 
-from atrous.schema.layers.operation import Infos, Operation, Slot, broadcast, dynamic, require
+from atrous.schema.layers.operation import (
+    DataMovement,
+    Infos,
+    Operation,
+    Slot,
+    broadcast,
+    dynamic,
+    require,
+)
 from atrous.schema.layers.parameters import Bounds
+from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import INT32, Array, Dimensions, TensorInfo, format_shape
 
 Sizes = Annotated[Dimensions, Bounds(0)]
 
 
 @dataclass(frozen=True)
-class Shape(Operation):
+class _OfShapes(Operation):
+    abstract = True
+    category = Category.SHAPE
+    scale_rule = ScaleRule.DECLARED
+
+
+@dataclass(frozen=True)
+class Shape(_OfShapes):
     """The input's sizes, as a vector."""
+
+    index_outputs = (0,)
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         return TensorInfo((x.rank,), INT32, value=np.array(x.shape, np.int64).astype(INT32))
@@ -29,8 +47,10 @@ class Shape(Operation):
 
 
 @dataclass(frozen=True)
-class Rank(Operation):
+class Rank(_OfShapes):
     """The number of the input's axes."""
+
+    index_outputs = (0,)
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         return TensorInfo((), INT32, value=np.array(x.rank, INT32))
@@ -40,7 +60,7 @@ class Rank(Operation):
 
 
 @dataclass(frozen=True)
-class Fill(Operation):
+class Fill(_OfShapes):
     """A tensor that holds one value throughout."""
 
     slots = (dynamic("shape"),)
@@ -55,7 +75,7 @@ class Fill(Operation):
 
 
 @dataclass(frozen=True)
-class Range(Operation):
+class Range(_OfShapes):
     """The numbers from ``start`` up to, but without, ``limit``, in steps of ``delta``."""
 
     slots = (dynamic("start"), dynamic("limit"), dynamic("delta"))
@@ -77,11 +97,10 @@ class Range(Operation):
 
 
 @dataclass(frozen=True)
-class BroadcastTo(Operation):
+class BroadcastTo(DataMovement):
     """Broadcasts the input against a shape."""
 
     slots = (Slot("x"), dynamic("shape"))
-    moves_data = True
     shape: Sizes = (1,)
 
     def infer(self, x: TensorInfo) -> TensorInfo:
@@ -92,11 +111,10 @@ class BroadcastTo(Operation):
 
 
 @dataclass(frozen=True)
-class Tile(Operation):
+class Tile(DataMovement):
     """Repeats the whole tensor along each axis."""
 
     slots = (Slot("x"), dynamic("multiples"))
-    moves_data = True
     multiples: Sizes = (1, 1, 1, 1)
 
     def infer(self, x: TensorInfo) -> TensorInfo:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from atrous.schema.layers.operation import Infos, Operation
+from atrous.schema.layers.conversion import Conversion
+from atrous.schema.layers.operation import Infos
 from atrous.schema.tensors import FLOAT32, Array, Quantization, TensorInfo
 
 
 @dataclass(frozen=True)
-class StoredCast(Operation):
+class StoredCast(Conversion):
     """Converts the stored numbers to the output's type, whatever their scales and zero points."""
 
     def evaluate_stored(

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from atrous.schema.layers.operation import Operation, require, require_same_kind
+from atrous.schema.layers.operation import (
+    DataMovement,
+    require,
+    require_same_kind,
+)
 from atrous.schema.layers.shapes import Sizes
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
@@ -24,11 +28,10 @@ def _box(origin: Dimensions, size: Dimensions) -> tuple[slice, ...]:
 
 
 @dataclass(frozen=True)
-class ViewConcat(Operation):
+class ViewConcat(DataMovement):
     """Places each input at its own origin. ``origins`` has one number an axis, for each in turn."""
 
     variadic = True
-    moves_data = True
     origins: Sizes = (0, 0, 0, 0)
 
     def infer(self, *parts: TensorInfo) -> TensorInfo:
@@ -59,10 +62,9 @@ class ViewConcat(Operation):
 
 
 @dataclass(frozen=True)
-class ViewSplitter(Operation):
+class ViewSplitter(DataMovement):
     """Each output is any box of the input. Both lists have one number an axis, for each in turn."""
 
-    moves_data = True
     origins: Sizes = (0, 0, 0, 0)
     sizes: Sizes = (1, 1, 1, 1)
 

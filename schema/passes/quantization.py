@@ -8,13 +8,9 @@ from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import real_values, same_type, stored_constant
-from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
-from atrous.schema.layers.convolution import Convolution, Convolution3d, DepthwiseConvolution2d
-from atrous.schema.layers.dense import FullyConnected
-from atrous.schema.layers.joining import Pad
 from atrous.schema.layers.operation import Operation
-from atrous.schema.layers.pooling import Pooling
-from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.traits import ScaleRule
+from atrous.schema.layers.weighted import Weighted, bias_quantization
 from atrous.schema.tensors import (
     FLOAT32,
     INT16,
@@ -31,9 +27,8 @@ Stored = tuple[Array, Quantization | None]
 
 def filter_axis(op: Operation) -> int:
     """The axis of a layer's weights that counts its output channels."""
-    if isinstance(op, DepthwiseConvolution2d):
-        return 3
-    return 4 if isinstance(op, Convolution3d) else 0
+    assert isinstance(op, Weighted)
+    return op.filter_axis
 
 
 def stored_weights(real: Array, dtype: DType, axis: int | None = None) -> Stored:
@@ -50,12 +45,10 @@ def stored_weights(real: Array, dtype: DType, axis: int | None = None) -> Stored
 
 
 def stored_bias(real: Array, x: TensorInfo, weights: TensorInfo) -> Stored:
-    """Runtimes add a quantized bias as it is stored, so its scale must be that of the products."""
+    """A real bias in the type that goes with this input and these weights."""
     if not (x.quantization and weights.quantization):
         return real.astype(x.dtype if x.dtype.kind == "f" else FLOAT32), None
-    scales = np.float32(x.quantization.scale) * np.array(weights.quantization.scales, FLOAT32)
-    axis = None if weights.quantization.axis is None else 0
-    quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales), axis)
+    quantization = bias_quantization(x.quantization, weights.quantization)
     return quantization.quantize(real.ravel(), INT64 if x.dtype == INT16 else INT32), quantization
 
 
@@ -87,7 +80,8 @@ def follow_types(before: Network, after: Network) -> Network:
 
 
 def rescale_bias(builder: Builder, layer: Layer, x: TensorInfo, weights: TensorInfo | None) -> None:
-    if not (isinstance(layer.op, Convolution | FullyConnected) and weights):
+    """Store the layer's quantized bias anew, for the scales of this input and these weights."""
+    if not (isinstance(layer.op, Weighted) and weights):
         return
     bias = stored_constant(builder, layer.input(2))
     old = bias.outputs[0].quantization if bias else None
@@ -106,12 +100,10 @@ def rescale_bias(builder: Builder, layer: Layer, x: TensorInfo, weights: TensorI
 def _passes_type_on(
     layer: Layer, old: TensorInfo, result: TensorInfo | None, new: TensorInfo
 ) -> bool:
-    if isinstance(layer.op, Cast | Quantize | Dequantize) or result is None:
+    if layer.op.scale_rule is ScaleRule.DECLARED or result is None:
         return False
     if not layer.outputs or layer.outputs[0].dtype is None:
         return same_type(old, result)
     if old.dtype != new.dtype:
         return result.dtype == old.dtype
-    # Runtimes want one scale on both sides of these.
-    copies = layer.op.moves_data or isinstance(layer.op, Pooling | Pad | Resize)
-    return copies and same_type(old, result)
+    return layer.op.scale_rule is ScaleRule.KEPT and same_type(old, result)

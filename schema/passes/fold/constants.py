@@ -39,7 +39,7 @@ def fold_constants(network: Network) -> Network:
         for slot, port in enumerate(layer.inputs):
             if port is None or port.layer not in computed:
                 continue
-            name, role, _ = layer.op.slot(slot)
+            name, role, *_ = layer.op.slot(slot)
             if role is Role.DYNAMIC and layer.id in network.analysis.resolved:
                 value = getattr(with_dynamic_value(layer.op, name, values[port]), name)
                 builder.put(with_parameters(builder[layer.id], **{name: value}))
