@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import fields
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QSignalBlocker, Signal
@@ -243,8 +242,7 @@ class Document(QObject):
         if len(lately) > _NETWORKS_KEPT_ANALYSED:
             old = lately.popleft()
             if old is not self.original and old not in lately:
-                for derived in vars(old).keys() - {each.name for each in fields(old)}:
-                    del vars(old)[derived]
+                old.drop_caches()
 
     def _show(self, network: Network) -> None:
         self._slim_history(network)

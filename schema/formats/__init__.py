@@ -17,6 +17,7 @@ from pathlib import Path
 from types import ModuleType
 
 from atrous.schema.errors import ModelError
+from atrous.schema.errors import naming as naming
 from atrous.schema.files import replacing
 from atrous.schema.formats.file_types import explain_unreadable
 from atrous.schema.ir.network import Network
@@ -28,7 +29,7 @@ RELEASES = ("20.08", "23.08")
 def format_of(path: str | os.PathLike[str]) -> str:
     name = Path(path).suffix.lower().removeprefix(".")
     if name not in FORMATS:
-        raise ModelError(f"{path}: its suffix is none of .{', .'.join(FORMATS)}")
+        raise ModelError(f"its suffix is none of .{', .'.join(FORMATS)}", path=path)
     return name
 
 
@@ -40,7 +41,9 @@ def load(path: str | os.PathLike[str]) -> Network:
             try:
                 network: Network = _package(name).read(Path(path))
             except ModelError as error:
-                raise ModelError(explain_unreadable(Path(path), name) or str(error)) from error
+                if other_kind := explain_unreadable(Path(path), name):
+                    raise ModelError(other_kind) from error
+                raise
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
     return network
@@ -71,17 +74,6 @@ def saving(
         if network.source and network.source.format != name:
             notes += [f"Dropped {extra}." for extra in network.source.extras]
         yield staged, notes
-
-
-@contextmanager
-def naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Put the file's name before the message of a ModelError."""
-    try:
-        yield
-    except ModelError as error:
-        if str(error).startswith(f"{path}: "):
-            raise
-        raise ModelError(f"{path}: {error}") from error
 
 
 def _package(name: str) -> ModuleType:

@@ -1,21 +1,18 @@
 """Layers, and the connections between them."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+import secrets
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NewType
+from typing import Any, NamedTuple
 
+from atrous.schema.errors import LayerId as LayerId
 from atrous.schema.layers.operation import Operation
 from atrous.schema.tensors import Dimensions, DType, Quantization
 
-LayerId = NewType("LayerId", int)
-
-_identities = itertools.count(1)
-
 
 def new_layer_id() -> LayerId:
-    """An identity that no other layer in this process has, so layers can move between networks."""
-    return LayerId(next(_identities))
+    """A random identity, so that layers can move between networks and between processes."""
+    return LayerId(secrets.randbits(63))
 
 
 class Port(NamedTuple):
@@ -71,19 +68,29 @@ class Layer:
         return self.inputs[slot] if slot < len(self.inputs) else None
 
 
-def execution_order(layers: Mapping[LayerId, Layer]) -> tuple[Layer, ...]:
-    """The stored order, with producers pulled forward. No recursion: chains can be long."""
+def execution_order(
+    layers: Mapping[LayerId, Layer],
+    roots: Iterable[Layer] | None = None,
+    done: Container[LayerId] = (),
+) -> tuple[Layer, ...]:
+    """The roots (by default, all layers), each after those of its producers that are not done."""
+    # No recursion: chains can be long.
     order: list[Layer] = []
     seen: set[LayerId] = set()
-    for root in layers.values():
-        if root.id in seen:
+    for root in layers.values() if roots is None else roots:
+        if root.id in seen or root.id in done:
             continue
         seen.add(root.id)
         path: list[tuple[Layer, Iterator[Port | None]]] = [(root, iter(root.inputs))]
         while path:
             layer, remaining = path[-1]
             for port in remaining:
-                if port and port.layer not in seen and port.layer in layers:
+                if (
+                    port
+                    and port.layer not in seen
+                    and port.layer in layers
+                    and port.layer not in done
+                ):
                     seen.add(port.layer)
                     path.append((layers[port.layer], iter(layers[port.layer].inputs)))
                     break

@@ -1,7 +1,7 @@
 """Shape inference: every tensor of a network, and whatever stands in its way."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple
@@ -73,6 +73,8 @@ class Analysis:
 
 
 class Outcome(NamedTuple):
+    """What inference finds for one layer, given these inputs."""
+
     given: tuple[TensorInfo | None, ...]
     outputs: tuple[TensorInfo | None, ...] = ()
     resolved: Resolved | None = None
@@ -85,22 +87,15 @@ _in_range: WeakSet[Layer] = WeakSet()
 
 
 def analyse(order: Sequence[Layer], layers: Mapping[LayerId, Layer]) -> Analysis:
+    """Every tensor and problem of these layers, which are in execution order."""
     tensors: dict[Port, TensorInfo] = {}
     resolved: dict[LayerId, Resolved] = {}
     problems = _repeated_bindings(order)
     visited: set[LayerId] = set()
     for layer in order:
         given = tuple(map(tensors.get, layer.inputs))  # type: ignore[arg-type]
-        outcome = _last_outcome.get(layer)
-        # A layer that was inferred before, and gets a tensor in every slot, is well connected.
-        is_sound = outcome is not None and None not in given
-        fault = None if is_sound else _connection_fault(layer, layers, visited)
+        outcome = infer_in_graph(layer, given, layers, visited)
         visited.add(layer.id)
-        if fault:
-            problems.append(Problem(layer.id, fault))
-            continue
-        if outcome is None or outcome.given != given:
-            outcome = _last_outcome[layer] = _reuse_tensors(infer_layer(layer, given), outcome)
         for output, info in enumerate(outcome.outputs):
             if info:
                 tensors[Port(layer.id, output)] = info
@@ -109,6 +104,23 @@ def analyse(order: Sequence[Layer], layers: Mapping[LayerId, Layer]) -> Analysis
         if outcome.problem:
             problems.append(outcome.problem)
     return Analysis(tensors, resolved, tuple(problems))
+
+
+def infer_in_graph(
+    layer: Layer,
+    given: tuple[TensorInfo | None, ...],
+    layers: Mapping[LayerId, Layer],
+    visited: Container[LayerId],
+) -> Outcome:
+    """``infer_layer``, remembered, for a layer whose producers should have been visited."""
+    outcome = _last_outcome.get(layer)
+    # A layer that was inferred before, and gets a tensor in every slot, is well connected.
+    is_sound = outcome is not None and None not in given
+    if fault := None if is_sound else _connection_fault(layer, layers, visited):
+        return Outcome(given, problem=Problem(layer.id, fault))
+    if outcome is None or outcome.given != given:
+        outcome = _last_outcome[layer] = _reuse_tensors(infer_layer(layer, given), outcome)
+    return outcome
 
 
 def _reuse_tensors(new: Outcome, old: Outcome | None) -> Outcome:
@@ -134,7 +146,7 @@ def _repeated_bindings(order: Sequence[Layer]) -> list[Problem]:
 
 
 def _connection_fault(
-    layer: Layer, layers: Mapping[LayerId, Layer], visited: set[LayerId]
+    layer: Layer, layers: Mapping[LayerId, Layer], visited: Container[LayerId]
 ) -> str | None:
     op = layer.op
     if len(layer.inputs) > len(op.slots) and not op.variadic:
@@ -152,6 +164,7 @@ def _connection_fault(
 
 
 def infer_layer(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Outcome:
+    """The outputs of a layer that is given these inputs, or its problem."""
     if isinstance(layer.op, Opaque):
         problem = Problem(layer.id, layer.op.explanation, warning=layer.op.writable)
         return Outcome(given, layer.op.results_for(given), problem=problem)

@@ -1,19 +1,17 @@
-"""What an edited network remembers of its past: which sizes its constants were chosen for.
+"""Keeping an edited network's lineage: the shapes that its layers' sizes were chosen for.
 
 A 7×7 pool is a fine layer on any map. Only the earlier network shows that it was meant to cover
 all of it.
 """
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Concatenate, NamedTuple, ParamSpec
-from weakref import WeakKeyDictionary
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec
 
 from atrous.schema.ir.graph import Layer, LayerId
-from atrous.schema.ir.network import Network
+from atrous.schema.ir.network import Lineage, Network, SizedFor
 from atrous.schema.layers.blocks import SpaceToBatchNd
 from atrous.schema.layers.indexing import Slicing
-from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.pooling import Pooling
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Resize
@@ -24,49 +22,43 @@ Edit = Callable[Concatenate[Network, P], Network]
 HOLDS_SIZES = (Reshape, Resize, Slicing, Pooling, SpaceToBatchNd)
 
 
-class _Fit(NamedTuple):
-    op: Operation
-    network: Network
-
-
-_fits: WeakKeyDictionary[Network, Mapping[LayerId, _Fit]] = WeakKeyDictionary()
-_last_valid: WeakKeyDictionary[Network, Network] = WeakKeyDictionary()
-
-
 def last_without_errors(network: Network) -> Network | None:
     """For a network with errors, the latest one before it that had none."""
-    return _last_valid.get(network)
+    return network.lineage.last_valid
 
 
 def has_errors(network: Network) -> bool:
-    return any(not problem.warning for problem in network.analysis.problems)
+    return network.has_errors
 
 
 def fitted_in(network: Network, layer: Layer) -> Network | None:
-    """The earlier network for whose sizes the layer's constants were chosen."""
-    fit = _fits.get(network, {}).get(layer.id)
-    return fit.network if fit and fit.op == layer.op else None
+    """The earlier network for whose shapes the layer's sizes were chosen."""
+    known = network.lineage.sized_for.get(layer.id)
+    return known.network if known and known.op == layer.op else None
 
 
 def inherit(before: Network, after: Network, *, refitted: bool = False) -> Network:
-    """Note that ``after`` came of ``before``. New parameters count as meant, unless refitted."""
+    """``after`` with ``before`` in its lineage. New parameters count as meant, unless refitted."""
     if after is before:
         return after
-    valid = _last_valid.get(before) if has_errors(before) else before
-    if valid and has_errors(after):
-        _last_valid[after] = valid
-    known, fits = _fits.get(before, {}), {}
+    # An ancestor needs no lineage of its own, and one would keep the whole history alive.
+    broken, parent = before.has_errors, before.with_lineage(Lineage())
+    valid = before.lineage.last_valid if broken else parent
+    sized_for = {}
     for layer in after.layers.values():
         if not isinstance(layer.op, HOLDS_SIZES) or layer.id not in before.layers:
             continue
         was = before[layer.id]
         if was.op == layer.op or refitted:
             if earlier := fitted_in(before, was):
-                fits[layer.id] = _Fit(layer.op, earlier)
-            elif was.op == layer.op and layer.id in before.analysis.resolved:
-                fits[layer.id] = _Fit(layer.op, before)
-    _fits[after] = known if fits == known else fits
-    return after
+                sized_for[layer.id] = SizedFor(layer.op, earlier)
+            elif was.op == layer.op and before.resolved(layer.id):
+                sized_for[layer.id] = SizedFor(layer.op, parent)
+    known = before.lineage.sized_for
+    lineage = Lineage(
+        known if sized_for == known else sized_for, valid if after.has_errors else None
+    )
+    return after.with_lineage(lineage)
 
 
 def inherit_across_layouts(before: Network, after: Network) -> Network:
@@ -76,10 +68,11 @@ def inherit_across_layouts(before: Network, after: Network) -> Network:
         old, new = (each.info(each[layer_id].input(0)) for each in (before, after))
         return old is not None and new is not None and old.shape == new.shape
 
-    known = _fits.get(before, {}).items()
-    if after is not before:
-        _fits[after] = {key: fit for key, fit in known if key in after.layers and reads_alike(key)}
-    return after
+    if after is before:
+        return after
+    known = before.lineage.sized_for.items()
+    kept = {key: each for key, each in known if key in after.layers and reads_alike(key)}
+    return after.with_lineage(Lineage(kept))
 
 
 def edit(function: Edit[P]) -> Edit[P]:

@@ -1,18 +1,16 @@
 """The immutable, format-free network that readers, edits, the engine and writers share."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from atrous.schema.errors import ModelError
+from atrous.schema.errors import LayerLabel, ModelError
 from atrous.schema.ir.graph import Layer, LayerId, Port, Use, execution_order
-from atrous.schema.ir.inference import Analysis, analyse
+from atrous.schema.ir.inference import Analysis, Resolved, analyse
 from atrous.schema.layers.boundary import Constant, Input, Output
-from atrous.schema.layers.operation import Role
+from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.tensors import Dimensions, DType, TensorInfo
-
-_LONGEST_NAME = 160  # in a message; TFLite joins the names of everything that it fused
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +37,20 @@ class Binding:
     layer: LayerId
 
 
+class SizedFor(NamedTuple):
+    """A layer's operation, and the earlier network for whose shapes its sizes were chosen."""
+
+    op: Operation
+    network: "Network"
+
+
+class Lineage(NamedTuple):
+    """What a network remembers of those that it was edited from. See ``lineage.py``."""
+
+    sized_for: Mapping[LayerId, SizedFor] = {}
+    last_valid: "Network | None" = None  # for a network with errors, the latest that had none
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """Layers by identity, in stored order. That order is also the order of inputs and outputs.
@@ -49,6 +61,7 @@ class Network:
 
     layers: Mapping[LayerId, Layer] = field(default_factory=dict)
     source: Source | None = None
+    lineage: Lineage = field(default_factory=Lineage)
 
     @classmethod
     def of(cls, layers: Iterable[Layer], source: Source | None = None) -> "Network":
@@ -57,12 +70,26 @@ class Network:
     def __repr__(self) -> str:
         return f"<Network of {len(self.layers)} layers>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Network, (dict(self.layers), self.source, self.lineage)
+
     def __getitem__(self, layer_id: LayerId) -> Layer:
         return self.layers[layer_id]
 
     def with_layers(self, *changed: Layer) -> "Network":
         """Replace the layers that have these identities, or add them at the end."""
         return replace(self, layers={**self.layers, **{layer.id: layer for layer in changed}})
+
+    def with_lineage(self, lineage: Lineage) -> "Network":
+        """The same layers with another past. What has been derived from them is shared."""
+        network = Network()
+        vars(network).update(vars(self), lineage=lineage)
+        return network
+
+    def drop_caches(self) -> None:
+        """Free what has been derived, which is many times the network's own size."""
+        for derived in vars(self).keys() - {each.name for each in fields(self)}:
+            vars(self).pop(derived, None)
 
     @cached_property
     def order(self) -> tuple[Layer, ...]:
@@ -112,19 +139,37 @@ class Network:
         """The derived tensor; None if unconnected, or behind a broken or opaque layer."""
         return self.analysis.tensors.get(port) if port else None
 
+    def resolved(self, layer_id: LayerId) -> Resolved | None:
+        """The layer with all its sizes known; None if it is broken or opaque, or behind such."""
+        return self.analysis.resolved.get(layer_id)
+
+    def readers(self, port: Port) -> tuple[Use, ...]:
+        """The input slots that read a tensor."""
+        return self.uses.get(port, ())
+
     def label(self, layer_id: LayerId) -> str:
-        """How messages name a layer. Names may be empty or repeated; positions are not."""
+        """How messages name a layer."""
+        return str(self.layer_label(layer_id))
+
+    def layer_label(self, layer_id: LayerId) -> LayerLabel:
+        """A layer's name, type and position, for an error to carry."""
         layer = self[layer_id]
-        cut = "…" * (len(layer.name) > _LONGEST_NAME)
-        name = f"'{layer.name[:_LONGEST_NAME]}{cut}' " if layer.name else ""
-        position = f", @{self.positions[layer_id]}" if layer_id in self.positions else ""
-        return f"layer {name}({layer.op.type_name}{position})"
+        return LayerLabel(layer_id, layer.name, layer.op.type_name, self.positions.get(layer_id))
+
+    def error(self, layer_id: LayerId, reason: str) -> ModelError:
+        """The error to raise for a fault at a layer."""
+        return ModelError(reason, layer=self.layer_label(layer_id))
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether shape inference found a problem that is more than a warning."""
+        return any(not problem.warning for problem in self.analysis.problems)
 
     def require_valid(self) -> None:
         """Raise ModelError for the first problem that is more than a warning."""
         for problem in self.analysis.problems:
             if not problem.warning:
-                raise ModelError(f"{self.label(problem.layer)}: {problem.message}")
+                raise self.error(problem.layer, problem.message)
 
     def _only_holds_weights(self, layer: Layer) -> bool:
         if not isinstance(layer.op, Constant):

@@ -1,4 +1,4 @@
-"""Small moves that many edits share."""
+"""Queries and small changes of a graph, which passes, edits and formats share."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -12,6 +12,7 @@ from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.operation import Role
 from atrous.schema.tensors import Array, Quantization, Symbol, TensorInfo
 
+Graph = Network | Builder
 Reworking = Callable[[Array, Quantization | None], tuple[Array, Quantization | None]]
 
 
@@ -64,12 +65,13 @@ def ports_in(layer: Layer, role: Role) -> list[Port]:
     return [port for index, port in enumerate(layer.inputs) if port and slot(index).role is role]
 
 
-def only_reader(graph: Builder, port: Port) -> Layer | None:
-    uses = graph.uses(port)
+def only_reader(graph: Graph, port: Port) -> Layer | None:
+    """The layer that reads a tensor, if it is read just once."""
+    uses = graph.readers(port)
     return graph[uses[0].layer] if len(uses) == 1 else None
 
 
-def stored_constant(graph: Network | Builder, port: Port | None) -> Layer | None:
+def stored_constant(graph: Graph, port: Port | None) -> Layer | None:
     """The Constant behind a tensor, which compressed models reach through a Dequantize."""
     layer = graph.layers.get(port.layer) if port else None
     if layer and isinstance(layer.op, Dequantize) and (source := layer.input(0)):
@@ -112,7 +114,7 @@ def has_dynamic_dims(network: Network, *, first_axis: int = 0) -> bool:
     return any(isinstance(size, Symbol) for shape in shapes for size in shape[first_axis:])
 
 
-def real_values(graph: Network | Builder, port: Port | None) -> Array:
+def real_values(graph: Graph, port: Port | None) -> Array:
     """The numbers that a stored constant stands for."""
     constant = stored_constant(graph, port)
     assert constant

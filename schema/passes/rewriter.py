@@ -1,15 +1,16 @@
-"""The place of one layer in a network that is being lowered."""
+"""The rewriter: a rule's view of one layer, and the sweep that shows it every layer."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, Generic, NamedTuple, NoReturn, TypeGuard, cast, get_args, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import TypeVar
 
-from atrous.schema.errors import ModelError
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.ir.network import Network
@@ -22,28 +23,31 @@ from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.tensors import Dimensions, Quantization, Symbol, TensorInfo
 
+Op = TypeVar("Op", bound=Operation, covariant=True, default=Any)
+
 Result = Port | list[Port]
-Rewrite = Callable[["Rewriter"], Result]
-Rule = Callable[["Rewriter"], Result | None]  # None leaves the layer as it is
 Operand = Port | ArrayLike
 
-_MAX_ROUNDS = 32
-_equivalents: ContextVar[dict[LayerId, list[str]] | None] = ContextVar("equivalents", default=None)
+
+class UnsupportedLayerError(Exception):
+    """Why a rule, or an exporter, has no form for the layer that it was given."""
 
 
-class NoEquivalentError(Exception):
-    """Why the layer cannot be written."""
+NoEquivalentError = UnsupportedLayerError
 
 
-class Rewriter:
-    """``op``, ``inputs`` and ``outputs`` are the resolved ones; ``edited`` is the user's op."""
+class Rewriter(Generic[Op]):
+    """One layer as a rule sees it, with the means to build what takes its place.
+
+    ``op``, ``inputs`` and ``outputs`` are the resolved ones, and ``edited`` is the layer's own
+    operation. They and ``network`` are as the sweep found them; ``builder`` has its changes so far.
+    """
 
     def __init__(self, network: Network, builder: Builder, layer_id: LayerId) -> None:
         self.network, self.builder, self.layer = network, builder, builder[layer_id]
-        resolved = network.analysis.resolved[layer_id]
-        self.op: Any = resolved.op
-        self.edited: Any = self.layer.op
-        self.inputs, self.outputs = resolved.inputs, resolved.outputs
+        self.resolved = network.analysis.resolved[layer_id]
+        self.op, self.edited = cast(Op, self.resolved.op), cast(Op, self.layer.op)
+        self.inputs, self.outputs = self.resolved.inputs, self.resolved.outputs
         self.added: list[LayerId] = []
 
     @property
@@ -52,7 +56,7 @@ class Rewriter:
 
     @property
     def operands(self) -> list[Port | None]:
-        """The inputs, without wired parameters."""
+        """The inputs, without dynamic parameters."""
         return [self.layer.input(slot) for slot in range(len(self.inputs))]
 
     @property
@@ -60,10 +64,11 @@ class Rewriter:
         return self.outputs[0]
 
     @property
-    def static_op(self) -> Any:
-        """The op for a copy of the layer. A convolution keeps the name of its padding."""
-        named = isinstance(self.op, Convolution)
-        return replace(self.op, padding=self.edited.padding) if named else self.op
+    def static_op(self) -> Op:
+        """The operation for a copy of the layer. A convolution keeps the name of its padding."""
+        if isinstance(self.op, Convolution) and isinstance(self.edited, Convolution):
+            return replace(self.op, padding=self.edited.padding)
+        return self.op
 
     def port(self, slot: int) -> Port:
         port = self.layer.input(slot)
@@ -81,7 +86,8 @@ class Rewriter:
         return constant_info(constant) if constant else None
 
     def refuse(self, reason: str) -> NoReturn:
-        raise NoEquivalentError(reason)
+        """Give up on the layer, for a reason that the user reads."""
+        raise UnsupportedLayerError(reason)
 
     def add(self, op: Operation, *inputs: Port | None, like: TensorInfo | None = None) -> Port:
         """A new layer. Its output has the type of ``like``, or else the one that it derives."""
@@ -120,7 +126,7 @@ class Rewriter:
         return self.add(ElementwiseUnary(operation), x)
 
     def reshape(self, x: Port, shape: Dimensions) -> Port:
-        """Where the inputs have open sizes, the likeliest axis to follow them becomes -1."""
+        """With dynamic dimensions, the likeliest axis to follow them becomes -1."""
         sizes = list(map(int, shape))
         if sizes and all(sizes) and has_dynamic_dims(self.network):
             symbols = (axis for axis, size in enumerate(shape) if isinstance(size, Symbol))
@@ -130,14 +136,20 @@ class Rewriter:
     def slice(self, x: Port, axis: int, start: int, stop: int, step: int = 1) -> Port:
         return self.add(StridedSlice((start,), (stop,), (step,), (axis,)), x)
 
+    def update(self, **changes: Any) -> Result:
+        """Change fields of the layer in its place. A rule returns the result."""
+        return self.builder.update(self.layer.id, **changes).ports
+
     def replace_op(self, result: Result) -> None:
         """Put the results in the place of the layer's outputs."""
+        if result == self.layer.ports:
+            return
         if isinstance(result, list):
             for old, new in zip(self.layer.ports, result, strict=True):
                 self.builder.redirect(old, new)
             self.builder.remove(self.layer.id)
             return
-        if result.layer not in self.added or self.builder.uses(result):
+        if result.layer not in self.added or self.builder.readers(result):
             result = self.reshape(result, self.output.shape)
         last, info = self.builder[result.layer], self.output
         self.builder.remove(last.id)
@@ -145,69 +157,93 @@ class Rewriter:
         self.builder.update(self.layer.id, op=last.op, inputs=last.inputs, outputs=(tensor,))
 
 
-@contextmanager
-def recording_equivalents() -> Iterator[dict[LayerId, list[str]]]:
-    """Collects, for each layer that is lowered meanwhile, the types of those in its place."""
-    equivalents: dict[LayerId, list[str]] = {}
-    token = _equivalents.set(equivalents)
-    try:
-        yield equivalents
-    finally:
-        _equivalents.reset(token)
+Rule = Callable[[Rewriter[Operation]], Result | None]  # None leaves the layer as it is
+# A decomposition that has been picked for a layer, and so is known to suit its operator.
+Rewrite = Callable[[Rewriter[Any]], Result]
 
 
-def _record(network: Network, roots: Mapping[LayerId, LayerId]) -> None:
-    equivalents = _equivalents.get()
-    if equivalents is not None:
-        lowered = {root for layer_id, root in roots.items() if layer_id != root}
-        for layer in network.order:
-            if roots.get(layer.id) in lowered and not isinstance(layer.op, Constant):
-                equivalents.setdefault(roots[layer.id], []).append(layer.op.type_name)
+def is_a(rewriter: Rewriter[Operation], kind: type[Op]) -> TypeGuard[Rewriter[Op]]:
+    """Whether the layer's operator is of this type. Type checkers then know it too."""
+    return isinstance(rewriter.op, kind)
+
+
+def rule(function: Callable[[Rewriter[Op]], Result | None]) -> Rule:
+    """Decorates a function of a ``Rewriter[Pad]``, say, so that it passes over other layers."""
+    (kind,) = get_args(next(iter(get_type_hints(function).values())))
+
+    @functools.wraps(function)
+    def on_its_kind(rewriter: Rewriter[Operation]) -> Result | None:
+        return function(rewriter) if is_a(rewriter, kind) else None
+
+    return on_its_kind
+
+
+class Sweep(NamedTuple):
+    """What a rule did in one walk through a network."""
+
+    network: Network  # the same object, if nothing changed
+    rewritten: dict[LayerId, list[LayerId]]  # for each such layer, those that were added for it
+    refused: dict[LayerId, str]
+
+
+def sweep(network: Network, apply: Rule, layer_ids: Iterable[LayerId] | None = None) -> Sweep:
+    """Offer each layer whose shapes are known to a rule, once, and drop what is left unread."""
+    builder, released = Builder(network), list[Port | None]()
+    rewritten: dict[LayerId, list[LayerId]] = {}
+    refused: dict[LayerId, str] = {}
+    for layer_id in network.analysis.resolved if layer_ids is None else layer_ids:
+        if layer_id not in builder.layers or not network.resolved(layer_id):
+            continue
+        if isinstance(network[layer_id].op, Input | Output | Constant):
+            continue
+        rewriter: Rewriter[Operation] = Rewriter(network, builder, layer_id)
+        try:
+            result = apply(rewriter)
+        except UnsupportedLayerError as error:
+            result, refused[layer_id] = None, str(error)
+        if result is not None:
+            rewriter.replace_op(result)
+            rewritten[layer_id] = rewriter.added
+            released += rewriter.layer.inputs
+        released += map(Port, rewriter.added)
+    builder.prune(released)
+    return Sweep(builder.finish() if rewritten else network, rewritten, refused)
+
+
+def rewrite(network: Network, *rules: Rule) -> Network:
+    """The network after one sweep of each rule; the same object if none changed anything."""
+    for each in rules:
+        network = sweep(network, each).network
+    return network
 
 
 def lower(
     network: Network,
-    rule: Rule,
+    apply: Rule,
     target: str,
     *,
-    keep: Collection[LayerId] = (),
+    keep: Any = (),
     named_in: Network | None = None,
 ) -> Network:
-    """Apply ``rule`` to every layer whose shapes are known, and to all that it adds.
+    """For the formats that have no ``legalize`` yet."""
+    from atrous.schema.passes.legalization import Legalization
 
-    ``keep`` is left alone. A refusal names ``target``, and the layer as ``named_in`` has it.
-    """
-    first, roots = network, {layer_id: layer_id for layer_id in network.layers}
+    legalization = Legalization(named_in or network, target)
+    legalization.network = network
+    legalization.apply(apply, keep=keep)
+    if (found := _decomposed.get()) is not None:
+        found.update(legalization.decomposed)
+    return legalization.require_legal()
 
-    def refusal(layer_id: LayerId, reason: str) -> ModelError:
-        root = roots[layer_id]
-        label = (named_in if named_in and root in named_in.layers else first).label(root)
-        return ModelError(f"{label} cannot be written as {target}: {reason}")
 
-    pending = [each.id for each in network.order if each.id not in keep]
-    for _ in range(_MAX_ROUNDS):
-        builder, changed, released = Builder(network), list[LayerId](), list[Port | None]()
-        for layer_id in pending:
-            if layer_id not in network.analysis.resolved:
-                continue
-            if isinstance(network[layer_id].op, Input | Output | Constant):
-                continue
-            rewriter = Rewriter(network, builder, layer_id)
-            try:
-                result = rule(rewriter)
-            except NoEquivalentError as error:
-                raise refusal(layer_id, str(error)) from None
-            if result is not None:
-                rewriter.replace_op(result)
-                roots.update(dict.fromkeys(rewriter.added, roots[layer_id]))
-                changed += (*rewriter.added, layer_id)
-                released += (*rewriter.layer.inputs, *map(Port, rewriter.added))
-        if not changed:
-            _record(network, roots)
-            return network
-        builder.prune(released)
-        network, pending = builder.finish(), changed
-        for problem in network.analysis.problems:
-            if not problem.warning:
-                raise refusal(problem.layer, f"in its equivalent, {problem.message}")
-    raise refusal(pending[-1], "it has no equivalent")
+_decomposed: ContextVar[dict[LayerId, list[str]] | None] = ContextVar("decomposed", default=None)
+
+
+@contextmanager
+def recording_equivalents() -> Iterator[dict[LayerId, list[str]]]:
+    found: dict[LayerId, list[str]] = {}
+    token = _decomposed.set(found)
+    try:
+        yield found
+    finally:
+        _decomposed.reset(token)

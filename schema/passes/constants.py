@@ -1,0 +1,97 @@
+"""The constant evaluator: the values of whatever does not depend on the inputs' values."""
+
+from collections.abc import Callable
+
+from atrous.schema.ir.graph import Layer, LayerId, Port, execution_order
+from atrous.schema.ir.inference import Resolved
+from atrous.schema.ir.queries import Graph
+from atrous.schema.layers.boundary import Constant, Input
+from atrous.schema.layers.conversion import Dequantize
+from atrous.schema.layers.operation import LayerError, Operation
+from atrous.schema.passes.rewriter import Result, Rewriter
+from atrous.schema.tensors import Array
+
+# Whether a layer that reads only constants is worth computing ahead of time.
+Policy = Callable[[Resolved], bool]
+
+
+def always(_: Resolved) -> bool:
+    """The policy of computing whatever can be computed."""
+    return True
+
+
+def up_to(elements: int) -> Policy:
+    """The policy of making no tensor larger than this."""
+    return lambda resolved: all(info.size <= elements for info in resolved.outputs)
+
+
+def growing_by(nbytes: int) -> Policy:
+    """The policy of making results only so much larger than their inputs, as stored in a file."""
+
+    def worthwhile(resolved: Resolved) -> bool:
+        given = sum(info.nbytes for info in resolved.inputs if info)
+        grown = sum(info.nbytes for info in resolved.outputs) - given
+        return grown <= nbytes or isinstance(resolved.op, Dequantize)
+
+    return worthwhile
+
+
+class ConstantEvaluator:
+    """Computes a graph's constant tensors when they are asked for, each once.
+
+    Shape inference knows more small values, such as a Shape's. They count as constant only for
+    the layers that ``shapes_are_final`` accepts, since a dynamic dimension changes them.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        policy: Policy = always,
+        shapes_are_final: Callable[[Layer], bool] = lambda _: False,
+    ) -> None:
+        self._graph, self._policy, self._shapes_are_final = graph, policy, shapes_are_final
+        self._results: dict[LayerId, list[Array] | None] = {}
+
+    def results(self, layer_id: LayerId) -> list[Array] | None:
+        """The stored values of a layer's outputs, or None if they are not constant."""
+        if layer_id not in self._results:
+            graph = self._graph
+            for layer in execution_order(graph.layers, [graph[layer_id]], self._results):
+                self._results[layer.id] = self._evaluate(layer)
+        return self._results[layer_id]
+
+    def value(self, port: Port | None) -> Array | None:
+        """The stored values of a tensor, or None if they are not constant."""
+        results = self.results(port.layer) if port else None
+        return results[port.output] if port and results else None
+
+    def compute(self, resolved: Resolved, arrays: list[Array | None]) -> list[Array]:
+        """A layer's results. A subclass may remember them from one network to the next."""
+        return resolved.evaluate(arrays)
+
+    def _evaluate(self, layer: Layer) -> list[Array] | None:
+        if isinstance(layer.op, Constant):
+            return [layer.op.value]
+        resolved = self._graph.resolved(layer.id)
+        if resolved is None or isinstance(layer.op, Input) or not resolved.outputs:
+            return None
+        if not all(self._results.get(port.layer) for port in layer.inputs if port):
+            inferred = [info.value for info in resolved.outputs if info.value is not None]
+            is_known = len(inferred) == len(resolved.outputs) and self._shapes_are_final(layer)
+            return inferred if is_known else None
+        if not self._policy(resolved):
+            return None
+        try:
+            ports = map(layer.input, range(len(resolved.inputs)))
+            return self.compute(resolved, [self.value(port) for port in ports])
+        except LayerError:  # such as an index out of range, which a run reports
+            return None
+
+
+def fold_layer(rewriter: Rewriter[Operation], constants: ConstantEvaluator) -> Result | None:
+    """A layer of constants -> its results, as Constant layers."""
+    if (values := constants.results(rewriter.layer.id)) is None:
+        return None
+    pairs = zip(values, rewriter.outputs, strict=True)
+    ports = [rewriter.constant(value, info.quantization) for value, info in pairs]
+    return ports[0] if len(ports) == 1 else ports
