@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from atrous.schema.formats.onnx.export_context import NEEDS_NUMBERS
+from atrous.schema.formats.onnx.export_context import NEEDS_STATIC_SHAPE
 from atrous.schema.formats.onnx.export_ops.recurrent import has_native_form
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.layers.convolution import TransposeConvolution2d
@@ -29,12 +29,12 @@ def equivalents(opset: int, probe: Probe) -> Rule:
         if rewrite := _for_any_size(rewriter, opset):
             return rewrite(rewriter)
         rewrite = _for_this_size(rewriter, opset)
-        if rewrite and (open_axes := probe.open_axes(rewriter.x) - {0}):
+        if rewrite and (dynamic_axes := probe.dynamic_axes(rewriter.x) - {0}):
             if isinstance(rewriter.op, Resize):  # a tie matters less than the open size
                 return None
-            if isinstance(rewriter.op, ChannelShuffle) and rewriter.op.axis not in open_axes:
+            if isinstance(rewriter.op, ChannelShuffle) and rewriter.op.axis not in dynamic_axes:
                 return movement.shuffle_by_gathering(rewriter)
-            rewriter.refuse(NEEDS_NUMBERS)
+            rewriter.refuse(NEEDS_STATIC_SHAPE)
         return rewrite(rewriter) if rewrite else None
 
     return rule

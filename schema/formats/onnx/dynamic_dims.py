@@ -36,12 +36,12 @@ class DynamicDims:
     def _values(self, size: int, channels: int) -> dict[str, int]:
         values: dict[str, int] = {}
         for shape in self.shapes.values():
-            all_open = len(shape) == 4 and all(isinstance(each, str) for each in shape[1:])
+            all_dynamic = len(shape) == 4 and all(isinstance(each, str) for each in shape[1:])
             for axis, name in enumerate(shape):
                 if isinstance(name, str) and axis == 0:
                     values.setdefault(name, 1)
                 elif isinstance(name, str):
-                    values[name] = channels if all_open and axis == 1 else size
+                    values[name] = channels if all_dynamic and axis == 1 else size
         return values
 
     def _with_names(self, value: ValueInfoProto) -> Stored:

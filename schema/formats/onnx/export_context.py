@@ -14,17 +14,19 @@ from atrous.schema.layers.operation import Operation, Role, Slot
 from atrous.schema.passes.rewriter import NoEquivalentError
 from atrous.schema.tensors import FLOAT32, INT64, Dimensions, DType, TensorInfo
 
-Lowerer = Callable[["Place"], str | Sequence[str]]
-LOWERERS: dict[type[Operation], Lowerer] = {}
-NEEDS_NUMBERS = "it depends on sizes that are open: set the input's shape, as with --input-shape"
+ExportFunction = Callable[["ExportContext"], str | Sequence[str]]
+EXPORTERS: dict[type[Operation], ExportFunction] = {}
+NEEDS_STATIC_SHAPE = (
+    "it depends on sizes that are open: set the input's shape, as with --input-shape"
+)
 
 
-def lowers(*kinds: type[Operation]) -> Callable[[Lowerer], Lowerer]:
-    """The function returns the results as real numbers of the type ``place.dtype``."""
+def exports(*kinds: type[Operation]) -> Callable[[ExportFunction], ExportFunction]:
+    """The function returns the results as real numbers of the type ``context.dtype``."""
 
-    def register(lowerer: Lowerer) -> Lowerer:
-        LOWERERS.update(dict.fromkeys(kinds, lowerer))
-        return lowerer
+    def register(function: ExportFunction) -> ExportFunction:
+        EXPORTERS.update(dict.fromkeys(kinds, function))
+        return function
 
     return register
 
@@ -39,7 +41,7 @@ def unless(value: Any, default: Any) -> Any:
     return Default(value) if value == default else value
 
 
-class Place:
+class ExportContext:
     """``op`` is the resolved operation, or the layer's own if its input's shape is not known."""
 
     def __init__(self, layer: Layer, tensors: Tensors, probe: Probe) -> None:
@@ -70,15 +72,15 @@ class Place:
 
     def shape(self, slot: int = 0) -> Dimensions:
         """Sizes to write as numbers. The batch may still be open."""
-        if self.probe.open_axes(self.port(slot)) - {0}:
-            self.refuse(NEEDS_NUMBERS)
+        if self.probe.dynamic_axes(self.port(slot)) - {0}:
+            self.refuse(NEEDS_STATIC_SHAPE)
         return tuple(map(int, self.info(slot).shape))
 
     def settled(self) -> Any:
         """The operation, with numbers for everything that is wired or follows the input."""
         if self.resolved and not self.probe.is_settled(self.layer.id):
-            self.refuse(NEEDS_NUMBERS)
-        if not self.resolved and any(map(self._wire_at, self.op.slots)):
+            self.refuse(NEEDS_STATIC_SHAPE)
+        if not self.resolved and any(map(self._dynamic_port, self.op.slots)):
             self.refuse("its parameters are only known at run time")
         return self.op
 
@@ -105,9 +107,9 @@ class Place:
         info = self.known(slot)
         return self.reshape(self.x(slot), (-1,)) if info and info.rank != 1 else self.x(slot)
 
-    def wire(self, name: str, dtype: DType = INT64) -> str:
+    def dynamic(self, name: str, dtype: DType = INT64) -> str:
         """The tensor that a parameter is computed as, or "" if its number will do."""
-        port = next(self._wire_at(slot) for slot in self.op.slots if slot.name == name)
+        port = next(self._dynamic_port(slot) for slot in self.op.slots if slot.name == name)
         follows = self.probe.symbols or self.tensors.record
         if port is None or (self.resolved and (self.tensors.holder(port) or not follows)):
             return ""
@@ -115,13 +117,13 @@ class Place:
 
     def listed(self, name: str) -> str:
         """A parameter that is a list of integers, as a tensor."""
-        wire = self.wire(name)
-        if not wire:
+        dynamic = self.dynamic(name)
+        if not dynamic:
             return self.integers(getattr(self.op, name))
         info = self.known([slot.name for slot in self.op.slots].index(name))
-        return self.reshape(wire, (-1,)) if info and info.rank != 1 else wire
+        return self.reshape(dynamic, (-1,)) if info and info.rank != 1 else dynamic
 
-    def _wire_at(self, slot: Slot) -> Port | None:
+    def _dynamic_port(self, slot: Slot) -> Port | None:
         wired = slot.role is Role.DYNAMIC
         return self.layer.input(self.op.slots.index(slot)) if wired else None
 

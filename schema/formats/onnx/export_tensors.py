@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import NodeProto
 
-from atrous.schema.formats.onnx.builder import GraphBuilder
+from atrous.schema.formats.onnx.export_graph import ExportGraph
 from atrous.schema.formats.onnx.origin import FileRecord, View
 from atrous.schema.formats.onnx.protos import code_of, renamed
 from atrous.schema.formats.onnx.untouched import name_as_read, same_meaning
@@ -34,7 +34,7 @@ def real_dtype(info: TensorInfo | None) -> DType:
 class Tensors:
     """Constants and conversions are written on first use, as the file had them if it can be."""
 
-    def __init__(self, network: Network, record: FileRecord | None, graph: GraphBuilder) -> None:
+    def __init__(self, network: Network, record: FileRecord | None, graph: ExportGraph) -> None:
         self.network, self.record, self.graph = network, record, graph
         self.names: dict[Port, str] = {}
         self.unrounded: dict[Port, str] = {}  # what was quantized to give each tensor
@@ -151,7 +151,7 @@ class Tensors:
         per_axis = {} if quantization.axis is None else {"axis": quantization.axis}
         return self.apply(operator, x, *operands, **per_axis)
 
-    def _spelling(self, holder: Layer, view: View) -> str | None:
+    def _name_in_file(self, holder: Layer, view: View) -> str | None:
         old = self.record.as_read.layers.get(holder.id) if self.record else None
         if not self.record or not old or not same_meaning(old, holder):
             return None
@@ -161,7 +161,7 @@ class Tensors:
         assert isinstance(holder.op, Constant)
         key = (holder.id, view)
         if key not in self._made:
-            self._made[key] = self._spelling(holder, view) or self.graph.initializer(
+            self._made[key] = self._name_in_file(holder, view) or self.graph.initializer(
                 _viewed(holder.op.value.astype(self._info(holder).dtype, copy=False), view),
                 _name_of(holder),
             )
@@ -170,7 +170,7 @@ class Tensors:
     def _real_constant(self, holder: Layer, dtype: DType, view: View) -> str:
         info = self._info(holder)
         assert info.value is not None
-        widened = self._spelling(holder, view._replace(real=True))
+        widened = self._name_in_file(holder, view._replace(real=True))
         if widened and dtype == FLOAT32 and self._widened_to_float32(holder):
             return widened
         quantization = info.quantization

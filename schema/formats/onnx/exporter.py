@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from onnx import NodeProto
 
-from atrous.schema.formats.onnx.builder import GraphBuilder
-from atrous.schema.formats.onnx.export_context import LOWERERS, Place
+from atrous.schema.formats.onnx.export_context import EXPORTERS, ExportContext
+from atrous.schema.formats.onnx.export_graph import ExportGraph
 from atrous.schema.formats.onnx.export_tensors import Tensors
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.formats.onnx.protos import captured_names, dependency_order, name_of, renamed
@@ -29,7 +29,7 @@ class Exporter:
     def __init__(self, tensors: Tensors, probe: Probe, untouched: Sequence[Untouched]) -> None:
         self.tensors, self.probe = tensors, probe
         self.network, self.record = tensors.network, tensors.record
-        self.graph: GraphBuilder = tensors.graph
+        self.graph: ExportGraph = tensors.graph
         self.repeated = {layer_id for each in untouched for layer_id in each.group.layers}
 
     def constant_node(self, index: int) -> None:
@@ -61,7 +61,7 @@ class Exporter:
             index, node = listed[step]
             for name in node.input:
                 if name not in names and (port := record.ports.get(name)):
-                    names[name] = tensors.stored(untouched.rewired.get(port, port))
+                    names[name] = tensors.stored(untouched.reconnected.get(port, port))
             if titles.get(name_of(node), name_of(node)) != name_of(node):
                 node = _retitled(node, titles[name_of(node)])
             used = {name: names[name] for name in (*node.input, *node.output) if name in names}
@@ -69,7 +69,9 @@ class Exporter:
                 names[name] = written
                 like = node.input[0] if node.op_type == "DequantizeLinear" else name
                 if port := record.ports.get(like):
-                    self.graph.shaped_like.setdefault(written, untouched.rewired.get(port, port))
+                    self.graph.shaped_like.setdefault(
+                        written, untouched.reconnected.get(port, port)
+                    )
 
     def opaque(self, layer: Layer) -> None:
         node, record = layer.origin, self.record
@@ -95,34 +97,34 @@ class Exporter:
             copy.name = layer.name
         self.graph.append(copy, self._position(layer.id))
 
-    def afresh(self, layer: Layer) -> None:
-        lowerer = LOWERERS.get(type(layer.op))
-        if lowerer is None:
+    def export(self, layer: Layer) -> None:
+        function = EXPORTERS.get(type(layer.op))
+        if function is None:
             raise NoEquivalentError("it has no equivalent")
         self.graph.need(_OLDEST_OPSET)
         self.graph.position = self._position(layer.id)
-        place, ports = Place(layer, self.tensors, self.probe), layer.ports
+        context, ports = ExportContext(layer, self.tensors, self.probe), layer.ports
         if around := self.around_one_dimensional(layer):
             before, after = around
-            place.flat, ports = True, after.ports
-            place.given[0] = self.tensors.real(before.inputs[0], place.dtype)  # type: ignore[arg-type]
-        elif unrounded := self._unrounded_input(place):
-            place.given[0] = unrounded
-        place.in_storage = self._moves_integers(place)
+            context.flat, ports = True, after.ports
+            context.given[0] = self.tensors.real(before.inputs[0], context.dtype)  # type: ignore[arg-type]
+        elif unrounded := self._unrounded_input(context):
+            context.given[0] = unrounded
+        context.in_storage = self._moves_integers(context)
         if not getattr(layer.op, "layout", Layout.NCHW).channels_first:
-            place.refuse("its channels come last, and the shape of its input is not known")
-        results = lowerer(place)
+            context.refuse("its channels come last, and the shape of its input is not known")
+        results = function(context)
         for port, result in zip(
             ports, [results] if isinstance(results, str) else results, strict=True
         ):
             info = self.network.info(port)
             if layer.outputs[port.output].at_least_1d and info and info.shape == (1,):
-                result = place.reshape(result, (1,))
-            if place.in_storage:
+                result = context.reshape(result, (1,))
+            if context.in_storage:
                 self.graph.give_name(result, self.tensors.names[port])
             else:
-                self.tensors.define(port, result, place.dtype)
-        self._title_nodes(place)
+                self.tensors.define(port, result, context.dtype)
+        self._title_nodes(context)
 
     def around_one_dimensional(self, layer: Layer) -> tuple[Layer, Layer] | None:
         """The ExpandDims and Squeeze that make a window 1-D, which ONNX needs no nodes for."""
@@ -149,32 +151,32 @@ class Exporter:
         )
         return (before, after) if one_row else None
 
-    def _unrounded_input(self, place: Place) -> str | None:
+    def _unrounded_input(self, context: ExportContext) -> str | None:
         """A clamp reads its input before that is quantized, which runtimes fuse into one kernel."""
-        if not isinstance(place.op, Activation) or not place.op.clamp or not place.resolved:
+        if not isinstance(context.op, Activation) or not context.op.clamp or not context.resolved:
             return None
-        alone = len(self.network.uses[place.port()]) == 1
-        alike = _same_type(place.info(), place.resolved.outputs[0])
-        return self.tensors.unrounded.get(place.port()) if alone and alike else None
+        alone = len(self.network.uses[context.port()]) == 1
+        alike = _same_type(context.info(), context.resolved.outputs[0])
+        return self.tensors.unrounded.get(context.port()) if alone and alike else None
 
-    def _moves_integers(self, place: Place) -> bool:
+    def _moves_integers(self, context: ExportContext) -> bool:
         """Straight after an input, conversions are kept, since only they state its scale."""
-        if not isinstance(place.op, Reshaping | Reordering | Splitter) or not place.resolved:
+        if not isinstance(context.op, Reshaping | Reordering | Splitter) or not context.resolved:
             return False
-        stated = self.record or not isinstance(self.network[place.port().layer].op, Input)
-        alike = all(_same_type(place.info(), each) for each in place.resolved.outputs)
-        return bool(stated and alike and place.info().quantization)
+        stated = self.record or not isinstance(self.network[context.port().layer].op, Input)
+        alike = all(_same_type(context.info(), each) for each in context.resolved.outputs)
+        return bool(stated and alike and context.info().quantization)
 
-    def _title_nodes(self, place: Place) -> None:
+    def _title_nodes(self, context: ExportContext) -> None:
         """The node that does the layer's work takes its name."""
-        origin, name = place.origin, place.layer.name
-        originals = {each.op_type: each for _, each in self._originals(place.layer.id)}
+        origin, name = context.origin, context.layer.name
+        originals = {each.op_type: each for _, each in self._originals(context.layer.id)}
         originals[origin.op_type] = origin
-        for node in place.nodes:
+        for node in context.nodes:
             if original := originals.pop(node.op_type, None):
                 _inherit(node, original, self.graph)
         main = max(
-            place.nodes,
+            context.nodes,
             key=lambda node: (node.op_type == origin.op_type, node.op_type not in _GLUE),
             default=None,
         )
@@ -205,7 +207,7 @@ def _retitled(node: NodeProto, name: str) -> NodeProto:
     return copy
 
 
-def _inherit(node: NodeProto, original: NodeProto, graph: GraphBuilder) -> None:
+def _inherit(node: NodeProto, original: NodeProto, graph: ExportGraph) -> None:
     """Give a node all that the one it replaces had besides its parameters."""
     patched = renamed(original, {})
     order = {each.name: index for index, each in enumerate(original.attribute)}

@@ -1,4 +1,4 @@
-"""A node as the function that lifts it sees it."""
+"""A node as the function that imports it sees it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,20 +19,20 @@ from atrous.schema.layers.operation import Operation
 from atrous.schema.tensors import FLOAT32, Array, Dimensions, DType, Quantization, TensorInfo
 
 Choice = TypeVar("Choice")
-Importer = Callable[["Node"], Value | Sequence[Value]]
-LIFTERS: dict[str, Importer] = {}
+ImportFunction = Callable[["ImportContext"], Value | Sequence[Value]]
+IMPORTERS: dict[str, ImportFunction] = {}
 
 
-def lifts(*operators: str) -> Callable[[Importer], Importer]:
-    def register(lifter: Importer) -> Importer:
-        LIFTERS.update(dict.fromkeys(operators, lifter))
-        return lifter
+def imports(*operators: str) -> Callable[[ImportFunction], ImportFunction]:
+    def register(function: ImportFunction) -> ImportFunction:
+        IMPORTERS.update(dict.fromkeys(operators, function))
+        return function
 
     return register
 
 
-class Node:
-    """Inputs go by position. Shapes may be unknown, so a lifter asks for no more than it needs."""
+class ImportContext:
+    """Inputs go by position. Shapes may be unknown, so a function asks for no more than it needs."""
 
     def __init__(self, proto: NodeProto, scope: Scope) -> None:
         self.proto, self.scope, self.bench = proto, scope, scope.bench
@@ -116,8 +116,8 @@ class Node:
             raise self.fault(f"its {what} must be a single number")
         return _shortest(values.ravel()[0])
 
-    def wired(self, index: int, attribute: str = "") -> tuple[Dimensions, Port | None]:
-        """A list of integers: as a parameter if it is constant, and else as a wire.
+    def parameter(self, index: int, attribute: str = "") -> tuple[Dimensions, Port | None]:
+        """A list of integers: as a parameter if it is constant, and else as a dynamic.
 
         Older opsets have it as the ``attribute``.
         """
@@ -151,7 +151,7 @@ class Node:
     def shape(self, index: int = 0) -> Dimensions:
         """Sizes to write into parameters, which then no longer follow the input."""
         info = self.info(index)
-        if info is None or (self.bench.open_image and not self.static(index)):
+        if info is None or (self.bench.dynamic_image and not self.static(index)):
             raise UnsupportedError("the size of its input is not fixed")
         self.holds_sizes()
         return info.shape

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from onnx import NodeProto
 
-from atrous.schema.formats.onnx.import_context import Node
+from atrous.schema.formats.onnx.import_context import ImportContext
 from atrous.schema.formats.onnx.import_ops.conversions import stated_quantization
 from atrous.schema.formats.onnx.import_scope import Scope, Static
 from atrous.schema.formats.onnx.protos import dtype_of, operator_of
@@ -55,7 +55,7 @@ def find_quantizations(nodes: Iterable[NodeProto], scope: Scope) -> dict[str, Qu
 
 def _claim(node: NodeProto, scope: Scope) -> Quantization | None:
     constant = all(isinstance(scope.values.get(name), Static) for name in node.input[1:] if name)
-    return stated_quantization(Node(node, scope)) if constant else None
+    return stated_quantization(ImportContext(node, scope)) if constant else None
 
 
 def _moves(node: NodeProto, scope: Scope, types: dict[str, DType]) -> bool:
@@ -63,9 +63,9 @@ def _moves(node: NodeProto, scope: Scope, types: dict[str, DType]) -> bool:
     if not node.input or not node.output:
         return False
     if operator == "Resize":
-        return Node(node, scope).text("mode", "nearest") == "nearest"
+        return ImportContext(node, scope).text("mode", "nearest") == "nearest"
     if operator == "Cast" and node.input[0] in types:  # PyTorch casts to the type that it has
-        return dtype_of(Node(node, scope).integer("to")) == types[node.input[0]]
+        return dtype_of(ImportContext(node, scope).integer("to")) == types[node.input[0]]
     return operator in _MOVERS
 
 

@@ -55,7 +55,7 @@ Value = Port | Static
 class Workbench:
     """Layers in execution order, with their tensors derived as they come."""
 
-    open_image: bool = False  # some input has a symbolic size besides its batch
+    dynamic_image: bool = False  # some input has a symbolic size besides its batch
     layers: dict[LayerId, Layer] = field(default_factory=dict)
     infos: dict[Port, TensorInfo] = field(default_factory=dict)
     problems: dict[LayerId, Problem] = field(default_factory=dict)
@@ -91,12 +91,12 @@ class Workbench:
             tensor = Tensor(name, shown.stored.dtype, shown.quantization)
             layer = holder = self.put(Layer(name, Constant(shown.stored), (), (tensor,)))
             view = View(order and inverse_order(order), flat=flat)
-            spellings = {view: static.name}
+            names = {view: static.name}
             if static.widened_to:
                 tensor = Tensor(static.name, static.widened_to)
                 layer = self.put(Layer(static.name, Dequantize(), (holder.port(),), (tensor,)))
-                spellings = {view: static.stored_name, view._replace(real=True): static.name}
-            self.views[holder.id] = {view: name for view, name in spellings.items() if name}
+                names = {view: static.stored_name, view._replace(real=True): static.name}
+            self.views[holder.id] = {view: name for view, name in names.items() if name}
             self._shared |= {holder.id, layer.id}
             self._constants[key] = layer.port()
         return self._constants[key]

@@ -9,11 +9,11 @@ from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, helper
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.onnx.import_context import LIFTERS, Node
+from atrous.schema.formats.onnx.import_context import IMPORTERS, ImportContext
 from atrous.schema.formats.onnx.import_ops.expansions import (
+    as_qdq,
     called_nodes,
     integer_convolution,
-    spelled_out,
     standard_function,
 )
 from atrous.schema.formats.onnx.import_scope import (
@@ -79,11 +79,13 @@ class Importer:
             raise
         own = {layer.id for layer in _added_since(bench, before)}
         for name in filter(scope.values.__contains__, filter(None, node.output)):
-            scope.values[name] = _named_port(Node(node, scope), scope.values[name], name, own)
+            scope.values[name] = _named_port(
+                ImportContext(node, scope), scope.values[name], name, own
+            )
         return _named_layers(_added_since(bench, before), name_of(node), bench), self._sized
 
     def _bind(self, node: NodeProto, scope: Scope, depth: int) -> None:
-        for step in spelled_out(node):
+        for step in as_qdq(node):
             self._nodes_left -= 1
             if self._nodes_left < 0:
                 raise ModelError("its functions expand to too many nodes")
@@ -93,19 +95,19 @@ class Importer:
             scope.values.update(zip(step.output, results, strict=False))
 
     def _results(self, proto: NodeProto, scope: Scope, depth: int) -> Sequence[Value]:
-        node = Node(proto, scope)
+        node = ImportContext(proto, scope)
         types = (node.dtype(index) for index in range(len(proto.input)) if node.has(index))
         if proto.op_type not in _TAKES_ANY_TYPE and not all(map(is_native, types)):
             raise UnsupportedError("no layer computes with its type")
         if node.states("broadcast") and node.states("axis"):
             raise UnsupportedError("it broadcasts as opsets before 7 did")
-        if lifter := LIFTERS.get(operator_of(proto)):
+        if lifter := IMPORTERS.get(operator_of(proto)):
             results = lifter(node)
             self._sized |= node.sized
             return [results] if isinstance(results, Port | Static) else results
         return self._call(self._function(node), node, depth)
 
-    def _function(self, node: Node) -> FunctionProto:
+    def _function(self, node: ImportContext) -> FunctionProto:
         proto = node.proto
         if operator_of(proto) == "ConvInteger":
             return integer_convolution(proto)
@@ -115,7 +117,7 @@ class Importer:
             return function
         raise UnsupportedError("")
 
-    def _call(self, function: FunctionProto, node: Node, depth: int) -> list[Value]:
+    def _call(self, function: FunctionProto, node: ImportContext, depth: int) -> list[Value]:
         if depth >= _MAX_CALL_DEPTH:
             raise UnsupportedError(f"functions are nested more than {_MAX_CALL_DEPTH} deep")
         inner = Scope(node.bench, {**node.scope.opsets, **opsets_of(function.opset_import)})
@@ -133,7 +135,7 @@ class Importer:
     def _folded(self, node: NodeProto, scope: Scope, depth: int) -> list[Static] | None:
         inputs = [scope.values.get(name) for name in node.input if name]
         statics = [each for each in inputs if isinstance(each, Static)]
-        if len(statics) < len(inputs) or operator_of(node) not in LIFTERS:
+        if len(statics) < len(inputs) or operator_of(node) not in IMPORTERS:
             return None
         bench = Workbench()
         results = self._results(node, Scope(bench, scope.opsets, scope.values), depth)
@@ -163,7 +165,7 @@ class Importer:
         return arrays
 
 
-def _type_of(node: Node, index: int) -> TypeProto | None:
+def _type_of(node: ImportContext, index: int) -> TypeProto | None:
     if not node.has(index):
         return TypeProto()
     if (info := node.info(index)) is None:
@@ -176,7 +178,7 @@ def _added_since(bench: Workbench, count: int) -> list[Layer]:
     return [layer for layer in added if not bench.is_shared(layer.id)][::-1]
 
 
-def _named_port(node: Node, value: Value, name: str, own: set[LayerId]) -> Port:
+def _named_port(node: ImportContext, value: Value, name: str, own: set[LayerId]) -> Port:
     """Each of the file's tensors gets a port of its own, which carries its name."""
     port, layers = node.port(value), node.bench.layers
     if port.layer not in own or layers[port.layer].outputs[port.output].name:

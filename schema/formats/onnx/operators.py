@@ -55,5 +55,5 @@ WEIGHT_ORDERS = {
 }
 
 
-def spell(table: Mapping[str, Meaning], meaning: Meaning) -> str:
+def onnx_name(table: Mapping[str, Meaning], meaning: Meaning) -> str:
     return next(name for name, each in table.items() if each == meaning)

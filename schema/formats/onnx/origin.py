@@ -51,4 +51,4 @@ class FileRecord:
     constants: Mapping[LayerId, Mapping[View, str]]
     constant_nodes: frozenset[int]  # nodes that compute constants, and became no layers
     folded: Mapping[str, HasValues]  # their outputs
-    unnamed_sizes: Mapping[str, str]  # symbols that the reader made up, and the file's spellings
+    unnamed_sizes: Mapping[str, str]  # symbols that the reader made up, and the file's names

@@ -25,7 +25,7 @@ class Probe:
         )
         return [bind(self._network, dict(values)) for values in trials if values]
 
-    def open_axes(self, port: Port) -> set[int]:
+    def dynamic_axes(self, port: Port) -> set[int]:
         info = self._network.info(port)
         shape = info.shape if info else ()
         others = filter(None, (other.info(port) for other in self._others))

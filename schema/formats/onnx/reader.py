@@ -13,7 +13,7 @@ from atrous.schema.errors import ModelError
 from atrous.schema.formats.onnx.container import Payload, decode, load_model
 from atrous.schema.formats.onnx.dynamic_dims import DynamicDims
 from atrous.schema.formats.onnx.fusion import Fusion
-from atrous.schema.formats.onnx.import_ops.expansions import spelled_out
+from atrous.schema.formats.onnx.import_ops.expansions import as_qdq
 from atrous.schema.formats.onnx.import_quantization import find_quantizations
 from atrous.schema.formats.onnx.import_scope import (
     Scope,
@@ -81,7 +81,7 @@ class _Reader:
         scope, lifter = Scope(Workbench(), self.opsets, self.constants), self.lifter()
         order = dependency_order(self.nodes, range(len(self.nodes)))
         self.computed = [index for index in order if not lifter.fold(self.nodes[index], scope)]
-        steps = (step for index in self.computed for step in spelled_out(self.nodes[index]))
+        steps = (step for index in self.computed for step in as_qdq(self.nodes[index]))
         self.quantizations = find_quantizations(steps, scope)
         for name, quantization in self.quantizations.items():
             if isinstance(static := self.constants.get(name), Static):

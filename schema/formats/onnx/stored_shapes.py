@@ -36,7 +36,7 @@ class StoredShapes:
         if typed and (value.type.tensor_type.elem_type or not old):
             value.type.tensor_type.elem_type = code_of(info.dtype)
         if not old or not self._still_holds(old, info):
-            state_shape(value, info, self.probe.open_axes(port), self._spellings)
+            state_shape(value, info, self.probe.dynamic_axes(port), self._unnamed)
         return value
 
     @cached_property
@@ -54,7 +54,7 @@ class StoredShapes:
         return found
 
     @property
-    def _spellings(self) -> dict[str, str]:
+    def _unnamed(self) -> dict[str, str]:
         return dict(self.record.unnamed_sizes) if self.record else {}
 
     def _still_holds(self, old: ValueInfoProto, info: TensorInfo) -> bool:
@@ -77,7 +77,7 @@ class StoredShapes:
 
 
 def state_shape(
-    value: ValueInfoProto, info: TensorInfo, open_axes: set[int], spellings: dict[str, str]
+    value: ValueInfoProto, info: TensorInfo, dynamic_axes: set[int], names: dict[str, str]
 ) -> None:
     """Open sizes keep the names that the record had for them, unless an input names them."""
     shape = value.type.tensor_type.shape
@@ -87,8 +87,8 @@ def state_shape(
         stated = TensorShapeProto.Dimension(denotation=(before and before.denotation) or None)
         name = before.dim_param if before else ""
         if isinstance(size, Symbol):
-            name = spellings.get(size.name, size.name)
-        if axis not in open_axes:
+            name = names.get(size.name, size.name)
+        if axis not in dynamic_axes:
             stated.dim_value = size
         elif name:
             stated.dim_param = name

@@ -16,7 +16,7 @@ from atrous.schema.layers.geometry import Sliding
 @dataclass(frozen=True)
 class Untouched:
     group: Group
-    rewired: dict[Port, Port]  # from each tensor that it read, to the one that it reads now
+    reconnected: dict[Port, Port]  # from each tensor that it read, to the one that it reads now
 
 
 def untouched_groups(network: Network, record: FileRecord, opset: int) -> list[Untouched]:
@@ -25,9 +25,9 @@ def untouched_groups(network: Network, record: FileRecord, opset: int) -> list[U
     for group in dict.fromkeys(record.groups.values()):
         nodes = (record.model.graph.node[index] for index in group.nodes)
         if all(means_the_same(node, record, opset) for node in nodes):
-            rewired = _Comparison(network, record, group).rewiring()
-            if rewired is not None:
-                found.append(Untouched(group, rewired))
+            reconnected = _Comparison(network, record, group).reconnections()
+            if reconnected is not None:
+                found.append(Untouched(group, reconnected))
     return found
 
 
@@ -55,18 +55,18 @@ class _Comparison:
         self.now, self.before, self.record, self.group = network, record.as_read, record, group
         self.members = set(group.layers)
 
-    def rewiring(self) -> dict[Port, Port] | None:
+    def reconnections(self) -> dict[Port, Port] | None:
         """None if the group was edited in any way but by connecting it to like tensors."""
         if not all(map(self._same_layer, self.group.layers)):
             return None
-        rewired: dict[Port, Port] = {}
+        reconnected: dict[Port, Port] = {}
         for old, new in self._connections():
             if old and new and self._is_outside(old):
-                if rewired.setdefault(old, new) != new or not self._alike(old, new):
+                if reconnected.setdefault(old, new) != new or not self._alike(old, new):
                     return None
             elif old != new or (old and not self._same_constant(old)):
                 return None
-        return rewired if self._boundary_holds(rewired) else None
+        return reconnected if self._boundary_holds(reconnected) else None
 
     def _connections(self) -> Iterator[tuple[Port | None, Port | None]]:
         for layer_id in self.group.layers:
@@ -109,16 +109,17 @@ class _Comparison:
             then.shape == now.shape if self.group.sized else then.rank == now.rank
         )
 
-    def _boundary_holds(self, rewired: dict[Port, Port]) -> bool:
+    def _boundary_holds(self, reconnected: dict[Port, Port]) -> bool:
         """Whether the nodes still have all that they read, and give all that is read of them."""
         nodes = [self.record.model.graph.node[index] for index in self.group.nodes]
         written = {name for node in nodes for name in node.output if name}
         for name in (name for node in nodes for name in node.input if name not in written):
             port = self.record.ports.get(name)
-            if port and rewired.get(port, port).layer not in self.now.layers:
+            if port and reconnected.get(port, port).layer not in self.now.layers:
                 return False
         if any(
-            old != new and name_as_read(self.record, old) in written for old, new in rewired.items()
+            old != new and name_as_read(self.record, old) in written
+            for old, new in reconnected.items()
         ):
             return False
         return all(

@@ -8,9 +8,9 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.onnx import detection
-from atrous.schema.formats.onnx.builder import GraphBuilder, Names, OpsetTooOldError
 from atrous.schema.formats.onnx.container import SMALLEST_EXTERNAL, Payload, save_model
 from atrous.schema.formats.onnx.decompositions import equivalents
+from atrous.schema.formats.onnx.export_graph import ExportGraph, Names, OpsetTooOldError
 from atrous.schema.formats.onnx.export_tensors import Tensors
 from atrous.schema.formats.onnx.exporter import Exporter
 from atrous.schema.formats.onnx.origin import FileRecord
@@ -82,7 +82,7 @@ class _Writer:
         inner = (graph for node in self.old.node for graph in subgraphs(node))
         self.inner_names = {name for graph in inner for name in defined_names(graph)}
         self.old_names = set(defined_names(self.old))
-        self.graph = GraphBuilder(opset, self.old_names | self.inner_names)
+        self.graph = ExportGraph(opset, self.old_names | self.inner_names)
         self.tensors, self.probe = Tensors(network, record, self.graph), Probe(network)
         self.ends: dict[LayerId, str] = {}  # the names of the inputs and outputs
 
@@ -154,7 +154,7 @@ class _Writer:
                 if isinstance(layer.op, Opaque):
                     emitter.opaque(layer)
                 elif not self.tensors.holder(layer.port()):
-                    emitter.afresh(layer)
+                    emitter.export(layer)
             except NoEquivalentError as error:
                 label = (self.given if layer.id in self.given.layers else network).label(layer.id)
                 raise ModelError(f"{label} cannot be written as ONNX: {error}") from None

@@ -3,9 +3,9 @@
 import numpy as np
 from onnx import numpy_helper
 
-from atrous.schema.formats.onnx.export_context import Place, lowers, unless
+from atrous.schema.formats.onnx.export_context import ExportContext, exports, unless
 from atrous.schema.formats.onnx.export_tensors import real_dtype
-from atrous.schema.formats.onnx.operators import PAD_MODES, SCATTERS, spell
+from atrous.schema.formats.onnx.operators import PAD_MODES, SCATTERS, onnx_name
 from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
 from atrous.schema.layers.indexing import Gather, GatherNd, Scatter, ScatterNd, Slice, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
@@ -26,104 +26,104 @@ from atrous.schema.tensors import FLOAT32, INT32, INT64
 _FAR = 2**63 - 1
 
 
-@lowers(Identity)
-def _identity(place: Place) -> str:
-    return place.node("Identity", place.x())
+@exports(Identity)
+def _identity(context: ExportContext) -> str:
+    return context.node("Identity", context.x())
 
 
-@lowers(Reshape)
-def _reshape(place: Place) -> str:
-    literal_zero = not place.op.zero_copies and 0 in place.op.shape
+@exports(Reshape)
+def _reshape(context: ExportContext) -> str:
+    literal_zero = not context.op.zero_copies and 0 in context.op.shape
     allow_zero = unless(int(literal_zero), 0)
-    return place.node("Reshape", place.x(), place.listed("shape"), allowzero=allow_zero)
+    return context.node("Reshape", context.x(), context.listed("shape"), allowzero=allow_zero)
 
 
-@lowers(Flatten)
-def _flatten(place: Place) -> str:
-    if place.op.axis < 0:
-        place.graph.need(11)
-    return place.node("Flatten", place.x(), axis=unless(place.op.axis, 1))
+@exports(Flatten)
+def _flatten(context: ExportContext) -> str:
+    if context.op.axis < 0:
+        context.graph.need(11)
+    return context.node("Flatten", context.x(), axis=unless(context.op.axis, 1))
 
 
-@lowers(Squeeze, ExpandDims)
-def _squeeze(place: Place) -> str:
-    operator = "Squeeze" if isinstance(place.op, Squeeze) else "Unsqueeze"
-    if place.opset >= 13 and place.wire("axes"):
-        return place.node(operator, place.x(), place.listed("axes"))
-    axes = place.settled().axes
+@exports(Squeeze, ExpandDims)
+def _squeeze(context: ExportContext) -> str:
+    operator = "Squeeze" if isinstance(context.op, Squeeze) else "Unsqueeze"
+    if context.opset >= 13 and context.dynamic("axes"):
+        return context.node(operator, context.x(), context.listed("axes"))
+    axes = context.settled().axes
     if not axes and operator == "Unsqueeze":
-        return place.x()
-    return place.over_axes(operator, place.x(), axes)
+        return context.x()
+    return context.over_axes(operator, context.x(), axes)
 
 
-@lowers(Transpose, Permute)
-def _transpose(place: Place) -> str:
-    order = place.op.order
-    return place.node("Transpose", place.x(), perm=order) if order else place.x()
+@exports(Transpose, Permute)
+def _transpose(context: ExportContext) -> str:
+    order = context.op.order
+    return context.node("Transpose", context.x(), perm=order) if order else context.x()
 
 
-@lowers(ReverseV2)
-def _reverse(place: Place) -> str:
-    axes = place.settled().axes
+@exports(ReverseV2)
+def _reverse(context: ExportContext) -> str:
+    axes = context.settled().axes
     ends = [[each] * len(axes) for each in (-1, -_FAR)]
-    return place.slice(place.x(), *ends, axes, ends[0]) if axes else place.x()
+    return context.slice(context.x(), *ends, axes, ends[0]) if axes else context.x()
 
 
-@lowers(Concat)
-def _concat(place: Place) -> str:
-    axis = place.own.axis if place.opset >= 11 else place.op.axis
-    return place.node("Concat", *place.xs(), axis=axis)
+@exports(Concat)
+def _concat(context: ExportContext) -> str:
+    axis = context.own.axis if context.opset >= 11 else context.op.axis
+    return context.node("Concat", *context.xs(), axis=axis)
 
 
-@lowers(Stack)
-def _stack(place: Place) -> str:
-    parts = [place.over_axes("Unsqueeze", x, (place.op.axis,)) for x in place.xs()]
-    return place.node("Concat", *parts, axis=place.op.axis)
+@exports(Stack)
+def _stack(context: ExportContext) -> str:
+    parts = [context.over_axes("Unsqueeze", x, (context.op.axis,)) for x in context.xs()]
+    return context.node("Concat", *parts, axis=context.op.axis)
 
 
-@lowers(Splitter)
-def _split(place: Place) -> list[str]:
-    own, count = place.own, len(place.layer.outputs)
-    inputs, attributes = [place.x()], {"axis": place.op.axis}
-    equal = not own.sizes and not place.layer.input(1)
-    if equal and (place.opset >= 18 or len(set(place.op.sizes)) <= 1):
-        attributes["num_outputs"] = count if place.opset >= 18 else None
-    elif place.opset < 13:
-        attributes["split"] = list(map(int, place.settled().sizes))
+@exports(Splitter)
+def _split(context: ExportContext) -> list[str]:
+    own, count = context.own, len(context.layer.outputs)
+    inputs, attributes = [context.x()], {"axis": context.op.axis}
+    equal = not own.sizes and not context.layer.input(1)
+    if equal and (context.opset >= 18 or len(set(context.op.sizes)) <= 1):
+        attributes["num_outputs"] = count if context.opset >= 18 else None
+    elif context.opset < 13:
+        attributes["split"] = list(map(int, context.settled().sizes))
     else:
-        inputs.append(place.wire("sizes") or place.integers(place.settled().sizes))
-    return place.several("Split", inputs, count, attributes)
+        inputs.append(context.dynamic("sizes") or context.integers(context.settled().sizes))
+    return context.several("Split", inputs, count, attributes)
 
 
-@lowers(ViewSplitter)
-def _views(place: Place) -> list[str]:
-    rank = place.info().rank
-    starts = np.reshape(place.op.origins, (-1, rank))
-    stops = starts + np.reshape(place.op.sizes, (-1, rank))
+@exports(ViewSplitter)
+def _views(context: ExportContext) -> list[str]:
+    rank = context.info().rank
+    starts = np.reshape(context.op.origins, (-1, rank))
+    stops = starts + np.reshape(context.op.sizes, (-1, rank))
     boxes = zip(starts.tolist(), stops.tolist(), strict=True)
-    return [place.slice(place.x(), *box, range(rank)) for box in boxes]
+    return [context.slice(context.x(), *box, range(rank)) for box in boxes]
 
 
-@lowers(ViewConcat)
-def _mosaic(place: Place) -> str:
+@exports(ViewConcat)
+def _mosaic(context: ExportContext) -> str:
     """The views fill the output exactly once, so it is the sum of the padded inputs."""
-    assert place.resolved
-    place.in_floats()
-    whole, padded = np.array(place.resolved.outputs[0].shape), []
-    for slot, before in enumerate(np.reshape(place.op.origins, (-1, len(whole)))):
-        pads = np.stack([before, whole - before - place.shape(slot)], 1)
-        padded.append(place.pad(place.x(slot), pads.ravel().tolist()))
-    return place.node("Sum", *padded)
+    assert context.resolved
+    context.in_floats()
+    whole, padded = np.array(context.resolved.outputs[0].shape), []
+    for slot, before in enumerate(np.reshape(context.op.origins, (-1, len(whole)))):
+        pads = np.stack([before, whole - before - context.shape(slot)], 1)
+        padded.append(context.pad(context.x(slot), pads.ravel().tolist()))
+    return context.node("Sum", *padded)
 
 
-@lowers(Slice, StridedSlice)
-def _slice(place: Place) -> str:
-    op = place.op
+@exports(Slice, StridedSlice)
+def _slice(context: ExportContext) -> str:
+    op = context.op
     if isinstance(op, StridedSlice) and not any(
         value for name, value in vars(op).items() if name.endswith("_mask")
     ):
-        return _slice_without_masks(place)
-    subscript = place.settled().subscript(place.info().shape)
+        return _slice_without_masks(context)
+    subscript = context.settled().subscript(context.info().shape)
     entries, dropped = [], []
     for axis, part in enumerate(part for part in subscript if part is not None):
         if not isinstance(part, slice):
@@ -133,136 +133,139 @@ def _slice(place: Place) -> str:
             first, last = (0, _FAR) if (part.step or 1) > 0 else (-1, -_FAR)
             start = first if part.start is None else part.start
             entries.append((start, last if part.stop is None else part.stop, axis, part.step or 1))
-    x = place.slice(place.x(), *zip(*entries, strict=True)) if entries else place.x()
-    x = place.over_axes("Squeeze", x, tuple(dropped)) if dropped else x
+    x = context.slice(context.x(), *zip(*entries, strict=True)) if entries else context.x()
+    x = context.over_axes("Squeeze", x, tuple(dropped)) if dropped else x
     kept = [part for part in subscript if not isinstance(part, int)]
     added = tuple(axis for axis, part in enumerate(kept) if part is None)
-    return place.over_axes("Unsqueeze", x, added) if added else x
+    return context.over_axes("Unsqueeze", x, added) if added else x
 
 
-def _slice_without_masks(place: Place) -> str:
-    op, names = place.op, ("begin", "end", "axes", "stride")
-    if any(map(place.wire, names)):
+def _slice_without_masks(context: ExportContext) -> str:
+    op, names = context.op, ("begin", "end", "axes", "stride")
+    if any(map(context.dynamic, names)):
         given = (
-            place.listed(each) if place.wire(each) or getattr(op, each) else "" for each in names
+            context.listed(each) if context.dynamic(each) or getattr(op, each) else ""
+            for each in names
         )
-        return place.node("Slice", place.x(), *given)
+        return context.node("Slice", context.x(), *given)
     if not op.begin:
-        return place.x()
+        return context.x()
     axes = op.axes or range(len(op.begin))
-    return place.slice(place.x(), op.begin, op.end, axes, *filter(None, [op.stride]))
+    return context.slice(context.x(), op.begin, op.end, axes, *filter(None, [op.stride]))
 
 
-@lowers(Pad)
-def _pad(place: Place) -> str:
-    op = place.op
+@exports(Pad)
+def _pad(context: ExportContext) -> str:
+    op = context.op
     if op.mode is PadMode.SYMMETRIC:
-        place.refuse("the shape of its input is not known")
+        context.refuse("the shape of its input is not known")
     if op.mode is PadMode.WRAP:
-        place.graph.need(19)
-    if place.dtype.kind != "f":
-        place.graph.need(13)
-    mode = spell(PAD_MODES, op.mode)
-    if not (wire := place.wire("pads")):
-        return place.pad(place.x(), op.pads, op.value, mode) if op.pads else place.x()
-    starts_then_ends = place.node("Transpose", place.reshape(wire, (-1, 2)), perm=(1, 0))
-    pads = place.reshape(starts_then_ends, (-1,))
-    return place.node("Pad", place.x(), pads, place.constant(op.value), mode=mode)
+        context.graph.need(19)
+    if context.dtype.kind != "f":
+        context.graph.need(13)
+    mode = onnx_name(PAD_MODES, op.mode)
+    if not (dynamic := context.dynamic("pads")):
+        return context.pad(context.x(), op.pads, op.value, mode) if op.pads else context.x()
+    starts_then_ends = context.node("Transpose", context.reshape(dynamic, (-1, 2)), perm=(1, 0))
+    pads = context.reshape(starts_then_ends, (-1,))
+    return context.node("Pad", context.x(), pads, context.constant(op.value), mode=mode)
 
 
-@lowers(Gather)
-def _gather(place: Place) -> str:
-    indices = place.typed(1, INT32 if real_dtype(place.known(1)) == INT32 else INT64)
-    return place.node("Gather", place.x(), indices, axis=unless(place.op.axis, 0))
+@exports(Gather)
+def _gather(context: ExportContext) -> str:
+    indices = context.typed(1, INT32 if real_dtype(context.known(1)) == INT32 else INT64)
+    return context.node("Gather", context.x(), indices, axis=unless(context.op.axis, 0))
 
 
-@lowers(GatherNd)
-def _gather_by_coordinates(place: Place) -> str:
-    return place.node("GatherND", place.x(), place.typed(1, INT64))
+@exports(GatherNd)
+def _gather_by_coordinates(context: ExportContext) -> str:
+    return context.node("GatherND", context.x(), context.typed(1, INT64))
 
 
-@lowers(ScatterNd)
-def _scatter(place: Place) -> str:
-    function, updates = place.op.function, place.x(2)
+@exports(ScatterNd)
+def _scatter(context: ExportContext) -> str:
+    function, updates = context.op.function, context.x(2)
     if function is Scatter.SUB:
-        function, updates = Scatter.ADD, place.node("Neg", updates)
+        function, updates = Scatter.ADD, context.node("Neg", updates)
     if function in (Scatter.MAX, Scatter.MIN):
-        place.graph.need(18)
-    reduction = unless(spell(SCATTERS, function), "none")
-    return place.node("ScatterND", place.x(), place.typed(1, INT64), updates, reduction=reduction)
-
-
-@lowers(SpaceToDepth, DepthToSpace)
-def _blocks(place: Place) -> str:
-    place.in_floats()
-    mode = "CRD" if getattr(place.op, "channel_major", False) else "DCR"
-    return place.node(
-        place.op.type_name, place.x(), blocksize=place.op.block, mode=unless(mode, "DCR")
+        context.graph.need(18)
+    reduction = unless(onnx_name(SCATTERS, function), "none")
+    return context.node(
+        "ScatterND", context.x(), context.typed(1, INT64), updates, reduction=reduction
     )
 
 
-@lowers(SpaceToBatchNd)
-def _space_to_batch(place: Place) -> str:
-    op, (_, channels, height, width) = place.settled(), place.shape()
+@exports(SpaceToDepth, DepthToSpace)
+def _blocks(context: ExportContext) -> str:
+    context.in_floats()
+    mode = "CRD" if getattr(context.op, "channel_major", False) else "DCR"
+    return context.node(
+        context.op.type_name, context.x(), blocksize=context.op.block, mode=unless(mode, "DCR")
+    )
+
+
+@exports(SpaceToBatchNd)
+def _space_to_batch(context: ExportContext) -> str:
+    op, (_, channels, height, width) = context.settled(), context.shape()
     rows, columns = (
         (height + sum(op.pads[:2])) // op.block[0],
         (width + sum(op.pads[2:])) // op.block[1],
     )
-    x = place.pad(place.x(), (0, 0, 0, 0, *op.pads)) if any(op.pads) else place.x()
-    cells = place.reshape(x, (-1, channels, rows, op.block[0], columns, op.block[1]))
-    moved = place.node("Transpose", cells, perm=(3, 5, 0, 1, 2, 4))
-    return place.reshape(moved, (-1, channels, rows, columns))
+    x = context.pad(context.x(), (0, 0, 0, 0, *op.pads)) if any(op.pads) else context.x()
+    cells = context.reshape(x, (-1, channels, rows, op.block[0], columns, op.block[1]))
+    moved = context.node("Transpose", cells, perm=(3, 5, 0, 1, 2, 4))
+    return context.reshape(moved, (-1, channels, rows, columns))
 
 
-@lowers(BatchToSpaceNd)
-def _batch_to_space(place: Place) -> str:
-    op, (_, channels, rows, columns) = place.settled(), place.shape()
+@exports(BatchToSpaceNd)
+def _batch_to_space(context: ExportContext) -> str:
+    op, (_, channels, rows, columns) = context.settled(), context.shape()
     height, width = rows * op.block[0], columns * op.block[1]
-    cells = place.reshape(place.x(), (*op.block, -1, channels, rows, columns))
-    moved = place.node("Transpose", cells, perm=(2, 3, 4, 0, 5, 1))
-    image = place.reshape(moved, (-1, channels, height, width))
+    cells = context.reshape(context.x(), (*op.block, -1, channels, rows, columns))
+    moved = context.node("Transpose", cells, perm=(2, 3, 4, 0, 5, 1))
+    image = context.reshape(moved, (-1, channels, height, width))
     top, bottom, left, right = op.crops
     ends = (height - bottom, width - right)
-    return place.slice(image, (top, left), ends, (2, 3)) if any(op.crops) else image
+    return context.slice(image, (top, left), ends, (2, 3)) if any(op.crops) else image
 
 
-@lowers(Shape)
-def _shape(place: Place) -> str:
-    place.dtype = INT64 if place.resolved else place.layer.outputs[0].dtype or INT32
-    sizes = place.node("Shape", place.tensors.stored(place.port()))
-    return place.tensors.cast(sizes, INT64, place.dtype)
+@exports(Shape)
+def _shape(context: ExportContext) -> str:
+    context.dtype = INT64 if context.resolved else context.layer.outputs[0].dtype or INT32
+    sizes = context.node("Shape", context.tensors.stored(context.port()))
+    return context.tensors.cast(sizes, INT64, context.dtype)
 
 
-@lowers(Rank)
-def _rank(place: Place) -> str:
-    place.dtype = INT64
-    return place.node("Size", place.node("Shape", place.tensors.stored(place.port())))
+@exports(Rank)
+def _rank(context: ExportContext) -> str:
+    context.dtype = INT64
+    return context.node("Size", context.node("Shape", context.tensors.stored(context.port())))
 
 
-@lowers(Fill)
-def _fill(place: Place) -> str:
-    value = numpy_helper.from_array(np.array([place.op.value]).astype(place.dtype))
-    return place.node("ConstantOfShape", place.listed("shape"), value=value)
+@exports(Fill)
+def _fill(context: ExportContext) -> str:
+    value = numpy_helper.from_array(np.array([context.op.value]).astype(context.dtype))
+    return context.node("ConstantOfShape", context.listed("shape"), value=value)
 
 
-@lowers(Range)
-def _range(place: Place) -> str:
-    if place.dtype.itemsize < 4:
-        place.dtype = FLOAT32
+@exports(Range)
+def _range(context: ExportContext) -> str:
+    if context.dtype.itemsize < 4:
+        context.dtype = FLOAT32
     bounds = (
-        place.reshape(wire, ())
-        if (wire := place.wire(name, place.dtype))
-        else place.constant(value)
-        for name, value in vars(place.op).items()
+        context.reshape(dynamic, ())
+        if (dynamic := context.dynamic(name, context.dtype))
+        else context.constant(value)
+        for name, value in vars(context.op).items()
     )
-    return place.node("Range", *bounds)
+    return context.node("Range", *bounds)
 
 
-@lowers(BroadcastTo)
-def _broadcast(place: Place) -> str:
-    return place.node("Expand", place.x(), place.listed("shape"))
+@exports(BroadcastTo)
+def _broadcast(context: ExportContext) -> str:
+    return context.node("Expand", context.x(), context.listed("shape"))
 
 
-@lowers(Tile)
-def _tile(place: Place) -> str:
-    return place.node("Tile", place.x(), place.listed("multiples"))
+@exports(Tile)
+def _tile(context: ExportContext) -> str:
+    return context.node("Tile", context.x(), context.listed("multiples"))

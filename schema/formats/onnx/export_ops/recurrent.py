@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from atrous.schema.formats.onnx.export_context import Place, lowers
+from atrous.schema.formats.onnx.export_context import ExportContext, exports
 from atrous.schema.formats.onnx.operators import LSTM_GATES
 from atrous.schema.ir.graph import Port
 from atrous.schema.layers.recurrent import CellActivation, UnidirectionalSequenceLstm
@@ -17,33 +17,33 @@ def has_native_form(op: UnidirectionalSequenceLstm, inputs: Sequence[Port | None
     return plain and "input_to_input" in given and not given & {"projection", "cell_norm"}
 
 
-@lowers(UnidirectionalSequenceLstm)
-def _lstm(place: Place) -> list[str]:
-    op, place.dtype = place.op, FLOAT32
-    if not has_native_form(op, place.layer.inputs):
-        place.refuse("the shape of its input is not known")
-    slots = op.by_slot([slot if port else None for slot, port in enumerate(place.layer.inputs)])
-    units = place.info(slots["cell_bias"]).size
+@exports(UnidirectionalSequenceLstm)
+def _lstm(context: ExportContext) -> list[str]:
+    op, context.dtype = context.op, FLOAT32
+    if not has_native_form(op, context.layer.inputs):
+        context.refuse("the shape of its input is not known")
+    slots = op.by_slot([slot if port else None for slot, port in enumerate(context.layer.inputs)])
+    units = context.info(slots["cell_bias"]).size
 
     def stacked(form: str, zeros: int = 0) -> str:
         """The weights of the gates that have them, for one direction."""
         parts = [slots[form.format(gate)] for gate in LSTM_GATES if form.format(gate) in slots]
-        infos = list(map(place.info, parts))
+        infos = list(map(context.info, parts))
         values = [info.to_real(info.value) for info in infos if info.value is not None]
         if len(values) < len(parts):
-            tail = [place.constant(np.zeros(zeros))] if zeros else []
-            joined = place.node("Concat", *map(place.x, parts), *tail, axis=0)
-            return place.over_axes("Unsqueeze", joined, (0,))
+            tail = [context.constant(np.zeros(zeros))] if zeros else []
+            joined = context.node("Concat", *map(context.x, parts), *tail, axis=0)
+            return context.over_axes("Unsqueeze", joined, (0,))
         tail_values = [np.zeros(zeros)] if zeros else []
         array = np.concatenate(values + tail_values, dtype=FLOAT32, casting="unsafe")[None]
-        return place.graph.initializer(array, f"{place.name}/{form.format('gates')}")
+        return context.graph.initializer(array, f"{context.name}/{form.format('gates')}")
 
     swap = None if op.time_major else (1, 0, 2)  # ONNX Runtime needs the time first
-    inputs = [place.x(0, swap), stacked("input_to_{}"), stacked("recurrent_to_{}")]
+    inputs = [context.x(0, swap), stacked("input_to_{}"), stacked("recurrent_to_{}")]
     inputs += stacked("{}_bias", zeros=4 * units), ""
-    inputs += (place.over_axes("Unsqueeze", place.x(slot), (0,)) for slot in (1, 2))
+    inputs += (context.over_axes("Unsqueeze", context.x(slot), (0,)) for slot in (1, 2))
     inputs.append(stacked("cell_to_{}") if "cell_to_forget" in slots else "")
-    sequence, *states = place.several("LSTM", inputs, 3, {"hidden_size": int(units)})
-    sequence = place.over_axes("Squeeze", sequence, (1,))
-    sequence = place.node("Transpose", sequence, perm=swap) if swap else sequence
-    return [*(place.over_axes("Squeeze", state, (0,)) for state in states), sequence]
+    sequence, *states = context.several("LSTM", inputs, 3, {"hidden_size": int(units)})
+    sequence = context.over_axes("Squeeze", sequence, (1,))
+    sequence = context.node("Transpose", sequence, perm=swap) if swap else sequence
+    return [*(context.over_axes("Squeeze", state, (0,)) for state in states), sequence]

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from atrous.schema.formats.onnx.import_context import Node, lifts
+from atrous.schema.formats.onnx.import_context import ImportContext, imports
 from atrous.schema.formats.onnx.import_ops.movement import positions_along, size_along
 from atrous.schema.formats.onnx.operators import BINARY, LOGIC, REDUCTIONS, RELATIONS, UNARY
 from atrous.schema.ir.graph import Port
@@ -38,8 +38,8 @@ _ACTIVATIONS: dict[str, tuple[Function, dict[str, float]]] = {
 }
 
 
-@lifts(*_ACTIVATIONS, "com.microsoft.Gelu")
-def _activation(node: Node) -> Port:
+@imports(*_ACTIVATIONS, "com.microsoft.Gelu")
+def _activation(node: ImportContext) -> Port:
     function, attributes = _ACTIVATIONS[node.operator]
     function = node.choice("approximate", "none", {"none": function, "tanh": Function.GELU_TANH})
     return node.activation(
@@ -47,27 +47,27 @@ def _activation(node: Node) -> Port:
     )
 
 
-@lifts("Selu")
-def _selu(node: Node) -> Port:
+@imports("Selu")
+def _selu(node: ImportContext) -> Port:
     curve = node.activation(Function.ELU, node.input(), node.number("alpha", 1.6732632))
     return node.scaled(curve, node.number("gamma", 1.050701))
 
 
-@lifts("Celu")
-def _celu(node: Node) -> Port:
+@imports("Celu")
+def _celu(node: ImportContext) -> Port:
     if not (alpha := node.number("alpha", 1.0)):
         raise node.fault("alpha is 0")
     return node.scaled(node.activation(Function.ELU, node.scaled(node.input(), 1 / alpha)), alpha)
 
 
-@lifts("Mish")
-def _mish(node: Node) -> Port:
+@imports("Mish")
+def _mish(node: ImportContext) -> Port:
     gate = node.activation(Function.TANH, node.activation(Function.SOFT_RELU, node.input()))
     return node.binary(Binary.MUL, node.input(), gate)
 
 
-@lifts("Sinh", "Cosh")
-def _hyperbolic(node: Node) -> Port:
+@imports("Sinh", "Cosh")
+def _hyperbolic(node: ImportContext) -> Port:
     x = node.input()
     rising, falling = (node.unary(Unary.EXP, each) for each in (x, node.unary(Unary.NEG, x)))
     cosh = node.scaled(node.binary(Binary.ADD, rising, falling), 0.5)
@@ -76,8 +76,8 @@ def _hyperbolic(node: Node) -> Port:
     return node.binary(Binary.MUL, cosh, node.activation(Function.TANH, x))  # exact near 0
 
 
-@lifts("Clip")
-def _clip(node: Node) -> Port:
+@imports("Clip")
+def _clip(node: ImportContext) -> Port:
     x = node.input()
     bounds = [node.number("min", -math.inf), node.number("max", math.inf)]
     if all(node.static(index) for index in (1, 2) if node.has(index)):
@@ -91,29 +91,29 @@ def _clip(node: Node) -> Port:
     return x
 
 
-@lifts("PRelu")
-def _prelu(node: Node) -> Port:
+@imports("PRelu")
+def _prelu(node: ImportContext) -> Port:
     return node.add(Prelu(), node.input(), node.input(1))
 
 
-@lifts(*UNARY)
-def _unary(node: Node) -> Port:
+@imports(*UNARY)
+def _unary(node: ImportContext) -> Port:
     return node.unary(UNARY[node.operator], node.input())
 
 
-@lifts("Floor")
-def _floor(node: Node) -> Port:
+@imports("Floor")
+def _floor(node: ImportContext) -> Port:
     return node.add(Floor(), node.input())
 
 
-@lifts("Tan")
-def _tangent(node: Node) -> Port:
+@imports("Tan")
+def _tangent(node: ImportContext) -> Port:
     sine, cosine = (node.unary(each, node.input()) for each in (Unary.SIN, Unary.COS))
     return node.binary(Binary.DIV, sine, cosine)
 
 
-@lifts(*BINARY, "Sum", "Mean")
-def _binary(node: Node) -> Port:
+@imports(*BINARY, "Sum", "Mean")
+def _binary(node: ImportContext) -> Port:
     operation = BINARY.get(node.operator, Binary.ADD)
     if node.operator not in ("Sum", "Mean", "Max", "Min"):
         return node.binary(operation, node.input(0), node.input(1))
@@ -122,8 +122,8 @@ def _binary(node: Node) -> Port:
     return node.binary(Binary.DIV, result, len(operands)) if node.operator == "Mean" else result
 
 
-@lifts("Mod")
-def _remainder(node: Node) -> Port:
+@imports("Mod")
+def _remainder(node: ImportContext) -> Port:
     x, y = node.input(0), node.input(1)
     if not node.flag("fmod") or node.dtype().kind == "u":
         return node.binary(Binary.FLOOR_MOD, x, y)
@@ -131,82 +131,84 @@ def _remainder(node: Node) -> Port:
     return node.binary(Binary.MUL, size, node.unary(Unary.SIGN, x))
 
 
-@lifts(*RELATIONS, "Xor")
-def _comparison(node: Node) -> Port:
+@imports(*RELATIONS, "Xor")
+def _comparison(node: ImportContext) -> Port:
     relation = RELATIONS.get(node.operator, Relation.NOT_EQUAL)
     return node.add(Comparison(relation), node.input(0), node.input(1))
 
 
-@lifts(*LOGIC)
-def _logic(node: Node) -> Port:
+@imports(*LOGIC)
+def _logic(node: ImportContext) -> Port:
     return node.add(LogicalBinary(LOGIC[node.operator]), node.input(0), node.input(1))
 
 
-@lifts("IsNaN")
-def _is_nan(node: Node) -> Port:
+@imports("IsNaN")
+def _is_nan(node: ImportContext) -> Port:
     return node.add(Comparison(Relation.NOT_EQUAL), node.input(), node.input())
 
 
-@lifts("IsInf")
-def _is_infinite(node: Node) -> Port:
+@imports("IsInf")
+def _is_infinite(node: ImportContext) -> Port:
     positive, negative = node.flag("detect_positive", True), node.flag("detect_negative", True)
     x = node.unary(Unary.ABS, node.input()) if positive and negative else node.input()
     sought = math.inf if positive else -math.inf if negative else math.nan
     return node.add(Comparison(Relation.EQUAL), x, node.constant(sought))
 
 
-@lifts("Where")
-def _where(node: Node) -> Port:
+@imports("Where")
+def _where(node: ImportContext) -> Port:
     return node.add(Select(), node.input(0), node.input(1), node.input(2))
 
 
-def _reduce(node: Node, x: Port, operation: Reduction, keep_dims: bool | None = None) -> Port:
-    axes, wire = node.wired(1, "axes")
-    stated = node.info(1) if wire else None
+def _reduce(
+    node: ImportContext, x: Port, operation: Reduction, keep_dims: bool | None = None
+) -> Port:
+    axes, dynamic = node.parameter(1, "axes")
+    stated = node.info(1) if dynamic else None
     if (
         node.flag("noop_with_empty_axes")
         and not axes
-        and not (wire and (not stated or stated.size))
+        and not (dynamic and (not stated or stated.size))
     ):
         return x
     keep_dims = keep_dims or node.flag("keepdims", True)
     op = (
         Mean(axes, keep_dims) if operation is Reduction.MEAN else Reduce(axes, keep_dims, operation)
     )
-    return node.add(op, x, wire)
+    return node.add(op, x, dynamic)
 
 
-@lifts(*REDUCTIONS)
-def _reduction(node: Node) -> Port:
+@imports(*REDUCTIONS)
+def _reduction(node: ImportContext) -> Port:
     return _reduce(node, node.input(), REDUCTIONS[node.operator])
 
 
-@lifts("ReduceL1")
-def _absolute_sum(node: Node) -> Port:
+@imports("ReduceL1")
+def _absolute_sum(node: ImportContext) -> Port:
     return _reduce(node, node.unary(Unary.ABS, node.input()), Reduction.SUM)
 
 
-@lifts("ReduceSumSquare", "ReduceL2")
-def _square_sum(node: Node) -> Port:
+@imports("ReduceSumSquare", "ReduceL2")
+def _square_sum(node: ImportContext) -> Port:
     total = _reduce(node, node.binary(Binary.MUL, node.input(), node.input()), Reduction.SUM)
     return node.unary(Unary.SQRT, total) if node.operator == "ReduceL2" else total
 
 
-@lifts("ReduceLogSum")
-def _log_sum(node: Node) -> Port:
+@imports("ReduceLogSum")
+def _log_sum(node: ImportContext) -> Port:
     return node.unary(Unary.LOG, _reduce(node, node.input(), Reduction.SUM))
 
 
-@lifts("ReduceLogSumExp")
-def _log_sum_exp(node: Node) -> Port:
+@imports("ReduceLogSumExp")
+def _log_sum_exp(node: ImportContext) -> Port:
     x = node.cast(node.input(), np.result_type(node.dtype(), FLOAT32))
     shifted = node.binary(Binary.SUB, x, _reduce(node, x, Reduction.MAX, keep_dims=True))
     total = node.unary(Unary.LOG, _reduce(node, node.unary(Unary.EXP, shifted), Reduction.SUM))
     return node.cast(node.binary(Binary.ADD, total, _reduce(node, x, Reduction.MAX)), node.dtype())
 
 
-@lifts("CumSum")
-def _running_sum(node: Node) -> Port:
+@imports("CumSum")
+def _running_sum(node: ImportContext) -> Port:
     """A product with a triangular matrix of ones."""
     x, rank = node.input(), node.rank()
     axis = node.axis(int(node.known_number(1, "axis")), rank)
@@ -225,8 +227,8 @@ def _running_sum(node: Node) -> Port:
     return node.add(Squeeze((0,)), node.add(Transpose(tuple(order)), sums))
 
 
-@lifts("ArgMax", "ArgMin")
-def _arg_extreme(node: Node) -> Port:
+@imports("ArgMax", "ArgMin")
+def _arg_extreme(node: ImportContext) -> Port:
     axis, extreme = node.integer("axis", 0), Extreme(node.operator.removeprefix("Arg"))
     op = ArgMinMax(extreme, axis, node.flag("keepdims", True))
     if not node.flag("select_last_index"):

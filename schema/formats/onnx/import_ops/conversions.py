@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from atrous.schema.formats.onnx.import_context import Node, lifts
+from atrous.schema.formats.onnx.import_context import ImportContext, imports
 from atrous.schema.formats.onnx.import_scope import Static, UnsupportedError, Value
 from atrous.schema.formats.onnx.protos import FOREIGN, dtype_of, is_native
 from atrous.schema.ir.graph import Port
@@ -13,8 +13,8 @@ from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, UINT8, DType, Quantization
 
 
-@lifts("Cast", "CastLike")
-def _cast(node: Node) -> Value:
+@imports("Cast", "CastLike")
+def _cast(node: ImportContext) -> Value:
     if node.operator == "CastLike" and not node.info(1):
         raise UnsupportedError("the type of its input is not known")
     dtype = dtype_of(node.integer("to")) if node.operator == "Cast" else node.dtype(1)
@@ -31,7 +31,7 @@ def _cast(node: Node) -> Value:
         return Static(static.values.astype(dtype))
 
 
-def stated_quantization(node: Node) -> Quantization | None:
+def stated_quantization(node: ImportContext) -> Quantization | None:
     """That of a QuantizeLinear or DequantizeLinear, if a tensor can carry it.
 
     Its axis may still count from the end.
@@ -55,7 +55,7 @@ def _is_integer(dtype: DType) -> bool:
     return dtype != FOREIGN and "int" in str(dtype).lower()  # the 4-bit types too
 
 
-def _fitted(node: Node, quantization: Quantization | None) -> Quantization | None:
+def _fitted(node: ImportContext, quantization: Quantization | None) -> Quantization | None:
     if quantization is None or quantization.axis is None:
         return quantization
     axis, info = node.axis(quantization.axis, node.rank()), node.info()
@@ -64,8 +64,8 @@ def _fitted(node: Node, quantization: Quantization | None) -> Quantization | Non
     return Quantization(quantization.scales, quantization.zero_points, axis)
 
 
-@lifts("QuantizeLinear", "com.microsoft.QuantizeLinear")
-def _quantize(node: Node) -> Value:
+@imports("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def _quantize(node: ImportContext) -> Value:
     stated = node.integer("output_dtype", 0)
     dtype = node.dtype(2) if node.has(2) else dtype_of(stated) if stated else UINT8
     if dtype.kind not in "iu" or not all(map(is_native, (node.dtype(0), node.dtype(1)))):
@@ -86,8 +86,8 @@ def _quantize(node: Node) -> Value:
     return node.cast(clamped, dtype)
 
 
-@lifts("DequantizeLinear", "com.microsoft.DequantizeLinear")
-def _dequantize(node: Node) -> Value:
+@imports("DequantizeLinear", "com.microsoft.DequantizeLinear")
+def _dequantize(node: ImportContext) -> Value:
     stated = node.integer("output_dtype", 0)
     dtype, static = dtype_of(stated) if stated else node.dtype(1), node.static(0)
     if dtype.kind != "f" or (node.info() and not _is_integer(node.dtype())):
@@ -106,7 +106,7 @@ def _dequantize(node: Node) -> Value:
     return node.cast(node.binary(Binary.MUL, steps, _spread(node, 1)), dtype)
 
 
-def _spread(node: Node, index: int) -> Port:
+def _spread(node: ImportContext, index: int) -> Port:
     """The scales or zero points, as floats that broadcast against the input."""
     if node.integer("block_size", 0) or not is_native(node.dtype(index)):
         raise UnsupportedError("it is quantized in blocks, or to 4 bits")
@@ -117,7 +117,7 @@ def _spread(node: Node, index: int) -> Port:
     return node.add(Reshape((-1, *[1] * later)), values)
 
 
-def _dequantized_in_blocks(node: Node, static: Static, dtype: DType) -> Static:
+def _dequantized_in_blocks(node: ImportContext, static: Static, dtype: DType) -> Static:
     stored, block = static.stored, node.integer("block_size", 0)
     factors = [node.known(index, "scale") for index in (1, 2) if node.has(index)]
     if block < 1 or any(each.ndim != stored.ndim or each.dtype == FOREIGN for each in factors):

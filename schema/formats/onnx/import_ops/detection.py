@@ -5,13 +5,13 @@ from typing import Any
 from onnx import AttributeProto
 
 from atrous.schema.formats.onnx.detection import COUNTS, DOMAIN, OPERATORS, THRESHOLDS
-from atrous.schema.formats.onnx.import_context import Node, lifts
+from atrous.schema.formats.onnx.import_context import ImportContext, imports
 from atrous.schema.ir.graph import Port, Tensor
 from atrous.schema.layers.detection import DetectionPostProcess
 
 
-@lifts(*(f"{DOMAIN}.{name}" for name in OPERATORS.values()))
-def _detect(node: Node) -> list[Port]:
+@imports(*(f"{DOMAIN}.{name}" for name in OPERATORS.values()))
+def _detect(node: ImportContext) -> list[Port]:
     settings: dict[str, Any] = {
         **{name: node.integer(name) for name in COUNTS},
         **{name: node.number(name) for name in THRESHOLDS},

@@ -30,7 +30,7 @@ _QLINEAR = {
 }
 
 
-def spelled_out(node: NodeProto) -> list[NodeProto]:
+def as_qdq(node: NodeProto) -> list[NodeProto]:
     """A QLinear node as DequantizeLinear, its operator and QuantizeLinear; any other as it is."""
     form = _QLINEAR.get(operator_of(node))
     flags = {attribute.name: attribute.i for attribute in node.attribute}

@@ -1,6 +1,6 @@
 """Matrix products. One by a constant matrix is a dense layer."""
 
-from atrous.schema.formats.onnx.import_context import Node, lifts
+from atrous.schema.formats.onnx.import_context import ImportContext, imports
 from atrous.schema.formats.onnx.import_scope import UnsupportedError
 from atrous.schema.ir.graph import Port
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
@@ -10,7 +10,9 @@ from atrous.schema.layers.reshaping import ExpandDims, Squeeze, Transpose
 from atrous.schema.tensors import INT32
 
 
-def _product(node: Node, x: Port, y: Port, flip_x: bool = False, flip_y: bool = False) -> Port:
+def _product(
+    node: ImportContext, x: Port, y: Port, flip_x: bool = False, flip_y: bool = False
+) -> Port:
     """NumPy's ``matmul``, in which a vector is a matrix of one row or column."""
     row, column = node.rank(0, usual=2) == 1, node.rank(1, usual=2) == 1
     x = node.add(ExpandDims((0,)), x) if row else x
@@ -20,8 +22,8 @@ def _product(node: Node, x: Port, y: Port, flip_x: bool = False, flip_y: bool = 
     return node.add(Squeeze(added), product) if added else product
 
 
-@lifts("MatMul", "Gemm")
-def _matrix_product(node: Node) -> Port:
+@imports("MatMul", "Gemm")
+def _matrix_product(node: ImportContext) -> Port:
     flip_x, flip_y, weights = node.flag("transA"), node.flag("transB"), node.static(1)
     if weights and weights.stored.ndim == 2 and weights.dtype.kind == "f" and not flip_x:
         matrix = node.bench.constant(weights, None if flip_y else (1, 0))
@@ -37,8 +39,8 @@ def _matrix_product(node: Node) -> Port:
     return node.binary(Binary.ADD, product, node.scaled(row or node.input(2), beta))
 
 
-@lifts("MatMulInteger")
-def _integer_product(node: Node) -> Port:
+@imports("MatMulInteger")
+def _integer_product(node: ImportContext) -> Port:
     operands = []
     for index in range(2):
         operand = node.cast(node.input(index), INT32)
@@ -51,8 +53,8 @@ def _integer_product(node: Node) -> Port:
     return _product(node, operands[0], operands[1])
 
 
-@lifts("Einsum")
-def _einsum(node: Node) -> Port:
+@imports("Einsum")
+def _einsum(node: ImportContext) -> Port:
     """Sums and transposes of one operand, and products of two over at most one shared axis."""
     terms, result = _einsum_labels(node)
     operands = []
@@ -81,7 +83,7 @@ def _einsum(node: Node) -> Port:
     return _arranged(node, product, batch + (row + column).strip("<>"), result)
 
 
-def _einsum_labels(node: Node) -> tuple[list[str], str]:
+def _einsum_labels(node: ImportContext) -> tuple[list[str], str]:
     """A label for each axis of the operands and the result, with digits for an ellipsis."""
     given, arrow, result = node.text("equation", "").replace(" ", "").partition("->")
     terms = given.split(",")
@@ -104,7 +106,7 @@ def _digits(count: int) -> str:
     return "".join(map(str, range(count)))[::-1]
 
 
-def _arranged(node: Node, x: Port, labels: str, wanted: str) -> Port:
+def _arranged(node: ImportContext, x: Port, labels: str, wanted: str) -> Port:
     """The tensor with its axes in the wanted order, and of size 1 where it has none."""
     order = tuple(labels.index(label) for label in wanted if label in labels)
     if order != tuple(range(len(labels))):

@@ -7,7 +7,7 @@ from onnx import AttributeProto
 
 from atrous.schema import limits
 from atrous.schema.formats.onnx.container import decode
-from atrous.schema.formats.onnx.import_context import Node, lifts
+from atrous.schema.formats.onnx.import_context import ImportContext, imports
 from atrous.schema.formats.onnx.import_scope import Static, UnsupportedError, Value
 from atrous.schema.formats.onnx.operators import PAD_MODES, SCATTERS
 from atrous.schema.formats.onnx.protos import is_native
@@ -39,17 +39,17 @@ from atrous.schema.tensors import FLOAT32, INT64, Array, Dimensions
 _FAR = 2**31 - 1  # past the end of any axis, and still a number that other formats can store
 
 
-def size_along(node: Node, x: Port, axis: int) -> Port:
+def size_along(node: ImportContext, x: Port, axis: int) -> Port:
     sizes = node.add(Shape(), x, dtype=INT64)
     return node.add(Gather(), sizes, node.constant(axis, INT64))
 
 
-def positions_along(node: Node, x: Port, axis: int) -> Port:
+def positions_along(node: ImportContext, x: Port, axis: int) -> Port:
     return node.add(Range(), None, size_along(node, x, axis), dtype=INT64)
 
 
-@lifts("Constant")
-def _constant(node: Node) -> Static:
+@imports("Constant")
+def _constant(node: ImportContext) -> Static:
     for name, kind, dtype in (
         ("value_float", AttributeProto.FLOAT, FLOAT32),
         ("value_floats", AttributeProto.FLOATS, FLOAT32),
@@ -63,43 +63,43 @@ def _constant(node: Node) -> Static:
     return Static(_stated_tensor(node))
 
 
-def _stated_tensor(node: Node) -> Array:
+def _stated_tensor(node: ImportContext) -> Array:
     return decode(node.attribute("value", AttributeProto.TENSOR, None))
 
 
-@lifts("Identity")
-def _identity(node: Node) -> Value:
+@imports("Identity")
+def _identity(node: ImportContext) -> Value:
     return node.value(0)
 
 
-@lifts("Dropout")
-def _dropout(node: Node) -> Value:
+@imports("Dropout")
+def _dropout(node: ImportContext) -> Value:
     if node.has(2) and node.known_number(2, "training mode"):
         raise UnsupportedError("it is in training mode")
     return node.value(0)
 
 
-@lifts("Reshape")
-def _reshape(node: Node) -> Port:
-    shape, wire = node.wired(1, "shape")
-    zero_copies = not node.flag("allowzero") and (wire is not None or 0 in shape)
-    return node.add(Reshape(shape, zero_copies), node.input(), wire)
+@imports("Reshape")
+def _reshape(node: ImportContext) -> Port:
+    shape, dynamic = node.parameter(1, "shape")
+    zero_copies = not node.flag("allowzero") and (dynamic is not None or 0 in shape)
+    return node.add(Reshape(shape, zero_copies), node.input(), dynamic)
 
 
-@lifts("Flatten")
-def _flatten(node: Node) -> Port:
+@imports("Flatten")
+def _flatten(node: ImportContext) -> Port:
     return node.add(Flatten(node.integer("axis", 1)), node.input())
 
 
-@lifts("Squeeze", "Unsqueeze")
-def _squeeze(node: Node) -> Port:
-    axes, wire = node.wired(1, "axes")
+@imports("Squeeze", "Unsqueeze")
+def _squeeze(node: ImportContext) -> Port:
+    axes, dynamic = node.parameter(1, "axes")
     op = Squeeze(axes) if node.operator == "Squeeze" else ExpandDims(axes)
-    return node.add(op, node.input(), wire)
+    return node.add(op, node.input(), dynamic)
 
 
-@lifts("Transpose")
-def _transpose(node: Node) -> Value:
+@imports("Transpose")
+def _transpose(node: ImportContext) -> Value:
     order = node.integers("perm", ()) or tuple(reversed(range(node.rank())))
     static = node.static(0)
     if static and sorted(order) == list(range(static.stored.ndim)):
@@ -108,61 +108,61 @@ def _transpose(node: Node) -> Value:
     return node.add(Transpose(order), node.input())
 
 
-@lifts("Concat")
-def _concat(node: Node) -> Port:
+@imports("Concat")
+def _concat(node: ImportContext) -> Port:
     return node.add(Concat(node.integer("axis")), *node.inputs())
 
 
-@lifts("Split")
-def _split(node: Node) -> list[Port]:
-    (sizes, wire), parts = node.wired(1, "split"), len(node.proto.output)
+@imports("Split")
+def _split(node: ImportContext) -> list[Port]:
+    (sizes, dynamic), parts = node.parameter(1, "split"), len(node.proto.output)
     if not 1 <= parts <= limits.MAX_OUTPUTS_PER_LAYER:
         raise node.fault(f"it has {parts} outputs; the limit is {limits.MAX_OUTPUTS_PER_LAYER}")
-    if not sizes and not wire and node.opset < 18:  # only equal pieces
+    if not sizes and not dynamic and node.opset < 18:  # only equal pieces
         node.holds_sizes()
     op = Splitter(node.integer("axis", 0), sizes, parts)
-    return node.add_layer(op, (node.input(), wire), (Tensor(),) * parts).ports
+    return node.add_layer(op, (node.input(), dynamic), (Tensor(),) * parts).ports
 
 
 def _within_reach(positions: Dimensions) -> Dimensions:
     return tuple(min(max(position, -_FAR), _FAR) for position in positions)
 
 
-@lifts("Slice")
-def _slice(node: Node) -> Port:
-    stated = map(node.wired, (1, 2, 4, 3), ("starts", "ends", "steps", "axes"))
-    numbers, wires = zip(*stated, strict=True)
+@imports("Slice")
+def _slice(node: ImportContext) -> Port:
+    stated = map(node.parameter, (1, 2, 4, 3), ("starts", "ends", "steps", "axes"))
+    numbers, dynamics = zip(*stated, strict=True)
     begin, end, stride, axes = map(_within_reach, numbers)
-    return node.add(StridedSlice(begin, end, stride, axes), node.input(), *wires)
+    return node.add(StridedSlice(begin, end, stride, axes), node.input(), *dynamics)
 
 
-@lifts("Pad")
-def _pad(node: Node) -> Port:
-    pads, wire = node.wired(1, "pads")
+@imports("Pad")
+def _pad(node: ImportContext) -> Port:
+    pads, dynamic = node.parameter(1, "pads")
     value = node.known_number(2, "value") if node.has(2) else node.number("value", 0.0)
-    if wire:  # all the starts and then all the ends, which the layer has in pairs
-        pairs = node.add(Transpose((1, 0)), node.add(Reshape((2, -1)), wire))
-        wire = node.add(Reshape((-1,)), pairs)
+    if dynamic:  # all the starts and then all the ends, which the layer has in pairs
+        pairs = node.add(Transpose((1, 0)), node.add(Reshape((2, -1)), dynamic))
+        dynamic = node.add(Reshape((-1,)), pairs)
     if len(pads) % 2:
         raise node.fault(f"it has {len(pads)} pads")
     amounts = list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
     if node.has(3):
         rank, axes = node.rank(), node.known(3, "axes").ravel().tolist()
-        if wire or len(axes) != len(amounts):
+        if dynamic or len(axes) != len(amounts):
             raise UnsupportedError("its pads are computed, or do not go with its axes")
         by_axis = {node.axis(axis, rank): pair for axis, pair in zip(axes, amounts, strict=True)}
         amounts = [by_axis.get(axis, (0, 0)) for axis in range(rank)]
     op = Pad(tuple(itertools.chain(*amounts)), value, node.choice("mode", "constant", PAD_MODES))
-    return node.add(op, node.input(), wire)
+    return node.add(op, node.input(), dynamic)
 
 
-@lifts("Gather")
-def _gather(node: Node) -> Port:
+@imports("Gather")
+def _gather(node: ImportContext) -> Port:
     op = Gather(node.integer("axis", 0), negative_indices=True)
     return node.add(op, node.input(0), node.input(1))
 
 
-def _coordinates(node: Node, last: Port, leading: int) -> list[Port]:
+def _coordinates(node: ImportContext, last: Port, leading: int) -> list[Port]:
     """For each of the leading axes, the position along it of every element of ``last``."""
     shape, rank = node.add(Shape(), last, dtype=INT64), node.rank(1)
     found = []
@@ -173,8 +173,8 @@ def _coordinates(node: Node, last: Port, leading: int) -> list[Port]:
     return found
 
 
-@lifts("GatherND")
-def _gather_by_coordinates(node: Node) -> Port:
+@imports("GatherND")
+def _gather_by_coordinates(node: ImportContext) -> Port:
     indices = node.input(1)
     if batch := node.integer("batch_dims", 0):
         first = node.add(StridedSlice((0,), (1,), axes=(-1,)), indices)
@@ -183,8 +183,8 @@ def _gather_by_coordinates(node: Node) -> Port:
     return node.add(GatherNd(negative_indices=True), node.input(), indices)
 
 
-@lifts("GatherElements")
-def _gather_elements(node: Node) -> Port:
+@imports("GatherElements")
+def _gather_elements(node: ImportContext) -> Port:
     indices, rank = node.cast(node.input(1), INT64), node.rank(1)
     parts = _coordinates(node, indices, rank)
     parts[node.axis(node.integer("axis", 0), rank)] = indices
@@ -192,14 +192,14 @@ def _gather_elements(node: Node) -> Port:
     return node.add(GatherNd(negative_indices=True), node.input(), stacked)
 
 
-@lifts("ScatterND")
-def _scatter(node: Node) -> Port:
+@imports("ScatterND")
+def _scatter(node: ImportContext) -> Port:
     op = ScatterNd(node.choice("reduction", "none", SCATTERS), negative_indices=True)
     return node.add(op, node.input(0), node.input(1), node.input(2))
 
 
-@lifts("OneHot")
-def _one_hot(node: Node) -> Port:
+@imports("OneHot")
+def _one_hot(node: ImportContext) -> Port:
     depth, axis, rank = int(node.known_number(1, "depth")), node.integer("axis", -1), node.rank()
     if depth < 1:
         raise node.fault(f"its depth is {depth}")
@@ -217,8 +217,8 @@ def _one_hot(node: Node) -> Port:
     return node.add(Gather(), node.input(2), node.cast(hot, INT64))
 
 
-@lifts("DepthToSpace", "SpaceToDepth")
-def _blocks(node: Node) -> Port:
+@imports("DepthToSpace", "SpaceToDepth")
+def _blocks(node: ImportContext) -> Port:
     block = node.integer("blocksize")
     channel_major = node.choice("mode", "DCR", {"DCR": False, "CRD": True})
     if node.operator == "DepthToSpace":
@@ -227,46 +227,46 @@ def _blocks(node: Node) -> Port:
     return node.add(ChannelShuffle(block**2, 1), moved) if channel_major else moved
 
 
-@lifts("Shape")
-def _shape(node: Node) -> Port:
+@imports("Shape")
+def _shape(node: ImportContext) -> Port:
     sizes = node.add(Shape(), node.input(), dtype=INT64)
     start, end = _within_reach((node.integer("start", 0), node.integer("end", _FAR)))
     return sizes if (start, end) == (0, _FAR) else node.add(StridedSlice((start,), (end,)), sizes)
 
 
-@lifts("Size")
-def _size(node: Node) -> Port:
+@imports("Size")
+def _size(node: ImportContext) -> Port:
     return node.add(Reduce(operation=Reduction.PROD), node.add(Shape(), node.input(), dtype=INT64))
 
 
-@lifts("ConstantOfShape")
-def _fill(node: Node) -> Port:
-    shape, wire = node.wired(0)
+@imports("ConstantOfShape")
+def _fill(node: ImportContext) -> Port:
+    shape, dynamic = node.parameter(0)
     value = _stated_tensor(node) if node.states("value") else np.zeros(1, FLOAT32)
     if value.size != 1 or not is_native(value.dtype):
         raise UnsupportedError("its value is not a number")
-    return node.add(Fill(shape, float(value.item())), wire, dtype=value.dtype)
+    return node.add(Fill(shape, float(value.item())), dynamic, dtype=value.dtype)
 
 
-@lifts("Range")
-def _range(node: Node) -> Port:
+@imports("Range")
+def _range(node: ImportContext) -> Port:
     numbers = [
         node.known_number(index, "bound") if node.static(index) else 1.0 for index in range(3)
     ]
-    wires = [None if node.static(index) else node.input(index) for index in range(3)]
+    dynamics = [None if node.static(index) else node.input(index) for index in range(3)]
     typed = next((index for index in range(3) if node.info(index)), 0)
-    return node.add(Range(*numbers), *wires, dtype=node.dtype(typed))
+    return node.add(Range(*numbers), *dynamics, dtype=node.dtype(typed))
 
 
-@lifts("Expand", "Tile")
-def _repeat(node: Node) -> Port:
-    sizes, wire = node.wired(1)
+@imports("Expand", "Tile")
+def _repeat(node: ImportContext) -> Port:
+    sizes, dynamic = node.parameter(1)
     op = Tile(sizes) if node.operator == "Tile" else BroadcastTo(sizes)
-    return node.add(op, node.input(), wire)
+    return node.add(op, node.input(), dynamic)
 
 
-@lifts("Trilu")
-def _triangle(node: Node) -> Port:
+@imports("Trilu")
+def _triangle(node: ImportContext) -> Port:
     x = node.input()
     rows, columns = (positions_along(node, x, axis) for axis in (-2, -1))
     diagonals = node.binary(Binary.SUB, columns, node.add(ExpandDims((1,)), rows))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from atrous.schema.formats.onnx.import_context import Node, lifts
+from atrous.schema.formats.onnx.import_context import ImportContext, imports
 from atrous.schema.formats.onnx.import_scope import UnsupportedError
 from atrous.schema.ir.graph import Port
 from atrous.schema.layers.elementwise import Binary, Unary
@@ -24,31 +24,31 @@ from atrous.schema.tensors import INT64, Dimensions
 _TINY = 1e-37  # keeps a vector of zeros at zero, and changes no other
 
 
-@lifts("BatchNormalization")
-def _batch_normalization(node: Node) -> Port:
+@imports("BatchNormalization")
+def _batch_normalization(node: ImportContext) -> Port:
     if node.flag("training_mode") or not node.flag("spatial", True):
         raise UnsupportedError("it is in training mode, or not spatial")
     op = BatchNormalization(Layout.NCHW, node.number("epsilon", 1e-5))
     return node.add(op, *map(node.input, (0, 3, 4, 2, 1)))
 
 
-def _uniform(node: Node, index: int) -> float | None:
+def _uniform(node: ImportContext, index: int) -> float | None:
     values = np.unique(static.values).tolist() if (static := node.static(index)) else []
     return float(values[0]) if len(values) == 1 else None
 
 
-def _per_channel(node: Node, index: int) -> Port:
+def _per_channel(node: ImportContext, index: int) -> Port:
     shape = (-1, *[1] * (node.rank() - 2))
     return node.reordered(index, shape) or node.add(Reshape(shape), node.input(index))
 
 
-def _scale_channels(node: Node, x: Port) -> Port:
+def _scale_channels(node: ImportContext, x: Port) -> Port:
     scaled = node.binary(Binary.MUL, x, _per_channel(node, 1))
     return node.binary(Binary.ADD, scaled, _per_channel(node, 2))
 
 
-@lifts("InstanceNormalization")
-def _instance_normalization(node: Node) -> Port:
+@imports("InstanceNormalization")
+def _instance_normalization(node: ImportContext) -> Port:
     gamma, beta, eps = _uniform(node, 1), _uniform(node, 2), node.number("epsilon", 1e-5)
     if gamma is not None and beta is not None:
         node.holds_sizes()  # the number of channels
@@ -58,8 +58,8 @@ def _instance_normalization(node: Node) -> Port:
     )
 
 
-@lifts("GroupNormalization")
-def _group_normalization(node: Node) -> Port:
+@imports("GroupNormalization")
+def _group_normalization(node: ImportContext) -> Port:
     x, groups = node.input(), node.integer("num_groups")
     op = InstanceNormalization(Layout.NCHW, eps=node.number("epsilon", 1e-5))
     grouped = node.add(op, node.add(Reshape((0, groups, 1, -1), zero_copies=True), x))
@@ -71,8 +71,8 @@ def _group_normalization(node: Node) -> Port:
     return restored if node.opset < 21 else _scale_channels(node, restored)
 
 
-@lifts("LayerNormalization")
-def _layer_normalization(node: Node) -> list[Port]:
+@imports("LayerNormalization")
+def _layer_normalization(node: ImportContext) -> list[Port]:
     x, op = node.input(), LayerNormalization(node.integer("axis", -1), node.number("epsilon", 1e-5))
     results = [node.add(op, x, node.input(1), node.optional(2))]
     if any(node.proto.output[1:]):
@@ -81,26 +81,26 @@ def _layer_normalization(node: Node) -> list[Port]:
     return results
 
 
-def _trailing_axes(node: Node) -> Dimensions:
+def _trailing_axes(node: ImportContext) -> Dimensions:
     axis = node.integer("axis", -1)
     rank = node.rank(usual=1 if axis == -1 else None)
     return tuple(range(node.axis(axis, rank) - rank, 0))
 
 
-def _inverse_root_mean_square(node: Node, x: Port) -> Port:
+def _inverse_root_mean_square(node: ImportContext, x: Port) -> Port:
     power = node.add(Mean(_trailing_axes(node), keep_dims=True), node.binary(Binary.MUL, x, x))
     return node.unary(Unary.RSQRT, node.binary(Binary.ADD, power, node.number("epsilon", 1e-5)))
 
 
-@lifts("RMSNormalization")
-def _rms_normalization(node: Node) -> Port:
+@imports("RMSNormalization")
+def _rms_normalization(node: ImportContext) -> Port:
     x = node.input()
     factor = _inverse_root_mean_square(node, x)
     return node.binary(Binary.MUL, node.binary(Binary.MUL, x, factor), node.input(1))
 
 
-@lifts("LpNormalization")
-def _norm_normalization(node: Node) -> Port:
+@imports("LpNormalization")
+def _norm_normalization(node: ImportContext) -> Port:
     x, rank, exponent = node.input(), node.rank(), node.integer("p", 2)
     axis = node.axis(node.integer("axis", -1), rank)
     if exponent == 2 and axis in (1, rank - 1):
@@ -110,8 +110,8 @@ def _norm_normalization(node: Node) -> Port:
     return node.binary(Binary.DIV, x, node.unary(Unary.SQRT, total) if exponent == 2 else total)
 
 
-@lifts("LRN")
-def _local_response(node: Node) -> Port:
+@imports("LRN")
+def _local_response(node: ImportContext) -> Port:
     size = node.integer("size")
     if size % 2 == 0 or node.rank(usual=4) != 4:
         raise UnsupportedError("its size is even, or its input is no image")
@@ -125,8 +125,8 @@ def _local_response(node: Node) -> Port:
     return node.add(op, node.input())
 
 
-@lifts("Softmax", "LogSoftmax")
-def _softmax(node: Node) -> Port:
+@imports("Softmax", "LogSoftmax")
+def _softmax(node: ImportContext) -> Port:
     kind, x = Softmax if node.operator == "Softmax" else LogSoftmax, node.input()
     axis = node.integer("axis", -1 if node.opset >= 13 else 1)
     if node.opset >= 13 or axis in (-1, node.rank(usual=0) - 1):

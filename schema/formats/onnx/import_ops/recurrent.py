@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import AttributeProto
 
-from atrous.schema.formats.onnx.import_context import Node, lifts
+from atrous.schema.formats.onnx.import_context import ImportContext, imports
 from atrous.schema.formats.onnx.import_ops.movement import size_along
 from atrous.schema.formats.onnx.import_scope import UnsupportedError
 from atrous.schema.formats.onnx.operators import LSTM_GATES
@@ -18,8 +18,8 @@ from atrous.schema.tensors import INT64, Array
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
-@lifts("LSTM")
-def _lstm(node: Node) -> list[Port]:
+@imports("LSTM")
+def _lstm(node: ImportContext) -> list[Port]:
     directions = node.choice("direction", "forward", _BACKWARDS)
     usual = [b"Sigmoid", b"Tanh", b"Tanh"] * len(directions)
     if node.attribute("activations", AttributeProto.STRINGS, usual) != usual:
@@ -43,14 +43,14 @@ def _lstm(node: Node) -> list[Port]:
     return [node.add(Stack(axis), *(run[i] for run in runs)) for i, axis in enumerate(axes)]
 
 
-def _has_lengths(node: Node) -> bool:
+def _has_lengths(node: ImportContext) -> bool:
     """Whether any sequence may be shorter than the input."""
     if not node.has(4) or node.rank(usual=3) != 3:
         return node.has(4)
     return bool((node.known(4, "sequence length") != node.shape()[node.flag("layout")]).any())
 
 
-def _weights(node: Node, direction: int, directions: int) -> dict[str, Array]:
+def _weights(node: ImportContext, direction: int, directions: int) -> dict[str, Array]:
     fed, recalled = node.known(1, "weight"), node.known(2, "weight")
     try:
         units = recalled.shape[-1]
@@ -71,7 +71,7 @@ def _weights(node: Node, direction: int, directions: int) -> dict[str, Array]:
     }
 
 
-def _state(node: Node, index: int, direction: int, units: int) -> Port:
+def _state(node: ImportContext, index: int, direction: int, units: int) -> Port:
     batch_first = node.flag("layout")
     if node.has(index):
         return node.add(

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from atrous.schema import limits
-from atrous.schema.formats.onnx.import_context import Node, lifts
+from atrous.schema.formats.onnx.import_context import ImportContext, imports
 from atrous.schema.formats.onnx.import_scope import UnsupportedError
 from atrous.schema.formats.onnx.operators import INTERPOLATIONS
 from atrous.schema.ir.graph import Port
@@ -31,8 +31,8 @@ _IMAGES: dict[int, list[tuple[Dimensions, Layout, Dimensions]]] = {
 }
 
 
-@lifts("Resize", "Upsample")
-def _resize(node: Node) -> Port:
+@imports("Resize", "Upsample")
+def _resize(node: ImportContext) -> Port:
     op, source = _method(node), _source(node)
     by = "size" if source == 3 else "scale"
     if by == "size":  # of the batch and the channels too
@@ -63,7 +63,7 @@ def _resize(node: Node) -> Port:
     return _axis_by_axis(node, op, by, {axis: amounts[axis] for axis in sorted(moving)})
 
 
-def _method(node: Node) -> Resize:
+def _method(node: ImportContext) -> Resize:
     methods = {**INTERPOLATIONS, "bilinear": Interpolation.BILINEAR}
     op = Resize(method=node.choice("mode", "nearest", methods), layout=Layout.NCHW)
     op = replace(op, onnx_ties=op.method is Interpolation.NEAREST)
@@ -81,7 +81,7 @@ def _method(node: Node) -> Resize:
     )
 
 
-def _source(node: Node) -> int:
+def _source(node: ImportContext) -> int:
     """The input that holds the scales, or 3 for the sizes. An empty tensor counts as absent."""
     if node.opset < 11 or node.operator == "Upsample":
         return 1
@@ -89,7 +89,7 @@ def _source(node: Node) -> int:
     return 3 if node.has(3) and (not sizes or sizes.size) else 2
 
 
-def _amounts(node: Node, source: int) -> tuple[Amounts, int]:
+def _amounts(node: ImportContext, source: int) -> tuple[Amounts, int]:
     if node.states("scales"):
         values = node.attribute("scales", AttributeProto.FLOATS, None)
     elif source == 3:
@@ -113,7 +113,7 @@ def _with_amounts(op: Resize, by: str, *amounts: Any) -> Resize:
     return replace(op, **pairs)
 
 
-def _keeping_aspect(node: Node, sizes: Amounts) -> Amounts:
+def _keeping_aspect(node: ImportContext, sizes: Amounts) -> Amounts:
     shape = node.shape()
     pick = node.choice("keep_aspect_ratio_policy", "", {"not_larger": min, "not_smaller": max})
     scale = np.float32(pick(size / max(shape[axis], 1) for axis, size in sizes.items()))
@@ -122,7 +122,7 @@ def _keeping_aspect(node: Node, sizes: Amounts) -> Amounts:
     return dict.fromkeys(sizes, float(scale))
 
 
-def _computed(node: Node, op: Resize, by: str, amounts: Port) -> Port:
+def _computed(node: ImportContext, op: Resize, by: str, amounts: Port) -> Port:
     rank = node.rank(usual=4)
     if rank not in (3, 4) or node.integers("axes", ()) or node.states("keep_aspect_ratio_policy"):
         raise UnsupportedError(f"its {by} is computed, and not that of an image")
@@ -134,13 +134,13 @@ def _computed(node: Node, op: Resize, by: str, amounts: Port) -> Port:
         if moving[:first].any() or moving[first + 2 :].any():
             raise UnsupportedError("it resizes the batch or the channels")
     pair = node.add(StridedSlice((first,), (first + 2,)), amounts)
-    wires = (pair, None) if by == "size" else (None, pair)
+    dynamics = (pair, None) if by == "size" else (None, pair)
     if rank == 4:
-        return node.add(op, x, *wires)
-    return node.add(Squeeze((1,)), node.add(op, node.add(ExpandDims((1,)), x), *wires))
+        return node.add(op, x, *dynamics)
+    return node.add(Squeeze((1,)), node.add(op, node.add(ExpandDims((1,)), x), *dynamics))
 
 
-def _axis_by_axis(node: Node, op: Resize, by: str, amounts: Amounts) -> Port:
+def _axis_by_axis(node: ImportContext, op: Resize, by: str, amounts: Amounts) -> Port:
     """Every interpolation is separable, so each axis in turn can be the height of an image."""
     x, shape = node.input(), [*map(int, node.shape())]
     for axis, amount in amounts.items():
@@ -151,7 +151,7 @@ def _axis_by_axis(node: Node, op: Resize, by: str, amounts: Amounts) -> Port:
     return x
 
 
-def _cropped(node: Node, op: Resize, by: str, amounts: Amounts) -> Port:
+def _cropped(node: ImportContext, op: Resize, by: str, amounts: Amounts) -> Port:
     """TensorFlow's crop_and_resize, as a weighted sum of gathered elements along each axis."""
     x, shape, region = node.input(), node.shape(), node.known(1, "region").astype(FLOAT32)
     if region.size != 2 * len(amounts) or not np.isfinite(region).all():

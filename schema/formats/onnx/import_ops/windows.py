@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any
 
-from atrous.schema.formats.onnx.import_context import Node, lifts, unnamed
+from atrous.schema.formats.onnx.import_context import ImportContext, imports, unnamed
 from atrous.schema.formats.onnx.import_scope import Static, UnsupportedError
 from atrous.schema.formats.onnx.operators import AUTO_PADS, WEIGHT_ORDERS
 from atrous.schema.ir.graph import Port
@@ -23,14 +23,14 @@ from atrous.schema.layers.reshaping import ExpandDims, Reshape, Squeeze, Transpo
 from atrous.schema.tensors import Dimensions, Quantization
 
 
-def _per_axis(node: Node, name: str, axes: int, default: int) -> Dimensions:
+def _per_axis(node: ImportContext, name: str, axes: int, default: int) -> Dimensions:
     values = node.integers(name, ()) or (default,) * axes
     if len(values) != axes:
         raise node.fault(f"its {name} has {len(values)} entries, not {axes}")
     return (default, *values) if axes == 1 else values
 
 
-def _geometry(node: Node, axes: int) -> dict[str, Any]:
+def _geometry(node: ImportContext, axes: int) -> dict[str, Any]:
     if not 1 <= axes <= 3:
         raise UnsupportedError(f"it has {axes} spatial axes")
     pads = _per_axis(node, "pads", 2 * axes, 0)
@@ -44,13 +44,13 @@ def _geometry(node: Node, axes: int) -> dict[str, Any]:
     }
 
 
-def _slide(node: Node, op: Operation, axes: int, x: Port, *weights: Port | None) -> Port:
+def _slide(node: ImportContext, op: Operation, axes: int, x: Port, *weights: Port | None) -> Port:
     if axes > 1:
         return node.add(op, x, *weights)
     return node.add(Squeeze((2,)), node.add(op, node.add(ExpandDims((2,)), x), *weights))
 
 
-def _weights(node: Node, op: Operation, axes: int) -> Port:
+def _weights(node: ImportContext, op: Operation, axes: int) -> Port:
     order = WEIGHT_ORDERS[op.type_name]
     if static := node.static(1):
         return node.bench.constant(static, order, flat=axes == 1)
@@ -58,13 +58,13 @@ def _weights(node: Node, op: Operation, axes: int) -> Port:
     return node.add(Transpose(order), weights)
 
 
-def _spatial_axes(node: Node) -> int:
+def _spatial_axes(node: ImportContext) -> int:
     stated = len(node.integers("kernel_shape", ()))
     return node.rank(1, usual=stated + 2 if stated else node.rank(0, usual=4)) - 2
 
 
-@lifts("Conv")
-def _convolution(node: Node) -> Port:
+@imports("Conv")
+def _convolution(node: ImportContext) -> Port:
     axes, groups, weights = _spatial_axes(node), node.integer("group", 1), node.info(1)
     geometry = _geometry(node, axes)
     op: Operation
@@ -80,8 +80,8 @@ def _convolution(node: Node) -> Port:
     return _slide(node, op, axes, node.input(), _weights(node, op, axes), node.optional(2))
 
 
-@lifts("ConvTranspose")
-def _transposed_convolution(node: Node) -> Port:
+@imports("ConvTranspose")
+def _transposed_convolution(node: ImportContext) -> Port:
     axes, groups = _spatial_axes(node), node.integer("group", 1)
     if axes > 2:
         raise UnsupportedError("it is a 3-D transposed convolution")
@@ -97,7 +97,7 @@ def _transposed_convolution(node: Node) -> Port:
     return _slide(node, op, axes, node.input(), weights, node.optional(2))
 
 
-def _implied_crop(node: Node, axes: int, geometry: dict[str, Any]) -> dict[str, Any]:
+def _implied_crop(node: ImportContext, axes: int, geometry: dict[str, Any]) -> dict[str, Any]:
     """The padding behind a transposed convolution's ``output_shape`` or ``auto_pad``."""
     height = (1,) * (2 - axes)
     span = spans((*height, *node.shape(1)[2:]), geometry["dilation"])
@@ -119,7 +119,7 @@ def _implied_crop(node: Node, axes: int, geometry: dict[str, Any]) -> dict[str, 
     }
 
 
-def _regrouped_weights(node: Node, groups: int) -> Port:
+def _regrouped_weights(node: ImportContext, groups: int) -> Port:
     """[inputs, outputs / groups, ...] as [outputs, height, width, inputs / groups]."""
     inputs, filters, *kernel = node.shape(1)
     if groups < 1 or inputs % groups:
@@ -142,7 +142,7 @@ def _regrouped_weights(node: Node, groups: int) -> Port:
     return node.port(unnamed(static, stored=stored, quantization=quantization))
 
 
-def _pool(node: Node, x: Port, kind: PoolKind, count_padding: bool = False) -> Port:
+def _pool(node: ImportContext, x: Port, kind: PoolKind, count_padding: bool = False) -> Port:
     axes = len(node.integers("kernel_shape"))
     if node.flag("ceil_mode"):  # ONNX's shape rule may then keep a window that no runtime does
         node.holds_sizes()
@@ -156,28 +156,28 @@ def _pool(node: Node, x: Port, kind: PoolKind, count_padding: bool = False) -> P
     return _slide(node, op, axes, x)
 
 
-@lifts("MaxPool")
-def _max_pool(node: Node) -> Port:
+@imports("MaxPool")
+def _max_pool(node: ImportContext) -> Port:
     return _pool(node, node.input(), PoolKind.MAX)
 
 
-@lifts("AveragePool")
-def _average_pool(node: Node) -> Port:
+@imports("AveragePool")
+def _average_pool(node: ImportContext) -> Port:
     return _pool(node, node.input(), PoolKind.AVERAGE, node.flag("count_include_pad"))
 
 
-def _exponent(node: Node) -> int:
+def _exponent(node: ImportContext) -> int:
     if (exponent := node.integer("p", 2)) < 1:
         raise node.fault(f"p is {exponent}")
     return exponent
 
 
-def _powers(node: Node) -> Port:
+def _powers(node: ImportContext) -> Port:
     return node.binary(Binary.POWER, node.unary(Unary.ABS, node.input()), _exponent(node))
 
 
-@lifts("LpPool")
-def _norm_pool(node: Node) -> Port:
+@imports("LpPool")
+def _norm_pool(node: ImportContext) -> Port:
     if node.flag("ceil_mode"):
         raise UnsupportedError("it rounds its size up")
     area, exponent = math.prod(map(abs, node.integers("kernel_shape"))), _exponent(node)
@@ -187,8 +187,8 @@ def _norm_pool(node: Node) -> Port:
     return node.binary(Binary.POWER, sums, 1 / exponent)
 
 
-@lifts("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(node: Node) -> Port:
+@imports("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(node: ImportContext) -> Port:
     axes, largest = node.rank(usual=4) - 2, node.operator == "GlobalMaxPool"
     if axes == 2:
         kind = PoolKind.MAX if largest else PoolKind.AVERAGE
@@ -197,12 +197,12 @@ def _global_pool(node: Node) -> Port:
     return _over_image(node, node.input(), Reduction.MAX if largest else Reduction.MEAN)
 
 
-@lifts("GlobalLpPool")
-def _global_norm_pool(node: Node) -> Port:
+@imports("GlobalLpPool")
+def _global_norm_pool(node: ImportContext) -> Port:
     sums = _over_image(node, _powers(node), Reduction.SUM)
     return node.binary(Binary.POWER, sums, 1 / _exponent(node))
 
 
-def _over_image(node: Node, x: Port, operation: Reduction) -> Port:
+def _over_image(node: ImportContext, x: Port, operation: Reduction) -> Port:
     axes = tuple(range(2, node.rank()))
     return node.add(Reduce(axes, True, operation), x) if axes else x

@@ -34,7 +34,7 @@ class Names:
         return name
 
 
-class GraphBuilder:
+class ExportGraph:
     """Nodes may come in any order, and those that nothing needs are left out in the end.
 
     A new tensor never takes one of the original file's names while the graph grows. It only wishes
