@@ -32,7 +32,7 @@ def imports(*operators: str) -> Callable[[ImportFunction], ImportFunction]:
 
 
 class ImportContext:
-    """Inputs go by position. Shapes may be unknown, so a function asks for no more than it needs."""
+    """A node's attributes and inputs, and the means to add its layers. Shapes may be unknown."""
 
     def __init__(self, proto: NodeProto, scope: Scope) -> None:
         self.proto, self.scope, self.bench = proto, scope, scope.bench
@@ -129,6 +129,12 @@ class ImportContext:
         if values.dtype.kind not in "iu":
             raise self.fault(f"its input {index} must be integers")
         return tuple(values.ravel().tolist()), None
+
+    def numbers(self, index: int) -> Dimensions:
+        """A list of integers, constant or computed from shapes; empty if it is not known."""
+        constant, dynamic = self.parameter(index)
+        info = self.info(index) if dynamic else None
+        return constant if not info or info.value is None else tuple(info.value.ravel().tolist())
 
     def info(self, index: int = 0) -> TensorInfo | None:
         value = self.value(index)

@@ -110,7 +110,7 @@ class Importer:
     def _function(self, node: ImportContext) -> FunctionProto:
         proto = node.proto
         if operator_of(proto) == "ConvInteger":
-            return integer_convolution(proto)
+            return integer_convolution(proto, node.rank(1))
         local = self._functions.get((proto.domain, proto.op_type, proto.overload))
         types = [_type_of(node, index) for index in range(len(proto.input))]
         if function := local or standard_function(proto, node.opset, types):

@@ -34,7 +34,7 @@ def as_qdq(node: NodeProto) -> list[NodeProto]:
     """A QLinear node as DequantizeLinear, its operator and QuantizeLinear; any other as it is."""
     form = _QLINEAR.get(operator_of(node))
     flags = {attribute.name: attribute.i for attribute in node.attribute}
-    if form is None or len(node.output) != 1 or flags.get("channels_last"):
+    if form is None or len(node.output) != 1:
         return [node]
     inputs, result = [*node.input, *[""] * 9], node.output[0]
     nodes: list[NodeProto] = []
@@ -54,6 +54,8 @@ def as_qdq(node: NodeProto) -> list[NodeProto]:
         reals.append(step("DequantizeLinear", inputs[form.bias], scale, axis=-1))
     real = step(form.operator, *reals)
     nodes[-1].attribute.extend(node.attribute)
+    if form.operator == "Softmax" and "axis" not in flags:
+        nodes[-1].attribute.append(helper.make_attribute("axis", -1))
     if form.operator == "Gemm" and "alpha" in flags:  # the bias is scaled too
         alpha = next(each.f for each in node.attribute if each.name == "alpha")
         nodes[-1].attribute.append(helper.make_attribute("beta", alpha))
@@ -63,14 +65,14 @@ def as_qdq(node: NodeProto) -> list[NodeProto]:
     return nodes
 
 
-def integer_convolution(node: NodeProto) -> FunctionProto:
-    """ConvInteger, on 32-bit integers."""
+def integer_convolution(node: NodeProto, rank: int) -> FunctionProto:
+    """ConvInteger as a Conv on 32-bit integers. ``rank`` is that of its weights."""
     nodes, operands = [], []
     for name, zero_point in zip("xw", [*node.input[2:], "", ""], strict=False):
         nodes.append(helper.make_node("Cast", [name], [f"{name}32"], to=TensorProto.INT32))
         operands.append(f"{name}_centred" if zero_point else f"{name}32")
         if zero_point:
-            shape = [-1, 1, 1, 1] if name == "w" else [-1]
+            shape = [-1, *[1] * (rank - 1)] if name == "w" else [-1]
             nodes += [
                 helper.make_node("Cast", [f"{name}0"], [f"{name}1"], to=TensorProto.INT32),
                 helper.make_node("Reshape", [f"{name}1"], [f"{name}2"], shape=shape),

@@ -20,6 +20,7 @@ from atrous.schema.layers.elementwise import (
     LogicalBinary,
     Relation,
     Select,
+    Unary,
 )
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.indexing import Gather, GatherNd, ScatterNd, StridedSlice
@@ -37,6 +38,7 @@ from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Shape, Tile
 from atrous.schema.tensors import FLOAT32, INT64, Array, Dimensions
 
 _FAR = 2**31 - 1  # past the end of any axis, and still a number that other formats can store
+_LARGEST = (2**31 - 1, 2**63 - 1)
 
 
 def size_along(node: ImportContext, x: Port, axis: int) -> Port:
@@ -133,7 +135,26 @@ def _slice(node: ImportContext) -> Port:
     stated = map(node.parameter, (1, 2, 4, 3), ("starts", "ends", "steps", "axes"))
     numbers, dynamics = zip(*stated, strict=True)
     begin, end, stride, axes = map(_within_reach, numbers)
+    if len(end) == len(stride):  # ONNX Runtime takes the largest integer for "all the way"
+        pairs = zip(numbers[1], end, stride, strict=True)
+        end = tuple(-_FAR if step < 0 and raw in _LARGEST else at for raw, at, step in pairs)
+    if _starts_before_axis(node):
+        along = node.optional(3) or node.constant(range(len(node.numbers(1))), INT64)
+        shape = node.add(Shape(), node.input(), dtype=INT64)
+        sizes = node.add(Gather(negative_indices=True), shape, along)
+        starts = node.cast(node.input(1), INT64)
+        first = node.binary(Binary.MAXIMUM, starts, node.unary(Unary.NEG, sizes))
+        dynamics = (first, *dynamics[1:])
     return node.add(StridedSlice(begin, end, stride, axes), node.input(), *dynamics)
+
+
+def _starts_before_axis(node: ImportContext) -> bool:
+    """Whether a backward slice does. ONNX then starts at the first element, and Python nowhere."""
+    x, starts, steps = node.info(), node.numbers(1), node.numbers(4)
+    entries = zip(starts, steps, node.numbers(3) or range(len(starts)), strict=False)
+    return x is not None and any(
+        step < 0 and start < -x.shape[node.axis(axis, x.rank)] for start, step, axis in entries
+    )
 
 
 @imports("Pad")

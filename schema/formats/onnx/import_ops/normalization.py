@@ -128,8 +128,9 @@ def _local_response(node: ImportContext) -> Port:
 @imports("Softmax", "LogSoftmax")
 def _softmax(node: ImportContext) -> Port:
     kind, x = Softmax if node.operator == "Softmax" else LogSoftmax, node.input()
-    axis = node.integer("axis", -1 if node.opset >= 13 else 1)
-    if node.opset >= 13 or axis in (-1, node.rank(usual=0) - 1):
+    opset = node.integer("opset", node.opset)  # QLinearSoftmax states whose meaning it has
+    axis = node.integer("axis", -1 if opset >= 13 else 1)
+    if opset >= 13 or axis in (-1, node.rank(usual=0) - 1):
         return node.add(kind(axis=axis), x)
     # Before opset 13 it spans the axis and all later ones.
     rows = node.add(kind(), node.add(Flatten(axis), x))

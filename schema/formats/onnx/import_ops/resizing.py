@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -45,8 +46,6 @@ def _resize(node: ImportContext) -> Port:
         return _cropped(node, op, by, amounts)
     if by == "size" and node.text("keep_aspect_ratio_policy", "stretch") != "stretch":
         by, amounts = "scale", _keeping_aspect(node, amounts)
-    if node.opset < 11 and min(amounts.values(), default=1) < 1:
-        op = replace(op, nearest=Nearest.CEIL)
     info = node.info()
     if by == "scale":
         moving = {axis for axis, scale in amounts.items() if scale != 1}
@@ -56,10 +55,9 @@ def _resize(node: ImportContext) -> Port:
         moving = {axis for axis in amounts if axis >= 2}
     for added, layout, image in _IMAGES.get(rank, ()):
         if moving <= set(image):
-            op = _with_amounts(replace(op, layout=layout), by, *map(amounts.get, image))
-            if not added:
-                return node.add(op, node.input())
-            return node.add(Squeeze(added), node.add(op, node.add(ExpandDims(added), node.input())))
+            x = node.add(ExpandDims(added), node.input()) if added else node.input()
+            x = _resized(node, replace(op, layout=layout), by, x, *map(amounts.get, image))
+            return node.add(Squeeze(added), x) if added else x
     return _axis_by_axis(node, op, by, {axis: amounts[axis] for axis in sorted(moving)})
 
 
@@ -104,13 +102,26 @@ def _amounts(node: ImportContext, source: int) -> tuple[Amounts, int]:
     return dict(zip(axes, values, strict=True)), rank
 
 
-def _with_amounts(op: Resize, by: str, *amounts: Any) -> Resize:
-    """An axis with no amount keeps its size."""
+def _roundings(node: ImportContext, op: Resize, scales: Iterable[Any]) -> list[Resize]:
+    """The operation for each axis that moves. Opset 10 rounds up where it shrinks, else down."""
+    if node.opset >= 11 or op.method is not Interpolation.NEAREST:
+        return [op]
+    shrinks = [scale < 1 for scale in scales if scale and scale != 1]
+    ops = (replace(op, nearest=Nearest.CEIL if each else Nearest.FLOOR) for each in shrinks)
+    return list(dict.fromkeys(ops)) or [op]
+
+
+def _resized(node: ImportContext, op: Resize, by: str, x: Port, *amounts: Any) -> Port:
+    """An image resized by these amounts. An axis with no amount keeps its size."""
+    op, *for_columns = _roundings(node, op, amounts)
+    if for_columns:
+        rows = _resized(node, op, by, x, amounts[0], None)
+        return _resized(node, op, by, rows, None, amounts[1])
     pairs: dict[str, Any] = {
         "size": tuple(amount or 0 if by == "size" else 0 for amount in amounts),
         "scale": tuple(1.0 if not amount else amount * (by == "scale") + 0.0 for amount in amounts),
     }
-    return replace(op, **pairs)
+    return node.add(replace(op, **pairs), x)
 
 
 def _keeping_aspect(node: ImportContext, sizes: Amounts) -> Amounts:
@@ -133,6 +144,9 @@ def _computed(node: ImportContext, op: Resize, by: str, amounts: Port) -> Port:
             op, first = replace(op, layout=Layout.NHWC), 1
         if moving[:first].any() or moving[first + 2 :].any():
             raise UnsupportedError("it resizes the batch or the channels")
+        op, *others = _roundings(node, op, known.value.tolist())
+        if others:
+            raise UnsupportedError("its computed scales shrink one axis and enlarge the other")
     pair = node.add(StridedSlice((first,), (first + 2,)), amounts)
     dynamics = (pair, None) if by == "size" else (None, pair)
     if rank == 4:
@@ -145,7 +159,7 @@ def _axis_by_axis(node: ImportContext, op: Resize, by: str, amounts: Amounts) ->
     x, shape = node.input(), [*map(int, node.shape())]
     for axis, amount in amounts.items():
         column = node.add(Reshape((-1, 1, shape[axis], math.prod(shape[axis + 1 :]))), x)
-        resized = node.add(_with_amounts(op, by, amount, None), column)
+        resized = _resized(node, op, by, column, amount, None)
         shape[axis] = amount if by == "size" else int(np.float32(shape[axis]) * np.float32(amount))
         x = node.add(Reshape((-1, *shape[1:])), resized)
     return x

@@ -36,18 +36,25 @@ def _geometry(node: ImportContext, axes: int) -> dict[str, Any]:
     pads = _per_axis(node, "pads", 2 * axes, 0)
     numbers = tuple(itertools.chain(*zip(pads[:axes], pads[axes:], strict=True)))
     named = node.choice("auto_pad", "", {**AUTO_PADS, "NOTSET": None, "": None})
+    last = not _layout(node).channels_first
     return {
         "stride": _per_axis(node, "strides", axes, 1),
         "dilation": _per_axis(node, "dilations", axes, 1),
         "padding": named or ((0, 0, *numbers) if axes == 1 else numbers),
-        "layout": Layout3d.NCDHW if axes == 3 else Layout.NCHW,
+        "layout": (Layout3d.NCDHW, Layout3d.NDHWC)[last] if axes == 3 else _layout(node),
     }
+
+
+def _layout(node: ImportContext) -> Layout:
+    """Only ONNX Runtime's QLinear pools may have their channels last."""
+    return Layout.NHWC if node.flag("channels_last") else Layout.NCHW
 
 
 def _slide(node: ImportContext, op: Operation, axes: int, x: Port, *weights: Port | None) -> Port:
     if axes > 1:
         return node.add(op, x, *weights)
-    return node.add(Squeeze((2,)), node.add(op, node.add(ExpandDims((2,)), x), *weights))
+    height = (2 if _layout(node).channels_first else 1,)
+    return node.add(Squeeze(height), node.add(op, node.add(ExpandDims(height), x), *weights))
 
 
 def _weights(node: ImportContext, op: Operation, axes: int) -> Port:
@@ -192,7 +199,7 @@ def _global_pool(node: ImportContext) -> Port:
     axes, largest = node.rank(usual=4) - 2, node.operator == "GlobalMaxPool"
     if axes == 2:
         kind = PoolKind.MAX if largest else PoolKind.AVERAGE
-        op = Pooling2d(stride=(1, 1), layout=Layout.NCHW, kind=kind, whole_map=True)
+        op = Pooling2d(stride=(1, 1), layout=_layout(node), kind=kind, whole_map=True)
         return node.add(op, node.input())
     return _over_image(node, node.input(), Reduction.MAX if largest else Reduction.MEAN)
 
@@ -204,5 +211,5 @@ def _global_norm_pool(node: ImportContext) -> Port:
 
 
 def _over_image(node: ImportContext, x: Port, operation: Reduction) -> Port:
-    axes = tuple(range(2, node.rank()))
+    axes = _layout(node).sizes(tuple(range(max(node.rank(), 2))))[1]
     return node.add(Reduce(axes, True, operation), x) if axes else x
