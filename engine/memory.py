@@ -1,5 +1,9 @@
 """How much memory a network's tensors need."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from atrous.schema.analysis.summary import weight_bytes
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Output
@@ -31,6 +35,23 @@ def live_bytes(network: Network) -> dict[LayerId, int]:
     return alive
 
 
-def weight_bytes(network: Network) -> int:
-    ops = (layer.op for layer in network.layers.values())
-    return sum(op.value.nbytes for op in ops if isinstance(op, Constant))
+@dataclass(frozen=True)
+class Footprint:
+    """A network's memory, if its layers ran one at a time and unfused."""
+
+    live: Mapping[LayerId, int]  # bytes of activations while each listed layer runs, in order
+    weight_bytes: int
+
+    @property
+    def peak_layer(self) -> LayerId | None:
+        return max(self.live, key=self.live.__getitem__, default=None)
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(self.live.values(), default=0)
+
+
+def footprint(network: Network) -> Footprint:
+    """The memory that any runtime needs for this network, rather than what one plan takes."""
+    alive = live_bytes(network)
+    return Footprint({layer.id: alive[layer.id] for layer in network.listed}, weight_bytes(network))

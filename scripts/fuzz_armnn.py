@@ -25,7 +25,7 @@ def main():
     options.append(f"-artifact_prefix={inputs.parent}/")
     with tempfile.TemporaryDirectory() as scratch:
         arguments = [sys.argv[0], str(inputs), *options, *sys.argv[1:]]
-        atheris.RunConfig(arguments, lambda data: try_everything(data, Path(scratch)))
+        atheris.Setup(arguments, lambda data: try_everything(data, Path(scratch)))
         atheris.Fuzz()
 
 

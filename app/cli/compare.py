@@ -15,11 +15,11 @@ from atrous.engine.accuracy.input_adaptation import inputs_for_both, with_inputs
 from atrous.engine.backends import BACKENDS
 from atrous.engine.profiling import records
 from atrous.engine.profiling.comparison import Comparison, compare
-from atrous.engine.profiling.profile import total_macs
 from atrous.engine.profiling.reports import write_report
 from atrous.engine.profiling.statistics import Verdict
-from atrous.engine.profiling.workload import Workload
+from atrous.engine.workload import Workload
 from atrous.schema import ModelError, Network, load
+from atrous.schema.analysis.summary import total_macs
 from atrous.schema.formats import naming
 
 EXAMPLES = """
@@ -108,7 +108,7 @@ def _open_subjects(arguments: argparse.Namespace) -> tuple[Workload, Workload, s
         with naming(arguments.b):
             new = measurement.refitted(with_inputs_like(new, old), arguments.b)
     new = measurement.runnable(new, arguments.b)
-    first = measurement.setup(arguments)
+    first = measurement.config(arguments)
     second = replace(
         first,
         backend=arguments.backend_b or first.backend,

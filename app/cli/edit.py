@@ -11,7 +11,7 @@ from atrous.app.cli.output import print_line, print_notes, progress_bar
 from atrous.engine.accuracy.rewrite_check import check_rewrite
 from atrous.engine.export import export
 from atrous.schema import ModelError, Network, load
-from atrous.schema.analysis.diff import compare_layers
+from atrous.schema.analysis.diff import diff_networks
 from atrous.schema.diagnosis import TARGETS, find_problems, require_sound
 from atrous.schema.edits import commands
 from atrous.schema.edits.clipboard import copy_layers
@@ -138,7 +138,7 @@ def _check_usage(arguments: argparse.Namespace) -> None:
     for option, *words in arguments.edits:
         if option in ("add", "insert", "connect", "disconnect", "set", "output-stride"):
             try:
-                commands.parse_step([option, *words])
+                commands.parse_command([option, *words])
             except ModelError as error:
                 arguments.usage_error(f"--{error}")
         if option == "paste" and len(words) not in (2, 3):
@@ -185,7 +185,7 @@ class _Editor:
             layer = resolve(self.network, rest[0])
             self._apply(commands.ImportWeights.of(self.network, layer.id, rest[1], rest[2]))
         else:
-            self._apply(commands.parse_step([option.removesuffix("-only"), *rest]))
+            self._apply(commands.parse_command([option.removesuffix("-only"), *rest]))
         return None
 
     def accept_fixes(self) -> None:
@@ -205,7 +205,7 @@ class _Editor:
             _require_sound(self.network)
         before, self.network = self.network, step.apply(self.network)
         self.history.append(step)
-        print_line(f"{step.label}: {compare_layers(before, self.network)}")
+        print_line(f"{step.label}: {diff_networks(before, self.network)}")
         if rewrites and self._verifies and self.network is not before:
             with progress_bar() as progress:
                 check = check_rewrite(before, self.network, progress=progress)

@@ -6,8 +6,8 @@ from typing import Any
 
 from atrous.app.cli import options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table
-from atrous.engine.memory import weight_bytes
 from atrous.schema import load
+from atrous.schema.analysis.summary import weight_bytes
 from atrous.schema.diagnosis import find_problems
 from atrous.schema.formats import format_of
 from atrous.schema.ir.graph import Layer

@@ -9,12 +9,12 @@ from pathlib import Path
 from atrous.app.cli import options
 from atrous.app.cli.output import print_notes
 from atrous.engine.profiling.measuring import Budget
-from atrous.engine.profiling.profile import layer_title
 from atrous.engine.profiling.reports import REPORT_SUFFIXES
 from atrous.engine.profiling.statistics import Timing
-from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.engine.session import require_runnable
+from atrous.engine.workload import RunConfig, Workload
 from atrous.schema import Network, load
+from atrous.schema.analysis.summary import layer_title
 from atrous.schema.diagnosis import refit_sizes, require_sound
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.formats import naming
@@ -65,7 +65,7 @@ def budget(arguments: argparse.Namespace) -> Budget:
     return Budget(arguments.budget, arguments.runs)
 
 
-def setup(arguments: argparse.Namespace) -> RunConfig:
+def config(arguments: argparse.Namespace) -> RunConfig:
     return RunConfig(arguments.backend, arguments.threads, arguments.device)
 
 
@@ -95,7 +95,7 @@ def runnable(network: Network, path: Path) -> Network:
 
 def open_subject(path: Path, arguments: argparse.Namespace) -> Workload:
     network = runnable(read_network(path, arguments.input_shape), path)
-    return Workload(network, setup(arguments), options.given_inputs(network, arguments))
+    return Workload(network, config(arguments), options.given_inputs(network, arguments))
 
 
 def some(names: Sequence[str], most: int) -> str:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from atrous.app.cli import measurement, options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
-from atrous.engine.profiling.footprint import footprint
+from atrous.engine.memory import footprint
 from atrous.engine.profiling.imported import import_profile
 from atrous.engine.profiling.measuring import measure
-from atrous.engine.profiling.profile import Profile, total_macs
 from atrous.engine.profiling.records import profile_record
 from atrous.engine.profiling.reports import write_report
+from atrous.engine.profiling.timings import Profile
+from atrous.schema.analysis.summary import total_macs
 from atrous.schema.tensors import format_shape
 
 EXAMPLES = """

@@ -10,7 +10,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QFontDatabase, QGuiApplication
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QVBoxLayout, QWidget
 
-from atrous.app.dialogs.messages import drop_stock_icons
+from atrous.app.messages import drop_stock_icons
 from atrous.app.widgets import Text, button
 
 _MOST_KEPT = 10

@@ -16,8 +16,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from atrous.app.dialogs.messages import ask, choose_to_save, last_folder
 from atrous.app.jobs import Job, Worker
+from atrous.app.messages import ask, choose_to_save, last_folder
 from atrous.app.profiler import Profiler
 from atrous.app.settings import recall, remember
 from atrous.app.widgets import Chooser, Finding, button, ticked

@@ -8,14 +8,14 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QVBoxLayout, QWidget
 
 from atrous.app import units
-from atrous.app.dialogs.messages import drop_stock_icons
 from atrous.app.document import Document
 from atrous.app.jobs import Job, Worker
+from atrous.app.messages import drop_stock_icons
 from atrous.app.widgets import Finding, Text, sentence
 from atrous.engine.accuracy.rewrite_check import RewriteCheck, check_rewrite
-from atrous.engine.profiling.profile import total_macs
 from atrous.schema import Network
-from atrous.schema.analysis.diff import Changes, compare_layers
+from atrous.schema.analysis.diff import Diff, diff_networks
+from atrous.schema.analysis.summary import total_macs
 from atrous.schema.diagnosis import find_problems
 from atrous.schema.edits.commands import Command
 from atrous.schema.tensors import format_shape
@@ -28,7 +28,7 @@ class Preview:
     steps: Sequence[Command]
     before: Network
     after: Network
-    changes: Changes
+    changes: Diff
     lines: list[str]
 
 
@@ -134,7 +134,7 @@ def _rewrite(steps: Sequence[Command], before: Network, job: Job) -> Preview:
     after = before
     for step in steps:
         after = step.apply(after)
-    changes = compare_layers(before, after)
+    changes = diff_networks(before, after)
     errors = [problem for problem in find_problems(after) if not problem.warning]
     lines = [f"{sentence(str(changes))}; marked in the graph."]
     if errors:

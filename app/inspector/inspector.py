@@ -64,7 +64,7 @@ class Inspector(QScrollArea):
             signal.connect(self.refresh)
         document.changed.connect(self._trace_fields)
         profiler.result_changed.connect(self._show_facts)
-        profiler.subject_changed.connect(self.method.refresh)
+        profiler.workload_changed.connect(self.method.refresh)
         self.refresh()
 
     def minimumSizeHint(self) -> QSize:

@@ -21,7 +21,7 @@ class Method(Section):
         self.column.addWidget(self.reason)
 
     def refresh(self) -> None:
-        document, setup = self._document, self._profiler.setup
+        document, config = self._document, self._profiler.config
         network, layer = document.network, document.current
         runs = layer and not isinstance(layer.op, Input | Output | Constant)
         if layer is None or not runs or len(document.selection) > 1:
@@ -30,18 +30,18 @@ class Method(Section):
             self.hide()
             return
         self.show()
-        if self._asked != (asked := (network, layer.id, setup)):
+        if self._asked != (asked := (network, layer.id, config)):
             self._asked = asked
-            self.heading.setText(f"On {setup.backend}")
+            self.heading.setText(f"On {config.backend}")
             self._lane.start(
                 "Choosing a method",
-                lambda _: choose_method(network, layer.id, setup.backend, device=setup.device),
+                lambda _: choose_method(network, layer.id, config.backend, device=config.device),
                 self._show,
                 lambda reason: self._show(MethodChoice(False, "none", reason)),
             )
 
     def _show(self, choice: MethodChoice) -> None:
-        forced = self._profiler.setup.methods.get(self._document.selection[-1])
+        forced = self._profiler.config.methods.get(self._document.selection[-1])
         can_choose = len(choice.alternatives) > 1 or forced is not None
         self.chooser.clear()
         self.chooser.addItem(f"{choice.method} (automatic)" if can_choose else choice.method)

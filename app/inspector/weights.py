@@ -8,10 +8,10 @@ from PySide6.QtCore import QRectF, QSizeF, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 from PySide6.QtWidgets import QHBoxLayout, QWidget
 
-from atrous.app.dialogs.messages import choose_to_open, choose_to_save, file_filter
 from atrous.app.document import Document
 from atrous.app.inspector.section import Section
 from atrous.app.inspector.weight_pictures import WeightSummary, summarise
+from atrous.app.messages import choose_to_open, choose_to_save, file_filter
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, IconButton, Text
 from atrous.schema.edits.commands import ImportWeights

@@ -14,7 +14,7 @@ from atrous.app.panels.table import Column, Table
 from atrous.app.profiler import Profiler
 from atrous.app.theme import mix, theme
 from atrous.app.widgets import short_name
-from atrous.engine.profiling.footprint import Footprint, footprint
+from atrous.engine.memory import Footprint, footprint
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 

@@ -15,8 +15,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from atrous.app.dialogs.messages import choose_to_save
 from atrous.app.graph.images import save_png
+from atrous.app.messages import choose_to_save
 from atrous.app.profiler import Profiler
 from atrous.app.theme import theme
 from atrous.app.widgets import IconButton, Line, Text

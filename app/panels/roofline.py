@@ -19,7 +19,7 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler.results import Result
 from atrous.app.theme import theme
 from atrous.engine.profiling.roofline import Roofline, RooflinePoint, roofline
-from atrous.engine.profiling.workload import RunConfig
+from atrous.engine.workload import RunConfig
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
@@ -71,7 +71,7 @@ class RooflinePanel(Panel):
         self._asked: Result | None = None
         self._found: tuple[Result, Roofline] | None = None
         self._drawn: tuple[object, ...] = ()
-        self._lane = profiler.bench.lane()
+        self._lane = profiler.queue.lane()
         self._lane.changed.connect(self.invalidate)
         profiler.changed.connect(self.invalidate)
 
@@ -90,7 +90,7 @@ class RooflinePanel(Panel):
             return
         if result is not self._asked:
             self._asked = result
-            work = self.profiler.bench.in_turn(functools.partial(self._measure, result))
+            work = self.profiler.queue.in_turn(functools.partial(self._measure, result))
             self._lane.start("Roofline", work, self._take)
         if self._found is None:
             waiting = "Measuring this machine's peaks…"
@@ -111,7 +111,7 @@ class RooflinePanel(Panel):
 
     def _measure(self, result: Result, job: Job) -> tuple[Result, Roofline]:
         if not result.profile.imported_from:  # the peaks are measured by cpu's kernels
-            self.profiler.bench.compile_for(job, Network(), RunConfig())
+            self.profiler.queue.compile_for(job, Network(), RunConfig())
         return result, roofline(result.profile, job)
 
     def _take(self, found: tuple[Result, Roofline]) -> None:

@@ -73,7 +73,7 @@ class SweepPanel(Panel):
         super().__init__(profiler)
         self.run: Run | None = None
         self._failure = ""
-        self._lane = profiler.bench.lane()
+        self._lane = profiler.queue.lane()
         self.setting = Chooser("What to vary: a setting of the selected layers, or of the run")
         for key, name in sweep_values.SETTINGS.items():
             self.setting.addItem(name, key)
@@ -118,11 +118,11 @@ class SweepPanel(Panel):
         )
         title = self.setting.currentText() + (f" of {whose}" if layers else "")
         run = self.run = Run(title, tuple(each.id for each in layers), self.fix.isChecked())
-        setup, feed, report = profiler.setup, profiler.feed, self._measured.emit
+        config, feed, report = profiler.config, profiler.feed, self._measured.emit
 
         def work(job: Job) -> None:
-            workload = profiler.bench.workload(job, network, setup, feed.arrays_or_random(network))
-            typed = sweep_values.as_settings(setting, values, network, layers, setup)
+            workload = profiler.queue.workload(job, network, config, feed.arrays_or_random(network))
+            typed = sweep_values.as_settings(setting, values, network, layers, config)
 
             def pass_on(point: SweepPoint) -> None:
                 if not job.cancelled:
@@ -130,7 +130,7 @@ class SweepPanel(Panel):
 
             sweep(workload, run.layers, list(typed), LIVE, job, pass_on, fix=run.fix)
 
-        self._lane.start("Sweeping", profiler.bench.in_turn(work), self._finish, self._fail)
+        self._lane.start("Sweeping", profiler.queue.in_turn(work), self._finish, self._fail)
 
     def apply(self, number: int) -> None:
         """Make a point's edit, in place of the one that the last click made."""
@@ -151,7 +151,7 @@ class SweepPanel(Panel):
         elif point.input_shapes:
             document.apply(commands.SetInputShapes(point.input_shapes), *fixes, gesture=run.gesture)
         else:
-            self.profiler.set_setup(point.setup)
+            self.profiler.set_config(point.config)
         run.applied = number, document.network
         self.invalidate()
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from atrous.engine.accuracy.tensors import layout_of
 from atrous.engine.backends import choose_method
 from atrous.engine.host import usable_cores
-from atrous.engine.profiling.workload import RunConfig
+from atrous.engine.workload import RunConfig
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer
 from atrous.schema.ir.network import Network
@@ -73,13 +73,17 @@ def split_values(setting: str, text: str) -> list[str]:
 
 
 def as_settings(
-    setting: str, values: Sequence[str], network: Network, layers: Sequence[Layer], setup: RunConfig
+    setting: str,
+    values: Sequence[str],
+    network: Network,
+    layers: Sequence[Layer],
+    config: RunConfig,
 ) -> dict[str, str]:
     """For each setting, such as ``input=1,129,129,3``, the value as it was typed."""
     if setting == "method" and list(values) == ["all"]:
-        choice = choose_method(network, layers[0].id, setup.backend, device=setup.device)
+        choice = choose_method(network, layers[0].id, config.backend, device=config.device)
         if not (values := choice.alternatives):
-            raise ModelError(f"{setup.backend} has no choice of methods for this layer")
+            raise ModelError(f"{config.backend} has no choice of methods for this layer")
     if setting == "input":
         return {f"input={_whole_shape(value, network)}": value for value in values}
     return {f"{setting}={value}": value for value in values}

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from atrous.app import units
 from atrous.app.profiler.results import Result, removed_layers
 from atrous.engine.profiling.comparison import Comparison, StepComparison
-from atrous.engine.profiling.profile import Profile, TimedStep, layer_title
 from atrous.engine.profiling.statistics import Difference, Timing, Verdict
+from atrous.engine.profiling.timings import Profile, TimedStep
+from atrous.schema.analysis.summary import layer_title
 from atrous.schema.drawing.captions import own_name
 from atrous.schema.drawing.colours import OTHER, family
 from atrous.schema.ir.graph import LayerId

@@ -5,24 +5,24 @@ from dataclasses import dataclass
 from atrous.app.jobs import Job
 from atrous.app.profiler.feed import Feed
 from atrous.app.profiler.run_queue import RunQueue
-from atrous.engine.profiling.workload import RunConfig, Workload
+from atrous.engine.workload import RunConfig, Workload
 from atrous.schema.ir.network import Network
 
 
 @dataclass(eq=False)
 class Baseline:
     network: Network
-    setup: RunConfig
+    config: RunConfig
     pinned: bool = False  # if not, it follows the choice of backend, device and threads
     workload: Workload | None = None  # once it has run; it keeps its plan for the next comparison
 
-    def ready(self, bench: RunQueue, feed: Feed, job: Job) -> Workload:
+    def ready(self, queue: RunQueue, feed: Feed, job: Job) -> Workload:
         """On a worker, in its turn."""
         if self.workload:
             job.on_cancel(self.workload.cancel)
         else:
             inputs = feed.arrays_or_random(self.network)
-            workload = bench.workload(job, self.network, self.setup, inputs)
+            workload = queue.workload(job, self.network, self.config, inputs)
             job(0, 0, "Planning")
             workload.run()
             self.workload = workload

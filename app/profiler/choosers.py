@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from PySide6.QtWidgets import QHBoxLayout, QWidget
 
-from atrous.app.dialogs.messages import choose_to_open, file_filter
 from atrous.app.jobs import Job
+from atrous.app.messages import choose_to_open, file_filter
 from atrous.app.profiler.profiler import Profiler
 from atrous.app.widgets import Chooser, counted
 from atrous.engine.backends import list_devices
@@ -47,11 +47,11 @@ class BackendChooser(QWidget):
         row.addWidget(self.devices)
         self.backends.textActivated.connect(profiler.set_backend)
         self.devices.textActivated.connect(self._choose_device)
-        profiler.subject_changed.connect(self._follow)
+        profiler.workload_changed.connect(self._follow)
         self._follow()
 
     def _follow(self) -> None:
-        backend = self._profiler.setup.backend
+        backend = self._profiler.config.backend
         self.backends.setCurrentText(backend)
         if backend != self._listed_for:
             self._listed_for = backend
@@ -68,7 +68,7 @@ class BackendChooser(QWidget):
         self.devices.setVisible(bool(names))
 
     def _choose_device(self, name: str) -> None:
-        self._profiler.set_backend(self._profiler.setup.backend, name)
+        self._profiler.set_backend(self._profiler.config.backend, name)
 
 
 class ThreadChooser(Chooser):
@@ -78,7 +78,7 @@ class ThreadChooser(Chooser):
         for count in range(1, usable_cores() + 1):
             self.addItem(counted(count, "thread"), count)
         self.activated.connect(self._choose)
-        profiler.subject_changed.connect(self._follow)
+        profiler.workload_changed.connect(self._follow)
         self._follow()
 
     def _choose(self) -> None:
@@ -86,7 +86,7 @@ class ThreadChooser(Chooser):
         self._profiler.set_threads(None if count == usable_cores() else count)
 
     def _follow(self) -> None:
-        count = self._profiler.setup.threads or usable_cores()
+        count = self._profiler.config.threads or usable_cores()
         if self.findData(count) < 0:
             self.addItem(counted(count, "thread"), count)
         self.setCurrentIndex(self.findData(count))
@@ -100,7 +100,7 @@ class InputChooser(Chooser):
         self._profiler = profiler
         narrow(self)
         self.activated.connect(self._choose)
-        profiler.subject_changed.connect(self._follow)
+        profiler.workload_changed.connect(self._follow)
         self._follow()
 
     def _follow(self) -> None:

@@ -19,11 +19,11 @@ from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.profiling.comparison import compare
 from atrous.engine.profiling.imported import import_profile, looks_like_profile
 from atrous.engine.profiling.measuring import LIVE, Budget, measure
-from atrous.engine.profiling.profile import total_macs
 from atrous.engine.profiling.reports import write_report
 from atrous.engine.profiling.statistics import Difference
-from atrous.engine.profiling.workload import RunConfig
 from atrous.engine.session import require_runnable
+from atrous.engine.workload import RunConfig
+from atrous.schema.analysis.summary import total_macs
 from atrous.schema.diagnosis import find_problems
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
@@ -35,7 +35,7 @@ _PAUSE_MS = 100  # after an edit: the window repaints, and a held key makes its 
 class Profiler(QObject):
     changed = Signal()  # anything at all
     result_changed = Signal()  # another result, or the old one went out of date
-    subject_changed = Signal()  # the network, setup, input or baseline
+    workload_changed = Signal()  # the network, config, input or baseline
     times_changed = Signal(object)  # seconds by layer
     status_changed = Signal(str)
     cost_measured = Signal()
@@ -45,9 +45,9 @@ class Profiler(QObject):
     def __init__(self, document: Document, parent: QObject | None = None) -> None:
         super().__init__(parent or document)
         self.document = document
-        self.bench = RunQueue(document.jobs)
+        self.queue = RunQueue(document.jobs)
         self.live = recall("live", True)
-        self.setup = RunConfig()
+        self.config = RunConfig()
         self.feed = Feed()
         self.labels: Labels | None = None
         self.baseline: Baseline | None = None
@@ -57,7 +57,7 @@ class Profiler(QObject):
         self._outdated = False
         self._differences: WeakKeyDictionary[Network, Difference] = WeakKeyDictionary()
         self._costs: WeakKeyDictionary[Network, Cost] = WeakKeyDictionary()
-        self._lane = self.bench.lane()
+        self._lane = self.queue.lane()
         self._files = {kind: document.jobs.lane() for kind in ("input", "text", "report")}
         self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._pause.timeout.connect(self._measure_live)
@@ -99,7 +99,7 @@ class Profiler(QObject):
 
     def close(self) -> None:
         self._pause.stop()
-        self.bench.close()
+        self.queue.close()
 
     def set_live(self, live: bool) -> None:
         self.live = live
@@ -113,35 +113,35 @@ class Profiler(QObject):
         if obstacle := obstacle_in(self.document.network):
             self.message.emit(f"This cannot be the baseline: {obstacle}")
             return
-        self._set_baseline(Baseline(self.document.network, self.setup, pinned=True))
+        self._set_baseline(Baseline(self.document.network, self.config, pinned=True))
         self._imported = None
         self._start_again()
 
     def set_backend(self, backend: str, device: str | None = None) -> None:
-        methods = self.setup.methods if backend == self.setup.backend else {}
-        self.set_setup(replace(self.setup, backend=backend, device=device, methods=methods))
+        methods = self.config.methods if backend == self.config.backend else {}
+        self.set_config(replace(self.config, backend=backend, device=device, methods=methods))
 
     def fall_back(self, reason: str) -> None:
         """Leave a backend that is missing, or that cannot run this network, and say why."""
-        if (backend := self.setup.backend) != "cpu":
+        if (backend := self.config.backend) != "cpu":
             self.set_backend("cpu")
             self.message.emit(f"Carrying on with cpu, since {backend} failed: {reason}")
 
     def set_threads(self, threads: int | None) -> None:
-        self.set_setup(replace(self.setup, threads=threads))
+        self.set_config(replace(self.config, threads=threads))
 
     def force_method(self, layer_id: LayerId, method: str | None) -> None:
-        methods = {layer: each for layer, each in self.setup.methods.items() if layer != layer_id}
-        self.set_setup(
-            replace(self.setup, methods=methods | ({layer_id: method} if method else {}))
+        methods = {layer: each for layer, each in self.config.methods.items() if layer != layer_id}
+        self.set_config(
+            replace(self.config, methods=methods | ({layer_id: method} if method else {}))
         )
 
-    def set_setup(self, setup: RunConfig) -> None:
-        if setup != self.setup:
-            self.setup, self._imported = setup, None
+    def set_config(self, config: RunConfig) -> None:
+        if config != self.config:
+            self.config, self._imported = config, None
             self._differences.clear()
-            baseline, plain = self.baseline, replace(setup, methods={})
-            if baseline and not baseline.pinned and baseline.setup != plain:
+            baseline, plain = self.baseline, replace(config, methods={})
+            if baseline and not baseline.pinned and baseline.config != plain:
                 self._set_baseline(Baseline(baseline.network, plain))
             self._start_again()
 
@@ -209,7 +209,7 @@ class Profiler(QObject):
     def _take_file(self, content: Result | Labels) -> None:
         if isinstance(content, Labels):
             self.labels = content
-            self.subject_changed.emit()
+            self.workload_changed.emit()
         elif content.network is self.document.network:
             self.cancel()
             self._imported = content
@@ -223,9 +223,9 @@ class Profiler(QObject):
         for kind in ("input", "text"):
             self._files[kind].cancel()
         network = self.document.network
-        self.setup = replace(self.setup, methods={})
+        self.config = replace(self.config, methods={})
         self.feed, self.labels, self.result, self._imported = Feed(), None, None, None
-        self._set_baseline(None if obstacle_in(network) else Baseline(network, self.setup))
+        self._set_baseline(None if obstacle_in(network) else Baseline(network, self.config))
         self._costs.clear()
 
     def _set_baseline(self, baseline: Baseline | None) -> None:
@@ -247,32 +247,32 @@ class Profiler(QObject):
             else:
                 self._lane.cancel()
             self._announce_result()
-        self.subject_changed.emit()
+        self.workload_changed.emit()
 
     def _measure_live(self) -> None:
         self._measure(LIVE)
 
     def _measure(self, budget: Budget) -> None:
         self._pause.stop()
-        network, setup, feed = self.document.network, self.setup, self.feed
+        network, config, feed = self.document.network, self.config, self.feed
         self.obstacle = obstacle_in(network)
         if self.obstacle:
             self._announce_result()
             return
         if self.baseline is None:
-            self._set_baseline(Baseline(network, replace(setup, methods={})))
-        baseline, bench = self.baseline, self.bench
+            self._set_baseline(Baseline(network, replace(config, methods={})))
+        baseline, queue = self.baseline, self.queue
         assert baseline
 
         def work(job: Job) -> Result:
             require_runnable(network)
-            before = baseline.ready(bench, feed, job)
-            if (baseline.network, baseline.setup) == (network, setup):
+            before = baseline.ready(queue, feed, job)
+            if (baseline.network, baseline.config) == (network, config):
                 return Result.of(network, measure(before, budget, job))
-            after = bench.workload(job, network, setup, feed.arrays_or_random(network))
+            after = queue.workload(job, network, config, feed.arrays_or_random(network))
             return Result.of(network, compare(before, after, budget, job))
 
-        self._lane.start("Profiling", bench.in_turn(work), self._take_measurement, self._give_up)
+        self._lane.start("Profiling", queue.in_turn(work), self._take_measurement, self._give_up)
         self._announce()
 
     def _take_measurement(self, result: Result) -> None:
@@ -284,7 +284,7 @@ class Profiler(QObject):
 
     def _record_cost(self, result: Result, previous: Network) -> None:
         baseline, network = self.baseline, result.network
-        was_baseline = baseline and (baseline.network, baseline.setup) == (previous, self.setup)
+        was_baseline = baseline and (baseline.network, baseline.config) == (previous, self.config)
         if before := NO_DIFFERENCE if was_baseline else self._differences.get(previous):
             self._costs[network] = cost_between(before, self._differences[network])
         elif network not in self._costs:
@@ -293,10 +293,10 @@ class Profiler(QObject):
 
     def _give_up(self, reason: str) -> None:
         baseline = self.baseline
-        if self.setup.backend != "cpu":
+        if self.config.backend != "cpu":
             self.fall_back(reason)
-        elif baseline and baseline.setup.backend != "cpu":
-            self._set_baseline(Baseline(baseline.network, replace(self.setup, methods={})))
+        elif baseline and baseline.config.backend != "cpu":
+            self._set_baseline(Baseline(baseline.network, replace(self.config, methods={})))
             self.message.emit(f"The baseline moves to cpu, since its backend failed: {reason}")
         elif (
             baseline and baseline.workload is None and baseline.network is not self.document.network

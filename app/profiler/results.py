@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from atrous.app import units
+from atrous.engine.memory import footprint
 from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.footprint import footprint
-from atrous.engine.profiling.profile import Profile, total_macs
 from atrous.engine.profiling.statistics import WHOLE_RUN, Difference, Verdict
+from atrous.engine.profiling.timings import Profile
+from atrous.schema.analysis.summary import total_macs
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 

@@ -11,8 +11,8 @@ from PySide6.QtCore import QObject
 
 from atrous.app.jobs import Job, Jobs, Worker
 from atrous.engine.backends import choose_method
-from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.engine.session import require_runnable
+from atrous.engine.workload import RunConfig, Workload
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
@@ -49,18 +49,18 @@ class RunQueue(QObject):
         return wait_and_work
 
     def workload(
-        self, job: Job, network: Network, setup: RunConfig, inputs: list[Array]
+        self, job: Job, network: Network, config: RunConfig, inputs: list[Array]
     ) -> Workload:
         """On a worker, in its turn: a subject that is ready to plan, and that Cancel reaches."""
         require_runnable(network)
-        workload = Workload(network, _with_valid_methods(setup, network), inputs)
-        self.compile_for(job, workload.network, setup)
+        workload = Workload(network, _with_valid_methods(config, network), inputs)
+        self.compile_for(job, workload.network, config)
         job.on_cancel(workload.cancel)
         return workload
 
-    def compile_for(self, job: Job, network: Network, setup: RunConfig) -> None:
+    def compile_for(self, job: Job, network: Network, config: RunConfig) -> None:
         """Numba's compiler holds the GIL and cannot be stopped, so a child process runs it."""
-        if setup.backend != "cpu":
+        if config.backend != "cpu":
             return
         job(0, 0, "Loading kernels")
         from atrous.engine.backends.cpu.warmup import (
@@ -107,12 +107,13 @@ class RunQueue(QObject):
             compiler.wait()
 
 
-def _with_valid_methods(setup: RunConfig, network: Network) -> RunConfig:
+def _with_valid_methods(config: RunConfig, network: Network) -> RunConfig:
     """Without the forced methods that an edit has ruled out. Undo brings them back."""
     methods = {
         layer: method
-        for layer, method in setup.methods.items()
+        for layer, method in config.methods.items()
         if layer in network.layers
-        and method in choose_method(network, layer, setup.backend, device=setup.device).alternatives
+        and method
+        in choose_method(network, layer, config.backend, device=config.device).alternatives
     }
-    return replace(setup, methods=methods)
+    return replace(config, methods=methods)

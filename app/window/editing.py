@@ -7,9 +7,9 @@ from pathlib import Path
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QWidget
 
-from atrous.app.dialogs.messages import ask, choose_to_open, choose_to_save, file_filter, present
 from atrous.app.dialogs.palette import PaletteDialog
 from atrous.app.document import Document
+from atrous.app.messages import ask, choose_to_open, choose_to_save, file_filter, present
 from atrous.app.widgets import counted, short_name
 from atrous.schema import ModelError, Network
 from atrous.schema.edits import commands

@@ -9,7 +9,9 @@ from PySide6.QtCore import QObject
 from PySide6.QtWidgets import QWidget
 
 from atrous.app.dialogs.export import DESTINATIONS, Destination, ExportDialog
-from atrous.app.dialogs.messages import (
+from atrous.app.graph import GraphView
+from atrous.app.jobs import Job
+from atrous.app.messages import (
     ask,
     choose_to_open,
     choose_to_save,
@@ -18,8 +20,6 @@ from atrous.app.dialogs.messages import (
     present,
     tell,
 )
-from atrous.app.graph import GraphView
-from atrous.app.jobs import Job
 from atrous.app.profiler import Profiler
 from atrous.app.settings import recall, remember
 from atrous.app.widgets import counted

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atrous.app.dialogs.keys import KeysDialog
-from atrous.app.dialogs.messages import choose_to_open, choose_to_save, file_filter, present, tell
+from atrous.app.messages import choose_to_open, choose_to_save, file_filter, present, tell
 from atrous.app.panels.panel import Panel
 from atrous.app.window.desktop import install_desktop_entry
 from atrous.schema import ModelError

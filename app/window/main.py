@@ -9,15 +9,15 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QKeyE
 from PySide6.QtWidgets import QApplication, QLineEdit, QMainWindow, QSpinBox, QWidget
 
 from atrous.app.actions import Actions
-from atrous.app.dialogs.messages import complain
 from atrous.app.dialogs.rewrite import RewriteDialog
-from atrous.app.docks.history import History
-from atrous.app.docks.layers import LayerList
-from atrous.app.docks.problems import Problems
 from atrous.app.document import Document
 from atrous.app.graph import COLOURINGS, GraphView
 from atrous.app.inspector.inspector import Inspector
+from atrous.app.messages import complain
 from atrous.app.panels import create_panels
+from atrous.app.panels.history import History
+from atrous.app.panels.layers import LayerList
+from atrous.app.panels.problems import Problems
 from atrous.app.profiler import Profiler
 from atrous.app.settings import recall, remember
 from atrous.app.theme import MODES, theme

@@ -20,7 +20,7 @@ from atrous.app.document import Document
 from atrous.app.settings import state_folder
 from atrous.engine.program import Progress
 from atrous.schema import ModelError, Network, load
-from atrous.schema.edits.commands import Command, parse_step
+from atrous.schema.edits.commands import Command, parse_command
 from atrous.schema.edits.recipes import replay
 from atrous.schema.files import replacing
 
@@ -75,7 +75,7 @@ class Journal:
                 for key in ("base", "saved")
             )
             entries = [
-                Entry(str(label), [parse_step([str(word) for word in words]) for words in steps])
+                Entry(str(label), [parse_command([str(word) for word in words]) for words in steps])
                 for label, steps in stored["edits"]
             ]
             journal = cls(str(stored["name"]), base, saved, entries)

@@ -4,8 +4,8 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QMouseEvent
 from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar, QToolButton
 
-from atrous.app.docks.problems import problem_count
 from atrous.app.graph import GraphView
+from atrous.app.panels.problems import problem_count
 from atrous.app.profiler import Profiler
 from atrous.app.theme import mix, problem_icon, theme
 from atrous.app.widgets import IconButton, Line, sentence

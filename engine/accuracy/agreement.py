@@ -11,8 +11,8 @@ from atrous.engine.accuracy.input_adaptation import inputs_for_both
 from atrous.engine.accuracy.postprocess import agreement, read_outputs
 from atrous.engine.accuracy.tensors import saturation, tensor_info
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
-from atrous.engine.profiling.workload import Workload
 from atrous.engine.program import Progress, no_progress
+from atrous.engine.workload import Workload
 from atrous.schema.analysis.matching import match_layers
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Port
@@ -62,7 +62,7 @@ class _Watched:
         computed = (each for each in network.listed if not isinstance(each.op, Constant | Input))
         ports = (port for layer in computed for port in layer.ports)
         self._ports = [port for port in ports if tensor_info(network, port).quantization]
-        self.session = workload.setup.session(network, self._ports)
+        self.session = workload.config.session(network, self._ports)
         self._shares: defaultdict[Port, list[float]] = defaultdict(list)
 
     def run(self, inputs: list[Array]) -> list[Array]:

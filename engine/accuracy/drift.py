@@ -13,8 +13,8 @@ from atrous.engine.accuracy.tensors import (
     saturation,
     tensor_info,
 )
-from atrous.engine.profiling.workload import Workload
 from atrous.engine.program import Progress, no_progress
+from atrous.engine.workload import Workload
 from atrous.schema.analysis.matching import match_layers, matching_boundaries
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network

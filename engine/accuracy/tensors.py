@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from atrous.engine.inputs import picture_layout
-from atrous.engine.profiling.workload import Workload
+from atrous.engine.workload import Workload
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input
@@ -21,7 +21,7 @@ _layouts: WeakKeyDictionary[Network, dict[Port, Layout]] = WeakKeyDictionary()
 def capture(workload: Workload, ports: Iterable[Port]) -> dict[Port, Array]:
     """Run once, on a plan of its own, and return these tensors' stored values."""
     wanted = list(ports)
-    session = workload.setup.session(workload.network, wanted)
+    session = workload.config.session(workload.network, wanted)
     with workload.cancelling(session):
         session.run(workload.inputs)
     return {port: session.tensor(port) for port in wanted}

@@ -7,9 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from atrous.engine.profiling.changes import Change, list_changes
 from atrous.engine.profiling.measuring import Budget, Machine, Samples, take_samples
-from atrous.engine.profiling.profile import Profile, TimedStep
 from atrous.engine.profiling.statistics import (
     FEW_SAMPLES,
     ONE_STEP,
@@ -17,8 +15,10 @@ from atrous.engine.profiling.statistics import (
     Verdict,
     paired_difference,
 )
-from atrous.engine.profiling.workload import Workload
+from atrous.engine.profiling.timings import Profile, TimedStep
 from atrous.engine.program import Progress, no_progress
+from atrous.engine.workload import Workload
+from atrous.schema.analysis.diff import Change, diff_networks
 from atrous.schema.analysis.matching import match_layers
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.tensors import Array
@@ -62,7 +62,7 @@ class Comparison:
 
     @cached_property
     def changes(self) -> Sequence[Change]:
-        return list_changes(self.before.network, self.after.network, self.matches)
+        return diff_networks(self.before.network, self.after.network, self.matches).changes
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -86,7 +86,7 @@ def compare(
 ) -> Comparison:
     """Time both in alternating turns, so that a change in the machine's load falls on both."""
     if after is before:  # each side needs a plan of its own
-        after = Workload(before.network, before.setup, before.inputs)
+        after = Workload(before.network, before.config, before.inputs)
     old, new = take_samples([before, after], budget or Budget(), progress, machine or Machine())
     first, second = old.profile(), new.profile()
     matches = match_layers(first.network, second.network)

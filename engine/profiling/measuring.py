@@ -10,10 +10,10 @@ import numpy as np
 import psutil
 
 from atrous.engine.host import usable_cores
-from atrous.engine.profiling.profile import Profile, TimedStep
 from atrous.engine.profiling.statistics import Timing, median_interval
-from atrous.engine.profiling.workload import Workload
+from atrous.engine.profiling.timings import Profile, TimedStep
 from atrous.engine.program import Progress, no_progress
+from atrous.engine.workload import Workload
 from atrous.schema.tensors import Array
 
 _WARM_UP_RUNS = 2

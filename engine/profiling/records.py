@@ -7,11 +7,12 @@ from typing import Any
 
 from atrous.engine.accuracy.agreement import Agreement
 from atrous.engine.accuracy.drift import Deviation, Drift, LayerDrift, worst
+from atrous.engine.memory import footprint
 from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.footprint import footprint
-from atrous.engine.profiling.profile import Profile, total_macs
 from atrous.engine.profiling.statistics import Difference
 from atrous.engine.profiling.sweeps import SweepPoint
+from atrous.engine.profiling.timings import Profile
+from atrous.schema.analysis.summary import total_macs
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 

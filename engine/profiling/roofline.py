@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atrous.engine.host import usable_cores
-from atrous.engine.profiling.profile import Profile, TimedStep
+from atrous.engine.profiling.timings import Profile, TimedStep
 from atrous.engine.program import Progress, no_progress
 from atrous.schema.ir.network import Network
 

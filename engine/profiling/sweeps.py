@@ -8,9 +8,9 @@ from atrous.engine.accuracy.drift import Deviation, output_deviations, worst
 from atrous.engine.accuracy.input_adaptation import adapt_inputs
 from atrous.engine.profiling.comparison import Comparison, compare
 from atrous.engine.profiling.measuring import Budget
-from atrous.engine.profiling.profile import total_macs
-from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.engine.program import Progress, no_progress
+from atrous.engine.workload import RunConfig, Workload
+from atrous.schema.analysis.summary import total_macs
 from atrous.schema.diagnosis import find_problems, fix_all
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.edits.parameters import edit_together
@@ -26,12 +26,12 @@ _PARTS = 1000
 
 @dataclass(frozen=True, eq=False)
 class SweepPoint:
-    """One value. To apply it, take ``settings``, ``input_shapes`` and ``setup``."""
+    """One value. To apply it, take ``settings``, ``input_shapes`` and ``config``."""
 
     label: str
     settings: tuple[str, ...]  # of the layers
     input_shapes: tuple[str, ...]
-    setup: RunConfig
+    config: RunConfig
     network: Network
     problem: str | None = None  # why this value breaks the network
     comparison: Comparison | None = None
@@ -77,7 +77,7 @@ def sweep(
         if not point.problem:
             try:
                 inputs = adapt_inputs(baseline.inputs, baseline.network, point.network)
-                workload = Workload(point.network, point.setup, inputs)
+                workload = Workload(point.network, point.config, inputs)
                 comparison = compare(baseline, workload, budget, report)
                 found = output_deviations(
                     baseline.network, expected, workload.network, workload.run()
@@ -95,20 +95,20 @@ def setting_name(setting: str) -> str:
 
 
 def _prepare(baseline: Workload, layers: Collection[LayerId], label: str, fix: bool) -> SweepPoint:
-    setup, network = baseline.setup, baseline.network
+    config, network = baseline.config, baseline.network
     settings, shapes = [], []
     for setting in _NEXT_SETTING.split(label.strip()):
         name, value = setting_name(setting), setting.partition("=")[2].strip()
         if name == "threads":
             if not re.fullmatch("[0-9]{1,9}", value):
                 raise ModelError(f"threads takes a whole number, not '{value}'")
-            setup = replace(setup, threads=int(value))
+            config = replace(config, threads=int(value))
         elif name in _INPUT_NAMES:
             shapes.append(value)
         elif not layers:
             raise ModelError(f"'{setting}' needs a layer to apply to")
         elif name == "method" and not any(hasattr(network[each].op, name) for each in layers):
-            setup = replace(setup, methods={**setup.methods, **dict.fromkeys(layers, value)})
+            config = replace(config, methods={**config.methods, **dict.fromkeys(layers, value)})
         else:
             settings.append(setting)
     if settings:
@@ -119,4 +119,4 @@ def _prepare(baseline: Workload, layers: Collection[LayerId], label: str, fix: b
         network = fix_all(network)
     faults = (each for each in find_problems(network) if not each.warning)
     problem = next((f"{network.label(each.layer)}: {each.message}" for each in faults), None)
-    return SweepPoint(label, tuple(settings), tuple(shapes), setup, network, problem)
+    return SweepPoint(label, tuple(settings), tuple(shapes), config, network, problem)

@@ -10,7 +10,7 @@ from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
 
 Words = tuple[str, ...]
-STEPS: dict[str, type["Command"]] = {}
+COMMANDS: dict[str, type["Command"]] = {}
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Command:
 
     def __init_subclass__(cls, verb: str, usage: str) -> None:
         cls.verb, cls.usage = verb, usage
-        STEPS[verb] = cls
+        COMMANDS[verb] = cls
 
     @property
     def label(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from atrous.schema import diagnosis
 from atrous.schema.edits import clipboard, structure, weights
-from atrous.schema.edits.command import STEPS, Words, from_words
+from atrous.schema.edits.command import COMMANDS, Words, from_words
 from atrous.schema.edits.command import Command as Command
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.edits.parameters import as_settings, edit_together
@@ -33,12 +33,12 @@ from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.passes.stride import set_output_stride, stride_to_dilation
 
 
-def parse_step(words: Sequence[str]) -> Command:
+def parse_command(words: Sequence[str]) -> Command:
     """The step that has these ``words``."""
-    kind = STEPS.get(words[0].lower().removeprefix("--").replace("_", "-")) if words else None
+    kind = COMMANDS.get(words[0].lower().removeprefix("--").replace("_", "-")) if words else None
     if kind is None:
         raise ModelError(
-            f"'{words[0] if words else ''}' is no edit: choose from {', '.join(STEPS)}"
+            f"'{words[0] if words else ''}' is no edit: choose from {', '.join(COMMANDS)}"
         )
     return from_words(kind, words[1:])
 

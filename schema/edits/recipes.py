@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from atrous.schema.edits.commands import Command, parse_step
+from atrous.schema.edits.commands import Command, parse_command
 from atrous.schema.errors import ModelError
 from atrous.schema.files import replacing
 from atrous.schema.formats import naming
@@ -36,7 +36,7 @@ def parse_recipe(text: str) -> list[Command]:
     steps = []
     for number, line in lines[1:]:
         try:
-            steps.append(parse_step(_words(line)))
+            steps.append(parse_command(_words(line)))
         except ModelError as error:
             raise ModelError(f"line {number}: {error}") from None
     return steps
@@ -67,6 +67,11 @@ def replay(network: Network, steps: Iterable[Command]) -> Network:
         except ModelError as error:
             raise ModelError(f"step {number} ({step.label}) does not apply: {error}") from error
     return network
+
+
+def apply_recipe(network: Network, text: str) -> Network:
+    """The network after a recipe's edits. It may have problems: see ``find_problems``."""
+    return replay(network, parse_recipe(text.removeprefix("\ufeff")))
 
 
 def _quoted(word: str) -> str:

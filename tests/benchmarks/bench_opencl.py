@@ -13,9 +13,10 @@ import numpy as np
 
 from atrous.engine.backends import list_devices
 from atrous.engine.inputs import sample_inputs
-from atrous.engine.memory import live_bytes, weight_bytes
+from atrous.engine.memory import live_bytes
 from atrous.engine.session import Session
 from atrous.schema import ModelError, load
+from atrous.schema.analysis.summary import weight_bytes
 from benchmarks.targets import report
 from support.compare import assert_outputs_close
 from support.shared import MODELS

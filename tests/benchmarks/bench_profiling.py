@@ -14,7 +14,7 @@ import psutil
 from atrous.engine.profiling.comparison import compare
 from atrous.engine.profiling.measuring import LIVE, Budget, measure
 from atrous.engine.profiling.statistics import Verdict
-from atrous.engine.profiling.workload import RunConfig, Workload
+from atrous.engine.workload import RunConfig, Workload
 from atrous.schema import load
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
@@ -88,7 +88,7 @@ def live_edits(baseline, count, budget):
     for index in range(count):
         start = time.perf_counter()
         network = set_parameters(network, layers[index % len(layers)], dilation=1 + index % 3)
-        compare(baseline, Workload(network, baseline.setup, baseline.inputs), budget)
+        compare(baseline, Workload(network, baseline.config, baseline.inputs), budget)
         yield time.perf_counter() - start
 
 

@@ -7,7 +7,7 @@ from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import load, save
 from atrous.schema.diagnosis import find_problems
-from atrous.schema.edits.commands import parse_step
+from atrous.schema.edits.commands import parse_command
 from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import ElementwiseBinary
@@ -25,7 +25,7 @@ from support.shared import run_in_armnn
 def edited(network, *lines):
     """The network after steps spelt as in a recipe."""
     for line in lines:
-        network = parse_step(line.split()).apply(network)
+        network = parse_command(line.split()).apply(network)
     return network
 
 

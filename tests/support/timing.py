@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from atrous.engine.profiling.measuring import Machine
-from atrous.engine.profiling.workload import Workload
 from atrous.engine.program import Step
+from atrous.engine.workload import Workload
 from atrous.schema.ir.selection import find_layer
 
 
@@ -24,7 +24,7 @@ class ScriptedMachine(Machine):
         return self.time * self.free_cores
 
 
-class ScriptedSubject(Workload):
+class ScriptedWorkload(Workload):
     """`steps` maps the names of a step's layers, such as "stem+stem_relu", to milliseconds."""
 
     def __init__(self, machine, network, steps, *, first_run_ms=0.0):

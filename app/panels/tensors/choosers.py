@@ -7,7 +7,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QAction, QActionGroup
 from PySide6.QtWidgets import QMenu, QPushButton
 
-from atrous.app.dialogs.messages import choose_to_open, file_filter
+from atrous.app.messages import choose_to_open, file_filter
 from atrous.app.panels.tensors.sides import Reference
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import choose_input, choose_labels, narrow

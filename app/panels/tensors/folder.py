@@ -9,9 +9,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog
 
 from atrous.app import units
-from atrous.app.dialogs.messages import last_folder, present
 from atrous.app.document import Document
 from atrous.app.jobs import Job
+from atrous.app.messages import last_folder, present
 from atrous.app.panels.panel import side_by_side
 from atrous.app.panels.plots import Plot
 from atrous.app.panels.table import Column, Table

@@ -25,7 +25,7 @@ from atrous.engine.accuracy.postprocess import (
     read_outputs,
 )
 from atrous.engine.accuracy.tensors import as_channels, resample, tensor_info
-from atrous.engine.profiling.workload import Workload
+from atrous.engine.workload import Workload
 from atrous.schema.tensors import Array
 
 _WEAKEST_BOX = 0.5

@@ -35,9 +35,9 @@ class TensorsPanel(Panel):
         self._asked: dict[View, Asked] = {}
         self._running: Asked | None = None
         self._shown: dict[View, str] = {}  # each one's summary
-        self._lane = profiler.bench.lane()
+        self._lane = profiler.queue.lane()
         self._lane.cancelled.connect(self._note_cancelled)
-        profiler.subject_changed.connect(self.invalidate)
+        profiler.workload_changed.connect(self.invalidate)
         self.document.opened.connect(self._forget)
 
     @property
@@ -114,7 +114,7 @@ class TensorsPanel(Panel):
             fresh.failure = reason
             self.invalidate()
 
-        self._lane.start(view.title, sides.bench.in_turn(view.work(sides)), take, fail)
+        self._lane.start(view.title, sides.queue.in_turn(view.work(sides)), take, fail)
         return fresh
 
     def _ask_again(self) -> None:

@@ -7,8 +7,8 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler.feed import Feed
 from atrous.app.profiler.run_queue import RunQueue
 from atrous.engine.accuracy.labels import Labels
-from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.engine.session import require_runnable
+from atrous.engine.workload import RunConfig, Workload
 from atrous.schema.ir.network import Network
 
 
@@ -25,7 +25,7 @@ class Reference:
 class Side:
     title: str
     network: Network
-    setup: RunConfig
+    config: RunConfig
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,24 +36,24 @@ class Sides:
     after: Side
     feed: Feed
     labels: Labels | None
-    bench: RunQueue
+    queue: RunQueue
 
     @classmethod
     def of(cls, profiler: Profiler, reference: Reference) -> "Sides":
-        network, setup, baseline = profiler.document.network, profiler.setup, profiler.baseline
+        network, config, baseline = profiler.document.network, profiler.config, profiler.baseline
         before, title = None, "Now"
         if reference.network:
-            before = Side(reference.title, reference.network, replace(setup, methods={}))
+            before = Side(reference.title, reference.network, replace(config, methods={}))
             title = profiler.document.name
         elif reference.backend:
-            other = RunConfig(reference.backend, setup.threads)
-            before, title = Side(reference.backend, network, other), setup.backend
+            other = RunConfig(reference.backend, config.threads)
+            before, title = Side(reference.backend, network, other), config.backend
         elif baseline:
-            before = Side(reference.title, baseline.network, baseline.setup)
-        if before and (before.network, before.setup) == (network, setup):
+            before = Side(reference.title, baseline.network, baseline.config)
+        if before and (before.network, before.config) == (network, config):
             before = None
-        after = Side(title, network, setup)
-        return cls(before, after, profiler.feed, profiler.labels, profiler.bench)
+        after = Side(title, network, config)
+        return cls(before, after, profiler.feed, profiler.labels, profiler.queue)
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -71,6 +71,6 @@ class Sides:
         if self.before:
             inputs = list(self.feed.arrays_for_both(self.before.network, self.after.network))
         return [
-            self.bench.workload(job, side.network, side.setup, arrays)
+            self.queue.workload(job, side.network, side.config, arrays)
             for side, arrays in zip(self.both, inputs, strict=True)
         ]

@@ -11,9 +11,10 @@ from atrous.engine.backends.opencl import lowering
 from atrous.engine.backends.opencl.device import Device, GroupTooLargeError, Limits
 from atrous.engine.backends.opencl.libraries import TILE_QUADS
 from atrous.engine.backends.opencl.program import DeviceProgram
-from atrous.engine.memory import live_bytes, weight_bytes
+from atrous.engine.memory import live_bytes
 from atrous.engine.planner import planned_method
 from atrous.engine.program import MethodChoice, Options, Program
+from atrous.schema.analysis.summary import weight_bytes
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network

@@ -9,7 +9,7 @@ from atrous.engine.profiling.imported import armnn, litert, onnxruntime
 from atrous.engine.profiling.imported.mapping import KernelMap
 from atrous.engine.profiling.imported.mismatch import mismatches
 from atrous.engine.profiling.imported.recording import Recording
-from atrous.engine.profiling.profile import Profile
+from atrous.engine.profiling.timings import Profile
 from atrous.engine.text_files import read_text
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import naming

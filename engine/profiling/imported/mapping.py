@@ -13,8 +13,8 @@ from atrous.engine.profiling.imported.families import (
     layer_family,
 )
 from atrous.engine.profiling.imported.recording import Kernel, Recording
-from atrous.engine.profiling.profile import TimedStep
 from atrous.engine.profiling.statistics import Timing
+from atrous.engine.profiling.timings import TimedStep
 from atrous.engine.program import StepKind
 from atrous.schema.ir.dynamic_dims import dynamic_dims
 from atrous.schema.ir.graph import Layer, LayerId

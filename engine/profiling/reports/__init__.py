@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.profile import Profile
 from atrous.engine.profiling.reports.page import html_page
 from atrous.engine.profiling.reports.table import csv_table
 from atrous.engine.profiling.reports.trace import chrome_trace
+from atrous.engine.profiling.timings import Profile
 from atrous.schema.errors import ModelError
 from atrous.schema.files import replacing
 

@@ -7,12 +7,13 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
+from atrous.engine.memory import footprint
 from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.footprint import footprint
-from atrous.engine.profiling.profile import Profile, layer_title, total_macs
 from atrous.engine.profiling.reports import plots
 from atrous.engine.profiling.reports.table import Cell, Row, rows_of
 from atrous.engine.profiling.roofline import roofline
+from atrous.engine.profiling.timings import Profile
+from atrous.schema.analysis.summary import layer_title, total_macs
 from atrous.schema.drawing.svg import to_svg
 
 _COLUMNS = {

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
-from atrous.engine.profiling.profile import layer_title
 from atrous.engine.profiling.roofline import Roofline
+from atrous.schema.analysis.summary import layer_title
 from atrous.schema.ir.network import Network
 
 _WIDTH, _HEIGHT = 760, 210

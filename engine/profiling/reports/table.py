@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.profile import Profile, layer_title
+from atrous.engine.profiling.timings import Profile
+from atrous.schema.analysis.summary import layer_title
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 

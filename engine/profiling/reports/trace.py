@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.profile import Profile
 from atrous.engine.profiling.reports.table import rows_of
+from atrous.engine.profiling.timings import Profile
 
 
 def chrome_trace(result: Profile | Comparison) -> str:

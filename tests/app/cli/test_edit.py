@@ -3,7 +3,7 @@ import pytest
 
 from atrous.app.cli import main
 from atrous.schema import load, save
-from atrous.schema.edits.command import STEPS
+from atrous.schema.edits.command import COMMANDS
 from atrous.schema.passes.stride import output_stride
 from support.editing import assert_same_results, op_of, residual_network, segmenter, types
 from support.networks import small_classifier
@@ -127,7 +127,7 @@ def test_every_step_has_an_option(capsys):
     with pytest.raises(SystemExit):
         main(["edit", "--help"])
     options = capsys.readouterr().out.split()
-    assert [verb for verb in STEPS if f"--{verb}" not in options] == []
+    assert [verb for verb in COMMANDS if f"--{verb}" not in options] == []
 
 
 @pytest.mark.parametrize(

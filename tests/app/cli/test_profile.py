@@ -14,7 +14,7 @@ from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.geometry import Layout
 from support.foreign_profiles import armnn_profile
 from support.networks import SeededBuilder, small_classifier
-from support.timing import ScriptedMachine, ScriptedSubject
+from support.timing import ScriptedMachine, ScriptedWorkload
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,7 @@ def test_the_limit_on_slowdown(atrous, monkeypatch, limit, status):
     def scripted(before, after, budget, progress):
         machine = ScriptedMachine()
         sides = ((before, 1.0), (after, 1.2))
-        pair = (ScriptedSubject(machine, each.network, {"stem": ms}) for each, ms in sides)
+        pair = (ScriptedWorkload(machine, each.network, {"stem": ms}) for each, ms in sides)
         return compare(*pair, machine=machine)
 
     monkeypatch.setattr(compare_command, "compare", scripted)

@@ -3,8 +3,8 @@
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
 
-from atrous.engine.profiling.profile import total_macs
 from atrous.engine.profiling.statistics import Verdict
+from atrous.schema.analysis.summary import total_macs
 from support.driving import LEFT, PLAIN
 from support.shared import ARMNN, CORPUS, MODELS, needs_shared
 from support.workbench import click_column, click_header, click_tab, column_texts, settle

@@ -202,7 +202,7 @@ def test_a_sweep_of_methods_tries_all_that_the_backend_has(bench, show):
     panel = sweep(show, "Method")
     assert column_texts(panel.table, "Value") == ["numpy"]
     click_column(panel.plots[0], 0)
-    assert bench.profiler.setup.methods == {stem: "numpy"}
+    assert bench.profiler.config.methods == {stem: "numpy"}
 
 
 def test_a_value_that_cannot_be_read_is_named(bench, show):

@@ -165,7 +165,7 @@ def test_agreement_over_a_folder_and_a_click_looks_at_one_input(bench, show, fla
 
 def test_after_cancel_the_panel_offers_to_run_again(bench, show, qtbot):
     panel = show("Outputs")
-    with panel.profiler.bench._turn:
+    with panel.profiler.queue._turn:
         set_layer(bench.document, "depthwise", "dilation=2")
         qtbot.waitUntil(lambda: bench.document.jobs.busy)
         bench.document.jobs.cancel()

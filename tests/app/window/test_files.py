@@ -151,7 +151,7 @@ from pathlib import Path
 from atrous.app.launch import start_qt
 application = start_qt()
 from atrous.app.window.main import MainWindow
-from atrous.schema.edits.commands import parse_step
+from atrous.schema.edits.commands import parse_command
 window = MainWindow()
 window.start(Path(sys.argv[1]))
 for line in ("set depthwise dilation=2", "save", "insert TanH dense", "remove stem_relu", "say"):
@@ -160,7 +160,7 @@ for line in ("set depthwise dilation=2", "save", "insert TanH dense", "remove st
     if line == "save":
         window.files.save()
     elif line != "say":
-        window.document.apply(parse_step(line.split()))
+        window.document.apply(parse_command(line.split()))
 print("edited", flush=True)
 application.exec()
 """

@@ -158,7 +158,7 @@ def test_a_method_can_be_forced(user, inspector, window):
     method = chooser.itemText(chooser.count() - 1)
     user.choose(chooser, method)
     user.settle()
-    assert window.profiler.setup.methods == {user.layer("reduce").id: method}
+    assert window.profiler.config.methods == {user.layer("reduce").id: method}
     assert inspector.method.reason.text().startswith("Forced")
 
 

@@ -11,7 +11,7 @@ from atrous.engine.accuracy.input_adaptation import adapt_inputs, inputs_for_bot
 from atrous.engine.accuracy.tensors import as_channels, capture, saturation
 from atrous.engine.profiling.measuring import Budget
 from atrous.engine.profiling.sweeps import sweep
-from atrous.engine.profiling.workload import RunConfig, Workload
+from atrous.engine.workload import RunConfig, Workload
 from atrous.schema import ModelError, load
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.graph import Tensor

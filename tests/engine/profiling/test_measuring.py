@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
+from atrous.engine.memory import footprint
 from atrous.engine.profiling.comparison import compare
-from atrous.engine.profiling.footprint import footprint
 from atrous.engine.profiling.measuring import LIVE, Budget, measure
 from atrous.engine.profiling.roofline import roofline
 from atrous.engine.profiling.statistics import Timing, Verdict, median_interval, paired_difference
-from atrous.engine.profiling.workload import RunConfig, Workload
 from atrous.engine.program import Cancelled
+from atrous.engine.workload import RunConfig, Workload
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.selection import find_layer
 from support.foreign_profiles import working_layers
 from support.networks import SeededBuilder, small_classifier
-from support.timing import ScriptedMachine, ScriptedSubject, noisy
+from support.timing import ScriptedMachine, ScriptedWorkload, noisy
 
 NETWORK = small_classifier()
 STEPS = {"stem+stem_relu": 1.0, "expand+depthwise": 2.0, "project+add": 0.5, "softmax": 0.5}
@@ -24,11 +24,11 @@ def layer(name):
 
 def scripted_profile(machine=None, budget=None, steps=STEPS, **script):
     machine = machine or ScriptedMachine()
-    return measure(ScriptedSubject(machine, NETWORK, steps, **script), budget, machine=machine)
+    return measure(ScriptedWorkload(machine, NETWORK, steps, **script), budget, machine=machine)
 
 
 def scripted_comparison(machine, after, budget=LIVE, before=STEPS):
-    workloads = (ScriptedSubject(machine, NETWORK, steps) for steps in (before, after))
+    workloads = (ScriptedWorkload(machine, NETWORK, steps) for steps in (before, after))
     return compare(*workloads, budget, machine=machine)
 
 
@@ -99,7 +99,9 @@ def test_progress_rises_and_can_cancel():
             raise Cancelled
 
     with pytest.raises(Cancelled):
-        measure(ScriptedSubject(machine, NETWORK, STEPS), Budget(1, precision=0), progress, machine)
+        measure(
+            ScriptedWorkload(machine, NETWORK, STEPS), Budget(1, precision=0), progress, machine
+        )
     assert seen == sorted(seen)
     assert machine.time < 0.7
 
@@ -163,7 +165,7 @@ def test_every_layer_is_timed_or_removed(backend):
 def test_a_baseline_is_planned_once():
     baseline = Workload(NETWORK, RunConfig("reference"))
     program = baseline.session.program
-    edited = Workload(set_parameters(NETWORK, layer("depthwise"), dilation=(2, 2)), baseline.setup)
+    edited = Workload(set_parameters(NETWORK, layer("depthwise"), dilation=(2, 2)), baseline.config)
     comparison = compare(baseline, edited, Budget(runs=1))
     assert baseline.session.program is program
     assert [change.text for change in comparison.changes] == ["dilation 1,1 → 2,2"]

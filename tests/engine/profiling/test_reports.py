@@ -14,7 +14,7 @@ from atrous.schema import ModelError
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.selection import find_layer
 from support.networks import small_classifier
-from support.timing import ScriptedMachine, ScriptedSubject
+from support.timing import ScriptedMachine, ScriptedWorkload
 
 FORMULA = '=HYPERLINK("x"),\n2'
 MARKUP = "</title></svg></script><img id=planted src=x>&amp; $style é"
@@ -46,8 +46,8 @@ def comparison():
     edited = set_parameters(network, network.listed[5].id, dilation=(2, 2))
     machine = ScriptedMachine()
     return compare(
-        ScriptedSubject(machine, network, {"@1+@2": 1.0, "@5": 2.0, "dense": 0.5}),
-        ScriptedSubject(machine, edited, {"@1+@2": 1.0, "@5": 3.0, "dense": 0.5}),
+        ScriptedWorkload(machine, network, {"@1+@2": 1.0, "@5": 2.0, "dense": 0.5}),
+        ScriptedWorkload(machine, edited, {"@1+@2": 1.0, "@5": 3.0, "dense": 0.5}),
         machine=machine,
     )
 

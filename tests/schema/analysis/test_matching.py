@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import pytest
 
-from atrous.engine.profiling.changes import list_changes
 from atrous.schema import load
+from atrous.schema.analysis.diff import diff_networks
 from atrous.schema.analysis.matching import match_layers
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Use
@@ -22,7 +22,7 @@ def unnamed(network):
 
 
 def changes(before, after):
-    return [each.text for each in list_changes(before, after, match_layers(before, after))]
+    return [each.text for each in diff_networks(before, after).changes]
 
 
 def chain(*widths, seed=0, **parameters):

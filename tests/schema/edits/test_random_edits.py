@@ -8,7 +8,7 @@ import pytest
 from atrous.engine.accuracy.rewrite_check import check_rewrite
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, load, save
-from atrous.schema.analysis.diff import compare_layers
+from atrous.schema.analysis.diff import diff_networks
 from atrous.schema.analysis.receptive_field import receptive_fields
 from atrous.schema.diagnosis import find_problems, fix_all
 from atrous.schema.edits import commands
@@ -99,7 +99,7 @@ def test_a_broken_network_can_be_edited_and_diagnosed(seed):
             after = step.apply(network)
         except ModelError:
             continue
-        compare_layers(network, after)
+        diff_networks(network, after)
         receptive_fields(after)
         problems = find_problems(after, "neon")
         assert all(each.layer in after.layers for each in problems)

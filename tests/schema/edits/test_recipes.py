@@ -6,7 +6,7 @@ import pytest
 from atrous.schema import ModelError
 from atrous.schema.edits import commands
 from atrous.schema.edits.clipboard import copy_layers
-from atrous.schema.edits.command import STEPS
+from atrous.schema.edits.command import COMMANDS
 from atrous.schema.edits.recipes import (
     format_recipe,
     parse_recipe,
@@ -73,7 +73,7 @@ def every_step(network, folder):
 
 def test_every_step_survives_a_file_and_replays_on_a_retrained_model(tmp_path):
     history = every_step(small_classifier(), tmp_path)
-    assert {step.verb for step in history} == set(STEPS)
+    assert {step.verb for step in history} == set(COMMANDS)
     assert all(step.label for step in history)
     write_recipe(history, tmp_path / "all.recipe")
     (tmp_path / "bias.npy").unlink()

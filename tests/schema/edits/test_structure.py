@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from atrous.schema import ModelError, load
-from atrous.schema.analysis.diff import changed_layers, compare_layers
+from atrous.schema.analysis.diff import diff_networks
 from atrous.schema.diagnosis import find_problems, fix_all, require_sound
 from atrous.schema.edits.clipboard import copy_layers, paste
 from atrous.schema.edits.palette import palette
@@ -254,6 +254,6 @@ def test_parallel_layers_have_nothing_between_them():
 def test_a_preview_has_only_the_layers_that_change():
     network = residual_network()
     finer = edited(network, "output-stride 2")
-    names = {network[each].name for each in changed_layers(network, finer)}
+    names = {network[each].name for each in diff_networks(network, finer).modified}
     assert names == {"b_down", "b_mix", "b_shortcut", "pool"}
-    assert str(compare_layers(network, edited(network, "remove a_relu"))) == "1 layer removed"
+    assert str(diff_networks(network, edited(network, "remove a_relu"))) == "1 layer removed"

@@ -12,8 +12,9 @@ import pytest
 from atrous.engine import Session, choose_method, list_devices
 from atrous.engine.backends.opencl import driver, find_device, native
 from atrous.engine.inputs import sample_inputs
-from atrous.engine.memory import live_bytes, weight_bytes
+from atrous.engine.memory import live_bytes
 from atrous.schema import ModelError
+from atrous.schema.analysis.summary import weight_bytes
 from atrous.schema.tensors import UINT8, Quantization
 from support.compare import assert_outputs_close
 from support.networks import SeededBuilder, small_classifier

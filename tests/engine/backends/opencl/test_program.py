@@ -10,9 +10,10 @@ import pytest
 from atrous.engine import Cancelled, Session, choose_method
 from atrous.engine.backends.opencl import driver, find_device, program
 from atrous.engine.inputs import sample_inputs
-from atrous.engine.memory import live_bytes, weight_bytes
+from atrous.engine.memory import live_bytes
 from atrous.engine.program import StepKind
 from atrous.schema import ModelError
+from atrous.schema.analysis.summary import weight_bytes
 from atrous.schema.edits.parameters import apply_settings
 from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.geometry import Layout

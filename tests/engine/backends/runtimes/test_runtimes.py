@@ -10,7 +10,7 @@ from atrous.engine.backends.runtimes import installed_backends
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.profiling.comparison import compare
 from atrous.engine.profiling.measuring import Budget, measure
-from atrous.engine.profiling.workload import RunConfig, Workload
+from atrous.engine.workload import RunConfig, Workload
 from atrous.schema import ModelError, load
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.selection import find_layer

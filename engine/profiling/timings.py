@@ -96,13 +96,3 @@ class Profile:
             work = [1] * len(step.layers)
         whole = sum(work)
         return [each / whole for each in work]
-
-
-def total_macs(network: Network) -> int:
-    return sum(resolved.macs for resolved in network.analysis.resolved.values())
-
-
-def layer_title(network: Network, layer_id: LayerId) -> str:
-    """A layer's name or, if it has none, its type and position."""
-    layer, position = network[layer_id], network.positions.get(layer_id)
-    return layer.name or layer.op.type_name + ("" if position is None else f" @{position}")

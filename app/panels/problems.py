@@ -6,8 +6,8 @@ from PySide6.QtCore import QSize, Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QHBoxLayout, QHeaderView, QVBoxLayout, QWidget
 
-from atrous.app.docks.table import Index, Role, RowView
 from atrous.app.document import Document
+from atrous.app.panels.rows import Index, Role, RowView
 from atrous.app.settings import recall, remember
 from atrous.app.theme import problem_icon, theme
 from atrous.app.widgets import Chooser, Line, Text, button, counted, sentence, short_name, tooltip

@@ -36,10 +36,10 @@ class Workload:
     def __init__(
         self,
         network: Network,
-        setup: RunConfig | None = None,
+        config: RunConfig | None = None,
         inputs: Sequence[Array] | None = None,
     ) -> None:
-        self.setup = setup or RunConfig()
+        self.config = config or RunConfig()
         self.network = (
             network if inputs is None else bind_to_shapes(network, [each.shape for each in inputs])
         )
@@ -56,7 +56,7 @@ class Workload:
     @property
     def session(self) -> Session:
         if self._session is None:
-            self._session = self.setup.session(self.network)
+            self._session = self.config.session(self.network)
         return self._session
 
     def run(self) -> list[Array]:

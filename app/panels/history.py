@@ -6,8 +6,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QKeyEvent
 from PySide6.QtWidgets import QHeaderView
 
-from atrous.app.docks.table import Index, Role, RowView
 from atrous.app.document import Edit
+from atrous.app.panels.rows import Index, Role, RowView
 from atrous.app.profiler import Profiler
 from atrous.app.theme import theme
 from atrous.app.widgets import tooltip
