@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PACKAGES := app engine resources schema
 
-.PHONY: run test check bench fuzz screenshots clean
+.PHONY: run test check bench fuzz fuzz-armnn screenshots clean
 
 run: $(VENV)/.installed-onnxruntime
 	@$(BIN)/python scripts/system_packages.py run
@@ -24,6 +24,9 @@ bench: $(VENV)/.installed-bench
 	cd tests && $(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: $(VENV)/.installed-test
+	$(BIN)/python scripts/fuzz_conversions.py $(ARGS)
+
+fuzz-armnn: $(VENV)/.installed-test
 	$(BIN)/python -m pip install --quiet atheris
 	$(BIN)/python scripts/fuzz_armnn.py $(ARGS)
 

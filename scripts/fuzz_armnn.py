@@ -1,6 +1,6 @@
-"""Coverage-guided fuzzing of the .armnn codec, reader and writer: `make fuzz`.
+"""Coverage-guided fuzzing of the .armnn codec, reader and writer: `make fuzz-armnn`.
 
-Arguments go to libFuzzer, as in `make fuzz ARGS=-max_total_time=600`. The inputs that it finds
+Arguments go to libFuzzer, as in `ARGS=-max_total_time=600`. The inputs that it finds
 useful stay in build/fuzz for the next run, and any that fails is saved there as crash-*.
 """
 

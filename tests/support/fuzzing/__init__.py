@@ -1,0 +1,1 @@
+"""Seeded random ONNX models, converted by Atrous and judged by the real runtimes."""
