@@ -13,7 +13,7 @@ from atrous.schema.layers.operation import (
     weight,
 )
 from atrous.schema.layers.traits import Category, ScaleRule
-from atrous.schema.tensors import Array
+from atrous.schema.tensors import Array, Dimensions
 
 
 class Function(StrEnum):
@@ -111,3 +111,6 @@ class Prelu(Elementwise):
 
     def evaluate(self, x: Array, alpha: Array) -> Array:
         return np.where(x < 0, x * alpha, x)
+
+    def neutral_weights(self, shape: Dimensions) -> list[Array]:
+        return [np.full(1, 0.25)]  # one slope suits either layout

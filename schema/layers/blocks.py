@@ -1,13 +1,21 @@
 """Layers that trade image size for batch size or channels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Annotated
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+    keeping_others,
+)
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.operation import (
     Operation,
+    Shapes,
     Slot,
     dynamic,
     require,
@@ -25,6 +33,7 @@ class _Blockwise(Operation):
     """Subclasses work on NHWC alone."""
 
     abstract = True
+    permutable = False
     category = Category.MOVEMENT
     scale_rule = ScaleRule.KEPT
     layout: Layout = Layout.NHWC
@@ -38,6 +47,16 @@ class _Blockwise(Operation):
     def evaluate(self, x: Array) -> Array:
         image = self.layout.to_channels_last(x)
         return self.layout.from_channels_last(self._move(image, self._moved_shape(*image.shape)))
+
+    def _batch_maps(self, steps: Sequence[Fraction | int]) -> list[AxisMap]:
+        axes = zip(self.layout.spatial_axes, steps, strict=True)
+        maps = (AxisMap(axis, axis, Effect.INTERLEAVED, step=step) for axis, step in axes)
+        return keeping_others(4, AxisMap(0, 0, Effect.RESHAPED), *maps)
+
+    def _depth_maps(self, effect: Effect, span: int, step: Fraction | int) -> list[AxisMap]:
+        channels = self.layout.channel_axis % 4
+        maps = (AxisMap(axis, axis, effect, span, step) for axis in self.layout.spatial_axes)
+        return keeping_others(4, AxisMap(channels, channels, Effect.RESHAPED), *maps)
 
     def _moved_shape(self, *nhwc: int) -> Dimensions:
         raise NotImplementedError
@@ -73,6 +92,9 @@ class SpaceToBatchNd(_Blockwise):
         cells = padded.reshape(len(x), shape[1], self.block[0], shape[2], self.block[1], shape[3])
         return cells.transpose(2, 4, 0, 1, 3, 5).reshape(shape)
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return self._batch_maps(self.block)
+
 
 @dataclass(frozen=True)
 class BatchToSpaceNd(_Blockwise):
@@ -99,6 +121,9 @@ class BatchToSpaceNd(_Blockwise):
         top, _, left, _ = self.crops
         return image[:, top : top + shape[1], left : left + shape[2]]
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return self._batch_maps([Fraction(1, size) for size in self.block])
+
 
 @dataclass(frozen=True)
 class SpaceToDepth(_Blockwise):
@@ -114,6 +139,9 @@ class SpaceToDepth(_Blockwise):
     def _move(self, x: Array, shape: Dimensions) -> Array:
         cells = x.reshape(len(x), shape[1], self.block, shape[2], self.block, x.shape[3])
         return cells.transpose(0, 1, 3, 2, 4, 5).reshape(shape)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return self._depth_maps(Effect.WINDOW, self.block, self.block)
 
 
 @dataclass(frozen=True)
@@ -136,3 +164,6 @@ class DepthToSpace(_Blockwise):
         else:
             cells = x.reshape(*x.shape[:3], self.block, self.block, shape[3])
         return cells.transpose(0, 1, 3, 2, 4, 5).reshape(shape)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return self._depth_maps(Effect.UPSAMPLED, 1, Fraction(1, self.block))

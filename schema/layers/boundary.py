@@ -6,7 +6,10 @@ from typing import Annotated
 
 import numpy as np
 
-from atrous.schema.layers.operation import Infos, Operation, Slot
+from atrous.schema.layers.axes import (
+    AxisMap,
+)
+from atrous.schema.layers.operation import Infos, Operation, Shapes, Slot
 from atrous.schema.layers.parameters import Bounds, Hidden
 from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
@@ -17,8 +20,12 @@ BindingId = Annotated[int, Bounds(-(2**31), 2**31 - 1)]
 @dataclass(frozen=True)
 class _Boundary(Operation):
     abstract = True
+    permutable = False
     category = Category.BOUNDARY
     scale_rule = ScaleRule.DECLARED
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return []
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class Constant(_Boundary):
 class Opaque(_Boundary):
     """An operator that Atrous can show and write back to its own format, but cannot run."""
 
+    in_palette = False
     slots = (Slot("input", optional=True),)
     variadic = True
     kind: Annotated[str, Hidden] = "Opaque"

@@ -3,10 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from fractions import Fraction
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+)
 from atrous.schema.layers.geometry import (
     Layout,
     Layout3d,
@@ -18,6 +23,7 @@ from atrous.schema.layers.geometry import (
 )
 from atrous.schema.layers.operation import (
     Infos,
+    Shapes,
     require,
     require_numbers,
 )
@@ -32,6 +38,8 @@ class Convolution(Sliding, Weighted):
     """What all convolutions share."""
 
     abstract = True
+    depth_axis = 3
+    kernel_axes: ClassVar[Dimensions] = (1, 2)
     category = Category.CONVOLUTION
 
     @property
@@ -40,7 +48,23 @@ class Convolution(Sliding, Weighted):
         return axis
 
     def kernel(self, x: Dimensions, weights: Dimensions) -> Dimensions:
-        return weights[1:3]
+        return tuple(weights[axis] for axis in self.kernel_axes)
+
+    def features(self, shape: Dimensions) -> int:
+        return int(shape[self.channel_axis]) if len(shape) == len(self.stride) + 2 else 1
+
+    def preset(self) -> Self:
+        return replace(self, padding=NamedPadding.SAME)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        maps, axis = super().axis_maps(inputs, outputs), self.channel_axis % len(inputs[0])
+        channels, filters, groups = inputs[0][axis], outputs[0][axis], self.group_count(inputs[0])
+        if groups == 1 and self.category is not Category.DEPTHWISE:
+            maps[axis] = AxisMap(axis, None, Effect.CONTRACTED)
+        elif not channels == filters == groups:
+            step = Fraction(channels, filters)
+            maps[axis] = AxisMap(axis, axis, Effect.GROUPED, channels // groups, step)
+        return maps + self._weight_maps(inputs, outputs)
 
     def infer(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None) -> TensorInfo:
         require_numbers(x)
@@ -104,6 +128,9 @@ class _Grouped(_Planar):
     abstract = True
     groups: Count = 1
 
+    def group_count(self, shape: Dimensions) -> int:
+        return max(self.groups, 1)
+
     def _filters(self, channels: int, weights: Dimensions) -> int:
         filters, depth = weights[0], weights[3] * self.groups
         require(
@@ -162,6 +189,10 @@ class DepthwiseConvolution2d(_Planar):
 
     category = Category.DEPTHWISE
     filter_axis = 3
+    depth_axis = 0
+
+    def group_count(self, shape: Dimensions) -> int:
+        return max(self.features(shape), 1)
 
     def _filters(self, channels: int, weights: Dimensions) -> int:
         require(
@@ -195,6 +226,13 @@ class TransposeConvolution2d(_Grouped):
         assert inputs[0]
         return super().macs(inputs, [inputs[0]])
 
+    def preset(self) -> Self:
+        return replace(super().preset(), stride=(2, 2))
+
+    def _axis_map(self, window: Window, index: int, axis: int) -> AxisMap:
+        span, stride = window.span[index], window.stride[index]
+        return AxisMap(axis, axis, Effect.UPSAMPLED, -(-span // stride), Fraction(1, stride))
+
     def _named_amounts(self, size: int, span: int, stride: int) -> tuple[int, int]:
         if self.padding in (NamedPadding.SAME, NamedPadding.SAME_LOWER):
             assert isinstance(self.padding, NamedPadding)
@@ -225,13 +263,11 @@ class Convolution3d(Convolution):
     """A 3-D convolution. Weights are [depth, height, width, inputs, outputs]."""
 
     filter_axis = 4
+    kernel_axes = (0, 1, 2)
     stride: Triple = (1, 1, 1)
     dilation: Triple = (1, 1, 1)
     padding: Padding3d = NamedPadding.VALID
     layout: Layout3d = Layout3d.NDHWC
-
-    def kernel(self, x: Dimensions, weights: Dimensions) -> Dimensions:
-        return weights[:3]
 
     def _filters(self, channels: int, weights: Dimensions) -> int:
         require(

@@ -6,9 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+    broadcasting,
+    keeping_others,
+)
 from atrous.schema.layers.operation import (
     Infos,
     Operation,
+    Shapes,
     Slot,
     broadcast,
     require,
@@ -27,6 +34,7 @@ class FullyConnected(Weighted):
     With ``keep_dims`` it acts on the last axis alone.
     """
 
+    depth_axis = 1
     category = Category.DENSE
     keep_dims: bool = False
 
@@ -35,8 +43,7 @@ class FullyConnected(Weighted):
         require_rank(weights, 2, "weights")
         require(x.rank >= 1, "its input is a scalar")
         units, depth = weights.shape
-        rows = self._rows(x.shape)
-        features = math.prod(x.shape[len(rows) :])
+        rows, features = self._rows(x.shape), self.features(x.shape)
         require(
             features == depth,
             f"its input of {format_shape(x.shape)} has {features} features, "
@@ -54,6 +61,14 @@ class FullyConnected(Weighted):
         assert inputs[1]
         return outputs[0].size * inputs[1].shape[1]
 
+    def features(self, shape: Dimensions) -> int:
+        return int(math.prod(shape[len(self._rows(shape)) :]))
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        summed = range(len(self._rows(inputs[0])), len(inputs[0]))
+        maps = (AxisMap(axis, None, Effect.CONTRACTED) for axis in summed)
+        return keeping_others(len(inputs[0]), *maps) + self._weight_maps(inputs, outputs)
+
     def _rows(self, shape: Dimensions) -> Dimensions:
         return shape[:-1] if self.keep_dims else shape[:1]
 
@@ -66,6 +81,7 @@ class BatchMatMul(Operation):
     in the two axes before the last.
     """
 
+    permutable = False
     category = Category.DENSE
     scale_rule = ScaleRule.FREE
     slots = (Slot("x"), Slot("y"))
@@ -98,6 +114,17 @@ class BatchMatMul(Operation):
     def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
         assert inputs[0]
         return outputs[0].size * self._parts(inputs[0].shape, self.transpose_x, self.adjoint_x)[2]
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        if not self.is_plain:
+            return []
+        maps, result = [], outputs[0]
+        for slot, summed in enumerate((-1 - self.transpose_x, -2 + self.transpose_y)):
+            rank, kept = len(inputs[slot]), -3 - summed
+            maps += broadcasting(inputs[slot][:-2], result[:-2], slot)
+            maps.append(AxisMap(rank + kept, len(result) - 2 + slot, slot=slot))
+            maps.append(AxisMap(rank + summed, None, Effect.CONTRACTED, slot=slot))
+        return maps
 
     def _parts(
         self, shape: Dimensions, transpose: bool, adjoint: bool

@@ -6,8 +6,12 @@ from typing import Annotated
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+)
 from atrous.schema.layers.operation import (
     Operation,
+    Shapes,
     Slot,
     require,
     require_rank,
@@ -25,6 +29,7 @@ class DetectionPostProcess(Operation):
     The outputs are boxes (top, left, bottom, right), classes, scores and their count, best first.
     """
 
+    permutable = False
     category = Category.DETECTION
     scale_rule = ScaleRule.DECLARED
     slots = (Slot("encodings"), Slot("scores"), weight("anchors"))
@@ -72,6 +77,9 @@ class DetectionPostProcess(Operation):
         for row, (box, label) in zip(results, found, strict=False):
             row[:] = *boxes[box], label, by_class[box, label]
         return results[:, :4], results[:, 4], results[:, 5], np.array([len(found)], np.float32)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return []
 
     def _decode(self, encodings: Array, anchors: Array) -> Array:
         scaled = encodings / np.array(self.scales, np.float32)

@@ -9,7 +9,12 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from atrous.schema.layers.operation import LayerError, Operation
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+    keeping_others,
+)
+from atrous.schema.layers.operation import LayerError, Operation, Shapes
 from atrous.schema.layers.parameters import NOT_NEGATIVE
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
@@ -24,6 +29,11 @@ class AxisOrder(StrEnum):
     @property
     def channel_axis(self) -> int:
         return 1 if self.channels_first else -1
+
+    @property
+    def spatial_axes(self) -> Dimensions:
+        """The axes of an image that are neither its batch nor its channels."""
+        return self.sizes(tuple(range(len(self.value))))[1]
 
     def sizes(self, shape: Dimensions) -> tuple[int, Dimensions, int]:
         """Batch, spatial sizes and channels."""
@@ -132,6 +142,7 @@ class Sliding(Operation):
     """A layer that slides a kernel over an image. Subclasses declare these four as parameters."""
 
     abstract = True
+    permutable = False
     stride: Any
     dilation: Any
     padding: Any
@@ -150,6 +161,15 @@ class Sliding(Operation):
 
     def window(self, x: Dimensions, weights: Dimensions = ()) -> Window:
         return _shared_window(self, x, weights)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        window = self.window(*inputs[:2])
+        axes = enumerate(self.layout.spatial_axes)
+        return keeping_others(len(inputs[0]), *(self._axis_map(window, *each) for each in axes))
+
+    def _axis_map(self, window: Window, index: int, axis: int) -> AxisMap:
+        span, offset = window.span[index], -window.before[index]
+        return AxisMap(axis, axis, Effect.WINDOW, span, window.stride[index], offset)
 
     def _window(self, x: Dimensions, weights: Dimensions) -> Window:
         image, kernel, pads = (

@@ -1,15 +1,22 @@
 """Layers that pick elements by position."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+    keeping_others,
+)
 from atrous.schema.layers.operation import (
     DataMovement,
     LayerError,
     Operation,
+    Shapes,
     Slot,
     axis_index,
     axis_indices,
@@ -17,6 +24,7 @@ from atrous.schema.layers.operation import (
     require,
 )
 from atrous.schema.layers.parameters import Bounds, format_value
+from atrous.schema.layers.permutation import Order, Permuted, permuted, without
 from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
@@ -29,10 +37,20 @@ class Slicing(DataMovement):
     """What Slice and StridedSlice share."""
 
     abstract = True
+    permutable = True
     holds_sizes = True
 
     def subscript(self, shape: Dimensions) -> Subscript:
         """The NumPy subscript that it applies, with a slice or an index for every input axis."""
+        raise NotImplementedError
+
+    def parts(self, shape: Dimensions) -> list[slice | int] | None:
+        """The subscript with one part to an axis; None if the layer adds axes."""
+        parts = self.subscript(shape)
+        return None if None in parts else [part for part in parts if part is not None]
+
+    def parameters_for(self, parts: Sequence[slice | int]) -> dict[str, object]:
+        """The parameters that apply this subscript, which has one part to an axis."""
         raise NotImplementedError
 
     def infer(self, x: TensorInfo) -> TensorInfo:
@@ -50,6 +68,27 @@ class Slicing(DataMovement):
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(x[self.subscript(x.shape)])
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        maps: list[AxisMap] = []
+        target = 0
+        for part in self.subscript(inputs[0]):
+            axis = len(maps)
+            if isinstance(part, slice):
+                taken, size = range(inputs[0][axis])[part], inputs[0][axis]
+                effect = Effect.KEPT if (len(taken), taken.step) == (size, 1) else Effect.SHIFTED
+                maps.append(AxisMap(axis, target, effect, 1, taken.step, taken.start))
+            elif part is not None:
+                maps.append(AxisMap(axis, None, Effect.SHIFTED, offset=part % inputs[0][axis]))
+            target += not isinstance(part, int)
+        return maps
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        parts = self.parts(inputs[0])
+        if parts is None:
+            return None
+        dropped = [axis for axis, part in enumerate(parts) if isinstance(part, int)]
+        return Permuted(self.parameters_for(permuted(parts, order)), without(order, dropped))
 
 
 @dataclass(frozen=True)
@@ -71,6 +110,14 @@ class Slice(Slicing):
             )
         pairs = zip(self.begin, self.size, strict=True)
         return tuple(slice(start, None if size < 0 else start + size) for start, size in pairs)
+
+    def parameters_for(self, parts: Sequence[slice | int]) -> dict[str, object]:
+        slices = [part for part in parts if isinstance(part, slice)]
+        size = tuple(-1 if part.stop is None else part.stop - part.start for part in slices)
+        return {"begin": tuple(part.start for part in slices), "size": size}
+
+    def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
+        return {"begin": (0,) * len(shape), "size": (-1,) * len(shape)}
 
 
 @dataclass(frozen=True)
@@ -109,6 +156,31 @@ class StridedSlice(Slicing):
         gap = entries.index(...) if ... in entries else count
         return (*entries[:gap], *[slice(None)] * untouched, *entries[gap + 1 :])
 
+    def parameters_for(self, parts: Sequence[slice | int]) -> dict[str, object]:
+        slices = [part if isinstance(part, slice) else slice(part, part + 1) for part in parts]
+
+        def mask(bits: Sequence[bool]) -> int:
+            return sum(bit << axis for axis, bit in enumerate(bits))
+
+        return {
+            "begin": tuple(each.start or 0 for each in slices),
+            "end": tuple(each.stop or 0 for each in slices),
+            "stride": tuple(each.step or 1 for each in slices),
+            "axes": (),
+            "begin_mask": mask([each.start is None for each in slices]),
+            "end_mask": mask([each.stop is None for each in slices]),
+            "shrink_axis_mask": mask([isinstance(part, int) for part in parts]),
+            "ellipsis_mask": 0,
+            "new_axis_mask": 0,
+        }
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        found = super().permute(order, inputs)
+        if not (found and self.axes):
+            return found
+        axes = tuple(order.index(axis % len(order)) for axis in self.axes)
+        return Permuted({"axes": axes}, found.order)
+
     def _entry(self, index: int) -> Any:
         bit = 1 << index
         if self.ellipsis_mask & bit:
@@ -145,6 +217,7 @@ class Indexing(Operation):
 class Gather(Indexing, DataMovement):
     """Takes the entries of ``axis`` that the indices name. Negative ones count from the end."""
 
+    permutable = True
     slots = (Slot("x"), Slot("indices", is_index=True))
     axis: int = 0
 
@@ -160,6 +233,19 @@ class Gather(Indexing, DataMovement):
     def evaluate(self, x: Array, indices: Array) -> Array:
         _check_within(indices, x.shape[self.axis])
         return np.asarray(x.take(indices, self.axis))
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        rank, added = len(inputs[0]), len(inputs[1])
+        return [
+            *(AxisMap(axis, axis) for axis in range(self.axis)),
+            AxisMap(self.axis, self.axis if added == 1 else None, Effect.MIXED),
+            *(AxisMap(axis, axis + added - 1) for axis in range(self.axis + 1, rank)),
+            *(AxisMap(axis, self.axis + axis, slot=1) for axis in range(added)),
+        ]
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        after = order if inputs[1] else without(order, [self.axis])
+        return Permuted({"axis": order.index(self.axis)}, after) if len(inputs[1]) <= 1 else None
 
 
 def _picked_shape(x: Dimensions, indices: TensorInfo) -> Dimensions:
@@ -180,6 +266,7 @@ def _coordinates(indices: Array, shape: Dimensions) -> tuple[Array, ...]:
 class GatherNd(Indexing, DataMovement):
     """Takes elements or slices by their coordinates, which run along the indices' last axis."""
 
+    permutable = False
     slots = (Slot("x"), Slot("indices", is_index=True))
 
     def infer(self, x: TensorInfo, indices: TensorInfo) -> TensorInfo:
@@ -187,6 +274,14 @@ class GatherNd(Indexing, DataMovement):
 
     def evaluate(self, x: Array, indices: Array) -> Array:
         return np.asarray(x[_coordinates(indices, x.shape)])
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        rank, (*leading, addressed) = len(inputs[0]), inputs[1]
+        return [
+            *(AxisMap(axis, None, Effect.MIXED) for axis in range(addressed)),
+            *(AxisMap(axis, axis - addressed + len(leading)) for axis in range(addressed, rank)),
+            *(AxisMap(axis, axis, slot=1) for axis in range(len(leading))),
+        ]
 
 
 class Scatter(StrEnum):
@@ -211,6 +306,7 @@ _COMBINE: dict[Scatter, np.ufunc] = {
 class ScatterNd(Indexing):
     """A copy of the input, with updates written at, or combined into, the given coordinates."""
 
+    permutable = False
     category = Category.MOVEMENT
     scale_rule = ScaleRule.FREE
     slots = (Slot("x"), Slot("indices", is_index=True), Slot("updates"))
@@ -231,3 +327,6 @@ class ScatterNd(Indexing):
         else:
             _COMBINE[self.function].at(result, where, updates.astype(x.dtype))
         return result
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return keeping_others(len(inputs[0]))

@@ -8,10 +8,17 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from atrous.schema import limits
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+    piece,
+)
 from atrous.schema.layers.operation import (
+    AlongAxis,
     DataMovement,
     LayerError,
     Operation,
+    Shapes,
     Slot,
     axis_index,
     dynamic,
@@ -20,8 +27,9 @@ from atrous.schema.layers.operation import (
     with_size,
 )
 from atrous.schema.layers.parameters import Bounds, format_value
+from atrous.schema.layers.permutation import Order, Permuted, permuted
 from atrous.schema.layers.traits import Category, ScaleRule
-from atrous.schema.tensors import Array, TensorInfo, format_shape
+from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
 
 def _mismatch(parts: Sequence[TensorInfo], how: str) -> LayerError:
@@ -30,9 +38,10 @@ def _mismatch(parts: Sequence[TensorInfo], how: str) -> LayerError:
 
 
 @dataclass(frozen=True)
-class Concat(DataMovement):
+class Concat(AlongAxis, DataMovement):
     """Joins tensors end to end along ``axis``."""
 
+    joins_inputs = True
     variadic = True
     axis: int = -1
 
@@ -49,11 +58,21 @@ class Concat(DataMovement):
     def evaluate(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        maps: list[AxisMap] = []
+        origin = [0] * len(outputs[0])
+        for slot, shape in enumerate(inputs):
+            maps += (each._replace(slot=slot) for each in piece(shape, outputs[0], tuple(origin)))
+            origin[self.axis] -= shape[self.axis]
+        return maps
+
 
 @dataclass(frozen=True)
 class Stack(DataMovement):
     """Joins tensors of one shape along a new axis."""
 
+    permutable = False
+    joins_inputs = True
     variadic = True
     axis: int = 0
 
@@ -70,9 +89,16 @@ class Stack(DataMovement):
     def evaluate(self, *parts: Array) -> Array:
         return np.stack(parts, self.axis)
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return [
+            AxisMap(axis, axis + (axis >= self.axis), slot=slot)
+            for slot, shape in enumerate(inputs)
+            for axis in range(len(shape))
+        ]
+
 
 @dataclass(frozen=True)
-class Splitter(DataMovement):
+class Splitter(AlongAxis, DataMovement):
     """Cuts ``axis`` into pieces of the given ``sizes``, of which one may be -1.
 
     With no sizes it makes ``parts`` equal pieces, of which the last may be smaller.
@@ -101,6 +127,16 @@ class Splitter(DataMovement):
     def evaluate(self, x: Array) -> Sequence[Array]:
         return np.split(x, np.cumsum(self.sizes[:-1], dtype=np.int64), self.axis)
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        maps: list[AxisMap] = []
+        origin = [0] * len(inputs[0])
+        for output, shape in enumerate(outputs):
+            maps += (
+                each._replace(output=output) for each in piece(shape, inputs[0], tuple(origin))
+            )
+            origin[self.axis] += shape[self.axis]
+        return maps
+
 
 class PadMode(StrEnum):
     CONSTANT = "Constant"
@@ -117,6 +153,7 @@ class Pad(Operation):
     ``value`` is a real number, on a quantized tensor too.
     """
 
+    permutable = True
     category = Category.MOVEMENT
     scale_rule = ScaleRule.KEPT
     slots = (Slot("x"), dynamic("pads"))
@@ -153,3 +190,15 @@ class Pad(Operation):
             return np.pad(kept, widths, constant_values=np.array(self.value).astype(x.dtype))
         mode: Any = self.mode.lower()
         return np.asarray(np.pad(kept, widths, mode))
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return [
+            AxisMap(axis, axis, Effect.SHIFTED if before or after else Effect.KEPT, offset=-before)
+            for axis, (before, after) in enumerate(self.pairs)
+        ]
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        return Permuted({"pads": sum(permuted(self.pairs, order), ())}, order)
+
+    def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
+        return {"pads": tuple(int(side // 2 in spatial) for side in range(2 * len(shape)))}

@@ -6,9 +6,18 @@ from enum import StrEnum
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    broadcasting,
+    keeping_others,
+    mixing,
+    per_channel,
+)
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.operation import (
+    AlongAxis,
     Operation,
+    Shapes,
     Slot,
     axis_index,
     broadcast,
@@ -19,12 +28,13 @@ from atrous.schema.layers.operation import (
 )
 from atrous.schema.layers.parameters import Count
 from atrous.schema.layers.traits import Affine, Category, ScaleRule
-from atrous.schema.tensors import Array, TensorInfo, format_shape
+from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
 
 @dataclass(frozen=True)
 class _OverChannels(Operation):
     abstract = True
+    permutable = False
     category = Category.NORMALIZATION
     layout: Layout = Layout.NHWC
 
@@ -64,6 +74,16 @@ class BatchNormalization(_OverChannels):
             scale = gamma / np.sqrt(variance + self.eps)
             return Affine(scale, beta - mean * scale)
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        rank = len(inputs[0])
+        axis = self.layout.channel_axis % rank
+        statistics = (per_channel(inputs[slot], axis, slot) for slot in range(1, 5))
+        return keeping_others(rank) + [each for maps in statistics for each in maps]
+
+    def neutral_weights(self, shape: Dimensions) -> list[Array]:
+        channels = shape[min(self.layout.channel_axis, len(shape) - 1)]
+        return [np.full(channels, value) for value in (0.0, 1.0, 0.0, 1.0)]
+
 
 @dataclass(frozen=True)
 class InstanceNormalization(_OverChannels):
@@ -75,8 +95,13 @@ class InstanceNormalization(_OverChannels):
     eps: float = 1e-5
 
     def evaluate(self, x: Array) -> Array:
-        spatial = tuple(range(2, x.ndim) if self.layout.channels_first else range(1, x.ndim - 1))
-        return _standardise(x, spatial, self.eps) * self.gamma + self.beta
+        return _standardize(x, self._spatial_axes(x.ndim), self.eps) * self.gamma + self.beta
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return mixing(len(inputs[0]), self._spatial_axes(len(inputs[0])))
+
+    def _spatial_axes(self, rank: int) -> Dimensions:
+        return self.layout.sizes(tuple(range(rank)))[1]
 
 
 @dataclass(frozen=True)
@@ -90,6 +115,9 @@ class L2Normalization(_OverChannels):
     def evaluate(self, x: Array) -> Array:
         squares = np.square(x).sum(self.layout.channel_axis, keepdims=True)
         return np.asarray(x / np.sqrt(np.maximum(squares, self.eps)))
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return mixing(len(inputs[0]), [self.layout.channel_axis])
 
 
 class Neighbourhood(StrEnum):
@@ -123,11 +151,16 @@ class Normalization(_OverChannels):
             squares = np.moveaxis(sums, 0, axis)
         return x * self.layout.from_channels_last((self.k + self.alpha * squares) ** -self.beta)
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        across = self.neighbourhood is Neighbourhood.ACROSS
+        return mixing(4, [self.layout.channel_axis] if across else self.layout.spatial_axes)
+
 
 @dataclass(frozen=True)
 class LayerNormalization(Operation):
-    """Standardises over ``axis`` and all later axes, then scales by gamma and adds beta."""
+    """Standardizes over ``axis`` and all later axes, then scales by gamma and adds beta."""
 
+    permutable = False
     scale_rule = ScaleRule.FREE
     initializable = True
     category = Category.NORMALIZATION
@@ -143,17 +176,25 @@ class LayerNormalization(Operation):
         return x.with_shape(x.shape)
 
     def evaluate(self, x: Array, gamma: Array, beta: Array | None) -> Array:
-        scaled: Array = _standardise(x, tuple(range(x.ndim))[self.axis :], self.eps) * gamma
+        scaled: Array = _standardize(x, tuple(range(x.ndim))[self.axis :], self.eps) * gamma
         return scaled if beta is None else scaled + beta
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        x, gamma, beta = inputs
+        weights = broadcasting(gamma, x, 1) + broadcasting(beta, x, 2)
+        return mixing(len(x), range(len(x))[self.axis :]) + weights
 
-def _standardise(x: Array, axes: tuple[int, ...], eps: float) -> Array:
+    def neutral_weights(self, shape: Dimensions) -> list[Array]:
+        return [np.ones(shape[self.axis :]), np.zeros(shape[self.axis :])]
+
+
+def _standardize(x: Array, axes: tuple[int, ...], eps: float) -> Array:
     centred = x - x.mean(axes, keepdims=True)
     return np.asarray(centred / np.sqrt(np.square(centred).mean(axes, keepdims=True) + eps))
 
 
 @dataclass(frozen=True)
-class _Exponential(Operation):
+class _Exponential(AlongAxis):
     abstract = True
     scale_rule = ScaleRule.FIXED
     category = Category.NORMALIZATION

@@ -7,10 +7,17 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    broadcasting,
+    mixing,
+)
+from atrous.schema.layers.permutation import Order, Permuted
 from atrous.schema.layers.traits import Affine, Category, ScaleRule
 from atrous.schema.tensors import Array, Dimensions, DType, Quantization, TensorInfo, format_shape
 
 Infos = Sequence[TensorInfo | None]
+Shapes = Sequence[Dimensions]  # by slot or by output; an absent input has the empty shape
 
 
 class LayerError(Exception):
@@ -47,10 +54,12 @@ class Slot(NamedTuple):
 
 
 def weight(name: str, *, optional: bool = False) -> Slot:
+    """A slot for trained values."""
     return Slot(name, Role.WEIGHT, optional)
 
 
 def dynamic(name: str) -> Slot:
+    """A slot for the dynamic parameter of this name."""
     return Slot(name, Role.DYNAMIC, optional=True)
 
 
@@ -69,10 +78,13 @@ class Operation:
     variadic: ClassVar[bool] = False  # the last slot repeats
     moves_data: ClassVar[bool] = False  # outputs are copies of input elements, with no arithmetic
     category: ClassVar[Category]
+    permutable: ClassVar[bool]  # it has ``permute``; a layer with a layout changes that instead
+    joins_inputs: ClassVar[bool] = False  # all its inputs must agree in shape and in axis order
     # The outputs that hold indices, sizes or truth values, whatever the type of the input.
     index_outputs: ClassVar[tuple[int, ...]] = ()
     holds_sizes: ClassVar[bool] = False  # has parameters to repair after a change of input size
     initializable: ClassVar[bool] = False  # has weights, and the editor can make new ones
+    in_palette: ClassVar[bool] = True  # False for what only importers make
 
     @property
     def scale_rule(self) -> ScaleRule:
@@ -102,11 +114,36 @@ class Operation:
         """
         return None
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        """What the resolved layer does to each axis. Of an axis with no map, nothing is known."""
+        raise NotImplementedError(self.type_name)
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        """What makes the resolved layer read its first input transposed; None if nothing does.
+
+        With ``joins_inputs`` all are transposed, after broadcasting to the rank of ``order``.
+        """
+        raise NotImplementedError(self.type_name)
+
+    def preset(self) -> Self:
+        """The layer as the palette adds it, where the defaults would do nothing useful."""
+        return self
+
+    def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
+        """Parameters that let a new layer read this shape. Only an image has ``spatial`` axes."""
+        return {}
+
+    def neutral_weights(self, shape: Dimensions) -> list[Array]:
+        """New weights for an input of this shape, if it is ``initializable`` but has no filters."""
+        raise NotImplementedError(self.type_name)
+
     @property
     def type_name(self) -> str:
+        """The name that users see."""
         return type(self).__name__
 
     def slot(self, index: int) -> Slot:
+        """The slot of this input. The last one of a variadic layer repeats."""
         if index < len(self.slots):
             return self.slots[index]
         return self.slots[-1] if self.variadic else Slot(f"input {index}")
@@ -146,6 +183,7 @@ class Operation:
         return 0
 
     def bytes_moved(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
+        """The least traffic with memory."""
         return sum(info.nbytes for info in (*inputs, *outputs) if info)
 
     def _keeps_type(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> bool:
@@ -162,12 +200,21 @@ class Elementwise(Operation):
     """
 
     abstract = True
+    permutable = True
+    joins_inputs = True
     category = Category.ELEMENTWISE
 
     def infer(self, *inputs: Any, **_: Any) -> TensorInfo:
         x: TensorInfo = inputs[0]
         require_numbers(x)
         return x.with_shape(broadcast(*(each.shape for each in inputs)))
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        maps = (broadcasting(shape, outputs[0], slot) for slot, shape in enumerate(inputs))
+        return [each for of_input in maps for each in of_input]
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        return Permuted({}, order)
 
 
 @dataclass(frozen=True)
@@ -180,23 +227,42 @@ class DataMovement(Operation):
     scale_rule = ScaleRule.KEPT
 
 
+class AlongAxis(Operation):
+    """A layer that works along its parameter ``axis``, and treats all other axes alike."""
+
+    abstract = True
+    permutable = True
+    axis: int
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return mixing(len(inputs[0]), [self.axis])
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        return Permuted({"axis": order.index(self.axis % len(order))}, order)
+
+    def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
+        return {"axis": channels} if spatial else {}
+
+
 def _as_list(results: Array | Sequence[Array]) -> list[Array]:
     several = results if isinstance(results, list | tuple) else [results]
     return [np.asarray(result) for result in several]
 
 
 def require(condition: object, message: str) -> None:
+    """Raise LayerError unless the condition holds."""
     if not condition:
         raise LayerError(message)
 
 
 def require_rank(info: TensorInfo, rank: int, what: str = "input") -> None:
+    """Raise LayerError unless the tensor has this rank."""
     if info.rank != rank:
         raise LayerError(f"its {what} must have rank {rank}, but is {format_shape(info.shape)}")
 
 
 def require_same_kind(*infos: TensorInfo) -> None:
-    """Plain integers and Booleans mix with nothing else; floats and quantized tensors do."""
+    """Raise LayerError for a mix of integers, Booleans and real numbers, quantized or not."""
     kinds = {"f" if info.quantization else info.dtype.kind for info in infos}
     if len(kinds) > 1:
         types = " and ".join(dict.fromkeys(info.dtype.name for info in infos))
@@ -204,6 +270,7 @@ def require_same_kind(*infos: TensorInfo) -> None:
 
 
 def require_numbers(info: TensorInfo) -> None:
+    """Raise LayerError for a Boolean tensor."""
     require(info.dtype.kind != "b", "it cannot compute with Booleans")
 
 
@@ -215,17 +282,19 @@ def axis_index(axis: int, rank: int) -> int:
 
 
 def axis_indices(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    """Distinct axes, counted from the start."""
     indices = tuple(axis_index(axis, rank) for axis in axes)
     require(len(set(indices)) == len(indices), f"axes {list(axes)} name an axis twice")
     return indices
 
 
 def with_size(shape: Dimensions, axis: int, size: int) -> Dimensions:
+    """The shape with another size on one axis."""
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def broadcast(*shapes: Dimensions) -> Dimensions:
-    """NumPy's rule, keeping the names of symbolic sizes."""
+    """The shape that these broadcast to, keeping the names of dynamic dimensions."""
     if len(shapes) == 1:
         return shapes[0]
     rank = max(map(len, shapes))

@@ -7,6 +7,10 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+)
 from atrous.schema.layers.geometry import (
     Layout,
     Layout3d,
@@ -113,6 +117,12 @@ class Pooling(Sliding):
             per_axis.append(last - first)
         counts: Array = functools.reduce(np.multiply.outer, per_axis)
         return counts
+
+    def _axis_map(self, window: Window, index: int, axis: int) -> AxisMap:
+        covers = window.output[index] == 1 and window.span[index] >= window.image[index] > 1
+        if covers or set(window.output) == {1}:
+            return AxisMap(axis, axis, Effect.REDUCED, window.span[index], 0)
+        return super()._axis_map(window, index, axis)
 
     def _output_size(self, size: int, span: int, stride: int, before: int, after: int) -> int:
         room = size + before + after - span

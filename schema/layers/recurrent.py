@@ -12,9 +12,14 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 
 from atrous.schema.layers.activation import sigmoid
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+)
 from atrous.schema.layers.operation import (
     Infos,
     Operation,
+    Shapes,
     Slot,
     require,
     require_numbers,
@@ -73,7 +78,7 @@ def _clipped(x: Array, limit: float) -> Array:
     return np.clip(x, -limit, limit) if limit else x
 
 
-def _standardised(x: Array) -> Array:
+def _standardized(x: Array) -> Array:
     centred = x - x.mean(-1, keepdims=True)
     variance = np.square(centred).mean(-1, keepdims=True)
     return np.asarray(centred / np.sqrt(np.where(variance == 0, 1e-8, variance)))
@@ -84,6 +89,7 @@ class Recurrent(Operation):
     """What all LSTMs share. Matrices are [units, inputs]."""
 
     abstract = True
+    permutable = False
     category = Category.RECURRENT
     scale_rule = ScaleRule.FREE
     slots = (Slot("x"), Slot("output_state"), Slot("cell_state"), *_WEIGHT_SLOTS)
@@ -96,6 +102,9 @@ class Recurrent(Operation):
     def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
         x, _, _, *weights = filter(None, inputs)
         return x.size // x.shape[-1] * sum(each.size for each in weights if each.rank == 2)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return []
 
     def _states(self, inputs: Infos, rank: int = 2, batch_axis: int = 0) -> list[TensorInfo]:
         """Check every input, and return the new output state and cell state."""
@@ -150,7 +159,7 @@ def _step(
         if f"cell_to_{name}" in given:
             total = total + cell * given[f"cell_to_{name}"]
         if f"{name}_norm" in given:
-            total = _standardised(total) * given[f"{name}_norm"]
+            total = _standardized(total) * given[f"{name}_norm"]
         return np.asarray(total + given[f"{name}_bias"])
 
     activate, old, coupled = (
@@ -212,6 +221,14 @@ class UnidirectionalSequenceLstm(_RealLstm):
             given |= {"output_state": output, "cell_state": cell}
             sequence.append(output)
         return given["output_state"], given["cell_state"], np.stack(sequence, time_axis)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        time = int(not self.time_major)
+        return [
+            AxisMap(1 - time, 1 - time, output=2),
+            AxisMap(time, time, Effect.MIXED, output=2),
+            AxisMap(2, None, Effect.CONTRACTED, output=2),
+        ]
 
 
 @dataclass(frozen=True)
@@ -290,7 +307,7 @@ class QLstm(Recurrent):
                 total = rounded(total + cell * real[f"cell_to_{name}"])
             if norm_scale := scales.get(f"{name}_norm"):
                 rounded = _rounding(scales["x"] * norm_scale * 1024)
-                total = rounded(rounded(_standardised(total)) * real[f"{name}_norm"])
+                total = rounded(rounded(_standardized(total)) * real[f"{name}_norm"])
                 bias = stored[f"{name}_bias"].astype(np.float32) * np.float32(norm_scale / 1024)
                 total = _rounding(2**-12)(total + bias)
             return as_cell(activate(total))

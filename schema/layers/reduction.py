@@ -7,13 +7,20 @@ from typing import Self
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    reducing,
+)
 from atrous.schema.layers.operation import (
+    AlongAxis,
     Operation,
+    Shapes,
     Slot,
     axis_index,
     dynamic,
     require,
 )
+from atrous.schema.layers.permutation import Order, Permuted, moved, without
 from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import INT32, Array, Dimensions, TensorInfo
 
@@ -33,6 +40,7 @@ class Reducing(Operation):
     """What Mean and Reduce share. Once resolved, ``axes`` are sorted and count from the start."""
 
     abstract = True
+    permutable = True
     category = Category.POOLING
     slots = (Slot("x"), dynamic("axes"))
     axes: tuple[int, ...] = ()
@@ -44,6 +52,16 @@ class Reducing(Operation):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         return x.with_shape(_collapsed(x.shape, self.axes, self.keep_dims))
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return reducing(inputs[0], self.axes, self.keep_dims)
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        after = order if self.keep_dims else without(order, self.axes)
+        return Permuted({"axes": moved(self.axes, order)}, after)
+
+    def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
+        return {"axes": spatial or tuple(range(len(shape)))[-1:], "keep_dims": True}
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
@@ -107,7 +125,7 @@ class Extreme(StrEnum):
 
 
 @dataclass(frozen=True)
-class ArgMinMax(Operation):
+class ArgMinMax(AlongAxis):
     """The index of the largest or smallest element along ``axis``; the first, among equals."""
 
     category = Category.POOLING
@@ -125,3 +143,10 @@ class ArgMinMax(Operation):
     def evaluate(self, x: Array) -> Array:
         find = np.argmax if self.function is Extreme.MAX else np.argmin
         return np.asarray(find(x, self.axis))
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return reducing(inputs[0], [self.axis % len(inputs[0])], self.keep_dims)
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        after = order if self.keep_dims else without(order, [self.axis])
+        return Permuted({"axis": order.index(self.axis % len(order))}, after)

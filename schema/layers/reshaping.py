@@ -1,16 +1,25 @@
 """Layers that give the same elements another shape or order."""
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+    mixing,
+)
 from atrous.schema.layers.operation import (
+    AlongAxis,
     DataMovement,
     Infos,
     LayerError,
+    Shapes,
     Slot,
     axis_index,
     axis_indices,
@@ -18,7 +27,16 @@ from atrous.schema.layers.operation import (
     require,
 )
 from atrous.schema.layers.parameters import Bounds, Count, format_value
+from atrous.schema.layers.permutation import Order, Permuted, moved, without
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
+
+
+def extents(shape: Dimensions) -> list[tuple[int, int]]:
+    """For each axis, the products of the sizes before it and up to it.
+
+    Axes of two shapes of the same elements hold the same ones where these ranges overlap.
+    """
+    return list(itertools.pairwise(itertools.accumulate(shape, operator.mul, initial=1)))
 
 
 @dataclass(frozen=True)
@@ -26,6 +44,7 @@ class Reshaping(DataMovement):
     """A layer that changes the shape and leaves the elements where they are."""
 
     abstract = True
+    permutable = False
 
     def reshaped(self, shape: Dimensions) -> Dimensions:
         raise NotImplementedError
@@ -38,6 +57,15 @@ class Reshaping(DataMovement):
 
     def bytes_moved(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
         return 0
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        """Axes of size 1 have none: the shapes do not say which of them is which."""
+        pairs = itertools.product(enumerate(extents(inputs[0])), enumerate(extents(outputs[0])))
+        return [
+            AxisMap(source, target, Effect.KEPT if old == new else Effect.RESHAPED)
+            for (source, old), (target, new) in pairs
+            if max(old[0], new[0]) < min(old[1], new[1])
+        ]
 
 
 @dataclass(frozen=True)
@@ -73,6 +101,9 @@ class Reshape(Reshaping):
             )
         return tuple(target)
 
+    def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
+        return {"shape": tuple(map(int, shape))}
+
 
 @dataclass(frozen=True)
 class Flatten(Reshaping):
@@ -90,6 +121,7 @@ class Flatten(Reshaping):
 class Squeeze(Reshaping):
     """Drops the given axes, which must have size 1, or all such axes if none is given."""
 
+    permutable = True
     slots = (Slot("x"), dynamic("axes"))
     axes: tuple[int, ...] = ()
 
@@ -101,6 +133,10 @@ class Squeeze(Reshaping):
             f"it drops axes {format_value(self.axes)} of {format_shape(shape)}, which must be 1",
         )
         return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        ones = [axis for axis, size in enumerate(inputs[0]) if size == 1]
+        return Permuted({"axes": moved(self.axes, order)}, without(order, self.axes or ones))
 
 
 @dataclass(frozen=True)
@@ -115,8 +151,13 @@ class ExpandDims(Reshaping):
         axes = axis_indices(self.axes, rank)
         return tuple(1 if axis in axes else next(sizes) for axis in range(rank))
 
+    def permute_output(self, order: Order) -> Permuted:
+        """What makes the layer give its output in ``order``, and the order that it then reads."""
+        return Permuted({"axes": moved(self.axes, order)}, without(order, self.axes))
+
 
 def inverse_order(order: Sequence[int]) -> Dimensions:
+    """The order that undoes a transposition by this one."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
@@ -125,6 +166,7 @@ class Reordering(DataMovement):
     """What Transpose and Permute share."""
 
     abstract = True
+    permutable = False
     axes: tuple[int, ...] = (0, 3, 1, 2)
 
     @property
@@ -143,6 +185,12 @@ class Reordering(DataMovement):
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.order)
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return [AxisMap(source, target) for target, source in enumerate(self.order)]
+
+    def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
+        return {} if spatial else {"axes": tuple(range(len(shape)))}
+
 
 @dataclass(frozen=True)
 class Transpose(Reordering):
@@ -159,7 +207,7 @@ class Permute(Reordering):
 
 
 @dataclass(frozen=True)
-class ChannelShuffle(DataMovement):
+class ChannelShuffle(AlongAxis, DataMovement):
     """Interleaves ``groups`` equal runs of an axis."""
 
     groups: Count = 2
@@ -183,6 +231,7 @@ class ChannelShuffle(DataMovement):
 class ReverseV2(DataMovement):
     """Reverses the elements along ``axes``."""
 
+    permutable = True
     slots = (Slot("x"), dynamic("axes"))
     axes: tuple[int, ...] = (-1,)
 
@@ -191,3 +240,9 @@ class ReverseV2(DataMovement):
 
     def evaluate(self, x: Array) -> Array:
         return np.flip(x, self.axes)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return mixing(len(inputs[0]), self.axes)
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        return Permuted({"axes": moved(self.axes, order)}, order)

@@ -3,14 +3,21 @@
 import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from fractions import Fraction
 from typing import Annotated, Self
 
 import numpy as np
 
 from atrous.schema import limits
+from atrous.schema.layers.axes import (
+    AxisMap,
+    Effect,
+    keeping_others,
+)
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.operation import (
     Operation,
+    Shapes,
     Slot,
     dynamic,
     require,
@@ -52,6 +59,7 @@ class Nearest(StrEnum):
 class Resize(Operation):
     """Resamples an image to ``size`` or, where ``scale`` is not 0, by that factor."""
 
+    permutable = False
     category = Category.POOLING
     scale_rule = ScaleRule.KEPT
     holds_sizes = True
@@ -99,6 +107,19 @@ class Resize(Operation):
                 blended = np.asarray(sum(lines[..., indices[:, i]] * weights[:, i] for i in taps))
             image = np.moveaxis(blended, -1, axis + 1)
         return self.layout.from_channels_last(image)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        maps = []
+        for axis, new in zip(self.layout.spatial_axes, self.size, strict=True):
+            old = inputs[0][axis]
+            inset = self.coordinates is Coordinates.ALIGN_CORNERS and min(old, new) > 1
+            span = 1 if old == new else self.taps_at(np.zeros(1), old, new / old)[0].size
+            step = Fraction(old - inset, new - inset)
+            maps.append(AxisMap(axis, axis, Effect.INTERPOLATED, span, step))
+        return keeping_others(4, *maps)
+
+    def preset(self) -> Self:
+        return replace(self, scale=(2.0, 2.0))
 
     def taps(self, axis: int, length: int) -> tuple[Array, Array]:
         """For rows (axis 0) or columns: the input indices behind each output, and their weights."""

@@ -7,16 +7,22 @@ from typing import Annotated
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    broadcasting,
+)
 from atrous.schema.layers.operation import (
     DataMovement,
     Infos,
     Operation,
+    Shapes,
     Slot,
     broadcast,
     dynamic,
     require,
 )
 from atrous.schema.layers.parameters import Bounds
+from atrous.schema.layers.permutation import Order, Permuted, permuted
 from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.tensors import INT32, Array, Dimensions, TensorInfo, format_shape
 
@@ -26,8 +32,12 @@ Sizes = Annotated[Dimensions, Bounds(0)]
 @dataclass(frozen=True)
 class _OfShapes(Operation):
     abstract = True
+    permutable = False
     category = Category.SHAPE
     scale_rule = ScaleRule.DECLARED
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return []
 
 
 @dataclass(frozen=True)
@@ -100,6 +110,7 @@ class Range(_OfShapes):
 class BroadcastTo(DataMovement):
     """Broadcasts the input against a shape."""
 
+    permutable = False
     slots = (Slot("x"), dynamic("shape"))
     shape: Sizes = (1,)
 
@@ -109,11 +120,18 @@ class BroadcastTo(DataMovement):
     def evaluate(self, x: Array) -> Array:
         return np.broadcast_to(x, broadcast(x.shape, self.shape))
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return broadcasting(inputs[0], outputs[0])
+
+    def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
+        return {"shape": tuple(map(int, shape))}
+
 
 @dataclass(frozen=True)
 class Tile(DataMovement):
     """Repeats the whole tensor along each axis."""
 
+    permutable = True
     slots = (Slot("x"), dynamic("multiples"))
     multiples: Sizes = (1, 1, 1, 1)
 
@@ -127,3 +145,12 @@ class Tile(DataMovement):
 
     def evaluate(self, x: Array) -> Array:
         return np.tile(x, self.multiples)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return broadcasting(inputs[0], outputs[0])
+
+    def permute(self, order: Order, inputs: Shapes) -> Permuted | None:
+        return Permuted({"multiples": permuted(self.multiples, order)}, order)
+
+    def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
+        return {"multiples": (1,) * len(shape)}

@@ -12,6 +12,8 @@ from atrous.schema.tensors import FLOAT32, Array, Quantization, TensorInfo
 class StoredCast(Conversion):
     """Converts the stored numbers to the output's type, whatever their scales and zero points."""
 
+    in_palette = False
+
     def evaluate_stored(
         self, arrays: Sequence[Array | None], inputs: Infos, outputs: Sequence[TensorInfo]
     ) -> list[Array]:

@@ -6,8 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from atrous.schema.layers.axes import (
+    AxisMap,
+    piece,
+)
 from atrous.schema.layers.operation import (
     DataMovement,
+    Shapes,
     require,
     require_same_kind,
 )
@@ -31,6 +36,9 @@ def _box(origin: Dimensions, size: Dimensions) -> tuple[slice, ...]:
 class ViewConcat(DataMovement):
     """Places each input at its own origin. ``origins`` has one number an axis, for each in turn."""
 
+    permutable = False
+    joins_inputs = True
+    in_palette = False
     variadic = True
     origins: Sizes = (0, 0, 0, 0)
 
@@ -60,11 +68,21 @@ class ViewConcat(DataMovement):
             whole[_box(origin, part.shape)] = part
         return whole
 
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        origins = _rows(tuple(-start for start in self.origins), len(outputs[0]))
+        return [
+            each._replace(slot=slot)
+            for slot, origin in enumerate(origins)
+            for each in piece(inputs[slot], outputs[0], origin)
+        ]
+
 
 @dataclass(frozen=True)
 class ViewSplitter(DataMovement):
     """Each output is any box of the input. Both lists have one number an axis, for each in turn."""
 
+    permutable = False
+    in_palette = False
     origins: Sizes = (0, 0, 0, 0)
     sizes: Sizes = (1, 1, 1, 1)
 
@@ -77,6 +95,13 @@ class ViewSplitter(DataMovement):
 
     def evaluate(self, x: Array) -> Sequence[Array]:
         return [x[box] for box in self._boxes(x.ndim)]
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return [
+            each._replace(output=output)
+            for output, origin in enumerate(_rows(self.origins, len(inputs[0])))
+            for each in piece(outputs[output], inputs[0], origin)
+        ]
 
     def _boxes(self, rank: int) -> list[tuple[slice, ...]]:
         return list(map(_box, _rows(self.origins, rank), _rows(self.sizes, rank)))
