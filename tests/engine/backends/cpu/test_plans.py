@@ -156,6 +156,36 @@ def test_buffers_that_are_alive_together_never_overlap():
     assert size < sum(each.size for each in buffers) / 4
 
 
+def packed_by_trying_every_gap(buffers):
+    offsets = {}
+    for index in sorted(range(len(buffers)), key=lambda index: -buffers[index].size):
+        size, first, last = buffers[index]
+        taken = [
+            (at, at + buffers[other].size)
+            for other, at in offsets.items()
+            if buffers[other].first <= last and first <= buffers[other].last
+        ]
+        offsets[index] = min(
+            at
+            for at in [0, *(end for _, end in taken)]
+            if not any(start < at + size and at < end for start, end in taken)
+        )
+    return [offsets[index] for index in range(len(buffers))]
+
+
+@pytest.mark.parametrize("longest", [1, 3, 20, 100])
+def test_each_buffer_takes_the_lowest_gap(longest):
+    rows = np.random.default_rng(longest).integers(0, [40, 70, longest], (90, 3)).tolist()
+    buffers = [Lifetime(size, first, first + life) for size, first, life in rows]
+    assert pack_buffers(buffers, 1)[0] == packed_by_trying_every_gap(buffers)
+
+
+def test_many_kept_buffers_are_packed_without_gaps():
+    sizes = np.random.default_rng(0).integers(1, 999, 600)
+    offsets, total = pack_buffers([Lifetime(size, at, 600) for at, size in enumerate(sizes)], 1)
+    assert sorted(offsets + sizes) == [*sorted(offsets)[1:], total]
+
+
 def test_peaks_are_measured():
     assert all(1e6 < peak < 1e14 for peak in measure_peaks(1))
 
