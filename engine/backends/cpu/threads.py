@@ -2,9 +2,12 @@
 
 import ctypes
 import functools
+import os
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import numba
 
@@ -14,12 +17,33 @@ from atrous.engine.backends.cpu.kernels import Kernel, address, compiled, runner
 _pool_lock = threading.Lock()
 _LATE = 0.0005  # seconds; waking a pool on idle cores takes far less
 _WORK, _TEAM = Kernel(runner.work), Kernel(runner.team)
+_pool_after_fork: ThreadPoolExecutor | None = None
+
+
+def _replace_inherited_pool() -> None:
+    """A forked process has none of Numba's threads, and GNU OpenMP aborts if it is asked."""
+    global _pool_after_fork
+    with suppress(ValueError):  # Numba has not started a pool yet, so this process may
+        numba.threading_layer()
+        _pool_after_fork = ThreadPoolExecutor(pool_size(), "atrous-kernels")
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_replace_inherited_pool)
 
 
 def run_table(table: int, threads: int) -> None:
-    """Both ways release the GIL."""
+    """Run a table of kernel calls on this many threads, without the GIL."""
     if threads == 1:
         compiled(_WORK).ctypes(table, 0)
+        return
+    if _pool_after_fork:
+        work = compiled(_WORK).ctypes
+        others = [_pool_after_fork.submit(work, table, each) for each in range(1, threads)]
+        try:
+            work(table, 0)
+        finally:
+            wait(others)
         return
     team = compiled(_TEAM)
     with _pool_lock:
