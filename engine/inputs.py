@@ -1,25 +1,29 @@
-"""Arrays to feed a network: from files, from pictures, or made up."""
+"""A network's inputs, from files, from pictures or made up; and its outputs, to a file."""
 
 import os
+import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from atrous.schema.errors import ModelError
-from atrous.schema.formats import naming
+from atrous.engine.pictures import decode_picture, pixel_values
+from atrous.schema.errors import ModelError, naming
+from atrous.schema.files import replacing
 from atrous.schema.ir.dynamic_dims import bind_to_shapes
 from atrous.schema.ir.network import Binding, Network
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
+from atrous.schema.tensors import Array, Dimensions, Symbol, TensorInfo, format_shape
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_CHANNELS = (1, 3, 4)
+_SIZE_MULTIPLES = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 @dataclass(frozen=True)
@@ -68,14 +72,16 @@ def read_inputs(
     normalization: str | None = None,
     resizing: str = "stretch",
 ) -> list[Array]:
-    """The network's inputs from an ``.npz`` (keyed by binding id or name), ``.npy`` or picture."""
+    """The network's inputs from an ``.npz`` (keyed by name or binding id), ``.npy`` or picture."""
     with naming(path):
         try:
             if Path(path).suffix.lower() in ARRAY_SUFFIXES:
                 arrays = _read_arrays(network, Path(path))
             else:
-                with Image.open(path) as picture:
-                    info = _info(network, _only_input(network))
+                # Given a name, Pillow maps the file, and garbles a TIFF that is stored turned.
+                with Path(path).open("rb") as file, Image.open(file) as picture:
+                    ImageOps.exif_transpose(picture, in_place=True)
+                    info = _sized_for(network, picture.size)
                     arrays = [picture_to_input(picture, info, normalization, resizing)]
         except UnidentifiedImageError:
             raise ModelError("it is neither a picture nor an .npy or .npz file") from None
@@ -85,6 +91,9 @@ def read_inputs(
             ValueError,
             EOFError,
             MemoryError,
+            RuntimeError,  # an encrypted archive
+            SyntaxError,  # Pillow's word for a broken chunk
+            tokenize.TokenError,
             zipfile.BadZipFile,
             zlib.error,
             Image.DecompressionBombError,
@@ -96,10 +105,18 @@ def read_inputs(
         return arrays
 
 
+def write_outputs(network: Network, outputs: Sequence[Array], path: str | os.PathLike[str]) -> None:
+    """Write a run's outputs to an ``.npz`` file, keyed by binding id."""
+    keys = (str(each.binding_id) for each in network.outputs)
+    arrays: dict[str, Any] = dict(zip(keys, outputs, strict=True))
+    with replacing(Path(path)) as staged, staged.open("wb") as file:
+        np.savez(file, **arrays)
+
+
 def picture_layout(shape: Dimensions) -> Layout | None:
     """The layout in which a tensor of this shape holds pictures, if it can."""
-    fitting = (each for each in Layout if len(shape) == 4 and shape[each.channel_axis] in _MODES)
-    return next(fitting, None)
+    fitting = [each for each in Layout if len(shape) == 4 and shape[each.channel_axis] in _CHANNELS]
+    return min(fitting, key=lambda each: isinstance(shape[each.channel_axis], Symbol), default=None)
 
 
 def picture_to_input(
@@ -113,16 +130,48 @@ def picture_to_input(
     if layout is None:
         raise ModelError(f"a picture does not fit an input of {format_shape(info.shape)}")
     batch, (height, width), channels = layout.sizes(info.shape)
-    upright = ImageOps.exif_transpose(picture).convert(_MODES[channels])
-    resized = RESIZINGS[resizing](upright, (width, height), Image.Resampling.BILINEAR)
-    pixels = np.asarray(resized, np.float32).reshape(1, height, width, channels)
+    resize = RESIZINGS[resizing]
+    resized = resize(decode_picture(picture, channels), (width, height), Image.Resampling.BILINEAR)
+    pixels = pixel_values(resized, channels)[np.newaxis]
     if normalization is None and info.dtype.itemsize == 1 and info.dtype.kind in "iu":
-        stored = (pixels + np.iinfo(info.dtype).min).astype(info.dtype)
+        stored = (np.rint(pixels).clip(0, 255) + np.iinfo(info.dtype).min).astype(info.dtype)
     else:
         preset = NORMALIZATIONS[normalization or "signed"]
         mean, deviation = (np.resize(each, channels) for each in (preset.mean, preset.deviation))
         stored = info.from_real(((pixels - mean) / deviation).astype(np.float32))
     return np.ascontiguousarray(layout.from_channels_last(stored.repeat(batch, 0)))
+
+
+def _sized_for(network: Network, size: tuple[int, int]) -> TensorInfo:
+    """The only input, with its dynamic height and width as near a picture's as will work."""
+    info = _info(network, _only_input(network))
+    for shape in dict.fromkeys(_shapes_near(info.shape, *size)):
+        if len(bind_to_shapes(network, [shape]).analysis.problems) <= len(
+            network.analysis.problems
+        ):
+            return replace(info, shape=shape)
+    return info
+
+
+def _shapes_near(shape: Dimensions, width: int, height: int) -> Iterator[Dimensions]:
+    """At the picture's size, then rounded ever more coarsely, as joins across strides need."""
+    if (layout := picture_layout(shape)) is None:
+        return
+    batch, (rows, columns), channels = layout.sizes(shape)
+    if not isinstance(rows, Symbol):
+        width = round(width * rows / height)
+    elif not isinstance(columns, Symbol):
+        height = round(height * columns / width)
+    elif rows.name == columns.name:
+        width = height = min(width, height)
+
+    def near(size: int, wanted: int, step: int) -> int:
+        if not isinstance(size, Symbol):
+            return size
+        return Symbol(size.name, max(round(wanted / step), 1) * step)
+
+    for step in _SIZE_MULTIPLES:
+        yield layout.shape(batch, (near(rows, height, step), near(columns, width, step)), channels)
 
 
 def _read_arrays(network: Network, path: Path) -> list[Array]:
@@ -132,19 +181,35 @@ def _read_arrays(network: Network, path: Path) -> list[Array]:
             _only_input(network)
             return [loaded]
         with loaded:
-            return [_pick(network, loaded, binding) for binding in network.inputs]
+            members = loaded.zip.namelist()
+            keys = [each.removesuffix(".npy") for each in members if each.endswith(".npy")]
+            arrays = [loaded[key] for key in _keys_of_inputs(network, keys)]
+    if not all(isinstance(each, np.ndarray) for each in arrays):
+        raise ModelError("it is damaged: one of its .npy members is no array")
+    return arrays
 
 
-def _pick(network: Network, arrays: Mapping[str, Array], binding: Binding) -> Array:
-    for key in (str(binding.binding_id), binding.name):
-        if key in arrays:
-            return arrays[key]
-    if len(arrays) == len(network.inputs) == 1:
-        return next(iter(arrays.values()))
-    raise ModelError(
-        f"it has no array '{binding.binding_id}' or '{binding.name}' for "
-        f"{network.label(binding.layer)}; its keys are {', '.join(arrays) or 'none'}"
-    )
+def _keys_of_inputs(network: Network, keys: Collection[str]) -> list[str]:
+    """All by name if possible, else all by binding id, else each by whichever is there."""
+    names = [each.name for each in network.inputs]
+    ids = [str(each.binding_id) for each in network.inputs]
+    if names and not keys:
+        raise ModelError("it holds no arrays")
+    for chosen in (names, ids, list(keys) if len(keys) == 1 else []):
+        if len(set(chosen).intersection(keys)) == len(names):
+            return chosen
+    mixed = []
+    for binding, name, number in zip(network.inputs, names, ids, strict=True):
+        if name in keys and names.count(name) == 1:
+            mixed.append(name)
+        elif number in keys and number not in names:
+            mixed.append(number)
+        else:
+            raise ModelError(
+                f"it has no array '{number}' or '{name}' for {network.label(binding.layer)}; "
+                f"its keys are {', '.join(keys)}"
+            )
+    return mixed
 
 
 def _only_input(network: Network) -> Binding:

@@ -2,15 +2,12 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from atrous.app.cli import options
 from atrous.app.cli.output import print_table
 from atrous.engine import Session
+from atrous.engine.inputs import write_outputs
 from atrous.schema import load
-from atrous.schema.files import replacing
 from atrous.schema.formats import naming
 from atrous.schema.tensors import format_shape
 
@@ -36,10 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = options.given_inputs(network, arguments)
     with naming(arguments.model):
         session = Session(network, arguments.backend, arguments.threads, device=arguments.device)
-        results = list(zip(network.outputs, session.run(inputs), strict=True))
-    arrays: dict[str, Any] = {str(binding.binding_id): array for binding, array in results}
-    with replacing(arguments.output) as staged, staged.open("wb") as file:
-        np.savez(file, **arrays)
+        outputs = session.run(inputs)
+    write_outputs(network, outputs, arguments.output)
+    results = zip(network.outputs, outputs, strict=True)
     rows = (
         [each.binding_id, each.name, format_shape(a.shape), a.dtype.name] for each, a in results
     )

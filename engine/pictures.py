@@ -1,0 +1,60 @@
+"""The pixels of a picture, from 0 to 255, whatever its depth, palette or transparency."""
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from atrous.schema.errors import ModelError
+from atrous.schema.tensors import Array
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_WHITE = 255
+_OVERSHOOT = 0.1  # of the range: filters leave a float picture a little outside it
+
+
+def decode_picture(picture: Image.Image, channels: int) -> Image.Image:
+    """The picture upright, with these channels; or as float grey, if it has more than 8 bits.
+
+    Without a channel for it, transparency shows a white background.
+    """
+    upright = ImageOps.exif_transpose(picture)
+    assert upright
+    if picture.mode[0] in "IF":
+        stored = np.asarray(upright)
+        grey = stored.astype(np.float32) * _WHITE / _full_scale(picture, stored)
+        if "transparency" in picture.info:
+            grey[stored == picture.info["transparency"]] = _WHITE
+        return Image.fromarray(grey)
+    if upright.has_transparency_data and channels != 4:
+        white = Image.new("RGBA", upright.size, "white")
+        upright = Image.alpha_composite(white, upright.convert("RGBA"))
+    elif upright.mode == "LAB":  # Pillow converts it to nothing else
+        upright = upright.convert("RGB")
+    return upright.convert(_MODES[channels])
+
+
+def pixel_values(decoded: Image.Image, channels: int) -> Array:
+    """A decoded picture as floats: height, width and channels."""
+    pixels = np.atleast_3d(np.asarray(decoded, np.float32))
+    if decoded.mode == "F":
+        pixels = pixels.repeat(channels, -1)
+        pixels[..., 3:] = _WHITE  # opaque
+    return pixels
+
+
+def _full_scale(picture: Image.Image, stored: Array) -> int:
+    """The value of white. Floats and 32-bit integers do not declare it, so their values decide."""
+    if picture.mode.startswith("I;16") or (picture.mode == "I" and picture.format == "PPM"):
+        return 2**16 - 1
+    low, high = stored.min(), stored.max()
+    scales = (1, _WHITE) if picture.mode == "F" else (_WHITE, 2**16 - 1)
+    margin = _OVERSHOOT if picture.mode == "F" else 0
+    for scale in scales:
+        # Values from -1 to 1 must not pass for a black picture from 0 to 255.
+        if high <= scale * (1 + margin):
+            if low >= -scale * margin:
+                return scale
+            break
+    raise ModelError(
+        f"its pixels run from {low:g} to {high:g}, which is neither 0 to {scales[0]} nor "
+        f"0 to {scales[1]}: give the values in an .npy file"
+    )
