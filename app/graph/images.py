@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
-from PySide6.QtCore import QSize
-from PySide6.QtGui import QColor, QImage, QPainter
+from PySide6.QtCore import QBuffer, QSize
+from PySide6.QtGui import QColor, QImage, QImageWriter, QPainter
 
 from atrous.app.graph.picture import DETAIL_ZOOM, Marks, Picture
 from atrous.app.theme import theme
@@ -27,13 +27,16 @@ def export_graph(picture: Picture, path: Path) -> None:
     elif path.suffix.lower() == ".png":
         save_png(_render(picture), path)
     else:
-        raise ModelError(f"{path}: its suffix is neither .png nor .svg")
+        raise ModelError("its suffix is neither .png nor .svg", path=path)
 
 
 def save_png(image: QImage, path: Path) -> None:
+    """Write a PNG file. It is encoded in memory, since Qt ignores a failed last flush."""
+    buffer = QBuffer()
+    if not QImageWriter(buffer, b"png").write(image):
+        raise ModelError("the picture is empty, or too large for a PNG", path=path)
     with replacing(path) as staged:
-        if not image.save(str(staged)):
-            raise ModelError(f"{path}: cannot write it")
+        staged.write_bytes(buffer.data().data())
 
 
 def _render(picture: Picture) -> QImage:

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from atrous.schema.edits.references import slot_index
-from atrous.schema.errors import ModelError
+from atrous.schema.errors import ModelError, naming
 from atrous.schema.files import replacing
-from atrous.schema.formats import naming
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor, Use
 from atrous.schema.ir.lineage import edit
@@ -40,8 +39,8 @@ def export_weights(
     """Write an ``.npy`` file of the stored values, or with ``real`` the dequantized ones."""
     port, constant = _find(network, layer_id, slot)
     value = real_values(network, port) if real else constant_info(constant).value
-    with replacing(Path(path)) as staged, staged.open("wb") as file:
-        np.save(file, np.asarray(value))
+    with replacing(Path(path)) as staged:
+        staged.write_bytes(_format_npy(np.asarray(value)))
 
 
 def read_array(path: str | os.PathLike[str]) -> Array:
@@ -59,8 +58,11 @@ def import_weights(network: Network, layer_id: LayerId, slot: str, array: Array)
     Values of the stored type are taken as they are. Floats for quantized weights are quantized.
     """
     _, constant = _find(network, layer_id, slot)
-    old, layer, label = constant_info(constant), network[layer_id], network.label(layer_id)
-    value, quantization = _as_stored(array, old, f"{label}: its {slot}")
+    old, layer = constant_info(constant), network[layer_id]
+    try:
+        value, quantization = _as_stored(array, old, f"its {slot}")
+    except ModelError as error:
+        raise network.error(layer_id, error.reason) from None
     builder = Builder(network)
     tensor = replace(constant.outputs[0], dtype=value.dtype, quantization=quantization)
     if constant is layer:
@@ -69,9 +71,10 @@ def import_weights(network: Network, layer_id: LayerId, slot: str, array: Array)
         _replace_input(builder, Use(layer_id, slot_index(network, layer, slot)), value, tensor)
     result = builder.finish()
     if layer_id in network.analysis.resolved and layer_id not in result.analysis.resolved:
-        raise ModelError(
-            f"{label}: an array of {format_shape(array.shape)} does not fit its {slot}, "
-            f"which is {format_shape(old.shape)}"
+        raise network.error(
+            layer_id,
+            f"an array of {format_shape(array.shape)} does not fit its {slot}, "
+            f"which is {format_shape(old.shape)}",
         )
     if x := result.info(layer.input(0)):
         rescale_bias(builder, builder[layer_id], x, result.info(result[layer_id].input(1)))
@@ -79,9 +82,7 @@ def import_weights(network: Network, layer_id: LayerId, slot: str, array: Array)
 
 
 def encode_array(array: Array) -> str:
-    buffer = io.BytesIO()
-    np.save(buffer, array)
-    return base64.b64encode(buffer.getbuffer()).decode()
+    return base64.b64encode(_format_npy(array)).decode()
 
 
 def decode_array(text: str) -> Array:
@@ -89,6 +90,12 @@ def decode_array(text: str) -> Array:
         return _parse_npy(base64.b64decode(text, validate=True))
     except ValueError:
         raise ModelError("its array is damaged") from None
+
+
+def _format_npy(array: Array) -> memoryview:
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getbuffer()
 
 
 def _parse_npy(data: bytes) -> Array:

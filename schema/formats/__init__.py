@@ -18,7 +18,7 @@ from types import ModuleType
 
 from atrous.schema.errors import ModelError
 from atrous.schema.errors import naming as naming
-from atrous.schema.files import replacing
+from atrous.schema.files import replaces_link, replacing
 from atrous.schema.formats.file_types import explain_unreadable
 from atrous.schema.ir.network import Network
 
@@ -73,6 +73,10 @@ def saving(
         notes: list[str] = _package(name).write(network, staged, release)
         if network.source and network.source.format != name:
             notes += [f"Dropped {extra}." for extra in network.source.extras]
+        if replaces_link(staged):
+            notes.append(
+                f"{staged.name} is no longer a link; the file that it led to is unchanged."
+            )
         yield staged, notes
 
 

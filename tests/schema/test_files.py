@@ -56,3 +56,11 @@ def test_a_wrong_suffix_is_recognised(tmp_path, written, named):
     else:
         with pytest.raises(ModelError, match=rf"rename it to \.{written}"):
             load(path)
+
+
+def test_a_link_to_a_blob_of_a_download_cache_gives_way(tmp_path):
+    blob, link = tmp_path / "1f3a", tmp_path / "link.armnn"
+    blob.write_text("downloaded")
+    link.symlink_to(blob)
+    assert "no longer a link" in save(small_classifier(), link)[-1]
+    assert (blob.read_text(), load(link).outputs[0].shape) == ("downloaded", (1, 10))

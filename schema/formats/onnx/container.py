@@ -1,6 +1,10 @@
 """The bytes of a model: its protobuf, and the weights inside or beside it."""
 
+import filecmp
 import math
+import mmap
+import os
+import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +15,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
+from atrous.schema.files import destination_of
 from atrous.schema.formats.onnx.protos import FOREIGN, dtype_of, subgraphs
 from atrous.schema.tensors import Array, format_shape
 
@@ -65,12 +70,21 @@ def save_model(model: ModelProto, payloads: Mapping[str, Payload], path: Path) -
                 outside.append((tensor, payload.data))
             else:
                 tensor.raw_data = bytes(payload.data)
-    # Named after the model, so that saving a copy never overwrites the original's weights.
-    side_file = path.with_name(f"{path.name}.data")
-    if outside:
-        _write_external(outside, side_file)
+    destination = destination_of(path)
+    old = _data_files_of(destination)
+    used = _write_external(outside, path, old) if outside else None
     path.write_bytes(model.SerializeToString())
-    return [f"The weights are in {side_file.name}: keep it beside the model."] if outside else []
+    notes = [f"The weights are in {used}: keep it beside the model."] if used else []
+    passed_over = {_usual_data_file(path)} if used else set()
+    left = sorted(
+        each for each in (old | passed_over) - {used} if os.path.lexists(destination.parent / each)
+    )
+    if left:
+        notes.append(
+            f"Left in place, since another model may read it: {', '.join(left)}. "
+            f"{path.name} does not need it."
+        )
+    return notes
 
 
 def decode(tensor: TensorProto, payload: Payload | None = None) -> Array:
@@ -160,12 +174,55 @@ def _expected_bytes(tensor: TensorProto, remaining: int) -> int:
     return remaining if dtype == FOREIGN else math.prod(tensor.dims) * dtype.itemsize
 
 
-def _write_external(tensors: list[tuple[TensorProto, bytes | memoryview]], path: Path) -> None:
-    with path.open("wb") as file:
-        for tensor, data in tensors:
+def _data_files_of(path: Path) -> set[str]:
+    """The locations of a model's external data; none if there is no readable model."""
+    if not path.is_file():
+        return set()
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data.find(b"\x08location") < 0:  # spares parsing a model that holds its weights
+                return set()
+            model = ModelProto.FromString(data[:])
+    except (OSError, ValueError, DecodeError):
+        return set()
+    tensors = (*model.graph.initializer, *_nested_tensors(model))
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    return {str(entry.value) for entry in entries if entry.key == "location"}
+
+
+def _usual_data_file(model: Path) -> str:
+    return f"{model.name}.data"
+
+
+def _write_external(
+    tensors: list[tuple[TensorProto, bytes | memoryview]], model: Path, old: set[str]
+) -> str:
+    """Write the data beside the model, point the tensors at it, and return its file's name."""
+    written, offsets = model.with_name(f"{model.name}.{secrets.token_hex(4)}.data"), []
+    with written.open("wb") as file:
+        for _, data in tensors:
             file.write(bytes(-file.tell() % (_PAGE if len(data) >= 16 * _PAGE else 64)))
-            tensor.data_location = TensorProto.EXTERNAL
-            place = {"location": path.name, "offset": file.tell(), "length": len(data)}
-            for key, value in place.items():
-                tensor.external_data.add(key=key, value=str(value))
+            offsets.append(file.tell())
             file.write(data)
+    name = _name_for(written, destination_of(model), old)
+    written.replace(model.with_name(name))
+    for (tensor, data), offset in zip(tensors, offsets, strict=True):
+        tensor.data_location = TensorProto.EXTERNAL
+        for key, value in {"location": name, "offset": offset, "length": len(data)}.items():
+            tensor.external_data.add(key=key, value=str(value))
+    return name
+
+
+def _name_for(written: Path, destination: Path, old: set[str]) -> str:
+    """A name under which the data changes nothing that any model reads.
+
+    The replaced model's file serves if it has the same bytes. Else the usual name does, unless it
+    is taken or may have been: a backup would then find other weights under it.
+    """
+    for name in sorted(old):
+        path = destination.parent / name
+        is_beside = path.name == name and os.access(path, os.R_OK) and not path.is_symlink()
+        if is_beside and name != destination.name and filecmp.cmp(written, path, shallow=False):
+            return name
+    usual = _usual_data_file(destination)
+    return written.name if old or os.path.lexists(destination.with_name(usual)) else usual
