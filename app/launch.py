@@ -4,12 +4,12 @@ import ctypes
 import functools
 import gc
 import os
-import signal
 import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from atrous.app.signals import Terminated, on_termination
 from atrous.schema import ModelError
 
 if TYPE_CHECKING:
@@ -32,20 +32,29 @@ def launch(model: Path | None) -> int:
     application = start_qt()
     gc.disable()  # imports leave no garbage, and the collector below takes over
     from pyqtgraph.util.garbage_collector import GarbageCollector
+    from PySide6.QtCore import QTimer
 
     from atrous.app.dialogs.crash import CrashReporter
     from atrous.app.window.main import MainWindow
 
     # Garbage holds Qt objects, which a collection on a worker thread would destroy there.
     collector = GarbageCollector(interval=1.0)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # unsaved edits are offered at the next start
     window = MainWindow()
     sys.excepthook = CrashReporter(window).report
     # By the first profile, all the large libraries are in. No collection need walk them again.
     window.profiler.changed.connect(lambda: window.profiler.result and _freeze_once())
-    window.show()
-    window.start(model)
-    status = application.exec()
+
+    def stop(number: int) -> None:
+        """Unlike closing, this keeps the journal: unsaved edits are offered at the next start."""
+        window.profiler.close()
+        window.document.close(wait=False)
+        application.exit(Terminated(number).status)
+
+    # Python sees a signal only when it next runs, which the collector's timer makes sure of.
+    with on_termination(lambda number: QTimer.singleShot(0, lambda: stop(number))):
+        window.show()
+        window.start(model)
+        status = application.exec()
     collector.timer.stop()
     return status
 

@@ -8,10 +8,14 @@ import argparse
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import NoReturn
 
+from atrous.app.signals import Terminated, raising_on_termination
+from atrous.app.terminal import print_details, printable
 from atrous.schema import ModelError
 
 COMMANDS = {
@@ -27,19 +31,25 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, or open the window, and return the exit status."""
+    if argv is None:
+        sys.excepthook = lambda *raised: print_details("".join(traceback.format_exception(*raised)))
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         if words and words[0] in COMMANDS:
-            return _run_command(words[0], words[1:])
+            with raising_on_termination():
+                return _run_command(words[0], words[1:])
         return _open_window(words)
     except ModelError as error:
-        print(f"atrous: {error}", file=sys.stderr)
+        print(f"atrous: {printable(error)}", file=sys.stderr)
     except MemoryError:
         print("atrous: there is not enough memory for this model", file=sys.stderr)
     except BrokenPipeError:  # as in `atrous info MODEL | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return 130
+    except Terminated as ending:
+        return ending.status
     return 1
 
 
@@ -66,9 +76,18 @@ def _open_window(words: list[str]) -> int:
     model = parser.parse_args(words).model
     from atrous.app.launch import launch  # Qt is imported only for the window
 
-    return launch(model)
+    try:
+        return launch(model)
+    except ModelError as error:  # advice of several lines, given before any model is read
+        print_details(f"atrous: {error}")
+        return 1
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
 
 
 def _parser(program: str, description: str) -> argparse.ArgumentParser:
     formatter = argparse.RawDescriptionHelpFormatter
-    return argparse.ArgumentParser(program, description=description, formatter_class=formatter)
+    return _Parser(program, description=description, formatter_class=formatter)

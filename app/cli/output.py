@@ -9,13 +9,10 @@ from rich.console import Console
 from rich.progress import Progress as ProgressBar
 from rich.table import Column, Table
 
+from atrous.app.terminal import printable
 from atrous.engine.program import Progress
 
 _UNWRAPPED = 100_000  # the width of a pipe, where a row must stay on one line
-
-
-def printable(text: object) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
 def print_line(text: str = "") -> None:
@@ -40,7 +37,7 @@ def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Collection[str] = ()
 ) -> None:
     columns = (
-        Column(header, justify="right" if header in numeric else "left", overflow="fold")
+        Column(printable(header), justify="right" if header in numeric else "left", overflow="fold")
         for header in headers
     )
     table = Table(*columns, box=None, pad_edge=False)

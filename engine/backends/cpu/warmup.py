@@ -3,7 +3,9 @@
 Numba's compiler competes for the GIL and cannot be interrupted, so a window must not run it.
 """
 
+import signal
 import sys
+from multiprocessing.pool import ThreadPool
 
 from atrous.schema.ir.network import Network
 
@@ -30,4 +32,6 @@ def _compile(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    _compile(sys.argv[1:])
+    # Its worker is a daemon, so SIGTERM exits at once, and that removes the cache's scratch folder.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    ThreadPool(1).apply(_compile, [sys.argv[1:]])
