@@ -9,7 +9,7 @@ from atrous.schema import ModelError, save
 from atrous.schema.formats.armnn import write
 from atrous.schema.formats.armnn.container import pack, unpack
 from atrous.schema.formats.armnn.reader import parse
-from atrous.schema.formats.armnn.records import SCHEMA, Wire, descriptor_table
+from atrous.schema.formats.armnn.records import SCHEMA, Connection, descriptor_table
 from atrous.schema.formats.flatbuffer.schema import Scalar
 from support.armnn_cases import CASES, build
 
@@ -63,8 +63,12 @@ def with_nonsense(data, chance):
             shared = {key: record.descriptor.get(key) for key in table.fields} if table else {}
             record.descriptor = {k: v for k, v in shared.items() if isinstance(v, bool)}
         case 1:
-            wires = [*record.inputs, None, Wire(chance.randrange(len(contents.records)), 0)]
-            record.inputs = chance.choices(wires, k=chance.randrange(5))
+            connections = [
+                *record.inputs,
+                None,
+                Connection(chance.randrange(len(contents.records)), 0),
+            ]
+            record.inputs = chance.choices(connections, k=chance.randrange(5))
         case 2 if record.outputs:
             record.outputs = record.outputs[:1] * chance.randrange(4)
         case 3 if record.tensors:

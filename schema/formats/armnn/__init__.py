@@ -4,8 +4,9 @@ from pathlib import Path
 
 from atrous.schema.formats.armnn.container import pack
 from atrous.schema.formats.armnn.legalize import prepare
+from atrous.schema.formats.armnn.origin import FileOrigin
 from atrous.schema.formats.armnn.reader import read
-from atrous.schema.formats.armnn.records import NEW, FileOrigin, Target
+from atrous.schema.formats.armnn.records import NEW, Target
 from atrous.schema.formats.armnn.writer import to_records
 from atrous.schema.ir.network import Network
 

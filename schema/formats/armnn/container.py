@@ -1,18 +1,20 @@
-"""Bytes to records, in the layout of any generation, and records to bytes in today's."""
+"""The container: bytes of any generation to records, and records to bytes of today's."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.armnn.records import (
+    BIAS_AS_INPUT,
     NEW,
     OLD,
     SCHEMA,
+    Connection,
+    ConstTensor,
     Record,
-    Stored,
-    Wire,
     layer_table,
 )
 from atrous.schema.formats.armnn.tensors import stored_dtype, stored_shape
@@ -31,6 +33,8 @@ _RECORD_BYTES = 1024  # more than a layer takes, its weights, scales and name ap
 
 @dataclass(frozen=True)
 class Contents:
+    """A file's records, and what its header and layout say about them."""
+
     records: list[Record]
     generation: str
     release: str  # the one of our two releases that it is saved as
@@ -40,8 +44,36 @@ class Contents:
     old_depthwise: bool  # weights are [multiplier, inputs, height, width]
     newer_tables: Sequence[str]  # those with fields that the schema does not have
 
+    @cached_property
+    def by_index(self) -> Mapping[int, Record]:
+        """The records, by the index that connections name them with."""
+        return {record.index: record for record in self.records}
+
+    @cached_property
+    def biases(self) -> set[int]:
+        """The indices of the records that feed a bias slot."""
+        with_bias = (record for record in self.records if record.kind in BIAS_AS_INPUT)
+        return {each.source for record in with_bias for each in record.inputs[2:] if each}
+
+    def source_kind(self, record: Record, slot: int) -> str | None:
+        """The kind of the record that feeds an input slot."""
+        connection = record.inputs[slot] if slot < len(record.inputs) else None
+        source = self.by_index.get(connection.source) if connection else None
+        return source.kind if source else None
+
+    def input_info(self, record: Record, slot: int) -> Values | None:
+        """The TensorInfo table of what an input slot receives."""
+        if self.source_kind(record, slot) is None:
+            return None
+        connection = record.inputs[slot]
+        assert connection
+        source, output, override = connection
+        outputs = self.by_index[source].outputs
+        return override or (outputs[output] if output < len(outputs) else None)
+
 
 def unpack(data: bytes) -> Contents:
+    """The contents of a file of any generation."""
     decoder = Decoder(data, limits.MAX_LAYERS)
     graph = decoder.root(SCHEMA.table("SerializedGraph"))
     if graph["layers"] is None or not all(each["layer"] for each in graph["layers"]):
@@ -76,7 +108,7 @@ def unpack(data: bytes) -> Contents:
 
 
 def describe(record: Record, position: int) -> str:
-    """How messages name a layer that is not in a network yet."""
+    """The label of a record in messages, for a layer that is not in a network yet."""
     name = f"'{record.name.decode(errors='replace')}' " if record.name else ""
     return f"layer {name}({record.kind}, number {position} in the file)"
 
@@ -121,7 +153,7 @@ def _fill(
     if record.kind in _BINDABLE:
         record.descriptor, base = {"id": base["layerBindingId"]}, _required(base, "base")
     record.name, record.index = base["layerName"] or b"", base["index"]
-    record.inputs = [_wire(slot) for slot in _in_order(base["inputSlots"])]
+    record.inputs = [_connection(slot) for slot in _in_order(base["inputSlots"])]
     record.outputs = [_required(slot, "tensorInfo") for slot in _in_order(base["outputSlots"])]
     if len(record.outputs) > limits.MAX_OUTPUTS_PER_LAYER:
         raise ModelError(f"it has more than the limit of {limits.MAX_OUTPUTS_PER_LAYER} outputs")
@@ -149,14 +181,16 @@ def _in_order(slots: list[Values] | None) -> list[Values]:
     return ordered
 
 
-def _wire(slot: Values) -> Wire | None:
+def _connection(slot: Values) -> Connection | None:
     if slot["connection"] is None:
         return None
     source, output = slot["connection"]
-    return Wire(source, output, slot["overriddenTensorInfo"] if slot["isOverridden"] else None)
+    return Connection(
+        source, output, slot["overriddenTensorInfo"] if slot["isOverridden"] else None
+    )
 
 
-def _stored(decoder: Decoder, name: str, tensor: Values) -> Stored:
+def _stored(decoder: Decoder, name: str, tensor: Values) -> ConstTensor:
     info = _required(tensor, "info")
     dtype, shape, data = stored_dtype(info), stored_shape(info), tensor["data"]
     what = "constant" if name == "input" else name
@@ -173,11 +207,11 @@ def _stored(decoder: Decoder, name: str, tensor: Values) -> Stored:
             f"its {what} of {format_shape(shape)} should have {wanted} values, "
             f"but the file holds {count}"
         )
-    return Stored(info, (raw != 0 if dtype == BOOL else raw.view(dtype)).reshape(shape))
+    return ConstTensor(info, (raw != 0 if dtype == BOOL else raw.view(dtype)).reshape(shape))
 
 
 def pack(records: Sequence[Record], release: str) -> memoryview:
-    """Each record's index must be its position: Arm NN mixes the two up."""
+    """A file's bytes. Each record's index must be its position: Arm NN mixes the two up."""
     is_new = int(release == NEW)
     graph = {
         "layers": [{"layer": _layer(record)} for record in records],
@@ -208,7 +242,7 @@ def _layer(record: Record) -> Member:
         "index": record.index,
         "layerName": record.name,
         "layerType": record.kind,
-        "inputSlots": [_slot(index, wire) for index, wire in enumerate(record.inputs)],
+        "inputSlots": [_slot(index, connection) for index, connection in enumerate(record.inputs)],
         "outputSlots": [
             {"index": index, "tensorInfo": info} for index, info in enumerate(record.outputs)
         ],
@@ -220,13 +254,17 @@ def _layer(record: Record) -> Member:
     return Member(table, {"base": base, "descriptor": record.descriptor, **embedded})
 
 
-def _slot(index: int, wire: Wire | None) -> Values:
-    if wire is None:
+def _slot(index: int, connection: Connection | None) -> Values:
+    if connection is None:
         return {"index": index}
-    override = {"isOverridden": True, "overriddenTensorInfo": wire.seen_as} if wire.seen_as else {}
-    return {"index": index, "connection": (wire.source, wire.output), **override}
+    override = (
+        {"isOverridden": True, "overriddenTensorInfo": connection.override}
+        if connection.override
+        else {}
+    )
+    return {"index": index, "connection": (connection.source, connection.output), **override}
 
 
-def _constant(tensor: Stored) -> Values:
+def _constant(tensor: ConstTensor) -> Values:
     table = SCHEMA.table(_DATA_BY_WIDTH[tensor.value.itemsize])
     return {"info": tensor.info, "data": Member(table, {"data": tensor.value})}

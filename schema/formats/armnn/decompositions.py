@@ -9,9 +9,9 @@ import numpy as np
 
 from atrous.schema.formats.armnn import weights
 from atrous.schema.formats.armnn.operators import RESIZE_MODES
-from atrous.schema.formats.armnn.records import Adapter
+from atrous.schema.formats.armnn.origin import Adapter, origin_of
+from atrous.schema.formats.armnn.records import WEIGHTS_AS_INPUTS
 from atrous.schema.formats.armnn.tensors import MAX_RANK, SCALAR, can_store
-from atrous.schema.formats.armnn.writer import origin_of
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.queries import ports_in
 from atrous.schema.layers.activation import Activation, Function, Prelu
@@ -75,12 +75,13 @@ _ELEMENTWISE = (
 _SLICE_RANK = 4
 
 
-def equivalent(rewriter: Rewriter) -> Rewrite | None:
+def decomposition(rewriter: Rewriter) -> Rewrite | None:
+    """The rewrite for a layer that the format cannot hold; None for one that it can."""
     if not all(info.size for info in (*rewriter.inputs, *rewriter.outputs) if info):
         return _without_empty_parts
     is_own = origin_of(rewriter.layer) or rewriter.layer.origin is Adapter.ZEROS
-    keeps_wires = isinstance(rewriter.op, Fill | ReverseV2) and is_own
-    if ports_in(rewriter.layer, Role.DYNAMIC) and not keeps_wires:
+    stays_dynamic = isinstance(rewriter.op, Fill | ReverseV2) and is_own
+    if ports_in(rewriter.layer, Role.DYNAMIC) and not stays_dynamic:
         return _with_parameters_inside
     if not all(can_store(info) for info in (*rewriter.inputs, *rewriter.outputs) if info):
         return _in_storable_types
@@ -125,9 +126,9 @@ def _is_stored_as_vector(rewriter: Rewriter, slot: int) -> bool:
     origin = (
         origin_of(rewriter.network[port.layer]) if port.layer in rewriter.network.layers else None
     )
-    spelt = origin.outputs[port.output :] if origin else ()
+    stored = origin.outputs[port.output :] if origin else ()
     return not rewriter.info(slot).shape and not (
-        spelt and spelt[0].info["dimensionality"] == SCALAR
+        stored and stored[0].info["dimensionality"] == SCALAR
     )
 
 
@@ -145,7 +146,7 @@ def _for_scalars(rewriter: Rewriter) -> Rewrite | None:
 def _for_weights(rewriter: Rewriter) -> Rewrite | None:
     """Most kinds can only embed their weights."""
     slots = [slot for slot in weights.embeddable(rewriter.op) if rewriter.inputs[slot]]
-    if rewriter.op.type_name in weights.WIRABLE or all(
+    if rewriter.op.type_name in WEIGHTS_AS_INPUTS or all(
         constants.stored_value(rewriter, slot) is not None for slot in slots
     ):
         return None

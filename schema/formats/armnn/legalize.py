@@ -8,11 +8,12 @@ import numpy as np
 
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.armnn import quirks, type_rules, weights
-from atrous.schema.formats.armnn.decompositions import equivalent
+from atrous.schema.formats.armnn.decompositions import decomposition
+from atrous.schema.formats.armnn.export_ops import export_op
 from atrous.schema.formats.armnn.operators import UnsupportedOperatorError
-from atrous.schema.formats.armnn.records import NEW, NO_ARITHMETIC, OLD, FileOrigin, Target
+from atrous.schema.formats.armnn.origin import FileOrigin, origin_of
+from atrous.schema.formats.armnn.records import NEW, NO_ARITHMETIC, OLD, WEIGHTS_AS_INPUTS, Target
 from atrous.schema.formats.armnn.tensors import MAX_RANK, can_store
-from atrous.schema.formats.armnn.writer import origin_of, spell
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.dynamic_dims import bind
 from atrous.schema.ir.graph import Layer, LayerId, Tensor, Use
@@ -91,20 +92,20 @@ class _Preparation:
         strict = self._target.strict or was is None or was.op is not rewriter.layer.op
         if self._folds(rewriter, strict):
             return constants.folded(rewriter)
-        if rewrite := equivalent(rewriter):
+        if rewrite := decomposition(rewriter):
             return rewrite(rewriter)
         try:
-            spell(rewriter.layer, rewriter.network.analysis.resolved[layer_id], self._target)
+            export_op(rewriter.layer, rewriter.network.analysis.resolved[layer_id], self._target)
         except UnsupportedOperatorError as error:
             rewriter.refuse(str(error))
         defect = quirks.in_function(rewriter, release) or type_rules.in_types(rewriter, release)
-        if not strict and (defect := defect or quirks.in_spelling(rewriter, release)):
+        if not strict and (defect := defect or quirks.in_encoding(rewriter, release)):
             self._faults[f"{self._title} {defect.fault}"][layer_id] = None
         if defect is None or not strict:
             return None
-        if defect.remedy is None:
+        if defect.workaround is None:
             rewriter.refuse(f"that release {defect.fault}")
-        return defect.remedy(rewriter)
+        return defect.workaround(rewriter)
 
     def _folds(self, rewriter: Rewriter, strict: bool) -> bool:
         if not (constants.is_foldable if self._folds_shapes else constants.reads_constants)(
@@ -229,7 +230,7 @@ def _behind_embedded_weights(network: Network, target: Target) -> set[LayerId]:
         op = layer.op
         is_planar = isinstance(op, Convolution2d) and op.layout.channels_first
         embeds = target.strict and (target.release == OLD or is_planar)
-        if embeds or op.type_name not in weights.WIRABLE:
+        if embeds or op.type_name not in WEIGHTS_AS_INPUTS:
             sources += [
                 port.layer for slot in weights.embeddable(op) if (port := layer.input(slot))
             ]

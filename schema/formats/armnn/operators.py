@@ -1,7 +1,7 @@
-"""How each operation is spelt in a file. One table serves both the reader and the writer."""
+"""The operator table: each operation's descriptor fields, for import and export alike."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -32,9 +32,10 @@ from atrous.schema.layers import (
     stored_cast,
 )
 from atrous.schema.layers.elementwise import Binary, Relation, Unary
-from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.operation import Operation, with_size
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest
+from atrous.schema.tensors import Dimensions
 
 
 class UnsupportedOperatorError(Exception):
@@ -50,7 +51,9 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Spelling:
+class Encoding:
+    """How one kind of record stores one type of operation."""
+
     kind: str
     op: type[Operation]
     # By parameter: one field, a field for each of its numbers, or a Choice.
@@ -62,6 +65,7 @@ class Spelling:
     write_custom: Callable[[Any, Resolved], Values] = lambda op, resolved: {}
 
     def read(self, descriptor: Values) -> Operation:
+        """The operation that a descriptor stands for."""
         values = dict(self.implied)
         for name, source in self.fields.items():
             if isinstance(source, Choice):
@@ -73,6 +77,7 @@ class Spelling:
         return self.op(**values | self.read_custom(descriptor))
 
     def write(self, op: Operation, resolved: Resolved) -> Values:
+        """The descriptor of an operation, or UnsupportedOperatorError."""
         descriptor: Values = {}
         for name, parameter in parameters_of(self.op).items():
             value, target = getattr(op, name), self.fields.get(name)
@@ -108,6 +113,12 @@ class Spelling:
         return not isinstance(value, StrEnum) or (isinstance(kind, Scalar) and value in kind.names)
 
 
+def view_origins(shapes: Sequence[Dimensions], axis: int) -> list[Dimensions]:
+    """The origins of views of these shapes that follow one another along an axis."""
+    starts = itertools.accumulate((shape[axis] for shape in shapes[:-1]), initial=0)
+    return [with_size((0,) * len(shapes[0]), axis, start) for start in starts]
+
+
 def _meaning(choice: Choice, stored: Any) -> Any:
     if stored not in choice.meanings:
         raise UnsupportedOperatorError(f"its {choice.field} is {stored}")
@@ -130,7 +141,7 @@ def _write_reshape(op: Any, resolved: Resolved) -> Values:
 
 
 def _write_axes(op: Any, resolved: Any) -> Values:
-    """The field is unsigned, and each axis may be named only once."""
+    """The axes of a reduction. The field is unsigned, and takes each axis only once."""
     is_plain = min(op.axes, default=0) >= 0 and len(set(op.axes)) == len(op.axes)
     return {"axis": op.axes if is_plain else resolved.op.axes}
 
@@ -217,16 +228,16 @@ def _write_lstm(op: Any, resolved: Resolved) -> Values:
     return flags | {"cifgEnabled": "input_to_input" not in given}
 
 
-def _same_name(op: type[Operation], **fields: Any) -> Spelling:
-    return Spelling(op.__name__, op, fields)
+def _same_name(op: type[Operation], **fields: Any) -> Encoding:
+    return Encoding(op.__name__, op, fields)
 
 
-def _with(op: type[Operation], write: Callable[[Any, Resolved], Values], **fields: Any) -> Spelling:
-    return Spelling(op.__name__, op, fields, write_custom=write)
+def _with(op: type[Operation], write: Callable[[Any, Resolved], Values], **fields: Any) -> Encoding:
+    return Encoding(op.__name__, op, fields, write_custom=write)
 
 
-def _implying(kind: str, op: type[Operation], operation: StrEnum) -> Spelling:
-    return Spelling(kind, op, implied={"operation": operation})
+def _implying(kind: str, op: type[Operation], operation: StrEnum) -> Encoding:
+    return Encoding(kind, op, implied={"operation": operation})
 
 
 # A flag of an LSTM's descriptor, and a weight that is there exactly when it is set.
@@ -269,7 +280,7 @@ _LSTM = {
     "projection_clip": "clippingThresProj",
 }
 
-# Where an operation has several, the older spellings come first.
+# Where an operation has several, the older encodings come first.
 _ALL = (
     _implying("Addition", elementwise.ElementwiseBinary, Binary.ADD),
     _implying("Subtraction", elementwise.ElementwiseBinary, Binary.SUB),
@@ -292,16 +303,16 @@ _ALL = (
     _same_name(blocks.BatchToSpaceNd, block="blockShape", crops="crops", **_LAYOUT),
     _same_name(blocks.SpaceToDepth, block="blockSize", **_LAYOUT),
     _same_name(blocks.DepthToSpace, block="blockSize", **_LAYOUT),
-    Spelling("Cast", stored_cast.StoredCast),
+    Encoding("Cast", stored_cast.StoredCast),
     _same_name(conversion.Cast),
     _same_name(conversion.Dequantize),
-    Spelling("Quantize", conversion.Quantize, custom=("ties_to_even",)),
+    Encoding("Quantize", conversion.Quantize, custom=("ties_to_even",)),
     _with(convolution.Convolution2d, _write_bias, dilation=_DILATION, **_PLANE),
     _with(convolution.DepthwiseConvolution2d, _write_bias, dilation=_DILATION, **_PLANE),
     _with(convolution.TransposeConvolution2d, _write_bias, **_PLANE),
     _with(convolution.Convolution3d, _write_bias, dilation=("dilationZ", *_DILATION), **_VOLUME),
     _with(dense.FullyConnected, _write_bias),
-    Spelling(
+    Encoding(
         "BatchMatMul",
         dense.BatchMatMul,
         {
@@ -335,9 +346,9 @@ _ALL = (
         ellipsis_mask="ellipsisMask",
         new_axis_mask="newAxisMask",
     ),
-    Spelling("Gather", indexing.Gather, {"axis": "axis"}, custom=_INDEX_SIGN),
-    Spelling("GatherNd", indexing.GatherNd, custom=_INDEX_SIGN),
-    Spelling(
+    Encoding("Gather", indexing.Gather, {"axis": "axis"}, custom=_INDEX_SIGN),
+    Encoding("GatherNd", indexing.GatherNd, custom=_INDEX_SIGN),
+    Encoding(
         "ScatterNd",
         indexing.ScatterNd,
         {"function": "m_Function"},
@@ -351,7 +362,7 @@ _ALL = (
         normalization.InstanceNormalization, gamma="gamma", beta="beta", eps="eps", **_LAYOUT
     ),
     _same_name(normalization.L2Normalization, eps="eps", **_LAYOUT),
-    Spelling(
+    Encoding(
         "Normalization",
         normalization.Normalization,
         {"neighbourhood": "normChannelType", "size": "normSize", **_LAYOUT}
@@ -393,15 +404,15 @@ _ALL = (
     _same_name(reshaping.Transpose, axes="dimMappings"),
     _same_name(reshaping.Permute, axes="dimMappings"),
     _with(reshaping.ChannelShuffle, _write_axis, groups="numGroups", axis="axis"),
-    Spelling("ReverseV2", reshaping.ReverseV2, custom=("axes",)),  # they are an input
-    Spelling("ResizeBilinear", resize.Resize, _RESIZE, **_RESIZE_MODE),
-    Spelling("Resize", resize.Resize, _RESIZE | {"method": "method"}, **_RESIZE_MODE),
+    Encoding("ReverseV2", reshaping.ReverseV2, custom=("axes",)),  # they are an input
+    Encoding("ResizeBilinear", resize.Resize, _RESIZE, **_RESIZE_MODE),
+    Encoding("Resize", resize.Resize, _RESIZE | {"method": "method"}, **_RESIZE_MODE),
     _same_name(shapes.Shape),
     _same_name(shapes.Rank),
-    Spelling("Fill", shapes.Fill, {"value": "value"}, custom=("shape",)),  # it is an input
+    Encoding("Fill", shapes.Fill, {"value": "value"}, custom=("shape",)),  # it is an input
     _same_name(shapes.Tile, multiples="m_Multiples"),
 )
-BY_KIND = {spelling.kind: spelling for spelling in _ALL}
+BY_KIND = {encoding.kind: encoding for encoding in _ALL}
 BY_OPERATION = {
-    op: [spelling for spelling in _ALL if spelling.op is op] for op in {each.op for each in _ALL}
+    op: [encoding for encoding in _ALL if encoding.op is op] for op in {each.op for each in _ALL}
 }

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from atrous.schema.formats.armnn import views, weights
+from atrous.schema.formats.armnn import weights
 from atrous.schema.formats.armnn.decompositions import dense_on_rows, plain_slices
-from atrous.schema.formats.armnn.records import OLD, Adapter, Record
-from atrous.schema.formats.armnn.writer import origin_of
+from atrous.schema.formats.armnn.export_ops import part_origins
+from atrous.schema.formats.armnn.origin import Adapter, stored_record
+from atrous.schema.formats.armnn.records import OLD
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.queries import stored_constant
 from atrous.schema.layers.activation import Activation, Function, Prelu
@@ -75,9 +76,9 @@ from atrous.schema.passes.rewriter import Rewrite, Rewriter
 from atrous.schema.tensors import FLOAT32, INT32
 
 
-class Defect(NamedTuple):
+class Quirk(NamedTuple):
     fault: str  # continues "Arm NN 20.08 ..."
-    remedy: Rewrite | None = None
+    workaround: Rewrite | None = None
 
 
 def _shape_from_rank(rewriter: Rewriter) -> Port:
@@ -100,21 +101,20 @@ _NEWER_THAN_OLD: dict[type, Rewrite | None] = {
 }
 
 
-def in_function(rewriter: Rewriter, release: str) -> Defect | None:
+def in_function(rewriter: Rewriter, release: str) -> Quirk | None:
     """A defect that the layer meets in any data type."""
     old = _in_old_release(rewriter) if release == OLD else None
     in_itself = old or _in_arithmetic(rewriter) or _in_ranks(rewriter) or _in_movers(rewriter)
     return in_itself or _in_lstm(rewriter) or _in_fusion(rewriter, release)
 
 
-def in_spelling(rewriter: Rewriter, release: str) -> Defect | None:
+def in_encoding(rewriter: Rewriter, release: str) -> Quirk | None:
     """A defect that lies in how the file had the layer, which a save for a release never keeps."""
-    origin = origin_of(rewriter.layer)
-    stored = origin.record if origin else Record("")
+    stored = stored_record(rewriter.layer)
     if release == OLD and stored.kind in ("ElementwiseUnary", "ElementwiseBinary"):
-        return Defect(f"cannot read an {stored.kind}")
+        return Quirk(f"cannot read an {stored.kind}")
     if stored.kind == "UnidirectionalSequenceLstm" and len(stored.outputs) == 1:
-        return Defect(f"refuses a {stored.kind} that has one output")
+        return Quirk(f"refuses a {stored.kind} that has one output")
     if isinstance(rewriter.op, Convolution2d) and rewriter.op.layout.channels_first:
         adapter = rewriter.builder[rewriter.port(1).layer]
         source = adapter.input(0) if adapter.origin is Adapter.WEIGHT_ORDER else None
@@ -123,11 +123,11 @@ def in_spelling(rewriter: Rewriter, release: str) -> Defect | None:
             and rewriter.builder[source.layer].op == Dequantize()
             and stored_constant(rewriter.builder, source)
         ):
-            return Defect("refuses an NCHW convolution whose weights are a dequantized constant")
+            return Quirk("refuses an NCHW convolution whose weights are a dequantized constant")
     return None
 
 
-def _in_fusion(rewriter: Rewriter, release: str) -> Defect | None:
+def _in_fusion(rewriter: Rewriter, release: str) -> Quirk | None:
     """Where the optimiser merges two layers although it should not."""
     op = rewriter.op
     if not isinstance(op, Convolution2d | DepthwiseConvolution2d | Pooling2d | BatchNormalization):
@@ -138,14 +138,14 @@ def _in_fusion(rewriter: Rewriter, release: str) -> Defect | None:
         if fuses and not all(
             _is_own_constant(rewriter, port) for port in producer.inputs[1:] if port
         ):
-            return Defect("folds a normalization into shared or computed weights", _kept_apart)
+            return Quirk("folds a normalization into shared or computed weights", _kept_apart)
     elif isinstance(pad := producer.op, Pad) and len(pad.pads) == 8:
         batch, _, channels = op.layout.sizes(tuple(map(any, pad.pairs)))
         is_unusual = isinstance(op, Convolution2d) and any(
             (pad.value, batch, channels, *op.padding)
         )
         if is_unusual if release == OLD else pad.mode is not PadMode.CONSTANT:
-            return Defect("merges the Pad before it into its own padding, wrongly", _kept_apart)
+            return Quirk("merges the Pad before it into its own padding, wrongly", _kept_apart)
     return None
 
 
@@ -160,41 +160,41 @@ def _kept_apart(rewriter: Rewriter) -> Port:
     return rewriter.clone_with(rewriter.add(Activation(Function.LINEAR, 1.0, 0.0), rewriter.x))
 
 
-def _in_old_release(rewriter: Rewriter) -> Defect | None:
+def _in_old_release(rewriter: Rewriter) -> Quirk | None:
     op = rewriter.op
     if type(op) in _NEWER_THAN_OLD:
-        return Defect(f"has no {op.type_name} layer", _NEWER_THAN_OLD[type(op)])
+        return Quirk(f"has no {op.type_name} layer", _NEWER_THAN_OLD[type(op)])
     match op:
         case BatchMatMul():
-            return Defect("has no BatchMatMul layer", _without_matmul(rewriter))
+            return Quirk("has no BatchMatMul layer", _without_matmul(rewriter))
         case ElementwiseUnary(operation=Unary.LOGICAL_NOT):
-            return Defect("has no LogicalNot", elementary.through_masks)
+            return Quirk("has no LogicalNot", elementary.through_masks)
         case ElementwiseUnary() if op.operation not in (Unary.ABS, Unary.RSQRT):
-            remedy = None if op.operation in (Unary.LOG, Unary.SIN) else elementary.unary
-            return Defect(f"cannot read an ElementwiseUnary, so has no {op.operation}", remedy)
+            workaround = None if op.operation in (Unary.LOG, Unary.SIN) else elementary.unary
+            return Quirk(f"cannot read an ElementwiseUnary, so has no {op.operation}", workaround)
         case ElementwiseBinary(operation=Binary.SQUARED_DIFFERENCE | Binary.POWER):
-            return Defect(f"has no {op.operation}", elementary.binary)
+            return Quirk(f"has no {op.operation}", elementary.binary)
         case ElementwiseBinary() | Prelu() if _ranks_differ(rewriter):
-            return Defect("broadcasts only between equal ranks", axes.same_rank)
+            return Quirk("broadcasts only between equal ranks", axes.same_rank)
         case Pooling(kind=PoolKind.L2):
-            return Defect("aborts on L2 pooling", windows.plain_pool)
+            return Quirk("aborts on L2 pooling", windows.plain_pool)
         case Fill() if op.value != 1:
-            return Defect("reads every Fill value as 1", _scaled_ones)
+            return Quirk("reads every Fill value as 1", _scaled_ones)
         case Softmax() if op.axis not in (-1, rewriter.info().rank - 1):
-            return Defect("ignores a Softmax's axis", movement.on_last_axis)
+            return Quirk("ignores a Softmax's axis", movement.on_last_axis)
         case Pad() if op.mode is not PadMode.CONSTANT:
-            return Defect("ignores a Pad's mode", movement.pad_by_gathering)
+            return Quirk("ignores a Pad's mode", movement.pad_by_gathering)
         case Gather() if op.axis:
-            return Defect("gathers on axis 0 only", partial(axes.gather_flat, first_axis=True))
+            return Quirk("gathers on axis 0 only", partial(axes.gather_flat, first_axis=True))
         case Gather() if rewriter.edited.axis:
-            return Defect("gathers on axis 0 only", Rewriter.clone_with)
+            return Quirk("gathers on axis 0 only", Rewriter.clone_with)
         case DetectionPostProcess() if op.iou_threshold < 1 and op.max_detections > 1:
-            return Defect("lets boxes that are already suppressed suppress others")
+            return Quirk("lets boxes that are already suppressed suppress others")
         case TransposeConvolution2d() if rewriter.info().shape[0] > 1:
-            return Defect("takes only a batch of 1 in a TransposeConvolution2d", _item_by_item)
+            return Quirk("takes only a batch of 1 in a TransposeConvolution2d", _item_by_item)
         case Convolution() | FullyConnected() if _has_computed_weights(rewriter):
-            remedy = elementary.dense_as_matmul if isinstance(op, FullyConnected) else None
-            return Defect("takes only constant weights", remedy)
+            workaround = elementary.dense_as_matmul if isinstance(op, FullyConnected) else None
+            return Quirk("takes only constant weights", workaround)
     return None
 
 
@@ -237,19 +237,19 @@ def _without_matmul(rewriter: Rewriter) -> Rewrite | None:
     return movement.matmul_as_dense if by_weights else elementary.matmul_by_broadcasting
 
 
-def _in_arithmetic(rewriter: Rewriter) -> Defect | None:
+def _in_arithmetic(rewriter: Rewriter) -> Quirk | None:
     op = rewriter.op
     match op:
         case Activation(function=Function.SOFT_RELU | Function.GELU):
-            return Defect(f"reads {op.function} as Sigmoid", elementary.activation)
+            return Quirk(f"reads {op.function} as Sigmoid", elementary.activation)
         case ElementwiseBinary(operation=Binary.FLOOR_DIV):
-            return Defect("has no FloorDiv", elementary.binary)
+            return Quirk("has no FloorDiv", elementary.binary)
         case Normalization(neighbourhood=Neighbourhood.WITHIN, layout=Layout.NHWC):
-            return Defect("normalizes within a channel correctly only in NCHW", _in_nchw)
+            return Quirk("normalizes within a channel correctly only in NCHW", _in_nchw)
         case Pooling() if _has_window_past_the_end(rewriter):
-            return Defect("mishandles a window that lies in the end padding", windows.plain_pool)
+            return Quirk("mishandles a window that lies in the end padding", windows.plain_pool)
         case DetectionPostProcess() if _has_other_columns(rewriter):
-            return Defect("takes four encodings a box, and a background score", _with_usual_columns)
+            return Quirk("takes four encodings a box, and a background score", _with_usual_columns)
     return None
 
 
@@ -279,59 +279,59 @@ def _with_usual_columns(rewriter: Rewriter) -> list[Port]:
     return rewriter.add_several(rewriter.op, encodings, scores, anchors, like=rewriter.outputs)
 
 
-def _in_ranks(rewriter: Rewriter) -> Defect | None:
+def _in_ranks(rewriter: Rewriter) -> Quirk | None:
     op, rank = rewriter.op, rewriter.inputs[0].rank if rewriter.inputs and rewriter.inputs[0] else 0
-    remedy: Rewrite
+    workaround: Rewrite
     match op:
         case Comparison() | LogicalBinary() | BatchMatMul() if _ranks_differ(rewriter):
             by_weights = isinstance(op, BatchMatMul) and _multiplies_by_weights(rewriter)
-            remedy = movement.matmul_as_dense if by_weights else axes.same_rank
-            return Defect(f"needs equal ranks in a {op.type_name}", remedy)
+            workaround = movement.matmul_as_dense if by_weights else axes.same_rank
+            return Quirk(f"needs equal ranks in a {op.type_name}", workaround)
         case FullyConnected() if rank not in (2, 4):
-            remedy = dense_on_rows
+            workaround = dense_on_rows
         case BatchNormalization() if {rewriter.info(slot).rank for slot in range(1, 5)} != {1}:
-            return Defect("takes statistics as vectors", arithmetic.batch_normalization)
+            return Quirk("takes statistics as vectors", arithmetic.batch_normalization)
         case BatchNormalization() if rank != 4:
-            remedy = arithmetic.batch_normalization
+            workaround = arithmetic.batch_normalization
         case InstanceNormalization() if rank != 4:
-            remedy = arithmetic.instance_normalization
+            workaround = arithmetic.instance_normalization
         case L2Normalization() if rank > 4 or (rank < 4 and op.layout.channels_first):
-            remedy = arithmetic.l2_normalization
+            workaround = arithmetic.l2_normalization
         case Reducing() if rank > 4:
-            remedy = axes.reduce_axis_by_axis
+            workaround = axes.reduce_axis_by_axis
         case Pad() if rank > 4:
-            remedy = axes.pad_axis_by_axis
+            workaround = axes.pad_axis_by_axis
         case Slicing() if rank > 4:
-            remedy = plain_slices
+            workaround = plain_slices
         case ReverseV2() if rank > 4:
-            remedy = axes.reverse_by_slicing
+            workaround = axes.reverse_by_slicing
         case Tile() if rank > 4:
-            remedy = axes.tile_by_gathering
+            workaround = axes.tile_by_gathering
         case _:
             return None
-    return Defect(f"cannot run a {op.type_name} of rank {rank}", remedy)
+    return Quirk(f"cannot run a {op.type_name} of rank {rank}", workaround)
 
 
-def _in_movers(rewriter: Rewriter) -> Defect | None:
+def _in_movers(rewriter: Rewriter) -> Quirk | None:
     op = rewriter.op
     match op:
         case ScatterNd():
             overwrites = op.function is Scatter.UPDATE
-            return Defect("has no ScatterNd layer", axes.scatter_as_gather if overwrites else None)
-        case StridedSlice() if not _is_spelt_out(op, rewriter.info().rank):
-            return Defect("needs a StridedSlice's range spelt out for each axis", plain_slices)
+            return Quirk("has no ScatterNd layer", axes.scatter_as_gather if overwrites else None)
+        case StridedSlice() if not _is_explicit(op, rewriter.info().rank):
+            return Quirk("needs a StridedSlice's range for each axis", plain_slices)
         case Pad() if op.mode is not PadMode.CONSTANT and _mirrors_twice(rewriter):
-            return Defect("cannot mirror more than the whole tensor", movement.pad_by_gathering)
+            return Quirk("cannot mirror more than the whole tensor", movement.pad_by_gathering)
         case Gather() | GatherNd() if movement.may_count_from_the_end(rewriter):
-            return Defect("takes no negative indices", movement.indices_from_start)
+            return Quirk("takes no negative indices", movement.indices_from_start)
         case Splitter() | ViewSplitter() if _has_overwriting_output(rewriter):
-            return Defect("lets a Splitter's unread output overwrite another", _as_slices)
+            return Quirk("lets a Splitter's unread output overwrite another", _as_slices)
         case ViewSplitter() if _views_overlap(rewriter):
-            return Defect("fills only one of two overlapping views", _as_slices)
+            return Quirk("fills only one of two overlapping views", _as_slices)
     return None
 
 
-def _is_spelt_out(op: StridedSlice, rank: int) -> bool:
+def _is_explicit(op: StridedSlice, rank: int) -> bool:
     if len(op.begin) != rank or op.ellipsis_mask or op.new_axis_mask:
         return False
     shrunk = (axis for axis in range(rank) if op.shrink_axis_mask >> axis & 1)
@@ -363,15 +363,14 @@ def _has_overwriting_output(rewriter: Rewriter) -> bool:
 
 
 def _as_slices(rewriter: Rewriter) -> list[Port]:
-    resolved = rewriter.network.analysis.resolved[rewriter.layer.id]
-    origins = [view["data"] for view in views.write_split(resolved)["origins"]["viewOrigins"]]
+    origins = part_origins(rewriter.op, rewriter.outputs)
     return [
-        rewriter.add(Slice(tuple(origin), info.shape), rewriter.x, like=info)
+        rewriter.add(Slice(origin, info.shape), rewriter.x, like=info)
         for origin, info in zip(origins, rewriter.outputs, strict=True)
     ]
 
 
-def _in_lstm(rewriter: Rewriter) -> Defect | None:
+def _in_lstm(rewriter: Rewriter) -> Quirk | None:
     op = rewriter.op
     if not isinstance(op, Recurrent):
         return None
@@ -379,16 +378,16 @@ def _in_lstm(rewriter: Rewriter) -> Defect | None:
     if isinstance(op, Lstm) and "input_to_input" in given and "cell_to_input" not in given:
         names = [f"cell_to_{gate}" for gate in ("input", "forget", "output")]
         fault = "cannot load an Lstm that has neither CIFG nor peepholes"
-        return Defect(fault, partial(_with_zeros, names=names, like="cell_bias"))
+        return Quirk(fault, partial(_with_zeros, names=names, like="cell_bias"))
     if not isinstance(op, QLstm) and "projection" in given and "projection_bias" not in given:
-        remedy = partial(_with_zeros, names=["projection_bias"], like="projection")
-        return Defect("cannot load a projection without a bias", remedy)
+        workaround = partial(_with_zeros, names=["projection_bias"], like="projection")
+        return Quirk("cannot load a projection without a bias", workaround)
     if not isinstance(op, UnidirectionalSequenceLstm):
         return None
     if any(port in rewriter.network.uses for port in rewriter.layer.ports[:2]):
-        return Defect("never writes a sequence's last states", recurrent.unrolled_lstm)
+        return Quirk("never writes a sequence's last states", recurrent.unrolled_lstm)
     if not op.time_major and len(rewriter.builder.uses(rewriter.x)) > 1:
-        return Defect(
+        return Quirk(
             "reorders a batch-major sequence in place, under its other readers", _time_major
         )
     return None

@@ -1,12 +1,12 @@
 """TensorInfo tables, to and from shapes, types and quantizations."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.armnn.records import Spelt
 from atrous.schema.formats.flatbuffer.schema import Values
 from atrous.schema.tensors import (
     BOOL,
@@ -44,25 +44,34 @@ _DTYPES = {
 _NAMES = {dtype: name for name, dtype in reversed(_DTYPES.items())}
 
 
+class StoredType(NamedTuple):
+    """A tensor's TensorInfo table, and the type and quantization that it was read as."""
+
+    info: Values
+    dtype: DType
+    quantization: Quantization | None
+
+
 def can_store(tensor: TensorInfo) -> bool:
-    """Per-axis quantization has no zero points."""
+    """Whether the format has the tensor's type. Its per-axis quantization has no zero points."""
     grid = tensor.quantization
     return tensor.dtype in _NAMES and not (grid and grid.axis is not None and any(grid.zero_points))
 
 
 def storable_shape(shape: Dimensions) -> Dimensions:
-    """A scalar has one axis, as has a tensor whose rank is past the format's limit."""
+    """The shape that a file holds: one axis for a scalar, or for a rank past the limit."""
     return shape if 1 <= len(shape) <= MAX_RANK else (math.prod(shape),)
 
 
 def stored_dtype(info: Values) -> DType:
+    """The element type of a TensorInfo table."""
     if info["dataType"] not in _DTYPES:
         raise ModelError(f"its data type {info['dataType']} is unknown")
     return _DTYPES[info["dataType"]]
 
 
 def stored_shape(info: Values) -> Dimensions | None:
-    """None if the rank or any size is unknown."""
+    """The shape of a TensorInfo table; None if its rank or any size is unknown."""
     if info["dimensionality"] == SCALAR:
         return ()
     if info["dimensionality"] == UNKNOWN or not all(info["dimensionSpecificity"] or ()):
@@ -73,8 +82,8 @@ def stored_shape(info: Values) -> Dimensions | None:
     return shape
 
 
-def read_type(info: Values, *, is_bias: bool = False) -> Spelt:
-    """Outside a bias, Signed32 with a scale of 1 holds plain integers, as it does with 0."""
+def read_type(info: Values, *, is_bias: bool = False) -> StoredType:
+    """The type of a TensorInfo table. Outside a bias, Signed32 of scale 1 is plain integers."""
     dtype, scale, offset = stored_dtype(info), info["quantizationScale"], info["quantizationOffset"]
     quantization = None
     if dtype.kind in "iu" and dtype != INT64:
@@ -82,31 +91,35 @@ def read_type(info: Values, *, is_bias: bool = False) -> Spelt:
             quantization = Quantization(scales, (0,) * len(scales), info["quantizationDim"])
         elif dtype != INT32 or (scale != 0 and (is_bias or (scale, offset) != (1, 0))):
             quantization = Quantization.per_tensor(scale, offset)
-    return Spelt(info, dtype, quantization)
+    return StoredType(info, dtype, quantization)
 
 
 def write_info(
-    tensor: TensorInfo, spelt: Spelt | None = None, *, symmetric: bool = False
+    tensor: TensorInfo, stored_type: StoredType | None = None, *, symmetric: bool = False
 ) -> Values:
-    """The table for a tensor, with the stored spelling of its type if that still means the same.
+    """The table for a tensor, with its type as it was stored, if that still means the same.
 
     ``symmetric`` asks for QSymmS8, which Arm NN wants for some weights, where it can be had.
     """
     # Nearly every layer of Arm NN infers [1] for a scalar, and refuses another stored shape.
-    was_scalar = spelt and spelt.info["dimensionality"] == SCALAR
+    was_scalar = stored_type and stored_type.info["dimensionality"] == SCALAR
     sizes = storable_shape(tensor.shape)
     shape: Values = {
         "dimensions": sizes,
         "dimensionality": SCALAR if was_scalar and sizes == (1,) else SHAPED,
     }
-    if spelt and spelt.info["dimensionSpecificity"]:
+    if stored_type and stored_type.info["dimensionSpecificity"]:
         shape["dimensionSpecificity"] = (True,) * len(sizes)
     quantization = tensor.quantization
     per_axis = {}
     if quantization and quantization.axis is not None:
         per_axis = {"quantizationScales": quantization.scales, "quantizationDim": quantization.axis}
-    if spelt and spelt.dtype == tensor.dtype and _same_numbers(spelt.quantization, quantization):
-        return spelt.info | shape | per_axis
+    if (
+        stored_type
+        and stored_type.dtype == tensor.dtype
+        and _same_numbers(stored_type.quantization, quantization)
+    ):
+        return stored_type.info | shape | per_axis
     name = _NAMES[tensor.dtype]
     if quantization is None:
         # Arm NN has no plain narrow integers: they become quantized with a scale of 1.
@@ -121,7 +134,7 @@ def write_info(
 
 
 def _same_numbers(one: Quantization | None, other: Quantization | None) -> bool:
-    """Whatever the axis, which moves when weights are reordered."""
+    """Whether they are equal but for the axis, which moves when weights are reordered."""
     if one is None or other is None:
         return one is other
     return (one.scales, one.zero_points, one.axis is None) == (

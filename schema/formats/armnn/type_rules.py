@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from atrous.schema.formats.armnn.quirks import Defect
+from atrous.schema.formats.armnn.origin import origin_of
+from atrous.schema.formats.armnn.quirks import Quirk
 from atrous.schema.formats.armnn.records import NEW, OLD
 from atrous.schema.formats.armnn.tensors import SOFTMAX_QUANTIZATION
-from atrous.schema.formats.armnn.writer import origin_of
 from atrous.schema.ir.graph import Port
 from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
 from atrous.schema.layers.convolution import (
@@ -49,10 +49,10 @@ _BIAS_SCALE_TOLERANCE = 1e-6  # 20.08's
 _REAL = TensorInfo((), FLOAT32)
 
 
-def in_types(rewriter: Rewriter, release: str) -> Defect | None:
+def in_types(rewriter: Rewriter, release: str) -> Quirk | None:
     op = rewriter.op
     if any(_is_boolean_constant(rewriter, slot) for slot in range(len(rewriter.inputs))):
-        return Defect("has no Boolean constants", elementary.through_masks)
+        return Quirk("has no Boolean constants", elementary.through_masks)
     if op.type_name in _ANY_TYPE or op == ElementwiseUnary(Unary.LOGICAL_NOT):
         return None
     if isinstance(op, Cast | StoredCast | Dequantize | Quantize):
@@ -62,17 +62,17 @@ def in_types(rewriter: Rewriter, release: str) -> Defect | None:
     inputs = list(types.numeric_inputs(rewriter).values())
     infos = [*inputs, *types.numeric_outputs(rewriter)]
     if isinstance(op, Indexing) and rewriter.info(1).dtype != INT32:
-        return Defect("takes only int32 indices", movement.with_int32_indices)
+        return Quirk("takes only int32 indices", movement.with_int32_indices)
     if rewriter.output.dtype == INT64 and (release == OLD or op.type_name != "ArgMinMax"):
-        return Defect(f"has no {op.type_name} that gives int64")
+        return Quirk(f"has no {op.type_name} that gives int64")
     if isinstance(op, Recurrent) and origin_of(rewriter.layer) and rewriter.info().dtype == FLOAT32:
         return None  # its weights may be 8-bit
     if op.type_name == "DetectionPostProcess":
         infos = inputs
     if not _computes_in(rewriter, infos, release):
         names = " and ".join(dict.fromkeys(info.dtype.name for info in infos))
-        remedy = elementary.through_masks if infos[-1].dtype == BOOL else types.in_float
-        return Defect(f"has no {op.type_name} for {names} values", remedy)
+        workaround = elementary.through_masks if infos[-1].dtype == BOOL else types.in_float
+        return Quirk(f"has no {op.type_name} for {names} values", workaround)
     return _in_scales(rewriter, infos)
 
 
@@ -96,15 +96,15 @@ def _is_per_axis(info: TensorInfo) -> bool:
     return info.quantization is not None and info.quantization.axis is not None
 
 
-def _in_scales(rewriter: Rewriter, infos: list[TensorInfo]) -> Defect | None:
+def _in_scales(rewriter: Rewriter, infos: list[TensorInfo]) -> Quirk | None:
     op = rewriter.op
     is_forced = isinstance(op, Softmax) and rewriter.output.dtype == UINT8
     if is_forced and rewriter.output.quantization != SOFTMAX_QUANTIZATION:
-        return Defect("forces the scale of a QAsymmU8 Softmax to 1/256", types.in_float)
+        return Quirk("forces the scale of a QAsymmU8 Softmax to 1/256", types.in_float)
     copies = (op.moves_data or op.type_name in _COPY_BYTES) and "Concat" not in op.type_name
     if copies and len({info.quantization for info in infos}) > 1:
-        remedy = types.in_float if op.variadic else _with_quantize
-        return Defect(f"cannot change the scale in a {op.type_name}", remedy)
+        workaround = types.in_float if op.variadic else _with_quantize
+        return Quirk(f"cannot change the scale in a {op.type_name}", workaround)
     return None
 
 
@@ -118,10 +118,10 @@ def _with_quantize(rewriter: Rewriter) -> Result:
     return types.in_type(rewriter, x)
 
 
-def _in_conversion(rewriter: Rewriter, release: str) -> Defect | None:
+def _in_conversion(rewriter: Rewriter, release: str) -> Quirk | None:
     source, target = rewriter.info(), rewriter.output
     if isinstance(rewriter.op, StoredCast):
-        return Defect("has no Cast layer") if release == OLD else None
+        return Quirk("has no Cast layer") if release == OLD else None
     is_stored = constants.stored_value(rewriter, 0) is not None
     if (
         is_stored
@@ -129,14 +129,14 @@ def _in_conversion(rewriter: Rewriter, release: str) -> Defect | None:
         and isinstance(rewriter.op, Dequantize)
         and not reads_back(source)
     ):
-        return Defect(f"misreads a Dequantize of a {source.dtype} constant", constants.folded)
+        return Quirk(f"misreads a Dequantize of a {source.dtype} constant", constants.folded)
     widens = isinstance(rewriter.op, Dequantize) and (source.dtype, release) == (FLOAT16, NEW)
     if (widens and target.dtype.kind == "f") or type(rewriter.op) is _converter(
         source, target, release
     ):
         return None
     fault = f"has no {rewriter.op.type_name} from {source.dtype} to {target.dtype}"
-    return Defect(fault, constants.folded if is_stored else _other_conversion(rewriter, release))
+    return Quirk(fault, constants.folded if is_stored else _other_conversion(rewriter, release))
 
 
 def reads_back(constant: TensorInfo) -> bool:
@@ -198,7 +198,7 @@ def _as_comparison(rewriter: Rewriter) -> Port:
     return rewriter.add(Comparison(Relation.NOT_EQUAL), rewriter.x, zero)
 
 
-def _in_weights(rewriter: Rewriter, release: str) -> Defect | None:
+def _in_weights(rewriter: Rewriter, release: str) -> Quirk | None:
     x, weights, bias, op = rewriter.info(), rewriter.info(1), rewriter.inputs[2], rewriter.op
     fault = f"has no {op.type_name} for {x.dtype} values with these weights and outputs"
     if x.dtype.kind == "f":
@@ -207,17 +207,17 @@ def _in_weights(rewriter: Rewriter, release: str) -> Defect | None:
         )
         same = {info.dtype for info in (weights, bias or x, x if may_differ else rewriter.output)}
         if same != {x.dtype}:
-            return Defect(fault, types.in_float)
+            return Quirk(fault, types.in_float)
     elif not _takes_quantized(rewriter):
         is_eight_bit = {x.dtype, weights.dtype} <= {INT8, UINT8}
         as_convolution = isinstance(op, FullyConnected) and is_eight_bit
         fits = as_convolution and constants.stored_value(rewriter, 1) is not None
-        return Defect(fault, _as_convolution if fits else types.in_float)
+        return Quirk(fault, _as_convolution if fits else types.in_float)
     elif bias and not _is_usable_bias(rewriter, bias, release):
-        remedy = types.in_float if bias.value is None else _with_usual_bias
-        return Defect("takes only an int32 bias of scale input × weight, and no offset", remedy)
+        workaround = types.in_float if bias.value is None else _with_usual_bias
+        return Quirk("takes only an int32 bias of scale input × weight, and no offset", workaround)
     if bias and bias.rank != 1:
-        return Defect("takes a bias only as a vector", _with_flat_bias)
+        return Quirk("takes a bias only as a vector", _with_flat_bias)
     return None
 
 

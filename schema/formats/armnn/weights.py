@@ -1,4 +1,4 @@
-"""Where a file keeps each layer's weights, and in which order of axes."""
+"""Weights in a file: the fields that embed them, and the order of their axes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,9 +15,6 @@ from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.recurrent import GATES, Recurrent
 from atrous.schema.tensors import Array, Dimensions, Quantization, TensorInfo, format_shape
 
-# The kinds whose weights may come through input slots. Others always embed theirs.
-WIRABLE = ("Convolution2d", "DepthwiseConvolution2d", "FullyConnected")
-
 _LSTM_FIELDS = {
     **{
         f"{source}_to_{gate}": f"{source}To{gate.title()}Weights"
@@ -31,12 +28,12 @@ _LSTM_FIELDS = {
     "projection_bias": "projectionBias",
 }
 _FIELDS = {"bias": "biases", **_LSTM_FIELDS}
-_ALWAYS_WIRED = ("Prelu", "Convolution3d")
+_NEVER_EMBED = ("Prelu", "Convolution3d")
 
 
 def embeddable(op: Operation) -> Mapping[int, str]:
     """By slot, the field of the layer's table that can hold that input."""
-    if op.type_name in _ALWAYS_WIRED:
+    if op.type_name in _NEVER_EMBED:
         return {}
     weights = (each for each in enumerate(op.slots) if each[1].role is Role.WEIGHT)
     return {index: _FIELDS.get(slot.name, slot.name) for index, slot in weights}
@@ -69,6 +66,7 @@ def to_canonical(op: Operation, descriptor: Values) -> Dimensions | None:
 def transposed(
     value: Array, quantization: Quantization | None, order: Dimensions
 ) -> tuple[Array, Quantization | None]:
+    """Weights and their quantization, with the axes in this order."""
     _require_rank(value, len(order))
     if quantization and quantization.axis in order:
         quantization = quantization.transposed(order)
@@ -78,13 +76,14 @@ def transposed(
 def from_old_depthwise(
     value: Array, quantization: Quantization | None
 ) -> tuple[Array, Quantization | None]:
-    """[multiplier, inputs, height, width] says axis 0, but has a scale for each output."""
+    """Our depthwise weights from 20.08's, which say axis 0 but have a scale for each output."""
     _require_rank(value, 4)
     ours = value.transpose(2, 3, 1, 0).reshape(1, *value.shape[2:], -1)
     return ours, _on_axis(quantization, 3)
 
 
 def to_old_depthwise(info: TensorInfo, channels: int) -> tuple[Array, Quantization | None]:
+    """Depthwise weights as 20.08 has them: [multiplier, inputs, height, width]."""
     assert info.value is not None
     split = np.reshape(info.value, (*info.shape[1:3], channels, -1))
     return split.transpose(3, 2, 0, 1), _on_axis(info.quantization, 0)

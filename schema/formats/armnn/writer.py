@@ -1,4 +1,4 @@
-"""A network that the format can hold, to records."""
+"""The writer: a legalized network, as the records of a file."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -7,20 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.armnn import views, weights
-from atrous.schema.formats.armnn.operators import BY_OPERATION, UnsupportedOperatorError
+from atrous.schema.formats.armnn import weights
+from atrous.schema.formats.armnn.export_ops import export_op
+from atrous.schema.formats.armnn.origin import Adapter, Origin, origin_of
 from atrous.schema.formats.armnn.records import (
     NEW,
-    OLD,
-    Adapter,
-    Origin,
+    WEIGHTS_AS_INPUTS,
+    Connection,
+    ConstTensor,
     Record,
-    Spelt,
-    Stored,
     Target,
-    Wire,
 )
-from atrous.schema.formats.armnn.tensors import SCALAR, storable_shape, write_info
+from atrous.schema.formats.armnn.tensors import SCALAR, StoredType, storable_shape, write_info
 from atrous.schema.formats.flatbuffer.schema import Values
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.inference import Resolved
@@ -28,64 +26,29 @@ from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from atrous.schema.layers.dense import FullyConnected
-from atrous.schema.layers.elementwise import ElementwiseBinary, ElementwiseUnary
-from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.indexing import ScatterNd
-from atrous.schema.layers.joining import Concat, Splitter
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.recurrent import Recurrent, UnidirectionalSequenceLstm
 from atrous.schema.layers.reshaping import Reshape, ReverseV2, Transpose, inverse_order
 from atrous.schema.layers.shapes import Fill, Rank
-from atrous.schema.layers.views import ViewConcat, ViewSplitter
 from atrous.schema.tensors import INT32, Dimensions, TensorInfo
 
 
 class _Form(NamedTuple):
-    """One record's worth of a layer: itself, or its output in another order of axes."""
+    """What one record holds: a layer, or one of its outputs in another order of axes."""
 
     layer: LayerId
     output: int = 0  # matters only with an order
     order: Dimensions | None = None
 
 
-def origin_of(layer: Layer) -> Origin | None:
-    return layer.origin if isinstance(layer.origin, Origin) else None
-
-
-def spell(layer: Layer, resolved: Resolved, target: Target) -> tuple[str, Values]:
-    """The kind and descriptor of a computing layer, or UnspeakableError."""
-    op, origin = layer.op, origin_of(layer)
-    stored = origin.record if origin else Record("")
-    if isinstance(op, Concat | ViewConcat):
-        return "Merger" if stored.kind == "Merger" else "Concat", views.write_join(resolved)
-    if isinstance(op, Splitter | ViewSplitter):
-        return "Splitter", views.write_split(resolved)
-    if isinstance(op, Sliding) and isinstance(resolved.op, Sliding):
-        op = replace(op, padding=resolved.op.padding)
-    # 20.08 reads only the older spellings of these two.
-    oldest_first = target.release == OLD and isinstance(op, ElementwiseBinary | ElementwiseUnary)
-    spellings = BY_OPERATION.get(type(op), [])[:: 1 if oldest_first else -1]
-    if not (oldest_first and target.strict):
-        spellings.sort(key=lambda each: each.kind != stored.kind)
-    failure = UnsupportedOperatorError(f"the format has no {op.type_name}")
-    for spelling in spellings:
-        try:
-            descriptor = spelling.write(op, resolved)
-        except UnsupportedOperatorError as error:
-            failure = error
-            continue
-        return spelling.kind, (
-            stored.descriptor if stored.kind == spelling.kind else {}
-        ) | descriptor
-    raise failure
-
-
 def to_records(network: Network, target: Target) -> list[Record]:
+    """The records of a legalized network, each with its position as its index."""
     return _Writer(network, target).records()
 
 
 class _Writer:
-    """Works from the outputs back, so that it knows which constants are wanted, and how."""
+    """Makes the records from the outputs back, and so knows which constants are wanted, and how."""
 
     def __init__(self, network: Network, target: Target) -> None:
         self._network, self._target = network, target
@@ -111,7 +74,8 @@ class _Writer:
         for position, record in enumerate(records):
             record.index = position
             record.inputs = [
-                wire and wire._replace(source=positions[wire.source]) for wire in record.inputs
+                connection and connection._replace(source=positions[connection.source])
+                for connection in record.inputs
             ]
         return records
 
@@ -130,8 +94,8 @@ class _Writer:
             return self._transpose(name, Port(layer.id, form.output), form.order)
         if isinstance(op, Opaque):
             assert origin
-            wires = [port and self._wire(port) for port in layer.inputs]
-            return replace(origin.record, name=name, inputs=wires)
+            connections = [port and self._connection(port) for port in layer.inputs]
+            return replace(origin.record, name=name, inputs=connections)
         resolved = self._network.analysis.resolved.get(layer.id)
         if resolved is None:
             raise ModelError(f"{self._network.label(layer.id)}: its shapes are not known")
@@ -139,9 +103,11 @@ class _Writer:
         if isinstance(op, Rank):
             outputs[0]["dimensionality"] = SCALAR
         if isinstance(op, Input | Output):
-            wires = [self._wire(port, may_override=False) for port in layer.inputs if port]
-            return Record(op.type_name, name, 0, list(wires), outputs, {"id": op.binding_id})
-        kind, descriptor = spell(layer, resolved, self._target)
+            connections = [
+                self._connection(port, may_override=False) for port in layer.inputs if port
+            ]
+            return Record(op.type_name, name, 0, list(connections), outputs, {"id": op.binding_id})
+        kind, descriptor = export_op(layer, resolved, self._target)
         record = Record(kind, name, outputs=outputs, descriptor=descriptor)
         self._connect(layer, resolved, record)
         if self._has_only_its_sequence(layer):
@@ -171,7 +137,7 @@ class _Writer:
             if port and slot in fields:
                 record.tensors[fields[slot]] = self._embedded(port, resolved, slot, order)
             elif port:
-                record.inputs.append(self._wire(port, order if slot == 1 else None))
+                record.inputs.append(self._connection(port, order if slot == 1 else None))
         if record.tensors and origin and origin.record.kind == record.kind:
             record.tensors = origin.record.tensors | record.tensors  # those that it ignores
         if isinstance(resolved.op, ReverseV2):
@@ -182,18 +148,18 @@ class _Writer:
             record.inputs.append(self._parameter(layer, source, "shape", shape))
 
     def _embeds(self, layer: Layer, kind: str) -> bool:
-        if kind not in weights.WIRABLE:
+        if kind not in WEIGHTS_AS_INPUTS:
             return True
         origin = origin_of(layer)
-        # A FullyConnected of 21.05 has the older versions, and may be wired all the same.
-        was_wired = kind == "FullyConnected" and origin and len(origin.record.inputs) > 1
-        if self._target.release == NEW or (was_wired and not self._target.strict):
+        # A FullyConnected of 21.05 has the older versions, but may have weight slots.
+        had_slots = kind == "FullyConnected" and origin and len(origin.record.inputs) > 1
+        if self._target.release == NEW or (had_slots and not self._target.strict):
             return False
         sources = (self._network[port.layer].op for port in layer.inputs[1:] if port)
         return all(isinstance(each, Constant) for each in sources)
 
     def _has_only_its_sequence(self, layer: Layer) -> bool:
-        """As files from before 22.05 have it, which 23.08 refuses."""
+        """Whether an LSTM keeps the one output that it had before 22.05, which 23.08 refuses."""
         origin = origin_of(layer)
         return bool(
             isinstance(layer.op, UnidirectionalSequenceLstm)
@@ -203,22 +169,24 @@ class _Writer:
             and not any(port in self._network.uses for port in layer.ports[:2])
         )
 
-    def _wire(self, port: Port, order: Dimensions | None = None, may_override: bool = True) -> Wire:
-        """Ask for a tensor, and fold away the layer that gives it if the file only implied that."""
+    def _connection(
+        self, port: Port, order: Dimensions | None = None, may_override: bool = True
+    ) -> Connection:
+        """The connection to a tensor, past the layer that gives it if the file only implied that."""
         reorder = self._adapter(port, Adapter.WEIGHT_ORDER, Transpose)
         if order and reorder and reorder.op == Transpose(inverse_order(order)):
             assert reorder.inputs[0]
             port, order = reorder.inputs[0], None
-        seen_as = None
+        override = None
         reshape = self._adapter(port, Adapter.SLOT_SHAPE, Reshape)
         if reshape and not order and may_override and self._target == (NEW, False):
             assert reshape.inputs[0]
             port = reshape.inputs[0]
-            seen_as = write_info(self._tensor(reshape.port()), self._spelt(port))
+            override = write_info(self._tensor(reshape.port()), self._stored_type(port))
         form = _Form(port.layer, port.output, order) if order else _Form(port.layer)
         self._wanted[port.layer][form] = None
         is_first = order or self._has_only_its_sequence(self._network[port.layer])
-        return Wire(self._number(form), 0 if is_first else port.output, seen_as)
+        return Connection(self._number(form), 0 if is_first else port.output, override)
 
     def _adapter(self, port: Port | None, why: Adapter, kind: type[Operation]) -> Layer | None:
         layer = self._network[port.layer] if port else None
@@ -226,17 +194,19 @@ class _Writer:
 
     def _transpose(self, name: bytes, port: Port, order: Dimensions) -> Record:
         tensor = Transpose(order).infer(self._tensor(port))
-        wire = Wire(self._number(_Form(port.layer)), port.output)
+        connection = Connection(self._number(_Form(port.layer)), port.output)
         outputs, descriptor = [write_info(tensor)], {"dimMappings": order}
-        return Record("Transpose", name + b"/Transpose", 0, [wire], outputs, descriptor)
+        return Record("Transpose", name + b"/Transpose", 0, [connection], outputs, descriptor)
 
-    def _parameter(self, layer: Layer, source: Port | None, what: str, numbers: Dimensions) -> Wire:
+    def _parameter(
+        self, layer: Layer, source: Port | None, what: str, numbers: Dimensions
+    ) -> Connection:
         """An input that holds a parameter: the one that the layer has, or a new constant."""
         if source:
             self._wanted[source.layer][_Form(source.layer)] = None
-            return Wire(self._number(_Form(source.layer)), source.output)
+            return Connection(self._number(_Form(source.layer)), source.output)
         value = np.array(numbers, INT32)
-        stored = Stored(write_info(TensorInfo(value.shape, INT32)), value)
+        stored = ConstTensor(write_info(TensorInfo(value.shape, INT32)), value)
         name, number = (
             f"{layer.name}/{what}".encode(errors="replace"),
             self._number((layer.id, what)),
@@ -244,7 +214,7 @@ class _Writer:
         self._records[layer.id].append(
             Record("Constant", name, number, outputs=[stored.info], tensors={"input": stored})
         )
-        return Wire(number, 0)
+        return Connection(number, 0)
 
     def _loose_shape(self, origin: Origin | None, rank: int) -> Port | None:
         source = origin.shape_source if origin else None
@@ -257,24 +227,26 @@ class _Writer:
 
     def _embedded(
         self, port: Port, resolved: Resolved, slot: int, order: Dimensions | None
-    ) -> Stored:
+    ) -> ConstTensor:
         op, x = resolved.op, resolved.inputs[0]
         if isinstance(op, DepthwiseConvolution2d) and slot == 1:
             assert x
             channels = x.shape[op.layout.channel_axis]
             value, quantization = weights.to_old_depthwise(self._tensor(port), channels)
             tensor = TensorInfo(value.shape, value.dtype, quantization)
-            return Stored(write_info(tensor, self._spelt(port)), value)
+            return ConstTensor(write_info(tensor, self._stored_type(port)), value)
         return self._stored(port, order if slot == 1 else None, symmetric=isinstance(op, Recurrent))
 
-    def _stored(self, port: Port, order: Dimensions | None, *, symmetric: bool = False) -> Stored:
+    def _stored(
+        self, port: Port, order: Dimensions | None, *, symmetric: bool = False
+    ) -> ConstTensor:
         tensor = self._tensor(port)
         value, quantization = tensor.value, tensor.quantization
         assert value is not None
         if order:
             value, quantization = weights.transposed(value, quantization, order)
         tensor = TensorInfo(value.shape, value.dtype, quantization)
-        return Stored(write_info(tensor, self._spelt(port), symmetric=symmetric), value)
+        return ConstTensor(write_info(tensor, self._stored_type(port), symmetric=symmetric), value)
 
     def _tensor(self, port: Port) -> TensorInfo:
         tensor = self._network.info(port)
@@ -282,8 +254,8 @@ class _Writer:
         return tensor
 
     def _info(self, port: Port) -> Values:
-        return write_info(self._tensor(port), self._spelt(port))
+        return write_info(self._tensor(port), self._stored_type(port))
 
-    def _spelt(self, port: Port) -> Spelt | None:
+    def _stored_type(self, port: Port) -> StoredType | None:
         origin = origin_of(self._network[port.layer])
         return origin.outputs[port.output] if origin and port.output < len(origin.outputs) else None

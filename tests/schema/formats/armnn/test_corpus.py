@@ -60,7 +60,9 @@ def comparable(records):
     for record in records:
         if record.kind == "Splitter":
             del record.descriptor["origins"]["concatAxis"]
-        inputs = [wire._replace(source=positions[wire.source]) for wire in record.inputs]
+        inputs = [
+            connection._replace(source=positions[connection.source]) for connection in record.inputs
+        ]
         tensors = {key: (each.info, each.value.tobytes()) for key, each in record.tensors.items()}
         yield record.kind, record.name, inputs, record.outputs, record.descriptor, tensors
 

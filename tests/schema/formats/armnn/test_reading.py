@@ -9,7 +9,7 @@ from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, limits, load, save
 from atrous.schema.edits.parameters import apply_settings
-from atrous.schema.formats.armnn.records import SCHEMA, Wire
+from atrous.schema.formats.armnn.records import SCHEMA, Connection
 from atrous.schema.ir.graph import Tensor
 from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.boundary import Constant
@@ -143,7 +143,9 @@ def test_layers_may_be_in_any_order_with_any_indices(tmp_path):
     def scramble(records):
         for record in records.values():
             record.index = 1000 - 7 * record.index
-            record.inputs = [Wire(1000 - 7 * each.source, each.output) for each in record.inputs]
+            record.inputs = [
+                Connection(1000 - 7 * each.source, each.output) for each in record.inputs
+            ]
 
     path = changed_file(small_classifier(), tmp_path / "net.armnn", scramble, "20.08")
     assert_runs_alike(load(path), small_classifier())
@@ -163,7 +165,7 @@ def test_slot_that_overrides_its_shape(tmp_path):
     def override(records):
         flat = records["x1"].outputs[0]
         records["x1"].outputs[0] = flat | {"dimensions": (24,)}
-        records["subject"].inputs[1] = records["subject"].inputs[1]._replace(seen_as=flat)
+        records["subject"].inputs[1] = records["subject"].inputs[1]._replace(override=flat)
 
     network, (x, y) = build("ElementwiseBinary operation=Sub")
     path = changed_file(network, tmp_path / "net.armnn", override)
@@ -186,7 +188,9 @@ def test_scatter_onto_a_shape(tmp_path):
     def as_scatter(records):
         workload = records["subject"]
         workload.kind, workload.descriptor = "ScatterNd", {"m_InputEnabled": False}
-        workload.inputs = [Wire(records[name].index, 0) for name in ("shape", "indices", "updates")]
+        workload.inputs = [
+            Connection(records[name].index, 0) for name in ("shape", "indices", "updates")
+        ]
 
     net = SeededBuilder()
     net.constant(np.int32([4]), name="shape")
