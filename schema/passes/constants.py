@@ -54,6 +54,8 @@ class ConstantEvaluator:
 
     def results(self, layer_id: LayerId) -> list[Array] | None:
         """The stored values of a layer's outputs, or None if they are not constant."""
+        if layer_id not in self._results and (inferred := self._inferred(self._graph[layer_id])):
+            self._results[layer_id] = inferred  # nothing upstream need be computed
         if layer_id not in self._results:
             graph = self._graph
             for layer in execution_order(graph.layers, [graph[layer_id]], self._results):
@@ -69,6 +71,13 @@ class ConstantEvaluator:
         """A layer's results. A subclass may remember them from one network to the next."""
         return resolved.evaluate(arrays)
 
+    def _inferred(self, layer: Layer) -> list[Array] | None:
+        resolved = self._graph.resolved(layer.id) if self._shapes_are_final(layer) else None
+        if resolved is None or not resolved.outputs:
+            return None
+        values = [info.value for info in resolved.outputs if info.value is not None]
+        return values if len(values) == len(resolved.outputs) else None
+
     def _evaluate(self, layer: Layer) -> list[Array] | None:
         if isinstance(layer.op, Constant):
             return [layer.op.value]
@@ -76,9 +85,7 @@ class ConstantEvaluator:
         if resolved is None or isinstance(layer.op, Input) or not resolved.outputs:
             return None
         if not all(self._results.get(port.layer) for port in layer.inputs if port):
-            inferred = [info.value for info in resolved.outputs if info.value is not None]
-            is_known = len(inferred) == len(resolved.outputs) and self._shapes_are_final(layer)
-            return inferred if is_known else None
+            return self._inferred(layer)
         if not self._policy(resolved):
             return None
         try:
@@ -95,3 +102,17 @@ def fold_layer(rewriter: Rewriter[Operation], constants: ConstantEvaluator) -> R
     pairs = zip(values, rewriter.outputs, strict=True)
     ports = [rewriter.constant(value, info.quantization) for value, info in pairs]
     return ports[0] if len(ports) == 1 else ports
+
+
+def is_foldable(rewriter: Rewriter[Operation], *, from_shapes: bool = True) -> bool:
+    """Whether a layer reads only Constant layers or, if allowed, follows from shapes."""
+    if from_shapes and all(info.value is not None for info in rewriter.outputs):
+        return True
+    given = (slot for slot, info in enumerate(rewriter.inputs) if info)
+    return all(rewriter.constant_value(slot) is not None for slot in given)
+
+
+def folded(rewriter: Rewriter[Operation]) -> Result:
+    """``fold_layer`` as a decomposition, for a target whose shapes are final."""
+    constants = ConstantEvaluator(rewriter.builder, shapes_are_final=lambda _: True)
+    return fold_layer(rewriter, constants) or rewriter.refuse("its result cannot be computed")

@@ -41,9 +41,7 @@ class Legalization:
                 self._sources.update(dict.fromkeys(added, self.source_of(layer_id)))
                 pending += (*added, layer_id)
             self.network = done.network
-            for problem in self.network.analysis.problems:
-                if not problem.warning:
-                    self.refuse(problem.layer, f"in its decomposition, {problem.message}")
+            self.refuse_errors("in its decomposition")
         last = next(each for each in reversed(pending) if each in self.network.layers)
         self.refuse(last, "its decomposition has no end")
 
@@ -51,6 +49,12 @@ class Legalization:
         """Record that a layer, the original's or a later one, cannot be written."""
         self._refused.add(layer_id)
         self.refusals.setdefault(self.source_of(layer_id), reason)
+
+    def refuse_errors(self, circumstance: str) -> None:
+        """Refuse each layer that the last change has broken, such as "with a batch of 1"."""
+        for problem in self.network.analysis.problems:
+            if not problem.warning:
+                self.refuse(problem.layer, f"{circumstance}, {problem.message}")
 
     def source_of(self, layer_id: LayerId) -> LayerId:
         """The original's layer that a layer stands for or, failing that, the nearest one to it."""

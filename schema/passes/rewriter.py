@@ -21,7 +21,7 @@ from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, Elementw
 from atrous.schema.layers.indexing import StridedSlice
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import Reshape
-from atrous.schema.tensors import Dimensions, Quantization, Symbol, TensorInfo
+from atrous.schema.tensors import Array, Dimensions, Quantization, Symbol, TensorInfo
 
 Op = TypeVar("Op", bound=Operation, covariant=True, default=Any)
 
@@ -84,6 +84,12 @@ class Rewriter(Generic[Op]):
         """The constant in a slot with its values, looking through a Dequantize."""
         constant = stored_constant(self.builder, self.layer.input(slot))
         return constant_info(constant) if constant else None
+
+    def constant_value(self, slot: int) -> Array | None:
+        """The stored values in a slot, if a Constant feeds it directly."""
+        port = self.layer.input(slot)
+        op = self.builder[port.layer].op if port else None
+        return op.value if isinstance(op, Constant) else None
 
     def refuse(self, reason: str) -> NoReturn:
         """Give up on the layer, for a reason that the user reads."""

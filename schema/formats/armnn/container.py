@@ -89,7 +89,7 @@ def unpack(data: bytes) -> Contents:
         try:
             _fill(record, decoder, layer, tables.get(layer.tag), dilated)
         except ModelError as error:
-            raise ModelError(f"{describe(record, position)}: {error}") from None
+            raise ModelError(f"{describe(record, position)}: {error.reason}") from None
         records.append(record)
     is_new = versions["weightsLayoutScheme"] > 0
     if is_new:

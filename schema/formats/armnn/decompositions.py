@@ -1,4 +1,4 @@
-"""What the format itself cannot hold, whichever release reads it, and what to write instead."""
+"""Decompositions of the layers that the format cannot hold, whichever release reads it."""
 
 import itertools
 from collections.abc import Mapping
@@ -14,18 +14,15 @@ from atrous.schema.formats.armnn.records import WEIGHTS_AS_INPUTS
 from atrous.schema.formats.armnn.tensors import MAX_RANK, SCALAR, can_store
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.queries import ports_in
-from atrous.schema.layers.activation import Activation, Function, Prelu
+from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.blocks import DepthToSpace
-from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.layers.conversion import Conversion
 from atrous.schema.layers.convolution import Convolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import (
     Binary,
-    Comparison,
     ElementwiseBinary,
     ElementwiseUnary,
-    Floor,
-    LogicalBinary,
     Select,
     Unary,
 )
@@ -37,24 +34,24 @@ from atrous.schema.layers.normalization import (
     LogSoftmax,
     Softmax,
 )
-from atrous.schema.layers.operation import Role
+from atrous.schema.layers.operation import Elementwise, Role
 from atrous.schema.layers.pooling import Pooling
 from atrous.schema.layers.recurrent import QLstm, Recurrent
 from atrous.schema.layers.reduction import ArgMinMax, Reducing
 from atrous.schema.layers.reshaping import ChannelShuffle, Reordering, Reshape, Reshaping, ReverseV2
 from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
+from atrous.schema.passes import constants
 from atrous.schema.passes.decompose import (
     arithmetic,
     axes,
-    constants,
     elementary,
     movement,
     recurrent,
     types,
     windows,
 )
-from atrous.schema.passes.rewriter import Rewrite, Rewriter
+from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
 from atrous.schema.tensors import INT64
 
 _ALWAYS: Mapping[type, Rewrite] = {
@@ -68,10 +65,6 @@ _UNARY: Mapping[Unary, Rewrite] = {
     Unary.RECIPROCAL: arithmetic.reciprocal,
     **dict.fromkeys((Unary.COS, Unary.ROUND, Unary.SIGN), elementary.unary),
 }
-_ELEMENTWISE = (
-    *(Activation, Cast, Comparison, Dequantize, ElementwiseBinary, ElementwiseUnary, Floor),
-    *(LogicalBinary, Prelu, Quantize),
-)
 _SLICE_RANK = 4
 
 
@@ -82,7 +75,7 @@ def decomposition(rewriter: Rewriter) -> Rewrite | None:
     is_own = origin_of(rewriter.layer) or rewriter.layer.origin is Adapter.ZEROS
     stays_dynamic = isinstance(rewriter.op, Fill | ReverseV2) and is_own
     if ports_in(rewriter.layer, Role.DYNAMIC) and not stays_dynamic:
-        return _with_parameters_inside
+        return movement.without_wires
     if not all(can_store(info) for info in (*rewriter.inputs, *rewriter.outputs) if info):
         return _in_storable_types
     return (
@@ -103,17 +96,10 @@ def _without_empty_parts(rewriter: Rewriter) -> Port:
     return rewriter.add(rewriter.op, *filled)
 
 
-def _with_parameters_inside(rewriter: Rewriter) -> Port | list[Port]:
-    if isinstance(rewriter.op, Reshaping):
-        return movement.plain_reshape(rewriter)
-    ports = rewriter.add_several(rewriter.op, *rewriter.operands, like=rewriter.outputs)
-    return ports[0] if len(ports) == 1 else ports
-
-
-def _in_storable_types(rewriter: Rewriter) -> Port | list[Port]:
+def _in_storable_types(rewriter: Rewriter) -> Result:
     if constants.is_foldable(rewriter) and all(map(can_store, rewriter.outputs)):
         return constants.folded(rewriter)
-    if isinstance(rewriter.op, Cast | Dequantize | Quantize):
+    if isinstance(rewriter.op, Conversion):
         info = next(each for each in (rewriter.info(), rewriter.output) if not can_store(each))
         with_zeros = " with a zero point for each channel" if info.quantization else ""
         rewriter.refuse(f"the format has no {info.dtype}{with_zeros}")
@@ -144,10 +130,10 @@ def _for_scalars(rewriter: Rewriter) -> Rewrite | None:
 
 
 def _for_weights(rewriter: Rewriter) -> Rewrite | None:
-    """Most kinds can only embed their weights."""
+    """The rewrite for computed weights in a kind of record that can only embed them."""
     slots = [slot for slot in weights.embeddable(rewriter.op) if rewriter.inputs[slot]]
     if rewriter.op.type_name in WEIGHTS_AS_INPUTS or all(
-        constants.stored_value(rewriter, slot) is not None for slot in slots
+        rewriter.constant_value(slot) is not None for slot in slots
     ):
         return None
     if isinstance(rewriter.op, BatchNormalization):
@@ -169,12 +155,6 @@ def _for_parameters(rewriter: Rewriter) -> Rewrite | None:
         case Convolution2d() if op.groups > 1:
             is_depthwise = rewriter.info(1).shape[3] == 1
             return windows.as_depthwise if is_depthwise else windows.one_per_group
-        case TransposeConvolution2d():
-            return _for_transposed(rewriter)
-        case Pooling() if rewriter.edited.whole_map:
-            return Rewriter.clone_with
-        case Pooling() if max(rewriter.edited.dilation) > 1:
-            return windows.plain_pool
         case FullyConnected(keep_dims=True):
             return dense_on_rows
         case ArgMinMax(keep_dims=True):
@@ -189,16 +169,25 @@ def _for_parameters(rewriter: Rewriter) -> Rewrite | None:
             return movement.crop_then_pad
         case Pad(mode=PadMode.EDGE | PadMode.WRAP):
             return movement.pad_by_gathering
-        case Indexing() if rewriter.info(1).value is None:
-            wraps = movement.may_count_from_the_end(rewriter)
-            return movement.indices_from_start if wraps else None
-        case Resize():
-            return _for_resize(rewriter)
+    if is_a(rewriter, TransposeConvolution2d):
+        return _for_transposed(rewriter)
+    if is_a(rewriter, Pooling):
+        return _for_pooling(rewriter)
+    if is_a(rewriter, Resize):
+        return _for_resize(rewriter)
+    if is_a(rewriter, Indexing) and rewriter.info(1).value is None:
+        return movement.indices_from_start if movement.may_count_from_the_end(rewriter) else None
     return None
 
 
-def _without_kept_axis(rewriter: Rewriter) -> Port:
-    """An int64 result cannot be reshaped, so there the input gets the extra axis."""
+def _for_pooling(rewriter: Rewriter[Pooling]) -> Rewrite | None:
+    if rewriter.edited.whole_map:
+        return Rewriter.clone_with
+    return windows.plain_pool if max(rewriter.edited.dilation) > 1 else None
+
+
+def _without_kept_axis(rewriter: Rewriter[ArgMinMax]) -> Port:
+    """An ArgMinMax without keep_dims. As int64 cannot be reshaped, its input gets the axis."""
     if rewriter.output.dtype != INT64:
         return movement.then_reshape(rewriter, keep_dims=False)
     shape, axis = rewriter.info().shape, rewriter.op.axis % rewriter.info().rank
@@ -206,7 +195,8 @@ def _without_kept_axis(rewriter: Rewriter) -> Port:
     return rewriter.clone_with(x, axis=axis, keep_dims=False)
 
 
-def plain_slices(rewriter: Rewriter) -> Port:
+def plain_slices(rewriter: Rewriter[Slicing]) -> Port:
+    """Any slicing, as slices of few enough axes with an explicit range for each."""
     return axes.plain_slices(rewriter, _SLICE_RANK)
 
 
@@ -215,7 +205,8 @@ def _fits_descriptor(op: StridedSlice) -> bool:
     return not op.axes and bool(op.stride) and all(-(2**31) <= each < 2**31 for each in numbers)
 
 
-def dense_on_rows(rewriter: Rewriter) -> Port:
+def dense_on_rows(rewriter: Rewriter[FullyConnected]) -> Port:
+    """A FullyConnected of a matrix, between Reshapes."""
     depth = rewriter.info(1).shape[1]
     matrix = rewriter.info().size // depth, depth
     if rewriter.info().shape == matrix:
@@ -226,7 +217,7 @@ def dense_on_rows(rewriter: Rewriter) -> Port:
     )
 
 
-def _for_transposed(rewriter: Rewriter) -> Rewrite | None:
+def _for_transposed(rewriter: Rewriter[TransposeConvolution2d]) -> Rewrite | None:
     op, window = rewriter.op, windows.window_of(rewriter)
     if op.groups > 1:
         return windows.one_per_group
@@ -242,8 +233,8 @@ def _for_transposed(rewriter: Rewriter) -> Rewrite | None:
     )
 
 
-def _with_longer_kernel(rewriter: Rewriter) -> Port:
-    """Rows past the full result come from rows of zeros at the kernel's end."""
+def _with_longer_kernel(rewriter: Rewriter[TransposeConvolution2d]) -> Port:
+    """A transposed convolution with zeros at its kernel's end, for rows past the full result."""
     window, stored = windows.window_of(rewriter), rewriter.info(1)
     rows, columns = (max(-after, 0) for after in window.after)
     longer = rewriter.add(Pad((0, 0, 0, rows, 0, columns, 0, 0)), rewriter.port(1), like=stored)
@@ -252,7 +243,7 @@ def _with_longer_kernel(rewriter: Rewriter) -> Port:
     return rewriter.add(op, rewriter.x, longer, rewriter.operands[2])
 
 
-def _for_resize(rewriter: Rewriter) -> Rewrite | None:
+def _for_resize(rewriter: Rewriter[Resize]) -> Rewrite | None:
     op = rewriter.op
     native = [
         Resize(op.size, method=method, coordinates=coordinates, nearest=nearest, layout=op.layout)
@@ -279,11 +270,11 @@ def _samples_alike(one: Resize, other: Resize, axis: int, length: int) -> bool:
 
 
 def _for_high_ranks(rewriter: Rewriter) -> Rewrite | None:
-    """Such tensors are stored flat, so only a Reshape may touch them."""
+    """The rewrite for tensors past the rank limit, which are stored flat for Reshapes alone."""
     op, rank = rewriter.op, max(info.rank for info in (*rewriter.inputs, *rewriter.outputs) if info)
     if rank <= MAX_RANK or isinstance(op, Reshape):
         return None
-    if isinstance(op, _ELEMENTWISE):
+    if isinstance(op, Elementwise):
         return partial(axes.merged_broadcast, most=MAX_RANK)
     if isinstance(op, Concat | Splitter | Softmax | LogSoftmax | ArgMinMax | ChannelShuffle):
         return axes.on_middle_axis

@@ -1,226 +1,162 @@
-"""A network, rewritten until the format holds it and, if one is asked for, a release runs it."""
+"""Legalization: a network rewritten until the format holds it and, if asked, a release runs it."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import replace
 
-import numpy as np
-
-from atrous.schema.errors import ModelError
-from atrous.schema.formats.armnn import quirks, type_rules, weights
+from atrous.schema.formats.armnn import bindings, quirks, type_rules, weights
 from atrous.schema.formats.armnn.decompositions import decomposition
 from atrous.schema.formats.armnn.export_ops import export_op
-from atrous.schema.formats.armnn.operators import UnsupportedOperatorError
-from atrous.schema.formats.armnn.origin import FileOrigin, origin_of
-from atrous.schema.formats.armnn.records import NEW, NO_ARITHMETIC, OLD, WEIGHTS_AS_INPUTS, Target
-from atrous.schema.formats.armnn.tensors import MAX_RANK, can_store
-from atrous.schema.ir.builder import Builder
-from atrous.schema.ir.dynamic_dims import bind
-from atrous.schema.ir.graph import Layer, LayerId, Tensor, Use
+from atrous.schema.formats.armnn.narrowing import narrow
+from atrous.schema.formats.armnn.origin import file_origin, origin_of
+from atrous.schema.formats.armnn.records import (
+    NEW,
+    NO_ARITHMETIC,
+    OLD,
+    WEIGHTS_AS_INPUTS,
+    Target,
+)
+from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_layers, upstream
-from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
+from atrous.schema.layers.boundary import Constant, Opaque
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.convolution import Convolution2d
-from atrous.schema.layers.joining import Pad, Splitter
-from atrous.schema.layers.reduction import ArgMinMax
-from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.shapes import Fill
-from atrous.schema.passes.decompose import constants, types
-from atrous.schema.passes.decompose.dynamic_dims import open_batches
-from atrous.schema.passes.rewriter import Result, Rewriter, lower
-from atrous.schema.tensors import BOOL, FLOAT32, INT32, INT64, TensorInfo
+from atrous.schema.passes.constants import folded, is_foldable
+from atrous.schema.passes.decompose import types
+from atrous.schema.passes.legalization import Legalization
+from atrous.schema.passes.rewriter import Result, Rewriter
 
-_NARROWER = {INT64: INT32, np.dtype(np.float64): FLOAT32}
 _SMALL_CONSTANT = 1024  # elements
 
 
-def prepare(original: Network, target: Target) -> tuple[Network, list[str]]:
-    """The network to write, and what to tell the user. A refusal names the layer."""
-    return _Preparation(original, target).run()
+def target_of(network: Network, release: str | None) -> Target:
+    """What to write for. Without a release, a network from an .armnn file is saved faithfully."""
+    if release is None and (file := file_origin(network)):
+        return Target(file.release, strict=False)
+    return Target(release or NEW, strict=True)
 
 
-class _Preparation:
-    def __init__(self, original: Network, target: Target) -> None:
-        self._original, self._target = original, target
-        self._title = f"Arm NN {target.release}"
-        file = original.source and original.source.origin
-        self._file = file if isinstance(file, FileOrigin) else None
-        self._must_fold = _behind_embedded_weights(original, target)
-        self._faults: defaultdict[str, dict[LayerId, None]] = defaultdict(dict)
-        self._notes: list[str] = []
-        self._folds_shapes = True  # off where that would leave an input without a reader
+def legalize(network: Network, release: str | None = None) -> Legalization:
+    """The network as it would be written for a release, with every refusal and note."""
+    legal = _ArmnnLegalization(network, release, folds_shapes=True).run()
+    if bindings.unread_inputs(legal.network) - bindings.unread_inputs(network):
+        # Arm NN would drop an input of which only the shape is read.
+        return _ArmnnLegalization(network, release, folds_shapes=False).run()
+    return legal
 
-    def run(self) -> tuple[Network, list[str]]:
-        network, notes = self._original, self._notes
-        self._require_known_layers()
-        if batches := open_batches(network, self._title):
-            network = bind(network, dict.fromkeys(batches, 1), fix=True)
-            network.require_valid()
-            notes.append("The open batch size is fixed at 1.")
+
+class _ArmnnLegalization(Legalization):
+    def __init__(self, original: Network, release: str | None, *, folds_shapes: bool) -> None:
+        self._for = target_of(original, release)
+        super().__init__(original, f"Arm NN {self._for.release}")
+        self._file, self._folds_shapes = file_origin(original), folds_shapes
+        self._must_fold = _behind_embedded_weights(original, self._for)
+        # What a faithful save leaves as it is, with the layers that will meet it.
+        self._quirks: defaultdict[str, dict[LayerId, None]] = defaultdict(dict)
+
+    def run(self) -> Legalization:
+        release, strict = self._for
+        self._note_generation()
+        self._refuse_unknown_layers()
+        if not bindings.fix_batch(self):
+            return self
         if self._file is None:
-            network = types.absorb_quantization(network)
-        if self._target.strict:
-            network = self._narrowed(network)
-        lowered = self._lowered(network)
-        if _unread_inputs(lowered) - _unread_inputs(network):
-            self._folds_shapes = False
-            lowered = self._lowered(network)
-        network = lowered
-        unread = _unread_inputs(network)
-        notes += [
-            f"Arm NN drops {self._original.label(layer.id)}, which no output needs: do not feed it."
-            for layer in network.input_layers
-            if layer.id in unread
+            self.network = types.absorb_quantization(self.network)
+        clipped = narrow(self, release) if strict else []
+        self.apply(self._rule)
+        self.notes += [
+            f"The values of {self.label(each)} do not fit in 32 bits, and are clipped."
+            for each in clipped
+            if each in self.network.layers
         ]
-        if self._target.release == OLD:
-            network = self._with_safe_outputs(network)
-        self._require_storable_ends(network)
-        if self._file is None and any(not each.shape for each in network.inputs + network.outputs):
-            notes.append("A scalar input or output has shape [1].")
-        if not self._target.strict:
-            self._note_constants(network)
-        return network, notes + self._warnings()
-
-    def _lowered(self, network: Network, keep: Collection[LayerId] = ()) -> Network:
-        return lower(network, self._rule, self._title, keep=keep, named_in=self._original)
+        bindings.note_unread_inputs(self)
+        if release == OLD and strict:
+            earlier = self.network.layers
+            splitters = bindings.give_outputs_their_slots(self)
+            self.apply(self._rule, keep={*splitters, *earlier})
+        bindings.refuse_unstorable(self)
+        self._refuse_unknown_shapes()
+        ends = self.network.inputs + self.network.outputs
+        if self._file is None and any(not each.shape for each in ends):
+            self.notes.append("A scalar input or output has shape [1].")
+        if not strict:
+            self._note_quirks()
+        return self
 
     def _rule(self, rewriter: Rewriter) -> Result | None:
-        layer_id, release = rewriter.layer.id, self._target.release
-        was = self._original.layers.get(layer_id)
-        # What is our own invention has no spelling to be faithful to.
-        strict = self._target.strict or was is None or was.op is not rewriter.layer.op
+        layer, release = rewriter.layer, self._for.release
+        was = self.original.layers.get(layer.id)
+        # Only a layer that the network came with has an encoding to be faithful to.
+        strict = self._for.strict or was is None or was.op is not layer.op
         if self._folds(rewriter, strict):
-            return constants.folded(rewriter)
+            return folded(rewriter)
         if rewrite := decomposition(rewriter):
             return rewrite(rewriter)
-        try:
-            export_op(rewriter.layer, rewriter.network.analysis.resolved[layer_id], self._target)
-        except UnsupportedOperatorError as error:
-            rewriter.refuse(str(error))
-        defect = quirks.in_function(rewriter, release) or type_rules.in_types(rewriter, release)
-        if not strict and (defect := defect or quirks.in_encoding(rewriter, release)):
-            self._faults[f"{self._title} {defect.fault}"][layer_id] = None
-        if defect is None or not strict:
+        export_op(layer, rewriter.resolved, self._for)  # it refuses what has no descriptor
+        quirk = quirks.in_function(rewriter, release) or type_rules.in_types(rewriter, release)
+        if not strict and (quirk := quirk or quirks.in_encoding(rewriter, release)):
+            self._quirks[f"{self.target} {quirk.fault}"][layer.id] = None
+        if quirk is None or not strict:
             return None
-        if defect.workaround is None:
-            rewriter.refuse(f"that release {defect.fault}")
-        return defect.workaround(rewriter)
+        if quirk.workaround is None:
+            rewriter.refuse(f"that release {quirk.fault}")
+        return quirk.workaround(rewriter)
 
     def _folds(self, rewriter: Rewriter, strict: bool) -> bool:
-        if not (constants.is_foldable if self._folds_shapes else constants.reads_constants)(
-            rewriter
-        ):
+        """Whether to write the layer's results in its place."""
+        if not is_foldable(rewriter, from_shapes=self._folds_shapes):
             return False
         if rewriter.layer.id in self._must_fold:
             return True
-        is_ours = rewriter.layer.id not in self._original.layers
-        if not strict or (
-            origin_of(rewriter.layer) and (not is_ours or isinstance(rewriter.op, Fill))
-        ):
+        is_added = rewriter.layer.id not in self.original.layers
+        is_stored = origin_of(rewriter.layer) and (not is_added or isinstance(rewriter.op, Fill))
+        if is_stored or not strict:
             return False
         if isinstance(rewriter.op, Dequantize) and rewriter.info().size >= _SMALL_CONSTANT:
-            return self._target.release == OLD or not type_rules.reads_back(rewriter.info())
+            return self._for.release == OLD or not type_rules.reads_back(rewriter.info())
         given = sum(info.size for info in rewriter.inputs if info)
-        return is_ours or sum(info.size for info in rewriter.outputs) <= max(given, _SMALL_CONSTANT)
+        made = sum(info.size for info in rewriter.outputs)
+        return is_added or made <= max(given, _SMALL_CONSTANT)
 
-    def _refusal(self, layer_id: LayerId, reason: str) -> ModelError:
-        label = self._original.label(layer_id)
-        return ModelError(f"{label} cannot be written as {self._title}: {reason}")
+    def _note_generation(self) -> None:
+        if self._file:
+            self.notes += self._file.notes
+            generation, release = self._file.generation, self._file.release
+            if generation != release and not self._for.strict:
+                self.notes.append(f"The Arm NN {generation} file was saved as {release}.")
 
-    def _require_known_layers(self) -> None:
-        network = self._original
-        for problem in network.analysis.problems:
-            layer = network[problem.layer]
+    def _refuse_unknown_layers(self) -> None:
+        same_release = self._file and self._file.release == self._for.release
+        for problem in self.original.analysis.problems:
+            layer = self.original[problem.layer]
             if not isinstance(layer.op, Opaque):
-                raise self._refusal(layer.id, problem.message)
-            stays = self._file and self._file.release == self._target.release
-            if not origin_of(layer) or not (stays or layer.op.kind in NO_ARITHMETIC):
-                raise self._refusal(layer.id, "it is unsupported, and so cannot be translated")
+                self.refuse(layer.id, problem.message)
+            elif not origin_of(layer) or not (same_release or layer.op.kind in NO_ARITHMETIC):
+                self.refuse(layer.id, "it is unsupported, and so cannot be translated")
 
-    def _narrowed(self, network: Network) -> Network:
-        """Arm NN computes in 32 bits. Only an ArgMinMax of 23.08 can give an int64 output."""
-        builder = Builder(network)
-        for port, info in network.analysis.tensors.items():
-            layer = builder[port.layer]
-            if info.dtype not in _NARROWER or isinstance(layer.op, Input | Opaque):
-                continue
-            ends = [use for use in builder.uses(port) if isinstance(builder[use.layer].op, Output)]
-            if ends and not isinstance(layer.op, ArgMinMax):
-                raise self._refusal(
-                    layer.id, f"that release cannot give its result as {info.dtype}"
-                )
-            if len(ends) == len(builder.uses(port)) > 0:
-                continue
-            if ends:
-                wide = builder.add(
-                    layer.op, *layer.inputs, name=layer.name, tensor=layer.outputs[0]
-                )
-                for use in ends:
-                    builder.connect(use, wide)
-            builder.put(_narrowed_layer(layer, port.output, info))
-        narrowed = builder.finish()
-        for problem in narrowed.analysis.problems:
-            if not problem.warning:
-                raise self._refusal(problem.layer, f"in 32 bits, {problem.message}")
-        return narrowed
+    def _refuse_unknown_shapes(self) -> None:
+        """Refuse the first layer behind an opaque one whose shapes the file does not give."""
+        for layer in self.network.order:
+            is_known = self.network.resolved(layer.id) or isinstance(layer.op, Opaque)
+            if not (is_known or self.refusals):
+                self.refuse(layer.id, "its shapes are not known")
 
-    def _with_safe_outputs(self, network: Network) -> Network:
-        """20.08 looks up the n-th output's type in the n-th output slot of its source."""
-        crashing = _outputs_that_crash(network)
-        if crashing and not self._target.strict:
+    def _note_quirks(self) -> None:
+        if self._for.release == OLD:
+            crashing = bindings.outputs_without_slots(self.network)
             fault = "crashes on an output whose source has fewer output slots than its place"
-            self._faults[f"{self._title} {fault}"].update(dict.fromkeys(crashing))
-        if not crashing or not self._target.strict:
-            return network
-        unsplittable = [
-            each.layer for each in network.outputs if each.dtype in (None, BOOL, INT32, INT64)
-        ]
-        if len(unsplittable) > 1:
-            reason = "that release can give only one output of integers or Booleans"
-            raise self._refusal(unsplittable[1], reason)
-        if unsplittable and unsplittable[0] in crashing:
-            network = _as_first_output(network, unsplittable[0])
-            label = self._original.label(unsplittable[0])
-            self._notes.append(
-                f"The output {label} now comes first, the only place where {self._title} takes "
-                "its type. Binding ids are unchanged."
-            )
-        builder = Builder(network)
-        splitters = [
-            _route_through_splitter(builder, network, network[layer_id], place)
-            for layer_id, place in _outputs_that_crash(network).items()
-        ]
-        return self._lowered(builder.finish(), keep={*splitters, *network.layers})
-
-    def _require_storable_ends(self, network: Network) -> None:
-        for layer in (*network.input_layers, *network.output_layers):
-            info = network.info(layer.input(0) or layer.port())
-            if info and (info.rank > MAX_RANK or not info.size or not can_store(info)):
-                raise self._refusal(layer.id, f"the format cannot hold a tensor of {info}")
-            if info and info.dtype == INT64 and self._target == (OLD, True):
-                raise self._refusal(layer.id, "that release has no int64")
-
-    def _note_constants(self, network: Network) -> None:
-        """23.08 reads an older file, unless that has a Constant layer."""
-        if self._target.release == NEW:
-            return
-        for layer in network.listed:
-            if isinstance(layer.op, Constant):
-                self._faults[f"Arm NN {NEW} misreads Constant layers in a {OLD} file"][layer.id] = (
-                    None
+            self._quirks[f"{self.target} {fault}"].update(dict.fromkeys(crashing))
+            constants = (each.id for each in self.network.listed if isinstance(each.op, Constant))
+            fault = f"Arm NN {NEW} misreads Constant layers in a {OLD} file"
+            self._quirks[fault].update(dict.fromkeys(constants))
+        for fault, layers in self._quirks.items():
+            if layers:
+                first, *others = dict.fromkeys(map(self.source_of, layers))
+                more = f" and {len(others)} more" if others else ""
+                self.notes.append(
+                    f"{fault}: {self.label(first)}{more}. "
+                    "Saving for that release works around this where it can."
                 )
-
-    def _warnings(self) -> list[str]:
-        notes = []
-        for fault, layers in self._faults.items():
-            first, *others = layers
-            more = f" and {len(others)} more" if others else ""
-            notes.append(
-                f"{fault}: {self._original.label(first)}{more}. "
-                "Saving for that release steps around this where it can."
-            )
-        return notes
 
 
 def _behind_embedded_weights(network: Network, target: Target) -> set[LayerId]:
@@ -236,54 +172,3 @@ def _behind_embedded_weights(network: Network, target: Target) -> set[LayerId]:
             ]
     computed = [each for each in sources if not isinstance(network[each].op, Constant)]
     return upstream(network, computed) & constant_layers(network) if computed else set()
-
-
-def _unread_inputs(network: Network) -> set[LayerId]:
-    needed = upstream(network, (layer.id for layer in network.output_layers))
-    origins = filter(None, map(origin_of, network.layers.values()))
-    needed |= {origin.shape_source.layer for origin in origins if origin.shape_source}
-    return {layer.id for layer in network.input_layers} - needed
-
-
-def _narrowed_layer(layer: Layer, output: int, info: TensorInfo) -> Layer:
-    op, dtype, outputs = layer.op, _NARROWER[info.dtype], list(layer.outputs)
-    if isinstance(op, Constant):
-        bounds = np.iinfo(dtype) if dtype == INT32 else np.finfo(dtype)
-        op = replace(op, value=np.asarray(op.value.clip(bounds.min, bounds.max), dtype))
-    outputs[output] = replace(outputs[output], dtype=dtype)
-    return replace(layer, op=op, outputs=tuple(outputs))
-
-
-def _outputs_that_crash(network: Network) -> dict[LayerId, int]:
-    return {
-        layer.id: place
-        for place, layer in enumerate(network.output_layers)
-        if (port := layer.input(0)) and len(network[port.layer].outputs) <= place
-    }
-
-
-def _as_first_output(network: Network, layer_id: LayerId) -> Network:
-    outputs = iter(sorted(network.output_layers, key=lambda layer: layer.id != layer_id))
-    stored = network.layers.values()
-    layers = (next(outputs) if isinstance(layer.op, Output) else layer for layer in stored)
-    return Network.of(layers, network.source)
-
-
-def _route_through_splitter(
-    builder: Builder, network: Network, output: Layer, place: int
-) -> LayerId:
-    """Pad the tensor with ``place`` thin slices and split them off, so that it is in that slot."""
-    port = output.input(0)
-    info = network.info(port)
-    assert info
-    shape = info.shape or (1,)
-    # Unread outputs share memory with the wanted one, so they must be filled before it.
-    axis, name = next((axis for axis, size in enumerate(shape) if size > 1), 0), output.name
-    if not info.shape:
-        port = builder.add(Reshape(shape), port, name=f"{name}/Reshape", before=output.id)
-    pads = tuple(place if each == 2 * axis else 0 for each in range(2 * len(shape)))
-    padded = builder.add(Pad(pads), port, name=f"{name}/Pad", before=output.id)
-    op = Splitter(axis, (*[1] * place, shape[axis]), place + 1)
-    splitter = Layer(f"{name}/Splitter", op, (padded,), (Tensor(),) * (place + 1))
-    builder.connect(Use(output.id, 0), builder.put(splitter, before=output.id).port(place))
-    return splitter.id

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -32,13 +32,16 @@ from atrous.schema.layers import (
     stored_cast,
 )
 from atrous.schema.layers.elementwise import Binary, Relation, Unary
-from atrous.schema.layers.operation import Operation, with_size
+from atrous.schema.layers.operation import Infos, Operation, with_size
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest
-from atrous.schema.tensors import Dimensions
+from atrous.schema.passes.rewriter import UnsupportedLayerError
+from atrous.schema.tensors import Dimensions, TensorInfo
+
+Op = TypeVar("Op", bound=Operation, covariant=True)
 
 
-class UnsupportedOperatorError(Exception):
+class UnsupportedOperatorError(UnsupportedLayerError):
     """A descriptor that no operation expresses, or an operation that no descriptor does."""
 
 
@@ -47,22 +50,35 @@ class Choice:
     """A field whose values stand for other values of a parameter."""
 
     field: str
-    meanings: Mapping[Any, Any]
+    meanings: Mapping[Any, object]
+
+
+# Where a parameter is stored: in one field, in a field for each of its numbers, or as a Choice.
+_Fields = str | tuple[str, ...] | Choice
 
 
 @dataclass(frozen=True)
-class Encoding:
+class Exported(Generic[Op]):
+    """A layer whose descriptor is being written, with its own operation and the resolved one."""
+
+    op: Op
+    resolved: Op
+    inputs: Infos
+    output: TensorInfo
+
+
+@dataclass(frozen=True)
+class Encoding(Generic[Op]):
     """How one kind of record stores one type of operation."""
 
     kind: str
-    op: type[Operation]
-    # By parameter: one field, a field for each of its numbers, or a Choice.
-    fields: Mapping[str, str | tuple[str, ...] | Choice] = field(default_factory=dict)
+    op: type[Op]
+    fields: Mapping[str, _Fields] = field(default_factory=dict)
     implied: Mapping[str, Any] = field(default_factory=dict)  # parameters that the kind fixes
     # The rest, in both directions. `custom` names the parameters that these two deal with.
     custom: tuple[str, ...] = ()
     read_custom: Callable[[Values], Values] = lambda descriptor: {}
-    write_custom: Callable[[Any, Resolved], Values] = lambda op, resolved: {}
+    write_custom: Callable[[Exported[Op]], Values] = lambda layer: {}
 
     def read(self, descriptor: Values) -> Operation:
         """The operation that a descriptor stands for."""
@@ -91,7 +107,9 @@ class Encoding:
                 name in self.custom or value == self.implied.get(name, parameter.default)
             ):
                 raise UnsupportedOperatorError(f"the format has no {name}={format_value(value)}")
-        return descriptor | self.write_custom(op, resolved)
+        return descriptor | self.write_custom(
+            Exported(cast(Op, op), cast(Op, resolved.op), resolved.inputs, resolved.outputs[0])
+        )
 
     def _parameter(self, name: str, source: str, stored: Any) -> Any:
         parameter = parameters_of(self.op)[name]
@@ -134,40 +152,44 @@ def _signed(number: int) -> int:
     return number - 2**32 if number >= 2**31 else number
 
 
-def _write_reshape(op: Any, resolved: Resolved) -> Values:
-    shape = resolved.outputs[0].shape
-    sizes = op.shape if len(op.shape) == len(storable_shape(shape)) else storable_shape(shape)
+def _write_reshape(layer: Exported[reshaping.Reshape]) -> Values:
+    shape = layer.output.shape
+    sizes = (
+        layer.op.shape
+        if len(layer.op.shape) == len(storable_shape(shape))
+        else storable_shape(shape)
+    )
     return {"targetShape": [size % 2**32 for size in sizes]}
 
 
-def _write_axes(op: Any, resolved: Any) -> Values:
+def _write_axes(layer: Exported[reduction.Reducing]) -> Values:
     """The axes of a reduction. The field is unsigned, and takes each axis only once."""
-    is_plain = min(op.axes, default=0) >= 0 and len(set(op.axes)) == len(op.axes)
-    return {"axis": op.axes if is_plain else resolved.op.axes}
+    is_plain = min(layer.op.axes, default=0) >= 0 and len(set(layer.op.axes)) == len(layer.op.axes)
+    return {"axis": layer.op.axes if is_plain else layer.resolved.axes}
 
 
-def _write_axis(op: Any, resolved: Any) -> Values:
-    return {"axis": resolved.op.axis}
+def _write_axis(layer: Exported[reshaping.ChannelShuffle]) -> Values:
+    return {"axis": layer.resolved.axis}
 
 
-def _write_bias(op: Any, resolved: Resolved) -> Values:
-    return {"biasEnabled": resolved.inputs[2] is not None}
+def _write_bias(layer: Exported[Operation]) -> Values:
+    return {"biasEnabled": layer.inputs[2] is not None}
 
 
-def _write_stack(op: Any, resolved: Any) -> Values:
-    parts = resolved.inputs
-    return {"axis": resolved.op.axis, "numInputs": len(parts), "inputShape": parts[0].shape}
+def _write_stack(layer: Exported[joining.Stack]) -> Values:
+    parts = [each for each in layer.inputs if each]
+    return {"axis": layer.resolved.axis, "numInputs": len(parts), "inputShape": parts[0].shape}
 
 
-def _write_slice(op: Any, resolved: Resolved) -> Values:
-    return {"size": resolved.outputs[0].shape}
+def _write_slice(layer: Exported[indexing.Slice]) -> Values:
+    return {"size": layer.output.shape}
 
 
-def _write_pad(op: Any, resolved: Resolved) -> Values:
-    output = resolved.outputs[0]
+def _write_pad(layer: Exported[joining.Pad]) -> Values:
+    output = layer.output
     if output.quantization is None:
         return {}
-    return {"padValue": float(output.from_real(np.array(op.value, np.float32)))}
+    return {"padValue": float(output.from_real(np.array(layer.op.value, np.float32)))}
 
 
 # By method, alignCorners and halfPixelCenters.
@@ -189,11 +211,11 @@ def _read_resize(descriptor: Values) -> Values:
     return dict(zip(("coordinates", "nearest"), mode, strict=True))
 
 
-def _write_resize(op: Any, resolved: Resolved) -> Values:
+def _write_resize(layer: Exported[resize.Resize]) -> Values:
     for (method, aligned, centred), mode in RESIZE_MODES.items():
-        if (method, *mode) == (op.method, op.coordinates, op.nearest):
+        if (method, *mode) == (layer.op.method, layer.op.coordinates, layer.op.nearest):
             return {"alignCorners": aligned, "halfPixelCenters": centred}
-    raise UnsupportedOperatorError(f"the format has no coordinates={op.coordinates}")
+    raise UnsupportedOperatorError(f"the format has no coordinates={layer.op.coordinates}")
 
 
 def _read_matmul(descriptor: Values) -> Values:
@@ -203,9 +225,11 @@ def _read_matmul(descriptor: Values) -> Values:
     return {"channels_last": last.pop()}
 
 
-def _write_matmul(op: Any, resolved: Any) -> Values:
+def _write_matmul(layer: Exported[dense.BatchMatMul]) -> Values:
     x, y = (
-        {4: "NHWC", 5: "NDHWC"}[i.rank] if op.channels_last else "NCHW" for i in resolved.inputs
+        {4: "NHWC", 5: "NDHWC"}[i.rank] if layer.op.channels_last else "NCHW"
+        for i in layer.inputs
+        if i
     )
     return {"dataLayoutX": x, "dataLayoutY": y}
 
@@ -222,21 +246,21 @@ def _read_normalization(descriptor: Values) -> Values:
     return {}
 
 
-def _write_lstm(op: Any, resolved: Resolved) -> Values:
-    given = op.by_slot(resolved.inputs)
+def _write_lstm(layer: Exported[recurrent.Recurrent]) -> Values:
+    given = layer.op.by_slot(layer.inputs)
     flags = {flag: witness in given for flag, witness in LSTM_FLAGS.items()}
     return flags | {"cifgEnabled": "input_to_input" not in given}
 
 
-def _same_name(op: type[Operation], **fields: Any) -> Encoding:
+def _same_name(op: type[Op], **fields: _Fields) -> Encoding[Op]:
     return Encoding(op.__name__, op, fields)
 
 
-def _with(op: type[Operation], write: Callable[[Any, Resolved], Values], **fields: Any) -> Encoding:
+def _with(op: type[Op], write: Callable[[Exported[Op]], Values], **fields: _Fields) -> Encoding[Op]:
     return Encoding(op.__name__, op, fields, write_custom=write)
 
 
-def _implying(kind: str, op: type[Operation], operation: StrEnum) -> Encoding:
+def _implying(kind: str, op: type[Op], operation: StrEnum) -> Encoding[Op]:
     return Encoding(kind, op, implied={"operation": operation})
 
 
@@ -247,23 +271,23 @@ LSTM_FLAGS = {
     "layerNormEnabled": "forget_norm",
 }
 _LAYOUT = {"layout": "dataLayout"}
-_PLANE = {
+_PLANE: dict[str, _Fields] = {
     "stride": ("strideY", "strideX"),
     "padding": ("padTop", "padBottom", "padLeft", "padRight"),
     **_LAYOUT,
 }
-_VOLUME = {
+_VOLUME: dict[str, _Fields] = {
     "stride": ("strideZ", "strideY", "strideX"),
     "padding": ("padFront", "padBack", "padTop", "padBottom", "padLeft", "padRight"),
     **_LAYOUT,
 }
 _DILATION = ("dilationY", "dilationX")
-_POOL = {
+_POOL: dict[str, _Fields] = {
     "kind": "poolType",
     "rounding": "outputShapeRounding",
     "count_padding": Choice("paddingMethod", {"IgnoreValue": True, "Exclude": False}),
 }
-_RESIZE: dict[str, Any] = {"size": ("targetHeight", "targetWidth"), **_LAYOUT}
+_RESIZE: dict[str, _Fields] = {"size": ("targetHeight", "targetWidth"), **_LAYOUT}
 _RESIZE_MODE: dict[str, Any] = {
     "custom": ("coordinates", "nearest"),
     "read_custom": _read_resize,
@@ -271,7 +295,7 @@ _RESIZE_MODE: dict[str, Any] = {
 }
 _INDEX_SIGN = ("negative_indices",)  # legalization wraps such indices
 _CELL = recurrent.CellActivation
-_LSTM = {
+_LSTM: dict[str, _Fields] = {
     "activation": Choice(
         "activationFunc",
         {0: _CELL.NONE, 1: _CELL.RELU, 3: _CELL.RELU6, 4: _CELL.TANH, 6: _CELL.SIGMOID},
@@ -281,7 +305,7 @@ _LSTM = {
 }
 
 # Where an operation has several, the older encodings come first.
-_ALL = (
+_ALL: tuple[Encoding[Any], ...] = (
     _implying("Addition", elementwise.ElementwiseBinary, Binary.ADD),
     _implying("Subtraction", elementwise.ElementwiseBinary, Binary.SUB),
     _implying("Multiplication", elementwise.ElementwiseBinary, Binary.MUL),

@@ -6,6 +6,7 @@ from enum import Enum
 from atrous.schema.formats.armnn.records import Record
 from atrous.schema.formats.armnn.tensors import StoredType
 from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.ir.network import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,12 @@ class FileOrigin:
 def origin_of(layer: Layer) -> Origin | None:
     """The layer's origin, if it was read from an .armnn file."""
     return layer.origin if isinstance(layer.origin, Origin) else None
+
+
+def file_origin(network: Network) -> FileOrigin | None:
+    """The network's origin, if it was read from an .armnn file."""
+    origin = network.source.origin if network.source else None
+    return origin if isinstance(origin, FileOrigin) else None
 
 
 def stored_record(layer: Layer) -> Record:

@@ -1,4 +1,4 @@
-"""What a release of Arm NN refuses or gets wrong although the format can hold it.
+"""Quirks: what a release of Arm NN refuses or gets wrong, although the format can hold it.
 
 Every entry was found by running that release's reference backend.
 """
@@ -17,12 +17,11 @@ from atrous.schema.formats.armnn.export_ops import part_origins
 from atrous.schema.formats.armnn.origin import Adapter, stored_record
 from atrous.schema.formats.armnn.records import OLD
 from atrous.schema.ir.graph import Port
-from atrous.schema.ir.queries import stored_constant
+from atrous.schema.ir.queries import same_type, stored_constant
 from atrous.schema.layers.activation import Activation, Function, Prelu
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.convolution import (
-    Convolution,
     Convolution2d,
     Convolution3d,
     DepthwiseConvolution2d,
@@ -42,13 +41,14 @@ from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW, Layout
 from atrous.schema.layers.indexing import (
     Gather,
     GatherNd,
+    Indexing,
     Scatter,
     ScatterNd,
     Slice,
     Slicing,
     StridedSlice,
 )
-from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter
+from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
 from atrous.schema.layers.normalization import (
     BatchNormalization,
     InstanceNormalization,
@@ -60,29 +60,32 @@ from atrous.schema.layers.normalization import (
 from atrous.schema.layers.pooling import Pooling, Pooling2d, Pooling3d, PoolKind
 from atrous.schema.layers.recurrent import Lstm, QLstm, Recurrent, UnidirectionalSequenceLstm
 from atrous.schema.layers.reduction import Reduce, Reducing
-from atrous.schema.layers.reshaping import ChannelShuffle, ReverseV2, Transpose
+from atrous.schema.layers.reshaping import ChannelShuffle, Reshape, ReverseV2, Transpose
 from atrous.schema.layers.shapes import Fill, Rank, Shape, Tile
 from atrous.schema.layers.views import ViewSplitter
+from atrous.schema.layers.weighted import Weighted
+from atrous.schema.passes import constants
 from atrous.schema.passes.decompose import (
     arithmetic,
     axes,
-    constants,
     elementary,
     movement,
     recurrent,
     windows,
 )
-from atrous.schema.passes.rewriter import Rewrite, Rewriter
-from atrous.schema.tensors import FLOAT32, INT32
+from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
+from atrous.schema.tensors import FLOAT32, INT32, TensorInfo
 
 
 class Quirk(NamedTuple):
+    """A fault of a release, and the rewrite that avoids it, if there is one."""
+
     fault: str  # continues "Arm NN 20.08 ..."
     workaround: Rewrite | None = None
 
 
 def _shape_from_rank(rewriter: Rewriter) -> Port:
-    """Not a mere constant: Arm NN drops an input that nothing reads."""
+    """A Shape, as a constant plus a Rank, since Arm NN drops an input that nothing reads."""
     rest = rewriter.constant(np.array(rewriter.info().shape, INT32) - rewriter.info().rank)
     return rewriter.add(ElementwiseBinary(Binary.ADD), rest, rewriter.add(Rank(), rewriter.x))
 
@@ -102,14 +105,14 @@ _NEWER_THAN_OLD: dict[type, Rewrite | None] = {
 
 
 def in_function(rewriter: Rewriter, release: str) -> Quirk | None:
-    """A defect that the layer meets in any data type."""
+    """The quirk that the layer meets in any data type."""
     old = _in_old_release(rewriter) if release == OLD else None
     in_itself = old or _in_arithmetic(rewriter) or _in_ranks(rewriter) or _in_movers(rewriter)
-    return in_itself or _in_lstm(rewriter) or _in_fusion(rewriter, release)
+    return in_itself or _in_lstm(rewriter) or _in_fusion(rewriter, release) or _in_source(rewriter)
 
 
 def in_encoding(rewriter: Rewriter, release: str) -> Quirk | None:
-    """A defect that lies in how the file had the layer, which a save for a release never keeps."""
+    """The quirk that lies in how the file stored the layer, which only a faithful save keeps."""
     stored = stored_record(rewriter.layer)
     if release == OLD and stored.kind in ("ElementwiseUnary", "ElementwiseBinary"):
         return Quirk(f"cannot read an {stored.kind}")
@@ -128,7 +131,7 @@ def in_encoding(rewriter: Rewriter, release: str) -> Quirk | None:
 
 
 def _in_fusion(rewriter: Rewriter, release: str) -> Quirk | None:
-    """Where the optimiser merges two layers although it should not."""
+    """The quirk of two layers that Arm NN's optimizer merges although it should not."""
     op = rewriter.op
     if not isinstance(op, Convolution2d | DepthwiseConvolution2d | Pooling2d | BatchNormalization):
         return None
@@ -149,10 +152,35 @@ def _in_fusion(rewriter: Rewriter, release: str) -> Quirk | None:
     return None
 
 
+def _in_source(rewriter: Rewriter) -> Quirk | None:
+    """The quirk of a layer that the deserializer checks against its source's first output."""
+    op = rewriter.edited
+    if not isinstance(op, Stack | Reshape):
+        return None
+    for port, given in zip(rewriter.operands, rewriter.inputs, strict=True):
+        first = rewriter.builder.info(Port(port.layer)) if port and port.output else None
+        if first is None or given is None:
+            continue
+        fault = f"takes the input of a {op.type_name} to be the first output of its source"
+        if isinstance(op, Stack):
+            if first.shape != given.shape:
+                return Quirk(fault, axes.stack_as_concat)
+        elif not same_type(first, given):
+            return Quirk(fault, _behind_copy)
+        elif -1 in op.shape and first.size != given.size:
+            return Quirk(fault, movement.plain_reshape)
+    return None
+
+
+def _behind_copy(rewriter: Rewriter[Reshape]) -> Port:
+    whole = rewriter.info().shape
+    return rewriter.clone_with(rewriter.add(Slice((0,) * len(whole), whole), rewriter.x))
+
+
 def _is_own_constant(rewriter: Rewriter, port: Port) -> bool:
     return (
         isinstance(rewriter.builder[port.layer].op, Constant)
-        and len(rewriter.builder.uses(port)) == 1
+        and len(rewriter.builder.readers(port)) == 1
     )
 
 
@@ -164,9 +192,9 @@ def _in_old_release(rewriter: Rewriter) -> Quirk | None:
     op = rewriter.op
     if type(op) in _NEWER_THAN_OLD:
         return Quirk(f"has no {op.type_name} layer", _NEWER_THAN_OLD[type(op)])
+    if is_a(rewriter, BatchMatMul):
+        return Quirk("has no BatchMatMul layer", _without_matmul(rewriter))
     match op:
-        case BatchMatMul():
-            return Quirk("has no BatchMatMul layer", _without_matmul(rewriter))
         case ElementwiseUnary(operation=Unary.LOGICAL_NOT):
             return Quirk("has no LogicalNot", elementary.through_masks)
         case ElementwiseUnary() if op.operation not in (Unary.ABS, Unary.RSQRT):
@@ -186,13 +214,13 @@ def _in_old_release(rewriter: Rewriter) -> Quirk | None:
             return Quirk("ignores a Pad's mode", movement.pad_by_gathering)
         case Gather() if op.axis:
             return Quirk("gathers on axis 0 only", partial(axes.gather_flat, first_axis=True))
-        case Gather() if rewriter.edited.axis:
+        case Gather() if rewriter.edited != op:
             return Quirk("gathers on axis 0 only", Rewriter.clone_with)
         case DetectionPostProcess() if op.iou_threshold < 1 and op.max_detections > 1:
             return Quirk("lets boxes that are already suppressed suppress others")
         case TransposeConvolution2d() if rewriter.info().shape[0] > 1:
             return Quirk("takes only a batch of 1 in a TransposeConvolution2d", _item_by_item)
-        case Convolution() | FullyConnected() if _has_computed_weights(rewriter):
+        case Weighted() if _has_computed_weights(rewriter):
             workaround = elementary.dense_as_matmul if isinstance(op, FullyConnected) else None
             return Quirk("takes only constant weights", workaround)
     return None
@@ -205,7 +233,7 @@ def _item_by_item(rewriter: Rewriter) -> Port:
     return rewriter.add(Concat(0), *map(rewriter.clone_with, items))
 
 
-def _scaled_ones(rewriter: Rewriter) -> Port | list[Port]:
+def _scaled_ones(rewriter: Rewriter[Fill]) -> Result:
     if rewriter.output.dtype.kind != "f":
         return constants.folded(rewriter)
     ones = rewriter.add(
@@ -216,19 +244,19 @@ def _scaled_ones(rewriter: Rewriter) -> Port | list[Port]:
 
 def _has_computed_weights(rewriter: Rewriter) -> bool:
     slots = (slot for slot in weights.embeddable(rewriter.op) if rewriter.inputs[slot])
-    return any(constants.stored_value(rewriter, slot) is None for slot in slots)
+    return any(rewriter.constant_value(slot) is None for slot in slots)
 
 
 def _ranks_differ(rewriter: Rewriter) -> bool:
     return max(rewriter.info(0).rank, 1) != max(rewriter.info(1).rank, 1)
 
 
-def _multiplies_by_weights(rewriter: Rewriter) -> bool:
+def _multiplies_by_weights(rewriter: Rewriter[BatchMatMul]) -> bool:
     is_matrix = rewriter.info(1).rank == 2 and rewriter.info(1).value is not None
     return bool(is_matrix and rewriter.op.is_plain and not rewriter.op.transpose_x)
 
 
-def _without_matmul(rewriter: Rewriter) -> Rewrite | None:
+def _without_matmul(rewriter: Rewriter[BatchMatMul]) -> Rewrite | None:
     if rewriter.op.adjoint_x or rewriter.op.adjoint_y:
         return None
     if rewriter.op.channels_last:
@@ -246,9 +274,9 @@ def _in_arithmetic(rewriter: Rewriter) -> Quirk | None:
             return Quirk("has no FloorDiv", elementary.binary)
         case Normalization(neighbourhood=Neighbourhood.WITHIN, layout=Layout.NHWC):
             return Quirk("normalizes within a channel correctly only in NCHW", _in_nchw)
-        case Pooling() if _has_window_past_the_end(rewriter):
+        case Pooling() if is_a(rewriter, Pooling) and _has_window_past_the_end(rewriter):
             return Quirk("mishandles a window that lies in the end padding", windows.plain_pool)
-        case DetectionPostProcess() if _has_other_columns(rewriter):
+        case DetectionPostProcess() if _has_other_columns(rewriter, op):
             return Quirk("takes four encodings a box, and a background score", _with_usual_columns)
     return None
 
@@ -260,18 +288,18 @@ def _in_nchw(rewriter: Rewriter) -> Port:
     return rewriter.add(Transpose(NCHW_TO_NHWC), planar)
 
 
-def _has_window_past_the_end(rewriter: Rewriter) -> bool:
+def _has_window_past_the_end(rewriter: Rewriter[Pooling]) -> bool:
     window = windows.window_of(rewriter)
     fields = zip(window.output, window.stride, window.before, window.image, strict=True)
     return any((count - 1) * step - before >= size for count, step, before, size in fields)
 
 
-def _has_other_columns(rewriter: Rewriter) -> bool:
+def _has_other_columns(rewriter: Rewriter, op: DetectionPostProcess) -> bool:
     columns = rewriter.info(0).shape[2], rewriter.info(1).shape[2], rewriter.info(2).shape[1:]
-    return columns != (4, rewriter.op.classes + 1, (4,))
+    return columns != (4, op.classes + 1, (4,))
 
 
-def _with_usual_columns(rewriter: Rewriter) -> list[Port]:
+def _with_usual_columns(rewriter: Rewriter[DetectionPostProcess]) -> list[Port]:
     missing = rewriter.op.classes + 1 - rewriter.info(1).shape[2]
     encodings = rewriter.slice(rewriter.x, 2, 0, 4)
     scores = rewriter.add(Pad((0, 0, 0, 0, missing, 0)), rewriter.port(1))
@@ -284,7 +312,7 @@ def _in_ranks(rewriter: Rewriter) -> Quirk | None:
     workaround: Rewrite
     match op:
         case Comparison() | LogicalBinary() | BatchMatMul() if _ranks_differ(rewriter):
-            by_weights = isinstance(op, BatchMatMul) and _multiplies_by_weights(rewriter)
+            by_weights = is_a(rewriter, BatchMatMul) and _multiplies_by_weights(rewriter)
             workaround = movement.matmul_as_dense if by_weights else axes.same_rank
             return Quirk(f"needs equal ranks in a {op.type_name}", workaround)
         case FullyConnected() if rank not in (2, 4):
@@ -320,13 +348,13 @@ def _in_movers(rewriter: Rewriter) -> Quirk | None:
             return Quirk("has no ScatterNd layer", axes.scatter_as_gather if overwrites else None)
         case StridedSlice() if not _is_explicit(op, rewriter.info().rank):
             return Quirk("needs a StridedSlice's range for each axis", plain_slices)
-        case Pad() if op.mode is not PadMode.CONSTANT and _mirrors_twice(rewriter):
+        case Pad() if op.mode is not PadMode.CONSTANT and _mirrors_twice(op, rewriter.info()):
             return Quirk("cannot mirror more than the whole tensor", movement.pad_by_gathering)
-        case Gather() | GatherNd() if movement.may_count_from_the_end(rewriter):
+        case Indexing() if is_a(rewriter, Indexing) and movement.may_count_from_the_end(rewriter):
             return Quirk("takes no negative indices", movement.indices_from_start)
         case Splitter() | ViewSplitter() if _has_overwriting_output(rewriter):
             return Quirk("lets a Splitter's unread output overwrite another", _as_slices)
-        case ViewSplitter() if _views_overlap(rewriter):
+        case ViewSplitter() if _views_overlap(rewriter, op):
             return Quirk("fills only one of two overlapping views", _as_slices)
     return None
 
@@ -339,30 +367,30 @@ def _is_explicit(op: StridedSlice, rank: int) -> bool:
     return not masked and all(op.end[at] - op.begin[at] == op.stride[at] == 1 for at in shrunk)
 
 
-def _mirrors_twice(rewriter: Rewriter) -> bool:
-    room = (size - (rewriter.op.mode is PadMode.REFLECT) for size in rewriter.info().shape)
-    return any(max(pair) > size for pair, size in zip(rewriter.op.pairs, room, strict=True))
+def _mirrors_twice(op: Pad, x: TensorInfo) -> bool:
+    room = (size - (op.mode is PadMode.REFLECT) for size in x.shape)
+    return any(max(pair) > size for pair, size in zip(op.pairs, room, strict=True))
 
 
-def _views_overlap(rewriter: Rewriter) -> bool:
+def _views_overlap(rewriter: Rewriter, op: ViewSplitter) -> bool:
     covered = np.zeros(rewriter.info().shape, bool)
-    for view in rewriter.op.evaluate(covered):
+    for view in op.evaluate(covered):
         view[...] = True
     return int(covered.sum()) < sum(info.size for info in rewriter.outputs)
 
 
 def _has_overwriting_output(rewriter: Rewriter) -> bool:
-    """An unread output shares its memory with a later one, and their rows are filled in turns."""
+    """Whether an unread output, which shares its memory with a later one, overwrites that."""
     if (
         isinstance(rewriter.op, Splitter)
         and math.prod(rewriter.info().shape[: rewriter.op.axis]) == 1
     ):
         return False
-    read = [bool(rewriter.builder.uses(port)) for port in rewriter.layer.ports]
+    read = [bool(rewriter.builder.readers(port)) for port in rewriter.layer.ports]
     return read != sorted(read, reverse=True) and len({info.shape for info in rewriter.outputs}) > 1
 
 
-def _as_slices(rewriter: Rewriter) -> list[Port]:
+def _as_slices(rewriter: Rewriter[Splitter | ViewSplitter]) -> list[Port]:
     origins = part_origins(rewriter.op, rewriter.outputs)
     return [
         rewriter.add(Slice(origin, info.shape), rewriter.x, like=info)
@@ -386,14 +414,14 @@ def _in_lstm(rewriter: Rewriter) -> Quirk | None:
         return None
     if any(port in rewriter.network.uses for port in rewriter.layer.ports[:2]):
         return Quirk("never writes a sequence's last states", recurrent.unrolled_lstm)
-    if not op.time_major and len(rewriter.builder.uses(rewriter.x)) > 1:
+    if not op.time_major and len(rewriter.builder.readers(rewriter.x)) > 1:
         return Quirk(
             "reorders a batch-major sequence in place, under its other readers", _time_major
         )
     return None
 
 
-def _with_zeros(rewriter: Rewriter, names: list[str], like: str) -> list[Port]:
+def _with_zeros(rewriter: Rewriter[Recurrent], names: list[str], like: str) -> list[Port]:
     """The LSTM with zeros for these vectors, as long as ``like`` has rows."""
     rows, operands = rewriter.op.by_slot(rewriter.inputs)[like].shape[0], rewriter.operands
     zeros = rewriter.info().from_real(np.zeros(rows, FLOAT32))
@@ -402,7 +430,7 @@ def _with_zeros(rewriter: Rewriter, names: list[str], like: str) -> list[Port]:
     return rewriter.add_several(rewriter.op, *operands, like=rewriter.outputs)
 
 
-def _time_major(rewriter: Rewriter) -> list[Port]:
+def _time_major(rewriter: Rewriter[UnidirectionalSequenceLstm]) -> list[Port]:
     swap, op = Transpose((1, 0, 2)), replace(rewriter.op, time_major=True)
     *states, sequence = rewriter.add_several(
         op, rewriter.add(swap, rewriter.x), *rewriter.operands[1:], like=rewriter.outputs

@@ -72,7 +72,8 @@ class _Reader:
             for record in records:
                 self._add(record, ops[record.index])
         except ModelError as error:
-            raise ModelError(f"{describe(record, positions[record.index])}: {error}") from None
+            label = describe(record, positions[record.index])
+            raise ModelError(f"{label}: {error.reason}") from None
         changes = []
         if contents.newer_tables:
             tables = ", ".join(contents.newer_tables)

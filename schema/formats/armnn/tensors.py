@@ -8,6 +8,7 @@ import numpy as np
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.flatbuffer.schema import Values
+from atrous.schema.layers.normalization import Softmax
 from atrous.schema.tensors import (
     BOOL,
     FLOAT16,
@@ -25,7 +26,7 @@ from atrous.schema.tensors import (
 
 MAX_RANK = 5
 UNKNOWN, SHAPED, SCALAR = range(3)  # TensorInfo.dimensionality
-SOFTMAX_QUANTIZATION = Quantization.per_tensor(1 / 256)  # forced on every QAsymmU8 Softmax
+SOFTMAX_QUANTIZATION = Softmax().fixed_quantization(UINT8)  # Arm NN forces it on every such one
 
 # Where a type has several names, the first is the one to write.
 _DTYPES = {

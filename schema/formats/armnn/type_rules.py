@@ -1,4 +1,4 @@
-"""The data types that each release's reference backend takes, and the way round the others."""
+"""Type rules: the data types that each release's reference backend takes, and workarounds."""
 
 import numpy as np
 
@@ -7,22 +7,26 @@ from atrous.schema.formats.armnn.quirks import Quirk
 from atrous.schema.formats.armnn.records import NEW, OLD
 from atrous.schema.formats.armnn.tensors import SOFTMAX_QUANTIZATION
 from atrous.schema.ir.graph import Port
-from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.layers.conversion import Cast, Conversion, Dequantize, Quantize
 from atrous.schema.layers.convolution import (
-    Convolution,
     Convolution2d,
     Convolution3d,
-    DepthwiseConvolution2d,
 )
 from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import Comparison, ElementwiseUnary, Relation, Unary
 from atrous.schema.layers.indexing import Indexing
-from atrous.schema.layers.joining import Pad, PadMode
+from atrous.schema.layers.joining import Concat, Pad, PadMode
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.recurrent import Recurrent
+from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.layers.stored_cast import StoredCast
-from atrous.schema.passes.decompose import constants, elementary, movement, types
-from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter
+from atrous.schema.layers.traits import Category, ScaleRule
+from atrous.schema.layers.views import ViewConcat
+from atrous.schema.layers.weighted import Weighted, bias_quantization
+from atrous.schema.passes import constants
+from atrous.schema.passes.decompose import elementary, movement, types
+from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
 from atrous.schema.tensors import (
     BOOL,
     FLOAT16,
@@ -44,30 +48,30 @@ _TAKE_INT32 = {
 }
 _TAKE_INT32[NEW] = _TAKE_INT32[OLD] | {"Concat", "GatherNd", "Reduce", "ReverseV2", "Slice"}
 _TAKE_INT32[NEW] |= {"Stack", "Tile", "ViewConcat"}
-_COPY_BYTES = {"Pad", "SpaceToBatchNd"}  # besides those that only move data
 _BIAS_SCALE_TOLERANCE = 1e-6  # 20.08's
 _REAL = TensorInfo((), FLOAT32)
 
 
 def in_types(rewriter: Rewriter, release: str) -> Quirk | None:
+    """The quirk that the layer meets because of its tensors' types or scales."""
     op = rewriter.op
     if any(_is_boolean_constant(rewriter, slot) for slot in range(len(rewriter.inputs))):
         return Quirk("has no Boolean constants", elementary.through_masks)
     if op.type_name in _ANY_TYPE or op == ElementwiseUnary(Unary.LOGICAL_NOT):
         return None
-    if isinstance(op, Cast | StoredCast | Dequantize | Quantize):
+    if isinstance(op, Conversion):
         return _in_conversion(rewriter, release)
-    if isinstance(op, Convolution | FullyConnected):
+    if is_a(rewriter, Weighted):
         return _in_weights(rewriter, release)
     inputs = list(types.numeric_inputs(rewriter).values())
     infos = [*inputs, *types.numeric_outputs(rewriter)]
     if isinstance(op, Indexing) and rewriter.info(1).dtype != INT32:
         return Quirk("takes only int32 indices", movement.with_int32_indices)
-    if rewriter.output.dtype == INT64 and (release == OLD or op.type_name != "ArgMinMax"):
+    if rewriter.output.dtype == INT64 and (release == OLD or not isinstance(op, ArgMinMax)):
         return Quirk(f"has no {op.type_name} that gives int64")
     if isinstance(op, Recurrent) and origin_of(rewriter.layer) and rewriter.info().dtype == FLOAT32:
         return None  # its weights may be 8-bit
-    if op.type_name == "DetectionPostProcess":
+    if isinstance(op, DetectionPostProcess):
         infos = inputs
     if not _computes_in(rewriter, infos, release):
         names = " and ".join(dict.fromkeys(info.dtype.name for info in infos))
@@ -77,7 +81,7 @@ def in_types(rewriter: Rewriter, release: str) -> Quirk | None:
 
 
 def _is_boolean_constant(rewriter: Rewriter, slot: int) -> bool:
-    value = constants.stored_value(rewriter, slot)
+    value = rewriter.constant_value(slot)
     return value is not None and value.dtype == BOOL and rewriter.output.dtype == BOOL
 
 
@@ -101,7 +105,8 @@ def _in_scales(rewriter: Rewriter, infos: list[TensorInfo]) -> Quirk | None:
     is_forced = isinstance(op, Softmax) and rewriter.output.dtype == UINT8
     if is_forced and rewriter.output.quantization != SOFTMAX_QUANTIZATION:
         return Quirk("forces the scale of a QAsymmU8 Softmax to 1/256", types.in_float)
-    copies = (op.moves_data or op.type_name in _COPY_BYTES) and "Concat" not in op.type_name
+    moves = op.category is Category.MOVEMENT and op.scale_rule is ScaleRule.KEPT
+    copies = moves and not isinstance(op, Concat | ViewConcat)  # those requantize their inputs
     if copies and len({info.quantization for info in infos}) > 1:
         workaround = types.in_float if op.variadic else _with_quantize
         return Quirk(f"cannot change the scale in a {op.type_name}", workaround)
@@ -109,7 +114,7 @@ def _in_scales(rewriter: Rewriter, infos: list[TensorInfo]) -> Quirk | None:
 
 
 def _with_quantize(rewriter: Rewriter) -> Result:
-    """Copy in the input's scale and then requantize, unless that would change a Pad's value."""
+    """A copy and then a Quantize; the other way round if the first would change a Pad's value."""
     x, y = rewriter.info(), rewriter.output
     if isinstance(rewriter.op, Pad) and rewriter.op.mode is PadMode.CONSTANT:
         value = np.array(rewriter.op.value, FLOAT32)
@@ -122,7 +127,7 @@ def _in_conversion(rewriter: Rewriter, release: str) -> Quirk | None:
     source, target = rewriter.info(), rewriter.output
     if isinstance(rewriter.op, StoredCast):
         return Quirk("has no Cast layer") if release == OLD else None
-    is_stored = constants.stored_value(rewriter, 0) is not None
+    is_stored = rewriter.constant_value(0) is not None
     if (
         is_stored
         and release == NEW
@@ -183,7 +188,7 @@ def _other_conversion(rewriter: Rewriter, release: str) -> Rewrite | None:
 
 
 def _times_one(rewriter: Rewriter) -> Port:
-    """A dense layer may give the other float type than it takes."""
+    """A Cast between float types, as a FullyConnected by 1, whose output may have the other."""
     column, one = (
         rewriter.reshape(rewriter.x, (rewriter.output.size, 1)),
         np.ones((1, 1), rewriter.info().dtype),
@@ -198,7 +203,7 @@ def _as_comparison(rewriter: Rewriter) -> Port:
     return rewriter.add(Comparison(Relation.NOT_EQUAL), rewriter.x, zero)
 
 
-def _in_weights(rewriter: Rewriter, release: str) -> Quirk | None:
+def _in_weights(rewriter: Rewriter[Weighted], release: str) -> Quirk | None:
     x, weights, bias, op = rewriter.info(), rewriter.info(1), rewriter.inputs[2], rewriter.op
     fault = f"has no {op.type_name} for {x.dtype} values with these weights and outputs"
     if x.dtype.kind == "f":
@@ -211,7 +216,7 @@ def _in_weights(rewriter: Rewriter, release: str) -> Quirk | None:
     elif not _takes_quantized(rewriter):
         is_eight_bit = {x.dtype, weights.dtype} <= {INT8, UINT8}
         as_convolution = isinstance(op, FullyConnected) and is_eight_bit
-        fits = as_convolution and constants.stored_value(rewriter, 1) is not None
+        fits = as_convolution and rewriter.constant_value(1) is not None
         return Quirk(fault, _as_convolution if fits else types.in_float)
     elif bias and not _is_usable_bias(rewriter, bias, release):
         workaround = types.in_float if bias.value is None else _with_usual_bias
@@ -221,7 +226,7 @@ def _in_weights(rewriter: Rewriter, release: str) -> Quirk | None:
     return None
 
 
-def _takes_quantized(rewriter: Rewriter) -> bool:
+def _takes_quantized(rewriter: Rewriter[Weighted]) -> bool:
     x, weights, op = rewriter.info(), rewriter.info(1), rewriter.op
     if not (x.quantization and weights.quantization and rewriter.output.quantization):
         return False
@@ -229,8 +234,7 @@ def _takes_quantized(rewriter: Rewriter) -> bool:
         return False
     if isinstance(op, FullyConnected | Convolution3d) or x.dtype.itemsize > 1:
         return weights.dtype == x.dtype and not _is_per_axis(weights)
-    axis = 3 if isinstance(op, DepthwiseConvolution2d) else 0
-    by_output = weights.dtype == INT8 and weights.quantization.axis == axis
+    by_output = weights.dtype == INT8 and weights.quantization.axis == op.filter_axis
     return by_output or (weights.dtype.itemsize == 1 and not _is_per_axis(weights))
 
 
@@ -238,8 +242,7 @@ def _bias_quantization(rewriter: Rewriter) -> Quantization:
     x, weights = rewriter.info().quantization, rewriter.info(1).quantization
     assert x
     assert weights
-    scales = (np.float32(x.scale) * np.array(weights.scales, FLOAT32)).tolist()
-    return Quantization(tuple(scales), (0,) * len(scales), None if weights.axis is None else 0)
+    return bias_quantization(x, weights)
 
 
 def _is_usable_bias(rewriter: Rewriter, bias: TensorInfo, release: str) -> bool:
@@ -270,8 +273,8 @@ def _with_flat_bias(rewriter: Rewriter) -> Port:
 
 
 def _as_convolution(rewriter: Rewriter) -> Port:
-    """Convolutions take per-axis scales and mixed signs, which a FullyConnected does not."""
-    weights, matrix = rewriter.info(1), constants.stored_value(rewriter, 1)
+    """A FullyConnected as a 1×1 convolution, which takes per-axis scales and mixed signs."""
+    weights, matrix = rewriter.info(1), rewriter.constant_value(1)
     assert matrix is not None
     if weights.quantization and weights.quantization.axis:
         rewriter.refuse("its weights' scales are not by output")

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from atrous.schema.errors import ModelError
 from atrous.schema.formats.armnn import weights
+from atrous.schema.formats.armnn.container import pack
 from atrous.schema.formats.armnn.export_ops import export_op
+from atrous.schema.formats.armnn.legalize import legalize, target_of
 from atrous.schema.formats.armnn.origin import Adapter, Origin, origin_of
 from atrous.schema.formats.armnn.records import (
     NEW,
@@ -42,9 +44,11 @@ class _Form(NamedTuple):
     order: Dimensions | None = None
 
 
-def to_records(network: Network, target: Target) -> list[Record]:
-    """The records of a legalized network, each with its position as its index."""
-    return _Writer(network, target).records()
+def write(network: Network, path: Path, release: str | None) -> list[str]:
+    """Write a network for a release, or else faithfully, and return the notes for the user."""
+    legal, target = legalize(network, release), target_of(network, release)
+    path.write_bytes(pack(_Writer(legal.require_legal(), target).records(), target.release))
+    return legal.notes
 
 
 class _Writer:
@@ -96,9 +100,7 @@ class _Writer:
             assert origin
             connections = [port and self._connection(port) for port in layer.inputs]
             return replace(origin.record, name=name, inputs=connections)
-        resolved = self._network.analysis.resolved.get(layer.id)
-        if resolved is None:
-            raise ModelError(f"{self._network.label(layer.id)}: its shapes are not known")
+        resolved = self._network.analysis.resolved[layer.id]
         outputs = [self._info(port) for port in layer.ports]
         if isinstance(op, Rank):
             outputs[0]["dimensionality"] = SCALAR
@@ -172,7 +174,7 @@ class _Writer:
     def _connection(
         self, port: Port, order: Dimensions | None = None, may_override: bool = True
     ) -> Connection:
-        """The connection to a tensor, past the layer that gives it if the file only implied that."""
+        """The connection to a tensor, past any layer that the file only implied."""
         reorder = self._adapter(port, Adapter.WEIGHT_ORDER, Transpose)
         if order and reorder and reorder.op == Transpose(inverse_order(order)):
             assert reorder.inputs[0]

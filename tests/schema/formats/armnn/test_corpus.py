@@ -17,7 +17,7 @@ pytestmark = needs_shared
 ENTRIES = {entry["name"]: entry for entry in manifest(CORPUS)}
 RUNNABLE = [name for name, entry in ENTRIES.items() if entry["outputsFrom"]]
 GENERATIONS = {"19.04dev": "19.0", "19.08": "19.08", "19.11": "19.11"}
-# What has no equivalent in 20.08.
+# What has no decomposition for 20.08.
 REFUSED_BY_OLD = (
     r"detection|cast_float32|conv3d|logical|unary_(log|sin)|binary_power"
     r"|runtime_weights_(conv|depthwise)"
@@ -77,7 +77,7 @@ def test_unedited_file_is_saved_as_it_was(release, tmp_path):
         assert any("was saved as 20.08" in note for note in notes) == (release == "19.")
 
 
-def test_plain_save_warns_of_each_defect_that_its_release_shows(tmp_path):
+def test_plain_save_warns_of_each_quirk_that_its_release_shows(tmp_path):
     for name, entry in ENTRIES.items():
         if entry["writer"] != "Serializer" or not entry["outputsFrom"] or "19." in entry["release"]:
             continue

@@ -1,4 +1,4 @@
-"""Older layouts and rarer spellings, in files made here."""
+"""Older layouts and rarer encodings, in files made here."""
 
 import re
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ import pytest
 from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, load, save
+from atrous.schema.formats.armnn import legalize
+from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.boundary import Opaque
@@ -23,7 +26,7 @@ from atrous.schema.tensors import (
     Symbol,
     TensorInfo,
 )
-from support.armnn_cases import CASES, build, ints, operation
+from support.armnn_cases import CASES, build, ints, lstm_weights, operation
 from support.armnn_files import assert_armnn_agrees, assert_same, records_of
 from support.networks import SeededBuilder, small_classifier
 from support.random_networks import KINDS, random_case
@@ -36,6 +39,7 @@ REFUSED = {
     + r"|=(Log|Sin|Cos|Power)$|Logical|NCHW computed|Convolution3d|adjoint|Detection",
     "23.08": _NEVER,
 }
+SIZES = [2**31, 70000, 300, 1, 255, 2**24, 2**31]
 GRID = Quantization.per_tensor(1 / 64, 3)
 
 
@@ -80,6 +84,41 @@ def unread_piece(net):
     return then(net, net.put(Layer("", op, (image(net),), (Tensor(),) * 2)).port(1), "Floor")
 
 
+def second_piece(*steps):
+    def make(net):
+        op = operation("Splitter axis=2 sizes=1,3")
+        first, second = net.put(Layer("", op, (image(net),), (Tensor(),) * 2)).ports
+        return [first, then(net, second, *steps)]
+
+    return make
+
+
+def stacked_sequence(net):
+    x, states = net.input((5, 2, 3)), [net.weights(2, 4), net.weights(2, 4)]
+    weights = [each and net.weights(*each.shape) for each in lstm_weights()]
+    op = operation("UnidirectionalSequenceLstm time_major=true")
+    lstm = net.put(Layer("", op, (x, *states, *weights), (Tensor(),) * 3))
+    return then(net, lstm.port(2), "Stack axis=1")
+
+
+def integers_as_floats(net):
+    """Every digit of an int32, with both signs."""
+    offsets = net.constant(ints(-(2**31), -70000, -300, 0, 255, 2**24 + 512, 2**31 - 1000))
+    x = then(net, net.input((7,), INT32), ("ElementwiseBinary", offsets))
+    real = net.add(operation("Cast"), x, tensor=Tensor(dtype=FLOAT32))
+    return then(net, real, ("ElementwiseBinary operation=Div", net.constant(np.float32(SIZES))))
+
+
+def of_integers(function):
+    centred = "ElementwiseBinary operation=Sub"
+    return lambda net: then(
+        net,
+        net.input((4,), INT32),
+        (centred, net.constant(ints(1000, -1000, 0, 1))),
+        f"ElementwiseUnary operation={function}",
+    )
+
+
 def selection(net):
     x = image(net)
     below = then(net, x, ("Comparison operation=LessOrEqual", net.weights(2)))
@@ -109,6 +148,14 @@ NEIGHBOURHOODS = {
     "mirror pad": padded_convolution("mode=Reflect"),
     "shared weights": shared_weights_before_a_normalization,
     "unread piece": unread_piece,
+    "stack of a second output": second_piece("Stack axis=1"),
+    "reshape of a second output": second_piece("Reshape shape=2,-1"),
+    "stack of a sequence": stacked_sequence,
+    "integers as floats": integers_as_floats,
+    **{f"{name} of integers": of_integers(name) for name in ("Sign", "Neg", "Ceil", "Round")},
+    "pad with a value beyond the input's range": lambda net: quantized(
+        net, "Pad pads=0,0,0,2 value=-9", net.input((1, 3), INT8, GRID)
+    ),
     "selection": selection,
     "computed shape": computed_shape,
     "cast to Boolean and back": lambda net: net.add(
@@ -207,7 +254,7 @@ def test_cases_cover_the_vocabulary():
     assert {case.split()[0] for case in CASES} == catalogue().keys() - elsewhere
 
 
-def test_weights_are_embedded_for_20_08_and_wired_for_23_08(tmp_path):
+def test_weights_are_embedded_for_20_08_and_inputs_for_23_08(tmp_path):
     for release, slots, fields in (("20.08", 1, {"weights", "biases"}), ("23.08", 3, set())):
         assert save(small_classifier(), tmp_path / "net.armnn", release) == []
         records = {record.name: record for record in records_of(tmp_path / "net.armnn")}
@@ -215,14 +262,14 @@ def test_weights_are_embedded_for_20_08_and_wired_for_23_08(tmp_path):
             assert (len(records[name].inputs), set(records[name].tensors)) == (slots, fields)
 
 
-def test_open_batch_becomes_one_and_other_open_sizes_are_refused(tmp_path):
+def test_dynamic_batch_becomes_one_and_other_dynamic_dimensions_are_refused(tmp_path):
     net = SeededBuilder()
     batched = net.returning(net.relu6(net.input((Symbol("n", 4), 3))))
-    assert save(batched, tmp_path / "net.armnn") == ["The open batch size is fixed at 1."]
+    assert save(batched, tmp_path / "net.armnn") == ["The dynamic batch size is fixed at 1."]
     assert load(tmp_path / "net.armnn").outputs[0].shape == (1, 3)
     net = SeededBuilder()
     with pytest.raises(ModelError, match=r"layer 'x' .*--input-shape"):
-        save(net.returning(net.input((1, Symbol("w")), name="x")), tmp_path / "open.armnn")
+        save(net.returning(net.input((1, Symbol("w")), name="x")), tmp_path / "dynamic.armnn")
 
 
 def test_unread_input_is_reported(tmp_path):
@@ -237,7 +284,6 @@ def test_unread_input_is_reported(tmp_path):
     [
         (lambda net: net.input((1,) * 6, name="x"), "23.08", "'x' .* cannot hold"),
         (lambda net: net.input((2,), np.dtype("u4"), name="x"), "23.08", "'x' .* cannot hold"),
-        (lambda net: then(net, net.input((2,), INT64), "Identity"), "23.08", "'identity' .* int64"),
         (
             lambda net: net.add(Opaque("Foo", (TensorInfo((1,)),)), image(net), name="foo"),
             "23.08",
@@ -257,6 +303,64 @@ def test_refusal_names_the_layer_and_keeps_the_old_file(make, release, cause, tm
     with pytest.raises(ModelError, match=cause):
         save(net.returning(*(results if isinstance(results, list) else [results])), path, release)
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize(("wide", "narrow"), [("int64", "int32"), ("float64", "float32")])
+def test_wide_inputs_and_outputs_are_narrowed_with_a_note(wide, narrow, release, tmp_path):
+    net = SeededBuilder()
+    x, step = net.input((3,), np.dtype(wide), name="x"), net.constant(np.array(5, wide))
+    network, path = net.returning(then(net, x, ("ElementwiseBinary", step))), tmp_path / "net.armnn"
+    notes = save(network, path, release)
+    assert notes == [
+        f"Arm NN computes in 32 bits, so layer {label} is {narrow}, not {wide}."
+        for label in ("'x' (Input, @0)", "'output' (Output, @3)")
+    ]
+    [y] = Session(load(path), "reference").run([np.array([-7, 0, 7], narrow)])
+    assert (y.dtype, y.tolist()) == (narrow, [-2, 5, 12])
+
+
+def test_constant_that_narrowing_clips_is_reported(tmp_path):
+    net = SeededBuilder()
+    huge = net.constant(np.int64([2**40]), name="huge")
+    total = then(net, net.input((1,), INT64), ("ElementwiseBinary", huge))
+    notes = save(net.returning(total), tmp_path / "net.armnn")
+    assert any(re.match("The values of layer 'huge' .* are clipped", note) for note in notes)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_indices_that_may_be_negative_are_wrapped(shape, release, tmp_path):
+    net = SeededBuilder()
+    table, at = net.weights(2, 5), net.input(shape, INT32)
+    network = net.returning(then(net, table, ("Gather axis=1 negative_indices=true", at)))
+    save(network, tmp_path / "net.armnn", release)
+    written = load(tmp_path / "net.armnn")
+    [gather] = [layer for layer in written.order if layer.op.type_name == "Gather"]
+    probe = Builder(written)
+    probe.output(gather.input(1))
+    taken, indices = Session(probe.finish(), "reference").run([np.full(shape or 1, -2, INT32)])
+    assert (indices == 3).all()
+    assert (network.info(table).value[:, 3] == taken.T).all()
+
+
+def test_faithful_save_blames_the_edited_layer_for_a_constant_that_it_adds(tmp_path):
+    net = SeededBuilder()
+    save(net.returning(net.relu6(image(net), "subject")), tmp_path / "old.armnn", "20.08")
+    network = load(tmp_path / "old.armnn")
+    reciprocal = replace(network.listed[1], op=operation("ElementwiseUnary operation=Reciprocal"))
+    [note] = save(network.with_layers(reciprocal), tmp_path / "edited.armnn")
+    assert "misreads Constant layers in a 20.08 file: layer 'subject' (Elem" in note
+
+
+def test_legalize_finds_every_refusal():
+    net = SeededBuilder()
+    x = net.add(operation("ElementwiseUnary operation=Log"), image(net), name="log")
+    x = net.add(operation("ElementwiseUnary operation=Cos"), net.relu6(x), name="cos")
+    network = net.returning(x)
+    refusals = legalize(network, "20.08").refusals
+    assert [network[each].name for each in refusals] == ["log", "cos"]
+    assert not legalize(network, "23.08").refusals
 
 
 @needs_shared
