@@ -10,6 +10,7 @@ from atrous.schema.analysis.receptive_field import ReceptiveField
 from atrous.schema.ir.graph import Layer, Port, Use
 from atrous.schema.ir.queries import constant_info, stored_constant
 from atrous.schema.layers.operation import Role
+from atrous.schema.passes.recognize import recognize
 from atrous.schema.tensors import format_shape
 
 _MOST_LISTED = 8
@@ -26,7 +27,9 @@ def layer_facts(
     slots = range(max(len(layer.inputs), len(layer.op.slots)))
     inputs = [layer.input(slot) for slot in slots if layer.op.slot(slot).role is Role.DATA]
     strides = dict.fromkeys(f"{each:.3g}" for each in field.stride or ()) if field else {}
+    whole = recognize(network).get(layer.id)
     return {
+        "Part of": f"{whole.kind} ({counted(len(whole.layers), 'layer')})" if whole else "",
         "Input": _listed([tensor_text(network, port) for port in inputs]),
         "Output": _listed([tensor_text(network, port) for port in layer.ports]),
         **cost_facts(network, [layer], profiler),

@@ -19,6 +19,7 @@ from atrous.schema.edits.references import reference, references, tensor_referen
 from atrous.schema.formats import naming
 from atrous.schema.ir.graph import Port, Use
 from atrous.schema.layers.operation import Role
+from atrous.schema.passes.recognize import Composite, recognize
 
 RECIPE_SUFFIX = ".recipe"
 
@@ -121,6 +122,18 @@ class Editing:
         types = {layer.op.type_name for layer in document.selected_layers}
         similar = [layer.id for layer in document.network.listed if layer.op.type_name in types]
         document.select([*similar, *document.selection])
+
+    def selected_composites(self) -> list[Composite]:
+        """The composites that selected layers are part of."""
+        parts = recognize(self._document.network)
+        return [parts[layer_id] for layer_id in self._document.selection if layer_id in parts]
+
+    def select_same_composites(self) -> None:
+        network = self._document.network
+        kinds, parts = {each.kind for each in self.selected_composites()}, recognize(network)
+        self._document.select(
+            each.id for each in network.listed if each.id in parts and parts[each.id].kind in kinds
+        )
 
     def ask_to_save_recipe(self) -> None:
         document, made = self._document, self._document.steps

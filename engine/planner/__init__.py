@@ -6,6 +6,7 @@ It folds constants, keeps images channels-last, and fuses what the backend says 
 from collections.abc import Callable
 from dataclasses import replace
 
+from atrous.engine.planner.composites import condense
 from atrous.engine.planner.fusion import fuse
 from atrous.engine.planner.layouts import arrange
 from atrous.engine.planner.nodes import Node, Plan, Value
@@ -18,8 +19,18 @@ __all__ = ["Node", "Plan", "Value", "make_plan", "planned_method"]
 
 def make_plan(network: Network, keep: frozenset[Port], has_kernel: Callable[[Node], bool]) -> Plan:
     """A node that ``has_kernel`` refuses is never fused, so ``Node.evaluate`` can run it."""
-    plan = arrange(network, keep)
+    plan = _unfused(network, keep, has_kernel)
     return fuse(replace(plan, nodes=_needed(plan)), has_kernel)
+
+
+def _unfused(network: Network, keep: frozenset[Port], has_kernel: Callable[[Node], bool]) -> Plan:
+    condensed, parts = condense(network, keep, has_kernel)
+    plan = arrange(condensed, keep)
+    nodes = [
+        replace(node, layers=parts.get(node.layers[0], node.layers)) if node.layers else node
+        for node in plan.nodes
+    ]
+    return replace(plan, nodes=nodes)
 
 
 def _needed(plan: Plan) -> list[Node]:
@@ -39,7 +50,7 @@ def planned_method(
     choose: Callable[[Node], MethodChoice],
 ) -> MethodChoice:
     """What becomes of a layer in the plan: fused, removed, or whatever the backend chooses."""
-    for node in fuse(arrange(network, frozenset()), has_kernel).nodes:
+    for node in fuse(_unfused(network, frozenset(), has_kernel), has_kernel).nodes:
         if layer in node.layers[:1]:
             return choose(node)
         if layer in node.layers:

@@ -9,17 +9,16 @@ from atrous.engine.planner.nodes import Node, Plan, Value, constant, same_type
 from atrous.engine.planner.weight_cache import derived
 from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.convolution import (
-    Convolution2d,
-    DepthwiseConvolution2d,
-    TransposeConvolution2d,
+    Convolution,
 )
-from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
-from atrous.schema.layers.joining import Pad, PadMode
+from atrous.schema.layers.joining import Pad
 from atrous.schema.layers.normalization import BatchNormalization
+from atrous.schema.layers.traits import Affine
+from atrous.schema.layers.weighted import Weighted
+from atrous.schema.passes.fold.affine import scale_filters
+from atrous.schema.passes.fold.geometry import adds_zeros, padding_after
 from atrous.schema.tensors import FLOAT32, Array
-
-WEIGHTED = (Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d, FullyConnected)
 
 
 def fuse(plan: Plan, has_kernel: Callable[[Node], bool]) -> Plan:
@@ -53,27 +52,21 @@ def _merge(
     return None
 
 
-def _zero_padding(node: Node) -> tuple[int, ...] | None:
-    op = node.op
-    if isinstance(op, Pad) and op.mode is PadMode.CONSTANT and op.value == 0:
-        return op.pads if min(op.pads, default=-1) >= 0 and same_type(node.x, node.y) else None
-    return None
-
-
 def _padding(pad: Node, node: Node) -> Node | None:
-    pads = _zero_padding(pad)
-    if not isinstance(node.op, Convolution2d | DepthwiseConvolution2d) or node.x is not pad.y:
+    if not isinstance(pad.op, Pad) or not isinstance(node.op, Convolution) or node.x is not pad.y:
         return None
-    if not pads or any(pads[:2] + pads[6:]) or not pad.x.info.size:
+    padding = padding_after(pad.op, node.op)
+    if not padding or not same_type(pad.x, pad.y) or not pad.x.info.size:
         return None
-    top, bottom, left, right = (a + b for a, b in zip(pads[2:6], node.op.padding, strict=True))  # type: ignore[operator]
-    op = replace(node.op, padding=(top, bottom, left, right))
+    op = replace(node.op, padding=padding)
     return replace(node, op=op, inputs=(pad.x, *node.inputs[1:]), layers=node.layers + pad.layers)
 
 
 def _channel_padding(pad: Node, node: Node) -> Node | None:
-    pads = _zero_padding(pad)
-    if not pads or any(pads[:-1]) or node.residual is not pad.y:
+    op = pad.op
+    if not isinstance(op, Pad) or not adds_zeros(op) or any(op.pads[:-1]):
+        return None
+    if node.residual is not pad.y or not same_type(pad.x, pad.y):
         return None
     return replace(node, residual=pad.x, layers=node.layers + pad.layers)
 
@@ -90,7 +83,7 @@ def _is_open(feeder: Node, node: Node) -> bool:
 
 def _is_bare_float_product(feeder: Node, node: Node) -> bool:
     return (
-        isinstance(feeder.op, WEIGHTED)
+        isinstance(feeder.op, Weighted)
         and _is_open(feeder, node)
         and not feeder.residual
         and node.y.info.dtype == FLOAT32
@@ -103,24 +96,14 @@ def _per_channel(value: Value, channels: int) -> Array | None:
     return None
 
 
-def as_scale_and_shift(node: Node, x: Value) -> tuple[Array, Array] | None:
+def as_scale_and_shift(node: Node, x: Value) -> Affine | None:
     """The two factors per channel, if the node computes ``x * scale + shift``."""
-    channels = node.y.shape[-1]
     others = [value for value in node.operands if value is not x]
-    if isinstance(node.op, BatchNormalization):
-        if x is not node.x or not all(value.is_constant for value in others):
-            return None
-        mean, variance, beta, gamma = (value.real().ravel() for value in others)
-        with np.errstate(all="ignore"):
-            scale = gamma / np.sqrt(variance + np.float32(node.op.eps))
-            return scale, beta - mean * scale
-    if isinstance(node.op, ElementwiseBinary) and len(others) == 1:
-        factor = _per_channel(others[0], channels)
-        if factor is not None and node.op.operation is Binary.MUL:
-            return factor, np.zeros(channels, np.float32)
-        if factor is not None and node.op.operation is Binary.ADD:
-            return np.ones(channels, np.float32), factor
-    return None
+    if len(others) != len(node.inputs) - 1 or not all(value.is_constant for value in others):
+        return None
+    constants = [None if value is x else value.real() for value in node.operands]
+    affine = node.op.as_affine(constants, x.info.rank)
+    return affine and affine.per_channel(node.y.shape, -1)
 
 
 def _scale_and_shift(feeder: Node, node: Node) -> Node | None:
@@ -130,14 +113,14 @@ def _scale_and_shift(feeder: Node, node: Node) -> Node | None:
     if not factors or not all(value.is_constant for value in feeder.inputs[1:] if value):
         return None
     scale, shift = factors
-    if not np.isfinite(scale).all():
+    op = feeder.op
+    if not np.isfinite(scale).all() or not isinstance(op, Weighted):
         return None
     weights, bias = feeder.operand(1), feeder.inputs[2]
     if (scale != 1).any():
         real = weights.real()
-        by_filter = not isinstance(feeder.op, DepthwiseConvolution2d)
-        aligned = scale.reshape(-1, *[1] * (real.ndim - 1)) if by_filter else scale
-        weights = constant(derived(("scaled", scale.tobytes()), [real], lambda: real * aligned))
+        key = ("scaled", op.filter_axis, scale.tobytes())
+        weights = constant(derived(key, [real], lambda: scale_filters(op, real, scale)))
     bias = constant(shift + bias.real().ravel() * scale if bias else shift)
     return replace(_extended(feeder, node), inputs=(feeder.x, weights, bias))
 
@@ -152,7 +135,7 @@ def _residual(feeder: Node, node: Node) -> Node | None:
 
 
 def _activation(feeder: Node, node: Node) -> Node | None:
-    takes_one = isinstance(feeder.op, (*WEIGHTED, ElementwiseBinary, BatchNormalization))
+    takes_one = isinstance(feeder.op, Weighted | ElementwiseBinary | BatchNormalization)
     if not takes_one or node.inputs[0] is not feeder.y or not _is_open(feeder, node):
         return None
     if isinstance(node.op, Activation):

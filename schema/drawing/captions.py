@@ -13,6 +13,7 @@ from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.geometry import AxisOrder, Sliding
 from atrous.schema.layers.operation import Role
 from atrous.schema.layers.parameters import format_value, parameters_of
+from atrous.schema.passes.recognize import recognize
 from atrous.schema.tensors import Dimensions, format_shape
 
 _TELLING_PARAMETERS = ("axis", "axes", "order", "block")
@@ -27,7 +28,10 @@ class Caption(NamedTuple):
 
 def caption(network: Network, layer_id: LayerId) -> Caption:
     layer = network[layer_id]
-    detail = "  ".join(_details(network, layer))
+    composite = recognize(network).get(layer_id)
+    detail = "  ".join(
+        [*_details(network, layer), *([f"in {composite.kind}"] if composite else [])]
+    )
     return Caption(one_line(layer.op.type_name), detail, one_line(own_name(layer)))
 
 

@@ -1,12 +1,13 @@
-"""Computing ahead of time whatever does not depend on the inputs' values."""
+"""Constant folding: computing ahead of time whatever does not depend on the inputs' values."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.dynamic_dims import bind, dynamic_dims
-from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.graph import Layer, Port, Use
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import (
     has_dynamic_dims,
@@ -14,21 +15,35 @@ from atrous.schema.ir.queries import (
     with_parameters,
     with_replacements,
 )
-from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.conversion import Dequantize
-from atrous.schema.layers.operation import LayerError, Role
+from atrous.schema.layers.operation import Role
 from atrous.schema.layers.parameters import with_dynamic_value
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.shapes import Rank
+from atrous.schema.passes.constants import ConstantEvaluator, growing_by
 from atrous.schema.tensors import Array
 
 _MAX_GROWTH_BYTES = 2**20  # a Fill or Tile that makes more is smaller as a layer
 
 
 def fold_constants(network: Network) -> Network:
-    """Compressed weights stay compressed, and shapes that follow an open image stay computed."""
+    """The network with constants in place of the layers that compute them.
+
+    Compressed weights stay compressed, and shapes that follow a dynamic image stay computed.
+    """
     network = _with_constant_reshapes(network)
-    values, computed = _evaluate(network)
+    policy, is_settled = (
+        growing_by(_MAX_GROWTH_BYTES),
+        partial(_is_settled, network, _at_other_batch(network)),
+    )
+    constants = ConstantEvaluator(network, policy, is_settled)
+    computed = {
+        layer.id: results
+        for layer in network.order
+        if not isinstance(layer.op, Constant | Dequantize)
+        and (results := constants.results(layer.id))
+    }
     if not computed:
         return network
     builder = Builder(network)
@@ -39,15 +54,14 @@ def fold_constants(network: Network) -> Network:
         for slot, port in enumerate(layer.inputs):
             if port is None or port.layer not in computed:
                 continue
-            name, role, *_ = layer.op.slot(slot)
+            (name, role, *_), array = layer.op.slot(slot), computed[port.layer][port.output]
             if role is Role.DYNAMIC and layer.id in network.analysis.resolved:
-                value = getattr(with_dynamic_value(layer.op, name, values[port]), name)
+                value = getattr(with_dynamic_value(layer.op, name, array), name)
                 builder.put(with_parameters(builder[layer.id], **{name: value}))
                 continue
             if port not in stored:
-                stored[port] = _store(network, builder, port, values[port])
-            inputs = builder[layer.id].inputs
-            builder.update(layer.id, inputs=(*inputs[:slot], stored[port], *inputs[slot + 1 :]))
+                stored[port] = _store(network, builder, port, array)
+            builder.connect(Use(layer.id, slot), stored[port])
     builder.prune(Port(layer_id) for layer_id in computed)
     return builder.finish()
 
@@ -76,34 +90,10 @@ def _with_constant_reshapes(network: Network) -> Network:
     return with_replacements(network, changed)
 
 
-def _evaluate(network: Network) -> tuple[dict[Port, Array], dict[LayerId, None]]:
-    """The values that are known ahead, and the layers that they make needless."""
-    values: dict[Port, Array] = {}
-    computed: dict[LayerId, None] = {}
-    other = _at_other_batch(network)
-    for layer in network.order:
-        resolved = network.analysis.resolved.get(layer.id)
-        if resolved is None or isinstance(layer.op, Input | Output):
-            continue
-        known = all(port in values for port in layer.inputs if port)
-        if isinstance(layer.op, Rank) or (not known and _is_settled(layer, network, other)):
-            results = [info.value for info in resolved.outputs if info.value is not None]
-        elif known and not _grows(network, layer):
-            ports = map(layer.input, range(len(resolved.inputs)))
-            try:
-                results = resolved.evaluate([values[port] if port else None for port in ports])
-            except LayerError:  # such as an index out of range, which a run reports
-                continue
-        else:
-            continue
-        values.update(zip(layer.ports, results, strict=True))
-        if not isinstance(layer.op, Constant | Dequantize):
-            computed[layer.id] = None
-    return values, computed
-
-
-def _is_settled(layer: Layer, network: Network, other: Network | None) -> bool:
+def _is_settled(network: Network, other: Network | None, layer: Layer) -> bool:
     """Whether shape inference has the layer's values, and the same ones for every batch."""
+    if isinstance(layer.op, Rank):
+        return True
     for port in layer.ports:
         first, second = network.info(port), other.info(port) if other else None
         if not (first and second) or first.value is None or second.value is None:
@@ -111,14 +101,6 @@ def _is_settled(layer: Layer, network: Network, other: Network | None) -> bool:
         if not np.array_equal(first.value, second.value):
             return False
     return True
-
-
-def _grows(network: Network, layer: Layer) -> bool:
-    if isinstance(layer.op, Constant | Dequantize):
-        return False
-    resolved = network.analysis.resolved[layer.id]
-    given = sum(info.nbytes for info in resolved.inputs if info)
-    return sum(info.nbytes for info in resolved.outputs) > given + _MAX_GROWTH_BYTES
 
 
 def _store(network: Network, builder: Builder, port: Port, value: Array) -> Port:

@@ -1,145 +1,159 @@
-"""Moving borders and blocks into the convolutions that they serve."""
+"""Folding Pads and SpaceToBatch patterns into the convolutions that they serve."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
-from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, Port
-from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
-from atrous.schema.ir.queries import has_dynamic_dims, only_reader, same_type, with_replacements
+from atrous.schema.ir.queries import has_dynamic_dims, only_reader, same_type, stored_constant
 from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
 from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.joining import Pad, PadMode
-from atrous.schema.layers.normalization import BatchNormalization
+from atrous.schema.layers.operation import Elementwise
 from atrous.schema.layers.reshaping import Reordering
-from atrous.schema.passes.fold.affine import per_channel_operand
+from atrous.schema.passes.fold.affine import channel_affine
 from atrous.schema.passes.fold.space_to_batch import with_block_layers
-from atrous.schema.passes.layout.permute import POINTWISE, permuted, spatial_axes
 from atrous.schema.passes.padding import padding_for
+from atrous.schema.passes.patterns import Op, Value
+from atrous.schema.passes.rewriter import Result, Rewriter, rewrite, rule
+from atrous.schema.tensors import Dimensions
+
+_X = Value()
+_PAD = Op(Pad, _X)
+_SPACE_TO_BATCH = Op(SpaceToBatchNd, _X)
+_TRANSPOSED_PAD = Op(Reordering, _PAD)
 
 
 def fold_dilation(network: Network) -> Network:
-    """SpaceToBatch, a convolution and BatchToSpace become one dilated convolution."""
-    original, network = network, with_block_layers(network)
-    builder, folded = Builder(network), False
-    for layer, convolution, source, before in _convolutions_after(network, SpaceToBatchNd):
-        assert isinstance(before.op, SpaceToBatchNd)
-        end = _closing_layer(network, builder, layer)
-        after = network.analysis.resolved.get(end.id) if end else None
-        if not (end and after and isinstance(after.op, BatchToSpaceNd)):
-            continue
-        block = before.op.block
-        sides = zip(before.op.pads, convolution.padding, after.op.crops, strict=False)
-        pads = [pad + own * block[side // 2] - crop for side, (pad, own, crop) in enumerate(sides)]
-        if (
-            convolution.stride != (1, 1)
-            or (after.op.block, after.op.layout) != (block, convolution.layout)
-            or before.op.layout != convolution.layout
-            or not same_type(after.inputs[0], after.outputs[0])
-            or min(pads) < 0
-        ):
-            continue
-        dilation = tuple(
-            rate * size for rate, size in zip(convolution.dilation, block, strict=True)
-        )
-        _absorb(network, builder, layer, source, replace(convolution, dilation=dilation), pads)
-        builder.redirect(end.port(), builder[end.id].inputs[0])
-        builder.prune([end.port()])
-        folded = True
-    return builder.finish() if folded else original
+    """The network with each SpaceToBatch pattern as one dilated convolution."""
+    plain = with_block_layers(network)
+    folded = rewrite(plain, _fold_space_to_batch)
+    return network if folded is plain else folded
 
 
 def fold_padding(network: Network) -> Network:
-    """A border of zeros becomes the padding of the convolutions that read it."""
-    original, network = network, _with_pads_after_transposes(network)
-    builder, folded = Builder(network), False
-    open_image = has_dynamic_dims(network, first_axis=1)
-    for layer, convolution, source, before in _convolutions_after(network, Pad):
-        pad, own = before.op, layer.op
-        assert isinstance(pad, Pad)
-        assert isinstance(own, Convolution)
-        border = [side for axis in spatial_axes(convolution) for side in pad.pairs[axis]]
-        follows_size = own.padding in (NamedPadding.SAME, NamedPadding.SAME_LOWER)
-        if (
-            (pad.mode, pad.value) != (PadMode.CONSTANT, 0)
-            or min(pad.pads) < 0
-            or sum(border) != sum(pad.pads)
-            or (open_image and follows_size and max(own.stride) > 1)
-            or (open_image and not _has_fixed_pads(network, source))
-        ):
-            continue
-        pads = [outer + inner for outer, inner in zip(border, convolution.padding, strict=True)]
-        _absorb(network, builder, layer, source, convolution, pads)
-        folded = True
-    return builder.finish() if folded else original
+    """The network with each border of zeros as the padding of the convolutions that read it."""
+    swapped = rewrite(network, _pad_after_transposing)
+    folded = rewrite(swapped, _fold_pad)
+    return network if folded is swapped else folded
 
 
-def _with_pads_after_transposes(network: Network) -> Network:
-    """Converters between layouts leave a Transpose between a Pad and its convolution."""
-    swapped: list[Layer] = []
-    for _, _, turn, turned in _convolutions_after(network, Reordering):
-        assert turn.inputs[0]
-        assert isinstance(turned.op, Reordering)
-        pad = network[turn.inputs[0].layer]
-        padded = network.analysis.resolved.get(pad.id)
-        if not (padded and isinstance(padded.op, Pad) and _has_fixed_pads(network, pad)):
-            continue
-        if len(network.uses[pad.port()]) == len(network.uses[turn.port()]) == 1:
-            op = replace(padded.op, pads=sum(permuted(padded.op.pairs, turned.op.order), ()))
-            if same_type(padded.inputs[0], padded.outputs[0]):
-                first = Layer(turn.name, turned.op, pad.inputs[:1])
-                swapped += first, replace(turn, op=op, inputs=(first.port(),), origin=None)
-    return with_replacements(network, swapped)
+def adds_zeros(pad: Pad) -> bool:
+    """Whether a resolved Pad only adds a border of zeros."""
+    return (pad.mode, pad.value) == (PadMode.CONSTANT, 0) and min(pad.pads, default=-1) >= 0
 
 
-def _convolutions_after(
-    network: Network, kind: type
-) -> list[tuple[Layer, Convolution, Layer, Resolved]]:
-    """Each convolution that reads a layer of this kind, and that layer; each also as resolved."""
-    found, resolved = [], network.analysis.resolved
-    for layer_id, own in resolved.items():
-        layer = network[layer_id]
-        if not isinstance(own.op, Convolution) or isinstance(own.op, TransposeConvolution2d):
-            continue
-        assert layer.inputs[0]
-        before = resolved.get(layer.inputs[0].layer)
-        if before and isinstance(before.op, kind) and same_type(before.inputs[0], own.inputs[0]):
-            found.append((layer, own.op, network[layer.inputs[0].layer], before))
-    return found
+def padding_after(pad: Pad, convolution: Convolution) -> Dimensions | None:
+    """The padding with which a convolution does the Pad's work too. Both are resolved."""
+    image = convolution.layout.sizes(tuple(range(len(pad.pairs))))[1]
+    border = [side for axis in image for side in pad.pairs[axis]]
+    if isinstance(convolution, TransposeConvolution2d) or not adds_zeros(pad):
+        return None
+    pairs = zip(border, cast(Dimensions, convolution.padding), strict=True)
+    return tuple(outer + own for outer, own in pairs) if sum(border) == sum(pad.pads) else None
+
+
+@rule
+def _fold_pad(rewriter: Rewriter[Convolution]) -> Result | None:
+    """Convolution(Pad(x)) -> Convolution(x), with more padding."""
+    network, own = rewriter.network, rewriter.edited
+    match = _PAD.match(network, rewriter.x)
+    if not match or not same_type(match.info(_X), rewriter.info()):
+        return None
+    follows_size = (
+        own.padding in (NamedPadding.SAME, NamedPadding.SAME_LOWER) and max(own.stride) > 1
+    )
+    varies = follows_size or not _has_fixed_pads(network, match.layer(_PAD))
+    if varies and has_dynamic_dims(network, first_axis=1):
+        return None
+    pads = padding_after(match.op(_PAD), rewriter.op)
+    return _absorb(rewriter, match.layer(_PAD), rewriter.op, pads) if pads else None
+
+
+@rule
+def _pad_after_transposing(rewriter: Rewriter[Convolution]) -> Result | None:
+    """Convolution(Transpose(Pad(x))) -> Convolution(Pad(Transpose(x))), as converters leave it."""
+    network, builder = rewriter.network, rewriter.builder
+    match = _TRANSPOSED_PAD.match(network, rewriter.x, closed=True)
+    if not match or isinstance(rewriter.op, TransposeConvolution2d):
+        return None
+    turn, pad = match.layers
+    types = all(same_type(match.info(_X), info) for info in (match.info(_PAD), rewriter.info()))
+    if not (types and only_reader(network, turn.port()) and _has_fixed_pads(network, pad)):
+        return None
+    turned, padded = match.op(_TRANSPOSED_PAD), match.op(_PAD)
+    pads = tuple(side for axis in turned.order for side in padded.pairs[axis])
+    x = builder.add(turned, match.port(_X), name=turn.name, before=turn.id)
+    builder.update(turn.id, op=replace(padded, pads=pads), inputs=(x,), origin=None)
+    builder.prune([pad.port()])
+    return rewriter.update()
+
+
+@rule
+def _fold_space_to_batch(rewriter: Rewriter[Convolution]) -> Result | None:
+    """BatchToSpace(Convolution(SpaceToBatch(x))) -> Convolution(x), dilated."""
+    network, builder, op = rewriter.network, rewriter.builder, rewriter.op
+    match = _SPACE_TO_BATCH.match(network, network[rewriter.layer.id].inputs[0])
+    end = _closing_layer(rewriter) if match else None
+    after = network.resolved(end.id) if end else None
+    if not (match and end and after and isinstance(after.op, BatchToSpaceNd)):
+        return None
+    before = match.op(_SPACE_TO_BATCH)
+    sides = zip(before.pads, op.padding, after.op.crops, strict=False)
+    pads = [pad + own * before.block[at // 2] - crop for at, (pad, own, crop) in enumerate(sides)]
+    if (
+        op.stride != (1, 1)
+        or isinstance(op, TransposeConvolution2d)
+        or (after.op.block, after.op.layout, before.layout) != (before.block, op.layout, op.layout)
+        or not same_type(match.info(_X), rewriter.info())
+        or not same_type(after.inputs[0], after.outputs[0])
+        or min(pads) < 0
+    ):
+        return None
+    dilation = tuple(rate * size for rate, size in zip(op.dilation, before.block, strict=True))
+    builder.redirect(end.port(), builder[end.id].inputs[0])
+    builder.prune([end.port()])
+    return _absorb(rewriter, match.layer(_SPACE_TO_BATCH), replace(op, dilation=dilation), pads)
 
 
 def _has_fixed_pads(network: Network, pad: Layer) -> bool:
-    wire = pad.input(1)
-    return wire is None or not network[wire.layer].inputs
+    pads = pad.input(1)
+    return pads is None or not network[pads.layer].inputs
 
 
-def _closing_layer(network: Network, builder: Builder, convolution: Layer) -> Layer | None:
+def _closing_layer(rewriter: Rewriter[Convolution]) -> Layer | None:
     """The first layer after a convolution that does not treat all pixels alike."""
-    port: Port = convolution.port()
-    assert isinstance(convolution.op, Convolution)
-    layout = convolution.op.layout
-    while (reader := only_reader(builder, port)) and reader.id in network.analysis.resolved:
-        normalizes = isinstance(reader.op, BatchNormalization) and reader.op.layout == layout
-        alike = isinstance(reader.op, POINTWISE) or normalizes
-        if not (alike or per_channel_operand(network, network[reader.id], port, layout)):
+    network, port = rewriter.network, rewriter.layer.port()
+    while (reader := only_reader(rewriter.builder, port)) and network.resolved(reader.id):
+        if not _treats_pixels_alike(network, network[reader.id], port, rewriter.op.channel_axis):
             return reader
         port = reader.port()
     return None
 
 
+def _treats_pixels_alike(network: Network, layer: Layer, x: Port, channel_axis: int) -> bool:
+    if not isinstance(layer.op, Elementwise):
+        return channel_affine(network, layer.id, x, channel_axis) is not None
+    shape = network.analysis.tensors[x].shape
+    for port in layer.inputs:
+        if port and port != x:
+            sizes = network.analysis.tensors[port].shape
+            sizes = (1,) * (len(shape) - len(sizes)) + sizes
+            if not stored_constant(network, port) or math.prod(sizes) != sizes[channel_axis]:
+                return False
+    return network.analysis.tensors[layer.port()].shape == shape
+
+
 def _absorb(
-    network: Network,
-    builder: Builder,
-    layer: Layer,
-    source: Layer,
-    op: Convolution,
-    pads: Sequence[int],
-) -> None:
-    x, weights = network.info(source.inputs[0]), network.info(layer.inputs[1])
+    rewriter: Rewriter[Convolution], source: Layer, op: Convolution, pads: Sequence[int]
+) -> Result:
+    """The convolution, on the input of the layer before it."""
+    network = rewriter.network
+    x = network.info(source.inputs[0])
     assert x
-    assert weights
-    op = replace(op, padding=padding_for(network, op, x.shape, weights.shape, pads))
-    builder.update(layer.id, op=op, inputs=(builder[source.id].inputs[0], *layer.inputs[1:]))
-    builder.prune([source.port()])
+    op = replace(op, padding=padding_for(network, op, x.shape, rewriter.info(1).shape, pads))
+    inputs = rewriter.builder[source.id].inputs[0], *rewriter.layer.inputs[1:]
+    return rewriter.update(op=op, inputs=inputs)

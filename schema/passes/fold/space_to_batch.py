@@ -1,6 +1,6 @@
-"""Recognising SpaceToBatch and BatchToSpace where they are spelt in other layers, as in ONNX.
+"""Recognition of SpaceToBatch and BatchToSpace where they are decomposed, as in ONNX.
 
-Exporters spell them in many ways, so a run of layers is judged by how it moves numbered elements.
+Exporters write them in many ways, so a run of layers is judged by how it moves numbered elements.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _MOVING = (Reshaping, Reordering, Slicing, Pad, SpaceToDepth, DepthToSpace)
 
 
 def with_block_layers(network: Network) -> Network:
-    """Around each convolution that has both, put the two layers in place of their spelling."""
+    """The network with the two as layers, around each convolution that has both."""
     if has_dynamic_dims(network, first_axis=1):
         return network
     builder: Builder | None = None

@@ -1,8 +1,10 @@
 import pytest
 from PySide6.QtCore import Qt
 
+from atrous.schema import save
 from atrous.schema.edits.commands import SetInputShapes, SetParameters
 from atrous.schema.passes.stride import output_stride
+from support.composites import network_of, silu, torch_layer_norm
 from support.driving import CTRL
 from support.networks import SeededBuilder, small_classifier
 
@@ -172,3 +174,13 @@ def test_a_recipe_replays_on_a_retrained_model_or_names_its_step(user, tmp_path)
     user.settle()
     assert "depthwise" in user.dialog.text()
     assert not user.document.modified
+
+
+def test_every_composite_of_a_kind_can_be_selected(user, tmp_path):
+    network = network_of(lambda x: silu(torch_layer_norm(silu(x))))
+    save(network, tmp_path / "block.tflite")
+    user.open(tmp_path / "block.tflite")
+    user.click_layer("@1")
+    user.menu("edit.select_composites")
+    selected = [layer.op.type_name for layer in user.document.selected_layers]
+    assert selected == ["Activation", "ElementwiseBinary"] * 2

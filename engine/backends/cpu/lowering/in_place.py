@@ -2,16 +2,16 @@
 
 import math
 
+from atrous.engine.backends.cpu.lowering import weights
 from atrous.engine.backends.cpu.lowering.methods import has_kernel
 from atrous.engine.backends.cpu.schedule import Placement
 from atrous.engine.planner import Plan, Value
-from atrous.engine.planner.fusion import WEIGHTED
 from atrous.engine.planner.nodes import same_type
 from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.resize import Resize
 
-_WRITE_AT_ANY_PITCH = (*WEIGHTED, Pooling2d, Resize)
+_WRITE_AT_ANY_PITCH = (*weights.OPERATIONS, Pooling2d, Resize)
 
 
 def place_parts(plan: Plan) -> dict[Value, Placement]:

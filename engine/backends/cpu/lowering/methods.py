@@ -20,7 +20,6 @@ from atrous.engine.backends.cpu.lowering.codes import is_byte
 from atrous.engine.backends.cpu.lowering.images import Geometry
 from atrous.engine.backends.cpu.schedule import Schedule
 from atrous.engine.planner import Node
-from atrous.engine.planner.fusion import WEIGHTED
 from atrous.engine.program import MethodChoice
 from atrous.schema.layers.convolution import DepthwiseConvolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
@@ -54,7 +53,7 @@ def _family(node: Node) -> Family | None:
 def has_kernel(node: Node) -> bool:
     if not all(value.info.size for value in (*node.operands, *node.outputs)):
         return False
-    if not isinstance(node.op, WEIGHTED):
+    if not isinstance(node.op, weights.OPERATIONS):
         family = _family(node)
         return family is not None and family.supports(node)
     op = node.op
@@ -72,7 +71,7 @@ def has_kernel(node: Node) -> bool:
 
 def choose(node: Node) -> MethodChoice:
     if not has_kernel(node):
-        known = isinstance(node.op, WEIGHTED) or _family(node)
+        known = isinstance(node.op, weights.OPERATIONS) or _family(node)
         what = "these types, parameters or run-time weights" if known else "this layer type"
         return MethodChoice(False, "numpy", f"there is no tuned kernel for {what}", ("numpy",))
     if family := _family(node):

@@ -10,9 +10,15 @@ from atrous.engine.backends.cpu.lowering.codes import codec, is_byte, is_float
 from atrous.engine.backends.cpu.schedule import aligned
 from atrous.engine.planner import Node
 from atrous.engine.planner.weight_cache import derived
-from atrous.schema.layers.convolution import DepthwiseConvolution2d
+from atrous.schema.layers.convolution import (
+    Convolution2d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
+from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.tensors import INT8, UINT8, Array
 
+OPERATIONS = (Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d, FullyConnected)
 _LARGEST_SUM = 2**31
 
 # Picks the taps that one product uses, from weights of [filters, height, width, channels].
