@@ -46,7 +46,7 @@ def inherit(before: Network, after: Network, *, refitted: bool = False) -> Netwo
     valid = before.lineage.last_valid if broken else parent
     sized_for = {}
     for layer in after.layers.values():
-        if not isinstance(layer.op, HOLDS_SIZES) or layer.id not in before.layers:
+        if not layer.op.holds_sizes or layer.id not in before.layers:
             continue
         was = before[layer.id]
         if was.op == layer.op or refitted:

@@ -9,10 +9,19 @@ from atrous.schema.ir.graph import Port
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.elementwise import Binary, Unary
 from atrous.schema.layers.geometry import NamedPadding
+from atrous.schema.layers.normalization import (
+    BatchNormalization,
+    InstanceNormalization,
+    L2Normalization,
+    LayerNormalization,
+    LogSoftmax,
+    Normalization,
+    Softmax,
+)
 from atrous.schema.layers.pooling import Pooling2d, PoolKind
 from atrous.schema.layers.reduction import Mean, Reduce
 from atrous.schema.passes.decompose.types import computes, computes_fractions
-from atrous.schema.passes.rewriter import NoEquivalentError, Operand, Result, Rewriter
+from atrous.schema.passes.rewriter import Operand, Result, Rewriter
 from atrous.schema.tensors import Dimensions
 
 ADD, SUB, MUL, DIV = Binary.ADD, Binary.SUB, Binary.MUL, Binary.DIV
@@ -34,18 +43,19 @@ def clamped(rewriter: Rewriter, x: Port, lowest: float, highest: float) -> Port:
     return floored if highest >= limits.max else rewriter.binary(Binary.MINIMUM, floored, highest)
 
 
-def activation(rewriter: Rewriter) -> Result:
+def activation(rewriter: Rewriter[Activation]) -> Result:
     """Any function that a parameter, or its rarity, keeps from being one operator."""
     return _clamp(rewriter) if rewriter.op.clamp else _function(rewriter)
 
 
 @computes
-def _clamp(rewriter: Rewriter) -> Port:
+def _clamp(rewriter: Rewriter[Activation]) -> Port:
+    assert rewriter.op.clamp
     return clamped(rewriter, rewriter.x, *rewriter.op.clamp)
 
 
 @computes_fractions
-def _function(rewriter: Rewriter) -> Port:
+def _function(rewriter: Rewriter[Activation]) -> Port:
     x, a, b = rewriter.x, rewriter.op.a, rewriter.op.b
     match rewriter.op.function:
         case Function.LINEAR:
@@ -67,7 +77,7 @@ def _function(rewriter: Rewriter) -> Port:
             return rewriter.binary(ADD, rewriter.add(Activation(), x), rest)
         case Function.ABS | Function.SQRT:
             return rewriter.unary(Unary(rewriter.op.function.value), x)
-    raise NoEquivalentError(f"it has no {rewriter.op.function}")
+    return rewriter.refuse(f"it has no {rewriter.op.function}")
 
 
 @computes_fractions
@@ -88,28 +98,28 @@ def erf(rewriter: Rewriter) -> Port:
 
 
 @computes_fractions
-def unit_beta(rewriter: Rewriter) -> Port:
+def unit_beta(rewriter: Rewriter[Softmax | LogSoftmax]) -> Port:
     """A Softmax or LogSoftmax whose beta is a multiplication before it."""
     return rewriter.clone_with(linear(rewriter, rewriter.x, rewriter.op.beta), beta=1.0)
 
 
-def _per_channel_shape(rewriter: Rewriter) -> Dimensions:
+def _per_channel_shape(rewriter: Rewriter[BatchNormalization]) -> Dimensions:
     return (-1, *[1] * (rewriter.info().rank - 2)) if rewriter.op.layout.channels_first else (-1,)
 
 
 @computes_fractions
-def batch_normalization(rewriter: Rewriter) -> Port:
-    shape = _per_channel_shape(rewriter)
-    stored = [rewriter.stored(slot) for slot in range(1, 5)]
-    values = [each.to_real(each.value) for each in stored if each and each.value is not None]
+def batch_normalization(rewriter: Rewriter[BatchNormalization]) -> Port:
+    stored = (rewriter.stored(slot) for slot in range(1, 5))
+    values = [
+        each.to_real(each.value).astype(np.float64) if each and each.value is not None else None
+        for each in stored
+    ]
     factor: Operand
     offset: Operand
-    if len(values) == len(stored):
-        mean, variance, beta, gamma = (each.astype(np.float64).reshape(shape) for each in values)
-        with np.errstate(all="ignore"):
-            scale = gamma / np.sqrt(variance + rewriter.op.eps)
-            factor, offset = scale, beta - mean * scale
+    if affine := rewriter.op.as_affine([None, *values], rewriter.info().rank):
+        factor, offset = affine
     else:
+        shape = _per_channel_shape(rewriter)
         ports = [rewriter.reshape(rewriter.port(slot), shape) for slot in range(1, 5)]
         inverse = rewriter.unary(Unary.RSQRT, linear(rewriter, ports[1], 1, rewriter.op.eps))
         factor = rewriter.binary(MUL, ports[3], inverse)
@@ -128,14 +138,14 @@ def standardised(rewriter: Rewriter, x: Port, axes: Dimensions, eps: float) -> P
 
 
 @computes_fractions
-def instance_normalization(rewriter: Rewriter) -> Port:
+def instance_normalization(rewriter: Rewriter[InstanceNormalization]) -> Port:
     op = rewriter.op
     axes = op.layout.sizes(tuple(range(rewriter.info().rank)))[1]
     return linear(rewriter, standardised(rewriter, rewriter.x, axes, op.eps), op.gamma, op.beta)
 
 
 @computes_fractions
-def layer_normalization(rewriter: Rewriter) -> Port:
+def layer_normalization(rewriter: Rewriter[LayerNormalization]) -> Port:
     axes = tuple(range(rewriter.info().rank))[rewriter.op.axis :]
     scaled = rewriter.binary(
         MUL, standardised(rewriter, rewriter.x, axes, rewriter.op.eps), rewriter.port(1)
@@ -144,7 +154,7 @@ def layer_normalization(rewriter: Rewriter) -> Port:
 
 
 @computes_fractions
-def l2_normalization(rewriter: Rewriter) -> Port:
+def l2_normalization(rewriter: Rewriter[L2Normalization]) -> Port:
     total = Reduce((rewriter.op.layout.channel_axis,), keep_dims=True)
     squares = rewriter.add(total, rewriter.binary(MUL, rewriter.x, rewriter.x))
     inverse = rewriter.unary(Unary.RSQRT, rewriter.binary(Binary.MAXIMUM, squares, rewriter.op.eps))
@@ -152,7 +162,7 @@ def l2_normalization(rewriter: Rewriter) -> Port:
 
 
 @computes_fractions
-def normalization_within_channel(rewriter: Rewriter) -> Port:
+def normalization_within_channel(rewriter: Rewriter[Normalization]) -> Port:
     op, side = rewriter.op, rewriter.op.size // 2 * 2 + 1
     pool = Pooling2d((1, 1), padding=NamedPadding.CENTRED, layout=op.layout, size=(side, side))
     pool = replace(pool, kind=PoolKind.AVERAGE, count_padding=True)

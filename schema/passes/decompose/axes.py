@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.schema.ir.graph import Port
-from atrous.schema.layers.indexing import Gather, Slice, StridedSlice
-from atrous.schema.layers.joining import Concat
+from atrous.schema.layers.indexing import Gather, Slice, Slicing, StridedSlice
+from atrous.schema.layers.joining import Concat, Pad, Splitter, Stack
+from atrous.schema.layers.normalization import LogSoftmax, Softmax
 from atrous.schema.layers.operation import with_size
 from atrous.schema.layers.pooling import Pooling2d
-from atrous.schema.layers.reduction import Mean, Reduction
-from atrous.schema.layers.reshaping import Transpose
+from atrous.schema.layers.reduction import ArgMinMax, Mean, Reduce, Reducing, Reduction
+from atrous.schema.layers.reshaping import Reordering, ReverseV2, Transpose
 from atrous.schema.layers.shapes import Tile
 from atrous.schema.passes.decompose.arithmetic import MUL, linear
 from atrous.schema.passes.decompose.movement import may_count_from_the_end
@@ -41,7 +42,9 @@ def _axis_by_axis(
     return rewriter.reshape(x, rewriter.output.shape)
 
 
-def on_middle_axis(rewriter: Rewriter) -> Result:
+def on_middle_axis(
+    rewriter: Rewriter[Concat | Splitter | Softmax | LogSoftmax | ArgMinMax],
+) -> Result:
     """A layer whose only parameter about shapes is one ``axis``."""
     axis = rewriter.op.axis
     parts = [
@@ -88,7 +91,7 @@ def merged_broadcast(rewriter: Rewriter, most: int) -> Port:
     return rewriter.reshape(rewriter.add(rewriter.op, *operands, like=rewriter.output), whole)
 
 
-def transpose_in_steps(rewriter: Rewriter) -> Port:
+def transpose_in_steps(rewriter: Rewriter[Reordering]) -> Port:
     """Brings each run of axes that stay together to its place, by a Transpose of four axes."""
     shape, x = rewriter.info().shape, rewriter.x
     wanted = [axis for axis in rewriter.op.order if shape[axis] > 1]
@@ -106,7 +109,7 @@ def transpose_in_steps(rewriter: Rewriter) -> Port:
     return rewriter.reshape(x, rewriter.output.shape)
 
 
-def plain_slices(rewriter: Rewriter, most: int) -> Port:
+def plain_slices(rewriter: Rewriter[Slicing], most: int) -> Port:
     """Any slicing, with an entry within each of at most ``most`` axes, and a Reshape if needed."""
     shape = rewriter.info().shape
     parts = (each for each in rewriter.op.subscript(shape) if each is not None)
@@ -138,14 +141,14 @@ def _sliced(rewriter: Rewriter, x: Port, ranges: list[range]) -> Port:
     return rewriter.add(StridedSlice(begin, end, steps, end_mask=to_the_start), x)
 
 
-def reverse_by_slicing(rewriter: Rewriter) -> Port:
+def reverse_by_slicing(rewriter: Rewriter[ReverseV2]) -> Port:
     count = len(rewriter.op.axes)
     everything = (1 << count) - 1
     backwards = StridedSlice((0,) * count, (0,) * count, (-1,) * count, rewriter.op.axes)
     return rewriter.add(replace(backwards, begin_mask=everything, end_mask=everything), rewriter.x)
 
 
-def pad_axis_by_axis(rewriter: Rewriter) -> Port:
+def pad_axis_by_axis(rewriter: Rewriter[Pad]) -> Port:
     pairs = rewriter.op.pairs
     lengths = {axis: rewriter.output.shape[axis] for axis, pair in enumerate(pairs) if any(pair)}
     return _axis_by_axis(
@@ -172,7 +175,7 @@ def broadcast_as_tile(rewriter: Rewriter) -> Port:
     return rewriter.add(Tile(multiples), rewriter.reshape(rewriter.x, shape))
 
 
-def stack_as_concat(rewriter: Rewriter) -> Port:
+def stack_as_concat(rewriter: Rewriter[Stack]) -> Port:
     shape, axis = rewriter.info().shape, rewriter.op.axis
     rows = math.prod(shape[:axis]), math.prod(shape[axis:])
     parts = [rewriter.reshape(rewriter.port(slot), rows) for slot in range(len(rewriter.inputs))]
@@ -181,7 +184,7 @@ def stack_as_concat(rewriter: Rewriter) -> Port:
     )
 
 
-def gather_flat(rewriter: Rewriter, *, first_axis: bool = False) -> Port:
+def gather_flat(rewriter: Rewriter[Gather], *, first_axis: bool = False) -> Port:
     """A Gather by a vector of indices on the middle axis of three, or else on the first."""
     x = rewriter.reshape(rewriter.x, around(rewriter.info().shape, rewriter.op.axis))
     indices, swap = (
@@ -229,12 +232,12 @@ def scatter_as_gather(rewriter: Rewriter) -> Port:
     )
 
 
-def reduce_axis_by_axis(rewriter: Rewriter) -> Result:
+def reduce_axis_by_axis(rewriter: Rewriter[Reducing]) -> Result:
     """A Mean or Reduce, each step of which has three axes."""
     return _float_steps(rewriter) if len(rewriter.op.axes) > 1 else _steps(rewriter)
 
 
-def _steps(rewriter: Rewriter) -> Port:
+def _steps(rewriter: Rewriter[Reducing]) -> Port:
     lengths = dict.fromkeys(rewriter.op.axes, 1)
     return _axis_by_axis(
         rewriter, lengths, lambda x, _: rewriter.clone_with(x, axes=(1,), keep_dims=True)
@@ -245,7 +248,7 @@ _float_steps = computes(_steps)
 
 
 @computes
-def reduce_without_reduce(rewriter: Rewriter) -> Port:
+def reduce_without_reduce(rewriter: Rewriter[Reduce]) -> Port:
     """A Reduce by means, pools or products."""
     operation, shape = rewriter.op.operation, rewriter.info().shape
     if operation in (Reduction.MEAN, Reduction.SUM):

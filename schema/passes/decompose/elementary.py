@@ -9,10 +9,11 @@ from atrous.schema.ir.graph import Port
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.conversion import Cast
-from atrous.schema.layers.dense import BatchMatMul
+from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.elementwise import (
     Binary,
     Comparison,
+    ElementwiseBinary,
     ElementwiseUnary,
     Floor,
     Logic,
@@ -52,7 +53,7 @@ def _sign(rewriter: Rewriter, x: Port) -> Port:
 
 
 @computes
-def activation(rewriter: Rewriter) -> Port:
+def activation(rewriter: Rewriter[Activation]) -> Port:
     """HardSigmoid, SoftReLu, or either Gelu."""
     x = rewriter.x
     match rewriter.op.function:
@@ -79,7 +80,7 @@ def activation(rewriter: Rewriter) -> Port:
 
 
 @computes
-def unary(rewriter: Rewriter) -> Port:
+def unary(rewriter: Rewriter[ElementwiseUnary]) -> Port:
     """Sqrt, Neg, Exp, Ceil, Cos, Sign or Round."""
     x = rewriter.x
     if rewriter.info().dtype.kind != "f":
@@ -111,7 +112,7 @@ def unary(rewriter: Rewriter) -> Port:
     return rewriter.refuse(f"it has no {rewriter.op.operation}")
 
 
-def _unary_of_integers(rewriter: Rewriter) -> Port:
+def _unary_of_integers(rewriter: Rewriter[ElementwiseUnary]) -> Port:
     match rewriter.op.operation:
         case Unary.CEIL | Unary.ROUND:
             return rewriter.x
@@ -138,7 +139,7 @@ def cast_by_lookup(rewriter: Rewriter) -> Port:
 
 
 @computes
-def binary(rewriter: Rewriter) -> Port:
+def binary(rewriter: Rewriter[ElementwiseBinary]) -> Port:
     """SqDiff, FloorDiv, FloorMod, or a Power with a simple exponent."""
     x, y, operation = rewriter.x, rewriter.port(1), rewriter.op.operation
     if operation is Binary.SQUARED_DIFFERENCE:
@@ -238,7 +239,7 @@ def select(rewriter: Rewriter) -> Port:
 
 
 @computes
-def matmul_by_broadcasting(rewriter: Rewriter) -> Port:
+def matmul_by_broadcasting(rewriter: Rewriter[BatchMatMul]) -> Port:
     """A plain BatchMatMul, as every product at once and then their sums."""
     op, left, right = rewriter.op, rewriter.info().shape, rewriter.info(1).shape
     if op.macs(rewriter.inputs, rewriter.outputs) > _MAX_PRODUCTS:
@@ -263,7 +264,7 @@ def _swap(rank: int) -> Transpose:
 
 
 @computes
-def dense_as_matmul(rewriter: Rewriter) -> Port:
+def dense_as_matmul(rewriter: Rewriter[FullyConnected]) -> Port:
     rows = rewriter.reshape(rewriter.x, (-1, rewriter.info(1).shape[1]))
     product = rewriter.add(BatchMatMul(transpose_y=True), rows, rewriter.port(1))
     return rewriter.binary(ADD, product, rewriter.port(2)) if rewriter.inputs[2] else product

@@ -8,10 +8,20 @@ from typing import Any
 import numpy as np
 
 from atrous.schema.ir.graph import Port
-from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.blocks import DepthToSpace
+from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.elementwise import Binary, Comparison, Select
-from atrous.schema.layers.indexing import Gather, Scatter, ScatterNd, Slice, StridedSlice
+from atrous.schema.layers.indexing import (
+    Gather,
+    Indexing,
+    Scatter,
+    ScatterNd,
+    Slice,
+    Slicing,
+    StridedSlice,
+)
 from atrous.schema.layers.joining import Concat, Pad, PadMode
+from atrous.schema.layers.operation import AlongAxis
 from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.layers.reshaping import (
     ChannelShuffle,
@@ -20,8 +30,9 @@ from atrous.schema.layers.reshaping import (
     Transpose,
     inverse_order,
 )
-from atrous.schema.layers.resize import Interpolation
+from atrous.schema.layers.resize import Interpolation, Resize
 from atrous.schema.layers.shapes import Fill
+from atrous.schema.layers.views import ViewConcat, ViewSplitter
 from atrous.schema.passes.decompose.types import computes, computes_fractions, converted
 from atrous.schema.passes.rewriter import Result, Rewriter
 from atrous.schema.tensors import INT32, Array, TensorInfo
@@ -45,14 +56,14 @@ def then_reshape(rewriter: Rewriter, **changes: Any) -> Port:
     return rewriter.reshape(rewriter.clone_with(**changes), rewriter.output.shape)
 
 
-def on_last_axis(rewriter: Rewriter) -> Port:
+def on_last_axis(rewriter: Rewriter[AlongAxis]) -> Port:
     order = list(range(rewriter.info().rank))
     order[rewriter.op.axis], order[-1] = order[-1], order[rewriter.op.axis]
     swap = Transpose(tuple(order))
     return rewriter.add(swap, rewriter.clone_with(rewriter.add(swap, rewriter.x), axis=-1))
 
 
-def channel_shuffle(rewriter: Rewriter) -> Port:
+def channel_shuffle(rewriter: Rewriter[ChannelShuffle]) -> Port:
     shape, axis, groups = rewriter.info().shape, rewriter.op.axis, rewriter.op.groups
     runs = (math.prod(shape[:axis]), groups, shape[axis] // groups, math.prod(shape[axis + 1 :]))
     return rewriter.reshape(
@@ -60,26 +71,26 @@ def channel_shuffle(rewriter: Rewriter) -> Port:
     )
 
 
-def shuffle_by_gathering(rewriter: Rewriter) -> Port:
+def shuffle_by_gathering(rewriter: Rewriter[ChannelShuffle]) -> Port:
     """A ChannelShuffle that leaves the other sizes open."""
     runs = np.arange(rewriter.info().shape[rewriter.op.axis]).reshape(rewriter.op.groups, -1)
     return _gather(rewriter, rewriter.x, rewriter.op.axis, runs.T.ravel())
 
 
-def block_major(rewriter: Rewriter) -> Port:
+def block_major(rewriter: Rewriter[DepthToSpace]) -> Port:
     """A DepthToSpace of the channel-major kind, after a shuffle into the usual order."""
     axis = rewriter.op.layout.channel_axis
     shuffled = rewriter.add(ChannelShuffle(rewriter.output.shape[axis], axis), rewriter.x)
     return rewriter.clone_with(shuffled, channel_major=False)
 
 
-def reverse_each_axis(rewriter: Rewriter) -> Port:
+def reverse_each_axis(rewriter: Rewriter[ReverseV2]) -> Port:
     return functools.reduce(
         lambda x, axis: rewriter.add(ReverseV2((axis,)), x), rewriter.op.axes, rewriter.x
     )
 
 
-def slice_every_axis(rewriter: Rewriter) -> Port:
+def slice_every_axis(rewriter: Rewriter[Slicing]) -> Port:
     """A StridedSlice with one entry for each axis, all within it, and a Reshape for new axes."""
     shape = rewriter.info().shape
     subscript = rewriter.op.subscript(shape)
@@ -103,7 +114,7 @@ def slice_every_axis(rewriter: Rewriter) -> Port:
     return rewriter.reshape(sliced, rewriter.output.shape) if None in subscript else sliced
 
 
-def split_by_slicing(rewriter: Rewriter) -> list[Port]:
+def split_by_slicing(rewriter: Rewriter[ViewSplitter]) -> list[Port]:
     """A ViewSplitter."""
     rank = rewriter.info().rank
     origins = np.reshape(rewriter.op.origins, (-1, rank)).tolist()
@@ -116,7 +127,7 @@ def split_by_slicing(rewriter: Rewriter) -> list[Port]:
     ]
 
 
-def concat_by_gathering(rewriter: Rewriter) -> Port:
+def concat_by_gathering(rewriter: Rewriter[ViewConcat]) -> Port:
     """A ViewConcat: all elements in a row, and then each in its place."""
     infos = [info for info in rewriter.inputs if info]
     starts = np.cumsum([0, *(info.size for info in infos)])
@@ -137,7 +148,7 @@ def _gather(rewriter: Rewriter, x: Port, axis: int, indices: Array) -> Port:
     return rewriter.add(Gather(axis), x, rewriter.constant(indices.astype(INT32)))
 
 
-def crop_then_pad(rewriter: Rewriter) -> Port:
+def crop_then_pad(rewriter: Rewriter[Pad]) -> Port:
     """A Pad with negative amounts."""
     x = rewriter.x
     for axis, (size, (before, after)) in enumerate(
@@ -149,7 +160,7 @@ def crop_then_pad(rewriter: Rewriter) -> Port:
     return rewriter.clone_with(x, pads=pads) if any(pads) else x
 
 
-def pad_by_gathering(rewriter: Rewriter) -> Port:
+def pad_by_gathering(rewriter: Rewriter[Pad]) -> Port:
     """A Pad in any mode that repeats elements."""
     op: Pad = rewriter.op
     assert op.mode is not PadMode.CONSTANT
@@ -160,7 +171,7 @@ def pad_by_gathering(rewriter: Rewriter) -> Port:
     return x
 
 
-def resize_by_gathering(rewriter: Rewriter) -> Result:
+def resize_by_gathering(rewriter: Rewriter[Resize]) -> Result:
     """A Resize by any method, as a weighted sum of gathered rows, and then of columns."""
     if rewriter.op.method is not Interpolation.NEAREST:
         return _blend_taps(rewriter)
@@ -171,7 +182,7 @@ def resize_by_gathering(rewriter: Rewriter) -> Result:
 
 
 @computes_fractions
-def _blend_taps(rewriter: Rewriter) -> Port:
+def _blend_taps(rewriter: Rewriter[Resize]) -> Port:
     x = rewriter.x
     for side, axis in enumerate(rewriter.op.layout.sizes((0, 1, 2, 3))[1]):
         indices, weights = rewriter.op.taps(side, rewriter.info().shape[axis])
@@ -186,7 +197,7 @@ def _blend_taps(rewriter: Rewriter) -> Port:
     return x
 
 
-def may_count_from_the_end(rewriter: Rewriter) -> bool:
+def may_count_from_the_end(rewriter: Rewriter[Indexing]) -> bool:
     """Whether an index of a gather or scatter is negative, or may be so at run time."""
     if (indices := rewriter.info(1).value) is not None:
         return bool((indices < 0).any())
@@ -194,14 +205,14 @@ def may_count_from_the_end(rewriter: Rewriter) -> bool:
     return bool(rewriter.op.negative_indices) and not isinstance(producer, ArgMinMax)
 
 
-def with_int32_indices(rewriter: Rewriter) -> Port:
+def with_int32_indices(rewriter: Rewriter[Indexing]) -> Port:
     """A gather or scatter, with its indices converted to int32."""
     indices = converted(rewriter, rewriter.port(1), rewriter.info(1), TensorInfo((), INT32))
     op = replace(rewriter.op, negative_indices=may_count_from_the_end(rewriter))
     return rewriter.add(op, rewriter.x, indices, *rewriter.operands[2:])
 
 
-def indices_from_start(rewriter: Rewriter) -> Port:
+def indices_from_start(rewriter: Rewriter[Indexing]) -> Port:
     """A gather or scatter, for runtimes to which a negative index is an error."""
     shape, indices = rewriter.info().shape, rewriter.info(1)
     sizes = (
@@ -217,7 +228,7 @@ def indices_from_start(rewriter: Rewriter) -> Port:
 
 
 @computes
-def scatter_onto_zeros(rewriter: Rewriter) -> Port:
+def scatter_onto_zeros(rewriter: Rewriter[ScatterNd]) -> Port:
     """A ScatterNd, for formats in which it can only add updates to a tensor of zeros."""
 
     def scattered(updates: Port) -> Port:
@@ -237,7 +248,7 @@ def scatter_onto_zeros(rewriter: Rewriter) -> Port:
     return rewriter.add(Select(), untouched, rewriter.x, scattered(rewriter.port(2)))
 
 
-def matrices_last(rewriter: Rewriter) -> Port:
+def matrices_last(rewriter: Rewriter[BatchMatMul]) -> Port:
     """A BatchMatMul whose channels come after its matrices."""
 
     def order(info: TensorInfo) -> tuple[int, ...]:
@@ -250,7 +261,7 @@ def matrices_last(rewriter: Rewriter) -> Port:
     return rewriter.add(Transpose(inverse_order(order(rewriter.output))), product)
 
 
-def matmul_as_dense(rewriter: Rewriter) -> Port:
+def matmul_as_dense(rewriter: Rewriter[BatchMatMul]) -> Port:
     """A BatchMatMul by a constant matrix."""
     matrix = rewriter.info(1)
     assert matrix.value is not None

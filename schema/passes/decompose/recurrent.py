@@ -6,7 +6,12 @@ from atrous.schema.ir.graph import Port
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.joining import Concat, Stack
-from atrous.schema.layers.recurrent import CellActivation, Lstm, QuantizedLstm
+from atrous.schema.layers.recurrent import (
+    CellActivation,
+    Lstm,
+    QuantizedLstm,
+    UnidirectionalSequenceLstm,
+)
 from atrous.schema.layers.reshaping import Squeeze
 from atrous.schema.passes.decompose.arithmetic import ADD, MUL, SUB, clamped, standardised
 from atrous.schema.passes.decompose.types import computes_fractions
@@ -22,7 +27,9 @@ _LEAST_VARIANCE = 1e-20  # keeps 0 / 0 away, and changes nothing else
 
 
 @computes_fractions
-def unrolled_lstm(rewriter: Rewriter) -> list[Port]:
+def unrolled_lstm(
+    rewriter: Rewriter[Lstm | QuantizedLstm | UnidirectionalSequenceLstm],
+) -> list[Port]:
     """An Lstm, a QuantizedLstm, or each step of a UnidirectionalSequenceLstm."""
     given = rewriter.op.by_slot(rewriter.operands)
     if isinstance(rewriter.op, QuantizedLstm):
@@ -46,7 +53,9 @@ def unrolled_lstm(rewriter: Rewriter) -> list[Port]:
     return [given["output_state"], given["cell_state"], rewriter.add(Stack(axis), *sequence)]
 
 
-def _step(rewriter: Rewriter, op: Lstm, given: Mapping[str, Port]) -> tuple[Port, Port, list[Port]]:
+def _step(
+    rewriter: Rewriter, op: Lstm | UnidirectionalSequenceLstm, given: Mapping[str, Port]
+) -> tuple[Port, Port, list[Port]]:
     def gate(name: str, cell: Port, function: CellActivation = CellActivation.SIGMOID) -> Port:
         bias, norm = given[f"{name}_bias"], given.get(f"{name}_norm")
         fed = rewriter.add(

@@ -13,6 +13,7 @@ from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.joining import Pad, PadMode
 from atrous.schema.layers.operation import Elementwise
+from atrous.schema.layers.permutation import permuted
 from atrous.schema.layers.reshaping import Reordering
 from atrous.schema.passes.fold.affine import channel_affine
 from atrous.schema.passes.fold.space_to_batch import with_block_layers
@@ -48,7 +49,7 @@ def adds_zeros(pad: Pad) -> bool:
 
 def padding_after(pad: Pad, convolution: Convolution) -> Dimensions | None:
     """The padding with which a convolution does the Pad's work too. Both are resolved."""
-    image = convolution.layout.sizes(tuple(range(len(pad.pairs))))[1]
+    image = convolution.layout.spatial_axes
     border = [side for axis in image for side in pad.pairs[axis]]
     if isinstance(convolution, TransposeConvolution2d) or not adds_zeros(pad):
         return None
@@ -85,7 +86,7 @@ def _pad_after_transposing(rewriter: Rewriter[Convolution]) -> Result | None:
     if not (types and only_reader(network, turn.port()) and _has_fixed_pads(network, pad)):
         return None
     turned, padded = match.op(_TRANSPOSED_PAD), match.op(_PAD)
-    pads = tuple(side for axis in turned.order for side in padded.pairs[axis])
+    pads = tuple(side for pair in permuted(padded.pairs, turned.order) for side in pair)
     x = builder.add(turned, match.port(_X), name=turn.name, before=turn.id)
     builder.update(turn.id, op=replace(padded, pads=pads), inputs=(x,), origin=None)
     builder.prune([pad.port()])

@@ -12,18 +12,16 @@ from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, Port, Use
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import has_dynamic_dims, same_type
-from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
+from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
 from atrous.schema.layers.convolution import Convolution2d, DepthwiseConvolution2d
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.layers.indexing import Slicing
 from atrous.schema.layers.joining import Pad, PadMode
-from atrous.schema.layers.reshaping import Reordering, Reshaping, Transpose
-from atrous.schema.passes.layout.permute import moving_channels
+from atrous.schema.layers.permutation import moving_channels
+from atrous.schema.layers.reshaping import Transpose
 from atrous.schema.tensors import Array, Dimensions
 
 _MAX_RUN = 8
 _MAX_ELEMENTS = 2**26
-_MOVING = (Reshaping, Reordering, Slicing, Pad, SpaceToDepth, DepthToSpace)
 
 
 def with_block_layers(network: Network) -> Network:
@@ -65,10 +63,12 @@ def _put_in(builder: Builder, layer: Layer, opening: _Opening, closing: _Closing
 
 def _only_moves(network: Network, layer: Layer) -> bool:
     op, resolved = layer.op, network.analysis.resolved.get(layer.id)
-    if not (isinstance(op, _MOVING) and resolved and resolved.outputs[0].size <= _MAX_ELEMENTS):
+    if not resolved or len(resolved.inputs) != 1 or len(resolved.outputs) != 1:
         return False
-    zeros = not isinstance(op, Pad) or (op.mode, op.value) == (PadMode.CONSTANT, 0)
-    return zeros and same_type(resolved.inputs[0], resolved.outputs[0])
+    moves = (op.mode, op.value) == (PadMode.CONSTANT, 0) if isinstance(op, Pad) else op.moves_data
+    is_block = isinstance(op, SpaceToBatchNd | BatchToSpaceNd)
+    small = resolved.outputs[0].size <= _MAX_ELEMENTS
+    return moves and small and not is_block and same_type(resolved.inputs[0], resolved.outputs[0])
 
 
 def _shape(network: Network, port: Port | None) -> Dimensions:
