@@ -53,12 +53,8 @@ class Session:
 
     def run(self, inputs: Sequence[ArrayLike]) -> list[Array]:
         """Arrays in the order of ``network.inputs``, to arrays in that of ``network.outputs``."""
-        if isinstance(inputs, np.ndarray | Mapping):
-            raise ModelError("the inputs must be a list of arrays, as in run([image])")
-        if len(inputs) != len(self._bindings):
-            raise ModelError(f"the network takes {len(self._bindings)} inputs, not {len(inputs)}")
         with self._lock:
-            arrays = list(map(self._as_stored, inputs, self._bindings))
+            arrays = stored_inputs(self.network, inputs, self._bindings)
             if (shapes := [array.shape for array in arrays]) != self._shapes:
                 self._plan(bind_to_shapes(self.network, shapes))
             return self.program.run(arrays)
@@ -79,21 +75,33 @@ class Session:
         self._bindings = network.inputs
         self._shapes = [binding.shape for binding in self._bindings]
 
-    def _as_stored(self, value: ArrayLike, binding: Binding) -> Array:
-        array = np.asarray(value)
-        wanted = binding.dtype
-        assert wanted is not None
-        if array.dtype == wanted:
-            return array
-        if array.dtype.kind in "biuf":
-            with np.errstate(all="ignore"):
-                stored = array.astype(wanted)
-            if array.dtype.kind == wanted.kind == "f" or (
-                array.dtype.kind != "f" and wanted.kind != "f" and (stored == array).all()
-            ):
-                return stored
-        label = self.network.label(binding.layer)
-        raise ModelError(f"{label} takes {wanted.name} values, not {array.dtype.name}")
+
+def stored_inputs(
+    network: Network, inputs: Sequence[ArrayLike], bindings: Sequence[Binding]
+) -> list[Array]:
+    """A caller's inputs as arrays of the bindings' types; ModelError if that would change them."""
+    if isinstance(inputs, np.ndarray | Mapping):
+        raise ModelError("the inputs must be a list of arrays, as in run([image])")
+    if len(inputs) != len(bindings):
+        raise ModelError(f"the network takes {len(bindings)} inputs, not {len(inputs)}")
+    return [_as_stored(network, *each) for each in zip(inputs, bindings, strict=True)]
+
+
+def _as_stored(network: Network, value: ArrayLike, binding: Binding) -> Array:
+    array = np.asarray(value)
+    wanted = binding.dtype
+    assert wanted is not None
+    if array.dtype == wanted:
+        return array
+    if array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            stored = array.astype(wanted)
+        if array.dtype.kind == wanted.kind == "f" or (
+            array.dtype.kind != "f" and wanted.kind != "f" and (stored == array).all()
+        ):
+            return stored
+    label = network.label(binding.layer)
+    raise ModelError(f"{label} takes {wanted.name} values, not {array.dtype.name}")
 
 
 def require_runnable(network: Network) -> None:
@@ -101,6 +109,11 @@ def require_runnable(network: Network) -> None:
     network.require_valid()
     for problem in network.analysis.problems:
         raise ModelError(f"{network.label(problem.layer)}: {problem.message}")
+    require_memory(network)
+
+
+def require_memory(network: Network) -> None:
+    """Raise ModelError, naming the layer, if a run would hold more tensors than the limit."""
     layer, peak = max(live_bytes(network).items(), key=lambda each: each[1], default=(None, 0))
     if layer is not None and peak > limits.MAX_RUN_BYTES:
         raise ModelError(

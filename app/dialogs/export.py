@@ -27,6 +27,8 @@ from atrous.schema.formats import FORMATS, RELEASES
 
 
 class Destination(NamedTuple):
+    """A format to write and, for Arm NN, the release that must load it."""
+
     suffix: str
     release: str | None = None
 
@@ -39,6 +41,8 @@ DESTINATIONS = {
 
 
 class ExportDialog(QDialog):
+    """File ▸ Export: asks for a format and a file, and shows the report."""
+
     def __init__(self, parent: QWidget, profiler: Profiler, lane: Worker) -> None:
         super().__init__(parent)
         self.setWindowTitle("Export")
@@ -153,9 +157,9 @@ class ExportDialog(QDialog):
             self.progress.setFormat(doing)
 
     def _show_report(self, report: ExportReport) -> None:
-        how = "verified" if report.checks else "not run"
-        warned = ", with warnings" if report.warnings else ""
-        self.outcome.say(f"Exported, and {how}{warned}.", True if report.checks else None)
+        is_clean = report.verified and not report.warnings
+        joint = "and" if report.verified else "but"
+        self.outcome.say(f"Exported, {joint} {report.verdict}.", True if is_clean else None)
         self.report.setPlainText("\n".join(report.lines()))
         self._close.setDefault(True)
         self._close.setFocus()

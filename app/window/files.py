@@ -205,8 +205,7 @@ class Files(QObject):
         self._saving.start(f"Saving {path.name}", write, finish, self._explain_failure)
 
     def _report(self, report: ExportReport, then: Then | None) -> None:
-        checked = [f"{check.runtime}: {check}" for check in report.checks[-1:]] or [report.skipped]
-        self._document.notice.emit(f"Saved {report.path.name}. {checked[0]}")
+        self._document.notice.emit(f"Saved {report.path.name}: {report.verdict}")
         news = (*report.warnings, *report.notes)
         if news and news != self._told:
             self._told = news

@@ -1,4 +1,4 @@
-"""Does it still work? Two networks' answers over a folder of inputs."""
+"""How often two networks predict the same, over a folder of inputs."""
 
 import os
 from collections import defaultdict
@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from atrous.engine.accuracy.drift import Deviation, output_deviations, worst
+from atrous.engine.accuracy.deviation import Deviation
+from atrous.engine.accuracy.drift import output_deviations, worst
 from atrous.engine.accuracy.input_adaptation import inputs_for_both
-from atrous.engine.accuracy.postprocess import agreement, read_outputs
+from atrous.engine.accuracy.postprocess import agreement, decode_outputs
 from atrous.engine.accuracy.tensors import saturation, tensor_info
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.program import Progress, no_progress
@@ -16,12 +17,15 @@ from atrous.engine.workload import Workload
 from atrous.schema.analysis.matching import match_layers
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Port
+from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Input
 from atrous.schema.tensors import Array
 
 
 @dataclass(frozen=True, slots=True)
 class FileAgreement:
+    """How two networks compare on one input."""
+
     name: str  # within the folder
     share: float | None  # None if the outputs are no labels, map or boxes
     drift: Deviation | None  # None if their shapes cannot be compared
@@ -38,6 +42,8 @@ class Saturated:
 
 @dataclass(frozen=True)
 class Agreement:
+    """How two networks compare on a folder of inputs."""
+
     measure: str | None  # "top-1", "per-pixel" or "detection"
     files: tuple[FileAgreement, ...]
     skipped: tuple[str, ...]  # a message for each file that could not be used
@@ -45,6 +51,7 @@ class Agreement:
 
     @property
     def share(self) -> float | None:
+        """The mean agreement over the inputs."""
         shares = [each.share for each in self.files if each.share is not None]
         return fmean(shares) if shares else None
 
@@ -54,11 +61,11 @@ class Agreement:
         return max(self.files, key=lambda each: each.drift.relative if each.drift else float("inf"))
 
 
-class _Watched:
+class _SaturationCounter:
     """A plan that keeps its quantized tensors, to count their saturated values."""
 
     def __init__(self, workload: Workload) -> None:
-        self._subject, network = workload, workload.network
+        self._workload, network = workload, workload.network
         computed = (each for each in network.listed if not isinstance(each.op, Constant | Input))
         ports = (port for layer in computed for port in layer.ports)
         self._ports = [port for port in ports if tensor_info(network, port).quantization]
@@ -66,7 +73,7 @@ class _Watched:
         self._shares: defaultdict[Port, list[float]] = defaultdict(list)
 
     def run(self, inputs: list[Array]) -> list[Array]:
-        with self._subject.cancelling(self.session):
+        with self._workload.cancelling(self.session):
             outputs = self.session.run(inputs)
         for port in self._ports:
             info = tensor_info(self.session.network, port)
@@ -78,8 +85,8 @@ class _Watched:
 
 
 def measure_agreement(
-    before: Workload,
-    after: Workload,
+    before: Network | Workload,
+    after: Network | Workload,
     folder: str | os.PathLike[str],
     normalization: str | None = None,
     resizing: str = "stretch",
@@ -88,7 +95,10 @@ def measure_agreement(
     """Run both on each picture, ``.npy`` and ``.npz`` in the folder and those below it."""
     paths = input_files(Path(folder))
     progress(0, len(paths), "Planning")
-    old, new = _Watched(before), _Watched(after)
+    before, after = (
+        each if isinstance(each, Workload) else Workload(each) for each in (before, after)
+    )
+    old, new = _SaturationCounter(before), _SaturationCounter(after)
     files, skipped, measure = [], [], None
     for done, path in enumerate(paths):
         progress(done, len(paths), f"Running {path.name}")
@@ -99,13 +109,13 @@ def measure_agreement(
             continue
         old_outputs, new_outputs = old.run(inputs[0]), new.run(inputs[1])
         first, second = old.session.network, new.session.network
-        reading = read_outputs(first, old_outputs)
-        share = agreement(reading, read_outputs(second, new_outputs))
-        measure = reading.measure if reading and share is not None else measure
+        prediction = decode_outputs(first, old_outputs)
+        share = agreement(prediction, decode_outputs(second, new_outputs))
+        measure = prediction.measure if prediction and share is not None else measure
         drift = worst(output_deviations(first, old_outputs, second, new_outputs))
         files.append(FileAgreement(str(path.relative_to(folder)), share, drift))
     if not files:
-        raise ModelError(f"{folder}: none of its {len(paths)} files can be used: {skipped[0]}")
+        raise ModelError(f"none of its {len(paths)} files can be used: {skipped[0]}", path=folder)
     matches, baseline = match_layers(before.network, after.network), old.saturation()
     saturated = (
         Saturated(port, baseline.get(Port(matches.get(port.layer, port.layer), port.output)), share)
@@ -115,8 +125,9 @@ def measure_agreement(
 
 
 def input_files(folder: Path) -> list[Path]:
+    """The pictures and arrays in a folder and below it, hidden ones apart."""
     if not folder.is_dir():
-        raise ModelError(f"{folder}: there is no such folder")
+        raise ModelError("there is no such folder", path=folder)
     paths = sorted(
         path
         for path in folder.rglob("*")
@@ -125,5 +136,5 @@ def input_files(folder: Path) -> list[Path]:
         and path.is_file()
     )
     if not paths:
-        raise ModelError(f"{folder}: it holds no pictures, .npy or .npz files")
+        raise ModelError("it holds no pictures, .npy or .npz files", path=folder)
     return paths

@@ -1,11 +1,10 @@
 """How far the values of two networks, or of two backends, lie apart, layer by layer."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
+from atrous.engine.accuracy.deviation import Deviation, compare_values
+from atrous.engine.accuracy.input_adaptation import paired_workloads
 from atrous.engine.accuracy.tensors import (
     capture,
     channels_last,
@@ -32,22 +31,9 @@ _GROWTH = 4  # by which a layer can amplify the coarse rounding of those before 
 
 
 @dataclass(frozen=True, slots=True)
-class Deviation:
-    """How a tensor differs from its baseline."""
-
-    largest: float  # in real values
-    relative: float  # `largest` over the baseline's largest magnitude: "the drift"
-    rms: float  # of the differences, over that of the baseline
-    steps: float | None  # `largest` in quantization steps, if either side has any
-    resampled: bool = False  # the two are images of different sizes
-
-    def __str__(self) -> str:
-        steps = "" if self.steps is None else f", {self.steps:.3g} step{'s' * (self.steps != 1)}"
-        return f"{100 * self.relative:.3g}%{steps}{' after resizing' * self.resampled}"
-
-
-@dataclass(frozen=True, slots=True)
 class LayerDrift:
+    """How one tensor differs between the two networks."""
+
     before: Port
     after: Port
     deviation: Deviation | None  # None if the shapes cannot be compared
@@ -58,16 +44,25 @@ class LayerDrift:
 
 @dataclass(frozen=True)
 class Drift:
+    """How two networks differ, tensor by tensor."""
+
     layers: tuple[LayerDrift, ...]  # in the later network's order
     outputs: tuple[Deviation | None, ...]
 
     @property
     def first_diverging(self) -> LayerDrift | None:
+        """The earliest tensor that differs by more than rounding explains."""
         return next((each for each in self.layers if each.diverges), None)
 
 
-def measure_drift(before: Workload, after: Workload, progress: Progress = no_progress) -> Drift:
-    """Run both, each on its own inputs, and compare every tensor that they have in common."""
+def measure_drift(
+    before: Network | Workload, after: Network | Workload, progress: Progress = no_progress
+) -> Drift:
+    """Run both, and compare every tensor that they have in common.
+
+    A workload runs on its own inputs. A bare network gets the other's, or both the same random one.
+    """
+    before, after = paired_workloads(before, after)
     old, new = before.network, after.network
     pairs = list(dict.fromkeys(_comparable_ports(old, new)))
     rows: list[LayerDrift] = []
@@ -99,7 +94,7 @@ def paired_outputs(before: Network, after: Network) -> list[tuple[int, int]]:
 def output_deviations(
     before: Network, old: Sequence[Array], after: Network, new: Sequence[Array]
 ) -> list[Deviation | None]:
-    """One for each output; None for one that has no comparable counterpart."""
+    """The deviation of each output; None for one that has no comparable counterpart."""
     found = []
     for first, second in paired_outputs(before, after):
         old_port, new_port = output_port(before, first), output_port(after, second)
@@ -108,13 +103,14 @@ def output_deviations(
 
 
 def output_port(network: Network, position: int) -> Port:
+    """The tensor that an output returns."""
     port = network.output_layers[position].input(0)
     assert port
     return port
 
 
 def worst(deviations: Iterable[Deviation | None]) -> Deviation | None:
-    """None if any could not be compared, since that one might be anything."""
+    """The largest deviation; None if any is unknown, since that one might be anything."""
     found = list(deviations)
     known = [each for each in found if each]
     return max(known, key=lambda each: each.relative) if known and known == found else None
@@ -136,23 +132,7 @@ def deviation(
             return None
     infos = tensor_info(before, old_port), tensor_info(after, new_port)
     step = max((max(each.quantization.scales) for each in infos if each.quantization), default=0)
-    return _deviation(first.ravel(), second.ravel(), step, resampled)
-
-
-def _deviation(first: Array, second: Array, step: float, resampled: bool) -> Deviation:
-    first, second = first.astype(np.float64), second.astype(np.float64)
-    finite = np.isfinite(first) & np.isfinite(second)
-    if not finite.all():
-        if not np.array_equal(first[~finite], second[~finite], equal_nan=True):
-            return Deviation(math.inf, math.inf, math.inf, math.inf if step else None, resampled)
-        first, second = first[finite], second[finite]
-    differences = np.abs(first - second)
-    largest = float(differences.max(initial=0))
-    # A baseline of zeros has no magnitude to relate to, so the other side's stands in.
-    scale = first if first.any() else second
-    relative = largest and largest / float(np.abs(scale).max())
-    rms = largest and math.sqrt(np.square(differences).sum() / np.square(scale).sum())
-    return Deviation(largest, relative, rms, round(largest / step, 2) if step else None, resampled)
+    return replace(compare_values(first.ravel(), second.ravel(), step), resampled=resampled)
 
 
 def _rounding(old: TensorInfo, new: TensorInfo) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from atrous.engine.accuracy.tensors import channels_last, layout_of, resample, tensor_info
 from atrous.engine.inputs import ARRAY_SUFFIXES, picture_layout, read_inputs, sample_inputs
+from atrous.engine.workload import Workload
 from atrous.schema.analysis.matching import matching_boundaries
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.errors import ModelError
@@ -94,6 +95,22 @@ def inputs_for_both(
     if path and path.suffix.lower() not in ARRAY_SUFFIXES and first[0].size != second[0].size:
         second = read_inputs(after, path, normalization, resizing)  # sharper than resizing twice
     return first, second
+
+
+def paired_workloads(
+    before: Network | Workload, after: Network | Workload
+) -> tuple[Workload, Workload]:
+    """Both as workloads. A bare network gets the same input as the other."""
+
+    def like(network: Network, other: Workload) -> Workload:
+        return Workload(network, inputs=adapt_inputs(other.inputs, other.network, network))
+
+    if isinstance(before, Workload):
+        return before, after if isinstance(after, Workload) else like(after, before)
+    if isinstance(after, Workload):
+        return like(before, after), after
+    first, second = inputs_for_both(before, after)
+    return Workload(before, inputs=first), Workload(after, inputs=second)
 
 
 def with_inputs_like(network: Network, model: Network) -> Network:

@@ -27,23 +27,24 @@ _NUMBER_COLUMNS = ("index", "id", "classid", "number")
 
 @dataclass(frozen=True)
 class Labels:
-    """Each way to read a file, as names by number. The network's classes decide between them."""
+    """A label file, parsed in each way that it can be. The count of classes picks one."""
 
     file: str
-    readings: tuple[Mapping[int, str], ...]
+    candidates: tuple[Mapping[int, str], ...]
 
     def names(self, classes: int) -> list[str]:
         """A name for each class. A leading "background" may be there or not, on either side."""
         for surplus in (0, 1, -1):
-            for reading in self.readings:
-                last = max(reading)
+            for candidate in self.candidates:
+                last = max(candidate)
                 if last + 1 == classes + surplus:
                     return [
-                        reading.get(index + surplus) or ("background" if index == 0 else str(index))
+                        candidate.get(index + surplus)
+                        or ("background" if index == 0 else str(index))
                         for index in range(classes)
                     ]
         raise ModelError(
-            f"{self.file} has {len(self.readings[0])} labels, but the network has {classes} classes"
+            f"{self.file} has {len(self.candidates[0])} labels, but the network has {classes} classes"
         )
 
 
@@ -53,12 +54,12 @@ def read_labels(path: str | os.PathLike[str]) -> Labels:
         text = read_text(path, MAX_LABEL_BYTES)
         forms = (_from_json, _from_label_map, _from_table, _from_lines)
         try:
-            readings = list(filter(None, next(filter(None, (read(text) for read in forms)))))
+            candidates = list(filter(None, next(filter(None, (read(text) for read in forms)))))
         except csv.Error as error:
             raise ModelError(f"it is no list of labels: {error}") from None
-        if not readings:
+        if not candidates:
             raise ModelError("it holds no labels")
-    return Labels(Path(path).name, tuple(readings))
+    return Labels(Path(path).name, tuple(candidates))
 
 
 def _from_json(text: str) -> list[Mapping[int, str]]:

@@ -1,4 +1,4 @@
-"""What a network's outputs say: top labels, a segmentation map or detection boxes."""
+"""Decoding a network's outputs into predictions: top labels, a segmentation map or detection boxes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,13 +21,15 @@ _MOST_CLASSES = 2**16
 
 
 class Entry(NamedTuple):
+    """A class, with its probability or its share of the pixels."""
+
     index: int  # type: ignore[assignment]  # hides tuple.index
     label: str
     score: float
 
 
 class Box(NamedTuple):
-    """Corners as shares of the picture's height and width."""
+    """A detection. Its corners are shares of the picture's height and width."""
 
     top: float
     left: float
@@ -38,6 +40,7 @@ class Box(NamedTuple):
     score: float
 
     def overlap(self, other: "Box") -> float:
+        """The intersection over the union."""
         height = max(0, min(self.bottom, other.bottom) - max(self.top, other.top))
         width = max(0, min(self.right, other.right) - max(self.left, other.left))
         areas = sum((box.bottom - box.top) * (box.right - box.left) for box in (self, other))
@@ -46,28 +49,36 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TopLabels:
+    """A classifier's prediction."""
+
     measure: ClassVar[str] = "top-1"
     entries: tuple[Entry, ...]  # of the batch's first item, with probabilities
     best: Array  # the class of each item
     note: str = ""  # why the labels were not used
 
     def agreement(self, other: "TopLabels") -> float:
+        """The share of the batch with the same best class."""
         return float(np.mean(self.best == np.resize(other.best, self.best.shape)))
 
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
+    """A class for each pixel."""
+
     measure: ClassVar[str] = "per-pixel"
     entries: tuple[Entry, ...]  # the classes present, with their shares of the pixels
     classes: Array  # [height, width]
     note: str = ""
 
     def agreement(self, other: "Segmentation") -> float:
+        """The share of pixels with the same class."""
         return float(np.mean(self.classes == resample(other.classes[None], self.classes.shape)))
 
 
 @dataclass(frozen=True, eq=False)
 class Detections:
+    """A detector's boxes."""
+
     measure: ClassVar[str] = "detection"
     boxes: tuple[Box, ...]
     note: str = ""
@@ -83,13 +94,13 @@ class Detections:
         return sum(found) / len(found) if found else 1.0
 
 
-Reading = TopLabels | Segmentation | Detections
+Prediction = TopLabels | Segmentation | Detections
 
 
-def read_outputs(
+def decode_outputs(
     network: Network, outputs: Sequence[Array], labels: Labels | None = None
-) -> Reading | None:
-    """Judge by the outputs' shapes what kind of network this is. None if it is none of these."""
+) -> Prediction | None:
+    """The prediction, of the kind that the outputs' shapes suggest; None if they suggest none."""
     ports = [output_port(network, position) for position in range(len(outputs))]
     reals = {
         port: channels_last(network, port, each) for port, each in zip(ports, outputs, strict=True)
@@ -97,18 +108,18 @@ def read_outputs(
     for layer in (network[port.layer] for port in ports):
         if isinstance(layer.op, DetectionPostProcess) and reals.keys() >= set(layer.ports):
             return _detections([reals[port] for port in layer.ports], layer.op.classes, labels)
-    readings = (_read_one(real, labels) for real in reals.values() if real.size)
-    return next(filter(None, readings), None)
+    predictions = (_decode_one(real, labels) for real in reals.values() if real.size)
+    return next(filter(None, predictions), None)
 
 
-def agreement(before: Reading | None, after: Reading | None) -> float | None:
-    """How much of their readings two networks share; None if these are not of one kind."""
+def agreement(before: Prediction | None, after: Prediction | None) -> float | None:
+    """How much of their predictions two networks share; None if these are not of one kind."""
     if before is None or type(before) is not type(after):
         return None
     return before.agreement(after)  # type: ignore[arg-type]
 
 
-def _read_one(real: Array, labels: Labels | None) -> Reading | None:
+def _decode_one(real: Array, labels: Labels | None) -> Prediction | None:
     whole = real.dtype.kind in "iub"
     if real.ndim == 4 and min(real.shape[1:3]) > 1:
         if real.shape[3] > 1:
@@ -160,7 +171,7 @@ def _segmentation(found: Array, classes: int | None, labels: Labels | None) -> S
         return None
     shares = np.bincount(found.ravel()) / found.size
     # A map of class numbers does not say how many there are.
-    names, note = _names(labels, classes or (max(labels.readings[0]) + 1 if labels else 0))
+    names, note = _names(labels, classes or (max(labels.candidates[0]) + 1 if labels else 0))
     return Segmentation(_largest(shares, names, int(np.count_nonzero(shares))), found, note)
 
 

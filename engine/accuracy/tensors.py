@@ -1,4 +1,4 @@
-"""The values that flow between layers."""
+"""Capturing a network's tensors, and reading them as real values and images."""
 
 from collections.abc import Iterable, Mapping
 from weakref import WeakKeyDictionary

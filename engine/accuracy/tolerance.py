@@ -1,116 +1,138 @@
-"""How far a run's outputs are from the expected ones, and whether that is too far."""
+"""Whether two runs of what should be the same network differ by more than rounding explains."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from atrous.engine.accuracy.deviation import Deviation, compare_values
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Input
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.detection import DetectionPostProcess
-from atrous.schema.tensors import FLOAT16, Array
+from atrous.schema.tensors import FLOAT16, Array, format_shape
 
-FLOAT32_TOLERANCE = 1e-4  # of an output's largest value
+FLOAT32_TOLERANCE = 1e-4  # of a tensor's largest value
 FLOAT16_TOLERANCE = 1e-2  # runtimes round to 11 bits after different layers
 STEPS_TOLERANCE = 5
 FLIPS_TOLERANCE = 1e-3  # the share of indices or Booleans that near ties may flip
+# Past these, a difference is more than slight even where rounding explains it.
+_SLIGHT_SHARE, _SLIGHT_STEPS, _NEAR_ZERO = 1e-2, 15, 1e-5
+_NOISE_MARGIN = 3  # one draw of rounding errors may be this many times another
 _LEVELS = 255
 
 
 @dataclass(frozen=True)
-class Check:
-    """One run of the written file, against the network in memory."""
+class Difference:
+    """How one tensor differs between two runs, measured against its fixed tolerance."""
 
-    runtime: str  # "Atrous" for the file as read back, else a name and version
-    output: str  # the one that is furthest off
-    difference: float  # the largest, in that output's stored values
-    relative: float  # as a share of its largest value
-    steps: float | None = None  # in quantization steps, where the network has any
+    position: int  # among the compared tensors
+    deviation: Deviation  # in stored values
+    excess: float  # as a multiple of the tolerance
+    limit: str  # the tolerance, for a message
+    is_slight: bool  # small enough that a wrong layer would not hide in it
+
+    def is_like(self, noise: "Difference") -> bool:
+        """Whether it is no larger than a difference that rounding alone is known to cause."""
+        return (
+            math.isfinite(self.excess)
+            and math.isfinite(noise.excess)
+            and self.excess <= _NOISE_MARGIN * noise.excess
+            # A single value that flipped excuses no shift of them all.
+            and self.deviation.rms <= _NOISE_MARGIN * noise.deviation.rms
+        )
 
     def __str__(self) -> str:
-        if not self.difference:
-            return "no difference"
-        where = f" in output '{self.output}'" if self.output else ""
-        if self.steps is not None:
-            return f"largest difference {self.steps:.3g} step{'s' * (self.steps != 1)}{where}"
-        share = f"{self.relative:.1e} of the largest value"
-        return f"largest difference {self.difference:.2g} ({share}){where}"
+        steps = self.deviation.steps
+        if steps is not None:
+            return f"{steps:.3g} step{'s' * (steps != 1)}"
+        return f"{self.deviation.relative:.1e} of the largest value"
 
 
-@dataclass(frozen=True)
-class Gap:
-    check: Check
-    excess: float  # as a multiple of what is allowed
-    rule: str
-
-    @property
-    def too_large(self) -> bool:
-        return self.excess > 1
+def beyond(differences: Sequence[Difference], *noises: Sequence[Difference]) -> list[Difference]:
+    """The differences that exceed their tolerance, and every measured noise of their tensor."""
+    return [
+        each
+        for each in differences
+        if each.excess > 1 and not any(each.is_like(noise[each.position]) for noise in noises)
+    ]
 
 
-class Judge:
-    """Compares runs with the outputs that a network gave."""
+def largest(differences: Sequence[Difference]) -> Difference:
+    """The difference that takes up most of its tolerance."""
+    nothing = Difference(0, Deviation(0.0, 0.0, 0.0, None), 0.0, "", True)
+    return max(differences, key=lambda each: each.excess, default=nothing)
 
-    def __init__(self, network: Network, expected: Sequence[Array]) -> None:
-        self._network, self._expected = network, expected
-        self._ports = [layer.inputs[0] for layer in network.output_layers]
-        computed, stored = [], []
-        for port, info in network.analysis.tensors.items():
-            op = network[port.layer].op
-            if isinstance(op, Constant):
-                stored.append(info)
-            elif not isinstance(op, Input):  # whatever its type, nobody rounds an input
-                computed.append(info)
-        self.quantized = any(info.quantization for info in computed)
-        # Given quantized weights, a runtime may quantize the float input on the fly.
-        self.runtimes_may_round = self.quantized or any(info.quantization for info in stored)
-        half = any(info.dtype == FLOAT16 for info in computed)
-        self._tolerance = FLOAT16_TOLERANCE if half else FLOAT32_TOLERANCE
 
-    def worst_gap(self, runtime: str, actual: Sequence[Array], *, in_steps: bool) -> Gap:
-        """``actual`` has the expected shapes and types."""
-        gaps = [
-            self._gap(runtime, position, difference, in_steps)
-            for position, difference in self._differences(actual, in_steps)
-        ]
-        nothing = Gap(Check(runtime, "", 0.0, 0.0), 0.0, "")
-        return max(gaps, key=lambda gap: gap.excess, default=nothing)
+class Tolerance:
+    """The fixed tolerances for tensors of a network, by default its outputs.
 
-    def _differences(self, actual: Sequence[Array], in_steps: bool) -> Iterator[tuple[int, Array]]:
-        matched: dict[int, Array] = {}
-        slack = STEPS_TOLERANCE / _LEVELS if in_steps else self._tolerance
+    ``in_runtime`` is for another runtime's results: given quantized weights, it may quantize a
+    float input on the fly.
+    """
+
+    def __init__(
+        self, network: Network, ports: Sequence[Port] | None = None, *, in_runtime: bool = False
+    ) -> None:
+        self._network = network
+        self._ports = ports or [layer.inputs[0] for layer in network.output_layers]
+        ignored = Input if in_runtime else Input | Constant  # nobody rounds these
+        tensors = network.analysis.tensors.items()
+        self.in_steps = any(
+            info.quantization and not isinstance(network[port.layer].op, ignored)
+            for port, info in tensors
+        )
+        half = any(
+            info.dtype == FLOAT16 and not isinstance(network[port.layer].op, Input | Constant)
+            for port, info in tensors
+        )
+        self._share = FLOAT16_TOLERANCE if half else FLOAT32_TOLERANCE
+
+    def compare(self, expected: Sequence[Array], actual: Sequence[Array]) -> list[Difference]:
+        """A difference for each tensor. Another shape or type is an infinite one."""
+        pairs = dict(enumerate(zip(expected, actual, strict=True)))
         for positions in self._detectors():
-            wanted, got = ([each[at] for at in positions] for each in (self._expected, actual))
-            matched.update(zip(positions, _detection_differences(wanted, got, slack), strict=True))
-        for position, pair in enumerate(zip(self._expected, actual, strict=True)):
-            yield position, matched[position] if position in matched else _difference(*pair)
+            wanted, got = ([each[at] for at in positions] for each in (expected, actual))
+            if list(map(_type, wanted)) == list(map(_type, got)):
+                slack = STEPS_TOLERANCE / _LEVELS if self.in_steps else self._share
+                pairs.update(zip(positions, _matched_detections(wanted, got, slack), strict=True))
+        return [self._difference(position, *pair) for position, pair in pairs.items()]
 
-    def _gap(self, runtime: str, position: int, differences: Array, in_steps: bool) -> Gap:
-        expected, port = self._expected[position], self._ports[position]
-        name = self._network.output_layers[position].name
-        difference = float(differences.max(initial=0))
-        largest = float(np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)) or 1
-        relative = difference / largest
-        info = self._network.info(port)
-        assert info
-        if not info.quantization and info.dtype.kind != "f":
-            flips = int(np.count_nonzero(differences))
-            rule = f"{flips} of its {expected.size} values differ"
-            excess = flips / max(expected.size, 1) / FLIPS_TOLERANCE
-            return Gap(Check(runtime, name, difference, relative), excess, rule)
-        if in_steps:
-            step = 1.0 if info.quantization else self._step(port) or largest / _LEVELS
-            steps = round(difference / step, 3)
-            rule = f"the limit is {STEPS_TOLERANCE}"
-            check = Check(runtime, name, difference, relative, steps)
-            return Gap(check, steps / STEPS_TOLERANCE, rule)
-        rule = f"the limit is {self._tolerance:.0e}"
-        return Gap(Check(runtime, name, difference, relative), relative / self._tolerance, rule)
+    def _difference(self, position: int, expected: Array, actual: Array) -> Difference:
+        if _type(expected) != _type(actual):
+            endless = Deviation(math.inf, math.inf, math.inf, None)
+            limit = f"it is {_type(actual)}, not {_type(expected)}"
+            return Difference(position, endless, math.inf, limit, False)
+        # Runtimes need not agree on what is undefined, but must not make anything so.
+        defined = np.isfinite(expected)
+        expected, actual = expected[defined], actual.reshape(defined.shape)[defined]
+        info = self._network.info(port := self._ports[position])
+        quantized = bool(info and info.quantization)
+        if not quantized and expected.dtype.kind != "f":
+            flips = int(np.count_nonzero(expected != actual))
+            share = flips / max(expected.size, 1)
+            limit = f"{flips} of its {expected.size} values differ"
+            found = compare_values(expected, actual)
+            return Difference(
+                position, found, share / FLIPS_TOLERANCE, limit, share <= _SLIGHT_SHARE
+            )
+        magnitude = float(np.abs(expected.astype(float)).max(initial=0)) or 1
+        if self.in_steps:
+            step = 1.0 if quantized else self._step(port) or magnitude / _LEVELS
+            found = compare_values(expected, actual, step)
+            steps, limit = found.steps or 0, f"the limit is {STEPS_TOLERANCE}"
+            return Difference(
+                position, found, steps / STEPS_TOLERANCE, limit, steps <= _SLIGHT_STEPS
+            )
+        found = compare_values(expected, actual)
+        is_slight = found.relative <= _SLIGHT_SHARE or found.largest <= _NEAR_ZERO
+        excess = found.largest / magnitude / self._share
+        return Difference(position, found, excess, f"the limit is {self._share:.0e}", is_slight)
 
     def _step(self, port: Port | None) -> float | None:
-        """The scale of the quantized tensor whose values a float output has, if there is one."""
+        """The scale of the quantized tensor whose values a float tensor has, if there is one."""
         while port and (info := self._network.info(port)):
             if info.quantization:
                 return max(info.quantization.scales)
@@ -121,37 +143,38 @@ class Judge:
         return None
 
     def _detectors(self) -> Iterator[list[int]]:
-        """For each detector, the positions among the outputs of its four results."""
+        """For each detector, the positions of its four results among the compared tensors."""
         for layer in self._network.order:
             if isinstance(layer.op, DetectionPostProcess) and set(layer.ports) <= set(self._ports):
                 yield [self._ports.index(port) for port in layer.ports]
 
 
-def _difference(expected: Array, actual: Array) -> Array:
-    """Runtimes need not agree on what is undefined, but must not make anything so."""
-    defined = np.isfinite(expected)
-    gaps = np.abs(actual[defined].astype(np.float64) - expected[defined])
-    return np.asarray(np.where(np.isnan(gaps), np.inf, gaps))
+def _type(array: Array) -> str:
+    """Shape and type. A format may have [1] for a scalar."""
+    return f"{format_shape(array.shape or (1,))} {array.dtype}"
 
 
-def _detection_differences(
+def _matched_detections(
     expected: Sequence[Array], actual: Sequence[Array], slack: float
-) -> list[Array]:
-    """For each of the four outputs, the largest distance from a detection to its best match.
+) -> list[tuple[Array, Array]]:
+    """Boxes, classes, scores and counts to compare, with each detection beside its best match.
 
-    Detections within ``slack`` of the weakest may fall on either side of the cut, so only the best
-    score is compared if all of them are.
+    Detections within ``slack`` of the weakest may fall on either side of the cut. They match
+    themselves, so only the best score is compared if all of them are that weak.
     """
     wanted, got = _detections(*expected), _detections(*actual)
     if not len(wanted) or not len(got):
-        return [np.zeros(0)] * 3 + [np.array([len(wanted) + len(got)])]
+        return [(np.zeros(0), np.zeros(0))] * 3 + [(expected[3], actual[3])]
     cut = wanted[:, 5].min() + slack
-    worst = np.array([0, 0, 0, 0, 0, abs(wanted[:, 5].max() - got[:, 5].max())])
-    for rows, others in ((wanted, got), (got, wanted)):
-        for row in rows[rows[:, 5] > cut]:
-            distances = np.nan_to_num(np.abs(others - row), nan=np.inf)
-            worst = np.maximum(worst, distances[distances.max(1).argmin()])
-    return [worst[:4], worst[4:5], np.nan_to_num(worst[5:], nan=np.inf), np.zeros(0)]
+
+    def match(row: Array, others: Array) -> Array:
+        distances = np.nan_to_num(np.abs(others - row), nan=np.inf).max(1)
+        return np.asarray(others[distances.argmin()]) if row[5] > cut else row
+
+    ours = np.vstack([wanted, *(match(row, wanted) for row in got)])
+    theirs = np.vstack([*(match(row, got) for row in wanted), got])
+    scores = np.append(ours[:, 5], wanted[:, 5].max()), np.append(theirs[:, 5], got[:, 5].max())
+    return [(ours[:, :4], theirs[:, :4]), (ours[:, 4], theirs[:, 4]), scores, (expected[3],) * 2]
 
 
 def _detections(boxes: Array, classes: Array, scores: Array, count: Array) -> Array:

@@ -1,33 +1,38 @@
 """The ``reference`` backend: each layer's own NumPy evaluation, one after another."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from atrous.engine.host import cpu_name
 from atrous.engine.memory import dying_after
 from atrous.engine.program import Cancelled, MethodChoice, Options, Program, Step, StepKind
-from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.operation import LayerError
 from atrous.schema.tensors import Array
 
+# Sees each layer with its results, and returns those that the run goes on with.
+LayerHook = Callable[[Layer, list[Array]], list[Array]]
+
 
 def evaluate_layer(network: Network, layer: Layer, values: Mapping[Port, Array]) -> list[Array]:
+    """The stored values of a layer's outputs, given those of its inputs."""
     resolved = network.analysis.resolved[layer.id]
     ports = map(layer.input, range(len(resolved.inputs)))
     try:
         return resolved.evaluate([values[port] if port else None for port in ports])
     except LayerError as error:
-        raise ModelError(f"{network.label(layer.id)}: {error}") from error
+        raise network.error(layer.id, str(error)) from error
 
 
 class ReferenceProgram(Program):
-    def __init__(self, network: Network, options: Options) -> None:
-        self._network, self._keep = network, options.keep
+    """A network with a step for each layer, and nothing fused."""
+
+    def __init__(self, network: Network, options: Options, hook: LayerHook | None = None) -> None:
+        self._network, self._keep, self._hook = network, options.keep, hook
         self._constants = {
             layer.port(): layer.op.value
             for layer in network.order
@@ -52,6 +57,8 @@ class ReferenceProgram(Program):
                 raise Cancelled
             start = time.perf_counter()
             results = evaluate_layer(self._network, layer, values)
+            if self._hook:
+                results = self._hook(layer, results)
             values.update(zip(layer.ports, results, strict=True))
             for port in self._dying[layer.id]:
                 if port not in self._keep:

@@ -1,7 +1,6 @@
-"""Saving a network only once the written file has proved itself."""
+"""Export: saving a network, with the written file verified before it replaces anything."""
 
-from atrous.engine.accuracy.tolerance import Check
-from atrous.engine.export.report import ExportReport
+from atrous.engine.export.report import Check, ExportReport
 from atrous.engine.export.verify import export
 
 __all__ = ["Check", "ExportReport", "export"]

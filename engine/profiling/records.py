@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from atrous.engine.accuracy.agreement import Agreement
-from atrous.engine.accuracy.drift import Deviation, Drift, LayerDrift, worst
+from atrous.engine.accuracy.deviation import Deviation
+from atrous.engine.accuracy.drift import Drift, LayerDrift, worst
 from atrous.engine.memory import footprint
 from atrous.engine.profiling.comparison import Comparison
 from atrous.engine.profiling.statistics import Difference

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from atrous.engine.accuracy.drift import Deviation, output_deviations, worst
+from atrous.engine.accuracy.deviation import Deviation
+from atrous.engine.accuracy.drift import output_deviations, worst
 from atrous.engine.accuracy.input_adaptation import adapt_inputs
 from atrous.engine.profiling.comparison import Comparison, compare
 from atrous.engine.profiling.measuring import Budget

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from atrous.schema.errors import LayerLabel, ModelError
@@ -22,6 +23,7 @@ class Source:
     notes: tuple[str, ...] = ()  # what the user should know about the reading
     origin: Any = None  # whatever the vocabulary cannot hold; only the same format reads it
     extras: tuple[str, ...] = ()  # names for what `origin` holds and another format would drop
+    path: Path | None = None  # absolute; the file may have changed since
 
 
 @dataclass(frozen=True)

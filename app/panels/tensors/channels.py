@@ -20,7 +20,8 @@ from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import View
 from atrous.app.theme import theme
 from atrous.app.widgets import short_name
-from atrous.engine.accuracy.drift import Deviation, deviation
+from atrous.engine.accuracy.deviation import Deviation
+from atrous.engine.accuracy.drift import deviation
 from atrous.engine.accuracy.tensors import as_channels, capture, saturation, tensor_info
 from atrous.schema.analysis.matching import match_layers
 from atrous.schema.ir.graph import Port

@@ -16,7 +16,8 @@ from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, View
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, button, short_name
-from atrous.engine.accuracy.drift import Deviation, LayerDrift, measure_drift, worst
+from atrous.engine.accuracy.deviation import Deviation
+from atrous.engine.accuracy.drift import LayerDrift, measure_drift, worst
 from atrous.schema.errors import ModelError
 
 _NOTABLE_SATURATION = 0.01

@@ -14,15 +14,16 @@ from atrous.app.panels.table import Column, Table
 from atrous.app.panels.tensors.images import Picture, class_colour
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import View
-from atrous.engine.accuracy.drift import Deviation, output_deviations, output_port, worst
+from atrous.engine.accuracy.deviation import Deviation
+from atrous.engine.accuracy.drift import output_deviations, output_port, worst
 from atrous.engine.accuracy.postprocess import (
     Box,
     Detections,
     Entry,
-    Reading,
+    Prediction,
     Segmentation,
     agreement,
-    read_outputs,
+    decode_outputs,
 )
 from atrous.engine.accuracy.tensors import as_channels, resample, tensor_info
 from atrous.engine.workload import Workload
@@ -37,7 +38,7 @@ class Said:
     """One side's answer, ready to be shown."""
 
     title: str
-    reading: Reading | None
+    prediction: Prediction | None
     pixels: Array
     outputs: list[tuple[str, str]]  # the name of each, and the range of its values
 
@@ -91,29 +92,29 @@ class OutputsView(View):
 
 
 def _summary(answer: Answer) -> list[str]:
-    readings, parts = [said.reading for said in answer.sides], []
-    if len(readings) == 2:
-        if readings[0] and (share := agreement(*readings)) is not None:
-            parts.append(f"{units.percent(share)} {readings[0].measure} agreement")
+    predictions, parts = [said.prediction for said in answer.sides], []
+    if len(predictions) == 2:
+        if predictions[0] and (share := agreement(*predictions)) is not None:
+            parts.append(f"{units.percent(share)} {predictions[0].measure} agreement")
         parts.append(f"drift {answer.drift}" if answer.drift else "the outputs' shapes differ")
-    parts += dict.fromkeys(f"⚠ {each.note}" for each in readings if each and each.note)
+    parts += dict.fromkeys(f"⚠ {each.note}" for each in predictions if each and each.note)
     on = "on random values: drop a picture here" if answer.is_random else f"on {answer.feed_name}"
     return [*parts, on]
 
 
 def _said(title: str, workload: Workload, outputs: Sequence[Array], sides: Sides) -> Said:
     network = workload.network
-    reading = read_outputs(network, outputs, sides.labels)
+    prediction = decode_outputs(network, outputs, sides.labels)
     pixels = _input_picture(workload)
-    if isinstance(reading, Segmentation):
-        pixels = _overlay(pixels, reading.classes)
+    if isinstance(prediction, Segmentation):
+        pixels = _overlay(pixels, prediction.classes)
     ranges = []
     for position, (layer, stored) in enumerate(zip(network.output_layers, outputs, strict=True)):
         info = tensor_info(network, output_port(network, position))
         real = info.to_real(stored)
         span = f", {real.min():.4g} to {real.max():.4g}" if real.size else ""
         ranges.append((layer.name or f"output {position}", f"{info}{span}"))
-    return Said(title, reading, pixels, ranges)
+    return Said(title, prediction, pixels, ranges)
 
 
 def _input_picture(workload: Workload) -> Array:
@@ -141,30 +142,30 @@ def _overlay(pixels: Array, classes: Array) -> Array:
     return np.asarray(pixels * (1 - _OPACITY) + tints * _OPACITY, np.uint8)
 
 
-def _strong_boxes(reading: Detections) -> list[Box]:
-    return [box for box in reading.boxes if box.score >= _WEAKEST_BOX]
+def _strong_boxes(prediction: Detections) -> list[Box]:
+    return [box for box in prediction.boxes if box.score >= _WEAKEST_BOX]
 
 
 def _show_picture(picture: Picture, said: Said) -> None:
-    reading, (height, width) = said.reading, said.pixels.shape[:2]
+    prediction, (height, width) = said.prediction, said.pixels.shape[:2]
 
     def describe(row: int, column: int) -> str:
-        if not isinstance(reading, Segmentation):
+        if not isinstance(prediction, Segmentation):
             return ""
-        classes = reading.classes
+        classes = prediction.classes
         found = classes[row * len(classes) // height, column * classes.shape[1] // width]
-        entry = next(each for each in reading.entries if each.index == found)
+        entry = next(each for each in prediction.entries if each.index == found)
         return units.tip(
             entry.label, [("Class", str(found)), ("Pixels", units.percent(entry.score))]
         )
 
-    boxes = _strong_boxes(reading) if isinstance(reading, Detections) else ()
+    boxes = _strong_boxes(prediction) if isinstance(prediction, Detections) else ()
     picture.show_pixels(said.title, said.pixels, describe, boxes)
 
 
 def _show_findings(table: Table, said: Said) -> None:
-    reading = said.reading
-    if reading is None:
+    prediction = said.prediction
+    if prediction is None:
         plain: list[Column[tuple[str, str]]] = [
             Column("Output", lambda row: row[0], "x" * 10),
             Column("Values", lambda row: row[1], "x" * 12, stretches=True),
@@ -176,15 +177,15 @@ def _show_findings(table: Table, said: Said) -> None:
         )
         return
     rows: Sequence[Box | Entry] = (
-        reading.boxes if isinstance(reading, Detections) else reading.entries
+        prediction.boxes if isinstance(prediction, Detections) else prediction.entries
     )
-    figure = "Pixels" if isinstance(reading, Segmentation) else "Score"
+    figure = "Pixels" if isinstance(prediction, Segmentation) else "Score"
     columns: list[Column[Box | Entry]] = [
         Column("Class", lambda row: row.label, "x" * 10, stretches=True),
         Column(figure, lambda row: row.score, "100.0%", units.percent),
     ]
-    if isinstance(reading, Segmentation | Detections):
-        shift = isinstance(reading, Detections)
+    if isinstance(prediction, Segmentation | Detections):
+        shift = isinstance(prediction, Detections)
         columns.insert(
             0, Column("", lambda _: "■", "■", ink=lambda x: class_colour(x.index + shift))
         )

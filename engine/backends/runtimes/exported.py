@@ -1,6 +1,5 @@
 """What the backends of other runtimes share: the exported file, and the tensors that they keep."""
 
-import importlib
 import shutil
 import tempfile
 import weakref
@@ -8,9 +7,9 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
 from typing import ClassVar
 
+from atrous.engine.backends.runtimes.sessions import RuntimeSession
 from atrous.engine.host import cpu_name
 from atrous.engine.program import Cancelled, MethodChoice, Options, Program
 from atrous.schema.errors import ModelError
@@ -22,15 +21,14 @@ from atrous.schema.tensors import Array
 
 
 class ExportedProgram(Program):
-    runtime: ClassVar[str]
-    suffix: ClassVar[str]
-    module: ClassVar[str]
-    package: ClassVar[str]  # as pip knows it
+    """A network exported to a temporary file, and run in this process by that format's runtime."""
+
+    runtime: ClassVar[type[RuntimeSession]]
 
     def __init__(self, network: Network, options: Options) -> None:
         if options.methods:
-            raise ModelError(f"{self.runtime} chooses its own methods: none can be forced")
-        self.library = self.import_library()
+            raise ModelError(f"{self.runtime.name} chooses its own methods: none can be forced")
+        self.require_library()
         self.device = cpu_name()
         self.network, self.threads = network, options.threads
         exported = _with_outputs(network, options.keep)
@@ -40,29 +38,32 @@ class ExportedProgram(Program):
         self._cancelled = False
         folder = tempfile.mkdtemp(prefix="atrous-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self.path = Path(folder, f"model{self.suffix}")
+        self.path = Path(folder, f"model{self.runtime.suffix}")
         try:
             save(exported, self.path)
         except ModelError as error:
-            reason = str(error).removeprefix(f"{self.path}: ")
-            raise ModelError(f"{self.runtime} cannot run this network: {reason}") from error
+            reason = f"{self.runtime.name} cannot run this network: {error.fault}"
+            raise ModelError(reason) from error
 
     @classmethod
-    def import_library(cls) -> ModuleType:
+    def require_library(cls) -> None:
+        """Raise ModelError, saying how to install it, unless the runtime can be imported."""
         try:
-            return importlib.import_module(cls.module)
+            cls.runtime.library()
         except ImportError as error:
-            remedy = f"pip install {cls.package}"
-            raise ModelError(f"{cls.runtime} cannot be loaded ({error}): {remedy}") from error
+            remedy = f"pip install {cls.runtime.package}"
+            raise ModelError(f"{cls.runtime.name} cannot be loaded ({error}): {remedy}") from error
 
     @classmethod
     def devices(cls) -> list[str]:
-        cls.import_library()
+        cls.require_library()
         return [cpu_name()]
 
     @classmethod
     def method(cls, network: Network, layer: LayerId, options: Options) -> MethodChoice:
-        return MethodChoice(True, "automatic", f"{cls.runtime} chooses when it loads the export")
+        return MethodChoice(
+            True, "automatic", f"{cls.runtime.name} chooses when it loads the export"
+        )
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         self._cancelled = False
@@ -76,7 +77,8 @@ class ExportedProgram(Program):
         return shaped[: len(self.network.output_layers)]
 
     @abstractmethod
-    def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]: ...
+    def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        """Run the exported file."""
 
     def tensor(self, port: Port) -> Array:
         return self._results[port]
@@ -86,13 +88,14 @@ class ExportedProgram(Program):
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
+        """Turn the runtime's errors into ModelError, or Cancelled."""
         try:
             yield
         except Exception as error:  # ONNX Runtime's errors have no narrower base
             if self._cancelled:
                 raise Cancelled from None
             reason = " ".join(str(error).replace(str(self.path), "the export").split())
-            raise ModelError(f"{self.runtime} cannot run this network: {reason}") from error
+            raise ModelError(f"{self.runtime.name} cannot run this network: {reason}") from error
 
 
 def _with_outputs(network: Network, keep: frozenset[Port]) -> Network:

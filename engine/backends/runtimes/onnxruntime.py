@@ -4,15 +4,13 @@ Its profiler slows a run and gives its figures only when it ends. So runs go to 
 and steps are timed in a second one.
 """
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from atrous.engine.backends.runtimes.exported import ExportedProgram
+from atrous.engine.backends.runtimes.sessions import OnnxRuntimeSession
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.profiling.imported.mapping import KernelMap
 from atrous.engine.profiling.imported.onnxruntime import read_trace
@@ -21,37 +19,32 @@ from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Atrous never uses the network
-
 
 class OnnxRuntimeProgram(ExportedProgram):
-    runtime, suffix = "ONNX Runtime", ".onnx"
-    module = package = "onnxruntime"
+    """A network in ONNX Runtime, whose profiler times the steps."""
+
+    runtime = OnnxRuntimeSession
 
     def __init__(self, network: Network, options: Options) -> None:
         super().__init__(network, options)
-        self._run_options = self.library.RunOptions()
-        self._run_options.log_severity_level = 4
-        # Without this, 8-bit sums saturate on x86 processors that lack VNNI.
         self._exact_sums = True
         try:
             self._session = self._load(traced=False)
-        except ModelError:  # with it, some models that share a zero point do not load
+        except ModelError:  # with exact sums, some models that share a zero point do not load
             self._exact_sums = False
             self._session = self._load(traced=False)
-        self._names = [each.name for each in self._session.get_inputs()]
-        self._tracer: Any = None
+        self._tracer: OnnxRuntimeSession | None = None
         self._last_inputs: Sequence[Array] | None = None
 
     @cached_property
     def steps(self) -> Sequence[Step]:  # type: ignore[override]
-        """What the optimiser made of the graph shows only in a trace, which sets this."""
+        """What the optimizer made of the graph shows only in a trace, which sets this."""
         self.step_seconds()
         return self.steps
 
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        self._last_inputs, self._run_options.terminate = inputs, False
-        return self._run_on(self._session, inputs)
+        self._last_inputs = inputs
+        return self._session.run(inputs)
 
     def step_seconds(self) -> Array:
         """Of a further, traced run on the last inputs."""
@@ -62,10 +55,11 @@ class OnnxRuntimeProgram(ExportedProgram):
     def trace_run(self, inputs: Sequence[Array]) -> None:
         self._tracer = self._tracer or self._load(traced=True)
         with self.explaining():
-            self._run_on(self._tracer, inputs)
+            self._tracer.run(inputs)
 
     def end_trace(self) -> Array:
-        trace, self._tracer = Path(self._tracer.end_profiling()), None
+        assert self._tracer
+        trace, self._tracer = self._tracer.end_trace(), None
         text = trace.read_text("utf-8", errors="replace")
         trace.unlink()
         if "_kernel_time" not in text:  # all was folded away
@@ -81,24 +75,15 @@ class OnnxRuntimeProgram(ExportedProgram):
 
     def cancel(self) -> None:
         super().cancel()
-        self._run_options.terminate = True
+        for session in filter(None, (self._session, self._tracer)):
+            session.cancel()
 
-    def _run_on(self, session: Any, inputs: Sequence[Array]) -> Sequence[Array]:
-        feed = dict(zip(self._names, inputs, strict=True))
-        outputs: list[Array] = session.run(None, feed, self._run_options)
-        return outputs
-
-    def _load(self, *, traced: bool) -> Any:
-        options = self.library.SessionOptions()
-        options.intra_op_num_threads = self.threads
-        options.log_severity_level = 4
-        options.enable_profiling = traced
-        options.profile_file_prefix = str(self.path.with_name("trace"))
-        # Threads that spin on after a run would slow whatever is timed next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.x64quantprecision", str(int(self._exact_sums)))
+    def _load(self, *, traced: bool) -> OnnxRuntimeSession:
+        trace = self.path.with_name("trace") if traced else None
         with self.explaining():
-            return self.library.InferenceSession(self.path, options, ["CPUExecutionProvider"])
+            return OnnxRuntimeSession(
+                self.path, threads=self.threads, exact_sums=self._exact_sums, trace=trace
+            )
 
 
 def build(network: Network, options: Options) -> Program:

@@ -3,7 +3,7 @@ import pytest
 
 from atrous.engine import Session
 from atrous.engine.accuracy.labels import read_labels
-from atrous.engine.accuracy.postprocess import Box, Detections, agreement, read_outputs
+from atrous.engine.accuracy.postprocess import Box, Detections, agreement, decode_outputs
 from atrous.engine.inputs import read_inputs
 from atrous.schema import ModelError, load
 from support.networks import SeededBuilder
@@ -47,9 +47,9 @@ def labels(tmp_path):
     return write
 
 
-def reading(array, labels=None):
+def prediction(array, labels=None):
     net = SeededBuilder()
-    return read_outputs(net.returning(net.input(array.shape, array.dtype)), [array], labels)
+    return decode_outputs(net.returning(net.input(array.shape, array.dtype)), [array], labels)
 
 
 @pytest.mark.parametrize("form", FILES)
@@ -76,7 +76,7 @@ def test_unusable_labels_are_refused(labels, text, message):
 
 
 def test_logits_become_probabilities(labels):
-    found = reading(np.log(np.float32([[1, 6, 3]])) + 5, labels(FILES["plain"]))
+    found = prediction(np.log(np.float32([[1, 6, 3]])) + 5, labels(FILES["plain"]))
     assert [(each.label, round(each.score, 3)) for each in found.entries[:2]] == [
         ("sea lion", 0.6),
         (NAMES[2], 0.3),
@@ -84,7 +84,7 @@ def test_logits_become_probabilities(labels):
 
 
 def test_labels_of_another_model_are_not_used(labels):
-    found = reading(np.eye(1, 10, 1, dtype=np.float32), labels(FILES["plain"]))
+    found = prediction(np.eye(1, 10, 1, dtype=np.float32), labels(FILES["plain"]))
     assert found.entries[0].label == "1"
     assert found.note == "labels.txt has 3 labels, but the network has 10 classes"
 
@@ -99,14 +99,14 @@ def test_segmentation_maps(form):
         "classes": classes[None],
         "mask": scores[..., 1:2] * 8 - 4,
     }[form]
-    found = reading(array)
+    found = prediction(array)
     assert found.classes.tolist() == classes.tolist()
     assert found.entries == ((1, "1", 0.6), (0, "0", 0.4))
 
 
 def test_other_outputs_have_no_reading():
-    assert reading(np.zeros((1, 896, 16), np.float32)) is None
-    assert reading(np.zeros((1, 1), np.float32)) is None
+    assert prediction(np.zeros((1, 896, 16), np.float32)) is None
+    assert prediction(np.zeros((1, 1), np.float32)) is None
 
 
 def test_detections_agree_whatever_their_order_and_their_weak_boxes():
@@ -129,5 +129,5 @@ def test_detections_agree_whatever_their_order_and_their_weak_boxes():
 def test_real_models_see_the_cat(model, names, expected):
     network = load(MODELS / model)
     outputs = Session(network).run(read_inputs(network, MODELS / "photos" / "cat.png"))
-    found = read_outputs(network, outputs, read_labels(MODELS / "labels" / f"{names}.txt"))
+    found = decode_outputs(network, outputs, read_labels(MODELS / "labels" / f"{names}.txt"))
     assert (found.boxes if isinstance(found, Detections) else found.entries)[0].label == expected

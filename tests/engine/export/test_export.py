@@ -1,5 +1,6 @@
 """An export replaces the old file only if the new one has proved itself."""
 
+import re
 import sys
 
 import numpy as np
@@ -7,14 +8,12 @@ import psutil
 import pytest
 
 from atrous.engine import Cancelled
-from atrous.engine.accuracy.tolerance import Judge
-from atrous.engine.export import export, subprocess_runtime
-from atrous.schema import ModelError, load
-from atrous.schema.formats import tflite
-from atrous.schema.ir.graph import Layer, Tensor
+from atrous.engine.backends.runtimes import sessions
+from atrous.engine.export import export
+from atrous.schema import ModelError, load, save
+from atrous.schema.edits.parameters import set_parameters
+from atrous.schema.formats import onnx, tflite
 from atrous.schema.layers.activation import Activation, Function
-from atrous.schema.layers.conversion import Dequantize
-from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import (
     Binary,
     Comparison,
@@ -24,8 +23,10 @@ from atrous.schema.layers.elementwise import (
 )
 from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.tensors import INT8, INT32, Quantization, Symbol
+from support.editing import edited
 from support.networks import SeededBuilder, small_classifier
-from support.tflite_models import Model, normal, run
+from support.onnx_models import model_of, stored
+from support.tflite_models import Model, normal
 
 OLD = b"the old file"
 
@@ -57,10 +58,16 @@ def writing_instead(monkeypatch, other):
 
 def child_running(monkeypatch, folder, code):
     """A stand-in for the runtime, which gets its input as `x` and leaves its output in `y`."""
-    script = folder / "runner.py"
-    lines = ["import os, sys, time, numpy as np", "(x,) = np.load(sys.argv[3]).values()", code]
-    script.write_text("\n".join([*lines, "np.savez(sys.argv[4], y)"]))
-    monkeypatch.setattr(subprocess_runtime.runner, "__file__", str(script))
+    script = folder / "runtime.py"
+    lines = [
+        "import os, pickle, sys, time, numpy as np",
+        "default, original = sys.argv[3] == 'default', '.atrous-' not in sys.argv[2]",
+        "for (x,) in pickle.load(sys.stdin.buffer):",
+        f"    {code}",
+        "    pickle.dump(y if isinstance(y, str) else [y], sys.stdout.buffer)",
+    ]
+    script.write_text("\n".join(lines))
+    monkeypatch.setattr(sessions, "__file__", str(script))
 
 
 @pytest.mark.parametrize(
@@ -73,6 +80,9 @@ def test_the_report_names_the_runtimes_and_the_difference(suffix, runtimes, tmp_
     assert all(check.relative < 1e-5 for check in report.checks)
     assert all(check.runtime in "\n".join(report.lines()) for check in report.checks)
     assert not report.warnings
+    assert report.verified
+    assert report.file_bytes == report.path.stat().st_size
+    assert f"{report.file_bytes:,} bytes, and is verified in Atrous" in report.lines()[1]
     assert load(report.path).outputs[0].shape == (1, 10)
 
 
@@ -111,8 +121,8 @@ def test_in_eight_bits_the_read_back_decides(path, monkeypatch):
     [
         ("y = np.maximum(x, 0) + np.float32(3e-4)", "run in LiteRT.*is off"),
         ("y = np.full_like(x, np.nan)", "run in LiteRT.*is off"),
-        ("y = x[:1]", "output 0 is 1×50 float32, not 2×50"),
-        ("sys.exit('no such kernel')", "refuses the written file: no such kernel"),
+        ("y = x[:1]", "it is 1×50 float32, not 2×50"),
+        ("y = 'no such kernel'", "refuses the written file: no such kernel"),
         ("os._exit(139)", "crashed"),
     ],
 )
@@ -123,12 +133,18 @@ def test_the_outside_runtime_can_fail_it(code, message, path, tmp_path_factory, 
     assert_untouched(path)
 
 
-def test_litert_really_refuses_what_it_cannot_run(tmp_path):
+def test_what_litert_refuses_fails_unless_the_original_had_that_fault(tmp_path):
     model = Model()
-    y = model.add("SIN", [model.input((4,))], version=99)
+    source = model.saved(tmp_path, model.add("SIN", [model.input((4,))], version=99))
+    network, out = load(source), tmp_path / "copy.tflite"
+    report = export(network, out)
+    assert re.search("LiteRT .* refuses .*, as it does the original: .*SIN", report.warnings[0])
+    assert report.verdict == "not verified, with 1 warning"
+    out.unlink()
+    source.unlink()
     with pytest.raises(ModelError, match=r"LiteRT .* refuses the written file: .*SIN"):
-        export(load(model.saved(tmp_path, y)), tmp_path / "model.tflite")
-    assert not (tmp_path / "model.tflite").exists()
+        export(network, out)
+    assert not out.exists()
 
 
 @pytest.mark.parametrize(("steps", "warnings"), [(5, 0), (6, 1)])
@@ -136,6 +152,7 @@ def test_in_eight_bits_the_outside_runtime_only_warns(steps, warnings, path, mon
     child_running(monkeypatch, path.parent, f"y = np.maximum(x, 0) - np.int8({steps})")
     report = export(eight_bit(), path)
     assert (report.checks[1].steps, len(report.warnings)) == (steps, warnings)
+    assert report.verified == (not warnings)
     assert path.read_bytes() != OLD
 
 
@@ -187,12 +204,14 @@ def test_a_missing_runtime_is_reported(tmp_path, monkeypatch):
     assert "ONNX Runtime, which is not installed" in report.skipped
 
 
-def test_an_opaque_layer_is_checked_for_structure(tmp_path):
+def test_an_opaque_layer_that_its_runtime_lacks_too_is_checked_for_structure(tmp_path):
     model = Model()
     y = model.add("Sharpen", [model.input((4,))], to=model.tensor((4,), name="sharp"))
     report = export(load(model.saved(tmp_path, y)), tmp_path / "model.tflite")
     assert not report.checks
     assert "structure only: layer 'sharp'" in report.skipped
+    assert "as it does the original" in report.warnings[0]
+    assert not report.verified
 
 
 @pytest.mark.parametrize("suffix", ["armnn", "tflite", "onnx"])
@@ -209,38 +228,169 @@ def test_the_sample_input_is_positive_where_it_must_be(path, monkeypatch):
     assert "no finite output" in export(root, path, inputs=[-np.ones((2, 50), "f")]).warnings[0]
 
 
-def test_a_float_output_of_an_eight_bit_network_is_measured_in_steps():
-    network = one_layer(Dequantize(), (4,), INT8, Quantization.per_tensor(0.25))
-    expected = [np.zeros(4, np.float32)]
-    assert (
-        Judge(network, expected).worst_gap("", [expected[0] + 0.5], in_steps=True).check.steps == 2
-    )
+def reopened(network, folder):
+    save(network, folder / "original.tflite")
+    return load(folder / "original.tflite")
 
 
-def test_near_ties_may_flip_a_few_indices():
-    network, expected = one_layer(ArgMinMax(), (5000, 3)), np.zeros(5000, np.int32)
-    for flips, fails in ((5, False), (6, True)):
-        actual = np.int32(np.arange(5000) < flips)
-        assert Judge(network, [expected]).worst_gap("", [actual], in_steps=False).too_large == fails
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("'unsupported node'", "refuses the written file and runs it only without XNNPACK"),
+        ("os._exit(139)", "crashed"),
+        ("x", "agrees only without XNNPACK"),
+    ],
+)
+def test_a_file_that_needs_other_options_is_not_verified(fault, said, path, monkeypatch):
+    child_running(monkeypatch, path.parent, f"y = {fault} if default else x.clip(0)")
+    report = export(one_layer(Activation()), path)
+    assert [said in each for each in report.warnings] == [True]
+    assert not report.verified
 
 
-def test_detections_are_matched_whatever_their_order():
+def test_another_fault_than_the_originals_fails(path, tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("child")
+    network = reopened(one_layer(Activation()), folder)
+    child_running(monkeypatch, folder, "y = 'no kernel for node 3' if original else 'bad buffer'")
+    with pytest.raises(ModelError, match="bad buffer"):
+        export(network, path)
+    assert_untouched(path)
+    child_running(monkeypatch, folder, "y = f'no kernel for node {3 + original}'")
+    assert "as it does the original" in export(network, path).warnings[0]
+
+
+def test_a_difference_that_the_original_shows_too_only_warns(path, monkeypatch):
+    network = reopened(one_layer(Activation()), path.parent)
+    child_running(monkeypatch, path.parent, "y = x.clip(0) + np.float32(0 if original else 0.1)")
+    with pytest.raises(ModelError, match="is off"):
+        export(network, path)
+    child_running(monkeypatch, path.parent, "y = x.clip(0) + np.float32(0.1)")
+    report = export(network, path)
+    assert "as they do on the original" in report.warnings[0]
+    assert not report.verified
+
+
+def test_the_runtimes_own_spread_is_allowed_and_no_more(path, monkeypatch):
+    network = one_layer(Activation())
+    child_running(monkeypatch, path.parent, "y = x.clip(0) + np.float32((-1) ** default * 2e-4)")
+    report = export(network, path)
+    assert (report.verified, report.warnings) == (True, ())
+    assert "within what rounding does" in str(report.checks[1])
+    child_running(monkeypatch, path.parent, "y = x.clip(0) + np.float32(5e-3 + default * 2e-4)")
+    with pytest.raises(ModelError, match="is off"):
+        export(network, path)
+
+
+def sigmoid_tail(offset):
     net = SeededBuilder()
-    inputs = net.input((1, 20, 4)), net.input((1, 20, 3)), net.constant(np.abs(normal(20, 4)))
-    op = DetectionPostProcess(max_detections=30, classes=2, score_threshold=0.5)
-    network = net.returning(*net.put(Layer("detect", op, inputs, (Tensor(),) * 4)).ports)
-    expected = run(network, [normal(1, 20, 4), normal(1, 20, 3)])
-    count, judge = int(expected[3].item()), Judge(network, expected)
+    x = net.add(Activation(Function.LINEAR, 1, offset), net.input((2, 50)))
+    return net.returning(net.add(Activation(Function.SIGMOID), x))
 
-    def fails(change):
-        actual = [each.copy() for each in expected]
-        for each in actual[:3]:
-            each[0, :count], each[0, count:] = each[0, :count][::-1].copy(), 7  # litter
-        change(*(each[0] for each in actual[:3]), actual[3])
-        return judge.worst_gap("", actual, in_steps=False).too_large
 
-    assert not fails(lambda *_: None)
-    assert fails(lambda boxes, classes, scores, found: np.add.at(boxes, count - 2, 0.01))
-    assert fails(lambda boxes, classes, scores, found: np.add.at(classes, count - 2, 1))
-    assert fails(lambda boxes, classes, scores, found: found.fill(count - 1))
-    assert fails(lambda boxes, classes, scores, found: found.fill(0))
+@pytest.mark.parametrize("suffix", ["tflite", "onnx"])
+def test_an_output_near_zero_may_round(suffix, tmp_path):
+    assert export(sigmoid_tail(-17), tmp_path / f"model.{suffix}").verified
+
+
+@pytest.mark.parametrize(
+    ("network", "written"),
+    [
+        (sigmoid_tail(-17), sigmoid_tail(-10)),
+        tuple(one_layer(Activation(Function.LINEAR, scale, 0)) for scale in (1e-9, 1.1e-9)),
+    ],
+)
+def test_a_small_output_can_still_be_wrong(network, written, path, monkeypatch):
+    writing_instead(monkeypatch, written)
+    with pytest.raises(ModelError, match="is off"):
+        export(network, path)
+
+
+def dynamic_model(folder, body, shape="N,2,H,W"):
+    return load(stored(folder, model_of(f"(float[{shape}] x) => (float[a,b,c,d] y) {{ {body} }}")))
+
+
+def test_dynamic_sizes_are_checked_at_two_more(tmp_path):
+    network = dynamic_model(tmp_path, "y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(x)")
+    report = export(network, tmp_path / "copy.onnx")
+    assert [check.runtime == "Atrous" for check in report.checks] == [True, False] * 3
+    first, second = (list(map(int, report.checks[at].size.split("×"))) for at in (2, 4))
+    assert (first[0], second[0]) == (2, 3)
+    assert first[2] % 2 != second[2] % 2 != second[3] % 2 != first[3] % 2
+    assert report.verified
+
+
+def test_padding_that_suits_only_one_size_is_caught(tmp_path, monkeypatch):
+    pool = "y = MaxPool<kernel_shape=[3,3], strides=[2,2], {}>(x)"
+    network = dynamic_model(tmp_path, pool.format('auto_pad="SAME_UPPER"'))
+    wrong, write = dynamic_model(tmp_path, pool.format("pads=[0,0,1,1]")), onnx.write
+    monkeypatch.setattr(onnx, "write", lambda _, path, release: write(wrong, path, release))
+    with pytest.raises(ModelError, match=r"run in Atrous at 2×2×.* is off"):
+        export(network, tmp_path / "copy.onnx", inputs=[normal(1, 2, 8, 8)])
+
+
+def test_the_other_sizes_are_ones_that_the_network_takes(tmp_path):
+    there_and_back = "d = SpaceToDepth<blocksize=8>(x) y = DepthToSpace<blocksize=8>(d)"
+    report = export(dynamic_model(tmp_path, there_and_back), tmp_path / "copy.onnx")
+    assert len({check.size for check in report.checks}) == 3
+    baked = "s = Constant<value_ints=[1,2,3,1]>() y = Reshape(x, s)"
+    report = export(dynamic_model(tmp_path, baked, "N,6"), tmp_path / "copy.onnx")
+    assert "one size only" in report.skipped
+
+
+def test_a_batch_is_varied_only_if_the_file_keeps_it_dynamic(tmp_path):
+    network = one_layer(Activation(), (Symbol("N"), 5))
+    sizes = {
+        suffix: {check.size for check in export(network, tmp_path / f"m.{suffix}").checks}
+        for suffix in ("armnn", "tflite")
+    }
+    assert sizes == {"armnn": {""}, "tflite": {"", "2×5", "3×5"}}
+
+
+def test_what_atrous_cannot_run_is_compared_with_the_original(tmp_path, monkeypatch):
+    def opened(name, first):
+        (tmp_path / name).mkdir()
+        body = f"[first] r = {first}(x) y = Hardmax(r)"
+        return dynamic_model(tmp_path / name, body, "1,2,5,5")
+
+    network, out = opened("right", "Relu"), tmp_path / "copy.onnx"
+    report = export(network, out)
+    assert [str(each) for each in report.checks] == ["no difference, against the original file"]
+    assert report.verified
+    report = export(edited(network, "set first function=Abs"), out)
+    assert "runs in ONNX Runtime" in report.skipped
+    assert not report.verified
+    wrong, write = opened("wrong", "Neg"), onnx.write
+    monkeypatch.setattr(onnx, "write", lambda _, path, release: write(wrong, path, release))
+    with pytest.raises(ModelError, match=r"run in ONNX Runtime.*is off"):
+        export(network, out)
+
+
+def test_a_type_change_points_to_quantize(tmp_path):
+    network = one_layer(Activation(Function.SIGMOID))
+    network = set_parameters(network, network.listed[1].id, dtype="int8")
+    report = export(network, tmp_path / "model.armnn")
+    assert all("--quantize" in each for each in report.warnings)
+    assert "does not depend on the input" in report.warnings[-1]
+    assert not report.verified
+
+
+def test_a_constant_decision_on_varying_scores_is_no_fault(tmp_path):
+    net = SeededBuilder()
+    scores = net.add(ElementwiseBinary(), net.input((1, 2)), net.constant(np.float32([[0, 999]])))
+    report = export(net.returning(net.add(ArgMinMax(), scores)), tmp_path / "model.armnn")
+    assert (report.verified, report.warnings) == (True, ())
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_untrained_weights_are_named(verify, tmp_path):
+    network = edited(small_classifier(), "set depthwise kernel=5")
+    report = export(network, tmp_path / "model.armnn", verify=verify)
+    assert ["'depthwise'" in each and "untrained" in each for each in report.warnings] == [True]
+    assert report.verified == verify
+
+
+def test_a_broken_runtime_package_is_not_the_files_fault(path, monkeypatch):
+    child_running(monkeypatch, path.parent, f"sys.exit({sessions.IMPORT_FAILED})")
+    report = export(one_layer(Activation()), path)
+    assert "LiteRT, which cannot be loaded" in report.skipped
+    assert report.verdict == "verified in Atrous"

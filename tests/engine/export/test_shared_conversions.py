@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from atrous.engine.accuracy.tolerance import Judge
+from atrous.engine.accuracy.tolerance import Tolerance, beyond
 from atrous.schema import load, save
 from atrous.schema.formats import FORMATS
 from atrous.schema.layers.reshaping import Reordering
@@ -57,6 +57,4 @@ def test_conversion(path, target, tmp_path):
         np.testing.assert_array_equal(actual[1][0, :2], expected[1][0, :2])
         np.testing.assert_allclose(actual[0][0, 0], expected[0][0, 0], atol=0.01)
     else:
-        judge = Judge(network, expected)
-        gap = judge.worst_gap("", actual, in_steps=judge.quantized)
-        assert not gap.too_large, gap
+        assert not beyond(Tolerance(network).compare(expected, actual))
