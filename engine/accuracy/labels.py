@@ -44,7 +44,8 @@ class Labels:
                         for index in range(classes)
                     ]
         raise ModelError(
-            f"{self.file} has {len(self.candidates[0])} labels, but the network has {classes} classes"
+            f"{self.file} has {len(self.candidates[0])} labels, "
+            f"but the network has {classes} classes"
         )
 
 

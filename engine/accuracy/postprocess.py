@@ -1,4 +1,4 @@
-"""Decoding a network's outputs into predictions: top labels, a segmentation map or detection boxes."""
+"""Decoding outputs into predictions: top labels, a segmentation map or detection boxes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -34,6 +34,11 @@ def tensor_info(network: Network, port: Port | None) -> TensorInfo:
     return info
 
 
+def output_ports(network: Network) -> list[Port]:
+    """The tensors that a valid network returns, in order."""
+    return [port for layer in network.output_layers if (port := layer.input(0))]
+
+
 def layout_of(network: Network, port: Port) -> Layout:
     """Where a tensor of rank 4 has its channels, going by the layers around it."""
     if network not in _layouts:

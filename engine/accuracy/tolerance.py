@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from atrous.engine.accuracy.deviation import Deviation, compare_values
+from atrous.engine.accuracy.tensors import output_ports
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Input
@@ -77,7 +78,7 @@ class Tolerance:
         self, network: Network, ports: Sequence[Port] | None = None, *, in_runtime: bool = False
     ) -> None:
         self._network = network
-        self._ports = ports or [layer.inputs[0] for layer in network.output_layers]
+        self._ports = ports or output_ports(network)
         ignored = Input if in_runtime else Input | Constant  # nobody rounds these
         tensors = network.analysis.tensors.items()
         self.in_steps = any(

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from atrous.engine.accuracy.reference_run import ReferenceRun
+from atrous.engine.accuracy.tensors import output_ports
 from atrous.engine.export.original import Original
 from atrous.engine.export.report import Findings
 from atrous.engine.inputs import sample_inputs
@@ -49,7 +50,7 @@ def check_weights_and_types(network: Network, findings: Findings) -> None:
 def check_outputs_vary(
     run: ReferenceRun, original: Original, findings: Findings, waiting: Callable[[], None]
 ) -> None:
-    """Warn of outputs that are undefined, or that no input changes: comparing them proves little."""
+    """Warn of outputs that are undefined, or that no input changes: they prove little."""
     network = run.network
     if not any(np.isfinite(each).any() for each in run.results):
         findings.doubt("the input gave no finite output to compare.")
@@ -57,7 +58,7 @@ def check_outputs_vary(
     variable = _variable_outputs(network)
     constant = _unchanged(run, variable, waiting)
     if constant:
-        ports = [_before_decisions(network, port) for port in _output_ports(network)]
+        ports = [_before_decisions(network, port) for port in output_ports(network)]
         constant = _unchanged(ReferenceRun(network, run.inputs, waiting, ports), constant, waiting)
     if not constant or (constant != variable and original.is_unedited):
         return
@@ -77,10 +78,6 @@ def _has_narrow_integers(network: Network | None) -> bool:
     return network is not None and any(map(_is_narrow_integer, network.analysis.tensors.values()))
 
 
-def _output_ports(network: Network) -> list[Port]:
-    return [port for layer in network.output_layers if (port := layer.input(0))]
-
-
 def _variable_outputs(network: Network) -> list[int]:
     """The positions of the outputs that are computed from an input's values, and not empty."""
     reached = {layer.port() for layer in network.input_layers}
@@ -90,7 +87,7 @@ def _variable_outputs(network: Network) -> list[int]:
             reached.update(port for port, info in infos if info and info.value is None)
     return [
         position
-        for position, port in enumerate(_output_ports(network))
+        for position, port in enumerate(output_ports(network))
         if port in reached and (info := network.info(port)) and info.size
     ]
 
@@ -127,7 +124,6 @@ def _other_inputs(network: Network) -> Iterator[list[Array]]:
     ramps = [np.sort(each, axis=None) for each in noise]
     for step in (1, -1):
         yield [ramp[::step].reshape(each.shape) for ramp, each in zip(ramps, noise, strict=True)]
-    yield [
-        np.asarray(np.abs(each) * 127 if each.dtype.kind in "fiu" else ~each).astype(each.dtype)
-        for each in noise
-    ]
+    # A quantized network that expects raw pixels rounds smaller floats away.
+    kinds = "fiu" if any(each.quantization for each in network.analysis.tensors.values()) else "iu"
+    yield [np.asarray(np.abs(each) * 127) if each.dtype.kind in kinds else each for each in noise]

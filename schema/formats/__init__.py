@@ -13,6 +13,7 @@ import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -46,7 +47,8 @@ def load(path: str | os.PathLike[str]) -> Network:
                 raise
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
-    return network
+    source = network.source and replace(network.source, path=Path(path).absolute())
+    return replace(network, source=source)
 
 
 def save(network: Network, path: str | os.PathLike[str], release: str | None = None) -> list[str]:

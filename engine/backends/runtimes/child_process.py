@@ -52,7 +52,7 @@ def run_in_child(
         if status == sessions.IMPORT_FAILED:
             raise RuntimeImportError(last_line)
         answers.seek(0)
-        results = []
+        results: list[list[Array] | str] = []
         with suppress(EOFError, pickle.UnpicklingError):
             while len(results) < len(runs):
                 results.append(pickle.load(answers))
