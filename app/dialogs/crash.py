@@ -1,7 +1,6 @@
 """What the user sees of an exception that nothing expected."""
 
 import platform
-import sys
 import traceback
 from importlib.metadata import version
 from types import TracebackType
@@ -11,6 +10,7 @@ from PySide6.QtGui import QFontDatabase, QGuiApplication
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QVBoxLayout, QWidget
 
 from atrous.app.messages import drop_stock_icons
+from atrous.app.terminal import print_details
 from atrous.app.widgets import Text, button
 
 _MOST_KEPT = 10
@@ -49,7 +49,7 @@ class CrashReporter(QDialog):
     def _show(self, details: str) -> None:
         if details in self._seen and self.isVisible():
             return
-        print(details, file=sys.stderr)
+        print_details(details)
         self._seen = [*(each for each in self._seen if each != details), details][-_MOST_KEPT:]
         packages = (f"{name} {version(name)}" for name in ("atrous", "PySide6-Essentials", "numpy"))
         system = f"Python {platform.python_version()} on {platform.platform()}"

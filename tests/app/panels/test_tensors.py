@@ -11,7 +11,7 @@ from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.conversion import Quantize
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.detection import DetectionPostProcess
-from atrous.schema.tensors import INT8, Quantization
+from atrous.schema.tensors import INT8, Quantization, Symbol
 from support.networks import SeededBuilder
 from support.shared import MODELS, needs_shared
 from support.workbench import (
@@ -51,10 +51,10 @@ def flag(tmp_path):
     return tmp_path / "flag.png"
 
 
-def colour_segmenter():
+def colour_segmenter(size=(16, 16)):
     net = SeededBuilder()
     weights = net.constant(np.eye(3, dtype=np.float32).reshape(3, 1, 1, 3))
-    return net.returning(net.add(Convolution2d(), net.input((1, 16, 16, 3)), weights, name="pick"))
+    return net.returning(net.add(Convolution2d(), net.input((1, *size, 3)), weights, name="pick"))
 
 
 def test_a_classifier_shows_its_top_labels_before_and_after(bench, show, flag, tmp_path):
@@ -82,6 +82,16 @@ def test_a_segmentation_is_laid_over_the_picture(bench, show, flag, tmp_path):
     assert column_texts(outputs.tables[1], "Pixels") == ["50.0%", "50.0%"]
     assert "blue" in picture.tip_at(picture.area.center().toPoint() + QPoint(20, 0))
     assert picture.pixels[0, -1, 1] > 0  # the picture itself has no green
+
+
+def test_a_dynamic_network_runs_at_the_pictures_size(bench, show, flag):
+    bench.document.open(colour_segmenter((Symbol("h", 5), Symbol("w", 7))))
+    bench.profiler.open_file(flag)
+    set_layer(bench.document, "pick", "dilation=2")
+    bench.document.select([layer_id(bench.document, "pick")])
+    assert bench.profiler.inputs_for(bench.document.network)[0].shape == (1, 16, 16, 3)
+    assert column_texts(show("Outputs").outputs.tables[1], "Pixels") == ["50.0%", "50.0%"]
+    assert all(show(view).summary.text() for view in ("Layer", "Drift"))
 
 
 def test_detections_are_drawn_as_boxes(bench, show):

@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -76,3 +77,15 @@ def test_the_child_process_compiles_what_is_missing(tmp_path, monkeypatch):
     done = subprocess.run([*command[:3], "clock"], capture_output=True, text=True, check=True)
     assert done.stdout == "1 1\n"
     assert set(command) - set(warmup_command(network)) == {"clock"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
+def test_a_terminated_child_leaves_no_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("ATROUS_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "cache_folder", cache.cache_folder.__wrapped__)
+    with subprocess.Popen(warmup_command(small_classifier())) as child:
+        while child.poll() is None and not any(tmp_path.glob("kernels/*/tmp*/*")):
+            time.sleep(0.01)
+        child.terminate()
+    assert child.returncode
+    assert not any(tmp_path.glob("kernels/*/tmp*"))
