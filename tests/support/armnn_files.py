@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from importlib import resources
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,7 @@ from atrous.schema.layers.boundary import Input, Output
 from support.compare import assert_outputs_close
 from support.shared import ARMNN, run_in_armnn
 
+SAMPLES = Path(__file__).parents[1] / "schema" / "formats" / "armnn" / "samples"
 FBS = resources.files("atrous.schema.formats.armnn") / "armnn.fbs"
 needs_flatc = pytest.mark.skipif(not shutil.which("flatc"), reason="flatc is not installed")
 
@@ -38,6 +40,19 @@ def flatc_write(graph, folder, schema_text=None):
 
 def records_of(path):
     return unpack(path.read_bytes()).records
+
+
+def comparable(path):
+    """A file's records, with sources by position, and without a Splitter's meaningless axis."""
+    records, rows = records_of(path), []
+    positions = {record.index: position for position, record in enumerate(records)}
+    for record in records:
+        if record.kind == "Splitter":
+            del record.descriptor["origins"]["concatAxis"]
+        inputs = [each._replace(source=positions[each.source]) for each in record.inputs]
+        tensors = {key: (each.info, each.value.tobytes()) for key, each in record.tensors.items()}
+        rows.append((record.kind, record.name, inputs, record.outputs, record.descriptor, tensors))
+    return rows
 
 
 def changed_file(network, path, change, release="23.08"):

@@ -9,7 +9,7 @@ import pytest
 from atrous.engine import Session
 from atrous.schema import ModelError, load, save
 from atrous.schema.formats.armnn.records import SCHEMA
-from support.armnn_files import assert_armnn_agrees, flatc_read, needs_flatc, records_of
+from support.armnn_files import assert_armnn_agrees, comparable, flatc_read, needs_flatc
 from support.compare import assert_outputs_close
 from support.shared import ARMNN, CORPUS, MODELS, manifest, needs_shared, stored_arrays
 
@@ -54,26 +54,12 @@ def test_network_that_armnn_cannot_run_works_or_names_the_layer(name):
             Session(network, "reference")
 
 
-def comparable(records):
-    """With sources by position, and without a Splitter's axis, which means nothing."""
-    positions = {record.index: position for position, record in enumerate(records)}
-    for record in records:
-        if record.kind == "Splitter":
-            del record.descriptor["origins"]["concatAxis"]
-        inputs = [
-            connection._replace(source=positions[connection.source]) for connection in record.inputs
-        ]
-        tensors = {key: (each.info, each.value.tobytes()) for key, each in record.tensors.items()}
-        yield record.kind, record.name, inputs, record.outputs, record.descriptor, tensors
-
-
 @pytest.mark.parametrize("release", ["19.", "20.08", "23.08"])
 def test_unedited_file_is_saved_as_it_was(release, tmp_path):
     paths = [CORPUS / f"{n}.armnn" for n, entry in ENTRIES.items() if release in entry["release"]]
     for path in paths + (sorted(MODELS.glob("*.armnn")) if release == "23.08" else []):
         notes = save(load(path), tmp_path / "saved.armnn")
-        saved = records_of(tmp_path / "saved.armnn")
-        assert list(comparable(saved)) == list(comparable(records_of(path))), path.name
+        assert comparable(tmp_path / "saved.armnn") == comparable(path), path.name
         assert any("was saved as 20.08" in note for note in notes) == (release == "19.")
 
 
