@@ -16,8 +16,8 @@ from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_info, has_dynamic_dims, stored_constant
 from atrous.schema.layers.boundary import Constant, Input, Output
-from atrous.schema.layers.convolution import Convolution
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
+from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.indexing import StridedSlice
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import Reshape
@@ -65,9 +65,10 @@ class Rewriter(Generic[Op]):
 
     @property
     def static_op(self) -> Op:
-        """The operation for a copy of the layer. A convolution keeps the name of its padding."""
-        if isinstance(self.op, Convolution) and isinstance(self.edited, Convolution):
-            return replace(self.op, padding=self.edited.padding)
+        """The operation for a copy of the layer. A padding keeps its name."""
+        if isinstance(self.op, Sliding) and isinstance(self.edited, Sliding):
+            named = replace(self.op, padding=self.edited.padding)
+            return named if named == self.edited else self.op
         return self.op
 
     def port(self, slot: int) -> Port:

@@ -117,7 +117,7 @@ class KernelMap:
             for name in {layer.name, *(tensor.name for tensor in layer.outputs)} - {""}:
                 found[name].append(layer_id)
         if network.source and network.source.format == "onnx":
-            from atrous.schema.formats.onnx.node_names import layers_by_node_name  # imports onnx
+            from atrous.schema.formats.onnx.origin import layers_by_node_name  # imports onnx
 
             return {name: [each] for name, each in layers_by_node_name(network).items()} | found
         return dict(found)

@@ -1,95 +1,120 @@
-"""Layers that ONNX, or ONNX Runtime, has no form of, in terms of others."""
+"""Decompositions of the layers that ONNX, or ONNX Runtime, has no form for."""
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from atrous.schema.formats.onnx.export_context import NEEDS_STATIC_SHAPE
 from atrous.schema.formats.onnx.export_ops.recurrent import has_native_form
 from atrous.schema.formats.onnx.probe import Probe
-from atrous.schema.layers.convolution import TransposeConvolution2d
+from atrous.schema.formats.onnx.quirks import SAME_PADDINGS, breaks_auto_pad, pads_follow_size
+from atrous.schema.ir.graph import Port
+from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
-from atrous.schema.layers.joining import Pad, PadMode
+from atrous.schema.layers.elementwise import Binary
+from atrous.schema.layers.geometry import NamedPadding, Sliding
+from atrous.schema.layers.joining import Pad, PadMode, Stack
 from atrous.schema.layers.normalization import (
     BatchNormalization,
     L2Normalization,
     LayerNormalization,
 )
+from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.pooling import Pooling, PoolKind, Rounding
 from atrous.schema.layers.recurrent import Lstm, QuantizedLstm, UnidirectionalSequenceLstm
 from atrous.schema.layers.reshaping import ChannelShuffle
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
+from atrous.schema.layers.shapes import Fill, Shape
 from atrous.schema.passes.decompose import arithmetic, movement, recurrent, windows
-from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, Rule
+from atrous.schema.passes.decompose.types import computes_fractions
+from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
+from atrous.schema.tensors import INT64, TensorInfo
 
 
-def equivalents(opset: int, probe: Probe) -> Rule:
-    def rule(rewriter: Rewriter) -> Result | None:
-        if rewrite := _for_any_size(rewriter, opset):
-            return rewrite(rewriter)
-        rewrite = _for_this_size(rewriter, opset)
-        if rewrite and (dynamic_axes := probe.dynamic_axes(rewriter.x) - {0}):
-            if isinstance(rewriter.op, Resize):  # a tie matters less than the open size
-                return None
-            if isinstance(rewriter.op, ChannelShuffle) and rewriter.op.axis not in dynamic_axes:
-                return movement.shuffle_by_gathering(rewriter)
-            rewriter.refuse(NEEDS_STATIC_SHAPE)
+class Decompositions:
+    """The rule that picks a layer's decomposition for an opset, if it needs one."""
+
+    def __init__(self, opset: int) -> None:
+        self._opset, self._probe = opset, lru_cache(1)(Probe)
+
+    def __call__(self, rewriter: Rewriter[Operation]) -> Result | None:
+        rewrite = self._for_any_size(rewriter) or self._by_size(rewriter)
         return rewrite(rewriter) if rewrite else None
 
-    return rule
+    def _dynamic_axes(self, rewriter: Rewriter[Operation]) -> set[int]:
+        x = rewriter.network[rewriter.layer.id].inputs[0]
+        return self._probe(rewriter.network).dynamic_axes(x) - {0} if x else set()
 
+    def _for_any_size(self, rewriter: Rewriter[Operation]) -> Rewrite | None:
+        match op := rewriter.op:
+            case BatchNormalization() if rewriter.info().rank == 1:
+                return arithmetic.batch_normalization
+            case L2Normalization():
+                return arithmetic.l2_normalization
+            case LayerNormalization():
+                shapes = {info.shape for info in rewriter.inputs[1:] if info}
+                if self._opset < 17 or shapes - {rewriter.info().shape[op.axis :]}:
+                    return arithmetic.layer_normalization
+            case BatchMatMul(channels_last=True):
+                return movement.matrices_last
+            case Lstm() | QuantizedLstm():
+                return recurrent.unrolled_lstm
+            case Resize(coordinates=Coordinates.TF_HALF_PIXEL_FOR_NN, nearest=Nearest.FLOOR) if (
+                op.method is Interpolation.NEAREST
+            ):
+                same = {"coordinates": Coordinates.HALF_PIXEL, "nearest": Nearest.ROUND_PREFER_CEIL}
+                return lambda each: each.update(op=replace(each.edited, **same))
+            case TransposeConvolution2d():
+                after = op.window(rewriter.info().shape, rewriter.info(1).shape).after
+                if any(-crop >= stride for crop, stride in zip(after, op.stride, strict=True)):
+                    return windows.explicit_crop
+        return None
 
-def _for_any_size(rewriter: Rewriter, opset: int) -> Rewrite | None:
-    match op := rewriter.op:
-        case BatchNormalization() if rewriter.info().rank == 1:
-            return arithmetic.batch_normalization
-        case L2Normalization():
-            return arithmetic.l2_normalization
-        case LayerNormalization() if opset < 17 or not _normalizes_its_own_axes(rewriter):
-            return arithmetic.layer_normalization
-        case BatchMatMul(channels_last=True):
-            return movement.matrices_last
-        case Lstm() | QuantizedLstm():
-            return recurrent.unrolled_lstm
-        case Resize(coordinates=Coordinates.TF_HALF_PIXEL_FOR_NN, nearest=Nearest.FLOOR) if (
-            op.method is Interpolation.NEAREST
+    def _by_size(self, rewriter: Rewriter[Operation]) -> Rewrite | None:
+        """The decompositions whose need, or whose form, depends on the size of the input."""
+        op, rewrite = rewriter.op, None
+        if is_a(rewriter, Convolution) and not isinstance(op, TransposeConvolution2d):
+            needed = _lacks_auto_pad(rewriter) and self._dynamic_axes(rewriter) - {1}
+            return _pad_at_run_time if needed else None
+        if is_a(rewriter, Pooling):
+            if self._dynamic_axes(rewriter) - {1}:
+                return _for_dynamic_pool(rewriter)
+            return _for_static_pool(rewriter, self._opset)
+        if isinstance(op, UnidirectionalSequenceLstm) and not has_native_form(
+            op, rewriter.operands
         ):
-            rounded = Nearest.ROUND_PREFER_CEIL
-            return partial(Rewriter.clone_with, coordinates=Coordinates.HALF_PIXEL, nearest=rounded)
-    return None
+            rewrite = recurrent.unrolled_lstm
+        elif isinstance(op, ChannelShuffle):
+            dynamic = self._dynamic_axes(rewriter)
+            if dynamic and op.axis not in dynamic:
+                return movement.shuffle_by_gathering
+            rewrite = movement.channel_shuffle
+        elif is_a(rewriter, Pad) and not self._pads_natively(rewriter):
+            rewrite = movement.pad_by_gathering
+        elif is_a(rewriter, Resize) and not _resizes_natively(rewriter):
+            # A tie matters less than a dynamic dimension.
+            return None if self._dynamic_axes(rewriter) else movement.resize_by_gathering
+        if rewrite and self._dynamic_axes(rewriter):
+            rewriter.refuse(NEEDS_STATIC_SHAPE)
+        return rewrite
+
+    def _pads_natively(self, rewriter: Rewriter[Pad]) -> bool:
+        op = rewriter.op
+        if op.mode in (PadMode.CONSTANT, PadMode.SYMMETRIC):
+            return op.mode is PadMode.CONSTANT
+        dynamic, sizes = self._dynamic_axes(rewriter), rewriter.info().shape
+        return (op.mode is not PadMode.WRAP or self._opset >= 19 or bool(dynamic)) and all(
+            min(pair) >= 0 and (op.mode is PadMode.EDGE or axis in dynamic or max(pair) < size)
+            for axis, (size, pair) in enumerate(zip(sizes, op.pairs, strict=True))
+        )
 
 
-def _for_this_size(rewriter: Rewriter, opset: int) -> Rewrite | None:
-    match op := rewriter.op:
-        case UnidirectionalSequenceLstm() if not has_native_form(op, rewriter.operands):
-            return recurrent.unrolled_lstm
-        case ChannelShuffle():
-            return movement.channel_shuffle
-        case Pooling(kind=PoolKind.L2):
-            return windows.plain_pool
-        case Pooling():
-            return _pool_rewrite(rewriter, opset)
-        case TransposeConvolution2d():
-            after = windows.window_of(rewriter).after
-            if any(-crop >= stride for crop, stride in zip(after, op.stride, strict=True)):
-                return windows.explicit_crop
-        case Pad() if op.mode is not PadMode.CONSTANT and not _pads_natively(rewriter, opset):
-            return movement.pad_by_gathering
-        case Resize() if not _resizes_natively(rewriter):
-            return movement.resize_by_gathering
-    return None
-
-
-def _normalizes_its_own_axes(rewriter: Rewriter) -> bool:
-    shape = rewriter.info().shape[rewriter.op.axis :]
-    return all(info is None or info.shape == shape for info in rewriter.inputs[1:])
-
-
-def _pool_rewrite(rewriter: Rewriter, opset: int) -> Rewrite | None:
-    op, own, window = rewriter.op, rewriter.layer.op, windows.window_of(rewriter)
-    assert isinstance(own, Pooling)
-    if own.whole_map:
+def _for_static_pool(rewriter: Rewriter[Pooling], opset: int) -> Rewrite | None:
+    op, window = rewriter.op, windows.window_of(rewriter)
+    if op.kind is PoolKind.L2:
+        return windows.plain_pool
+    if rewriter.edited.whole_map:
         return None
     sizes = zip(window.image, window.before, window.after, window.span, op.stride, strict=True)
     room = [(size + before + after - span) / stride for size, before, after, span, stride in sizes]
@@ -101,30 +126,87 @@ def _pool_rewrite(rewriter: Rewriter, opset: int) -> Rewrite | None:
         )
     overhangs = rounded.tolist() != np.floor(room).tolist()
     dilated = window.span != window.kernel
-    wide = np.maximum(window.before, window.after) >= window.kernel
     unfit = (
-        wide.any()
+        _pads_too_widely(rewriter)
         or min(room) < 0
-        or not op.counts(window).all()
         or (overhangs and (opset < 10 or (op.count_padding and op.kind is PoolKind.AVERAGE)))
         or (dilated and opset < (10 if op.kind is PoolKind.MAX else 19))
     )
     return windows.plain_pool if unfit else None
 
 
-def _pads_natively(rewriter: Rewriter, opset: int) -> bool:
-    op: Pad = rewriter.op
-    if op.mode is PadMode.SYMMETRIC or (op.mode is PadMode.WRAP and opset < 19):
-        return False
-    pairs = zip(rewriter.info().shape, op.pairs, strict=True)
-    return all(
-        min(pair) >= 0 and (op.mode is PadMode.EDGE or max(pair) < size) for size, pair in pairs
-    )
+def _for_dynamic_pool(rewriter: Rewriter[Pooling]) -> Rewrite | None:
+    op = rewriter.edited
+    is_l2, slides = op.kind is PoolKind.L2, not op.whole_map and all(op.stride)
+    if not slides and (is_l2 or not op.whole_map):
+        rewriter.refuse(NEEDS_STATIC_SHAPE)
+    if is_l2:
+        return windows.plain_pool
+    if not slides or not (_lacks_auto_pad(rewriter) or _pads_too_widely(rewriter)):
+        return None
+    if op.rounding is Rounding.CEILING and op.padding not in SAME_PADDINGS:
+        rewriter.refuse(NEEDS_STATIC_SHAPE)
+    meets_image = rewriter.op.counts(windows.window_of(rewriter)).all()
+    plain = meets_image if op.kind is PoolKind.MAX else op.count_padding
+    return _pad_at_run_time if plain else _pool_with_mask
 
 
-def _resizes_natively(rewriter: Rewriter) -> bool:
-    """ONNX Runtime divides by a scale where others multiply by a ratio, which can tip a tie."""
-    op: Resize = rewriter.op
+def _pads_too_widely(rewriter: Rewriter[Pooling]) -> bool:
+    window = windows.window_of(rewriter)
+    wide = np.maximum(window.before, window.after) >= window.kernel
+    return bool(wide.any() or not rewriter.op.counts(window).all())
+
+
+def _lacks_auto_pad(rewriter: Rewriter[Sliding]) -> bool:
+    """Whether its pads follow the image's size, in a way that ONNX Runtime has no name for."""
+    op, span = rewriter.edited, windows.window_of(rewriter).span
+    return pads_follow_size(op, span) and breaks_auto_pad(op, span)
+
+
+def _pad_at_run_time(rewriter: Rewriter[Sliding]) -> Port:
+    """layer(x, padding) -> layer(Pad(x)), with pads that suit any size of image."""
+    is_max = is_a(rewriter, Pooling) and rewriter.op.kind is PoolKind.MAX
+    return _on_padded(rewriter, rewriter.x, windows.lowest(rewriter) if is_max else 0.0)
+
+
+@computes_fractions
+def _pool_with_mask(rewriter: Rewriter[Pooling]) -> Port:
+    """A pool that ignores its padding, with the same pool of ones to tell where that is."""
+    shape = rewriter.add(Shape(), rewriter.x, like=TensorInfo((), INT64))
+    shares = _on_padded(rewriter, rewriter.add(Fill(value=1), shape, like=rewriter.output), 0.0)
+    if rewriter.op.kind is PoolKind.MAX:
+        return rewriter.binary(Binary.MUL, _pad_at_run_time(rewriter), shares)
+    divisors = rewriter.binary(Binary.MAXIMUM, shares, 1e-30)  # an empty window gives 0
+    return rewriter.binary(Binary.DIV, _pad_at_run_time(rewriter), divisors)
+
+
+def _on_padded(rewriter: Rewriter[Sliding], x: Port, value: float) -> Port:
+    op, window = rewriter.edited, windows.window_of(rewriter)
+
+    def per_axis(values: tuple[int, ...], other: int) -> Port:
+        return rewriter.constant(np.array(op.layout.shape(other, values, other), INT64))
+
+    if pads_follow_size(op, window.span):
+        # In all, max(span - 1 - (size - 1) % stride, 0).
+        zero, one, two = (rewriter.constant(np.int64(each)) for each in range(3))
+        size = rewriter.add(Shape(), x, like=TensorInfo((), INT64))
+        last = rewriter.binary(Binary.SUB, size, one)
+        spare = rewriter.binary(Binary.FLOOR_MOD, last, per_axis(window.stride, 1))
+        reach = per_axis(tuple(span - 1 for span in window.span), 0)
+        total = rewriter.binary(Binary.MAXIMUM, rewriter.binary(Binary.SUB, reach, spare), zero)
+        less = rewriter.binary(Binary.DIV, total, two)
+        sides = [less, rewriter.binary(Binary.SUB, total, less)]
+        pads = rewriter.add(Stack(1), *(sides if op.padding is NamedPadding.SAME else sides[::-1]))
+        x = rewriter.add(Pad((), value), x, pads)
+    else:
+        x = windows.padded(rewriter, x, window.before, window.after, value)
+    rounding = {"rounding": Rounding.FLOOR} if isinstance(op, Pooling) else {}
+    return rewriter.clone_with(x, padding=NamedPadding.VALID, **rounding)
+
+
+def _resizes_natively(rewriter: Rewriter[Resize]) -> bool:
+    """Whether ONNX Runtime picks the same pixels. It divides by a scale, which can tip a tie."""
+    op = rewriter.op
     if op.coordinates is Coordinates.TF_HALF_PIXEL_FOR_NN:
         return False
     if op.method is not Interpolation.NEAREST:

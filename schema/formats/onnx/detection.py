@@ -120,6 +120,7 @@ _FILL = """
 
 
 def attributes_of(op: DetectionPostProcess) -> dict[str, Any]:
+    """The attributes of the node that calls the function."""
     return {
         **{name: int(getattr(op, name)) for name in COUNTS},
         **{name: float(getattr(op, name)) for name in THRESHOLDS},
@@ -128,6 +129,7 @@ def attributes_of(op: DetectionPostProcess) -> dict[str, Any]:
 
 
 def function_for(op: DetectionPostProcess, opset: int) -> FunctionProto:
+    """The function for this kind of suppression."""
     selection = _PER_CLASS if op.regular_nms else _BY_BEST_CLASS
     return parser.parse_function(f"""
         <domain: "{DOMAIN}", opset_import: ["": {opset}]>

@@ -1,4 +1,4 @@
-"""The inputs' shapes, and values to stand in for the sizes that they leave open."""
+"""The inputs' shapes, and values to stand in for their dynamic dimensions."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +15,8 @@ _SMALL_SIZES = (32, 16, 8, 4, 3, 2, 1)
 
 
 class DynamicDims:
+    """The shapes of a model's inputs, with a name for each dynamic dimension."""
+
     def __init__(self, inputs: Sequence[ValueInfoProto]) -> None:
         self.unnamed: dict[str, str] = {}  # the names made up here, and what the file has
         self.shapes = {each.name: self._with_names(each) for each in inputs}
@@ -45,7 +47,7 @@ class DynamicDims:
         return values
 
     def _with_names(self, value: ValueInfoProto) -> Stored:
-        """Unnamed sizes, and those that one input names alike, are independent of each other."""
+        """An input's shape. Dimensions with no name, or a repeated one, get one of their own."""
         shape = stored_shape(value.type)
         if shape is None:
             shape = ("",) * 4 if value.type.HasField("tensor_type") else ()

@@ -1,7 +1,7 @@
-"""A layer as the function that writes it sees it."""
+"""The export context: one layer, as the function that writes its nodes sees it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Generic, NamedTuple, NoReturn, cast, get_args, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,24 +11,24 @@ from atrous.schema.formats.onnx.export_tensors import Tensors, real_dtype
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.layers.operation import Operation, Role, Slot
-from atrous.schema.passes.rewriter import NoEquivalentError
+from atrous.schema.passes.rewriter import Op, UnsupportedLayerError
 from atrous.schema.tensors import FLOAT32, INT64, Dimensions, DType, TensorInfo
 
-ExportFunction = Callable[["ExportContext"], str | Sequence[str]]
-EXPORTERS: dict[type[Operation], ExportFunction] = {}
+ExportFunction = Callable[["ExportContext[Op]"], str | Sequence[str]]
+EXPORTERS: dict[type[Operation], "ExportFunction[Any]"] = {}
 NEEDS_STATIC_SHAPE = (
-    "it depends on sizes that are open: set the input's shape, as with --input-shape"
+    "it depends on dynamic dimensions: set the input's shape, as with --input-shape"
 )
 
 
-def exports(*kinds: type[Operation]) -> Callable[[ExportFunction], ExportFunction]:
-    """The function returns the results as real numbers of the type ``context.dtype``."""
+def exports(function: "ExportFunction[Op]") -> "ExportFunction[Op]":
+    """Registers a function of an ``ExportContext[Pad]``, say, for the layer types that it names.
 
-    def register(function: ExportFunction) -> ExportFunction:
-        EXPORTERS.update(dict.fromkeys(kinds, function))
-        return function
-
-    return register
+    It returns the layer's results as real numbers of the type ``context.dtype``.
+    """
+    (kinds,) = get_args(get_type_hints(function)["context"])
+    EXPORTERS.update(dict.fromkeys(get_args(kinds) or [kinds], function))
+    return function
 
 
 class Default(NamedTuple):
@@ -38,46 +38,53 @@ class Default(NamedTuple):
 
 
 def unless(value: Any, default: Any) -> Any:
+    """An attribute's value, marked if it is the default."""
     return Default(value) if value == default else value
 
 
-class ExportContext:
-    """``op`` is the resolved operation, or the layer's own if its input's shape is not known."""
+class ExportContext(Generic[Op]):
+    """A layer's operation and inputs, and the means to add its nodes.
+
+    ``edited`` is the layer's own operation. ``op`` is the resolved one, if its shapes are known.
+    """
 
     def __init__(self, layer: Layer, tensors: Tensors, probe: Probe) -> None:
         self.layer, self.tensors, self.probe = layer, tensors, probe
         self.network, self.graph, self.opset = tensors.network, tensors.graph, tensors.graph.opset
-        self.resolved = self.network.analysis.resolved.get(layer.id)
-        self.op: Any = self.resolved.op if self.resolved else layer.op
-        self.own: Any = layer.op
+        self.resolved = self.network.resolved(layer.id)
+        self.op, self.edited = cast(Op, (self.resolved or layer).op), cast(Op, layer.op)
         self.origin = layer.origin if isinstance(layer.origin, NodeProto) else NodeProto()
         self.name = layer.name or layer.op.type_name
         self.dtype = real_dtype(self.network.info(layer.port()))
         self.nodes: list[NodeProto] = []
-        self.given: dict[int, str] = {}  # inputs that the writer has prepared
+        self.unrounded = ""  # stands for the first input, which is then never quantized
+        self.source = layer.input(0)  # the first input, before the ExpandDims of a flat layer
         self.flat = False  # a 1-D convolution or pool, written without its height
         self.in_storage = False  # quantized elements are moved as they are
 
     def refuse(self, reason: str) -> NoReturn:
-        raise NoEquivalentError(reason)
+        raise UnsupportedLayerError(reason)
 
     def port(self, slot: int = 0) -> Port:
-        return self.layer.inputs[slot]  # type: ignore[return-value]
+        port = self.layer.input(slot)
+        assert port
+        return port
 
     def known(self, slot: int = 0) -> TensorInfo | None:
+        """An input's shape and type, if those are known."""
         return self.network.info(self.layer.input(slot))
 
     def info(self, slot: int = 0) -> TensorInfo:
         return self.known(slot) or self.refuse("the shape of its input is not known")
 
     def shape(self, slot: int = 0) -> Dimensions:
-        """Sizes to write as numbers. The batch may still be open."""
+        """An input's sizes, to write as numbers. Only the batch may be dynamic."""
         if self.probe.dynamic_axes(self.port(slot)) - {0}:
             self.refuse(NEEDS_STATIC_SHAPE)
         return tuple(map(int, self.info(slot).shape))
 
-    def settled(self) -> Any:
-        """The operation, with numbers for everything that is wired or follows the input."""
+    def settled(self) -> Op:
+        """The operation, with numbers for its dynamic parameters and all that follows the input."""
         if self.resolved and not self.probe.is_settled(self.layer.id):
             self.refuse(NEEDS_STATIC_SHAPE)
         if not self.resolved and any(map(self._dynamic_port, self.op.slots)):
@@ -90,9 +97,11 @@ class ExportContext:
 
     def x(self, slot: int = 0, order: Dimensions | None = None) -> str:
         """An input in the type of the computation, or "" if it is absent."""
-        port = self.layer.input(slot)
-        if port is None or slot in self.given:
-            return self.given.get(slot, "")
+        port = self.layer.input(slot) if slot else self.source
+        if port is None:
+            return ""
+        if self.unrounded and not slot:
+            return self.unrounded
         if self.in_storage:
             return self.tensors.stored(port)
         return self.tensors.real(port, self.dtype, order, self.flat and order is not None)
@@ -124,8 +133,7 @@ class ExportContext:
         return self.reshape(dynamic, (-1,)) if info and info.rank != 1 else dynamic
 
     def _dynamic_port(self, slot: Slot) -> Port | None:
-        wired = slot.role is Role.DYNAMIC
-        return self.layer.input(self.op.slots.index(slot)) if wired else None
+        return self.layer.input(self.op.slots.index(slot)) if slot.role is Role.DYNAMIC else None
 
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> str:
         with np.errstate(all="ignore"):
@@ -141,6 +149,7 @@ class ExportContext:
         return default if attribute is None else helper.get_attribute_value(attribute)
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        """Add a node that has one output, and return that output."""
         return self.several(operator, inputs, 1, attributes)[0]
 
     def several(
@@ -176,15 +185,21 @@ class ExportContext:
         return self.node("Reshape", x, self.integers(shape))
 
     def slice(self, x: str, *bounds: Sequence[int]) -> str:
-        """Starts, ends, axes and perhaps steps."""
+        """A Slice by starts, ends, axes and perhaps steps."""
         if self.opset < 10 and all(step == 1 for steps in bounds[3:] for step in steps):
             return self.node("Slice", x, starts=bounds[0], ends=bounds[1], axes=bounds[2])
         return self.node("Slice", x, *map(self.integers, bounds))
 
     def pad(self, x: str, pads: Sequence[int], value: float = 0.0, mode: str = "constant") -> str:
-        """``pads`` has before and after for each axis in turn."""
+        """A Pad. ``pads`` has before and after for each axis in turn."""
         amounts, how = [*pads[::2], *pads[1::2]], unless(mode, "constant")
         if self.opset < 11:
             return self.node("Pad", x, pads=amounts, mode=how, value=unless(float(value), 0))
         filler = self.constant(value) if value else ""
         return self.node("Pad", x, self.integers(amounts), filler, mode=how)
+
+    def pad_by(self, x: str, pads: str, value: float = 0.0, mode: str = "constant") -> str:
+        """The same, for pads that are computed."""
+        starts_then_ends = self.node("Transpose", self.reshape(pads, (-1, 2)), perm=(1, 0))
+        amounts = self.reshape(starts_then_ends, (-1,))
+        return self.node("Pad", x, amounts, self.constant(value), mode=mode)

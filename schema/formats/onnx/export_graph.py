@@ -1,4 +1,4 @@
-"""A graph under construction, and the names in it."""
+"""The nodes and initializers that an export has made so far, and the names in them."""
 
 import math
 from collections import Counter
@@ -13,6 +13,8 @@ from atrous.schema.tensors import Array
 
 
 class OpsetTooOldError(Exception):
+    """A node needs a later opset, in which the export then starts again."""
+
     def __init__(self, needed: int) -> None:
         super().__init__(needed)
         self.needed = needed
@@ -35,7 +37,7 @@ class Names:
 
 
 class ExportGraph:
-    """Nodes may come in any order, and those that nothing needs are left out in the end.
+    """ONNX nodes, which may come in any order. Those that nothing needs are dropped in the end.
 
     A new tensor never takes one of the original file's names while the graph grows. It only wishes
     for one, and gets it if the old tensor turns out to be gone.
@@ -56,10 +58,12 @@ class ExportGraph:
         self._small: dict[tuple[Any, ...], str] = {}
 
     def need(self, opset: int) -> None:
+        """Require at least this opset."""
         if self.opset < opset:
             raise OpsetTooOldError(opset)
 
     def fresh(self, wanted: str) -> str:
+        """An unused name, which becomes the wanted one if that is free in the end."""
         name = self._names.take(wanted)
         if name != wanted:
             self._wishes[name] = wanted

@@ -11,9 +11,10 @@ from atrous.schema.formats.onnx.protos import code_of, renamed
 from atrous.schema.formats.onnx.untouched import name_as_read, same_meaning
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import same_type, stored_constant
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.conversion import Dequantize
-from atrous.schema.passes.rewriter import NoEquivalentError
+from atrous.schema.passes.rewriter import UnsupportedLayerError
 from atrous.schema.tensors import (
     FLOAT32,
     INT8,
@@ -28,11 +29,12 @@ from atrous.schema.tensors import (
 
 
 def real_dtype(info: TensorInfo | None) -> DType:
+    """The type of the numbers that a tensor stands for."""
     return info.dtype if info and not info.quantization else FLOAT32
 
 
 class Tensors:
-    """Constants and conversions are written on first use, as the file had them if it can be."""
+    """Names for a network's tensors. It writes constants and conversions on their first use."""
 
     def __init__(self, network: Network, record: FileRecord | None, graph: ExportGraph) -> None:
         self.network, self.record, self.graph = network, record, graph
@@ -45,10 +47,7 @@ class Tensors:
 
     def holder(self, port: Port) -> Layer | None:
         """The Constant behind a tensor, looking through a Dequantize."""
-        layer = self.network[port.layer]
-        if isinstance(layer.op, Dequantize) and (source := layer.input(0)):
-            layer = self.network[source.layer]
-        return layer if isinstance(layer.op, Constant) else None
+        return stored_constant(self.network, port)
 
     def stored(self, port: Port) -> str:
         """The tensor in its storage type."""
@@ -80,6 +79,13 @@ class Tensors:
     def cast(self, name: str, source: DType, target: DType) -> str:
         return name if source == target else self.apply("Cast", name, to=code_of(target))
 
+    def widened(self, stored: Array, quantization: Quantization | None, wanted: str) -> str:
+        """A new constant as float32, which the file holds in the type that it has here."""
+        name = self.graph.initializer(stored, wanted)
+        if quantization:
+            return self._convert("DequantizeLinear", name, stored.dtype, quantization)
+        return self.cast(name, stored.dtype, FLOAT32)
+
     def define(self, port: Port, real: str, dtype: DType) -> None:
         """Give a tensor these numbers, converted to its storage type."""
         info = self.network.info(port)
@@ -95,7 +101,7 @@ class Tensors:
             names = {node.input[0]: real, node.output[0]: self.names[port]}
             self.graph.append(renamed(node, names), index)
         elif info.dtype.itemsize > 2:
-            raise NoEquivalentError(f"ONNX cannot quantize to {info.dtype.name}")
+            raise UnsupportedLayerError(f"ONNX cannot quantize to {info.dtype.name}")
         else:
             stored = self._convert("QuantizeLinear", real, info.dtype, info.quantization)
             self.graph.give_name(stored, self.names[port])
@@ -130,10 +136,9 @@ class Tensors:
 
     def _original(self, operator: str, port: Port) -> tuple[int, NodeProto] | None:
         """The file's own conversion to or from a tensor, if that still has the same scale."""
-        then, now = self.record and self.record.as_read.info(port), self.network.info(port)
-        if not self.record or not then or not now:
-            return None
-        if (then.dtype, then.quantization) != (now.dtype, now.quantization):
+        if not self.record or not same_type(
+            self.record.as_read.info(port), self.network.info(port)
+        ):
             return None
         return self._conversions.get((operator, name_as_read(self.record, port)))
 
@@ -144,7 +149,7 @@ class Tensors:
         scale = np.array(quantization.scales, FLOAT32).reshape(shape)
         zero_points = np.resize(np.array(quantization.zero_points), shape)
         if (zero_points != zero_points.astype(dtype)).any():
-            raise NoEquivalentError(f"a zero point does not fit {dtype.name}")
+            raise UnsupportedLayerError(f"a zero point does not fit {dtype.name}")
         # ONNX Runtime rewrites the zero points of weights in place, so those cannot be shared.
         add = self.graph.initializer if x in self.graph.initializers else self.graph.small
         operands = add(scale, f"{x}/scale"), add(zero_points.astype(dtype), f"{x}/zero_point")

@@ -1,39 +1,131 @@
-"""Writing each layer: as the nodes that it came from if it is untouched, and else afresh."""
+"""The exporter: it repeats the nodes of untouched layers, and makes new ones for the others."""
 
 import math
-from collections.abc import Sequence
 
-from onnx import NodeProto
+from onnx import GraphProto, NodeProto
 
 from atrous.schema.formats.onnx.export_context import EXPORTERS, ExportContext
 from atrous.schema.formats.onnx.export_graph import ExportGraph
 from atrous.schema.formats.onnx.export_tensors import Tensors
+from atrous.schema.formats.onnx.origin import FileRecord
 from atrous.schema.formats.onnx.probe import Probe
-from atrous.schema.formats.onnx.protos import captured_names, dependency_order, name_of, renamed
-from atrous.schema.formats.onnx.untouched import Untouched, means_the_same, name_as_read
+from atrous.schema.formats.onnx.protos import (
+    captured_names,
+    defined_names,
+    dependency_order,
+    is_native,
+    name_of,
+    renamed,
+    subgraphs,
+)
+from atrous.schema.formats.onnx.type_rules import moves_any_type
+from atrous.schema.formats.onnx.untouched import (
+    Untouched,
+    means_the_same,
+    name_as_read,
+    untouched_groups,
+)
 from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.queries import same_type
 from atrous.schema.layers.activation import Activation
-from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.boundary import Input, Opaque, Output
 from atrous.schema.layers.convolution import Convolution
 from atrous.schema.layers.geometry import Layout, Sliding
-from atrous.schema.layers.joining import Splitter
-from atrous.schema.layers.reshaping import ExpandDims, Reordering, Reshaping, Squeeze
-from atrous.schema.passes.rewriter import NoEquivalentError
-from atrous.schema.tensors import TensorInfo
+from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.reshaping import ExpandDims, Squeeze
+from atrous.schema.passes.legalization import Legalization
+from atrous.schema.passes.rewriter import UnsupportedLayerError
 
 _OLDEST_OPSET = 7  # for new nodes: before it, broadcasting had other rules
 _GLUE = ("Cast", "Flatten", "Pad", "Reshape", "Shape", "Slice", "Concat", "Transpose", "Unsqueeze")
 
 
 class Exporter:
-    def __init__(self, tensors: Tensors, probe: Probe, untouched: Sequence[Untouched]) -> None:
-        self.tensors, self.probe = tensors, probe
-        self.network, self.record = tensors.network, tensors.record
-        self.graph: ExportGraph = tensors.graph
-        self.repeated = {layer_id for each in untouched for layer_id in each.group.layers}
+    """Makes the nodes of a legalized network, and records there the layers that it cannot write."""
 
-    def constant_node(self, index: int) -> None:
-        """A node that computes a constant. It is dropped in the end if nothing reads that."""
+    def __init__(self, legalization: Legalization, record: FileRecord | None, opset: int) -> None:
+        self.legalization, self.network, self.record = legalization, legalization.network, record
+        self.old = record.model.graph if record else GraphProto(name="main")
+        inner = (graph for node in self.old.node for graph in subgraphs(node))
+        self.inner_names = {name for graph in inner for name in defined_names(graph)}
+        self.old_names = set(defined_names(self.old))
+        self.graph = ExportGraph(opset, self.old_names | self.inner_names)
+        self.tensors, self.probe = Tensors(self.network, record, self.graph), Probe(self.network)
+        self.ends: dict[LayerId, str] = {}  # the names of the inputs and outputs
+        self.in_floats: list[LayerId] = []  # layers of wide integers that are computed in floats
+        self._untouched = untouched_groups(self.network, record, opset) if record else []
+        self._repeated = {layer_id for each in self._untouched for layer_id in each.group.layers}
+
+    def run(self) -> None:
+        """Make all nodes, or raise OpsetTooOldError."""
+        self._name_tensors()
+        for index in sorted(self.record.constant_nodes) if self.record else ():
+            self._constant_node(index)
+        # Lone nodes first: a DequantizeLinear that is a layer too then serves the other groups.
+        for each in sorted(self._untouched, key=lambda each: len(each.group.nodes)):
+            self._repeat(each)
+        around = filter(None, map(self._around_one_dimensional, self.network.order))
+        skipped = self._repeated | {layer.id for pair in around for layer in pair}
+        for layer in self.network.order:
+            try:
+                if isinstance(layer.op, Input | Output):
+                    self._require_shape(layer)
+                elif isinstance(layer.op, Opaque):
+                    self._opaque(layer)
+                elif layer.id not in skipped and not self.tensors.holder(layer.port()):
+                    self._export(layer)
+            except UnsupportedLayerError as error:
+                self.legalization.refuse(layer.id, str(error))
+
+    def _name_tensors(self) -> None:
+        """Name every tensor. Inputs and outputs choose first; the file's tensors keep theirs."""
+        network, names, bound = self.network, self.tensors.names, self.tensors.bound
+        for layer in network.input_layers:
+            names[layer.port()] = self.ends[layer.id] = self._claim(layer.name or "input")
+        for layer in network.output_layers:
+            port = layer.inputs[0]
+            assert port
+            wanted = layer.name or network[port.layer].outputs[port.output].name or "output"
+            constant = self.tensors.holder(port) is not None
+            if names.get(port) == wanted or (constant and self.tensors.stored(port) == wanted):
+                self.ends[layer.id] = wanted
+                continue
+            self.ends[layer.id] = name = self._claim(wanted)
+            if constant or port in names:
+                self.graph.give_name(self.tensors.stored(port), name)
+            else:
+                names[port] = name
+        for layer in network.order:
+            for port, tensor in zip(layer.ports, layer.outputs, strict=True):
+                if port in names or self.tensors.holder(port):
+                    continue
+                own = self.record and name_as_read(self.record, port) == tensor.name
+                if own and tensor.name and tensor.name not in bound:
+                    bound.add(tensor.name)
+                    names[port] = tensor.name
+                else:
+                    names[port] = self.graph.fresh(tensor.name or layer.name or layer.op.type_name)
+        self.graph.shaped_like.update((name, port) for port, name in names.items())
+
+    def _claim(self, wanted: str) -> str:
+        computed = self.record is not None and wanted in self.record.ports
+        if computed and wanted not in self.tensors.bound:
+            self.tensors.bound.add(wanted)
+            return wanted
+        return self.graph.fresh(wanted)
+
+    def _require_shape(self, end: Layer) -> None:
+        """Refuse an input or output whose type neither inference nor the file knows."""
+        info = self.network.info(end.input(0) or end.port())
+        stated = self.record and (
+            end.id in self.record.as_read.layers
+            or any(each.name == self.ends[end.id] for each in self.old.value_info)
+        )
+        if not stated and not (info and is_native(info.dtype)):
+            raise UnsupportedLayerError("its shape is not known")
+
+    def _constant_node(self, index: int) -> None:
+        """Add a node that computes a constant. It is dropped in the end if nothing reads that."""
         record = self.record
         assert record
         node = record.model.graph.node[index]
@@ -43,7 +135,7 @@ class Exporter:
         for name in node.output:
             self.graph.initializers[name] = record.folded[name].values
 
-    def repeat(self, untouched: Untouched) -> None:
+    def _repeat(self, untouched: Untouched) -> None:
         record, tensors = self.record, self.tensors
         assert record
         nodes = {index: record.model.graph.node[index] for index in sorted(untouched.group.nodes)}
@@ -73,12 +165,14 @@ class Exporter:
                         written, untouched.reconnected.get(port, port)
                     )
 
-    def opaque(self, layer: Layer) -> None:
+    def _opaque(self, layer: Layer) -> None:
         node, record = layer.origin, self.record
         if not isinstance(node, NodeProto) or record is None:
-            raise NoEquivalentError("it is an operator of another format")
+            raise UnsupportedLayerError("it is an operator of another format")
         if not means_the_same(node, record, self.graph.opset):
-            raise NoEquivalentError(f"other layers need opset {self.graph.opset}, which changed it")
+            raise UnsupportedLayerError(
+                f"other layers need opset {self.graph.opset}, which changed it"
+            )
         old = record.as_read.layers.get(layer.id)
         sources = [*node.input, *captured_names(node)]
         sources += [""] * (len(layer.inputs) - len(sources))
@@ -86,7 +180,7 @@ class Exporter:
         for slot, name in enumerate(sources):
             port = layer.input(slot)
             if name and not port and (old is None or old.input(slot)):
-                raise NoEquivalentError(f"its input {slot} is not connected")
+                raise UnsupportedLayerError(f"its input {slot} is not connected")
             given.append(self.tensors.stored(port) if port else name)
         count = len(node.input)
         copy = renamed(node, dict(zip(sources[count:], given[count:], strict=True)))
@@ -97,23 +191,24 @@ class Exporter:
             copy.name = layer.name
         self.graph.append(copy, self._position(layer.id))
 
-    def export(self, layer: Layer) -> None:
+    def _export(self, layer: Layer) -> None:
         function = EXPORTERS.get(type(layer.op))
         if function is None:
-            raise NoEquivalentError("it has no equivalent")
+            raise UnsupportedLayerError("ONNX has no operator for it")
         self.graph.need(_OLDEST_OPSET)
         self.graph.position = self._position(layer.id)
-        context, ports = ExportContext(layer, self.tensors, self.probe), layer.ports
-        if around := self.around_one_dimensional(layer):
+        context, ports = ExportContext[Operation](layer, self.tensors, self.probe), layer.ports
+        if around := self._around_one_dimensional(layer):
             before, after = around
-            context.flat, ports = True, after.ports
-            context.given[0] = self.tensors.real(before.inputs[0], context.dtype)  # type: ignore[arg-type]
+            context.flat, context.source, ports = True, before.input(0), after.ports
         elif unrounded := self._unrounded_input(context):
-            context.given[0] = unrounded
+            context.unrounded = unrounded
         context.in_storage = self._moves_integers(context)
         if not getattr(layer.op, "layout", Layout.NCHW).channels_first:
             context.refuse("its channels come last, and the shape of its input is not known")
-        results = function(context)
+        declared, results = context.dtype, function(context)
+        if declared.kind in "iu" and declared.itemsize >= 4 and context.dtype.kind == "f":
+            self.in_floats.append(layer.id)
         for port, result in zip(
             ports, [results] if isinstance(results, str) else results, strict=True
         ):
@@ -126,7 +221,7 @@ class Exporter:
                 self.tensors.define(port, result, context.dtype)
         self._title_nodes(context)
 
-    def around_one_dimensional(self, layer: Layer) -> tuple[Layer, Layer] | None:
+    def _around_one_dimensional(self, layer: Layer) -> tuple[Layer, Layer] | None:
         """The ExpandDims and Squeeze that make a window 1-D, which ONNX needs no nodes for."""
         source, uses = layer.input(0), self.network.uses.get(layer.port(), ())
         resolved = self.network.analysis.resolved.get(layer.id)
@@ -142,33 +237,33 @@ class Exporter:
         one_row = (
             (before.op, after.op, op.layout) == (ExpandDims((2,)), Squeeze((2,)), Layout.NCHW)
             and len(before.inputs) == len(after.inputs) == len(self.network.uses[source]) == 1
-            and not {before.id, layer.id, after.id} & self.repeated
+            and not {before.id, layer.id, after.id} & self._repeated
             and (op.kernel((1, 1, 1, 1), weights.shape if weights else ())[0], *op.padding[:2])
             == (1, 0, 0)
-            and _same_type(resolved.inputs[0], self.network.info(before.input(0)))
-            and _same_type(resolved.outputs[0], self.network.info(after.port()))
+            and same_type(resolved.inputs[0], self.network.info(before.input(0)))
+            and same_type(resolved.outputs[0], self.network.info(after.port()))
             and (weights is None or self.tensors.holder(layer.inputs[1]))  # type: ignore[arg-type]
         )
         return (before, after) if one_row else None
 
-    def _unrounded_input(self, context: ExportContext) -> str | None:
-        """A clamp reads its input before that is quantized, which runtimes fuse into one kernel."""
+    def _unrounded_input(self, context: ExportContext[Operation]) -> str | None:
+        """A clamp's input before it is quantized. Runtimes fuse that form into one kernel."""
         if not isinstance(context.op, Activation) or not context.op.clamp or not context.resolved:
             return None
         alone = len(self.network.uses[context.port()]) == 1
-        alike = _same_type(context.info(), context.resolved.outputs[0])
+        alike = same_type(context.info(), context.resolved.outputs[0])
         return self.tensors.unrounded.get(context.port()) if alone and alike else None
 
-    def _moves_integers(self, context: ExportContext) -> bool:
-        """Straight after an input, conversions are kept, since only they state its scale."""
-        if not isinstance(context.op, Reshaping | Reordering | Splitter) or not context.resolved:
+    def _moves_integers(self, context: ExportContext[Operation]) -> bool:
+        """Whether it needs no conversions. After an input it does: only they state its scale."""
+        if not moves_any_type(context.op) or not context.resolved:
             return False
         stated = self.record or not isinstance(self.network[context.port().layer].op, Input)
-        alike = all(_same_type(context.info(), each) for each in context.resolved.outputs)
+        alike = all(same_type(context.info(), each) for each in context.resolved.outputs)
         return bool(stated and alike and context.info().quantization)
 
-    def _title_nodes(self, context: ExportContext) -> None:
-        """The node that does the layer's work takes its name."""
+    def _title_nodes(self, context: ExportContext[Operation]) -> None:
+        """Give the layer's name to the node that does its work."""
         origin, name = context.origin, context.layer.name
         originals = {each.op_type: each for _, each in self._originals(context.layer.id)}
         originals[origin.op_type] = origin
@@ -193,12 +288,6 @@ class Exporter:
         originals, origin = self._originals(layer_id), self.network[layer_id].origin
         last = originals[-1][0] if originals else math.inf
         return next((index for index, node in originals if node == origin), last)
-
-
-def _same_type(one: TensorInfo | None, other: TensorInfo | None) -> bool:
-    return bool(
-        one and other and (one.dtype, one.quantization) == (other.dtype, other.quantization)
-    )
 
 
 def _retitled(node: NodeProto, name: str) -> NodeProto:

@@ -1,4 +1,4 @@
-"""A node as the function that imports it sees it."""
+"""The import context: one node, as the function that makes its layers sees it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,6 +24,8 @@ IMPORTERS: dict[str, ImportFunction] = {}
 
 
 def imports(*operators: str) -> Callable[[ImportFunction], ImportFunction]:
+    """Registers the function that makes the layers of these operators."""
+
     def register(function: ImportFunction) -> ImportFunction:
         IMPORTERS.update(dict.fromkeys(operators, function))
         return function
@@ -35,16 +37,17 @@ class ImportContext:
     """A node's attributes and inputs, and the means to add its layers. Shapes may be unknown."""
 
     def __init__(self, proto: NodeProto, scope: Scope) -> None:
-        self.proto, self.scope, self.bench = proto, scope, scope.bench
+        self.proto, self.scope, self.builder = proto, scope, scope.builder
         self.operator, self.opset = proto.op_type, scope.opsets.get("", 0)
         self.sized = False
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
 
     def fault(self, message: str) -> ModelError:
+        """The error to raise for an invalid node."""
         return ModelError(f"{describe(self.proto)}: {message}")
 
     def attribute(self, name: str, kind: int, default: Any) -> Any:
-        """With no default, the attribute is required."""
+        """An attribute of this kind. With no default, it is required."""
         attribute = self._attributes.get(name)
         if attribute is None and default is None:
             raise self.fault(f"it lacks the attribute '{name}'")
@@ -97,7 +100,7 @@ class ImportContext:
         return [self.input(index) for index in range(max(len(self.proto.input), 1))]
 
     def port(self, value: Value) -> Port:
-        return self.bench.constant(value) if isinstance(value, Static) else value
+        return self.scope.constants.port(value) if isinstance(value, Static) else value
 
     def static(self, index: int) -> Static | None:
         value = self.value(index) if self.has(index) else None
@@ -117,7 +120,7 @@ class ImportContext:
         return _shortest(values.ravel()[0])
 
     def parameter(self, index: int, attribute: str = "") -> tuple[Dimensions, Port | None]:
-        """A list of integers: as a parameter if it is constant, and else as a dynamic.
+        """A list of integers: its numbers if it is constant, and else the dynamic parameter.
 
         Older opsets have it as the ``attribute``.
         """
@@ -140,7 +143,7 @@ class ImportContext:
         value = self.value(index)
         if isinstance(value, Static):
             return TensorInfo(value.stored.shape, value.dtype)
-        return self.bench.infos.get(value)
+        return self.builder.info(value)
 
     def dtype(self, index: int = 0) -> DType:
         info = self.info(index)
@@ -157,8 +160,8 @@ class ImportContext:
     def shape(self, index: int = 0) -> Dimensions:
         """Sizes to write into parameters, which then no longer follow the input."""
         info = self.info(index)
-        if info is None or (self.bench.dynamic_image and not self.static(index)):
-            raise UnsupportedError("the size of its input is not fixed")
+        if info is None or (self.scope.dynamic_image and not self.static(index)):
+            raise UnsupportedError("its input has dynamic dimensions")
         self.holds_sizes()
         return info.shape
 
@@ -178,6 +181,7 @@ class ImportContext:
         dtype: DType | None = None,
         quantization: Quantization | None = None,
     ) -> Port:
+        """Add a layer that has one output, and return that output."""
         return self.add_layer(op, inputs, (Tensor("", dtype, quantization),)).port()
 
     def add_layer(
@@ -186,7 +190,7 @@ class ImportContext:
         connected = list(inputs)
         while connected and connected[-1] is None:
             connected.pop()
-        return self.bench.put(Layer("", op, tuple(connected), tuple(outputs), self.proto))
+        return self.builder.put(Layer("", op, tuple(connected), tuple(outputs), self.proto))
 
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> Port:
         """A constant, by default of the first input's type."""
@@ -202,7 +206,7 @@ class ImportContext:
 
     def binary(self, operation: Binary, x: Port, y: Port | float) -> Port:
         if not isinstance(y, Port):
-            info = self.bench.infos.get(x)
+            info = self.builder.info(x)
             y = self.constant(y, info.dtype if info else FLOAT32)
         return self.add(ElementwiseBinary(operation), x, y)
 
@@ -216,7 +220,7 @@ class ImportContext:
         return x if factor == 1 else self.binary(Binary.MUL, x, factor)
 
     def cast(self, x: Port, dtype: DType) -> Port:
-        info = self.bench.infos.get(x)
+        info = self.builder.info(x)
         return x if info and info.dtype == dtype else self.add(Cast(), x, dtype=dtype)
 
 

@@ -1,4 +1,4 @@
-"""Which integer tensors carry a scale.
+"""The search for the integer tensors that carry a scale.
 
 ONNX states a scale at each conversion, where the network has it on the tensor. So a tensor gets
 one if all conversions of it, and of its rearranged copies, agree and nothing else reads it.
@@ -25,7 +25,7 @@ _INDIFFERENT = {"ArgMax", "ArgMin", "Shape", "Size"}
 
 
 def find_quantizations(nodes: Iterable[NodeProto], scope: Scope) -> dict[str, Quantization]:
-    """``scope`` holds the constants, and ``nodes`` are the others."""
+    """The quantization of each tensor that has one. ``nodes`` are those that did not fold."""
     neighbours: defaultdict[str, list[str]] = defaultdict(list)
     claims: defaultdict[str, set[Quantization | None]] = defaultdict(set)
     types: dict[str, DType] = {}

@@ -1,19 +1,18 @@
-"""The tensors that nodes can read, and the layers made so far."""
+"""The scope of an import: the tensors that nodes can read, by name."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from atrous.schema.formats.onnx.origin import View
-from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
-from atrous.schema.ir.inference import Problem, infer_layer
-from atrous.schema.layers.boundary import Constant
+from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.graph import LayerId, Port, Tensor
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.reshaping import inverse_order
-from atrous.schema.tensors import Array, Dimensions, DType, Quantization, TensorInfo
+from atrous.schema.tensors import Array, Dimensions, DType, Quantization
 
 
 class UnsupportedError(Exception):
-    """Why a valid node has to stay opaque."""
+    """A valid node that no layers express, and why. It stays opaque."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,7 @@ class Static:
         return self.stored.astype(self.dtype, copy=False)
 
     def transposed(self, order: Dimensions) -> "Static":
+        """The tensor with its axes in this order."""
         quantization = self.quantization and self.quantization.transposed(order)
         return replace(self, stored=self.stored.transpose(order), quantization=quantization)
 
@@ -51,62 +51,45 @@ class Static:
 Value = Port | Static
 
 
-@dataclass
-class Workbench:
-    """Layers in execution order, with their tensors derived as they come."""
+class ConstantLayers:
+    """The layers that hold or widen static tensors. They are shared, and belong to no one node."""
 
-    dynamic_image: bool = False  # some input has a symbolic size besides its batch
-    layers: dict[LayerId, Layer] = field(default_factory=dict)
-    infos: dict[Port, TensorInfo] = field(default_factory=dict)
-    problems: dict[LayerId, Problem] = field(default_factory=dict)
-    views: dict[LayerId, dict[View, str]] = field(default_factory=dict)
-    _constants: dict[tuple[Static, Dimensions | None, bool], Port] = field(default_factory=dict)
-    _shared: set[LayerId] = field(default_factory=set)
+    def __init__(self) -> None:
+        self.builder = Builder()
+        self.ids: set[LayerId] = set()
+        self.views: dict[LayerId, dict[View, str]] = {}  # the file's names for each Constant
+        self._ports: dict[tuple[Static, Dimensions | None, bool], Port] = {}
 
-    def put(self, layer: Layer) -> Layer:
-        self.layers[layer.id] = layer
-        outcome = infer_layer(layer, tuple(port and self.infos.get(port) for port in layer.inputs))
-        for port, info in zip(layer.ports, outcome.outputs, strict=False):
-            if info:
-                self.infos[port] = info
-        if outcome.problem and not outcome.problem.warning:
-            self.problems[layer.id] = outcome.problem
-        return layer
-
-    def discard(self, layer_id: LayerId) -> None:
-        del self.layers[layer_id]
-        self.problems.pop(layer_id, None)
-
-    def is_shared(self, layer_id: LayerId) -> bool:
-        """Whether it holds or widens a constant, and so belongs to no one node."""
-        return layer_id in self._shared
-
-    def constant(self, static: Static, order: Dimensions | None = None, flat: bool = False) -> Port:
-        """A layer for ``static.transpose(order)``, after adding a height if it is ``flat``."""
+    def port(self, static: Static, order: Dimensions | None = None, flat: bool = False) -> Port:
+        """The port of ``static.transpose(order)``, after adding a height if it is ``flat``."""
         key = (static, order, flat)
-        if key not in self._constants:
+        if key not in self._ports:
             shown = static.with_height() if flat else static
             shown = shown.transposed(order) if order else shown
             name = static.stored_name or static.name
-            tensor = Tensor(name, shown.stored.dtype, shown.quantization)
-            layer = holder = self.put(Layer(name, Constant(shown.stored), (), (tensor,)))
+            port = holder = self.builder.constant(shown.stored, shown.quantization, name=name)
             view = View(order and inverse_order(order), flat=flat)
             names = {view: static.name}
             if static.widened_to:
                 tensor = Tensor(static.name, static.widened_to)
-                layer = self.put(Layer(static.name, Dequantize(), (holder.port(),), (tensor,)))
+                port = self.builder.add(Dequantize(), holder, name=static.name, tensor=tensor)
                 names = {view: static.stored_name, view._replace(real=True): static.name}
-            self.views[holder.id] = {view: name for view, name in names.items() if name}
-            self._shared |= {holder.id, layer.id}
-            self._constants[key] = layer.port()
-        return self._constants[key]
+            self.views[holder.layer] = {view: name for view, name in names.items() if name}
+            self.ids |= {holder.layer, port.layer}
+            self._ports[key] = port
+        return self._ports[key]
 
 
 @dataclass(frozen=True)
 class Scope:
     """The main graph, or the body of a function in the place of its call."""
 
-    bench: Workbench
     opsets: Mapping[str, int]
-    values: dict[str, Value] = field(default_factory=dict)
+    values: dict[str, Value]
     quantizations: Mapping[str, Quantization] = field(default_factory=dict)
+    dynamic_image: bool = False  # some input has a dynamic dimension besides its batch
+    constants: ConstantLayers = field(default_factory=ConstantLayers)
+
+    @property
+    def builder(self) -> Builder:
+        return self.constants.builder

@@ -1,10 +1,10 @@
-"""Lifting one node after another: as a constant, as layers, or failing that as an opaque layer."""
+"""The importer: it turns a node into a constant, or into layers."""
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, helper
 
 from atrous.schema import limits
@@ -21,23 +21,21 @@ from atrous.schema.formats.onnx.import_scope import (
     Static,
     UnsupportedError,
     Value,
-    Workbench,
 )
 from atrous.schema.formats.onnx.protos import (
     code_of,
-    describe,
     is_native,
     name_of,
     operator_of,
     opsets_of,
 )
 from atrous.schema.ir.graph import Layer, LayerId, Port
-from atrous.schema.ir.network import Network
-from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
-from atrous.schema.layers.operation import LayerError, Role
+from atrous.schema.ir.inference import Resolved
+from atrous.schema.layers.conversion import Conversion
+from atrous.schema.layers.operation import Role
 from atrous.schema.layers.reshaping import Identity
 from atrous.schema.layers.shapes import Shape
-from atrous.schema.tensors import Array
+from atrous.schema.passes.constants import ConstantEvaluator
 
 _MAX_CALL_DEPTH = 16
 _ALWAYS_FOLDED = 4096  # elements; a larger constant is only computed from one as large
@@ -45,6 +43,8 @@ _TAKES_ANY_TYPE = ("DequantizeLinear", "Identity")
 
 
 class Importer:
+    """Imports a model's nodes one by one, within a budget of work."""
+
     def __init__(self, model: ModelProto, weight_elements: int) -> None:
         self._functions = {
             (function.domain, function.name, function.overload): function
@@ -65,24 +65,23 @@ class Importer:
             scope.values[name] = replace(static, name=name)
         return results is not None
 
-    def lift(self, node: NodeProto, scope: Scope, needed: set[str]) -> tuple[list[Layer], bool]:
-        """The node's own layers, and whether they hold sizes. None is left after an error."""
-        bench, self._sized = scope.bench, False
-        before = len(bench.layers)
+    def layers_of(
+        self, node: NodeProto, scope: Scope, needed: set[str]
+    ) -> tuple[list[LayerId], bool]:
+        """Add the node's layers, and say whether they hold sizes. None is left after an error."""
+        before, self._sized = len(scope.builder.layers), False
         try:
             self._bind(node, scope, 0)
             if any(name in needed and name not in scope.values for name in node.output):
                 raise UnsupportedError("an optional output is in use")
         except UnsupportedError:
-            for layer in _added_since(bench, before):
-                bench.discard(layer.id)
+            for layer in reversed(_added_since(scope, before)):
+                scope.builder.remove(layer.id)
             raise
-        own = {layer.id for layer in _added_since(bench, before)}
+        own = {layer.id for layer in _added_since(scope, before)}
         for name in filter(scope.values.__contains__, filter(None, node.output)):
-            scope.values[name] = _named_port(
-                ImportContext(node, scope), scope.values[name], name, own
-            )
-        return _named_layers(_added_since(bench, before), name_of(node), bench), self._sized
+            scope.values[name] = _named_port(ImportContext(node, scope), name, own)
+        return _name_layers(_added_since(scope, before), name_of(node), scope), self._sized
 
     def _bind(self, node: NodeProto, scope: Scope, depth: int) -> None:
         for step in as_qdq(node):
@@ -101,8 +100,8 @@ class Importer:
             raise UnsupportedError("no layer computes with its type")
         if node.states("broadcast") and node.states("axis"):
             raise UnsupportedError("it broadcasts as opsets before 7 did")
-        if lifter := IMPORTERS.get(operator_of(proto)):
-            results = lifter(node)
+        if function := IMPORTERS.get(operator_of(proto)):
+            results = function(node)
             self._sized |= node.sized
             return [results] if isinstance(results, Port | Static) else results
         return self._call(self._function(node), node, depth)
@@ -120,7 +119,8 @@ class Importer:
     def _call(self, function: FunctionProto, node: ImportContext, depth: int) -> list[Value]:
         if depth >= _MAX_CALL_DEPTH:
             raise UnsupportedError(f"functions are nested more than {_MAX_CALL_DEPTH} deep")
-        inner = Scope(node.bench, {**node.scope.opsets, **opsets_of(function.opset_import)})
+        opsets = {**node.scope.opsets, **opsets_of(function.opset_import)}
+        inner = replace(node.scope, opsets=opsets, values={}, quantizations={})
         for index, name in enumerate(function.input):
             if node.has(index):
                 inner.values[name] = node.value(index)
@@ -137,32 +137,27 @@ class Importer:
         statics = [each for each in inputs if isinstance(each, Static)]
         if len(statics) < len(inputs) or operator_of(node) not in IMPORTERS:
             return None
-        bench = Workbench()
-        results = self._results(node, Scope(bench, scope.opsets, scope.values), depth)
+        scratch = Scope(scope.opsets, scope.values)
+        results = self._results(node, scratch, depth)
         if any(node.output[len(results) :]):
             return None
-        largest = max((each.stored.size for each in statics), default=0)
-        arrays = self._evaluate(bench, max(largest, _ALWAYS_FOLDED), node) if bench.layers else {}
-        if arrays is None:
-            return None
-        return [each if isinstance(each, Static) else Static(arrays[each]) for each in results]
+        limit = max([_ALWAYS_FOLDED, *(each.stored.size for each in statics)])
+        evaluator = ConstantEvaluator(scratch.builder, partial(self._affords, limit))
+        folded = []
+        for each in results:
+            if isinstance(each, Static):
+                folded.append(each)
+            elif (values := evaluator.value(each)) is not None:
+                folded.append(Static(values))
+        return folded if len(folded) == len(results) else None
 
-    def _evaluate(self, bench: Workbench, limit: int, node: NodeProto) -> dict[Port, Array] | None:
-        resolved = Network(bench.layers).analysis.resolved
-        sizes = [info.size for info in bench.infos.values()]
-        cost = sum(sizes) + sum(each.macs for each in resolved.values())
-        if len(resolved) < len(bench.layers) or max(sizes) > limit or cost > self._elements_left:
-            return None
-        self._elements_left -= cost
-        arrays: dict[Port, Array] = {}
-        for layer in bench.layers.values():
-            ports = map(layer.input, range(len(resolved[layer.id].inputs)))
-            try:
-                results = resolved[layer.id].evaluate([port and arrays[port] for port in ports])
-            except LayerError as error:
-                raise ModelError(f"{describe(node)}: {error}") from error
-            arrays.update(zip(layer.ports, map(np.asarray, results), strict=True))
-        return arrays
+    def _affords(self, limit: int, resolved: Resolved) -> bool:
+        """Whether a layer is small enough to fold. If so, its cost is taken from the budget."""
+        sizes = [info.size for info in resolved.outputs]
+        if max(sizes) > limit or sum(sizes) + resolved.macs > self._elements_left:
+            return False
+        self._elements_left -= sum(sizes) + resolved.macs
+        return True
 
 
 def _type_of(node: ImportContext, index: int) -> TypeProto | None:
@@ -173,36 +168,35 @@ def _type_of(node: ImportContext, index: int) -> TypeProto | None:
     return helper.make_tensor_type_proto(code_of(info.dtype), list(map(int, info.shape)))
 
 
-def _added_since(bench: Workbench, count: int) -> list[Layer]:
-    added = itertools.islice(reversed(bench.layers.values()), len(bench.layers) - count)
-    return [layer for layer in added if not bench.is_shared(layer.id)][::-1]
+def _added_since(scope: Scope, count: int) -> list[Layer]:
+    layers = scope.builder.layers
+    added = itertools.islice(reversed(layers.values()), len(layers) - count)
+    return [layer for layer in added if layer.id not in scope.constants.ids][::-1]
 
 
-def _named_port(node: ImportContext, value: Value, name: str, own: set[LayerId]) -> Port:
-    """Each of the file's tensors gets a port of its own, which carries its name."""
-    port, layers = node.port(value), node.bench.layers
-    if port.layer not in own or layers[port.layer].outputs[port.output].name:
+def _named_port(node: ImportContext, name: str, own: set[LayerId]) -> Port:
+    """A port of its own for one of the file's tensors, which carries its name."""
+    port = node.port(node.scope.values[name])
+    if port.layer not in own or node.builder[port.layer].outputs[port.output].name:
         port = node.add(Identity(), port)
-    outputs = list(layers[port.layer].outputs)
+    outputs = list(node.builder[port.layer].outputs)
     outputs[port.output] = replace(outputs[port.output], name=name)
-    layers[port.layer] = replace(layers[port.layer], outputs=tuple(outputs))
+    node.builder.update(port.layer, outputs=tuple(outputs))
     return port
 
 
-def _named_layers(layers: list[Layer], name: str, bench: Workbench) -> list[Layer]:
-    """The layer that does the node's main work takes its name, and the others derive theirs."""
-    main = max(reversed(layers), key=_weight, default=None)
-    named = [
-        replace(layer, name=name if layer is main else f"{name}/{index}_{layer.op.type_name}")
-        for index, layer in enumerate(layers)
-    ]
-    bench.layers.update((layer.id, layer) for layer in named)
-    return named
+def _name_layers(layers: list[Layer], name: str, scope: Scope) -> list[LayerId]:
+    """Give the node's name to the layer that does its main work, and derive the others' from it."""
+    main = max(reversed(layers), key=_importance, default=None)
+    for index, layer in enumerate(layers):
+        suffix = "" if layer is main else f"/{index}_{layer.op.type_name}"
+        scope.builder.update(layer.id, name=name + suffix)
+    return [layer.id for layer in layers]
 
 
-def _weight(layer: Layer) -> tuple[bool, ...]:
+def _importance(layer: Layer) -> tuple[bool, ...]:
     op = layer.op
     return (
         hasattr(op, "layout") or any(slot.role is Role.WEIGHT for slot in op.slots),
-        not isinstance(op, Cast | Quantize | Dequantize | Shape) and not op.moves_data,
+        not isinstance(op, Conversion | Shape) and not op.moves_data,
     )

@@ -1,4 +1,4 @@
-"""Nodes that no layers express."""
+"""Opaque layers, for the nodes that no layers express."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -40,9 +40,9 @@ class OpaqueNode(Opaque):
     read_with: Annotated[tuple[Dimensions | None, ...], Hidden] = ()  # the inputs' shapes
 
     def results_for(self, given: Infos) -> Results:
-        """By the standard's own rule, or as the file has them while the inputs are as they were."""
+        """The outputs by ONNX's inference, or as stored while the inputs are unchanged."""
         unchanged = _shapes(given) == self.read_with
-        pairs = zip(_inferred(self.node, self.opset, given), self.results, strict=True)
+        pairs = zip(standard_inference(self.node, self.opset, given), self.results, strict=True)
         return tuple(inferred or (stored if unchanged else None) for inferred, stored in pairs)
 
 
@@ -53,16 +53,18 @@ def opaque_layer(
     stored: Mapping[str, TypeProto],
     symbols: Mapping[str, int],
 ) -> Layer:
-    """Its inputs are the node's, followed by whatever the node's subgraphs capture."""
+    """Add the layer for a node. Its inputs are the node's, then what its subgraphs capture."""
     if len(node.output) > limits.MAX_OUTPUTS_PER_LAYER:
         raise ModelError(f"{describe(node)} has over {limits.MAX_OUTPUTS_PER_LAYER} outputs")
     inputs = tuple(_port(scope, name) for name in (*node.input, *captured_names(node)))
-    given = [scope.bench.infos.get(port) if port else None for port in inputs]
+    given = list(map(scope.builder.info, inputs))
     opset = scope.opsets.get("", 0)
-    pairs = zip(node.output, _inferred(node, opset, given), strict=True)
+    pairs = zip(node.output, standard_inference(node, opset, given), strict=True)
     results = tuple(inferred or _as_info(stored.get(name), symbols) for name, inferred in pairs)
     op = OpaqueNode(node.op_type, results, True, reason, node, opset, _shapes(given))
-    layer = scope.bench.put(Layer(name_of(node), op, inputs, tuple(map(Tensor, node.output)), node))
+    layer = scope.builder.put(
+        Layer(name_of(node), op, inputs, tuple(map(Tensor, node.output)), node)
+    )
     scope.values.update(zip(node.output, layer.ports, strict=True))
     return layer
 
@@ -74,7 +76,7 @@ def _shapes(given: Infos) -> tuple[Dimensions | None, ...]:
 def _port(scope: Scope, name: str) -> Port | None:
     value = scope.values.get(name) if name else None
     if isinstance(value, Static):
-        return scope.bench.constant(value) if is_native(value.dtype) else None
+        return scope.constants.port(value) if is_native(value.dtype) else None
     return value
 
 
@@ -88,7 +90,8 @@ def _as_info(kind: TypeProto | None, symbols: Mapping[str, int]) -> TensorInfo |
     return TensorInfo(tuple(sizes), dtype_of(kind.tensor_type.elem_type))
 
 
-def _inferred(node: NodeProto, opset: int, given: Infos) -> Results:
+def standard_inference(node: NodeProto, opset: int, given: Infos) -> Results:
+    """A node's outputs by ONNX's own shape inference, where that knows them."""
     unknown = (None,) * len(node.output)
     if domain_of(node) or not defs.has(node.op_type, opset) or any(subgraphs(node)):
         return unknown

@@ -1,4 +1,4 @@
-"""ONNX's names for what the vocabulary has too. The reader and the writer share them."""
+"""ONNX's names for the layers' settings, which import and export share."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -56,4 +56,5 @@ WEIGHT_ORDERS = {
 
 
 def onnx_name(table: Mapping[str, Meaning], meaning: Meaning) -> str:
+    """The name under which a table has this setting."""
     return next(name for name, each in table.items() if each == meaning)

@@ -1,4 +1,4 @@
-"""Walking and questioning ONNX's messages."""
+"""Queries on ONNX's protobuf messages."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -25,22 +25,26 @@ _DTYPES = {
 # What the onnx package raises for a node that breaks its operator's rules.
 REJECTIONS = (InferenceError, ValidationError, ValueError, IndexError, RuntimeError)
 
-Stored = tuple[int | str, ...]  # a shape in a file; an open size is its name, which may be empty
+Stored = tuple[int | str, ...]  # a shape in a file; a dynamic dimension is its name, perhaps empty
 
 
 def dtype_of(code: int) -> DType:
+    """The NumPy type for one of ONNX's type codes, or FOREIGN."""
     return _DTYPES.get(code, FOREIGN)
 
 
 def code_of(dtype: DType) -> int:
+    """ONNX's code for a NumPy type."""
     return helper.np_dtype_to_tensor_dtype(dtype)
 
 
 def is_native(dtype: DType) -> bool:
+    """Whether layers compute with this type."""
     return dtype in _DTYPES.values()
 
 
 def stored_shape(kind: TypeProto) -> Stored | None:
+    """The shape in a type record, if it has one."""
     if not kind.tensor_type.HasField("shape"):
         return None
     return tuple(
@@ -50,6 +54,7 @@ def stored_shape(kind: TypeProto) -> Stored | None:
 
 
 def domain_of(node: NodeProto | OperatorSetIdProto) -> str:
+    """The domain, with "" for ONNX's own."""
     return "" if node.domain == "ai.onnx" else node.domain
 
 
@@ -59,14 +64,17 @@ def operator_of(node: NodeProto) -> str:
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """The opset of each domain."""
     return {domain_of(each): each.version for each in imports}
 
 
 def name_of(node: NodeProto) -> str:
+    """The node's name or, failing that, its first output's."""
     return node.name or next(filter(None, node.output), "")
 
 
 def describe(node: NodeProto) -> str:
+    """How messages name a node."""
     return f"node '{name_of(node)}' ({node.op_type})"
 
 
@@ -80,6 +88,7 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
 
 
 def defined_names(graph: GraphProto) -> Iterator[str]:
+    """The tensors that a graph itself defines."""
     yield from (each.name for each in graph.input)
     yield from (each.name for each in graph.initializer)
     yield from (each.values.name for each in graph.sparse_initializer)
@@ -96,6 +105,7 @@ def captured_names(node: NodeProto) -> list[str]:
 
 
 def needed_names(node: NodeProto) -> list[str]:
+    """The tensors that a node reads, from within its subgraphs too."""
     return [*filter(None, node.input), *captured_names(node)]
 
 

@@ -20,10 +20,9 @@ from atrous.schema.formats.onnx.import_scope import (
     Static,
     UnsupportedError,
     Value,
-    Workbench,
 )
 from atrous.schema.formats.onnx.importer import Importer
-from atrous.schema.formats.onnx.opaque import opaque_layer
+from atrous.schema.formats.onnx.opaque import opaque_layer, standard_inference
 from atrous.schema.formats.onnx.origin import FileRecord, Group
 from atrous.schema.formats.onnx.protos import (
     FOREIGN,
@@ -35,33 +34,35 @@ from atrous.schema.formats.onnx.protos import (
     stored_shape,
     subgraphs,
 )
+from atrous.schema.formats.onnx.quirks import SAME_PADDINGS, breaks_auto_pad
 from atrous.schema.formats.padding_names import name_paddings
-from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.ir.network import Network, Source
 from atrous.schema.layers.boundary import Input, Output
-from atrous.schema.layers.geometry import NamedPadding
-from atrous.schema.tensors import Symbol
+from atrous.schema.layers.convolution import TransposeConvolution2d
+from atrous.schema.layers.geometry import NamedPadding, Sliding
+from atrous.schema.tensors import Dimensions, Symbol, TensorInfo
 
 
 def read(path: Path) -> Network:
+    """The network in an ONNX file."""
     model, payloads = load_model(path)
     reader = _Reader(model, payloads)
     sizes = reader.sizes
     attempts = []
     for values in sizes.candidates():
-        lifted = _Lifted(reader, values)
-        if lifted.lift(give_up=sizes.beyond_batch) or not sizes.beyond_batch:
-            return lifted.finish()
-        attempts.append((len(lifted.bench.layers), values))
+        attempt = _Import(reader, values)
+        if attempt.run(give_up=sizes.beyond_batch):
+            return attempt.finish()
+        attempts.append((len(attempt.builder.layers), values))
     # No sizes suit the network, so show its problems at those that came furthest.
-    lifted = _Lifted(reader, max(attempts, key=lambda attempt: attempt[0])[1])
-    lifted.lift(give_up=False)
-    return lifted.finish()
+    attempt = _Import(reader, max(attempts, key=lambda each: each[0])[1])
+    attempt.run(give_up=False)
+    return attempt.finish()
 
 
 class _Reader:
-    """What holds whatever the open sizes are: the order of the nodes, constants and scales."""
+    """A model's node order, constants and scales, which no dynamic dimension changes."""
 
     def __init__(self, model: ModelProto, payloads: dict[str, Payload]) -> None:
         self.model, self.payloads, graph = model, payloads, model.graph
@@ -78,9 +79,9 @@ class _Reader:
         self.stored = {each.name: each.type for each in (*graph.value_info, *graph.output)}
         self.weight_elements = sum(len(each.data) for each in payloads.values())
 
-        scope, lifter = Scope(Workbench(), self.opsets, self.constants), self.lifter()
+        scope, importer = Scope(self.opsets, self.constants), self.importer()
         order = dependency_order(self.nodes, range(len(self.nodes)))
-        self.computed = [index for index in order if not lifter.fold(self.nodes[index], scope)]
+        self.computed = [index for index in order if not importer.fold(self.nodes[index], scope)]
         steps = (step for index in self.computed for step in as_qdq(self.nodes[index]))
         self.quantizations = find_quantizations(steps, scope)
         for name, quantization in self.quantizations.items():
@@ -89,36 +90,36 @@ class _Reader:
         self.needed = {name for node in self.nodes for name in needed_names(node)}
         self.needed |= {each.name for each in graph.output}
 
-    def lifter(self) -> Importer:
+    def importer(self) -> Importer:
         return Importer(self.model, self.weight_elements)
 
 
-class _Lifted:
-    """The layers, at given values of the open sizes."""
+class _Import:
+    """The import of a model at given values of its dynamic dimensions."""
 
     def __init__(self, reader: _Reader, symbols: Mapping[str, int]) -> None:
         self.reader, self.symbols = reader, symbols
-        self.bench = Workbench(reader.sizes.beyond_batch)
-        self.scope = Scope(self.bench, reader.opsets, {**reader.constants}, reader.quantizations)
+        self.scope = Scope(
+            reader.opsets, {**reader.constants}, reader.quantizations, reader.sizes.beyond_batch
+        )
+        self.builder = self.scope.builder
         self.groups: dict[LayerId, Group] = {}
 
-    def lift(self, give_up: bool) -> bool:
-        """Whether no layer has a problem. With ``give_up``, it stops at the first."""
+    def run(self, give_up: bool) -> bool:
+        """Add the layers. With ``give_up``, stop at the first that has an error, and say False."""
         self._add_inputs()
-        lifter = self.reader.lifter()
+        importer = self.reader.importer()
         for index in self.reader.computed:
-            layers, sized = self._lift_node(self.reader.nodes[index], lifter)
-            group = Group({index}, [layer.id for layer in layers], sized)
+            group = Group({index}, *self._import_node(self.reader.nodes[index], importer))
             self.groups.update(dict.fromkeys(group.layers, group))
-            if give_up and self.bench.problems:
+            problems = filter(None, map(self.builder.problem, group.layers))
+            if give_up and not all(problem.warning for problem in problems):
                 return False
-            if len(self.bench.layers) > limits.MAX_LAYERS:
-                raise ModelError(f"it has more than the limit of {limits.MAX_LAYERS} layers")
         for position, output in enumerate(self.reader.model.graph.output):
             value = self.scope.values[output.name]
-            port = self.bench.constant(value) if isinstance(value, Static) else value
-            self.bench.put(Layer(output.name, Output(position), (port,), ()))
-        return not self.bench.problems
+            port = self.scope.constants.port(value) if isinstance(value, Static) else value
+            self.builder.put(Layer(output.name, Output(position), (port,), ()))
+        return True
 
     def _add_inputs(self) -> None:
         for position, value in enumerate(self.reader.inputs):
@@ -129,22 +130,23 @@ class _Lifted:
             dtype = dtype_of(value.type.tensor_type.elem_type)
             quantization = self.reader.quantizations.get(value.name) if dtype.kind in "iu" else None
             tensor = Tensor(value.name, dtype, quantization)
-            layer = self.bench.put(Layer(value.name, Input(shape, position), (), (tensor,)))
+            layer = self.builder.put(Layer(value.name, Input(shape, position), (), (tensor,)))
             self.scope.values[value.name] = layer.port()
 
-    def _lift_node(self, node: NodeProto, lifter: Importer) -> tuple[list[Layer], bool]:
+    def _import_node(self, node: NodeProto, importer: Importer) -> tuple[list[LayerId], bool]:
         try:
-            return lifter.lift(node, self.scope, self.reader.needed)
+            return importer.layers_of(node, self.scope, self.reader.needed)
         except UnsupportedError as error:
             layer = opaque_layer(node, self.scope, str(error), self.reader.stored, self.symbols)
-            return [layer], False
+            return [layer.id], False
 
     def finish(self) -> Network:
-        reader, builder = self.reader, Builder(Network(self.bench.layers))
-        fusion = Fusion(builder, self.bench.infos, self.groups)
+        reader, builder = self.reader, self.builder
+        stale = self._stale_shapes()
+        misinferred = self._misinferred_nodes() if stale else frozenset()
+        fusion = Fusion(builder, self.groups)
         fusion.run()
-        shared = [layer for layer in builder.layers.values() if self.bench.is_shared(layer.id)]
-        builder.prune(layer.port() for layer in shared)
+        builder.prune(map(Port, self.scope.constants.ids))
         ports = {}
         for name, port in self.scope.values.items():
             while (
@@ -153,7 +155,8 @@ class _Lifted:
                 port = fusion.moved[port]
             if isinstance(port, Port):
                 ports[name] = port
-        self._mark_stale_shapes(builder, ports)
+        self._mark_stale_shapes(stale, misinferred, ports)
+        notes = (*self._notes(builder.finish()),)
         network = name_paddings(builder.finish(), NamedPadding.CENTRED)
         groups = {each: group for each, group in self.groups.items() if each in network.layers}
         for group in set(groups.values()):
@@ -164,31 +167,71 @@ class _Lifted:
             as_read=network,
             groups=groups,
             ports=ports,
-            constants=self.bench.views,
+            constants=self.scope.constants.views,
             constant_nodes=frozenset(range(len(reader.nodes))).difference(reader.computed),
             folded={
                 name: each for name, each in reader.constants.items() if isinstance(each, Static)
             },
             unnamed_sizes=reader.sizes.unnamed,
+            misinferred=misinferred,
         )
         generation = f"ONNX opset {reader.opsets['']}" if "" in reader.opsets else "ONNX"
         extras = tuple(_extras(reader.model))
-        return replace(
-            network, source=Source("onnx", generation, (*self._notes(),), record, extras)
-        )
+        return replace(network, source=Source("onnx", generation, notes, record, extras))
 
-    def _mark_stale_shapes(self, builder: Builder, ports: Mapping[str, Port]) -> None:
+    def _info(self, name: str) -> TensorInfo | None:
+        value = self.scope.values.get(name)
+        if not isinstance(value, Static):
+            return self.builder.info(value)
+        small = value.stored.size <= 2 * limits.MAX_RANK
+        return TensorInfo(value.stored.shape, value.dtype, value=value.values if small else None)
+
+    def _stale_shapes(self) -> dict[str, Dimensions]:
+        """The stored shapes that contradict the derived ones, by tensor."""
+        stale = {}
         for name, kind in () if self.symbols else self.reader.stored.items():
-            port, shape = ports.get(name), stored_shape(kind)
-            info = self.bench.infos.get(port) if port else None
-            if not port or not info or not shape or not info.shape or shape == info.shape:
-                continue
-            if all(isinstance(size, int) for size in shape):
-                outputs = list(builder[port.layer].outputs)
-                outputs[port.output] = replace(outputs[port.output], stale_shape=shape)  # type: ignore[arg-type]
-                builder.update(port.layer, outputs=tuple(outputs))
+            info, stored = self._info(name), stored_shape(kind) or ()
+            shape = tuple(size for size in stored if isinstance(size, int))
+            if info and info.shape and shape and stored == shape != info.shape:
+                stale[name] = shape
+        return stale
 
-    def _notes(self) -> Iterator[str]:
+    def _misinferred_nodes(self) -> frozenset[int]:
+        """The nodes to which ONNX's shape inference gives another shape than runtimes do."""
+        found = set()
+        for index in self.reader.computed:
+            node, opset = self.reader.nodes[index], self.reader.opsets.get("", 0)
+            inferred = standard_inference(node, opset, list(map(self._info, node.input)))
+            pairs = zip(inferred, map(self._info, node.output), strict=True)
+            if any(theirs and ours and theirs.shape != ours.shape for theirs, ours in pairs):
+                found.add(index)
+        return frozenset(found)
+
+    def _mark_stale_shapes(
+        self, stale: dict[str, Dimensions], misinferred: frozenset[int], ports: dict[str, Port]
+    ) -> None:
+        """Make a problem of each stale shape, unless ONNX's own inference is its cause."""
+        excused: set[str] = set()
+        for index in self.reader.computed if misinferred else ():
+            node = self.reader.nodes[index]
+            if index in misinferred or not excused.isdisjoint(needed_names(node)):
+                excused.update(node.output)
+        for name, shape in stale.items():
+            if name not in excused and (port := ports.get(name)):
+                outputs = list(self.builder[port.layer].outputs)
+                outputs[port.output] = replace(outputs[port.output], stale_shape=shape)
+                self.builder.update(port.layer, outputs=tuple(outputs))
+
+    def _notes(self, network: Network) -> Iterator[str]:
+        for layer_id, resolved in network.analysis.resolved.items():
+            op, shapes = network[layer_id].op, (info.shape for info in resolved.inputs[:2] if info)
+            if not isinstance(op, Sliding) or isinstance(op, TransposeConvolution2d):
+                continue
+            if op.padding in SAME_PADDINGS and breaks_auto_pad(op, op.window(*shapes).span):
+                yield (
+                    f"ONNX Runtime may misread the auto_pad of {network.label(layer_id)}, which is "
+                    "dilated or has a stride above its window. Atrous follows the standard."
+                )
         if self.reader.opsets.get("", 0) > defs.onnx_opset_version():
             yield f"Its opset is newer than {defs.onnx_opset_version()}, and was read as that."
         for value in self.reader.inputs:
@@ -234,7 +277,7 @@ def _check_structure(model: ModelProto, opsets: Mapping[str, int]) -> None:
 
 
 def _names(model: ModelProto) -> Iterator[object]:
-    """Protobuf hands over a name as bytes if it is not UTF-8."""
+    """Every name in a model. Protobuf hands one over as bytes if it is not UTF-8."""
     outer = [*model.graph.node, *(node for each in model.functions for node in each.node)]
     graphs: list[GraphProto] = [model.graph, *(each for node in outer for each in subgraphs(node))]
     for node in itertools.chain(outer, *(graph.node for graph in graphs[1:])):

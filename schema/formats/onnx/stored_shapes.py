@@ -13,9 +13,12 @@ from atrous.schema.tensors import Symbol, TensorInfo
 
 
 class StoredShapes:
+    """Writes the records of a network's tensors, changing the file's as little as it can."""
+
     def __init__(self, network: Network, record: FileRecord | None, probe: Probe) -> None:
         self.network, self.record, self.probe = network, record, probe
         self._same_inputs = record is not None and _symbols(record.as_read) == _symbols(network)
+        self._keeps_misinferred = record and record.misinferred and record.is_unedited(network)
 
     def describe(
         self, name: str, port: Port, old: ValueInfoProto | None, *, typed: bool = True
@@ -36,7 +39,7 @@ class StoredShapes:
         if typed and (value.type.tensor_type.elem_type or not old):
             value.type.tensor_type.elem_type = code_of(info.dtype)
         if not old or not self._still_holds(old, info):
-            state_shape(value, info, self.probe.dynamic_axes(port), self._unnamed)
+            _set_shape(value, info, self.probe.dynamic_axes(port), self._unnamed)
         return value
 
     @cached_property
@@ -65,7 +68,7 @@ class StoredShapes:
         )
         if not self._same_inputs or then is None or repr(then.shape) != repr(info.shape):
             return stored is None and then is not None and not self._is_input(old.name)
-        if stored is None or self.probe.symbols:
+        if stored is None or self.probe.symbols or self._keeps_misinferred:
             return True
         sizes = zip(stored, info.shape, strict=False)
         return len(stored) == info.rank and all(isinstance(a, str) or a == b for a, b in sizes)
@@ -76,10 +79,10 @@ class StoredShapes:
         )
 
 
-def state_shape(
+def _set_shape(
     value: ValueInfoProto, info: TensorInfo, dynamic_axes: set[int], names: dict[str, str]
 ) -> None:
-    """Open sizes keep the names that the record had for them, unless an input names them."""
+    """Set a record's shape. A dynamic dimension keeps its old name, unless an input names it."""
     shape = value.type.tensor_type.shape
     old = list(shape.dim) if len(shape.dim) == info.rank else [None] * info.rank
     sizes = []

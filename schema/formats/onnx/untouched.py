@@ -1,4 +1,4 @@
-"""Which of a file's nodes can be written again as they are."""
+"""The groups of a file's nodes that no edit touched, and that are written again as they are."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,16 +15,21 @@ from atrous.schema.layers.geometry import Sliding
 
 @dataclass(frozen=True)
 class Untouched:
+    """A group of nodes that can be repeated, perhaps on other inputs."""
+
     group: Group
     reconnected: dict[Port, Port]  # from each tensor that it read, to the one that it reads now
 
 
 def untouched_groups(network: Network, record: FileRecord, opset: int) -> list[Untouched]:
-    """Opaque layers are not among them: those are always written from their own nodes."""
+    """The groups that can be repeated. Opaque layers, which always are, are not among them."""
     found = []
+    # Once shapes are stored anew, they must agree with ONNX's inference.
+    misinferred = frozenset() if record.is_unedited(network) else record.misinferred
     for group in dict.fromkeys(record.groups.values()):
         nodes = (record.model.graph.node[index] for index in group.nodes)
-        if all(means_the_same(node, record, opset) for node in nodes):
+        kept = all(means_the_same(node, record, opset) for node in nodes)
+        if kept and misinferred.isdisjoint(group.nodes):
             reconnected = _Comparison(network, record, group).reconnections()
             if reconnected is not None:
                 found.append(Untouched(group, reconnected))
@@ -56,7 +61,7 @@ class _Comparison:
         self.members = set(group.layers)
 
     def reconnections(self) -> dict[Port, Port] | None:
-        """None if the group was edited in any way but by connecting it to like tensors."""
+        """The tensors that it now reads for the old ones; None if it was edited in other ways."""
         if not all(map(self._same_layer, self.group.layers)):
             return None
         reconnected: dict[Port, Port] = {}
@@ -137,6 +142,7 @@ def same_meaning(old: Layer, new: Layer) -> bool:
 
 
 def name_as_read(record: FileRecord, port: Port) -> str:
+    """The name that a tensor had in the file, or ""."""
     layer = record.as_read.layers.get(port.layer)
     return layer.outputs[port.output].name if layer and port.output < len(layer.outputs) else ""
 

@@ -6,15 +6,11 @@ from pathlib import Path
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from atrous.schema.errors import ModelError
 from atrous.schema.formats.onnx import detection
 from atrous.schema.formats.onnx.container import SMALLEST_EXTERNAL, Payload, save_model
-from atrous.schema.formats.onnx.decompositions import equivalents
-from atrous.schema.formats.onnx.export_graph import ExportGraph, Names, OpsetTooOldError
-from atrous.schema.formats.onnx.export_tensors import Tensors
+from atrous.schema.formats.onnx.export_graph import Names
 from atrous.schema.formats.onnx.exporter import Exporter
-from atrous.schema.formats.onnx.origin import FileRecord
-from atrous.schema.formats.onnx.probe import Probe
+from atrous.schema.formats.onnx.legalize import export_nodes
 from atrous.schema.formats.onnx.protos import (
     code_of,
     defined_names,
@@ -22,145 +18,46 @@ from atrous.schema.formats.onnx.protos import (
     needed_names,
     opsets_of,
     stored_shape,
-    subgraphs,
 )
+from atrous.schema.formats.onnx.quirks import requantize_moved_int8, shield_float_weights
 from atrous.schema.formats.onnx.stored_shapes import StoredShapes
-from atrous.schema.formats.onnx.untouched import name_as_read, untouched_groups
-from atrous.schema.ir.graph import Layer, LayerId, Port
+from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
-from atrous.schema.layers.boundary import Input, Opaque, Output
-from atrous.schema.layers.geometry import Layout
-from atrous.schema.passes.layout.convert import convert_layout, layout_of, switch_layers
-from atrous.schema.passes.rewriter import NoEquivalentError, lower
 from atrous.schema.tensors import Array
-
-DEFAULT_OPSET = 17
 
 
 def write(network: Network, path: Path, release: str | None) -> list[str]:
-    source = network.source
-    record = source.origin if source and source.format == "onnx" else None
-    opset = first = (
-        opsets_of(record.model.opset_import).get("", DEFAULT_OPSET) if record else DEFAULT_OPSET
-    )
-    while True:
-        try:
-            prepared, notes = _prepare(network, record, opset)
-            model, payloads = _Writer(prepared, network, record, opset).build()
-        except OpsetTooOldError as error:
-            opset = error.needed
-            continue
-        if record and opset != first:
-            notes.append(f"The opset rose from {first} to {opset}, which an edited layer needs.")
-        return notes + save_model(model, payloads, path)
-
-
-def _prepare(network: Network, record: FileRecord | None, opset: int) -> tuple[Network, list[str]]:
-    """The same computation, in layers that each have a form in ONNX."""
-    groups = untouched_groups(network, record, opset) if record else []
-    keep = {layer_id for each in groups for layer_id in each.group.layers}
-    layouts = {layer.id: layout for layer in network.order if (layout := layout_of(layer))}
-    switched = [each for each in layouts if each not in keep and not layouts[each].channels_first]
-    turned, notes = network, []
-    if switched:
-        whole = not record or len(switched) == len(layouts)
-        turned = convert_layout(network, Layout.NCHW) if whole else switch_layers(network, switched)
-        notes.append(
-            f"ONNX has its channels first, so {len(switched)} NHWC layers were written as NCHW. "
-            "The inputs and outputs keep their shapes."
-        )
-    rule = equivalents(opset, Probe(turned))
-    return lower(turned, rule, "ONNX", keep=keep, named_in=network), notes
+    """Write a network as an ONNX file, and return the notes for the user."""
+    exporter = export_nodes(network)
+    exporter.legalization.require_legal()
+    return exporter.legalization.notes + save_model(*_Writer(exporter).build(), path)
 
 
 class _Writer:
-    def __init__(
-        self, network: Network, given: Network, record: FileRecord | None, opset: int
-    ) -> None:
-        self.network, self.given, self.record = network, given, record
-        self.old = record.model.graph if record else GraphProto(name="main")
-        inner = (graph for node in self.old.node for graph in subgraphs(node))
-        self.inner_names = {name for graph in inner for name in defined_names(graph)}
-        self.old_names = set(defined_names(self.old))
-        self.graph = ExportGraph(opset, self.old_names | self.inner_names)
-        self.tensors, self.probe = Tensors(network, record, self.graph), Probe(network)
-        self.ends: dict[LayerId, str] = {}  # the names of the inputs and outputs
+    """Puts an exporter's nodes into a model, with the initializers and shapes that they need."""
+
+    def __init__(self, exporter: Exporter) -> None:
+        self.exporter, self.network, self.record = exporter, exporter.network, exporter.record
+        self.old, self.old_names = exporter.old, exporter.old_names
+        self.graph, self.tensors, self.ends = exporter.graph, exporter.tensors, exporter.ends
 
     def build(self) -> tuple[ModelProto, dict[str, Payload]]:
-        self._name_tensors()
-        self._emit_layers()
         ends = set(self.ends.values())
         wanted = ends | self._idle_tensors()
-        nodes, granted = self.graph.finish(wanted, ends | self.inner_names)
+        nodes, granted = self.graph.finish(wanted, ends | self.exporter.inner_names)
         _make_names_unique(nodes)
         model = self._model(nodes)
         needed = wanted | {name for node in nodes for name in needed_names(node)}
         payloads = self._add_initializers(model.graph, needed, granted)
         self._add_value_records(model, granted)
+        if not (self.record and self.record.is_unedited(self.network)):
+            shield_float_weights(model.graph, self.old_names)
+            if self.graph.opset >= 21:
+                requantize_moved_int8(model.graph)
         return model, payloads
 
-    def _name_tensors(self) -> None:
-        """Inputs and outputs choose first, and then each of the file's tensors keeps its name."""
-        network, names, bound = self.network, self.tensors.names, self.tensors.bound
-        for layer in network.input_layers:
-            names[layer.port()] = self.ends[layer.id] = self._claim(layer.name or "input")
-        for layer in network.output_layers:
-            port = layer.inputs[0]
-            assert port
-            wanted = layer.name or network[port.layer].outputs[port.output].name or "output"
-            constant = self.tensors.holder(port) is not None
-            if names.get(port) == wanted or (constant and self.tensors.stored(port) == wanted):
-                self.ends[layer.id] = wanted
-                continue
-            self.ends[layer.id] = name = self._claim(wanted)
-            if constant or port in names:
-                self.graph.give_name(self.tensors.stored(port), name)
-            else:
-                names[port] = name
-        for layer in network.order:
-            for port, tensor in zip(layer.ports, layer.outputs, strict=True):
-                if port in names or self.tensors.holder(port):
-                    continue
-                own = self.record and name_as_read(self.record, port) == tensor.name
-                if own and tensor.name and tensor.name not in bound:
-                    bound.add(tensor.name)
-                    names[port] = tensor.name
-                else:
-                    names[port] = self.graph.fresh(tensor.name or layer.name or layer.op.type_name)
-        self.graph.shaped_like.update((name, port) for port, name in names.items())
-
-    def _claim(self, wanted: str) -> str:
-        computed = self.record is not None and wanted in self.record.ports
-        if computed and wanted not in self.tensors.bound:
-            self.tensors.bound.add(wanted)
-            return wanted
-        return self.graph.fresh(wanted)
-
-    def _emit_layers(self) -> None:
-        record, network = self.record, self.network
-        untouched = untouched_groups(network, record, self.graph.opset) if record else []
-        emitter = Exporter(self.tensors, self.probe, untouched)
-        for index in sorted(record.constant_nodes) if record else ():
-            emitter.constant_node(index)
-        # Lone nodes first: a DequantizeLinear that is a layer too then serves the other groups.
-        for each in sorted(untouched, key=lambda each: len(each.group.nodes)):
-            emitter.repeat(each)
-        around = filter(None, map(emitter.around_one_dimensional, network.order))
-        skipped = emitter.repeated | {layer.id for pair in around for layer in pair}
-        for layer in network.order:
-            if layer.id in skipped or isinstance(layer.op, Input | Output):
-                continue
-            try:
-                if isinstance(layer.op, Opaque):
-                    emitter.opaque(layer)
-                elif not self.tensors.holder(layer.port()):
-                    emitter.export(layer)
-            except NoEquivalentError as error:
-                label = (self.given if layer.id in self.given.layers else network).label(layer.id)
-                raise ModelError(f"{label} cannot be written as ONNX: {error}") from None
-
     def _idle_tensors(self) -> set[str]:
-        """What no output needs. It is kept in a model's own format, and dropped in a conversion."""
+        """The tensors that no output needs. Only a save in the model's own format keeps them."""
         if not self.record:
             return set()
         read = {name for node in self.old.node for name in needed_names(node)}
@@ -209,7 +106,7 @@ class _Writer:
     def _add_initializers(
         self, graph: GraphProto, needed: set[str], granted: dict[str, str]
     ) -> dict[str, Payload]:
-        """An edited constant takes the place of the one that it replaces."""
+        """Add the needed initializers. An edited one takes the place of the one it replaces."""
         old_payloads = self.record.payloads if self.record else {}
         external = any(each.external for each in old_payloads.values())
         arrays = {granted.get(name, name): array for name, array in self.graph.initializers.items()}
@@ -234,7 +131,7 @@ class _Writer:
         return payloads
 
     def _add_value_records(self, model: ModelProto, granted: dict[str, str]) -> None:
-        graph, shapes = model.graph, StoredShapes(self.network, self.record, self.probe)
+        graph, shapes = model.graph, StoredShapes(self.network, self.record, self.exporter.probe)
         old_ends = {each.name: each for each in (*self.old.input, *self.old.output)}
         old_inner = {each.name: each for each in self.old.value_info}
         constants = {each.name: each for each in graph.initializer}
@@ -247,9 +144,7 @@ class _Writer:
             )
             old = old_ends.get(before.name) if before else old_inner.get(name)
             value = shapes.describe(name, port, old)
-            if value is None:
-                label = self.network.label(layer.id)
-                raise ModelError(f"{label} cannot be written as ONNX: its shape is not known")
+            assert value
             return value
 
         inputs = [end(layer, layer.port()) for layer in self.network.input_layers]
@@ -299,7 +194,7 @@ def _with_initializers(
     constants: dict[str, TensorProto],
     ir_version: int,
 ) -> list[ValueInfoProto]:
-    """Initializers that the file lists as inputs too stay listed. Before IR 4, all must be."""
+    """The inputs, with the initializers that the file lists among them (before IR 4, all)."""
     remaining, old_constants = iter(inputs), {each.name for each in old.initializer}
     merged = []
     for value in old.input:
@@ -313,7 +208,7 @@ def _with_initializers(
 
 
 def _make_names_unique(nodes: list[NodeProto]) -> None:
-    """ONNX Runtime refuses two nodes of one name."""
+    """Rename the nodes that share a name, which ONNX Runtime refuses."""
     names = Names()
     for node in nodes:
         if node.name and (name := names.take(node.name)) != node.name:

@@ -41,9 +41,10 @@ def _image_axes(rewriter: Rewriter) -> Dimensions:
     return axes
 
 
-def _padded(
+def padded(
     rewriter: Rewriter, x: Port, before: Dimensions, after: Dimensions, value: float = 0.0
 ) -> Port:
+    """An image with these margins, in the layout of the layer."""
     pairs = rewriter.op.layout.shape((0, 0), tuple(zip(before, after, strict=True)), (0, 0))
     pads = tuple(itertools.chain(*pairs))
     return rewriter.add(Pad(pads, value), x) if any(pads) else x
@@ -52,8 +53,8 @@ def _padded(
 def explicit_pad(rewriter: Rewriter) -> Port:
     """A convolution without padding, after a Pad."""
     window = window_of(rewriter)
-    padded = _padded(rewriter, rewriter.x, window.before, window.after)
-    return rewriter.clone_with(padded, padding=NamedPadding.VALID)
+    x = padded(rewriter, rewriter.x, window.before, window.after)
+    return rewriter.clone_with(x, padding=NamedPadding.VALID)
 
 
 def _constant_weights(rewriter: Rewriter, why: str) -> tuple[TensorInfo, Array]:
@@ -145,13 +146,13 @@ def explicit_crop(rewriter: Rewriter) -> Port:
         for after, step in zip(window.after, window.stride, strict=True)
     ]
     zeros, extra = zip(*more, strict=True)
-    x = _padded(rewriter, rewriter.x, (0, 0), zeros)
+    x = padded(rewriter, rewriter.x, (0, 0), zeros)
     y = rewriter.clone_with(x, padding=NamedPadding.VALID, output_padding=extra)
     crops = [
         (-before, -max(after, 0)) for before, after in zip(window.before, window.after, strict=True)
     ]
     starts, ends = zip(*crops, strict=True)
-    return _padded(rewriter, y, starts, ends)
+    return padded(rewriter, y, starts, ends)
 
 
 def pool_as_reduction(rewriter: Rewriter) -> Port:
@@ -199,12 +200,12 @@ def _rescaled_pool(rewriter: Rewriter) -> Port:
 
 def _pool_padded(rewriter: Rewriter) -> Port:
     window, is_max = window_of(rewriter), rewriter.op.kind is PoolKind.MAX
-    x = _padded(
+    x = padded(
         rewriter,
         rewriter.x,
         window.before,
         reach_after(window),
-        _lowest(rewriter) if is_max else 0.0,
+        lowest(rewriter) if is_max else 0.0,
     )
     if _is_contiguous(window):
         plain = {"padding": NamedPadding.VALID, "rounding": Rounding.FLOOR, "dilation": (1, 1)}
@@ -219,7 +220,7 @@ def _pool_padded(rewriter: Rewriter) -> Port:
     return x
 
 
-def _lowest(rewriter: Rewriter) -> float:
+def lowest(rewriter: Rewriter) -> float:
     """A padding that never wins a maximum. Zero, where it will do, is the cheapest to add."""
     info, producer = rewriter.info(), rewriter.builder[rewriter.x.layer].op
     if isinstance(producer, Activation) and producer.clamp and min(producer.clamp) >= 0:

@@ -1,4 +1,4 @@
-"""From layers to ONNX's nodes. Each module registers the layers of a family."""
+"""The export of each layer type as ONNX nodes. Each module registers a family."""
 
 from atrous.schema.formats.onnx.export_ops import (  # noqa: F401
     arithmetic,

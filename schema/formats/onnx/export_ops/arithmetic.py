@@ -21,6 +21,7 @@ from atrous.schema.layers.elementwise import (
     Select,
     Unary,
 )
+from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reduction import ArgMinMax, Mean, Reduce, Reduction
 from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.tensors import BOOL, FLOAT32, INT64
@@ -34,13 +35,14 @@ _PLAIN = {
 }
 
 
-def scaled(context: ExportContext, x: str, factor: float, offset: float = 0.0) -> str:
+def scaled(context: ExportContext[Operation], x: str, factor: float, offset: float = 0.0) -> str:
+    """``x * factor + offset``, with no node that would change nothing."""
     x = x if factor == 1 else context.node("Mul", x, context.constant(factor))
     return context.node("Add", x, context.constant(offset)) if offset else x
 
 
-@exports(Activation)
-def _activation(context: ExportContext) -> str:
+@exports
+def _activation(context: ExportContext[Activation]) -> str:
     function, a, b = context.op.function, float(context.op.a), float(context.op.b)
     if context.op.clamp and context.dtype.kind in "iu" and context.dtype.itemsize >= 4:
         return _clip(context, context.x(), *context.op.clamp)
@@ -70,7 +72,7 @@ def _activation(context: ExportContext) -> str:
     return context.node(_PLAIN[function], x)
 
 
-def _clip(context: ExportContext, x: str, lowest: float, highest: float) -> str:
+def _clip(context: ExportContext[Operation], x: str, lowest: float, highest: float) -> str:
     bounds = {"min": lowest, "max": highest}
     if context.dtype.kind != "f":
         context.graph.need(12)
@@ -83,7 +85,7 @@ def _clip(context: ExportContext, x: str, lowest: float, highest: float) -> str:
     return context.node("Clip", x, *given)
 
 
-def _gelu(context: ExportContext, x: str, exact: bool) -> str:
+def _gelu(context: ExportContext[Operation], x: str, exact: bool) -> str:
     if context.opset >= 20:
         return context.node("Gelu", x, approximate=unless("none" if exact else "tanh", "none"))
     if exact:
@@ -94,8 +96,8 @@ def _gelu(context: ExportContext, x: str, exact: bool) -> str:
     return scaled(context, context.node("Mul", x, scaled(context, curve, 1, 1)), 0.5)
 
 
-@exports(Prelu)
-def _prelu(context: ExportContext) -> str:
+@exports
+def _prelu(context: ExportContext[Prelu]) -> str:
     context.in_floats()
     x = context.x()
     if context.resolved and context.resolved.outputs[0].shape != context.info().shape:
@@ -103,8 +105,8 @@ def _prelu(context: ExportContext) -> str:
     return context.node("PRelu", x, context.x(1))
 
 
-@exports(ElementwiseUnary)
-def _unary(context: ExportContext) -> str:
+@exports
+def _unary(context: ExportContext[ElementwiseUnary]) -> str:
     operation = context.op.operation
     if operation is Unary.LOGICAL_NOT:
         context.dtype = BOOL
@@ -115,14 +117,14 @@ def _unary(context: ExportContext) -> str:
     return context.node(onnx_name(UNARY, operation), context.x())
 
 
-@exports(Floor)
-def _floor(context: ExportContext) -> str:
+@exports
+def _floor(context: ExportContext[Floor]) -> str:
     context.in_floats()
     return context.node("Floor", context.x())
 
 
-@exports(ElementwiseBinary)
-def _binary(context: ExportContext) -> str:
+@exports
+def _binary(context: ExportContext[ElementwiseBinary]) -> str:
     operation, whole = context.op.operation, context.dtype.kind != "f"
     if whole and context.dtype.itemsize < 4:
         context.graph.need(14)
@@ -147,8 +149,8 @@ def _binary(context: ExportContext) -> str:
     return context.node(onnx_name(BINARY, operation), x, y)
 
 
-@exports(Comparison)
-def _comparison(context: ExportContext) -> str:
+@exports
+def _comparison(context: ExportContext[Comparison]) -> str:
     relation = context.op.operation
     common = np.result_type(*(real_dtype(context.known(slot)) for slot in (0, 1)))
     common = FLOAT32 if common.itemsize < 4 else common
@@ -159,22 +161,22 @@ def _comparison(context: ExportContext) -> str:
     return context.node(relation.value, x, y)
 
 
-@exports(LogicalBinary)
-def _logic(context: ExportContext) -> str:
+@exports
+def _logic(context: ExportContext[LogicalBinary]) -> str:
     context.dtype = BOOL
     return context.node(onnx_name(LOGIC, context.op.operation), context.x(0), context.x(1))
 
 
-@exports(Select)
-def _select(context: ExportContext) -> str:
+@exports
+def _select(context: ExportContext[Select]) -> str:
     if context.dtype.kind != "f" and context.dtype.itemsize < 4:  # ONNX Runtime lacks most of these
         context.in_floats()
     return context.node("Where", context.typed(0, BOOL), context.x(1), context.x(2))
 
 
-@exports(Mean, Reduce)
-def _reduce(context: ExportContext) -> str:
-    operation = getattr(context.op, "operation", Reduction.MEAN)
+@exports
+def _reduce(context: ExportContext[Mean | Reduce]) -> str:
+    operation = context.op.operation if isinstance(context.op, Reduce) else Reduction.MEAN
     if operation is Reduction.MEAN or context.dtype.itemsize < 4:
         context.in_floats()
     operator, since = f"Reduce{operation}", 13 if operation is Reduction.SUM else 18
@@ -186,16 +188,16 @@ def _reduce(context: ExportContext) -> str:
     )
 
 
-@exports(ArgMinMax)
-def _arg_extreme(context: ExportContext) -> str:
+@exports
+def _arg_extreme(context: ExportContext[ArgMinMax]) -> str:
     op, given = context.op, real_dtype(context.known())
     x, context.dtype = context.typed(0, FLOAT32 if given.itemsize < 4 else given), INT64
     axis = op.axis % context.info().rank if context.opset < 11 else op.axis
     return context.node(f"Arg{op.function}", x, axis=axis, keepdims=int(op.keep_dims))
 
 
-@exports(Cast, Quantize, Dequantize)
-def _convert(context: ExportContext) -> str:
+@exports
+def _convert(context: ExportContext[Cast | Quantize | Dequantize]) -> str:
     if not context.resolved:
         context.dtype = context.layer.outputs[0].dtype or FLOAT32
         if not isinstance(context.op, Cast):
@@ -204,8 +206,8 @@ def _convert(context: ExportContext) -> str:
     return context.x()
 
 
-@exports(StoredCast)
-def _stored_cast(context: ExportContext) -> str:
+@exports
+def _stored_cast(context: ExportContext[StoredCast]) -> str:
     x = context.tensors.cast(
         context.tensors.stored(context.port()), context.info().dtype, context.dtype
     )

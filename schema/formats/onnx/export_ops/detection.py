@@ -6,8 +6,8 @@ from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.tensors import FLOAT32
 
 
-@exports(DetectionPostProcess)
-def _detect(context: ExportContext) -> list[str]:
+@exports
+def _detect(context: ExportContext[DetectionPostProcess]) -> list[str]:
     context.graph.need(detection.FIRST_OPSET)
     context.dtype, function = FLOAT32, detection.function_for(context.op, context.opset)
     context.graph.functions[function.name] = function

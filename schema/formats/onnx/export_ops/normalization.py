@@ -15,8 +15,8 @@ from atrous.schema.layers.normalization import (
 )
 
 
-@exports(BatchNormalization)
-def _batch_normalization(context: ExportContext) -> str:
+@exports
+def _batch_normalization(context: ExportContext[BatchNormalization]) -> str:
     context.in_floats()
     statistics = map(context.vector, (4, 3, 1, 2))
     return context.node(
@@ -24,16 +24,16 @@ def _batch_normalization(context: ExportContext) -> str:
     )
 
 
-@exports(InstanceNormalization)
-def _instance_normalization(context: ExportContext) -> str:
+@exports
+def _instance_normalization(context: ExportContext[InstanceNormalization]) -> str:
     context.in_floats()
     op, channels = context.op, context.info().shape[1]
     gamma, beta = (context.constant(np.full(channels, each)) for each in (op.gamma, op.beta))
     return context.node("InstanceNormalization", context.x(), gamma, beta, epsilon=float(op.eps))
 
 
-@exports(Normalization)
-def _local_response(context: ExportContext) -> str:
+@exports
+def _local_response(context: ExportContext[Normalization]) -> str:
     context.in_floats()
     op, x, size = context.op, context.x(), context.op.size // 2 * 2 + 1
     across = op.neighbourhood is Neighbourhood.ACROSS
@@ -53,15 +53,15 @@ def _local_response(context: ExportContext) -> str:
     return context.node("Mul", x, context.node("Pow", base, context.constant(-op.beta)))
 
 
-@exports(LayerNormalization)
-def _layer_normalization(context: ExportContext) -> str:
+@exports
+def _layer_normalization(context: ExportContext[LayerNormalization]) -> str:
     context.in_floats()
     axis, eps = unless(context.op.axis, -1), float(context.op.eps)
     return context.node("LayerNormalization", *map(context.x, range(3)), axis=axis, epsilon=eps)
 
 
-@exports(Softmax, LogSoftmax)
-def _softmax(context: ExportContext) -> str:
+@exports
+def _softmax(context: ExportContext[Softmax | LogSoftmax]) -> str:
     context.in_floats()
     op = context.op
     x = scaled(context, context.x(), op.beta)

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from atrous.schema.formats.onnx.export_context import (
-    NEEDS_STATIC_SHAPE,
     Default,
     ExportContext,
     exports,
     unless,
 )
 from atrous.schema.formats.onnx.operators import AUTO_PADS, INTERPOLATIONS, WEIGHT_ORDERS, onnx_name
+from atrous.schema.formats.onnx.quirks import breaks_auto_pad, pads_follow_size
+from atrous.schema.formats.onnx.type_rules import as_8_bit
 from atrous.schema.layers.convolution import (
     Convolution2d,
     Convolution3d,
@@ -17,69 +20,94 @@ from atrous.schema.layers.convolution import (
     TransposeConvolution2d,
 )
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
-from atrous.schema.layers.geometry import NamedPadding
+from atrous.schema.layers.geometry import Sliding, spans
+from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.pooling import Pooling2d, Pooling3d, PoolKind, Rounding
 from atrous.schema.layers.reshaping import inverse_order
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
-from atrous.schema.tensors import FLOAT32, Dimensions
+from atrous.schema.tensors import FLOAT32, INT32, Dimensions
 
 
-def _per_axis(context: ExportContext, values: Dimensions, default: int | None = None) -> Any:
+def _per_axis(
+    context: ExportContext[Operation], values: Dimensions, default: int | None = None
+) -> Any:
     listed = list(map(int, values[context.flat :]))
     return unless(listed, [default] * len(listed))
 
 
-def _kernel_shape(context: ExportContext, kernel: Dimensions) -> Any:
+def _kernel_shape(context: ExportContext[Operation], kernel: Dimensions) -> Any:
     """The weights imply it, so a node that went without stays without."""
     listed = _per_axis(context, kernel)
     return Default(listed) if context.origin.op_type.startswith("Conv") else listed
 
 
-def _pads(context: ExportContext, pads: Dimensions) -> Any:
+def _pads(context: ExportContext[Operation], pads: Dimensions) -> Any:
     kept = pads[2 * context.flat :]
     return unless([*map(int, kept[::2] + kept[1::2])], [0] * len(kept))
 
 
-def _geometry(context: ExportContext, weights: Dimensions = ()) -> dict[str, Any]:
-    op, named = context.op, context.own.padding
-    dilated = any(rate > 1 for rate in op.dilation)
+def _geometry(context: ExportContext[Sliding], weights: Dimensions = ()) -> dict[str, Any]:
+    op, named = context.op, context.edited.padding
     attributes = {
         "strides": _per_axis(context, op.stride, 1),
         "dilations": _per_axis(context, op.dilation, 1),
     }
-    follows_size = named in (NamedPadding.SAME, NamedPadding.SAME_LOWER) and max(op.stride) > 1
-    is_dynamic = not context.resolved or context.probe.dynamic_axes(context.port()) - {0, 1}
-    spelling = named in AUTO_PADS.values() and onnx_name(AUTO_PADS, named)
-    as_stated = spelling and context.stated("auto_pad", b"").decode() == spelling
-    # ONNX Runtime refuses auto_pad with dilation.
-    if not dilated and (as_stated or (follows_size and is_dynamic)):
-        return attributes | {"auto_pad": spelling}
-    if follows_size and is_dynamic:
-        context.refuse(NEEDS_STATIC_SHAPE)
     any_image = (1,) * (len(op.stride) + 2)
+    span = spans(op.kernel(any_image, weights), op.dilation)
+    is_dynamic = not context.resolved or context.probe.dynamic_axes(context.port()) - {0, 1}
+    needs_name = is_dynamic and pads_follow_size(context.edited, span)
+    name = named in AUTO_PADS.values() and onnx_name(AUTO_PADS, named)
+    as_stated = name and context.stated("auto_pad", b"").decode() == name
+    if (as_stated or needs_name) and not breaks_auto_pad(context.edited, span):
+        return attributes | {"auto_pad": name}
+    if needs_name:
+        context.refuse("the shape of its input is not known")
     return attributes | {"pads": _pads(context, op.pads(any_image, weights))}
 
 
-@exports(Convolution2d, DepthwiseConvolution2d, Convolution3d)
-def _convolution(context: ExportContext) -> str:
-    context.in_floats()
+def _integer_operands(context: ExportContext[Operation], order: Dimensions = ()) -> list[str]:
+    """The inputs of ConvInteger or MatMulInteger, if the layer's int32 ones came from 8 bits."""
+    known = context.known(1)
+    if context.dtype != INT32 or not known or known.value is None or context.layer.input(2):
+        return []
+    if not (found := as_8_bit(context.network, context.source)):
+        return []
+    (x, zero_point), info = found, context.network.analysis.tensors[found[0]]
+    limits, weights = np.iinfo(info.dtype), known.value
+    offset = limits.min - int(weights.min(initial=0))
+    if weights.max(initial=0) + offset > limits.max:
+        return []
+    stored = (weights + offset).astype(info.dtype).transpose(order or range(weights.ndim))
+    return [
+        context.tensors.stored(x),
+        context.graph.initializer(stored[:, :, 0] if context.flat else stored, f"{context.name}/w"),
+        context.tensors.real(zero_point, info.dtype) if zero_point else "",
+        context.graph.initializer(np.array(offset, info.dtype), f"{context.name}/w_zero_point"),
+    ]
+
+
+@exports
+def _convolution(
+    context: ExportContext[Convolution2d | DepthwiseConvolution2d | Convolution3d],
+) -> str:
     op, weights = context.op, context.info(1).shape
-    groups = getattr(op, "groups", 1)
+    groups = op.groups if isinstance(op, Convolution2d) else 1
     if isinstance(op, DepthwiseConvolution2d):
         groups = int(context.info().shape[1]) if context.known() else context.stated("group")
+    order = inverse_order(WEIGHT_ORDERS[op.type_name])
+    if not (integers := _integer_operands(context, order)):
+        context.in_floats()
     return context.node(
-        "Conv",
-        context.x(),
-        context.x(1, inverse_order(WEIGHT_ORDERS[op.type_name])),
-        context.vector(2),
+        "ConvInteger" if integers else "Conv",
+        *(integers or (context.x(), context.x(1, order), context.vector(2))),
         kernel_shape=_kernel_shape(context, op.kernel((), weights)),
         group=unless(groups or context.refuse("its number of channels is not known"), 1),
         **_geometry(context, weights),
     )
 
 
-@exports(TransposeConvolution2d)
-def _transposed_convolution(context: ExportContext) -> str:
+@exports
+def _transposed_convolution(context: ExportContext[TransposeConvolution2d]) -> str:
     context.in_floats()
     op, weights = context.op, context.info(1).shape
     pads, extra = list(op.pads((1, 1, 1, 1), weights)), list(op.output_padding)
@@ -101,7 +129,7 @@ def _transposed_convolution(context: ExportContext) -> str:
     )
 
 
-def _transposed_weights(context: ExportContext) -> str:
+def _transposed_weights(context: ExportContext[TransposeConvolution2d]) -> str:
     groups, (filters, height, width, depth) = context.op.groups, context.info(1).shape
     if groups == 1:
         return context.x(1, inverse_order(WEIGHT_ORDERS[context.op.type_name]))
@@ -116,11 +144,11 @@ def _transposed_weights(context: ExportContext) -> str:
     return context.graph.initializer(values, name)
 
 
-@exports(Pooling2d, Pooling3d)
-def _pool(context: ExportContext) -> str:
+@exports
+def _pool(context: ExportContext[Pooling2d | Pooling3d]) -> str:
     context.in_floats()
     op = context.op
-    if context.own.whole_map:
+    if context.edited.whole_map:
         return context.node(f"Global{op.kind}Pool", context.x())
     attributes = _geometry(context) | {
         "kernel_shape": _per_axis(context, op.size),
@@ -133,8 +161,8 @@ def _pool(context: ExportContext) -> str:
     return context.node(f"{op.kind}Pool", context.x(), **attributes)
 
 
-@exports(Resize)
-def _resize(context: ExportContext) -> str:
+@exports
+def _resize(context: ExportContext[Resize]) -> str:
     context.in_floats()
     op, mode = context.op, onnx_name(INTERPOLATIONS, context.op.method)
     scales, sizes = _amounts(context)
@@ -163,7 +191,7 @@ def _resize(context: ExportContext) -> str:
     )
 
 
-def _amounts(context: ExportContext) -> tuple[str, str]:
+def _amounts(context: ExportContext[Resize]) -> tuple[str, str]:
     """Either the scales or the sizes, of all four axes."""
     if dynamic := context.dynamic("scale", FLOAT32):
         return context.node("Concat", context.constant([1, 1], FLOAT32), dynamic, axis=0), ""
@@ -177,8 +205,8 @@ def _amounts(context: ExportContext) -> tuple[str, str]:
     return "", context.node("Concat", leading, dynamic or context.integers(size), axis=0)
 
 
-@exports(FullyConnected)
-def _dense(context: ExportContext) -> str:
+@exports
+def _dense(context: ExportContext[FullyConnected]) -> str:
     x, bias, info = context.x(), context.vector(2), context.known()
     is_matrix = info.rank == 2 if info else context.origin.op_type == "Gemm"
     if not is_matrix and not context.op.keep_dims:
@@ -192,10 +220,13 @@ def _dense(context: ExportContext) -> str:
     return context.node("Add", product, bias) if bias else product
 
 
-@exports(BatchMatMul)
-def _product(context: ExportContext) -> str:
+@exports
+def _product(context: ExportContext[BatchMatMul]) -> str:
     if not context.op.is_plain:
         context.refuse("ONNX has no adjugate")
+    flipped = context.op.transpose_x or context.op.transpose_y
+    if not flipped and (integers := _integer_operands(context)):
+        return context.node("MatMulInteger", *integers)
 
     def operand(slot: int, flipped: bool) -> str:
         if not flipped:

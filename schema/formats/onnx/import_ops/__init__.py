@@ -1,4 +1,4 @@
-"""From ONNX's nodes to layers. Each module registers the operators of a family."""
+"""The import of each ONNX operator as layers. Each module registers a family."""
 
 from atrous.schema.formats.onnx.import_ops import (  # noqa: F401
     arithmetic,

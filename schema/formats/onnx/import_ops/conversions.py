@@ -32,7 +32,7 @@ def _cast(node: ImportContext) -> Value:
 
 
 def stated_quantization(node: ImportContext) -> Quantization | None:
-    """That of a QuantizeLinear or DequantizeLinear, if a tensor can carry it.
+    """The quantization of a QuantizeLinear or DequantizeLinear, if a tensor can carry it.
 
     Its axis may still count from the end.
     """

@@ -26,7 +26,7 @@ def _product(
 def _matrix_product(node: ImportContext) -> Port:
     flip_x, flip_y, weights = node.flag("transA"), node.flag("transB"), node.static(1)
     if weights and weights.stored.ndim == 2 and weights.dtype.kind == "f" and not flip_x:
-        matrix = node.bench.constant(weights, None if flip_y else (1, 0))
+        matrix = node.scope.constants.port(weights, None if flip_y else (1, 0))
         rank = node.rank(usual=2 if node.operator == "Gemm" else 3)
         product = node.add(FullyConnected(keep_dims=rank != 2), node.input(), matrix)
     else:

@@ -42,11 +42,13 @@ _LARGEST = (2**31 - 1, 2**63 - 1)
 
 
 def size_along(node: ImportContext, x: Port, axis: int) -> Port:
+    """The size of an axis, at run time."""
     sizes = node.add(Shape(), x, dtype=INT64)
     return node.add(Gather(), sizes, node.constant(axis, INT64))
 
 
 def positions_along(node: ImportContext, x: Port, axis: int) -> Port:
+    """The numbers 0, 1, ... up to the size of an axis."""
     return node.add(Range(), None, size_along(node, x, axis), dtype=INT64)
 
 

@@ -137,7 +137,7 @@ def _computed(node: ImportContext, op: Resize, by: str, amounts: Port) -> Port:
     rank = node.rank(usual=4)
     if rank not in (3, 4) or node.integers("axes", ()) or node.states("keep_aspect_ratio_policy"):
         raise UnsupportedError(f"its {by} is computed, and not that of an image")
-    first, x, info, known = rank - 2, node.input(), node.info(), node.bench.infos.get(amounts)
+    first, x, info, known = rank - 2, node.input(), node.info(), node.builder.info(amounts)
     if info and known and known.value is not None and known.shape == (rank,):
         moving = known.value != (info.shape if by == "size" else 1)
         if rank == 4 and moving[1]:
@@ -155,7 +155,7 @@ def _computed(node: ImportContext, op: Resize, by: str, amounts: Port) -> Port:
 
 
 def _axis_by_axis(node: ImportContext, op: Resize, by: str, amounts: Amounts) -> Port:
-    """Every interpolation is separable, so each axis in turn can be the height of an image."""
+    """A resize of each axis in turn, as the height of an image: interpolation is separable."""
     x, shape = node.input(), [*map(int, node.shape())]
     for axis, amount in amounts.items():
         column = node.add(Reshape((-1, 1, shape[axis], math.prod(shape[axis + 1 :]))), x)

@@ -60,7 +60,7 @@ def _slide(node: ImportContext, op: Operation, axes: int, x: Port, *weights: Por
 def _weights(node: ImportContext, op: Operation, axes: int) -> Port:
     order = WEIGHT_ORDERS[op.type_name]
     if static := node.static(1):
-        return node.bench.constant(static, order, flat=axes == 1)
+        return node.scope.constants.port(static, order, flat=axes == 1)
     weights = node.add(ExpandDims((2,)), node.input(1)) if axes == 1 else node.input(1)
     return node.add(Transpose(order), weights)
 

@@ -1,0 +1,70 @@
+"""Legalization for ONNX: channels first, decompositions, and the oldest opset that will do."""
+
+from atrous.schema.formats.onnx.decompositions import Decompositions
+from atrous.schema.formats.onnx.export_graph import OpsetTooOldError
+from atrous.schema.formats.onnx.exporter import Exporter
+from atrous.schema.formats.onnx.origin import FileRecord, record_of
+from atrous.schema.formats.onnx.protos import opsets_of
+from atrous.schema.formats.onnx.untouched import untouched_groups
+from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.conversion import Dequantize
+from atrous.schema.layers.geometry import Layout
+from atrous.schema.passes.layout.convert import convert_layout, layout_of, switch_layers
+from atrous.schema.passes.legalization import Legalization
+
+DEFAULT_OPSET = 17
+_MOST_NAMED = 3
+
+
+def legalize(network: Network, release: str | None = None) -> Legalization:
+    """The network in layers that ONNX has forms for, with every refusal and note."""
+    return export_nodes(network).legalization
+
+
+def export_nodes(network: Network) -> Exporter:
+    """Legalize a network and make its nodes, since only those tell which opset it needs."""
+    record = record_of(network)
+    opsets = opsets_of(record.model.opset_import) if record else {}
+    opset = first = opsets.get("", DEFAULT_OPSET)
+    while True:
+        exporter = Exporter(_decompose(network, record, opset), record, opset)
+        try:
+            exporter.run()
+            break
+        except OpsetTooOldError as error:
+            opset = error.needed
+    notes = exporter.legalization.notes
+    if record and opset != first:
+        notes.append(f"The opset rose from {first} to {opset}, which an edited layer needs.")
+    notes += _float_notes(exporter.legalization, exporter.in_floats)
+    return exporter
+
+
+def _decompose(network: Network, record: FileRecord | None, opset: int) -> Legalization:
+    legalization = Legalization(network, "ONNX")
+    groups = untouched_groups(network, record, opset) if record else []
+    keep = {layer_id for each in groups for layer_id in each.group.layers}
+    layouts = {layer.id: layout for layer in network.order if (layout := layout_of(layer))}
+    switched = [each for each in layouts if each not in keep and not layouts[each].channels_first]
+    if switched:
+        whole = not record or len(switched) == len(layouts)
+        legalization.network = (
+            convert_layout(network, Layout.NCHW) if whole else switch_layers(network, switched)
+        )
+        legalization.notes.append(
+            f"ONNX has its channels first, so {len(switched)} NHWC layers were written as NCHW. "
+            "The inputs and outputs keep their shapes."
+        )
+    legalization.apply(Decompositions(opset), keep=keep)
+    return legalization
+
+
+def _float_notes(legalization: Legalization, in_floats: list[LayerId]) -> list[str]:
+    """A note on the layers that lost their type, in a decomposition or in their nodes."""
+    decomposed = legalization.decomposed.items()
+    widened = [each for each, types in decomposed if Dequantize.__name__ in types]
+    labels = list(dict.fromkeys(map(legalization.label, (*widened, *in_floats))))
+    more = f", and {len(labels) - _MOST_NAMED} more" if len(labels) > _MOST_NAMED else ""
+    named = ", ".join(labels[:_MOST_NAMED]) + more
+    return [f"ONNX has no kernel for the type of {named}: float32 is used."] if labels else []
