@@ -15,7 +15,7 @@ from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.program import Progress, no_progress
 from atrous.engine.workload import Workload
 from atrous.schema.analysis.matching import match_layers
-from atrous.schema.errors import ModelError
+from atrous.schema.errors import ModelError, naming
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Input
@@ -103,11 +103,14 @@ def measure_agreement(
     for done, path in enumerate(paths):
         progress(done, len(paths), f"Running {path.name}")
         try:
-            inputs = inputs_for_both(before.network, after.network, path, normalization, resizing)
+            with naming(path):
+                inputs = inputs_for_both(
+                    before.network, after.network, path, normalization, resizing
+                )
+                old_outputs, new_outputs = old.run(inputs[0]), new.run(inputs[1])
         except ModelError as error:
             skipped.append(str(error))
             continue
-        old_outputs, new_outputs = old.run(inputs[0]), new.run(inputs[1])
         first, second = old.session.network, new.session.network
         prediction = decode_outputs(first, old_outputs)
         share = agreement(prediction, decode_outputs(second, new_outputs))

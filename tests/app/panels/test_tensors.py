@@ -89,8 +89,8 @@ def test_a_dynamic_network_runs_at_the_pictures_size(bench, show, flag):
     bench.profiler.open_file(flag)
     set_layer(bench.document, "pick", "dilation=2")
     bench.document.select([layer_id(bench.document, "pick")])
-    assert bench.profiler.inputs_for(bench.document.network)[0].shape == (1, 16, 16, 3)
     assert column_texts(show("Outputs").outputs.tables[1], "Pixels") == ["50.0%", "50.0%"]
+    assert bench.profiler.inputs_for(bench.document.network)[0].shape == (1, 16, 16, 3)
     assert all(show(view).summary.text() for view in ("Layer", "Drift"))
 
 
