@@ -23,13 +23,18 @@ class Edit(QUndoCommand):
     def __init__(
         self,
         document: "Document",
-        steps: Sequence[Command],
+        commands: Sequence[Command],
         before: Network,
         after: Network,
         gesture: Hashable = None,
     ) -> None:
-        super().__init__(" ".join(steps[0].label.splitlines()))
-        self.steps, self.before, self.after, self.gesture = tuple(steps), before, after, gesture
+        super().__init__(" ".join(commands[0].label.splitlines()))
+        self.commands, self.before, self.after, self.gesture = (
+            tuple(commands),
+            before,
+            after,
+            gesture,
+        )
         self._show = document._show
 
     def redo(self) -> None:
@@ -46,7 +51,7 @@ class Edit(QUndoCommand):
         assert isinstance(other, Edit)
         if other.gesture is None or (other.gesture, other.before) != (self.gesture, self.before):
             return False
-        self.steps, self.after = other.steps, other.after
+        self.commands, self.after = other.commands, other.after
         self.setText(other.text())
         self.setObsolete(self.after is self.before)
         return True
@@ -126,11 +131,13 @@ class Document(QObject):
         return [command for command in commands if isinstance(command, Edit)]
 
     @property
-    def steps(self) -> list[Command]:
+    def commands(self) -> list[Command]:
         """What leads from ``original`` to ``network``."""
-        return [step for edit in self.edits[: self.undo_stack.index()] for step in edit.steps]
+        return [
+            command for edit in self.edits[: self.undo_stack.index()] for command in edit.commands
+        ]
 
-    def apply(self, *steps: Command, gesture: Hashable = None) -> bool:
+    def apply(self, *commands: Command, gesture: Hashable = None) -> bool:
         """Make an edit, as one undo step. If it raises ModelError, emit ``refused`` instead.
 
         Consecutive edits with the same ``gesture``, such as the keystrokes of one number, replace
@@ -138,18 +145,18 @@ class Document(QObject):
         """
         before = after = self.base(gesture)
         try:
-            for step in steps:
-                after = step.apply(after)
+            for command in commands:
+                after = command.apply(after)
         except ModelError as error:
             self.refused.emit(str(error))
             return False
         if after is not self.network:
-            self.undo_stack.push(Edit(self, steps, before, after, gesture))
+            self.undo_stack.push(Edit(self, commands, before, after, gesture))
         return True
 
-    def commit(self, steps: Sequence[Command], after: Network, label: str = "") -> None:
-        """Record steps that were applied to the current network elsewhere, as on a worker."""
-        edit = Edit(self, steps, self.network, after)
+    def commit(self, commands: Sequence[Command], after: Network, label: str = "") -> None:
+        """Record commands that were applied to the current network elsewhere, as on a worker."""
+        edit = Edit(self, commands, self.network, after)
         edit.setText(label or edit.text())
         self.undo_stack.push(edit)
 

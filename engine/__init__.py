@@ -1,7 +1,25 @@
-"""Runs and measures a network."""
+"""Running a network. ``profiling``, ``accuracy`` and ``export`` build on this."""
 
-from atrous.engine.backends import choose_method, list_devices
-from atrous.engine.program import Cancelled
-from atrous.engine.session import Session
+from atrous.engine.backends import BACKENDS, choose_method, list_devices
+from atrous.engine.inputs import NORMALIZATIONS, RESIZINGS, read_inputs, sample_inputs
+from atrous.engine.memory import footprint
+from atrous.engine.program import Cancelled, Progress
+from atrous.engine.session import Session, require_runnable
+from atrous.engine.workload import RunConfig, Workload
 
-__all__ = ["Cancelled", "Session", "choose_method", "list_devices"]
+__all__ = [
+    "BACKENDS",
+    "NORMALIZATIONS",
+    "RESIZINGS",
+    "Cancelled",
+    "Progress",
+    "RunConfig",
+    "Session",
+    "Workload",
+    "choose_method",
+    "footprint",
+    "list_devices",
+    "read_inputs",
+    "require_runnable",
+    "sample_inputs",
+]

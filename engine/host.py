@@ -14,6 +14,7 @@ def usable_cores() -> int:
 
 @functools.cache
 def cpu_name() -> str:
+    """The processor's model name."""
     linux = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.+)", linux.read_text()) if linux.exists() else None
     return found[1] if found else platform.processor() or platform.machine()

@@ -21,6 +21,8 @@ class Cancelled(Exception):  # noqa: N818 - not an error
 
 
 class StepKind(StrEnum):
+    """What a step spends its time on."""
+
     KERNEL = "kernel"
     NUMPY = "numpy"  # a layer without a tuned kernel
     CONVERSION = "conversion"  # of layout, or to and from the caller's arrays
@@ -40,6 +42,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Options:
+    """What a session asks of a backend, besides the network."""
+
     threads: int = 1
     device: str | None = None
     keep: frozenset[Port] = frozenset()  # tensors to be read after a run
@@ -66,7 +70,7 @@ class Program(ABC):
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """The inputs have been checked. The outputs are the caller's to keep."""
+        """The outputs for inputs that have been checked. They are the caller's to keep."""
 
     @abstractmethod
     def step_seconds(self) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from atrous.engine.backends import backend_module
+from atrous.engine.backends import DEFAULT_BACKEND, find_backend
 from atrous.engine.host import usable_cores
 from atrous.engine.memory import live_bytes
 from atrous.engine.program import Options, Program
@@ -31,13 +31,15 @@ class Session:
     def __init__(
         self,
         network: Network,
-        backend: str = "cpu",
+        backend: str = DEFAULT_BACKEND,
         threads: int | None = None,
         *,
         device: str | None = None,
         keep: Iterable[Port] = (),
         methods: Mapping[LayerId, str] | Mapping[str, str] | None = None,
     ) -> None:
+        if not find_backend(backend).runs:
+            raise ModelError(f"{backend} only times networks, and cannot run one")
         self.backend = backend
         self.threads = min(usable_cores(), MAX_THREADS) if threads is None else threads
         if not 1 <= self.threads <= MAX_THREADS:
@@ -70,8 +72,8 @@ class Session:
 
     def _plan(self, network: Network) -> None:
         require_runnable(network)
-        self.program: Program = backend_module(self.backend).build(network, self._options)
-        self.network = network  # with the symbolic sizes of the last run
+        self.program: Program = find_backend(self.backend).load().build(network, self._options)
+        self.network = network  # with the dynamic dimensions of the last run
         self._bindings = network.inputs
         self._shapes = [binding.shape for binding in self._bindings]
 
@@ -108,7 +110,7 @@ def require_runnable(network: Network) -> None:
     """Raise ModelError, naming the layer, unless all shapes are known and the run fits memory."""
     network.require_valid()
     for problem in network.analysis.problems:
-        raise ModelError(f"{network.label(problem.layer)}: {problem.message}")
+        raise network.error(problem.layer, problem.message)
     require_memory(network)
 
 
@@ -116,7 +118,8 @@ def require_memory(network: Network) -> None:
     """Raise ModelError, naming the layer, if a run would hold more tensors than the limit."""
     layer, peak = max(live_bytes(network).items(), key=lambda each: each[1], default=(None, 0))
     if layer is not None and peak > limits.MAX_RUN_BYTES:
-        raise ModelError(
-            f"{network.label(layer)}: the run would hold {peak / 2**30:,.0f} GiB of tensors here, "
-            f"and the limit is {limits.MAX_RUN_BYTES // 2**30} GiB"
+        raise network.error(
+            layer,
+            f"the run would hold {peak / 2**30:,.0f} GiB of tensors here, "
+            f"and the limit is {limits.MAX_RUN_BYTES // 2**30} GiB",
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from atrous.engine.backends import DEFAULT_BACKEND, find_backend
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.session import Session
 from atrous.schema.ir.dynamic_dims import bind_to_shapes
@@ -14,23 +15,35 @@ from atrous.schema.tensors import Array
 
 @dataclass(frozen=True)
 class RunConfig:
-    """The arguments of a Session."""
+    """How to run or time a network: the arguments of a Session."""
 
-    backend: str = "cpu"
+    backend: str = DEFAULT_BACKEND
     threads: int | None = None
     device: str | None = None
     methods: Mapping[LayerId, str] = field(default_factory=dict)
 
+    @property
+    def runnable(self) -> "RunConfig":
+        """The configuration that computes values: this one, unless its backend only times."""
+        return self if find_backend(self.backend).runs else RunConfig(threads=self.threads)
+
     def session(self, network: Network, keep: Iterable[Port] = ()) -> Session:
+        """A plan that computes the network's values."""
+        config = self.runnable
         return Session(
-            network, self.backend, self.threads, device=self.device, keep=keep, methods=self.methods
+            network,
+            config.backend,
+            config.threads,
+            device=config.device,
+            keep=keep,
+            methods=config.methods,
         )
 
 
 class Workload:
-    """It plans on first use and keeps the plan, so a baseline costs its planning only once.
+    """A network with a configuration and inputs, which by default are seeded random values.
 
-    Without ``inputs`` it runs on seeded random values.
+    It plans on first use and keeps the plan, so a baseline costs its planning only once.
     """
 
     def __init__(
@@ -47,19 +60,27 @@ class Workload:
         self._session: Session | None = None
         self._others: set[Session] = set()
 
+    @staticmethod
+    def of(given: "Workload | Network") -> "Workload":
+        """A workload as it is, or a network with the default configuration and inputs."""
+        return given if isinstance(given, Workload) else Workload(given)
+
     @property
     def inputs(self) -> Sequence[Array]:
+        """The arrays that it runs on."""
         if self._inputs is None:
             self._inputs = sample_inputs(self.network)
         return self._inputs
 
     @property
     def session(self) -> Session:
+        """Its plan."""
         if self._session is None:
             self._session = self.config.session(self.network)
         return self._session
 
     def run(self) -> list[Array]:
+        """The outputs for its inputs."""
         return self.session.run(self.inputs)
 
     def cancel(self) -> None:
@@ -69,7 +90,7 @@ class Workload:
 
     @contextmanager
     def cancelling(self, session: Session) -> Iterator[None]:
-        """Let ``cancel`` reach another plan of this subject, such as one that keeps tensors."""
+        """Let ``cancel`` reach another plan of this workload, such as one that keeps tensors."""
         self._others.add(session)
         try:
             yield

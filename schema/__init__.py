@@ -1,21 +1,44 @@
-"""What a network is: its files, its problems and its edits."""
+"""What a network is: its files, layers, problems and edits."""
 
 from atrous.schema.analysis.diff import Diff, diff_networks
-from atrous.schema.diagnosis import TARGETS, Problem, find_problems
+from atrous.schema.analysis.summary import (
+    LayerSummary,
+    layer_title,
+    list_layers,
+    total_macs,
+    weight_bytes,
+)
+from atrous.schema.diagnosis import TARGETS, Problem, find_problems, refit_sizes, require_sound
 from atrous.schema.edits.recipes import apply_recipe
-from atrous.schema.errors import ModelError
-from atrous.schema.formats import load, save
-from atrous.schema.ir.network import Network
+from atrous.schema.errors import LayerId, ModelError, naming
+from atrous.schema.formats import RELEASES, format_of, load, save
+from atrous.schema.ir.network import Binding, Network
+from atrous.schema.ir.selection import find_layers
+from atrous.schema.tensors import format_shape
 
 __all__ = [
+    "RELEASES",
     "TARGETS",
+    "Binding",
     "Diff",
+    "LayerId",
+    "LayerSummary",
     "ModelError",
     "Network",
     "Problem",
     "apply_recipe",
     "diff_networks",
+    "find_layers",
     "find_problems",
+    "format_of",
+    "format_shape",
+    "layer_title",
+    "list_layers",
     "load",
+    "naming",
+    "refit_sizes",
+    "require_sound",
     "save",
+    "total_macs",
+    "weight_bytes",
 ]

@@ -4,8 +4,7 @@ import argparse
 
 from atrous.app.cli import options
 from atrous.app.cli.output import print_line
-from atrous.schema import ModelError, load
-from atrous.schema.diagnosis import TARGETS, find_problems
+from atrous.schema import TARGETS, ModelError, find_problems, load
 
 EXAMPLES = """
   atrous check model.armnn
@@ -29,6 +28,6 @@ def run(arguments: argparse.Namespace) -> int:
     errors = [line for problem, line in lines.items() if not problem.warning]
     if errors:
         count = f"{len(errors)} problems, the first in" if errors[1:] else "a problem in"
-        raise ModelError(f"{arguments.model}: {count} {errors[0]}")
+        raise ModelError(f"{count} {errors[0]}", path=arguments.model)
     print_line(f"{arguments.model}: no problems{', but see the warnings' if problems else ''}")
     return 0

@@ -7,20 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from atrous.app.cli import measurement, options
+from atrous.app.cli import measurement, options, records
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
+from atrous.engine import BACKENDS, Workload
 from atrous.engine.accuracy.agreement import Agreement, input_files, measure_agreement
 from atrous.engine.accuracy.drift import Drift, measure_drift, worst
 from atrous.engine.accuracy.input_adaptation import inputs_for_both, with_inputs_like
-from atrous.engine.backends import BACKENDS
-from atrous.engine.profiling import records
-from atrous.engine.profiling.comparison import Comparison, compare
-from atrous.engine.profiling.reports import write_report
-from atrous.engine.profiling.statistics import Verdict
-from atrous.engine.workload import Workload
-from atrous.schema import ModelError, Network, load
-from atrous.schema.analysis.summary import total_macs
-from atrous.schema.formats import naming
+from atrous.engine.profiling import ProfileComparison, Verdict, compare, write_report
+from atrous.schema import ModelError, Network, load, naming, total_macs
 
 EXAMPLES = """
   atrous compare model.tflite edited.armnn
@@ -66,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.refuse("--min-agreement needs --inputs")
     if arguments.inputs:
         input_files(arguments.inputs)  # a wrong folder is refused before the long work
-    before, after, mismatch = _open_subjects(arguments)
+    before, after, mismatch = _open_workloads(arguments)
     drift = agreement = None
     with progress_bar() as progress:
         comparison = compare(before, after, measurement.budget(arguments), progress)
@@ -100,8 +94,8 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if exceeded else 0
 
 
-def _open_subjects(arguments: argparse.Namespace) -> tuple[Workload, Workload, str | None]:
-    """Both subjects and, if they cannot be given the same input, why."""
+def _open_workloads(arguments: argparse.Namespace) -> tuple[Workload, Workload, str | None]:
+    """Both workloads and, if they cannot be given the same input, why."""
     old = measurement.read_network(arguments.a, arguments.input_shape)
     old, new = measurement.runnable(old, arguments.a), load(arguments.b)
     if arguments.input_shape:
@@ -126,12 +120,13 @@ def _open_subjects(arguments: argparse.Namespace) -> tuple[Workload, Workload, s
 
 def _exceeded_limits(
     arguments: argparse.Namespace,
-    comparison: Comparison,
+    comparison: ProfileComparison,
     drift: Drift | None,
     agreement: Agreement | None,
 ) -> Iterator[str]:
     slowdown, limit = comparison.difference.ratio - 1, arguments.max_slowdown
-    if limit is not None and slowdown > limit and comparison.difference.verdict is Verdict.SLOWER:
+    is_real = comparison.difference.verdict in (Verdict.SLOWER, Verdict.NONE)
+    if limit is not None and slowdown > limit and is_real:
         yield f"B is {slowdown:.1%} slower, and the limit is {limit * 100:g}%"
     if (limit := arguments.max_drift) is not None:
         found = agreement.worst.drift if agreement else worst(drift.outputs) if drift else None
@@ -146,7 +141,7 @@ def _exceeded_limits(
             yield f"{agreement.share:.1%} of the answers agree, and the limit is {limit * 100:g}%"
 
 
-def _print_steps(comparison: Comparison) -> None:
+def _print_steps(comparison: ProfileComparison) -> None:
     rows = []
     for row in comparison.rows:
         network = (comparison.after if row.after else comparison.before).network
@@ -168,7 +163,7 @@ def _print_steps(comparison: Comparison) -> None:
         print_line()
 
 
-def _print_changes(comparison: Comparison) -> None:
+def _print_changes(comparison: ProfileComparison) -> None:
     by_text = defaultdict(list)
     for change in comparison.changes:
         network = (comparison.after if change.after else comparison.before).network
@@ -200,7 +195,7 @@ def _print_agreement(network: Network, agreement: Agreement) -> None:
         print_line(f"Saturated: {each.after:.1%}{was} of {network.label(each.port.layer)}")
 
 
-def _print_verdict(comparison: Comparison, arguments: argparse.Namespace) -> None:
+def _print_verdict(comparison: ProfileComparison, arguments: argparse.Namespace) -> None:
     print_line()
     for side, path, profile in (
         ("A", arguments.a, comparison.before),
@@ -209,5 +204,5 @@ def _print_verdict(comparison: Comparison, arguments: argparse.Namespace) -> Non
         print_line(f"{side}: {path.name}, {total_macs(profile.network) / 1e6:,.2f} MMAC")
         print_line(f"   {measurement.describe(profile.total)}; {profile.whose}")
     found = comparison.difference
-    interval = f"{found.low:.3f} to {found.high:.3f}"
-    print_line(f"Verdict: {found.verdict}. B takes {found.ratio:.3f} times A's time ({interval}).")
+    interval = "" if found.verdict is Verdict.NONE else f" ({found.low:.3f} to {found.high:.3f})"
+    print_line(f"Verdict: {found.verdict}. B takes {found.ratio:.3f} times A's time{interval}.")

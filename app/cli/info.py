@@ -6,15 +6,17 @@ from typing import Any
 
 from atrous.app.cli import options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table
-from atrous.schema import load
-from atrous.schema.analysis.summary import weight_bytes
-from atrous.schema.diagnosis import find_problems
-from atrous.schema.formats import format_of
-from atrous.schema.ir.graph import Layer
-from atrous.schema.ir.network import Binding, Network
-from atrous.schema.layers.geometry import NamedPadding, Sliding
-from atrous.schema.layers.parameters import format_value, parameters_of
-from atrous.schema.tensors import TensorInfo, format_shape, symbol_names
+from atrous.schema import (
+    Binding,
+    LayerSummary,
+    find_problems,
+    format_of,
+    format_shape,
+    list_layers,
+    load,
+    total_macs,
+    weight_bytes,
+)
 
 EXAMPLES = """
   atrous info model.tflite
@@ -30,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     network = load(arguments.model)
     assert network.source
-    macs = sum(each.macs for each in network.analysis.resolved.values())
+    macs = total_macs(network)
     problems = [f"{network.label(each.layer)}: {each.message}" for each in find_problems(network)]
     if arguments.json:
         print_json(
@@ -41,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
                 "outputs": list(map(_binding, network.outputs)),
                 "macs": macs,
                 "weight_bytes": weight_bytes(network),
-                "layers": [_layer(network, layer) for layer in network.listed],
+                "layers": list(map(_layer, list_layers(network))),
                 "problems": problems,
                 "notes": network.source.notes,
             }
@@ -52,71 +54,34 @@ def run(arguments: argparse.Namespace) -> int:
         f"{len(network.listed)} layers, {macs:,} MACs, {weight_bytes(network):,} bytes of weights"
     )
     print_line()
-    rows = (_row(network, layer) for layer in network.listed)
+    rows = map(_row, list_layers(network))
     print_table(("@", "Type", "Output", "MACs", "Parameters", "Name"), rows, numeric=("@", "MACs"))
     print_notes([*network.source.notes, *problems])
     return 0
 
 
-def _result(network: Network, layer: Layer) -> TensorInfo | None:
-    return network.info(layer.port() if layer.outputs else layer.input(0))
+def _row(layer: LayerSummary) -> list[object]:
+    kernel = [format_shape(layer.kernel)] if layer.kernel else []
+    macs = f"{layer.macs:,}" if layer.macs else ""
+    settings = " ".join([*kernel, *layer.settings])
+    return [layer.position, layer.type, layer.output or "?", macs, settings, layer.name]
 
 
-def _row(network: Network, layer: Layer) -> list[object]:
-    resolved = network.analysis.resolved.get(layer.id)
-    settings = [
-        f"{name}={format_value(getattr(layer.op, name))}"
-        for name, parameter in parameters_of(type(layer.op)).items()
-        if getattr(layer.op, name) != parameter.default and (name != "shape" or layer.inputs)
-    ]
-    if kernel := _kernel(network, layer):
-        settings.insert(0, format_shape(kernel))
-    macs = f"{resolved.macs:,}" if resolved and resolved.macs else ""
-    result = _result(network, layer) or "?"
-    return [
-        network.positions[layer.id],
-        layer.op.type_name,
-        result,
-        macs,
-        " ".join(settings),
-        layer.name,
-    ]
-
-
-def _kernel(network: Network, layer: Layer) -> tuple[int, ...] | None:
-    resolved = network.analysis.resolved.get(layer.id)
-    if resolved and isinstance(resolved.op, Sliding):
-        return resolved.op.window(*(info.shape for info in resolved.inputs[:2] if info)).kernel
-    return None
-
-
-def _layer(network: Network, layer: Layer) -> dict[str, Any]:
-    """Parameters are the numbers in force, where a name or another layer supplies them."""
-    resolved, result = network.analysis.resolved.get(layer.id), _result(network, layer)
-    op = resolved.op if resolved else layer.op
-    params = {name: _plain(getattr(op, name)) for name in parameters_of(type(op))}
-    if isinstance(layer.op, Sliding):
-        is_named = isinstance(layer.op.padding, NamedPadding)
-        params["padding_name"] = layer.op.padding if is_named else None
-        params["kernel"] = _kernel(network, layer)
+def _layer(layer: LayerSummary) -> dict[str, Any]:
     return {
-        "position": network.positions[layer.id],
+        "position": layer.position,
         "name": layer.name,
-        "type": op.type_name,
-        "shape": result and result.shape,
-        "dtype": result and result.dtype.name,
-        "macs": resolved.macs if resolved else 0,
-        "params": params,
-        "inputs": [
-            network.positions[port.layer]
-            for port in layer.inputs
-            if port and port.layer in network.positions
-        ],
+        "type": layer.type,
+        "shape": layer.output and layer.output.shape,
+        "dtype": layer.output and layer.output.dtype.name,
+        "macs": layer.macs,
+        "params": {name: _plain(value) for name, value in layer.params.items()},
+        "inputs": layer.inputs,
     }
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no infinity."""
+    """The value as JSON can hold it: that has no infinity."""
     if isinstance(value, tuple):
         return list(map(_plain, value))
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
@@ -127,7 +92,7 @@ def _binding(binding: Binding) -> dict[str, Any]:
         "name": binding.name,
         "binding_id": binding.binding_id,
         "shape": binding.shape,
-        "symbols": None if binding.shape is None else symbol_names(binding.shape),
+        "symbols": binding.shape and [getattr(size, "name", None) for size in binding.shape],
         "dtype": None if binding.dtype is None else binding.dtype.name,
         "scale": binding.scale,
         "zero_point": binding.zero_point,

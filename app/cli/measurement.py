@@ -8,17 +8,10 @@ from pathlib import Path
 
 from atrous.app.cli import options
 from atrous.app.cli.output import print_notes
-from atrous.engine.profiling.measuring import Budget
-from atrous.engine.profiling.reports import REPORT_SUFFIXES
-from atrous.engine.profiling.statistics import Timing
-from atrous.engine.session import require_runnable
-from atrous.engine.workload import RunConfig, Workload
-from atrous.schema import Network, load
-from atrous.schema.analysis.summary import layer_title
-from atrous.schema.diagnosis import refit_sizes, require_sound
-from atrous.schema.edits.input_size import set_input_shapes
-from atrous.schema.formats import naming
-from atrous.schema.ir.graph import LayerId
+from atrous.engine import RunConfig, Workload, require_runnable
+from atrous.engine.profiling import REPORT_SUFFIXES, Budget, Timing
+from atrous.schema import LayerId, Network, layer_title, load, naming, refit_sizes, require_sound
+from atrous.schema.edits import SetInputShapes
 
 _LONGEST_TITLE = 42
 
@@ -74,7 +67,7 @@ def read_network(path: Path, shapes: Sequence[str]) -> Network:
     if not shapes:
         return network
     with naming(path):
-        return refitted(set_input_shapes(network, shapes), path)
+        return refitted(SetInputShapes(shapes).apply(network), path)
 
 
 def refitted(resized: Network, path: Path) -> Network:
@@ -93,7 +86,7 @@ def runnable(network: Network, path: Path) -> Network:
     return network
 
 
-def open_subject(path: Path, arguments: argparse.Namespace) -> Workload:
+def open_workload(path: Path, arguments: argparse.Namespace) -> Workload:
     network = runnable(read_network(path, arguments.input_shape), path)
     return Workload(network, config(arguments), options.given_inputs(network, arguments))
 

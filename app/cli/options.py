@@ -4,21 +4,34 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
+
 from atrous.app.cli.output import print_line
-from atrous.engine.backends import BACKENDS, list_devices
-from atrous.engine.inputs import NORMALIZATIONS, RESIZINGS, read_inputs, sample_inputs
-from atrous.schema.formats import RELEASES
-from atrous.schema.ir.network import Network
-from atrous.schema.tensors import Array
+from atrous.engine import (
+    BACKENDS,
+    NORMALIZATIONS,
+    RESIZINGS,
+    RunConfig,
+    list_devices,
+    read_inputs,
+    sample_inputs,
+)
+from atrous.schema import RELEASES, Network
 
 
 class _DeviceOrList(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, into: Any, value: Any, *_: Any) -> None:
         if value == "list":
-            for position, name in enumerate(list_devices("opencl")):
-                print_line(f"{position}: {name}")
+            _list_devices(into.backend)
             parser.exit()
         into.device = value
+
+
+def _list_devices(chosen: str) -> None:
+    """Print the chosen backend's devices or, if it has none, those of the first that has."""
+    backend = next(name for name in (chosen, *BACKENDS) if BACKENDS[name].has_devices)
+    for position, name in enumerate(list_devices(backend)):
+        print_line(f"{position}: {name}")
 
 
 def positive(text: str) -> int:
@@ -38,12 +51,14 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", choices=BACKENDS, default="cpu", help="default: cpu")
+    parser.add_argument(
+        "--backend", choices=BACKENDS, default=RunConfig.backend, help="default: %(default)s"
+    )
     parser.add_argument("--threads", type=positive, metavar="N", help="default: all usable cores")
     parser.add_argument(
         "--device",
         action=_DeviceOrList,
-        help="an OpenCL device, by position or part of its name; 'list' shows them",
+        help="a backend's device, by position or part of its name; 'list' shows them",
     )
 
 
@@ -77,7 +92,7 @@ def add_input_shape(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def given_inputs(network: Network, arguments: argparse.Namespace) -> list[Array]:
+def given_inputs(network: Network, arguments: argparse.Namespace) -> list[NDArray[Any]]:
     """What ``--input`` holds, or random values."""
     if arguments.input is None:
         return sample_inputs(network)

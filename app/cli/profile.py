@@ -5,14 +5,10 @@ from pathlib import Path
 
 from atrous.app.cli import measurement, options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
-from atrous.engine.memory import footprint
-from atrous.engine.profiling.imported import import_profile
-from atrous.engine.profiling.measuring import measure
-from atrous.engine.profiling.records import profile_record
-from atrous.engine.profiling.reports import write_report
-from atrous.engine.profiling.timings import Profile
-from atrous.schema.analysis.summary import total_macs
-from atrous.schema.tensors import format_shape
+from atrous.app.cli.records import profile_record
+from atrous.engine import footprint, profiling
+from atrous.engine.profiling import Profile, import_profile, write_report
+from atrous.schema import format_shape, total_macs
 
 EXAMPLES = """
   atrous profile model.tflite
@@ -40,8 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
             network = measurement.read_network(arguments.model, arguments.input_shape)
             profile = import_profile(network, arguments.imported)
         else:
-            workload = measurement.open_subject(arguments.model, arguments)
-            profile = measure(workload, measurement.budget(arguments), progress)
+            workload = measurement.open_workload(arguments.model, arguments)
+            profile = profiling.profile(workload, measurement.budget(arguments), progress)
     if arguments.json:
         print_json(profile_record(profile))
     else:

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 from atrous.app.cli import measurement, options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
-from atrous.engine.profiling.records import layers_record, sweep_record
-from atrous.engine.profiling.sweeps import WHOLE_NETWORK_SETTINGS, SweepPoint, setting_name, sweep
-from atrous.schema.formats import naming
-from atrous.schema.ir.selection import find_layers
-from atrous.schema.tensors import format_shape
+from atrous.app.cli.records import layers_record, sweep_record
+from atrous.engine.profiling import SweepPoint, needs_layer, sweep
+from atrous.schema import find_layers, format_shape, naming
 
 EXAMPLES = """
   atrous sweep model.tflite @12 dilation=1 dilation=2 dilation=4
@@ -33,11 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     pattern, values = arguments.layer, arguments.values
-    if "=" in pattern and setting_name(pattern) in WHOLE_NETWORK_SETTINGS:
+    if "=" in pattern and not needs_layer(pattern):
         pattern, values = None, [pattern, *values]
     if not values or not all("=" in value for value in values):
         arguments.refuse("give a layer and then each value as PARAM=VALUE, as in: @3 dilation=2")
-    baseline = measurement.open_subject(arguments.model, arguments)
+    baseline = measurement.open_workload(arguments.model, arguments)
     with naming(arguments.model), progress_bar() as progress:
         found = [] if pattern is None else find_layers(baseline.network, pattern)
         layers = [layer.id for layer in found]

@@ -53,7 +53,7 @@ class ExportDialog(QDialog):
         self.formats.addItems(list(DESTINATIONS))
         self.formats.setCurrentText(recall("export_format", ""))
         folder = self._document.path.parent if self._document.path else last_folder()
-        stem = Path(self._document.name).stem + ("-edited" if self._document.steps else "")
+        stem = Path(self._document.name).stem + ("-edited" if self._document.commands else "")
         self.path = QLineEdit(str(folder / f"{stem}.tflite"))
         self.verify = ticked("Run the file, and compare it with the network")
         self.verify.setToolTip("In Atrous, and in LiteRT or ONNX Runtime if it is installed")

@@ -25,7 +25,7 @@ _MOST_PROBLEMS = 3
 
 @dataclass(frozen=True)
 class Preview:
-    steps: Sequence[Command]
+    commands: Sequence[Command]
     before: Network
     after: Network
     changes: Diff
@@ -35,7 +35,7 @@ class Preview:
 class RewriteDialog(QDialog):
     """It leaves the window usable, so that the marked layers can be looked at.
 
-    Subclasses fill ``options``, give the ``steps`` that they stand for, and call ``preview``.
+    Subclasses fill ``options``, give the ``commands`` that they stand for, and call ``preview``.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class RewriteDialog(QDialog):
         document.opened.connect(self.reject)
         document.changed.connect(self.preview)
 
-    def steps(self) -> Sequence[Command]:
+    def commands(self) -> Sequence[Command]:
         raise NotImplementedError
 
     def preview(self) -> None:
@@ -81,13 +81,13 @@ class RewriteDialog(QDialog):
         self._checking.cancel()
         self.check.say("")
         self.apply_button.setEnabled(True)
-        work = partial(_rewrite, self.steps(), self.document.network)
+        work = partial(_rewrite, self.commands(), self.document.network)
         self._rewriting.start("Previewing", work, self._show_preview, self._refuse)
 
     def accept(self) -> None:
         if preview := self._preview:
             super().accept()
-            self.document.commit(preview.steps, preview.after)
+            self.document.commit(preview.commands, preview.after)
         else:
             self._accept_when_ready = True
 
@@ -130,10 +130,10 @@ class RewriteDialog(QDialog):
         self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
 
 
-def _rewrite(steps: Sequence[Command], before: Network, job: Job) -> Preview:
+def _rewrite(commands: Sequence[Command], before: Network, job: Job) -> Preview:
     after = before
-    for step in steps:
-        after = step.apply(after)
+    for command in commands:
+        after = command.apply(after)
     changes = diff_networks(before, after)
     errors = [problem for problem in find_problems(after) if not problem.warning]
     lines = [f"{sentence(str(changes))}; marked in the graph."]
@@ -143,7 +143,7 @@ def _rewrite(steps: Sequence[Command], before: Network, job: Job) -> Preview:
     else:
         lines += [_change("Work", units.macs(total_macs(before)), units.macs(total_macs(after)))]
         lines += [_change("Output", _shapes(before), _shapes(after))]
-    return Preview(steps, before, after, changes, lines)
+    return Preview(commands, before, after, changes, lines)
 
 
 def _change(what: str, old: str, new: str) -> str:

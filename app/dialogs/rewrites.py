@@ -10,6 +10,7 @@ from atrous.app.inspector.fields import ShapeField
 from atrous.app.inspector.parameters import axis_names, resize_input
 from atrous.app.jobs import Worker
 from atrous.app.widgets import Chooser, Text, short_name, ticked
+from atrous.schema.edits.command import shape_words
 from atrous.schema.edits.commands import (
     AcceptFixes,
     Command,
@@ -49,7 +50,7 @@ class OutputStrideDialog(RewriteDialog):
         self.strides.activated.connect(self.preview)
         self.options.addRow(f"From {now} to", self.strides)
 
-    def steps(self) -> Sequence[Command]:
+    def commands(self) -> Sequence[Command]:
         return [SetOutputStride(self.strides.currentData())]
 
 
@@ -60,7 +61,7 @@ class StrideToDilationDialog(RewriteDialog):
         self._layer = reference(document.network, document.selection[-1])
         self.options.addRow("Layer", Text(short_name(document.selected_layers[-1])))
 
-    def steps(self) -> Sequence[Command]:
+    def commands(self) -> Sequence[Command]:
         return [StrideToDilation(self._layer)]
 
 
@@ -84,12 +85,14 @@ class InputSizeDialog(RewriteDialog):
         if self.fields:
             self.fields[0].setFocus()
 
-    def steps(self) -> Sequence[Command]:
+    def commands(self) -> Sequence[Command]:
         network = self._network
         layers = (x for x in network.input_layers if isinstance(x.op, Input) and x.op.shape)
         pairs = zip(layers, self.fields, strict=True)
         each = [resize_input(network, layer, field.shape) for layer, field in pairs]
-        resize = SetInputShapes(tuple(shape for step in each for shape in step.shapes))
+        resize = SetInputShapes(
+            tuple(shape for command in each for shape in shape_words(command.shapes))
+        )
         return [resize, AcceptFixes()] if self.refit.isChecked() else [resize]
 
     def _follow(self, shape: Dimensions) -> None:
@@ -112,7 +115,7 @@ class LayoutDialog(RewriteDialog):
         self.layouts.activated.connect(self.preview)
         self.options.addRow("Convert to", self.layouts)
 
-    def steps(self) -> Sequence[Command]:
+    def commands(self) -> Sequence[Command]:
         return [ConvertLayout(self.layouts.currentText())]
 
 
@@ -124,6 +127,6 @@ class FoldDialog(RewriteDialog):
             box.toggled.connect(self.preview)
             self.options.addRow(box)
 
-    def steps(self) -> Sequence[Command]:
+    def commands(self) -> Sequence[Command]:
         kinds = tuple(kind for kind, box in self.kinds.items() if box.isChecked())
         return [Fold(() if len(kinds) == len(FOLDS) else kinds)] if kinds else []

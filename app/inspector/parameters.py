@@ -129,12 +129,12 @@ class Settings(Section):
         ids = tuple(layer.id for layer in owners)
         gesture = gesture and (gesture, ids)
         base = document.base(gesture)
-        step: Command
+        command: Command
         if isinstance(field, ShapeField):
-            step = resize_input(base, base[ids[0]], value)
+            command = resize_input(base, base[ids[0]], value)
         else:
-            step = SetParameters.of(base, ids, **{name: value})
-        document.apply(step, gesture=gesture)
+            command = SetParameters.of(base, ids, **{name: value})
+        document.apply(command, gesture=gesture)
         self.refresh()  # a value that was refused goes back
 
     def _refuse(self, reason: str) -> None:

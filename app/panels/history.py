@@ -11,7 +11,7 @@ from atrous.app.panels.rows import Index, Role, RowView
 from atrous.app.profiler import Profiler
 from atrous.app.theme import theme
 from atrous.app.widgets import tooltip
-from atrous.engine.profiling.statistics import Verdict
+from atrous.engine.timings.statistics import Verdict
 
 
 class History(RowView):

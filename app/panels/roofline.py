@@ -18,7 +18,7 @@ from atrous.app.panels.timing_rows import Row, step_row
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.results import Result
 from atrous.app.theme import theme
-from atrous.engine.profiling.roofline import Roofline, RooflinePoint, roofline
+from atrous.engine.profiling.roofline import Roofline, RooflinePoint, measure_roofline
 from atrous.engine.workload import RunConfig
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
@@ -110,9 +110,9 @@ class RooflinePanel(Panel):
         self.table.highlight(marks)
 
     def _measure(self, result: Result, job: Job) -> tuple[Result, Roofline]:
-        if not result.profile.imported_from:  # the peaks are measured by cpu's kernels
+        if result.profile.on_host:  # the peaks are measured by cpu's kernels
             self.profiler.queue.compile_for(job, Network(), RunConfig())
-        return result, roofline(result.profile, job)
+        return result, measure_roofline(result.profile, job)
 
     def _take(self, found: tuple[Result, Roofline]) -> None:
         self._found = found

@@ -16,7 +16,7 @@ from atrous.app.panels.table import Column, Table
 from atrous.app.profiler import Profiler
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, button, counted, sentence, tooltip
-from atrous.engine.profiling.measuring import LIVE
+from atrous.engine.profiling.sources.source import LIVE
 from atrous.engine.profiling.sweeps import SweepPoint, sweep
 from atrous.schema.edits import commands
 from atrous.schema.edits.references import references

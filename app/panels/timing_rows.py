@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from atrous.app import units
 from atrous.app.profiler.results import Result, removed_layers
-from atrous.engine.profiling.comparison import Comparison, StepComparison
-from atrous.engine.profiling.statistics import Difference, Timing, Verdict
-from atrous.engine.profiling.timings import Profile, TimedStep
+from atrous.engine.profiling.comparison import ProfileComparison, StepComparison
+from atrous.engine.timings.profile import Profile, TimedStep
+from atrous.engine.timings.statistics import Difference, Timing, Verdict
 from atrous.schema.analysis.summary import layer_title
 from atrous.schema.drawing.captions import own_name
 from atrous.schema.drawing.colours import OTHER, family
@@ -111,7 +111,7 @@ def step_row(profile: Profile, step: TimedStep) -> Row:
     )
 
 
-def _compared_row(comparison: Comparison, row: StepComparison) -> Row:
+def _compared_row(comparison: ProfileComparison, row: StepComparison) -> Row:
     after = comparison.after
     if row.after or not row.before:
         named = _row_for(after.network, row.after, f"({row.kernel})")

@@ -11,7 +11,7 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler.results import Result
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, counted
-from atrous.engine.profiling.statistics import Verdict
+from atrous.engine.timings.statistics import Verdict
 from atrous.schema.drawing.colours import blend
 from atrous.schema.ir.graph import LayerId
 
@@ -69,7 +69,7 @@ class TimingsPanel(Panel):
         )
         warnings = [f"⚠ {warning}" for warning in result.warnings]
         whose = [result.profile.whose]
-        if result.profile.imported_from:
+        if result.profile.imported_from or result.profile.estimated:
             return " · ".join([state + result.headline, *whose, *warnings, figures])
         return " · ".join([state + result.headline, *warnings, figures, *whose])
 

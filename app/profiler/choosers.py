@@ -8,8 +8,7 @@ from atrous.app.jobs import Job
 from atrous.app.messages import choose_to_open, file_filter
 from atrous.app.profiler.profiler import Profiler
 from atrous.app.widgets import Chooser, counted
-from atrous.engine.backends import list_devices
-from atrous.engine.backends.runtimes import installed_backends
+from atrous.engine.backends import BACKENDS, DEFAULT_BACKEND, list_devices
 from atrous.engine.host import usable_cores
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 
@@ -28,16 +27,18 @@ def narrow(chooser: Chooser) -> Chooser:
 
 
 class BackendChooser(QWidget):
-    """A backend that has devices of its own brings a second list, of those."""
+    """The list of backends and, for one that has devices of its own, a list of those."""
 
     def __init__(self, profiler: Profiler) -> None:
         super().__init__()
         self._profiler = profiler
         self._lane = profiler.document.jobs.lane(quiet=True)
-        self._listed_for = "cpu"
+        self._listed_for = DEFAULT_BACKEND
         self.backends = Chooser("The backend that runs and times the network")
-        # One that is missing stays in the list: choosing it says what to install.
-        self.backends.addItems(list(dict.fromkeys([*installed_backends(), "opencl"])))
+        # A missing one for other hardware stays in the list: choosing it says what to install.
+        self.backends.addItems(
+            [name for name, each in BACKENDS.items() if each.is_installed or not each.on_host]
+        )
         self.devices = narrow(Chooser("The device that the backend runs on"))
         self.devices.hide()
         row = QHBoxLayout(self)
@@ -58,7 +59,7 @@ class BackendChooser(QWidget):
             self.devices.hide()
 
             def find(job: Job) -> list[str]:
-                return list_devices(backend) if backend == "opencl" else []
+                return list_devices(backend) if BACKENDS[backend].has_devices else []
 
             self._lane.start("Listing devices", find, self._list, self._profiler.fall_back)
 

@@ -15,13 +15,15 @@ from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_betwee
 from atrous.app.profiler.run_queue import RunQueue
 from atrous.app.settings import recall, remember
 from atrous.engine.accuracy.labels import Labels, read_labels
+from atrous.engine.backends import DEFAULT_BACKEND
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.profiling.comparison import compare
-from atrous.engine.profiling.imported import import_profile, looks_like_profile
-from atrous.engine.profiling.measuring import LIVE, Budget, measure
+from atrous.engine.profiling.measuring import profile
 from atrous.engine.profiling.reports import write_report
-from atrous.engine.profiling.statistics import Difference
+from atrous.engine.profiling.sources.source import LIVE, Budget
 from atrous.engine.session import require_runnable
+from atrous.engine.timings.imported import import_profile, looks_like_profile
+from atrous.engine.timings.statistics import Difference
 from atrous.engine.workload import RunConfig
 from atrous.schema.analysis.summary import total_macs
 from atrous.schema.diagnosis import find_problems
@@ -33,6 +35,8 @@ _PAUSE_MS = 100  # after an edit: the window repaints, and a held key makes its 
 
 
 class Profiler(QObject):
+    """Times the document's network against a baseline, after each edit or on request."""
+
     changed = Signal()  # anything at all
     result_changed = Signal()  # another result, or the old one went out of date
     workload_changed = Signal()  # the network, config, input or baseline
@@ -123,9 +127,11 @@ class Profiler(QObject):
 
     def fall_back(self, reason: str) -> None:
         """Leave a backend that is missing, or that cannot run this network, and say why."""
-        if (backend := self.config.backend) != "cpu":
-            self.set_backend("cpu")
-            self.message.emit(f"Carrying on with cpu, since {backend} failed: {reason}")
+        if (backend := self.config.backend) != DEFAULT_BACKEND:
+            self.set_backend(DEFAULT_BACKEND)
+            self.message.emit(
+                f"Carrying on with {DEFAULT_BACKEND}, since {backend} failed: {reason}"
+            )
 
     def set_threads(self, threads: int | None) -> None:
         self.set_config(replace(self.config, threads=threads))
@@ -268,8 +274,10 @@ class Profiler(QObject):
             require_runnable(network)
             before = baseline.ready(queue, feed, job)
             if (baseline.network, baseline.config) == (network, config):
-                return Result.of(network, measure(before, budget, job))
-            after = queue.workload(job, network, config, feed.arrays_or_random(network))
+                return Result.of(network, profile(before, budget, job))
+            after = queue.workload(
+                job, network, config, feed.arrays_or_random(network), timed_only=True
+            )
             return Result.of(network, compare(before, after, budget, job))
 
         self._lane.start("Profiling", queue.in_turn(work), self._take_measurement, self._give_up)
@@ -293,11 +301,13 @@ class Profiler(QObject):
 
     def _give_up(self, reason: str) -> None:
         baseline = self.baseline
-        if self.config.backend != "cpu":
+        if self.config.backend != DEFAULT_BACKEND:
             self.fall_back(reason)
-        elif baseline and baseline.config.backend != "cpu":
+        elif baseline and baseline.config.backend != DEFAULT_BACKEND:
             self._set_baseline(Baseline(baseline.network, replace(self.config, methods={})))
-            self.message.emit(f"The baseline moves to cpu, since its backend failed: {reason}")
+            self.message.emit(
+                f"The baseline moves to {DEFAULT_BACKEND}, since its backend failed: {reason}"
+            )
         elif (
             baseline and baseline.workload is None and baseline.network is not self.document.network
         ):

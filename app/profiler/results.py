@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from atrous.app import units
 from atrous.engine.memory import footprint
-from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.statistics import WHOLE_RUN, Difference, Verdict
-from atrous.engine.profiling.timings import Profile
+from atrous.engine.profiling.comparison import ProfileComparison
+from atrous.engine.timings.profile import Profile
+from atrous.engine.timings.statistics import WHOLE_RUN, Difference, Verdict
 from atrous.schema.analysis.summary import total_macs
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
@@ -17,16 +17,18 @@ NO_DIFFERENCE = Difference(1.0, 1.0, 1.0, Verdict.WITHIN_NOISE)
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    network: Network  # as the document held it; the profile's has its open sizes filled in
+    """A profile of the document's network, and its comparison with the baseline if any."""
+
+    network: Network  # as the document held it; the profile's has its dynamic dimensions filled in
     profile: Profile
-    comparison: Comparison | None
+    comparison: ProfileComparison | None
     macs: int
     peak_bytes: int
 
     @classmethod
-    def of(cls, network: Network, found: Profile | Comparison) -> "Result":
-        comparison = found if isinstance(found, Comparison) else None
-        profile = found.after if isinstance(found, Comparison) else found
+    def of(cls, network: Network, found: Profile | ProfileComparison) -> "Result":
+        comparison = found if isinstance(found, ProfileComparison) else None
+        profile = found.after if isinstance(found, ProfileComparison) else found
         sizes = total_macs(profile.network), footprint(profile.network).peak_bytes
         return cls(network, profile, comparison, *sizes)
 
@@ -67,6 +69,8 @@ def removed_layers(profile: Profile) -> list[LayerId]:
 
 
 def _place(profile: Profile) -> str:
+    if profile.threads is None:
+        return profile.device or profile.backend
     return f"{profile.backend}, {profile.threads} thread{'s' * (profile.threads != 1)}"
 
 
@@ -78,10 +82,10 @@ class Cost(NamedTuple):
 
 
 def cost_between(before: Difference, after: Difference) -> Cost:
-    """Both were timed against one baseline, so a change in the load between them cancels."""
+    """An edit's cost, from the differences to one baseline before and after it."""
     ratio = after.ratio / before.ratio
     verdict = after.verdict
-    if before is not NO_DIFFERENCE:
+    if before is not NO_DIFFERENCE and verdict is not Verdict.NONE:
         apart = after.low > before.high or after.high < before.low
         verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
         if not apart or max(ratio, 1 / ratio) < 1 + WHOLE_RUN.least_change:

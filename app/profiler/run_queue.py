@@ -10,7 +10,7 @@ from typing import TypeVar
 from PySide6.QtCore import QObject
 
 from atrous.app.jobs import Job, Jobs, Worker
-from atrous.engine.backends import choose_method
+from atrous.engine.backends import choose_method, find_backend, warmup_command
 from atrous.engine.session import require_runnable
 from atrous.engine.workload import RunConfig, Workload
 from atrous.schema.ir.network import Network
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 class RunQueue(QObject):
-    """One job runs networks at a time, since two would spoil each other's timings."""
+    """Lets one job run networks at a time, since two would spoil each other's timings."""
 
     def __init__(self, jobs: Jobs) -> None:
         super().__init__(jobs)
@@ -49,26 +49,28 @@ class RunQueue(QObject):
         return wait_and_work
 
     def workload(
-        self, job: Job, network: Network, config: RunConfig, inputs: list[Array]
+        self,
+        job: Job,
+        network: Network,
+        config: RunConfig,
+        inputs: list[Array],
+        *,
+        timed_only: bool = False,
     ) -> Workload:
-        """On a worker, in its turn: a subject that is ready to plan, and that Cancel reaches."""
+        """On a worker, in its turn: a workload that is ready to plan, and that Cancel reaches."""
         require_runnable(network)
         workload = Workload(network, _with_valid_methods(config, network), inputs)
-        self.compile_for(job, workload.network, config)
+        self.compile_for(job, workload.network, config if timed_only else config.runnable)
         job.on_cancel(workload.cancel)
         return workload
 
     def compile_for(self, job: Job, network: Network, config: RunConfig) -> None:
-        """Numba's compiler holds the GIL and cannot be stopped, so a child process runs it."""
-        if config.backend != "cpu":
+        """Compile missing kernels in a child process: a compiler may hold the GIL for minutes."""
+        if not find_backend(config.backend).warmup:
             return
         job(0, 0, "Loading kernels")
-        from atrous.engine.backends.cpu.warmup import (
-            warmup_command,  # imports Numba, which takes a while
-        )
-
         self._follow_compiler(job)
-        command = warmup_command(network)
+        command = warmup_command(network, config.backend)
         # If the child fails, planning compiles here instead, and reports the cause.
         if command and tuple(command) not in self._tried:
             job(0, 0, "Compiling kernels")

@@ -1,4 +1,4 @@
-"""The commands that edit the network: each turns the selection into a step."""
+"""The commands that edit the network: each turns the selection into a command."""
 
 from collections.abc import Callable
 from functools import partial
@@ -136,14 +136,14 @@ class Editing:
         )
 
     def ask_to_save_recipe(self) -> None:
-        document, made = self._document, self._document.steps
+        document, made = self._document, self._document.commands
 
         def write(path: Path, _: str) -> None:
             self._writing.start(
                 f"Writing {path.name}",
                 lambda _: write_recipe(made, path),
                 lambda _: document.notice.emit(
-                    f"Saved {counted(len(made), 'step')} in {path.name}"
+                    f"Saved {counted(len(made), 'edit')} in {path.name}"
                 ),
             )
 
@@ -192,8 +192,8 @@ class Editing:
 
         present(PaletteDialog(self._window, title, place, chosen))
 
-    def _apply_and_select(self, step: commands.Command) -> None:
+    def _apply_and_select(self, command: commands.Command) -> None:
         document, before = self._document, self._document.network
-        if document.apply(step):
+        if document.apply(command):
             listed = document.network.listed
             document.select(layer.id for layer in listed if layer.id not in before.layers)

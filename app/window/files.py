@@ -161,8 +161,8 @@ class Files(QObject):
             self._release, self._told = None, ()
             document.open(networks[0], journal.saved and journal.saved.path, journal.name)
             document.undo_stack.resetClean()  # the file may have been saved since
-            for (label, steps), network in zip(journal.entries, networks[1:], strict=True):
-                document.commit(steps, network, label)
+            for (label, commands), network in zip(journal.entries, networks[1:], strict=True):
+                document.commit(commands, network, label)
             if journal.base and journal.base.path == EXAMPLE:
                 self._feed_example()
 

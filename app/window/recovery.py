@@ -47,9 +47,9 @@ class FileState(NamedTuple):
         return self == FileState.of(self.path)
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     label: str
-    steps: Sequence[Command]
+    commands: Sequence[Command]
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,14 @@ class Journal:
     name: str
     base: FileState | None  # what was opened; None for a new network
     saved: FileState | None  # where Save goes, as it was last read or written
-    entries: Sequence[Entry]
+    entries: Sequence[JournalEntry]
 
     def as_text(self) -> str:
         files = {"base": self.base, "saved": self.saved}
         states = {key: state and [str(state.path), state.stamp] for key, state in files.items()}
-        edits = [[label, [step.words() for step in steps]] for label, steps in self.entries]
+        edits = [
+            [label, [command.words() for command in commands]] for label, commands in self.entries
+        ]
         return json.dumps({"version": _VERSION, "name": self.name, **states, "edits": edits})
 
     @classmethod
@@ -75,8 +77,10 @@ class Journal:
                 for key in ("base", "saved")
             )
             entries = [
-                Entry(str(label), [parse_command([str(word) for word in words]) for words in steps])
-                for label, steps in stored["edits"]
+                JournalEntry(
+                    str(label), [parse_command([str(word) for word in words]) for words in commands]
+                )
+                for label, commands in stored["edits"]
             ]
             journal = cls(str(stored["name"]), base, saved, entries)
             return journal if stored["version"] == _VERSION else None
@@ -132,10 +136,10 @@ class Store:
             # The file itself is better than its copy: it may have weights beside it.
             is_kept = not base.is_current and self._copy_of(base).exists()
             networks = [load(self._copy_of(base) if is_kept else base.path)]
-        for done, (label, steps) in enumerate(journal.entries):
+        for done, (label, commands) in enumerate(journal.entries):
             progress(done, len(journal.entries), "Replaying the edits")
             try:
-                networks.append(replay(networks[-1], steps))
+                networks.append(replay(networks[-1], commands))
             except ModelError as error:
                 raise ModelError(f"cannot recover '{label}': {error}") from error
         return networks
@@ -193,7 +197,7 @@ class Recovery(QObject):
         document, store, journal = self._document, self._store, None
         if document.modified:
             made = document.edits[: document.undo_stack.index()]
-            entries = [Entry(edit.text(), edit.steps) for edit in made]
+            entries = [JournalEntry(edit.text(), edit.commands) for edit in made]
             journal = Journal(document.name, self._base, self.saved, entries)
 
         def work(_: object) -> None:

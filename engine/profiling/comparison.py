@@ -1,4 +1,4 @@
-"""Two subjects timed in turn, with a verdict for the whole and for each step."""
+"""Two workloads timed in turn, with a verdict for the whole and for each step."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -7,20 +7,23 @@ from functools import cached_property
 
 import numpy as np
 
-from atrous.engine.profiling.measuring import Budget, Machine, Samples, take_samples
-from atrous.engine.profiling.statistics import (
+from atrous.engine.profiling.sources import timing_source
+from atrous.engine.profiling.sources.source import Budget, Measurement, TimingSource
+from atrous.engine.program import Progress, no_progress
+from atrous.engine.timings.profile import Profile, TimedStep
+from atrous.engine.timings.statistics import (
     FEW_SAMPLES,
     ONE_STEP,
     Difference,
     Verdict,
     paired_difference,
+    plain_difference,
 )
-from atrous.engine.profiling.timings import Profile, TimedStep
-from atrous.engine.program import Progress, no_progress
 from atrous.engine.workload import Workload
 from atrous.schema.analysis.diff import Change, diff_networks
 from atrous.schema.analysis.matching import match_layers
 from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
 _NEGLIGIBLE_MS = 0.002
@@ -43,12 +46,14 @@ class StepComparison:
 
     @property
     def change(self) -> str:
-        """Such as "+12%"; empty where only one side takes time."""
+        """The change in time, such as "+12%"; empty where only one side takes time."""
         return f"{self.difference.ratio - 1:+.0%}" if self.before_ms and self.after_ms else ""
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class ProfileComparison:
+    """Two profiles, with the difference of the whole and of each step."""
+
     before: Profile
     after: Profile
     difference: Difference
@@ -62,10 +67,12 @@ class Comparison:
 
     @cached_property
     def changes(self) -> Sequence[Change]:
+        """What differs between the two networks."""
         return diff_networks(self.before.network, self.after.network, self.matches).changes
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        """What the reader of these figures should know."""
         found = dict.fromkeys((*self.before.warnings, *self.after.warnings))
         low, high = self.difference.low, self.difference.high
         few = self.after.total.runs < FEW_SAMPLES  # they can agree by luck
@@ -78,40 +85,56 @@ class Comparison:
 
 
 def compare(
-    before: Workload,
-    after: Workload,
+    before: Workload | Network,
+    after: Workload | Network,
     budget: Budget | None = None,
     progress: Progress = no_progress,
-    machine: Machine | None = None,
-) -> Comparison:
-    """Time both in alternating turns, so that a change in the machine's load falls on both."""
+    *,
+    source: TimingSource | None = None,
+) -> ProfileComparison:
+    """Time both in alternating turns, so that a change in the machine's load falls on both.
+
+    By default each has its backend's source. Two sources cannot take turns, and give no verdict.
+    """
+    before, after, budget = Workload.of(before), Workload.of(after), budget or Budget()
     if after is before:  # each side needs a plan of its own
         after = Workload(before.network, before.config, before.inputs)
-    old, new = take_samples([before, after], budget or Budget(), progress, machine or Machine())
-    first, second = old.profile(), new.profile()
+    old_source, new_source = (source or timing_source(each.config) for each in (before, after))
+    if old_source == new_source:
+        old, new = old_source.measure([before, after], budget, progress)
+    else:
+        old, new = (
+            Measurement(its_source.measure([workload], budget, progress)[0].profile)
+            for its_source, workload in ((old_source, before), (new_source, after))
+        )
+    first, second = old.profile, new.profile
+    if old.turn_totals and new.turn_totals:
+        difference = paired_difference(np.array(old.turn_totals), np.array(new.turn_totals))
+    else:
+        difference = plain_difference(first.total.median_ms, second.total.median_ms)
     matches = match_layers(first.network, second.network)
-    difference = paired_difference(np.array(old.turn_totals), np.array(new.turn_totals))
-    rows = _compare_steps((old, new), (first, second), matches)
-    return Comparison(first, second, difference, tuple(rows), matches)
+    rows = _compare_steps(old, new, matches)
+    return ProfileComparison(first, second, difference, tuple(rows), matches)
 
 
 def _compare_steps(
-    samples: tuple[Samples, Samples],
-    profiles: tuple[Profile, Profile],
-    matches: Mapping[LayerId, LayerId],
+    before: Measurement, after: Measurement, matches: Mapping[LayerId, LayerId]
 ) -> list[StepComparison]:
-    first, second = profiles
+    first, second = before.profile, after.profile
     if not first.steps or not second.steps:  # a runtime that gives only a total
         return []
-    turns = min(len(each.turn_steps) for each in samples)
-    old_turns, new_turns = (np.array(each.turn_steps[:turns]) for each in samples)
+    turns = min(len(each.turn_steps) for each in (before, after))
+    old_turns, new_turns = (np.array(each.turn_steps[:turns]) for each in (before, after))
     rows = []
     for old, new in _groups(first.steps, second.steps, matches):
         old_steps, new_steps = [first.steps[i] for i in old], [second.steps[i] for i in new]
         old_ms, new_ms = _median_ms(old_steps), _median_ms(new_steps)
-        difference = paired_difference(_sum(old_turns, old), _sum(new_turns, new), ONE_STEP)
-        if abs(new_ms - old_ms) < _NEGLIGIBLE_MS:
-            difference = replace(difference, verdict=Verdict.WITHIN_NOISE)
+        if turns:
+            difference = paired_difference(_sum(old_turns, old), _sum(new_turns, new), ONE_STEP)
+            if abs(new_ms - old_ms) < _NEGLIGIBLE_MS:
+                difference = replace(difference, verdict=Verdict.WITHIN_NOISE)
+        else:
+            difference = plain_difference(old_ms, new_ms)
         kernel = ", ".join(dict.fromkeys(step.kernel for step in new_steps or old_steps))
         layers = _layers(old_steps), _layers(new_steps)
         rows.append(StepComparison(*layers, kernel, old_ms, new_ms, difference))

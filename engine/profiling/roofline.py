@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atrous.engine.host import usable_cores
-from atrous.engine.profiling.timings import Profile, TimedStep
 from atrous.engine.program import Progress, no_progress
+from atrous.engine.timings.profile import Profile, TimedStep
 from atrous.schema.ir.network import Network
 
 if TYPE_CHECKING:
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class RooflinePoint:
+    """A step's arithmetic intensity and speed."""
+
     step: TimedStep
     macs_per_byte: float
     macs_per_second: float
@@ -23,15 +25,17 @@ class RooflinePoint:
 
 @dataclass(frozen=True)
 class Roofline:
+    """The steps of a profile, under the peaks of the processor."""
+
     peaks: "Peaks | None"  # None if the timings are not of this machine's CPU
     points: tuple[RooflinePoint, ...]
 
 
-def roofline(
+def measure_roofline(
     profile: Profile, progress: Progress = no_progress, peaks: "Peaks | None" = None
 ) -> Roofline:
     """A point for each step with multiply-accumulates. Peaks are measured once a thread count."""
-    if peaks is None and not profile.imported_from and profile.backend != "opencl":
+    if peaks is None and profile.on_host:
         progress(0, 0, "Measuring this machine's peaks")
         peaks = _machine_peaks(min(profile.threads or 1, usable_cores()))
     busy = (step for step in profile.steps if profile.macs(step) and step.timing.median_ms)

@@ -1,33 +1,35 @@
 """Trying several values of a setting, each against the same baseline."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import output_deviations, worst
 from atrous.engine.accuracy.input_adaptation import adapt_inputs
-from atrous.engine.profiling.comparison import Comparison, compare
-from atrous.engine.profiling.measuring import Budget
+from atrous.engine.profiling.comparison import ProfileComparison, compare
+from atrous.engine.profiling.sources.source import Budget, TimingSource
 from atrous.engine.program import Progress, no_progress
 from atrous.engine.workload import RunConfig, Workload
 from atrous.schema.analysis.summary import total_macs
 from atrous.schema.diagnosis import find_problems, fix_all
+from atrous.schema.edits.command import setting_words, shape_words
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.edits.parameters import edit_together
+from atrous.schema.edits.references import resolve_all
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
 _INPUT_NAMES = ("input", "input_shape", "input_size")
-WHOLE_NETWORK_SETTINGS = ("threads", *_INPUT_NAMES)
 _NEXT_SETTING = re.compile(r"\s+(?=[A-Za-z][\w-]*\s*=)")
 _PARTS = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class SweepPoint:
-    """One value. To apply it, take ``settings``, ``input_shapes`` and ``config``."""
+    """One value of a sweep, and what it led to. To apply it, take the first fields."""
 
     label: str
     settings: tuple[str, ...]  # of the layers
@@ -35,71 +37,98 @@ class SweepPoint:
     config: RunConfig
     network: Network
     problem: str | None = None  # why this value breaks the network
-    comparison: Comparison | None = None
+    comparison: ProfileComparison | None = None
     deviation: Deviation | None = None  # of the outputs; None if their shapes cannot be compared
 
     @property
     def median_ms(self) -> float | None:
+        """The time of a run; None if the value breaks the network."""
         return self.comparison.after.total.median_ms if self.comparison else None
 
     @property
     def macs(self) -> int | None:
+        """The multiply-accumulates of a run."""
         return None if self.problem else total_macs(self.network)
 
     @property
     def drift(self) -> float | None:
+        """The outputs' largest difference, over the baseline's largest value."""
         return self.deviation.relative if self.deviation else None
 
 
 def sweep(
-    baseline: Workload,
-    layers: Collection[LayerId],
-    values: Sequence[str],
+    baseline: Workload | Network,
+    layers: str | Collection[LayerId] | None,
+    values: Sequence[Mapping[str, Any] | str],
     budget: Budget | None = None,
     progress: Progress = no_progress,
     on_point: Callable[[SweepPoint], None] | None = None,
     *,
     fix: bool = False,
+    source: TimingSource | None = None,
 ) -> list[SweepPoint]:
-    """Measure each value, such as ``stride=2``, ``threads=1`` or ``dilation=2 padding=same``.
+    """Time each value against the baseline: ``{"dilation": 2}``, or as text ``dilation=2``.
 
     A value that cannot be read raises ModelError before anything is measured. With ``fix``,
     the fixes offered for a value's problems are accepted, as they always are for ``input=``.
     """
-    points = [_prepare(baseline, layers, value, fix) for value in values]
+    baseline = Workload.of(baseline)
+    if isinstance(layers, str):
+        layers = [layer.id for layer in resolve_all(baseline.network, [layers])]
+    points = [_prepare(baseline, layers or (), value, fix) for value in values]
     progress(0, 0, "Planning")
     expected = baseline.run()
     for index, point in enumerate(points):
 
         def report(done: int, total: int, doing: str, index: int = index) -> None:
             part = _PARTS * done // total if total else 0
-            progress(index * _PARTS + part, len(points) * _PARTS, f"{values[index]}: {doing}")
+            text = f"{points[index].label}: {doing}"
+            progress(index * _PARTS + part, len(points) * _PARTS, text)
 
         if not point.problem:
             try:
                 inputs = adapt_inputs(baseline.inputs, baseline.network, point.network)
                 workload = Workload(point.network, point.config, inputs)
-                comparison = compare(baseline, workload, budget, report)
+                comparison = compare(baseline, workload, budget, report, source=source)
                 found = output_deviations(
                     baseline.network, expected, workload.network, workload.run()
                 )
                 points[index] = replace(point, comparison=comparison, deviation=worst(found))
             except ModelError as error:
-                points[index] = replace(point, problem=str(error))
+                points[index] = replace(point, problem=error.fault)
         if on_point:
             on_point(points[index])
     return points
 
 
-def setting_name(setting: str) -> str:
+def needs_layer(value: str) -> bool:
+    """Whether a value's first setting is a layer's, unlike ``threads=`` and ``input=``."""
+    return _setting_name(value) not in ("threads", *_INPUT_NAMES)
+
+
+def _settings(value: Mapping[str, Any] | str) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from _NEXT_SETTING.split(value.strip())
+        return
+    for name, each in value.items():
+        if name in _INPUT_NAMES:
+            yield from (f"{name}={shape}" for shape in shape_words(each))
+        else:
+            yield from setting_words({name: each})
+
+
+def _setting_name(setting: str) -> str:
     return setting.partition("=")[0].strip().lower().replace("-", "_")
 
 
-def _prepare(baseline: Workload, layers: Collection[LayerId], label: str, fix: bool) -> SweepPoint:
+def _prepare(
+    baseline: Workload, layers: Collection[LayerId], given: Mapping[str, Any] | str, fix: bool
+) -> SweepPoint:
+    label = given if isinstance(given, str) else " ".join(_settings(given))
     config, network = baseline.config, baseline.network
     settings, shapes = [], []
-    for setting in _NEXT_SETTING.split(label.strip()):
-        name, value = setting_name(setting), setting.partition("=")[2].strip()
+    for setting in _settings(given):
+        name, value = _setting_name(setting), setting.partition("=")[2].strip()
         if name == "threads":
             if not re.fullmatch("[0-9]{1,9}", value):
                 raise ModelError(f"threads takes a whole number, not '{value}'")

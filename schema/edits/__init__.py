@@ -1,1 +1,56 @@
-"""Edits: functions from a network to a network."""
+"""Changing a network: the edits as commands, an editor that applies them, and recipes."""
+
+from atrous.schema.edits.command import COMMANDS, Command
+from atrous.schema.edits.commands import (
+    AcceptFixes,
+    Add,
+    Connect,
+    ConvertLayout,
+    Disconnect,
+    Duplicate,
+    Extract,
+    Fold,
+    ImportWeights,
+    Insert,
+    MarkOutput,
+    Paste,
+    Reinitialise,
+    Remove,
+    RemoveOutput,
+    Rename,
+    SetInputShapes,
+    SetOutputStride,
+    SetParameters,
+    StrideToDilation,
+)
+from atrous.schema.edits.editor import AppliedEdit, Editor
+from atrous.schema.edits.recipes import read_recipe, write_recipe
+
+__all__ = [
+    "COMMANDS",
+    "AcceptFixes",
+    "Add",
+    "AppliedEdit",
+    "Command",
+    "Connect",
+    "ConvertLayout",
+    "Disconnect",
+    "Duplicate",
+    "Editor",
+    "Extract",
+    "Fold",
+    "ImportWeights",
+    "Insert",
+    "MarkOutput",
+    "Paste",
+    "Reinitialise",
+    "Remove",
+    "RemoveOutput",
+    "Rename",
+    "SetInputShapes",
+    "SetOutputStride",
+    "SetParameters",
+    "StrideToDilation",
+    "read_recipe",
+    "write_recipe",
+]

@@ -1,28 +1,60 @@
-"""What all steps share: a verb, a label, and a spelling as words."""
+"""The base of all edits: a verb, a label, and a form as words."""
 
+import functools
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from enum import StrEnum, auto
+from typing import Any, ClassVar, Self
 
+from atrous.schema.edits.parameters import as_settings
 from atrous.schema.edits.references import SETTING
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
 
 Words = tuple[str, ...]
+# The types of a command's fields that take several words. A command stores each as Words.
+Names = Sequence[str]  # one name, or several
+Settings = Mapping[str, object] | Sequence[str]  # {"stride": (2, 1)}, or ["stride=2,1"]
+Shapes = Sequence[int] | Mapping[str, Sequence[int]] | Sequence[str]  # a mapping names the inputs
+
 COMMANDS: dict[str, type["Command"]] = {}
+
+
+class Group(StrEnum):
+    """The headings under which edits are listed."""
+
+    PARAMETERS = auto()
+    REWRITES = auto()
+    STRUCTURE = auto()
 
 
 @dataclass(frozen=True)
 class Command:
-    """An edit. Its fields are its words, in order; a tuple takes as many as there are."""
+    """An edit. Its fields, in order, are the words after its verb in a recipe.
+
+    A subclass is also an option of ``atrous edit``, unless it has no ``group``. The option's help
+    is the docstring's first line, and its words are ``option`` or else one of each in ``usage``.
+    """
 
     verb: ClassVar[str]
     usage: ClassVar[str]
+    group: ClassVar[Group | None]
+    option: ClassVar[str]
+    is_rewrite: ClassVar[bool] = False  # it works from shapes, and should keep the results
+    needs_sound: ClassVar[bool] = False  # an Editor refuses it on a network with errors
 
-    def __init_subclass__(cls, verb: str, usage: str) -> None:
-        cls.verb, cls.usage = verb, usage
+    def __init_subclass__(
+        cls, verb: str, usage: str, group: Group | None, option: str | None = None
+    ) -> None:
+        cls.verb, cls.usage, cls.group = verb, usage, group
+        cls.option = usage.replace("...", "") if option is None else option
         COMMANDS[verb] = cls
+
+    def __post_init__(self) -> None:
+        for name, hint in _hints(type(self)).items():
+            if hint in _AS_WORDS:
+                object.__setattr__(self, name, _AS_WORDS[hint](getattr(self, name)))
 
     @property
     def label(self) -> str:
@@ -30,46 +62,83 @@ class Command:
         raise NotImplementedError
 
     def apply(self, network: Network) -> Network:
-        """The edited network, which may have problems. ModelError if the step does not apply."""
+        """The edited network, which may have problems. ModelError if the edit does not apply."""
         raise NotImplementedError
 
     def words(self) -> list[str]:
+        """The verb and the arguments, as a recipe holds them."""
         words, settings = [self.verb], []
         for each in fields(self):
             value = getattr(self, each.name)
             if each.name == "settings":
                 settings = list(value)
             else:
-                words += value if isinstance(value, tuple | list) else [str(value)]
-        while words[-1] == "" and len(words) > 1 + _required_words(type(self)):
+                words += value if isinstance(value, tuple) else [str(value)]
+        while words[-1] == "" and len(words) > 1 + self._required_words():
             words.pop()
         return words + settings
 
+    @classmethod
+    def from_words(cls, words: Sequence[str]) -> Self:
+        """The edit that has these words after its verb."""
+        hints, rest = _hints(cls), list(words)
+        wrong = ModelError(f"{cls.verb} takes {cls.usage}")
+        if len(rest) < cls._required_words():
+            raise wrong
+        values: dict[str, Any] = {}
+        if hints.pop("settings", None):
+            start = len(rest)
+            while start > 1 and SETTING.fullmatch(rest[start - 1]):
+                start -= 1
+            rest, values["settings"] = rest[:start], tuple(rest[start:])
+        try:
+            for name, hint in hints.items():
+                if rest and hint in _AS_WORDS:
+                    values[name], rest = tuple(rest), []
+                elif rest:
+                    values[name] = int(rest.pop(0)) if hint is int else rest.pop(0)
+        except ValueError:
+            raise wrong from None
+        if rest or (values.get("settings") == () and cls.usage.endswith("VALUE...")):
+            raise wrong
+        return cls(**values)
 
-def from_words(kind: type[Command], words: Sequence[str]) -> Command:
-    """A step of this kind, from the words after its verb."""
-    hints, rest = typing.get_type_hints(kind), list(words)
-    wrong = ModelError(f"{kind.verb} takes {kind.usage}")
-    if len(rest) < _required_words(kind):
-        raise wrong
-    values: dict[str, Any] = {}
-    if "settings" in hints:
-        start = len(rest)
-        while start > 1 and SETTING.fullmatch(rest[start - 1]):
-            start -= 1
-        rest, values["settings"] = rest[:start], tuple(rest[start:])
-    try:
-        for name in (each.name for each in fields(kind) if rest and each.name != "settings"):
-            if hints[name] == Words:
-                values[name], rest = tuple(rest), []
-            else:
-                values[name] = int(rest.pop(0)) if hints[name] is int else rest.pop(0)
-    except ValueError:
-        raise wrong from None
-    if rest or (values.get("settings") == () and kind.usage.endswith("VALUE...")):
-        raise wrong
-    return kind(**values)
+    @classmethod
+    def from_option(cls, words: Sequence[str]) -> Self:
+        """The edit that its option's words ask for. One that takes a FILE reads it here."""
+        return cls.from_words(words)
+
+    @classmethod
+    def _required_words(cls) -> int:
+        return sum(not word.startswith("[") for word in cls.usage.split())
 
 
-def _required_words(kind: type[Command]) -> int:
-    return sum(not word.startswith("[") for word in kind.usage.split())
+def name_words(names: Names) -> Words:
+    """One name or several, as a tuple."""
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def setting_words(settings: Settings) -> Words:
+    """Settings as text, such as ``stride=2,1``."""
+    return as_settings(settings) if isinstance(settings, Mapping) else name_words(settings)
+
+
+def shape_words(shapes: Shapes) -> Words:
+    """Shapes as text, such as ``1,320,320,3`` or ``image=1,320,320,3``."""
+    if isinstance(shapes, Mapping):
+        return tuple(f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items())
+    if isinstance(shapes, str):
+        return (shapes,)
+    are_texts = all(isinstance(each, str) for each in shapes)
+    return tuple(map(str, shapes)) if are_texts else (",".join(map(str, shapes)),)
+
+
+_AS_WORDS: dict[object, Callable[[Any], Words]] = {
+    Names: name_words,
+    Settings: setting_words,
+    Shapes: shape_words,
+}
+
+
+def _hints(kind: type[Command]) -> dict[str, object]:
+    return {each.name: each.type for each in fields(kind)}

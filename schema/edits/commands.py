@@ -1,6 +1,6 @@
 """Each edit as a small value, for the history, recovery, recipes and the command line.
 
-A step is also a list of words, such as ``set conv1 dilation=2``. It names layers by the text of
+A command is also a list of words, such as ``set conv1 dilation=2``. It names layers by the text of
 ``references``, or as the command line does.
 """
 
@@ -11,10 +11,19 @@ from typing import Any, Self
 
 from atrous.schema import diagnosis
 from atrous.schema.edits import clipboard, structure, weights
-from atrous.schema.edits.command import COMMANDS, Words, from_words
+from atrous.schema.edits.command import (
+    COMMANDS,
+    Group,
+    Names,
+    Settings,
+    Shapes,
+    name_words,
+    setting_words,
+    shape_words,
+)
 from atrous.schema.edits.command import Command as Command
 from atrous.schema.edits.input_size import set_input_shapes
-from atrous.schema.edits.parameters import as_settings, edit_together
+from atrous.schema.edits.parameters import edit_together
 from atrous.schema.edits.references import (
     reference,
     references,
@@ -23,7 +32,8 @@ from atrous.schema.edits.references import (
     resolve_tensor,
     slot_index,
 )
-from atrous.schema.errors import ModelError
+from atrous.schema.errors import ModelError, naming
+from atrous.schema.formats import load
 from atrous.schema.ir.graph import LayerId, Use
 from atrous.schema.ir.lineage import inherit_across_layouts
 from atrous.schema.ir.network import Network
@@ -31,67 +41,73 @@ from atrous.schema.layers.geometry import Layout
 from atrous.schema.passes.fold import fold
 from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.passes.stride import set_output_stride, stride_to_dilation
+from atrous.schema.tensors import Array
 
 
 def parse_command(words: Sequence[str]) -> Command:
-    """The step that has these ``words``."""
+    """The edit that has these words, its verb first."""
     kind = COMMANDS.get(words[0].lower().removeprefix("--").replace("_", "-")) if words else None
     if kind is None:
         raise ModelError(
             f"'{words[0] if words else ''}' is no edit: choose from {', '.join(COMMANDS)}"
         )
-    return from_words(kind, words[1:])
+    return kind.from_words(words[1:])
 
 
-def _ids(network: Network, texts: Words) -> list[LayerId]:
+def _ids(network: Network, texts: Names) -> list[LayerId]:
     return [layer.id for layer in resolve_all(network, texts)]
 
 
-def _some(texts: Words) -> str:
+def _some(texts: Names) -> str:
     return texts[0] if len(texts) == 1 else f"{len(texts)} layers"
 
 
 @dataclass(frozen=True)
-class SetParameters(Command, verb="set", usage="LAYER... PARAM=VALUE..."):
+class SetParameters(Command, verb="set", usage="LAYER... PARAM=VALUE...", group=Group.PARAMETERS):
     """Change parameters; each goes to those of the layers that have it."""
 
-    layers: Words
-    settings: Words
+    layers: Names
+    settings: Settings
 
     @classmethod
     def of(cls, network: Network, layer_ids: Collection[LayerId], /, **values: Any) -> Self:
-        return cls(references(network, layer_ids), as_settings(values))
+        """The edit that sets these values on layers given by identity."""
+        return cls(references(network, layer_ids), values)
 
     @property
     def label(self) -> str:
-        return f"Set {' '.join(self.settings)} on {_some(self.layers)}"
+        return f"Set {' '.join(setting_words(self.settings))} on {_some(self.layers)}"
 
     def apply(self, network: Network) -> Network:
-        return edit_together(network, _ids(network, self.layers), self.settings)
+        return edit_together(network, _ids(network, self.layers), setting_words(self.settings))
 
 
 @dataclass(frozen=True)
-class ConvertLayout(Command, verb="layout", usage="NHWC|NCHW"):
+class ConvertLayout(Command, verb="layout", usage="NHWC|NCHW", group=Group.REWRITES):
     """Give the whole network one layout; inputs and outputs keep their shapes."""
 
     layout: str
+
+    is_rewrite = True
+
+    def __post_init__(self) -> None:
+        if self.layout.upper() not in Layout.__members__:
+            raise ModelError(f"layout takes NHWC or NCHW, not '{self.layout}'")
 
     @property
     def label(self) -> str:
         return f"Convert to {self.layout.upper()}"
 
     def apply(self, network: Network) -> Network:
-        if self.layout.upper() not in Layout.__members__:
-            raise ModelError(f"the layout must be NHWC or NCHW, not '{self.layout}'")
         converted = convert_layout(network, Layout[self.layout.upper()])
         return inherit_across_layouts(network, converted)
 
 
 @dataclass(frozen=True)
-class AcceptFixes(Command, verb="fix", usage="[LAYER...]"):
+class AcceptFixes(Command, verb="fix", usage="[LAYER...]", group=None):
     """Accept the fixes offered for these layers, or all fixes."""
 
-    layers: Words = ()
+    layers: Names = ()
 
     @property
     def label(self) -> str:
@@ -104,24 +120,28 @@ class AcceptFixes(Command, verb="fix", usage="[LAYER...]"):
 
 
 @dataclass(frozen=True)
-class SetInputShapes(Command, verb="input-shape", usage="SHAPE..."):
-    """Change the shapes of inputs, each given as ``[NAME=]1,320,320,3``."""
+class SetInputShapes(
+    Command, verb="input-shape", usage="SHAPE...", group=Group.REWRITES, option="[NAME=]1,320,320,3"
+):
+    """Change the shapes of inputs, each given as all of its sizes."""
 
-    shapes: Words
+    shapes: Shapes
 
     @property
     def label(self) -> str:
-        return f"Set the input to {' and '.join(self.shapes)}"
+        return f"Set the input to {' and '.join(shape_words(self.shapes))}"
 
     def apply(self, network: Network) -> Network:
-        return set_input_shapes(network, self.shapes)
+        return set_input_shapes(network, shape_words(self.shapes))
 
 
 @dataclass(frozen=True)
-class SetOutputStride(Command, verb="output-stride", usage="N"):
+class SetOutputStride(Command, verb="output-stride", usage="N", group=Group.REWRITES):
     """Trade strides for dilation, or back, until the coarsest feature map has this stride."""
 
     stride: int
+
+    is_rewrite = needs_sound = True
 
     @property
     def label(self) -> str:
@@ -132,10 +152,12 @@ class SetOutputStride(Command, verb="output-stride", usage="N"):
 
 
 @dataclass(frozen=True)
-class StrideToDilation(Command, verb="stride-to-dilation", usage="LAYER"):
+class StrideToDilation(Command, verb="stride-to-dilation", usage="LAYER", group=Group.REWRITES):
     """Remove one layer's stride: its shortcuts follow, and later layers dilate."""
 
     layer: str
+
+    is_rewrite = needs_sound = True
 
     @property
     def label(self) -> str:
@@ -146,10 +168,15 @@ class StrideToDilation(Command, verb="stride-to-dilation", usage="LAYER"):
 
 
 @dataclass(frozen=True)
-class Fold(Command, verb="fold", usage="[KIND...]"):
-    """Fold constants, dilation, padding and normalization, or some of these."""
+class Fold(Command, verb="fold", usage="[KIND...]", group=Group.REWRITES, option=""):
+    """Fold constants, dilation, padding and normalization.
 
-    kinds: Words = ()
+    With ``kinds``, only some of these.
+    """
+
+    kinds: Names = ()
+
+    is_rewrite = True
 
     @property
     def label(self) -> str:
@@ -160,12 +187,12 @@ class Fold(Command, verb="fold", usage="[KIND...]"):
 
 
 @dataclass(frozen=True)
-class Add(Command, verb="add", usage="TYPE [SOURCE] [PARAM=VALUE...]"):
+class Add(Command, verb="add", usage="TYPE [SOURCE] [PARAM=VALUE...]", group=Group.STRUCTURE):
     """Add a layer that reads SOURCE, and that nothing reads yet."""
 
     kind: str
     source: str = ""
-    settings: Words = ()
+    settings: Settings = ()
 
     @property
     def label(self) -> str:
@@ -173,17 +200,19 @@ class Add(Command, verb="add", usage="TYPE [SOURCE] [PARAM=VALUE...]"):
 
     def apply(self, network: Network) -> Network:
         source = resolve_tensor(network, self.source) if self.source else None
-        return structure.add_layer(network, self.kind, source, self.settings)
+        return structure.add_layer(network, self.kind, source, setting_words(self.settings))
 
 
 @dataclass(frozen=True)
-class Insert(Command, verb="insert", usage="TYPE SOURCE [READER] [PARAM=VALUE...]"):
+class Insert(
+    Command, verb="insert", usage="TYPE SOURCE [READER] [PARAM=VALUE...]", group=Group.STRUCTURE
+):
     """Put a layer between SOURCE and one of its readers, or all of them."""
 
     kind: str
     source: str
     reader: str = ""
-    settings: Words = ()
+    settings: Settings = ()
 
     @property
     def label(self) -> str:
@@ -196,14 +225,16 @@ class Insert(Command, verb="insert", usage="TYPE SOURCE [READER] [PARAM=VALUE...
             uses = [use for use in network.uses.get(source, ()) if use.layer in readers]
             if not uses:
                 raise ModelError(f"'{self.reader}' does not read {network.label(source.layer)}")
-        return structure.insert_layer(network, self.kind, source, uses, self.settings)
+        return structure.insert_layer(
+            network, self.kind, source, uses, setting_words(self.settings)
+        )
 
 
 @dataclass(frozen=True)
-class Remove(Command, verb="remove", usage="LAYER..."):
+class Remove(Command, verb="remove", usage="LAYER...", group=Group.STRUCTURE):
     """Remove layers, and connect their readers to what they read."""
 
-    layers: Words
+    layers: Names
 
     @property
     def label(self) -> str:
@@ -214,7 +245,7 @@ class Remove(Command, verb="remove", usage="LAYER..."):
 
 
 @dataclass(frozen=True)
-class Connect(Command, verb="connect", usage="SOURCE READER [SLOT]"):
+class Connect(Command, verb="connect", usage="SOURCE READER [SLOT]", group=Group.STRUCTURE):
     """Feed an input of READER, by the slot's name or number; else the first that is free."""
 
     source: str
@@ -232,7 +263,7 @@ class Connect(Command, verb="connect", usage="SOURCE READER [SLOT]"):
 
 
 @dataclass(frozen=True)
-class Disconnect(Command, verb="disconnect", usage="READER [SLOT]"):
+class Disconnect(Command, verb="disconnect", usage="READER [SLOT]", group=Group.STRUCTURE):
     """Leave an input of READER unconnected; by default, its first."""
 
     reader: str
@@ -249,7 +280,7 @@ class Disconnect(Command, verb="disconnect", usage="READER [SLOT]"):
 
 
 @dataclass(frozen=True)
-class Rename(Command, verb="rename", usage="LAYER NAME"):
+class Rename(Command, verb="rename", usage="LAYER NAME", group=Group.PARAMETERS):
     """Give a layer another name."""
 
     layer: str
@@ -264,10 +295,10 @@ class Rename(Command, verb="rename", usage="LAYER NAME"):
 
 
 @dataclass(frozen=True)
-class Duplicate(Command, verb="duplicate", usage="LAYER..."):
+class Duplicate(Command, verb="duplicate", usage="LAYER...", group=Group.STRUCTURE):
     """Add copies of layers, which share their weights and inputs."""
 
-    layers: Words
+    layers: Names
 
     @property
     def label(self) -> str:
@@ -278,11 +309,28 @@ class Duplicate(Command, verb="duplicate", usage="LAYER..."):
 
 
 @dataclass(frozen=True)
-class Paste(Command, verb="paste", usage="LAYERS [SOURCE]"):
-    """Add the layers that ``clipboard.copy_layers`` gave; their loose inputs read SOURCE."""
+class Paste(
+    Command,
+    verb="paste",
+    usage="LAYERS [SOURCE]",
+    group=Group.STRUCTURE,
+    option="FILE LAYER [SOURCE]",
+):
+    """Add layers from another model; their loose inputs read SOURCE."""
 
-    copied: str
+    copied: str  # as ``clipboard.copy_layers`` gives them
     source: str = ""
+
+    @classmethod
+    def of(cls, other: Network, layers: Names, source: str = "") -> Self:
+        """The edit that pastes these layers of another network, with their weights."""
+        return cls(clipboard.copy_layers(other, _ids(other, name_words(layers))), source)
+
+    @classmethod
+    def from_option(cls, words: Sequence[str]) -> Self:
+        path, layers, *source = words
+        with naming(path):
+            return cls.of(load(path), layers, *source)
 
     @property
     def label(self) -> str:
@@ -294,7 +342,7 @@ class Paste(Command, verb="paste", usage="LAYERS [SOURCE]"):
 
 
 @dataclass(frozen=True)
-class MarkOutput(Command, verb="mark-output", usage="SOURCE"):
+class MarkOutput(Command, verb="mark-output", usage="SOURCE", group=Group.STRUCTURE):
     """Make a layer's result an output of the network."""
 
     source: str
@@ -308,7 +356,7 @@ class MarkOutput(Command, verb="mark-output", usage="SOURCE"):
 
 
 @dataclass(frozen=True)
-class RemoveOutput(Command, verb="remove-output", usage="OUTPUT"):
+class RemoveOutput(Command, verb="remove-output", usage="OUTPUT", group=Group.STRUCTURE):
     """Remove an output, and the layers that only it needs."""
 
     output: str
@@ -322,7 +370,7 @@ class RemoveOutput(Command, verb="remove-output", usage="OUTPUT"):
 
 
 @dataclass(frozen=True)
-class Extract(Command, verb="extract", usage="FIRST LAST"):
+class Extract(Command, verb="extract", usage="FIRST LAST", group=Group.STRUCTURE):
     """Keep only the part from one layer to another, both included."""
 
     first: str
@@ -338,10 +386,10 @@ class Extract(Command, verb="extract", usage="FIRST LAST"):
 
 
 @dataclass(frozen=True)
-class Reinitialise(Command, verb="reinitialise", usage="LAYER..."):
+class Reinitialise(Command, verb="reinitialise", usage="LAYER...", group=Group.PARAMETERS):
     """Give layers new, untrained weights that fit their inputs."""
 
-    layers: Words
+    layers: Names
 
     @property
     def label(self) -> str:
@@ -352,24 +400,42 @@ class Reinitialise(Command, verb="reinitialise", usage="LAYER..."):
 
 
 @dataclass(frozen=True)
-class ImportWeights(Command, verb="import-weights", usage="LAYER SLOT ARRAY"):
-    """Replace a layer's weights. The step holds the array, so it outlives the file."""
+class ImportWeights(
+    Command,
+    verb="import-weights",
+    usage="LAYER SLOT ARRAY",
+    group=Group.PARAMETERS,
+    option="LAYER SLOT FILE",
+):
+    """Replace a layer's weights, bias or other constant.
+
+    The command holds the array, so it outlives the file.
+    """
 
     layer: str
     slot: str
-    array: str
+    array: Array | str  # stored as text
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.array, str):
+            object.__setattr__(self, "array", weights.encode_array(self.array))
+
+    @classmethod
+    def from_option(cls, words: Sequence[str]) -> Self:
+        layer, slot, path = words
+        return cls(layer, slot, weights.read_array(path))
 
     @classmethod
     def of(
         cls, network: Network, layer_id: LayerId, slot: str | int, path: str | os.PathLike[str]
     ) -> Self:
-        array = weights.encode_array(weights.read_array(path))
-        return cls(reference(network, layer_id), str(slot), array)
+        """The edit that gives a layer the array in an ``.npy`` file."""
+        return cls(reference(network, layer_id), str(slot), weights.read_array(path))
 
     @property
     def label(self) -> str:
         return f"Import the {self.slot} of {self.layer}"
 
     def apply(self, network: Network) -> Network:
-        layer, array = resolve(network, self.layer), weights.decode_array(self.array)
+        layer, array = resolve(network, self.layer), weights.decode_array(str(self.array))
         return weights.import_weights(network, layer.id, self.slot, array)

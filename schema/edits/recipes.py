@@ -1,4 +1,4 @@
-"""A history of edits as text, to replay on another model. One step to a line, in its words."""
+"""A history of edits as text, to replay on another model. One edit to a line."""
 
 import json
 import os
@@ -20,12 +20,15 @@ _WORD = re.compile(r"""\s*(?:(#.*)|("(?:[^"\\]++|\\.)*+")|'([^']*)'|([^\s"']\S*)
 _PLAIN = re.compile(r"""[^\s"'#]\S*""")
 
 
-def format_recipe(steps: Iterable[Command]) -> str:
-    lines = (" ".join(map(_quoted, step.words())) for step in steps)
+def format_recipe(commands: Iterable[Command]) -> str:
+    """The text of a recipe."""
+    lines = (" ".join(map(_quoted, command.words())) for command in commands)
     return "".join(f"{line}\n" for line in (f"atrous recipe {VERSION}", *lines))
 
 
 def parse_recipe(text: str) -> list[Command]:
+    """The edits in a recipe's text."""
+    text = text.removeprefix("\ufeff")
     stripped = enumerate((line.strip() for line in re.split(r"\r\n|\r|\n", text)), 1)
     lines = [(number, line) for number, line in stripped if line and not line.startswith("#")]
     header = _HEADER.fullmatch(lines[0][1]) if lines else None
@@ -33,45 +36,48 @@ def parse_recipe(text: str) -> list[Command]:
         raise ModelError(f"it is no recipe: its first line must be 'atrous recipe {VERSION}'")
     if int(header[1]) != VERSION:
         raise ModelError(f"it is a recipe of version {header[1]}; this Atrous reads {VERSION}")
-    steps = []
+    commands = []
     for number, line in lines[1:]:
         try:
-            steps.append(parse_command(_words(line)))
+            commands.append(parse_command(_words(line)))
         except ModelError as error:
-            raise ModelError(f"line {number}: {error}") from None
-    return steps
+            raise ModelError(f"line {number}: {error.reason}") from None
+    return commands
 
 
-def write_recipe(steps: Iterable[Command], path: str | os.PathLike[str]) -> None:
+def write_recipe(commands: Iterable[Command], path: str | os.PathLike[str]) -> None:
+    """Write a recipe's file, atomically."""
     with replacing(Path(path)) as staged:
-        staged.write_text(format_recipe(steps), encoding="utf-8")
+        staged.write_text(format_recipe(commands), encoding="utf-8")
 
 
 def read_recipe(path: str | os.PathLike[str]) -> list[Command]:
+    """The edits in a recipe's file."""
     with naming(path):
         try:
             if Path(path).stat().st_size > MAX_BYTES:
                 raise ModelError(f"it is larger than the limit of {MAX_BYTES // 2**30} GiB")
-            return parse_recipe(Path(path).read_text(encoding="utf-8-sig"))
+            return parse_recipe(Path(path).read_text(encoding="utf-8"))
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
         except UnicodeDecodeError:
             raise ModelError("it is no recipe: a recipe is text in UTF-8") from None
 
 
-def replay(network: Network, steps: Iterable[Command]) -> Network:
-    """Apply steps in turn. ModelError names the first that no longer applies."""
-    for number, step in enumerate(steps, 1):
+def replay(network: Network, commands: Iterable[Command]) -> Network:
+    """The network after each edit in turn. ModelError names the first that no longer applies."""
+    for number, command in enumerate(commands, 1):
         try:
-            network = step.apply(network)
+            network = command.apply(network)
         except ModelError as error:
-            raise ModelError(f"step {number} ({step.label}) does not apply: {error}") from error
+            reason = f"edit {number} ({command.label}) does not apply: {error.fault}"
+            raise ModelError(reason, path=error.path) from error
     return network
 
 
 def apply_recipe(network: Network, text: str) -> Network:
     """The network after a recipe's edits. It may have problems: see ``find_problems``."""
-    return replay(network, parse_recipe(text.removeprefix("\ufeff")))
+    return replay(network, parse_recipe(text))
 
 
 def _quoted(word: str) -> str:

@@ -22,6 +22,7 @@ _WITH_OUTPUT = re.compile(r"(.+)#([0-9]{1,9})", re.DOTALL)
 
 
 def references(network: Network, layer_ids: Iterable[LayerId]) -> tuple[str, ...]:
+    """The text that names each of these layers."""
     named, peers = _named(network), functools.cache(lambda: _peers(network))
 
     def describe(layer: Layer) -> str:
@@ -37,6 +38,7 @@ def references(network: Network, layer_ids: Iterable[LayerId]) -> tuple[str, ...
 
 
 def reference(network: Network, layer_id: LayerId) -> str:
+    """The text that names a layer."""
     return references(network, [layer_id])[0]
 
 
@@ -67,11 +69,13 @@ def resolve_all(network: Network, texts: Iterable[str]) -> list[Layer]:
 
 
 def resolve(network: Network, text: str) -> Layer:
+    """The one layer that the text stands for."""
     found = resolve_all(network, [text])
     return found[0] if len(found) == 1 else find_layer(network, text)
 
 
 def resolve_tensor(network: Network, text: str) -> Port:
+    """The tensor that the text stands for: a layer's first output, or with ``#N`` another."""
     try:
         layer, output = resolve(network, text), 0
     except ModelError:
@@ -80,12 +84,12 @@ def resolve_tensor(network: Network, text: str) -> Port:
             raise
         layer, output = resolve(network, match[1]), int(match[2])
     if output >= len(layer.outputs):
-        raise ModelError(f"{network.label(layer.id)} has {len(layer.outputs) or 'no'} outputs")
+        raise network.error(layer.id, f"it has {len(layer.outputs) or 'no'} outputs")
     return layer.port(output)
 
 
 def _named(network: Network) -> dict[str, list[Layer]]:
-    """An output often has the name of the layer before it; the name then means that layer."""
+    """The layers by name. An output often has the name of the layer before it, which wins."""
     named: dict[str, list[Layer]] = {}
     outputs: dict[str, list[Layer]] = {}
     for layer in network.listed:
@@ -118,4 +122,4 @@ def slot_index(network: Network, layer: Layer, text: str) -> int:
         return (free or data)[0]
     known = f"0 to {count - 1}" if op.variadic else ", ".join(names) or "none"
     wrong = f"has no input '{text}'" if text or not names else "has no free input"
-    raise ModelError(f"{network.label(layer.id)} {wrong}; it has {known}")
+    raise network.error(layer.id, f"it {wrong}; it has {known}")

@@ -17,7 +17,7 @@ from PySide6.QtCore import QEventLoop, Qt, QTimer
 from atrous.app.launch import start_qt
 from atrous.app.profiler import profiler as profiler_module
 from atrous.app.window.main import MainWindow
-from atrous.engine.profiling.measuring import Budget
+from atrous.engine.profiling.sources.source import Budget
 from atrous.schema.edits.commands import SetParameters
 from benchmarks.targets import report
 from support.shared import MODELS

@@ -11,9 +11,10 @@ import timeit
 
 import psutil
 
+from atrous.engine import profiling
 from atrous.engine.profiling.comparison import compare
-from atrous.engine.profiling.measuring import LIVE, Budget, measure
-from atrous.engine.profiling.statistics import Verdict
+from atrous.engine.profiling.sources.source import LIVE, Budget
+from atrous.engine.timings.statistics import Verdict
 from atrous.engine.workload import RunConfig, Workload
 from atrous.schema import load
 from atrous.schema.edits.parameters import set_parameters
@@ -42,7 +43,7 @@ def bench_accuracy(name, threads):
     program = workload.session.program
     sums, clocks, readings = [], [], []
     for _ in range(15):
-        profile = measure(workload, Budget(runs=20))
+        profile = profiling.profile(workload, Budget(runs=20))
         bare = bare_milliseconds(workload, 20)
         sums.append(profile.steps_ms / profile.total.median_ms)
         clocks.append(profile.total.median_ms / bare)

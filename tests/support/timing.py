@@ -1,10 +1,10 @@
-"""A machine and subjects whose times are scripted, so that no test reads a real clock."""
+"""A machine and workloads whose times are scripted, so that no test reads a real clock."""
 
 from types import SimpleNamespace
 
 import numpy as np
 
-from atrous.engine.profiling.measuring import Machine
+from atrous.engine.profiling.sources.local import Machine
 from atrous.engine.program import Step
 from atrous.engine.workload import Workload
 from atrous.schema.ir.selection import find_layer

@@ -19,7 +19,7 @@ from atrous.app.panels import create_panels
 from atrous.app.panels.panel import Panel
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import toolbar_widgets
-from atrous.engine.profiling.measuring import Budget
+from atrous.engine.profiling.sources.source import Budget
 from atrous.schema.edits.commands import SetParameters
 from atrous.schema.ir.selection import find_layer
 

@@ -12,7 +12,7 @@ from atrous.app.panels.tensors.sides import Reference
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import choose_input, choose_labels, narrow
 from atrous.app.widgets import Chooser
-from atrous.engine.backends.runtimes import installed_backends
+from atrous.engine.backends import BACKENDS, installed_backends
 from atrous.engine.inputs import NORMALIZATIONS, RESIZINGS
 from atrous.schema.formats import FORMATS, load
 from atrous.schema.ir.network import Network
@@ -65,7 +65,10 @@ class ReferenceChooser(Chooser):
         super().__init__("What to compare with: the baseline, another backend or another file")
         self._document = profiler.document
         self._lane = profiler.document.jobs.lane()
-        self._fixed = [Reference(), *(Reference(x, backend=x) for x in installed_backends())]
+        self._fixed = [
+            Reference(),
+            *(Reference(x, backend=x) for x in installed_backends() if BACKENDS[x].runs),
+        ]
         self._options = self._fixed
         self.reference = Reference()
         narrow(self)

@@ -12,9 +12,9 @@ import numpy as np
 from atrous.engine.backends.runtimes.exported import ExportedProgram
 from atrous.engine.backends.runtimes.sessions import OnnxRuntimeSession
 from atrous.engine.inputs import sample_inputs
-from atrous.engine.profiling.imported.mapping import KernelMap
-from atrous.engine.profiling.imported.onnxruntime import read_trace
 from atrous.engine.program import Options, Program, Step
+from atrous.engine.timings.imported.mapping import KernelMap
+from atrous.engine.timings.imported.onnxruntime import read_trace
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from atrous.engine.profiling.comparison import Comparison
+from atrous.engine.profiling.comparison import ProfileComparison
 from atrous.engine.profiling.reports.page import html_page
 from atrous.engine.profiling.reports.table import csv_table
 from atrous.engine.profiling.reports.trace import chrome_trace
-from atrous.engine.profiling.timings import Profile
+from atrous.engine.timings.profile import Profile
 from atrous.schema.errors import ModelError
 from atrous.schema.files import replacing
 
@@ -15,7 +15,7 @@ REPORT_SUFFIXES = (".html", ".htm", ".csv", ".json", ".trace")
 
 
 def write_report(
-    result: Profile | Comparison, path: str | os.PathLike[str], title: str = ""
+    result: Profile | ProfileComparison, path: str | os.PathLike[str], title: str = ""
 ) -> None:
     """Write a page, a table or a Chrome trace, atomically."""
     match Path(path).suffix.lower():
@@ -26,6 +26,6 @@ def write_report(
         case ".json" | ".trace":
             text = chrome_trace(result)
         case _:
-            raise ModelError(f"{path}: its suffix is none of {', '.join(REPORT_SUFFIXES)}")
+            raise ModelError(f"its suffix is none of {', '.join(REPORT_SUFFIXES)}", path=path)
     with replacing(Path(path)) as staged:
         staged.write_text(text, "utf-8", errors="replace", newline="")

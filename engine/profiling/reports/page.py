@@ -8,11 +8,11 @@ from importlib.resources import files
 from string import Template
 
 from atrous.engine.memory import footprint
-from atrous.engine.profiling.comparison import Comparison
+from atrous.engine.profiling.comparison import ProfileComparison
 from atrous.engine.profiling.reports import plots
 from atrous.engine.profiling.reports.table import Cell, Row, rows_of
-from atrous.engine.profiling.roofline import roofline
-from atrous.engine.profiling.timings import Profile
+from atrous.engine.profiling.roofline import measure_roofline
+from atrous.engine.timings.profile import Profile
 from atrous.schema.analysis.summary import layer_title, total_macs
 from atrous.schema.drawing.svg import to_svg
 
@@ -29,7 +29,7 @@ _COLUMNS = {
 }
 
 
-def html_page(result: Profile | Comparison, title: str) -> str:
+def html_page(result: Profile | ProfileComparison, title: str) -> str:
     profile, rows = result if isinstance(result, Profile) else result.after, rows_of(result)
     style, script, page = (
         (files(__package__) / f"page.{kind}").read_text("utf-8") for kind in ("css", "js", "html")
@@ -54,10 +54,10 @@ def html_page(result: Profile | Comparison, title: str) -> str:
     )
 
 
-def _figures(result: Profile | Comparison) -> Iterator[tuple[str, str]]:
+def _figures(result: Profile | ProfileComparison) -> Iterator[tuple[str, str]]:
     profile = result if isinstance(result, Profile) else result.after
     memory = footprint(profile.network)
-    if isinstance(result, Comparison):
+    if isinstance(result, ProfileComparison):
         yield "Verdict", str(result.difference)
         yield "Baseline", f"{result.before.total.median_ms:.3f} ms"
     yield "Median", f"{profile.total.median_ms:.3f} ms"
@@ -70,19 +70,19 @@ def _figures(result: Profile | Comparison) -> Iterator[tuple[str, str]]:
 
 
 def _sections(
-    result: Profile | Comparison, profile: Profile, rows: Sequence[Row]
+    result: Profile | ProfileComparison, profile: Profile, rows: Sequence[Row]
 ) -> Iterator[tuple[str, str]]:
     network = profile.network
-    if isinstance(result, Comparison):
+    if isinstance(result, ProfileComparison):
         yield "Changes", _changes(result)
     if rows:
         steps = [
             plots.Bar(row.median_ms, row.baseline_ms, row.positions, _tip(row)) for row in rows
         ]
-        behind = ", with the baseline behind" * isinstance(result, Comparison)
+        behind = ", with the baseline behind" * isinstance(result, ProfileComparison)
         yield f"Time by step{behind}", plots.bars(steps, "ms", "steps, in order")
         yield "Time by layer type", plots.by_type(profile.type_ms)
-    if (found := roofline(profile)).points:
+    if (found := measure_roofline(profile)).points:
         yield "Roofline" if found.peaks else "Speed", plots.roofline_plot(network, found)
     live = [
         plots.Bar(size / 1e6, None, [position], f"{layer_title(network, each)}: {size:,} bytes")
@@ -98,7 +98,7 @@ def _tip(row: Row) -> str:
     return f"{row.layers or row.kernel}: {row.median_ms:.3f} ms{baseline}"
 
 
-def _changes(comparison: Comparison) -> str:
+def _changes(comparison: ProfileComparison) -> str:
     items = []
     for change in comparison.changes:
         network = (comparison.after if change.after else comparison.before).network

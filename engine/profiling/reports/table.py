@@ -5,8 +5,8 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.timings import Profile
+from atrous.engine.profiling.comparison import ProfileComparison
+from atrous.engine.timings.profile import Profile
 from atrous.schema.analysis.summary import layer_title
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
@@ -26,7 +26,7 @@ class Row:
     figures: dict[str, Cell]  # the remaining columns, by their headers
 
 
-def rows_of(result: Profile | Comparison) -> list[Row]:
+def rows_of(result: Profile | ProfileComparison) -> list[Row]:
     if isinstance(result, Profile):
         whole = result.steps_ms or 1
         return [
@@ -76,7 +76,7 @@ def _describe(network: Network, layers: Sequence[LayerId]) -> tuple[tuple[int, .
     )
 
 
-def csv_table(result: Profile | Comparison) -> str:
+def csv_table(result: Profile | ProfileComparison) -> str:
     rows, text = rows_of(result), io.StringIO()
     if not rows:  # a runtime that gives only a total
         profile = result if isinstance(result, Profile) else result.after

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from atrous.engine.profiling.comparison import Comparison
+from atrous.engine.profiling.comparison import ProfileComparison
 from atrous.engine.profiling.reports.table import rows_of
-from atrous.engine.profiling.timings import Profile
+from atrous.engine.timings.profile import Profile
 
 
-def chrome_trace(result: Profile | Comparison) -> str:
+def chrome_trace(result: Profile | ProfileComparison) -> str:
     """The steps' medians, end to end. A comparison has a track for each side."""
     if isinstance(result, Profile):
         tracks = {result.whose: result}

@@ -95,7 +95,7 @@ def test_a_saved_recipe_replays_on_a_retrained_model(edit, tmp_path):
     save(residual_network(), "in.armnn")
     status, said = edit("--recipe r.txt")
     assert status == 1
-    assert "step 1 (Set dilation=2 padding=same on depthwise) does not apply" in said
+    assert "edit 1 (Set dilation=2 padding=same on depthwise) does not apply" in said
 
 
 def test_a_network_is_built_from_nothing_and_from_another(edit):
@@ -123,7 +123,7 @@ def test_a_layout_and_a_release(edit):
     assert_same_results(load("in.armnn"), written)
 
 
-def test_every_step_has_an_option(capsys):
+def test_every_edit_has_an_option(capsys):
     with pytest.raises(SystemExit):
         main(["edit", "--help"])
     options = capsys.readouterr().out.split()

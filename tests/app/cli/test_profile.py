@@ -8,6 +8,7 @@ import pytest
 from atrous.app.cli import compare as compare_command
 from atrous.app.cli import main
 from atrous.engine.profiling.comparison import compare
+from atrous.engine.profiling.sources.local import LocalSource
 from atrous.schema import save
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.selection import find_layer
@@ -120,7 +121,7 @@ def test_the_limit_on_slowdown(atrous, monkeypatch, limit, status):
         machine = ScriptedMachine()
         sides = ((before, 1.0), (after, 1.2))
         pair = (ScriptedWorkload(machine, each.network, {"stem": ms}) for each, ms in sides)
-        return compare(*pair, machine=machine)
+        return compare(*pair, source=LocalSource(machine))
 
     monkeypatch.setattr(compare_command, "compare", scripted)
     text = atrous(f"compare a.armnn a.armnn --max-slowdown {limit}", status)

@@ -3,7 +3,7 @@
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
 
-from atrous.engine.profiling.statistics import Verdict
+from atrous.engine.timings.statistics import Verdict
 from atrous.schema.analysis.summary import total_macs
 from support.driving import LEFT, PLAIN
 from support.shared import ARMNN, CORPUS, MODELS, needs_shared

@@ -12,7 +12,7 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler import profiler as profiler_module
 from atrous.app.profiler.results import NO_DIFFERENCE, cost_between
 from atrous.engine import backends
-from atrous.engine.profiling.statistics import Difference, Verdict
+from atrous.engine.timings.statistics import Difference, Verdict
 from atrous.schema import ModelError
 from atrous.schema.edits import commands
 from atrous.schema.layers.indexing import Gather
@@ -133,7 +133,7 @@ def test_a_missing_backend_gives_a_message_and_cpu_takes_over(bench, qtbot, monk
     module = type(sys)("absent")
     module.devices = module.build = missing
     monkeypatch.setitem(sys.modules, "absent", module)
-    monkeypatch.setitem(backends.BACKENDS, "opencl", "absent")
+    monkeypatch.setitem(backends.BACKENDS, "opencl", backends.Backend("absent", has_devices=True))
     choose(bench.backends.backends, "opencl")
     settle(qtbot, bench.profiler)
     assert bench.messages == ["Carrying on with cpu, since opencl failed: install pyopencl"]

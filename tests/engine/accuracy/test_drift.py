@@ -9,7 +9,7 @@ from atrous.engine.accuracy.agreement import measure_agreement
 from atrous.engine.accuracy.drift import deviation, measure_drift
 from atrous.engine.accuracy.input_adaptation import adapt_inputs, inputs_for_both
 from atrous.engine.accuracy.tensors import as_channels, capture, saturation
-from atrous.engine.profiling.measuring import Budget
+from atrous.engine.profiling.sources.source import Budget
 from atrous.engine.profiling.sweeps import sweep
 from atrous.engine.workload import RunConfig, Workload
 from atrous.schema import ModelError, load

@@ -9,8 +9,8 @@ import onnx.parser
 import pytest
 
 from atrous.engine.inputs import sample_inputs
-from atrous.engine.profiling.imported import import_profile, looks_like_profile
 from atrous.engine.profiling.reports import write_report
+from atrous.engine.timings.imported import import_profile, looks_like_profile
 from atrous.schema import ModelError, load, save
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.selection import find_layer

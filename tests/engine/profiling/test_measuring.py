@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 
+from atrous.engine import profiling
 from atrous.engine.memory import footprint
 from atrous.engine.profiling.comparison import compare
-from atrous.engine.profiling.measuring import LIVE, Budget, measure
-from atrous.engine.profiling.roofline import roofline
-from atrous.engine.profiling.statistics import Timing, Verdict, median_interval, paired_difference
+from atrous.engine.profiling.roofline import measure_roofline
+from atrous.engine.profiling.sources.local import LocalSource
+from atrous.engine.profiling.sources.source import LIVE, Budget
 from atrous.engine.program import Cancelled
+from atrous.engine.timings.statistics import Timing, Verdict, median_interval, paired_difference
 from atrous.engine.workload import RunConfig, Workload
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.selection import find_layer
@@ -24,12 +26,14 @@ def layer(name):
 
 def scripted_profile(machine=None, budget=None, steps=STEPS, **script):
     machine = machine or ScriptedMachine()
-    return measure(ScriptedWorkload(machine, NETWORK, steps, **script), budget, machine=machine)
+    return profiling.profile(
+        ScriptedWorkload(machine, NETWORK, steps, **script), budget, source=LocalSource(machine)
+    )
 
 
 def scripted_comparison(machine, after, budget=LIVE, before=STEPS):
     workloads = (ScriptedWorkload(machine, NETWORK, steps) for steps in (before, after))
-    return compare(*workloads, budget, machine=machine)
+    return compare(*workloads, budget, source=LocalSource(machine))
 
 
 def test_a_timing_is_not_moved_by_an_outlier():
@@ -99,8 +103,11 @@ def test_progress_rises_and_can_cancel():
             raise Cancelled
 
     with pytest.raises(Cancelled):
-        measure(
-            ScriptedWorkload(machine, NETWORK, STEPS), Budget(1, precision=0), progress, machine
+        profiling.profile(
+            ScriptedWorkload(machine, NETWORK, STEPS),
+            Budget(1, precision=0),
+            progress,
+            source=LocalSource(machine),
         )
     assert seen == sorted(seen)
     assert machine.time < 0.7
@@ -157,7 +164,7 @@ def test_a_verdict_from_too_little_evidence_says_so():
 
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_every_layer_is_timed_or_removed(backend):
-    profile = measure(Workload(NETWORK, RunConfig(backend, 1)), Budget(runs=2))
+    profile = profiling.profile(Workload(NETWORK, RunConfig(backend, 1)), Budget(runs=2))
     assert {each.id for each in working_layers(NETWORK)} <= {*profile.layer_ms, *profile.removed}
     assert (profile.backend, profile.threads, profile.total.runs) == (backend, 1, 2)
 
@@ -175,7 +182,7 @@ def test_the_roofline_leaves_out_tensors_inside_a_step():
     from atrous.engine.backends.cpu.peaks import Peaks
 
     profile = scripted_profile(steps={"stem+stem_relu": 1.0, "softmax": 1.0})
-    (point,) = roofline(profile, peaks=Peaks(1e12, 4e12, 1e8)).points
+    (point,) = measure_roofline(profile, peaks=Peaks(1e12, 4e12, 1e8)).points
     macs, floats = 16 * 16 * 8 * 27, 32 * 32 * 3 + 8 * 27 + 8 + 16 * 16 * 8
     assert point.macs_per_byte == pytest.approx(macs / (4 * floats))
     assert point.macs_per_second == pytest.approx(macs * 1000)

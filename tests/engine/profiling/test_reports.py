@@ -10,6 +10,7 @@ import pytest
 
 from atrous.engine.profiling.comparison import compare
 from atrous.engine.profiling.reports import write_report
+from atrous.engine.profiling.sources.local import LocalSource
 from atrous.schema import ModelError
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.selection import find_layer
@@ -48,7 +49,7 @@ def comparison():
     return compare(
         ScriptedWorkload(machine, network, {"@1+@2": 1.0, "@5": 2.0, "dense": 0.5}),
         ScriptedWorkload(machine, edited, {"@1+@2": 1.0, "@5": 3.0, "dense": 0.5}),
-        machine=machine,
+        source=LocalSource(machine),
     )
 
 

@@ -43,7 +43,7 @@ def named(names, seed=0):
     return network.with_layers(*renamed)
 
 
-def every_step(network, folder):
+def every_edit(network, folder):
     np.save(folder / "bias.npy", np.arange(8.0))
     return [
         commands.SetParameters.of(network, [id_of(network, "depthwise")], dilation=(2, 1)),
@@ -71,10 +71,10 @@ def every_step(network, folder):
     ]
 
 
-def test_every_step_survives_a_file_and_replays_on_a_retrained_model(tmp_path):
-    history = every_step(small_classifier(), tmp_path)
-    assert {step.verb for step in history} == set(COMMANDS)
-    assert all(step.label for step in history)
+def test_every_edit_survives_a_file_and_replays_on_a_retrained_model(tmp_path):
+    history = every_edit(small_classifier(), tmp_path)
+    assert {edit.verb for edit in history} == set(COMMANDS)
+    assert all(edit.label for edit in history)
     write_recipe(history, tmp_path / "all.recipe")
     (tmp_path / "bias.npy").unlink()
 
@@ -94,8 +94,8 @@ def test_a_recipe_is_readable():
 def test_layers_with_any_names_are_found_again():
     network, retrained = named(AWKWARD), named(AWKWARD, seed=1)
     for layer, twin in zip(network.order, retrained.order, strict=True):
-        step = commands.SetParameters(("stem", reference(network, layer.id)), ("stride=1",))
-        [read] = parse_recipe(format_recipe([step]).encode().decode())
+        edit = commands.SetParameters(("stem", reference(network, layer.id)), ("stride=1",))
+        [read] = parse_recipe(format_recipe([edit]).encode().decode())
         assert resolve(retrained, read.layers[1]) is twin
 
 
@@ -107,9 +107,9 @@ def test_a_nameless_layer_is_not_guessed_among_another_number_of_them():
         resolve(edited(network, "remove @9"), text)
 
 
-def test_a_step_that_no_longer_applies_is_named():
+def test_an_edit_that_no_longer_applies_is_named():
     recipe = parse_recipe("atrous recipe 1\nset stem stride=1\nset depthwise dilation=2\n")
-    with pytest.raises(ModelError, match=r"step 2 \(Set dilation=2 on depthwise\) does not apply"):
+    with pytest.raises(ModelError, match=r"edit 2 \(Set dilation=2 on depthwise\) does not apply"):
         replay(edited(small_classifier(), "remove depthwise"), recipe)
 
 

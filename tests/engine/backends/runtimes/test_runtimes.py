@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from atrous.engine import Session, choose_method, list_devices
+from atrous.engine import Session, choose_method, list_devices, profiling
 from atrous.engine.accuracy.drift import measure_drift
-from atrous.engine.backends.runtimes import installed_backends
+from atrous.engine.backends import installed_backends
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.profiling.comparison import compare
-from atrous.engine.profiling.measuring import Budget, measure
+from atrous.engine.profiling.sources.source import Budget
 from atrous.engine.workload import RunConfig, Workload
 from atrous.schema import ModelError, load
 from atrous.schema.edits.parameters import set_parameters
@@ -49,7 +49,7 @@ def test_onnx_runtime_times_each_layer_whatever_its_name(name):
     network = NETWORK
     if name is not None:
         network = network.with_layers(*(replace(x, name=name) for x in working_layers(network)))
-    profile = measure(Workload(network, RunConfig("onnxruntime", 1)), Budget(runs=3))
+    profile = profiling.profile(Workload(network, RunConfig("onnxruntime", 1)), Budget(runs=3))
     work = [profile.macs(step) for step in profile.steps if profile.macs(step)]
     assert work == [x.macs for x in network.analysis.resolved.values() if x.macs]
     assert {each.id for each in working_layers(network)} == {*profile.layer_ms, *profile.removed}

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from atrous.engine.profiling.imported.recording import Kernel, Recording
-from atrous.engine.profiling.statistics import Timing
+from atrous.engine.timings.imported.recording import Kernel, Recording
+from atrous.engine.timings.statistics import Timing
 from atrous.schema.errors import ModelError
 
 SIGN = re.compile(r"\bnode type\b[^\n]{0,80}\bfirst\b|Inference timings in us", re.IGNORECASE)

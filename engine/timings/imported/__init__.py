@@ -5,12 +5,12 @@ import math
 import os
 from pathlib import Path
 
-from atrous.engine.profiling.imported import armnn, litert, onnxruntime
-from atrous.engine.profiling.imported.mapping import KernelMap
-from atrous.engine.profiling.imported.mismatch import mismatches
-from atrous.engine.profiling.imported.recording import Recording
-from atrous.engine.profiling.timings import Profile
 from atrous.engine.text_files import read_text
+from atrous.engine.timings.imported import armnn, litert, onnxruntime
+from atrous.engine.timings.imported.mapping import KernelMap
+from atrous.engine.timings.imported.mismatch import mismatches
+from atrous.engine.timings.imported.recording import Recording
+from atrous.engine.timings.profile import Profile
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import naming
 from atrous.schema.ir.network import Network

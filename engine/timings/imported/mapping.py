@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from atrous.engine.profiling.imported.families import (
+from atrous.engine.program import StepKind
+from atrous.engine.timings.imported.families import (
     CONVERSIONS,
     PRODUCTS,
     TAILS,
     kernel_families,
     layer_family,
 )
-from atrous.engine.profiling.imported.recording import Kernel, Recording
-from atrous.engine.profiling.statistics import Timing
-from atrous.engine.profiling.timings import TimedStep
-from atrous.engine.program import StepKind
+from atrous.engine.timings.imported.recording import Kernel, Recording
+from atrous.engine.timings.profile import TimedStep
+from atrous.engine.timings.statistics import Timing
 from atrous.schema.ir.dynamic_dims import dynamic_dims
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.network import Network

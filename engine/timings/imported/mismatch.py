@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from atrous.engine.profiling.imported.families import CONVERSIONS, LANDMARKS, is_known
-from atrous.engine.profiling.imported.mapping import KernelMap
-from atrous.engine.profiling.imported.recording import FORMAT_OF_RUNTIME, Recording
+from atrous.engine.timings.imported.families import CONVERSIONS, LANDMARKS, is_known
+from atrous.engine.timings.imported.mapping import KernelMap
+from atrous.engine.timings.imported.recording import FORMAT_OF_RUNTIME, Recording
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input, Output

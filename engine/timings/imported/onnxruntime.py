@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from atrous.engine.profiling.imported.recording import Kernel, Recording
-from atrous.engine.profiling.statistics import Timing
+from atrous.engine.timings.imported.recording import Kernel, Recording
+from atrous.engine.timings.statistics import Timing
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array, Dimensions
 

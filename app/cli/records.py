@@ -1,21 +1,14 @@
-"""Results as plain data, for JSON."""
+"""Results as the plain data that ``--json`` prints."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from atrous.engine.accuracy.agreement import Agreement
-from atrous.engine.accuracy.deviation import Deviation
-from atrous.engine.accuracy.drift import Drift, LayerDrift, worst
-from atrous.engine.memory import footprint
-from atrous.engine.profiling.comparison import Comparison
-from atrous.engine.profiling.statistics import Difference
-from atrous.engine.profiling.sweeps import SweepPoint
-from atrous.engine.profiling.timings import Profile
-from atrous.schema.analysis.summary import total_macs
-from atrous.schema.ir.graph import LayerId
-from atrous.schema.ir.network import Network
+from atrous.engine import footprint
+from atrous.engine.accuracy import Agreement, Deviation, Drift, LayerDrift, worst
+from atrous.engine.profiling import Difference, Profile, ProfileComparison, SweepPoint
+from atrous.schema import LayerId, Network, total_macs
 
 Record = dict[str, Any]
 
@@ -39,6 +32,7 @@ def profile_record(profile: Profile) -> Record:
         "device": profile.device,
         "threads": profile.threads,
         "imported_from": profile.imported_from,
+        "estimated": profile.estimated,
         "busy": profile.busy,
         "stable": profile.stable,
         "macs": total_macs(network),
@@ -62,7 +56,7 @@ def profile_record(profile: Profile) -> Record:
     }
 
 
-def comparison_record(comparison: Comparison) -> Record:
+def comparison_record(comparison: ProfileComparison) -> Record:
     old, new = comparison.before.network, comparison.after.network
     return {
         **_difference_record(comparison.difference),
@@ -155,5 +149,5 @@ def _deviation_record(deviation: Deviation | None) -> Record | None:
 
 
 def _finite(value: float | None) -> float | None:
-    """JSON has no infinity."""
+    """The value, or None for what JSON cannot hold."""
     return value if value is not None and math.isfinite(value) else None

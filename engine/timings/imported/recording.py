@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from atrous.engine.profiling.statistics import Timing
+from atrous.engine.timings.statistics import Timing
 from atrous.schema.tensors import Dimensions
 
 FORMAT_OF_RUNTIME = {"Arm NN": "armnn", "LiteRT": "tflite", "ONNX Runtime": "onnx"}

@@ -1,4 +1,4 @@
-"""What a series of times says. Run times have long tails, so nothing here assumes a bell curve."""
+"""Statistics of run times. These have long tails, so nothing here assumes a bell curve."""
 
 import math
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ FEW_SAMPLES = 6  # with fewer samples, even their whole range misses the median 
 
 @dataclass(frozen=True, slots=True)
 class Timing:
+    """The summary of a series of times."""
+
     min_ms: float
     median_ms: float
     spread_ms: float  # the range of the middle half of the runs
@@ -37,14 +39,17 @@ class Timing:
 
 
 class Verdict(StrEnum):
+    """Whether a difference in time is more than noise."""
+
     FASTER = "faster"
     SLOWER = "slower"
     WITHIN_NOISE = "within noise"
+    NONE = "no verdict"  # of estimates, and of times that were not taken in turns
 
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """What it takes to call a difference real."""
+    """The thresholds past which a difference counts as real."""
 
     confidence: float  # that the ratio is beyond `margin`
     margin: float
@@ -70,7 +75,7 @@ class Difference:
 
 
 def median_interval(values: ArrayLike, confidence: float) -> tuple[float, float]:
-    """Where the true median lies, by the sign test."""
+    """The confidence interval of the median, by the sign test."""
     ordered = np.sort(values).tolist()
     count = len(ordered)
     if count < FEW_SAMPLES:
@@ -79,6 +84,12 @@ def median_interval(values: ArrayLike, confidence: float) -> tuple[float, float]
     deviations = NormalDist().inv_cdf((1 + confidence) / 2)
     outside = max(0, math.floor((count - 1 - deviations * math.sqrt(count)) / 2))
     return ordered[outside], ordered[-1 - outside]
+
+
+def plain_difference(before_ms: float, after_ms: float) -> Difference:
+    """The ratio of two figures whose noise is unknown."""
+    ratio = max(after_ms / 1e3, _TICK) / max(before_ms / 1e3, _TICK)
+    return Difference(ratio, ratio, ratio, Verdict.NONE)
 
 
 def paired_difference(before: Array, after: Array, evidence: Evidence = WHOLE_RUN) -> Difference:

@@ -1,12 +1,12 @@
-"""A network's timings, whether measured here or imported from another runtime."""
+"""A network's timings, whether measured, estimated or imported from another runtime."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from atrous.engine.profiling.statistics import Timing
 from atrous.engine.program import StepKind
+from atrous.engine.timings.statistics import Timing
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
@@ -26,6 +26,8 @@ class TimedStep:
 
 @dataclass(frozen=True, eq=False)
 class Profile:
+    """The time of a network's run and of each of its steps, and where they come from."""
+
     network: Network
     total: Timing
     steps: tuple[TimedStep, ...]
@@ -34,6 +36,9 @@ class Profile:
     device: str = ""
     threads: int | None = None
     imported_from: str | None = None  # a file's name
+    on_host: bool = False  # these are times of this machine's CPU
+    estimated: bool = False  # nothing was run
+    place: str = "on this machine"  # where it was measured, if it was and is not imported
     busy: bool = False
     stable: bool = True  # False if the time budget ended before the median settled
     activation_bytes: int = 0  # what the plan allocated; 0 if the backend does not say
@@ -43,12 +48,15 @@ class Profile:
     def whose(self) -> str:
         """Whose timings these are, in a line."""
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}" if self.threads else ""
-        place = f"imported from {self.imported_from}" if self.imported_from else "on this machine"
+        place = "estimated" if self.estimated else self.place
+        if self.imported_from:
+            place = f"imported from {self.imported_from}"
         device = f": {self.device}" if self.device else ""
         return ", ".join(filter(None, (self.backend, threads, place))) + device
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        """What the reader of these figures should know."""
         return (BUSY_WARNING, *self.notes) if self.busy else self.notes
 
     @property

@@ -1,0 +1,17 @@
+"""The sources of timings, and which of them answers for a backend."""
+
+from atrous.engine.backends import find_backend
+from atrous.engine.profiling.sources.local import LocalSource
+from atrous.engine.profiling.sources.source import TimingSource
+from atrous.engine.workload import RunConfig
+
+_LOCAL = LocalSource()
+
+
+def timing_source(config: RunConfig) -> TimingSource:
+    """The source that times this configuration. Workloads with equal sources can take turns."""
+    backend = find_backend(config.backend)
+    if backend.runs:
+        return _LOCAL
+    source: TimingSource = backend.load().timing_source(config)
+    return source

@@ -1,0 +1,92 @@
+"""Applying edits in order, as ``atrous edit`` does, and keeping their recipe."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from atrous.schema.diagnosis import find_problems, require_sound
+from atrous.schema.edits.commands import AcceptFixes, Command, parse_command
+from atrous.schema.edits.recipes import format_recipe, replay
+from atrous.schema.edits.references import reference, resolve
+from atrous.schema.edits.structure import empty_network
+from atrous.schema.edits.weights import export_weights
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.network import Network
+
+_POSITION = re.compile(r"(@[0-9]+)(#[0-9]+)?")
+
+
+class AppliedEdit(NamedTuple):
+    """An edit, with the networks on either side of it."""
+
+    command: Command
+    before: Network
+    after: Network
+
+
+class Editor:
+    """A network under edit, with the history that leads to it. By default it starts empty.
+
+    ``@N`` always means a position in the original, whatever earlier edits have moved. With ``fix``,
+    the offered fixes are accepted before each rewrite, since rewrites work from shapes.
+    """
+
+    def __init__(
+        self,
+        network: Network | None = None,
+        *,
+        fix: bool = False,
+        on_edit: Callable[[AppliedEdit], None] | None = None,
+    ) -> None:
+        self.original = self.network = empty_network() if network is None else network
+        self.history: list[Command] = []
+        self._fix, self._on_edit = fix, on_edit
+
+    @property
+    def recipe(self) -> str:
+        """The history as text, for ``apply_recipe``."""
+        return format_recipe(self.history)
+
+    def apply(self, *commands: Command) -> Network:
+        """Make these edits in turn, and return the result. After a ModelError, those made stay."""
+        for command in commands:
+            words = command.words()
+            by_name = list(map(self._by_name, words))
+            if command.is_rewrite and self._fix:
+                self.accept_fixes()
+            if command.needs_sound:
+                require_sound(self.network)
+            self._record(command if by_name == words else parse_command(by_name))
+        return self.network
+
+    def accept_fixes(self) -> Network:
+        """Accept all the fixes that are offered, if any are, and return the result."""
+        if any(problem.fix for problem in find_problems(self.network)):
+            self._record(AcceptFixes())
+        return self.network
+
+    def replay(self, recipe: Sequence[Command]) -> Network:
+        """Make a recipe's edits exactly as they were recorded, all or none."""
+        self.network = replay(self.network, recipe)
+        self.history += recipe
+        return self.network
+
+    def export_weights(self, layer: str, slot: str, path: str | os.PathLike[str]) -> None:
+        """Write a layer's ``weights``, ``bias`` or the like to an ``.npy`` file, as stored."""
+        export_weights(self.network, resolve(self.network, self._by_name(layer)).id, slot, path)
+
+    def _record(self, command: Command) -> None:
+        before, self.network = self.network, command.apply(self.network)
+        self.history.append(command)
+        if self._on_edit:
+            self._on_edit(AppliedEdit(command, before, self.network))
+
+    def _by_name(self, word: str) -> str:
+        match = _POSITION.fullmatch(word)
+        if match is None or not self.original.layers:
+            return word
+        layer = resolve(self.original, match[1])
+        if layer.id not in self.network.layers:
+            raise ModelError(f"an earlier edit has removed {self.original.label(layer.id)}")
+        return reference(self.network, layer.id) + (match[2] or "")
