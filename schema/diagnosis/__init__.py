@@ -49,7 +49,7 @@ def require_sound(network: Network) -> None:
     if errors:
         # One that no fix mends matters most.
         first = next((problem for problem in errors if problem.fix is None), errors[0])
-        raise ModelError(f"{network.label(first.layer)}: {first.message}")
+        raise network.error(first.layer, first.message)
     if not network.output_layers:
         raise ModelError("the network has no output")
 

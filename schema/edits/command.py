@@ -1,7 +1,5 @@
 """The base of all edits: a verb, a label, and a form as words."""
 
-import functools
-import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum, auto

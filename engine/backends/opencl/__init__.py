@@ -1,25 +1,17 @@
-"""The ``opencl`` backend.
+"""The ``opencl`` backend: the shared GPU scheduling, on OpenCL.
 
-``lowering`` turns the planner's nodes into launches of the kernels in ``kernels/``, ``schedule``
-adds the transfers, and ``program`` runs them. All of that knows only the contract in ``device``.
+``lowering`` turns the planner's nodes into launches of the kernels in ``kernels/``, and ``driver``
+is the device.
 """
 
-import contextlib
-from dataclasses import replace
-
-from atrous.engine.backends.opencl import lowering
-from atrous.engine.backends.opencl.device import Device, GroupTooLargeError, Limits
-from atrous.engine.backends.opencl.libraries import TILE_QUADS
-from atrous.engine.backends.opencl.program import DeviceProgram
-from atrous.engine.memory import live_bytes
-from atrous.engine.planner import planned_method
+from atrous.engine.backends import gpu
+from atrous.engine.backends.gpu.device import Device
+from atrous.engine.backends.opencl.lowering import LOWERING
 from atrous.engine.program import MethodChoice, Options, Program
-from atrous.schema.analysis.summary import weight_bytes
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
-_SCRATCH_SHARE = 0.18  # of the memory that a network cannot do without
 _NO_PYOPENCL = (
     "the opencl backend needs pyopencl: install it with pip install pyopencl, "
     "or choose the cpu backend"
@@ -32,50 +24,23 @@ _NO_DEVICE = (
 
 
 def build(network: Network, options: Options) -> Program:
-    device = find_device(options.device)
-    while True:
-        limits = _limits_for(network, device)
-        with contextlib.suppress(GroupTooLargeError), device.explaining():
-            return DeviceProgram(network, options, device, limits)
+    """Plan a network for the chosen device."""
+    return gpu.build(network, options, find_device(options.device), LOWERING)
 
 
 def method(network: Network, layer: LayerId, options: Options) -> MethodChoice:
-    limits = _limits_for(network, find_device(options.device))
-    return planned_method(
-        network, layer, lowering.has_kernel, lambda node: lowering.choose(node, limits)
-    )
+    """How the chosen device would run a layer."""
+    return gpu.method(network, layer, find_device(options.device), LOWERING)
 
 
 def devices() -> list[str]:
-    """The default comes first."""
+    """The devices' names, the default first."""
     return [device.name for device in _all_devices()]
 
 
 def find_device(wanted: str | None) -> Device:
-    """By its name, its position in the list from 0, or a part of its name in any letter case."""
-    found = _all_devices()
-    if not wanted:
-        return found[0]
-    text = wanted.strip().casefold()
-    matches = (
-        [each for each in found if each.name.casefold() == text]
-        or [each for index, each in enumerate(found) if str(index) == text]
-        or [each for each in found if text in each.name.casefold() and len(text) > 1]
-    )
-    if not matches:
-        listed = "; ".join(f"{index}: {each.name}" for index, each in enumerate(found))
-        raise ModelError(f"there is no OpenCL device '{wanted}': choose from {listed}")
-    return matches[0]
-
-
-def _limits_for(network: Network, device: Device) -> Limits:
-    if (size := device.limits.group_size) < TILE_QUADS:
-        raise ModelError(
-            f"{device.name} allows work-groups of {size}, and the kernels need {TILE_QUADS}: "
-            "choose another device or the cpu backend"
-        )
-    least = weight_bytes(network) + max(live_bytes(network).values(), default=0)
-    return replace(device.limits, scratch_bytes=int(_SCRATCH_SHARE * least))
+    """The device that ``--device`` means, or else the default."""
+    return gpu.pick_device(_all_devices(), wanted, "OpenCL")
 
 
 def _all_devices() -> list[Device]:

@@ -7,10 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from atrous.engine.backends.opencl import launches, movement, tiling
-from atrous.engine.backends.opencl.device import Limits
-from atrous.engine.backends.opencl.launches import Argument, Beside, Launch, Work, ceil_div, ints
+from atrous.engine.backends.gpu import tiling
+from atrous.engine.backends.gpu.device import Limits
+from atrous.engine.backends.gpu.launches import Argument, Beside, Launch, Work, ceil_div
+from atrous.engine.backends.opencl import movement, structures
 from atrous.engine.backends.opencl.libraries import Library
+from atrous.engine.backends.opencl.structures import ints
 from atrous.engine.planner import Node, Value
 from atrous.engine.planner.nodes import constant
 from atrous.engine.planner.weight_cache import derived
@@ -202,9 +204,9 @@ class _Product:
             Beside(self._factors, self._packed_weights),
             Beside(node.residual or node.x, node.x),
             Beside(node.y, node.x),
-            launches.window(self._window, batch, self._channels),
+            structures.window(self._window, batch, self._channels),
             product,
-            launches.activation(node.activation),
+            structures.activation(node.activation),
         )
 
     @cached_property

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from atrous.engine.backends.opencl import native
-from atrous.engine.backends.opencl.device import (
+from atrous.engine.backends.gpu.device import (
     Buffer,
-    Command,
     Device,
+    Enqueue,
     Event,
     GroupTooLargeError,
     Limits,
     Queue,
 )
+from atrous.engine.backends.opencl import native
 from atrous.engine.backends.opencl.libraries import Library, source
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array
@@ -162,13 +162,17 @@ class OpenClQueue(Queue):
         self._device, self._handle, self._timed = device, handle, timed
 
     def launcher(
-        self, library: Library, kernel: str, groups: int, arguments: Sequence[Buffer | bytes | None]
-    ) -> Command:
-        bound = self._device.kernel(library, kernel)
+        self,
+        library: str | None,
+        kernel: str,
+        groups: int,
+        arguments: Sequence[Buffer | bytes | None],
+    ) -> Enqueue:
+        bound = self._device.kernel(Library(library or Library.LAYERS), kernel)
         for index, argument in enumerate(arguments):
             bound.set_arg(index, _NO_BUFFER if argument is None else argument)
         size = self._device.limits.group_size
-        with_event: Command = functools.partial(
+        with_event: Enqueue = functools.partial(
             cl.enqueue_nd_range_kernel, self._handle, bound, (groups * size,), (size,)
         )
         without = native.launcher_without_event(self._handle, bound, groups * size, size)

@@ -7,20 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from atrous.engine.backends.opencl import launches
-from atrous.engine.backends.opencl.device import Limits
-from atrous.engine.backends.opencl.launches import (
+from atrous.engine.backends.gpu.device import Limits
+from atrous.engine.backends.gpu.launches import (
     Argument,
     Launch,
     Work,
     bits_for,
     ceil_div,
-    floats,
-    ints,
-    per_axis,
     per_element,
 )
+from atrous.engine.backends.opencl import structures
 from atrous.engine.backends.opencl.libraries import Extra, code
+from atrous.engine.backends.opencl.structures import floats, ints, per_axis
 from atrous.engine.planner import Node
 from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
@@ -49,7 +47,7 @@ def _unary(op: Operation, node: Node, limits: Limits) -> Work:
         operation = Extra.FLOOR
     elif isinstance(op, Quantize) and op.ties_to_even:
         operation = Extra.NEAREST_EVEN_STEP
-    after = launches.activation(op if isinstance(op, Activation) else None)
+    after = structures.activation(op if isinstance(op, Activation) else None)
     arguments = node.x, node.y, ints(node.y.info.size), ints(code(operation)), after
     return _each_output("unary", node, limits, *arguments)
 
@@ -75,7 +73,7 @@ def _binary(op: ElementwiseBinary | Prelu, node: Node, limits: Limits) -> Work:
     first, second, y = node.x, node.operand(1), node.y
     operation = ints(code(Extra.PRELU if isinstance(op, Prelu) else op.operation))
     axes, after = _broadcast(y.shape, first.shape, second.shape), node.activation
-    arguments = first, second, y, ints(y.info.size), axes, operation, launches.activation(after)
+    arguments = first, second, y, ints(y.info.size), axes, operation, structures.activation(after)
     return _each_output("binary", node, limits, *arguments)
 
 
@@ -83,7 +81,7 @@ def _batch_norm(op: BatchNormalization, node: Node, limits: Limits) -> Work:
     mean, variance, beta, gamma = (value.real().ravel() for value in node.operands[1:])
     with np.errstate(all="ignore"):
         statistics = np.stack([mean, gamma / np.sqrt(variance + np.float32(op.eps)), beta], 1)
-    count, after = ints(node.y.info.size), launches.activation(node.activation)
+    count, after = ints(node.y.info.size), structures.activation(node.activation)
     arguments = node.x, node.y, count, statistics, ints(len(mean)), after
     return _each_output("batch_norm", node, limits, *arguments)
 
@@ -96,7 +94,7 @@ def _pool(op: Pooling2d, node: Node, limits: Limits) -> Work:
         return _along("reduce", node, (1, 2), limits, ints(code(operation)))
     batch, _, _, channels = node.x.shape
     numbers = map(ints, (code(op.kind), op.count_padding, *window.after))
-    geometry = launches.window(window, batch, channels)
+    geometry = structures.window(window, batch, channels)
     return _each_output("pool", node, limits, node.x, node.y, geometry, *numbers)
 
 
@@ -112,7 +110,7 @@ def _resize(op: Resize, node: Node, limits: Limits) -> Work:
     rows, columns = _taps(op, 0, height), _taps(op, 1, width)
     kernel, one, none = (rows.shape[1], columns.shape[1]), (1, 1), (0, 0)
     window = Window((height, width), kernel, one, one, none, none, op.size)
-    geometry = launches.window(window, batch, channels)
+    geometry = structures.window(window, batch, channels)
     return _each_output("resize", node, limits, node.x, node.y, geometry, rows, columns)
 
 

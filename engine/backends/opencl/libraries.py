@@ -3,20 +3,17 @@
 from enum import Enum, StrEnum, auto
 from importlib import resources
 
+from atrous.engine.backends.gpu.device import LINE
+from atrous.engine.backends.gpu.tiling import ITEM_PIXELS, TILE_DEPTH, TILE_QUADS
 from atrous.schema.layers.activation import Function
 from atrous.schema.layers.elementwise import Binary, Unary
 from atrous.schema.layers.pooling import PoolKind
 from atrous.schema.layers.reduction import Reduction
 from atrous.schema.limits import MAX_RANK
 
-LINE = 128  # tensors start at multiples of this many bytes
-TILE_QUADS = 16  # a GEMM tile's width, in quads of filters
-TILE_DEPTH = 4  # and its depth, in quads of input channels
-ITEM_PIXELS = 8  # what each of its work-items makes
-
 
 class Library(StrEnum):
-    """All but the first hold the convolutions, for one kind of operands."""
+    """A program of kernels. All but the first hold the convolutions, for one kind of operands."""
 
     LAYERS = auto()
     FLOAT32 = auto()
@@ -66,6 +63,7 @@ def code(member: Enum) -> int:
 
 
 def source(library: Library, group_size: int, *, native_half: bool) -> str:
+    """A library's OpenCL C, after the definitions that it shares with Python."""
     definitions = _CODES | {"GROUP": group_size, "LINE": LINE, "MAX_RANK": MAX_RANK}
     if library is Library.LAYERS:
         files = ["common", "elementwise", "movement", "sampling", "reduction"]

@@ -1,8 +1,9 @@
 """Which nodes have a kernel, by which method, and their launches."""
 
+from atrous.engine.backends.gpu.device import Limits
+from atrous.engine.backends.gpu.launches import Lowering, Work
 from atrous.engine.backends.opencl import convolution, layers, movement
-from atrous.engine.backends.opencl.device import Limits
-from atrous.engine.backends.opencl.launches import Work, is_loadable, is_real
+from atrous.engine.backends.opencl.structures import is_loadable, is_real, storage
 from atrous.engine.planner import Node
 from atrous.engine.planner.nodes import same_type
 from atrous.engine.program import MethodChoice
@@ -16,10 +17,6 @@ from atrous.schema.tensors import INT32, INT64, TensorInfo
 
 NUMPY = "numpy"
 _WITHOUT_KERNEL = (Binary.FLOOR_DIV, Binary.FLOOR_MOD, Unary.LOGICAL_NOT)
-
-
-def has_kernel(node: Node) -> bool:
-    return refusal(node) is None
 
 
 def refusal(node: Node) -> str | None:
@@ -70,6 +67,7 @@ def _computed_with(node: Node) -> list[TensorInfo]:
 
 
 def choose(node: Node, limits: Limits) -> MethodChoice:
+    """The method for a node, and the reason."""
     if why := refusal(node):
         return MethodChoice(False, NUMPY, f"{why}, so it runs on the CPU", (NUMPY,))
     if isinstance(node.op, convolution.PRODUCTS):
@@ -79,9 +77,12 @@ def choose(node: Node, limits: Limits) -> MethodChoice:
 
 
 def lower(node: Node, method: str, limits: Limits) -> Work:
-    """An empty ``method`` leaves the choice open."""
+    """A node's launches. An empty ``method`` leaves the choice open."""
     if isinstance(node.op, convolution.PRODUCTS):
         return convolution.lower(node, method or convolution.choice(node, limits).method, limits)
     if isinstance(node.op, movement.MOVEMENTS):
         return movement.lower(node, limits)
     return layers.LOWERINGS[type(node.op)](node.op, node, limits)
+
+
+LOWERING = Lowering("opencl", refusal, choose, lower, storage)

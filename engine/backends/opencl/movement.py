@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from atrous.engine.backends.opencl.device import Limits
-from atrous.engine.backends.opencl.launches import Launch, Work, floats, ints, per_axis, per_element
+from atrous.engine.backends.gpu.device import Limits
+from atrous.engine.backends.gpu.launches import Launch, Work, per_element
+from atrous.engine.backends.opencl.structures import floats, ints, per_axis
 from atrous.engine.planner import Node, Value
 from atrous.engine.planner.nodes import same_type
 from atrous.schema.layers import blocks, joining, reshaping

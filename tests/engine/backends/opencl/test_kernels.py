@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from atrous.engine import Session
-from atrous.engine.backends.opencl import tiling
+from atrous.engine.backends.gpu import tiling
 from atrous.engine.inputs import sample_inputs
 from atrous.schema.ir.graph import Tensor
 from atrous.schema.ir.selection import find_layer

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from atrous.engine import Cancelled, Session, choose_method
-from atrous.engine.backends.opencl import driver, find_device, program
+from atrous.engine.backends.gpu import program
+from atrous.engine.backends.opencl import driver, find_device
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.memory import live_bytes
 from atrous.engine.program import StepKind

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from atrous.engine.backends.opencl import lowering
-from atrous.engine.backends.opencl.device import Device, Event, Limits
-from atrous.engine.backends.opencl.memory import DeviceMemory, Staging
-from atrous.engine.backends.opencl.schedule import Task, schedule
+from atrous.engine.backends.gpu.device import Device, Event, Limits
+from atrous.engine.backends.gpu.launches import Lowering
+from atrous.engine.backends.gpu.memory import DeviceMemory, Staging
+from atrous.engine.backends.gpu.schedule import Task, schedule
 from atrous.engine.planner import Node, Value, make_plan
 from atrous.engine.planner.nodes import removed_layers
 from atrous.engine.program import Cancelled, Options, Program, Step, StepKind
@@ -31,12 +31,16 @@ _Action = Callable[[], Event | float | None]
 
 
 class DeviceProgram(Program):
-    def __init__(self, network: Network, options: Options, device: Device, limits: Limits) -> None:
+    """A network planned for one GPU."""
+
+    def __init__(
+        self, network: Network, options: Options, device: Device, limits: Limits, lowering: Lowering
+    ) -> None:
         self._network, self._device = network, device
         self._plan = plan = make_plan(network, options.keep, lowering.has_kernel)
-        self._tasks = tasks = schedule(network, plan, limits, options.methods)
+        self._tasks = tasks = schedule(network, plan, limits, lowering, options.methods)
         kept = {placed.value.storage for placed in plan.kept.values()}
-        self._memory = DeviceMemory(device, tasks, kept)
+        self._memory = DeviceMemory(device, tasks, kept, lowering)
         self._on_host: dict[Value, Array] = {}
         self._cancelled = False
         self._downloaded = {task.value for task in tasks if task.step.kind is StepKind.DOWNLOAD}
@@ -97,7 +101,7 @@ class DeviceProgram(Program):
         return self._hand_over()
 
     def _read_records(self) -> Array:
-        """A gap is the time between two commands that no NumPy step accounts for."""
+        """Each step's seconds. A gap is time between two commands that no NumPy step explains."""
         seconds = [0.0] * len(self.steps)
         idle_since, on_host = None, 0.0
         for step, record in zip(self._owners, self._records, strict=False):
@@ -166,7 +170,7 @@ class DeviceProgram(Program):
         return self._on_host[value.storage].reshape(value.shape)
 
     def _hand_over(self) -> list[Array]:
-        """A download is given away once. Other arrays might be shared, so they are copied."""
+        """The outputs. A download is given away once; other arrays may be shared, so are copied."""
         outputs, ours = [], set(self._downloaded)
         for value in self._plan.outputs:
             array = self._host_array(value)

@@ -1,60 +1,20 @@
-"""What a node is lowered to, and how its arguments mirror the structures of the kernels."""
+"""Arguments packed as the structures that the OpenCL kernels take."""
 
 import array
 import math
 import struct
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
-from atrous.engine.backends.opencl.device import Limits
-from atrous.engine.backends.opencl.libraries import LINE, Library, StorageType, code
-from atrous.engine.planner import Value
+from atrous.engine.backends.gpu.device import LINE
+from atrous.engine.backends.opencl.libraries import StorageType, code
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.geometry import Window
 from atrous.schema.limits import MAX_RANK
-from atrous.schema.tensors import Array, TensorInfo
+from atrous.schema.tensors import TensorInfo
 
 _STORAGE_TYPES = {np.dtype(each.value): code(each) for each in StorageType}
-
-
-class Beside(NamedTuple):
-    """A tensor whose buffer is not passed again if it is the other's."""
-
-    value: Value
-    other: Value
-
-
-# A tensor, a table that the kernel only reads, or a structure passed by value.
-Argument = Value | Beside | Array | bytes
-
-
-class Launch(NamedTuple):
-    kernel: str
-    groups: int
-    arguments: tuple[Argument, ...]
-    library: Library = Library.LAYERS
-
-
-class Work(NamedTuple):
-    """The launches of one step, with a name for the profile."""
-
-    name: str
-    launches: list[Launch]
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def bits_for(count: int) -> int:
-    """The exponent of the smallest power of two that holds ``count``."""
-    return (count - 1).bit_length()
-
-
-def per_element(kernel: str, count: int, limits: Limits, *arguments: Argument) -> Launch:
-    return Launch(kernel, ceil_div(count, limits.group_size), arguments)
 
 
 def is_real(info: TensorInfo) -> bool:

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from atrous.engine.backends.opencl.device import Buffer, Device
-from atrous.engine.backends.opencl.launches import Argument, Beside, ceil_div, storage
-from atrous.engine.backends.opencl.libraries import LINE
-from atrous.engine.backends.opencl.schedule import TOO_LARGE_REMEDY, Task, mebibytes
+from atrous.engine.backends.gpu.device import LINE, Buffer, Device
+from atrous.engine.backends.gpu.launches import Argument, Beside, Lowering, ceil_div
+from atrous.engine.backends.gpu.schedule import TOO_LARGE_REMEDY, Task, mebibytes
 from atrous.engine.planner import Value
 from atrous.engine.planner.buffers import Lifetime, pack_buffers
 from atrous.schema.errors import ModelError
@@ -23,7 +22,7 @@ _PINNED_BLOCKS = 2  # a caller's loop holds one result while it asks for the nex
 Place = tuple[Buffer, int]  # and the offset in it
 
 
-class _Shelf:
+class _ConstantPool:
     """Constant arrays in one buffer, since drivers round each buffer up, NVIDIA's to 2 MiB.
 
     It knows the arrays by their identities, so it holds on to them.
@@ -46,15 +45,15 @@ def _padded_size(array: Array) -> int:
 
 
 # Shared for as long as some program uses them, so an edit of geometry uploads no weights.
-_shelves: weakref.WeakValueDictionary[int, _Shelf] = weakref.WeakValueDictionary()
+_pools: weakref.WeakValueDictionary[int, _ConstantPool] = weakref.WeakValueDictionary()
 
 
-def _shelve(device: Device, arrays: dict[int, Array]) -> list[_Shelf]:
-    shelves, missing = [], dict(arrays)
-    for shelf in filter(None, (reference() for reference in _shelves.valuerefs())):
-        wanted = shelf.places.keys() & missing.keys() if shelf.device is device else set()
-        if sum(_padded_size(missing[key]) for key in wanted) >= _WORTH_SHARING * shelf.size:
-            shelves.append(shelf)
+def _pool_constants(device: Device, arrays: dict[int, Array]) -> list[_ConstantPool]:
+    pools, missing = [], dict(arrays)
+    for pool in filter(None, (reference() for reference in _pools.valuerefs())):
+        wanted = pool.places.keys() & missing.keys() if pool.device is device else set()
+        if sum(_padded_size(missing[key]) for key in wanted) >= _WORTH_SHARING * pool.size:
+            pools.append(pool)
             missing = {key: array for key, array in missing.items() if key not in wanted}
     loads: list[list[Array]] = []
     room = 0
@@ -64,16 +63,18 @@ def _shelve(device: Device, arrays: dict[int, Array]) -> list[_Shelf]:
             room = device.limits.largest_buffer
         loads[-1].append(array)
         room -= _padded_size(array)
-    shelves += [_Shelf(device, load) for load in loads]
-    _shelves.update((id(shelf), shelf) for shelf in shelves)
-    return shelves
+    pools += [_ConstantPool(device, load) for load in loads]
+    _pools.update((id(pool), pool) for pool in pools)
+    return pools
 
 
 class DeviceMemory:
     """A program's tensors, packed so that those never alive together share bytes."""
 
-    def __init__(self, device: Device, tasks: Sequence[Task], kept: Iterable[Value]) -> None:
-        self._device = device
+    def __init__(
+        self, device: Device, tasks: Sequence[Task], kept: Iterable[Value], lowering: Lowering
+    ) -> None:
+        self._device, self._describe = device, lowering.describe
         lifetimes: dict[Value, Lifetime] = {}
         constants: dict[int, Array] = {}
         for index, task in enumerate(tasks):
@@ -93,10 +94,10 @@ class DeviceMemory:
         for size, offsets in arenas:
             buffer = device.allocate(size)
             self.places |= {value: (buffer, offset) for value, offset in offsets.items()}
-        self._shelves = _shelve(device, constants)
-        self._constants = {key: at for each in self._shelves for key, at in each.places.items()}
+        self._pools = _pool_constants(device, constants)
+        self._constants = {key: at for each in self._pools for key, at in each.places.items()}
         self._tables: dict[int, Buffer] = {}
-        self.total_bytes = self.activation_bytes + sum(shelf.size for shelf in self._shelves)
+        self.total_bytes = self.activation_bytes + sum(pool.size for pool in self._pools)
 
     def bind(self, argument: Argument) -> list[Buffer | bytes | None]:
         """What a kernel takes for one of a launch's arguments."""
@@ -110,7 +111,7 @@ class DeviceMemory:
         value = argument.value if isinstance(argument, Beside) else argument
         buffer, offset = self._place(value)
         repeats = isinstance(argument, Beside) and buffer is self._place(argument.other)[0]
-        return [None if repeats else buffer, storage(value.info, offset)]
+        return [None if repeats else buffer, self._describe(value.info, offset)]
 
     def _place(self, value: Value) -> Place:
         return self._constants[id(value.array)] if value.is_constant else self.places[value.storage]

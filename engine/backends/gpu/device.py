@@ -1,4 +1,4 @@
-"""All that the backend asks of a GPU interface. ``driver`` provides it through OpenCL."""
+"""The contract between GPU scheduling and an interface such as OpenCL."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -6,16 +6,19 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from atrous.engine.backends.opencl.libraries import Library
 from atrous.schema.tensors import Array
+
+LINE = 128  # tensors start at multiples of this many bytes
 
 Buffer = Any  # device memory, freed with its last reference
 Event = Any
-Command = Callable[[], Event | None]  # enqueues its work and returns at once
+Enqueue = Callable[[], Event | None]  # enqueues its work and returns at once
 
 
 @dataclass(frozen=True)
 class Limits:
+    """What a device offers, as far as planning needs to know."""
+
     compute_units: int
     group_size: int  # of every work-group: a power of two
     largest_buffer: int
@@ -30,12 +33,16 @@ class GroupTooLargeError(Exception):
 
 
 class Queue(ABC):
-    """Runs commands in the order given."""
+    """A queue, which runs its commands in the order given."""
 
     @abstractmethod
     def launcher(
-        self, library: Library, kernel: str, groups: int, arguments: Sequence[Buffer | bytes | None]
-    ) -> Command:
+        self,
+        library: str | None,
+        kernel: str,
+        groups: int,
+        arguments: Sequence[Buffer | bytes | None],
+    ) -> Enqueue:
         """Bind a kernel's arguments once, building its library if this is the first use."""
 
     @abstractmethod
@@ -54,6 +61,8 @@ class Queue(ABC):
 
 
 class Device(ABC):
+    """A GPU's memory and queues."""
+
     name: str
     limits: Limits
 

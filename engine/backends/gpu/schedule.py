@@ -3,13 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from atrous.engine.backends.opencl import lowering
-from atrous.engine.backends.opencl.device import Limits
-from atrous.engine.backends.opencl.launches import Beside, Launch
-from atrous.engine.backends.opencl.libraries import LINE
+from atrous.engine.backends.gpu.device import LINE, Limits
+from atrous.engine.backends.gpu.launches import Beside, Launch, Lowering
 from atrous.engine.planner import Node, Plan, Value
 from atrous.engine.program import Step, StepKind
-from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
@@ -34,11 +31,12 @@ class Task(NamedTuple):
 
 
 def schedule(
-    network: Network, plan: Plan, limits: Limits, methods: Mapping[LayerId, str]
+    network: Network, plan: Plan, limits: Limits, lowering: Lowering, methods: Mapping[LayerId, str]
 ) -> list[Task]:
-    scheduler = _Scheduler(network, plan, limits)
+    """The tasks of one run, in order."""
+    scheduler = _Scheduler(network, plan, limits, lowering)
     for node in plan.nodes:
-        method = _forced_method(network, node, limits, methods)
+        method = _forced_method(network, node, limits, lowering, methods)
         if lowering.refusal(node):
             scheduler.add_on_host(node)
         else:
@@ -49,24 +47,25 @@ def schedule(
 
 
 def _forced_method(
-    network: Network, node: Node, limits: Limits, methods: Mapping[LayerId, str]
+    network: Network, node: Node, limits: Limits, lowering: Lowering, methods: Mapping[LayerId, str]
 ) -> str:
     method = methods.get(node.layers[0], "") if node.layers else ""
     if method and method not in (allowed := lowering.choose(node, limits).alternatives):
-        raise ModelError(
-            f"{network.label(node.layers[0])}: opencl has no method '{method}' for it: "
-            f"choose from {', '.join(allowed)}"
+        raise network.error(
+            node.layers[0],
+            f"{lowering.backend} has no method '{method}' for it: choose from {', '.join(allowed)}",
         )
     return method
 
 
 def mebibytes(size: int) -> str:
+    """A size in bytes, for a message."""
     return f"{size / 2**20:,.1f} MiB"
 
 
 class _Scheduler:
-    def __init__(self, network: Network, plan: Plan, limits: Limits) -> None:
-        self._network, self._limits = network, limits
+    def __init__(self, network: Network, plan: Plan, limits: Limits, lowering: Lowering) -> None:
+        self._network, self._limits, self._lowering = network, limits, lowering
         self.tasks: list[Task] = []
         self._inputs = set(plan.inputs)
         self._on_host, self._on_device = set(plan.inputs), set[Value]()
@@ -76,7 +75,7 @@ class _Scheduler:
     def add_on_device(self, node: Node, method: str) -> None:
         about = self._note_maker(node)
         self._require_room(about, (*node.operands, *node.outputs))
-        name, launches = lowering.lower(node, method, self._limits)
+        name, launches = self._lowering.lower(node, method, self._limits)
         kind = StepKind.KERNEL if node.layers else StepKind.CONVERSION
         task = Task(Step(node.layers, name, kind), node, tuple(launches))
         self._require_room(about, task.on_device)  # packed weights are larger
@@ -117,5 +116,4 @@ class _Scheduler:
                 excess = f"takes {mebibytes(info.nbytes)}; the device allows {mebibytes(largest)}"
             else:
                 continue
-            label = self._network.label(layer)
-            raise ModelError(f"{label}: a tensor of {info} {excess}. {TOO_LARGE_REMEDY}")
+            raise self._network.error(layer, f"a tensor of {info} {excess}. {TOO_LARGE_REMEDY}")

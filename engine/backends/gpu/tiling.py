@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
-from atrous.engine.backends.opencl.device import Limits
-from atrous.engine.backends.opencl.launches import bits_for, ceil_div
-from atrous.engine.backends.opencl.libraries import ITEM_PIXELS, TILE_DEPTH, TILE_QUADS
+from atrous.engine.backends.gpu.device import Limits
+from atrous.engine.backends.gpu.launches import bits_for, ceil_div
+
+TILE_QUADS = 16  # a GEMM tile's width, in quads of filters
+TILE_DEPTH = 4  # and its depth, in quads of input channels
+ITEM_PIXELS = 8  # what each of its work-items makes
 
 _GROUPS_PER_UNIT = 2  # as many as a compute unit has registers for
 _MOST_LANE_BITS = 3  # eight quads of weights make a cache line
@@ -37,7 +40,7 @@ class Extent(NamedTuple):
 
 
 class Direct(NamedTuple):
-    """The shape of a work-group, as exponents of two: see direct.cl."""
+    """The shape of a work-group of the direct method, as exponents of two."""
 
     lane_bits: int
     row_bits: int
@@ -48,7 +51,7 @@ class Direct(NamedTuple):
 
 
 class Gemm(NamedTuple):
-    """Into how many parts the inner dimension is cut, and their size: see gemm.cl."""
+    """The number and size of the parts into which GEMM cuts the inner dimension."""
 
     parts: int
     part_quads: int
@@ -69,7 +72,7 @@ class Gemm(NamedTuple):
 
 
 def direct_tiling(extent: Extent, limits: Limits) -> Direct:
-    """With as many slices as leave every work-group a place on the device."""
+    """The direct method's tiling, with as many slices as leave each work-group a place."""
     bits = bits_for(limits.group_size)
     most_slice_bits = min(bits_for(extent.inner_quads), _MOST_SLICE_BITS, bits - 1)
     shapes = [_squarish(extent, bits - slice_bits) for slice_bits in range(most_slice_bits + 1)]
@@ -85,7 +88,7 @@ def _squarish(extent: Extent, cell_bits: int) -> Direct:
 
 
 def gemm_tiling(extent: Extent, limits: Limits) -> Gemm:
-    """Whole, or in as many parts as fill the device and fit the scratch memory."""
+    """GEMM's tiling: whole, or as many parts as fill the device and fit the scratch memory."""
     whole = Gemm.cut(extent, 1)
     filling = _GROUPS_PER_UNIT * limits.compute_units // whole.work_groups(extent, limits)
     fitting = limits.scratch_bytes // (16 * extent.output_quads)
