@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from atrous.schema.edits.structure import output_for
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.inference import Fix, Problem
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import (
     free_binding_id,
+    output_for,
     ports_in,
     with_parameters,
 )

@@ -15,6 +15,7 @@ from atrous.schema.ir.queries import (
     constant_layers,
     downstream,
     free_binding_id,
+    output_for,
     ports_in,
     upstream,
     with_replacements,
@@ -192,14 +193,6 @@ def reinitialise(network: Network, layer_ids: Collection[LayerId]) -> Network:
             raise ModelError(f"{network.label(layer.id)}: the shape of its input is not known")
         network = with_replacements(network, with_new_weights(network, layer, x, {}))
     return network
-
-
-def output_for(network: Network, source: Port) -> Layer:
-    producer = network[source.layer]
-    name = producer.outputs[source.output].name or producer.name
-    if not name or any(each.name == name for each in (producer, *network.output_layers)):
-        name = Names(network.layers.values()).fresh(f"{name}_output" if name else "output")
-    return Layer(name, Output(free_binding_id(network.layers.values(), Output)), (source,), ())
 
 
 def _border(network: Network, builder: Builder, port: Port, reader: LayerId) -> Port:

@@ -128,6 +128,15 @@ def free_binding_id(layers: Iterable[Layer], kind: type[Input] | type[Output]) -
     return 1 + max((op.binding_id for op in ops if isinstance(op, kind)), default=-1)
 
 
+def output_for(network: Network, source: Port) -> Layer:
+    """A new Output layer that reads this tensor, with a free name and binding id."""
+    producer = network[source.layer]
+    name = producer.outputs[source.output].name or producer.name
+    if not name or any(each.name == name for each in (producer, *network.output_layers)):
+        name = Names(network.layers.values()).fresh(f"{name}_output" if name else "output")
+    return Layer(name, Output(free_binding_id(network.layers.values(), Output)), (source,), ())
+
+
 def constant_layers(network: Network) -> set[LayerId]:
     """The layers that depend on constants alone."""
     found: set[LayerId] = set()
