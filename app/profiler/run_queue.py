@@ -105,7 +105,7 @@ class RunQueue(QObject):
     def _stop_compiler_if_idle(self) -> None:
         compiler = self._compiler
         if compiler and not any(lane.busy for lane in self._lanes):
-            compiler.kill()
+            compiler.terminate()
             compiler.wait()
 
 
