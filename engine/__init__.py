@@ -1,7 +1,13 @@
 """Running a network. ``profiling``, ``accuracy`` and ``export`` build on this."""
 
 from atrous.engine.backends import BACKENDS, choose_method, list_devices
-from atrous.engine.inputs import NORMALIZATIONS, RESIZINGS, read_inputs, sample_inputs
+from atrous.engine.inputs import (
+    NORMALIZATIONS,
+    RESIZINGS,
+    read_inputs,
+    sample_inputs,
+    write_outputs,
+)
 from atrous.engine.memory import footprint
 from atrous.engine.program import Cancelled, Progress
 from atrous.engine.session import Session, require_runnable
@@ -22,4 +28,5 @@ __all__ = [
     "read_inputs",
     "require_runnable",
     "sample_inputs",
+    "write_outputs",
 ]

@@ -1,4 +1,4 @@
-"""``atrous check``"""
+"""``atrous check``: list a model's problems."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""``atrous compare``."""
+"""``atrous compare``: time two models against each other, and compare their values."""
 
 import argparse
 import math
@@ -10,9 +10,16 @@ from pathlib import Path
 from atrous.app.cli import measurement, options, records
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
 from atrous.engine import BACKENDS, Workload
-from atrous.engine.accuracy.agreement import Agreement, input_files, measure_agreement
-from atrous.engine.accuracy.drift import Drift, measure_drift, worst
-from atrous.engine.accuracy.input_adaptation import inputs_for_both, with_inputs_like
+from atrous.engine.accuracy import (
+    Agreement,
+    Drift,
+    input_files,
+    inputs_for_both,
+    measure_agreement,
+    measure_drift,
+    with_inputs_like,
+    worst,
+)
 from atrous.engine.profiling import ProfileComparison, Verdict, compare, write_report
 from atrous.schema import ModelError, Network, load, naming, total_macs
 
@@ -27,6 +34,7 @@ _NOTABLE_SATURATION = 0.01
 
 
 def percent(text: str) -> float:
+    """A percentage as typed, as a fraction."""
     share = float(text.strip().removesuffix("%")) / 100
     if not 0 <= share < math.inf:
         raise ValueError(text)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from atrous.app.cli import options
 from atrous.app.cli.output import print_line, print_notes, progress_bar
-from atrous.engine.accuracy.rewrite_check import check_rewrite
+from atrous.engine.accuracy import check_rewrite
 from atrous.engine.export import export
 from atrous.schema import (
     TARGETS,

@@ -1,4 +1,4 @@
-"""``atrous info``"""
+"""``atrous info``: list a model's layers."""
 
 import argparse
 import math

@@ -17,18 +17,21 @@ _LONGEST_TITLE = 42
 
 
 def seconds(text: str) -> float:
+    """A positive time as typed."""
     if not 0 < float(text) < math.inf:
         raise ValueError(text)
     return float(text)
 
 
 def report_path(text: str) -> Path:
+    """A report's path as typed, if its suffix is known."""
     if Path(text).suffix.lower() not in REPORT_SUFFIXES:
         raise argparse.ArgumentTypeError(f"its suffix must be one of {', '.join(REPORT_SUFFIXES)}")
     return Path(text)
 
 
 def add_report(parser: argparse.ArgumentParser) -> None:
+    """Add ``--report``."""
     parser.add_argument(
         "--report",
         type=report_path,
@@ -55,14 +58,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def budget(arguments: argparse.Namespace) -> Budget:
+    """The budget that the options ask for."""
     return Budget(arguments.budget, arguments.runs)
 
 
 def config(arguments: argparse.Namespace) -> RunConfig:
+    """The configuration that the options ask for."""
     return RunConfig(arguments.backend, arguments.threads, arguments.device)
 
 
 def read_network(path: Path, shapes: Sequence[str]) -> Network:
+    """A model, at the input shapes given if any."""
     network = load(path)
     if not shapes:
         return network
@@ -71,7 +77,7 @@ def read_network(path: Path, shapes: Sequence[str]) -> Network:
 
 
 def refitted(resized: Network, path: Path) -> Network:
-    """Let baked sizes follow a new input shape. Nothing is saved, so the user need not ask."""
+    """A resized network with its static shapes repaired. Nothing is saved, so nobody is asked."""
     network = refit_sizes(resized)
     require_sound(network)
     changed = (each for each in resized.listed if network.layers.get(each.id) is not each)
@@ -81,22 +87,26 @@ def refitted(resized: Network, path: Path) -> Network:
 
 
 def runnable(network: Network, path: Path) -> Network:
+    """The network, or a ModelError that names its file."""
     with naming(path):
         require_runnable(network)
     return network
 
 
 def open_workload(path: Path, arguments: argparse.Namespace) -> Workload:
+    """A model with the options' shapes, configuration and input."""
     network = runnable(read_network(path, arguments.input_shape), path)
     return Workload(network, config(arguments), options.given_inputs(network, arguments))
 
 
 def some(names: Sequence[str], most: int) -> str:
+    """The first few names, and a count of the rest."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
 def describe(timing: Timing) -> str:
+    """A timing in a line."""
     return (
         f"median {timing.median_ms:.3f} ms, minimum {timing.min_ms:.3f}, "
         f"spread {timing.spread_ms:.3f}, {timing.runs:,} run{'s' * (timing.runs != 1)}"
@@ -104,15 +114,17 @@ def describe(timing: Timing) -> str:
 
 
 def positions(network: Network, layers: Sequence[LayerId]) -> str:
+    """The layers' positions, between commas."""
     return ",".join(str(network.positions[each]) for each in layers if each in network.positions)
 
 
 def titles(network: Network, layers: Sequence[LayerId]) -> str:
+    """The names of one step's layers."""
     return " + ".join(title(network, each) for each in layers)
 
 
 def title(network: Network, layer_id: LayerId) -> str:
-    """Converters write names of hundreds of letters: a terminal gets their ends, a pipe all."""
+    """A layer's name. Converters write very long ones, so a terminal gets only their ends."""
     name = layer_title(network, layer_id)
     if len(name) > _LONGEST_TITLE and sys.stdout.isatty():
         return f"{name[: _LONGEST_TITLE // 3]}…{name[-2 * _LONGEST_TITLE // 3 :]}"

@@ -35,22 +35,26 @@ def _list_devices(chosen: str) -> None:
 
 
 def positive(text: str) -> int:
+    """A whole number from 1 up, as typed."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 up")
     return int(text)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
+    """Add ``MODEL``."""
     parser.add_argument(
         "model", type=Path, metavar="MODEL", help="an .armnn, .tflite or .onnx file"
     )
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
+    """Add ``--json``."""
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
+    """Add ``--backend``, ``--threads`` and ``--device``."""
     parser.add_argument(
         "--backend", choices=BACKENDS, default=RunConfig.backend, help="default: %(default)s"
     )
@@ -63,10 +67,12 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
 
 
 def add_release(parser: argparse.ArgumentParser) -> None:
+    """Add ``--release``."""
     parser.add_argument("--release", choices=RELEASES, help="the Arm NN runtime to write for")
 
 
 def add_input(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+    """Add ``--input``, and the options for a picture."""
     parser.add_argument(
         "--input",
         type=Path,
@@ -83,6 +89,7 @@ def add_input(parser: argparse.ArgumentParser, *, required: bool = False) -> Non
 
 
 def add_input_shape(parser: argparse.ArgumentParser) -> None:
+    """Add ``--input-shape``."""
     parser.add_argument(
         "--input-shape",
         action="append",

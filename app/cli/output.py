@@ -10,7 +10,7 @@ from rich.progress import Progress as ProgressBar
 from rich.table import Column, Table
 
 from atrous.app.terminal import printable
-from atrous.engine.program import Progress
+from atrous.engine import Progress
 
 _UNWRAPPED = 100_000  # the width of a pipe, where a row must stay on one line
 

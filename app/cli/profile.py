@@ -1,4 +1,4 @@
-"""``atrous profile``."""
+"""``atrous profile``: time each layer."""
 
 import argparse
 from pathlib import Path

@@ -14,6 +14,7 @@ Record = dict[str, Any]
 
 
 def layers_record(network: Network, layers: Iterable[LayerId]) -> Record:
+    """The names, positions and types of those layers that are listed."""
     listed = [each for each in layers if each in network.positions]
     return {
         "layers": [network[each].name for each in listed],
@@ -23,6 +24,7 @@ def layers_record(network: Network, layers: Iterable[LayerId]) -> Record:
 
 
 def profile_record(profile: Profile) -> Record:
+    """What ``profile --json`` prints."""
     network = profile.network
     memory = footprint(network)
     removed = (layer.id for layer in network.listed if layer.id in profile.removed)
@@ -57,6 +59,7 @@ def profile_record(profile: Profile) -> Record:
 
 
 def comparison_record(comparison: ProfileComparison) -> Record:
+    """The timings that ``compare --json`` prints."""
     old, new = comparison.before.network, comparison.after.network
     return {
         **_difference_record(comparison.difference),
@@ -83,6 +86,8 @@ def comparison_record(comparison: ProfileComparison) -> Record:
 
 
 def drift_record(network: Network, drift: Drift) -> Record:
+    """The ``drift`` of ``compare --json``."""
+
     def layer(each: LayerDrift) -> Record:
         return {
             **(_layer_record(network, each.after.layer) or {}),
@@ -99,6 +104,7 @@ def drift_record(network: Network, drift: Drift) -> Record:
 
 
 def agreement_record(network: Network, agreement: Agreement) -> Record:
+    """The ``agreement`` of ``compare --json``."""
     return {
         "measure": agreement.measure,
         "share": agreement.share,
@@ -117,6 +123,7 @@ def agreement_record(network: Network, agreement: Agreement) -> Record:
 
 
 def sweep_record(point: SweepPoint) -> Record:
+    """A point of ``sweep --json``."""
     comparison = point.comparison
     return {
         "value": point.label,

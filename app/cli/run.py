@@ -5,11 +5,8 @@ from pathlib import Path
 
 from atrous.app.cli import options
 from atrous.app.cli.output import print_table
-from atrous.engine import Session
-from atrous.engine.inputs import write_outputs
-from atrous.schema import load
-from atrous.schema.formats import naming
-from atrous.schema.tensors import format_shape
+from atrous.engine import Session, write_outputs
+from atrous.schema import format_shape, load, naming
 
 EXAMPLES = """
   atrous run model.armnn --input in.npz -o out.npz

@@ -1,4 +1,4 @@
-"""``atrous sweep``."""
+"""``atrous sweep``: time several values of a setting."""
 
 import argparse
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The profiler's panels. They share the document's selection, and draw only while in sight."""
+"""The docked views: layers, problems, history, and the profiler's panels."""
 
 from atrous.app.panels.memory import MemoryPanel
 from atrous.app.panels.panel import Panel
@@ -10,5 +10,6 @@ from atrous.app.profiler import Profiler
 
 
 def create_panels(profiler: Profiler) -> dict[str, Panel]:
+    """The profiler's panels by title. They draw only while in sight."""
     kinds = (TimingsPanel, RooflinePanel, MemoryPanel, TensorsPanel, SweepPanel)
     return {kind.title: kind(profiler) for kind in kinds}

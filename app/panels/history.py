@@ -7,7 +7,8 @@ from PySide6.QtGui import QColor, QKeyEvent
 from PySide6.QtWidgets import QHeaderView
 
 from atrous.app.document import Edit
-from atrous.app.panels.rows import Index, Role, RowView
+from atrous.app.panels.row_view import RowView
+from atrous.app.panels.table_model import Index, Role
 from atrous.app.profiler import Profiler
 from atrous.app.theme import theme
 from atrous.app.widgets import tooltip
@@ -15,6 +16,8 @@ from atrous.engine.timings.statistics import Verdict
 
 
 class History(RowView):
+    """The list of edits, with their costs."""
+
     def __init__(self, profiler: Profiler) -> None:
         super().__init__(["Edit", "Time"])
         self._profiler, self._stack = profiler, profiler.document.undo_stack

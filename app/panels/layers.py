@@ -8,8 +8,6 @@ from PySide6.QtCore import (
     QAbstractListModel,
     QItemSelection,
     QItemSelectionModel,
-    QModelIndex,
-    QPersistentModelIndex,
     QPoint,
     QSize,
     Qt,
@@ -27,6 +25,7 @@ from PySide6.QtWidgets import (
 )
 
 from atrous.app.document import Document
+from atrous.app.panels.table_model import Index
 from atrous.app.theme import mix, problem_icon, theme
 from atrous.app.widgets import paint_hint, short_name, tooltip
 from atrous.schema import Network
@@ -34,16 +33,15 @@ from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.tensors import format_shape
 
-Index = QModelIndex | QPersistentModelIndex
-
 
 def shape_text(network: Network, layer: Layer) -> str:
+    """The shape of a layer's result, for display."""
     info = network.info(layer.port() if layer.outputs else layer.input(0))
     return format_shape(info.shape) if info else "?"
 
 
 def matches(network: Network, layer: Layer, word: str) -> bool:
-    """By ``@N``, by the start of ``parameter=value``, or by part of the name, type or shape."""
+    """Whether a word finds a layer: by ``@N``, ``parameter=value``, name, type or shape."""
     if word.startswith("@") and word[1:].isdigit():
         return word == f"@{network.positions[layer.id]}"
     name, is_setting, value = word.partition("=")
@@ -57,6 +55,8 @@ def matches(network: Network, layer: Layer, word: str) -> bool:
 
 
 class LayerModel(QAbstractListModel):
+    """The layers that match the search."""
+
     def __init__(self, document: Document, parent: QWidget) -> None:
         super().__init__(parent)
         self.document = document
@@ -84,7 +84,7 @@ class LayerModel(QAbstractListModel):
 
 
 class LayerRow(QStyledItemDelegate):
-    """The name and position, over the type and shape."""
+    """Paints a layer's name and position, over its type and shape."""
 
     def __init__(self, model: LayerModel) -> None:
         super().__init__(model)
@@ -131,6 +131,8 @@ class LayerRow(QStyledItemDelegate):
 
 
 class LayerView(QListView):
+    """The list itself, with a hint while it is empty."""
+
     hint = ""
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -140,6 +142,8 @@ class LayerView(QListView):
 
 
 class LayerList(QWidget):
+    """The search field and the list of layers."""
+
     chosen = Signal(object)  # a LayerId that the user picked here
     activated = Signal()
     menu_requested = Signal(QPoint)  # on the screen

@@ -19,7 +19,9 @@ from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
 
-class Row(NamedTuple):
+class MemoryRow(NamedTuple):
+    """The memory in use while one layer runs."""
+
     layer: LayerId
     position: int
     title: str
@@ -29,7 +31,7 @@ class Row(NamedTuple):
     weights: int
 
 
-_COLUMNS: list[Column[Row]] = [
+_COLUMNS: list[Column[MemoryRow]] = [
     Column("@", lambda row: row.position, "000", str),
     Column("Layer", lambda row: row.title, "x" * 18, stretches=True),
     Column("Live", lambda row: row.live, "0.00 MB", units.size),
@@ -39,11 +41,13 @@ _COLUMNS: list[Column[Row]] = [
 
 
 class MemoryPanel(Panel):
+    """The plot and table of memory along the run."""
+
     title = "Memory"
 
     def __init__(self, profiler: Profiler) -> None:
         super().__init__(profiler)
-        self.rows: list[Row] = []
+        self.rows: list[MemoryRow] = []
         profiler.result_changed.connect(self.invalidate)
 
     def build(self) -> QWidget:
@@ -117,9 +121,9 @@ class MemoryPanel(Panel):
         self.document.select(self.rows[number].layer for number in numbers)
 
 
-def _rows(network: Network, now: Footprint, old: Footprint | None) -> list[Row]:
+def _rows(network: Network, now: Footprint, old: Footprint | None) -> list[MemoryRow]:
     return [
-        Row(
+        MemoryRow(
             layer,
             position,
             short_name(network[layer]),

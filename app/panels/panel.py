@@ -26,7 +26,7 @@ _LAG_MS = 15  # the graph repaints first, so that one long frame becomes two sho
 
 
 class Panel(QWidget):
-    """Subclasses ``build`` their content when first shown, and ``refresh`` it when it is stale."""
+    """A profiler's panel. Subclasses ``build`` it when first shown, and ``refresh`` it if stale."""
 
     title: ClassVar[str]
 
@@ -138,6 +138,7 @@ class Panel(QWidget):
 
 
 def side_by_side(widgets: Sequence[QWidget], shares: Sequence[int]) -> QSplitter:
+    """The widgets in a row, with these shares of its width."""
     splitter = QSplitter()
     for widget in widgets:
         widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
@@ -148,6 +149,7 @@ def side_by_side(widgets: Sequence[QWidget], shares: Sequence[int]) -> QSplitter
 
 
 def no_result_hint(profiler: Profiler, purpose: str) -> str:
+    """What an empty panel says."""
     if profiler.obstacle:
         return f"The network cannot run yet: {profiler.obstacle}"
     if profiler.busy:

@@ -42,7 +42,7 @@ class _Bars(pg.GraphicsObject):
 
 
 class Plot(pg.PlotWidget):
-    """Its marks are numbered. By default, mark ``n`` is the column around ``x = n``."""
+    """A plot with numbered marks. By default, mark ``n`` is the column around ``x = n``."""
 
     clicked = Signal(int)
 
@@ -210,7 +210,7 @@ class Plot(pg.PlotWidget):
 
 
 def select_by_click(document: Document, layers: Iterable[LayerId]) -> None:
-    """Select these, the first of them as the current one; with Ctrl or Shift, add them."""
+    """Select these layers, the first as the current one; with Ctrl or Shift, add them."""
     adding = Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.ShiftModifier
     kept = document.selection if QApplication.keyboardModifiers() & adding else ()
     document.select([*kept, *layers])

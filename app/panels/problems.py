@@ -7,7 +7,8 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QHBoxLayout, QHeaderView, QVBoxLayout, QWidget
 
 from atrous.app.document import Document
-from atrous.app.panels.rows import Index, Role, RowView
+from atrous.app.panels.row_view import RowView
+from atrous.app.panels.table_model import Index, Role
 from atrous.app.settings import recall, remember
 from atrous.app.theme import problem_icon, theme
 from atrous.app.widgets import Chooser, Line, Text, button, counted, sentence, short_name, tooltip
@@ -20,12 +21,15 @@ _LAYER, _MESSAGE, _FIX = range(3)
 
 
 def problem_count(problems: tuple[Problem, ...]) -> str:
+    """The numbers of errors and warnings, in words."""
     warnings = sum(problem.warning for problem in problems)
     counts = {"error": len(problems) - warnings, "warning": warnings}
     return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
 class ProblemRows(RowView):
+    """The table of problems."""
+
     def __init__(self, document: Document) -> None:
         super().__init__(["Layer", "Problem", "Fix"])
         self._document = document
@@ -64,6 +68,8 @@ class ProblemRows(RowView):
 
 
 class Problems(QWidget):
+    """The table of problems, with the choice of a target and Fix All."""
+
     chosen = Signal(object)  # a LayerId
 
     def __init__(self, document: Document) -> None:

@@ -14,7 +14,7 @@ from atrous.app.jobs import Job
 from atrous.app.panels.panel import Panel, no_result_hint, side_by_side
 from atrous.app.panels.plots import Plot, select_by_click
 from atrous.app.panels.table import Column, Table
-from atrous.app.panels.timing_rows import Row, step_row
+from atrous.app.panels.timing_rows import TimingRow, step_row
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.results import Result
 from atrous.app.theme import theme
@@ -25,7 +25,7 @@ from atrous.schema.tensors import Array
 
 _REACH = 12  # pixels from a point
 
-Entry = tuple[Row, RooflinePoint]
+Entry = tuple[TimingRow, RooflinePoint]
 _COLUMNS: list[Column[Entry]] = [
     Column("@", lambda each: each[0].position, "000", str),
     Column("Layer", lambda each: each[0].title, "x" * 16, stretches=True),
@@ -35,8 +35,8 @@ _COLUMNS: list[Column[Entry]] = [
 ]
 
 
-class Scatter(Plot):
-    """Its marks are points, on logarithmic axes."""
+class ScatterPlot(Plot):
+    """A plot whose marks are points, on logarithmic axes."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -63,6 +63,8 @@ class Scatter(Plot):
 
 
 class RooflinePanel(Panel):
+    """The roofline plot and its table."""
+
     title = "Roofline"
 
     def __init__(self, profiler: Profiler) -> None:
@@ -76,7 +78,7 @@ class RooflinePanel(Panel):
         profiler.changed.connect(self.invalidate)
 
     def build(self) -> QWidget:
-        self.plot, self.table = Scatter("Roofline"), Table("Speed of each step")
+        self.plot, self.table = ScatterPlot("Roofline"), Table("Speed of each step")
         self.plot.clicked.connect(self._click)
         self.table.chosen.connect(self._choose)
         return side_by_side([self.plot, self.table], [3, 2])

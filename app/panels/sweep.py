@@ -25,28 +25,32 @@ from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
 
-class Entry(NamedTuple):
+class SweepRow(NamedTuple):
+    """A value as it was typed, and its result."""
+
     value: str
     point: SweepPoint
 
 
 @dataclass(eq=False)
-class Run:
+class SweepRun:
+    """One sweep, with the points measured so far."""
+
     title: str
     layers: tuple[LayerId, ...]
     fix: bool
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[SweepRow] = field(default_factory=list)
     applied: tuple[int, Network] | None = None  # the point in use, and the network that it led to
     # The history keeps this, and so it is not the run itself, which holds every point's network.
     gesture: object = field(default_factory=object)
 
 
-def _outcome(entry: Entry) -> str:
+def _outcome(entry: SweepRow) -> str:
     comparison = entry.point.comparison
     return str(comparison.difference) if comparison else "breaks the network"
 
 
-_COLUMNS: list[Column[Entry]] = [
+_COLUMNS: list[Column[SweepRow]] = [
     Column("Value", lambda each: each.value, "centred"),
     Column(
         "Outcome",
@@ -66,12 +70,14 @@ _MEASURES: dict[str, Callable[[SweepPoint], float | None]] = {
 
 
 class SweepPanel(Panel):
+    """The controls of a sweep, and its plots and table."""
+
     title = "Sweep"
     _measured = Signal(object, object)
 
     def __init__(self, profiler: Profiler) -> None:
         super().__init__(profiler)
-        self.run: Run | None = None
+        self.run: SweepRun | None = None
         self._failure = ""
         self._lane = profiler.queue.lane()
         self.setting = Chooser("What to vary: a setting of the selected layers, or of the run")
@@ -117,7 +123,7 @@ class SweepPanel(Panel):
             else counted(len(layers), "layer")
         )
         title = self.setting.currentText() + (f" of {whose}" if layers else "")
-        run = self.run = Run(title, tuple(each.id for each in layers), self.fix.isChecked())
+        run = self.run = SweepRun(title, tuple(each.id for each in layers), self.fix.isChecked())
         config, feed, report = profiler.config, profiler.feed, self._measured.emit
 
         def work(job: Job) -> None:
@@ -126,7 +132,7 @@ class SweepPanel(Panel):
 
             def pass_on(point: SweepPoint) -> None:
                 if not job.cancelled:
-                    report(run, Entry(typed[point.label], point))
+                    report(run, SweepRow(typed[point.label], point))
 
             sweep(workload, run.layers, list(typed), LIVE, job, pass_on, fix=run.fix)
 
@@ -196,7 +202,7 @@ class SweepPanel(Panel):
             sentence(then) if self._can_start() else f"Select a convolution or a pool, and {then}"
         )
 
-    def _draw(self, plot: Plot, name: str, run: Run, heights: list[float | None]) -> None:
+    def _draw(self, plot: Plot, name: str, run: SweepRun, heights: list[float | None]) -> None:
         colours = theme().colours
         top = max((each for each in heights if each), default=1.0)
         plot.start(len(heights), self._describe, name)
@@ -233,7 +239,7 @@ class SweepPanel(Panel):
         self._failure = ""
         self.invalidate()
 
-    def _add_entry(self, run: Run, entry: Entry) -> None:
+    def _add_entry(self, run: SweepRun, entry: SweepRow) -> None:
         run.entries = [*run.entries, entry]
         self.invalidate()
 

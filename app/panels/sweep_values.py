@@ -35,12 +35,14 @@ _ALIGNMENT = 16  # networks like sizes that differ by whole output pixels
 
 
 def swept_layers(setting: str, selected: Sequence[Layer]) -> list[Layer]:
+    """Those of the selected layers that have the setting."""
     if setting == "method":
         return [layer for layer in selected if layer.inputs and layer.outputs]
     return [layer for layer in selected if setting in parameters_of(type(layer.op))]
 
 
 def offered_values(setting: str, network: Network) -> str:
+    """The values that the field starts with."""
     if setting == "threads":
         cores = usable_cores()
         return " ".join(map(str, sorted({*(2**n for n in range(cores.bit_length())), cores})))
@@ -60,7 +62,7 @@ def _scaled(size: Dimensions, share: float) -> Dimensions:
 
 
 def split_values(setting: str, text: str) -> list[str]:
-    """Spaces part values, and a comma the numbers of one: ``1 2 2,1``. ``1, 2, 4`` works too."""
+    """The values in a text, parted by spaces as in ``1 2 2,1``, or by commas as in ``1, 2, 4``."""
     values = [each for each in re.split(r"[,;]?\s+|;", text.strip(" ,;")) if each]
     if len(values) == 1:
         parts = values[0].split(",")
@@ -90,7 +92,7 @@ def as_settings(
 
 
 def _whole_shape(value: str, network: Network) -> str:
-    """``192`` and ``192x256`` are the first input's height and width; the rest stays."""
+    """The first input's shape with this height and width, given as ``192`` or ``192x256``."""
     binding, size = network.inputs[0], re.fullmatch(r"([0-9]{1,9})(?:[x×,]([0-9]{1,9}))?", value)
     if size is None or binding.shape is None or len(binding.shape) != 4:
         return value

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from PySide6.QtCore import (
-    QAbstractTableModel,
     QItemSelection,
     QItemSelectionModel,
     QModelIndex,
-    QPersistentModelIndex,
     Qt,
     Signal,
 )
 from PySide6.QtGui import QColor, QResizeEvent
 from PySide6.QtWidgets import QFrame, QTableView
 
+from atrous.app.panels.table_model import TableModel
+
 Row = TypeVar("Row")
-Index = QModelIndex | QPersistentModelIndex
 
 # Qt asks for every role of every cell, and plain numbers compare much faster than its enums.
 _TEXT, _TIP, _ALIGNMENT, _INK = (
@@ -28,12 +27,13 @@ _LEFT, _RIGHT = (
     int(side | Qt.AlignmentFlag.AlignVCenter)
     for side in (Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignRight)
 )
-_NO_PARENT = QModelIndex()
 POSITION = "@"  # the title of the column that numbers layers
 
 
 @dataclass(frozen=True)
 class Column(Generic[Row]):
+    """How one column gets, sorts and shows its values."""
+
     title: str
     value: Callable[[Row], Any]  # what it sorts by; None leaves the cell empty, and sorts last
     sample: str  # as wide as its usual text
@@ -47,48 +47,19 @@ class Column(Generic[Row]):
         return _RIGHT if self.text and self.title != POSITION else _LEFT
 
 
-class _Model(QAbstractTableModel):
-    def __init__(self, parent: "Table") -> None:
-        super().__init__(parent)
-        self.columns: Sequence[Column[Any]] = ()
-        self.rows: Sequence[Any] = ()
-        self.order: list[int] = []
-        self.describe: Callable[[int], str] = str
-
-    def rowCount(self, parent: Index = _NO_PARENT) -> int:
-        return len(self.order)
-
-    def columnCount(self, parent: Index = _NO_PARENT) -> int:
-        return len(self.columns)
-
-    def headerData(self, section: int, orientation: Qt.Orientation, role: int = _TEXT) -> Any:
-        if role not in (_TEXT, _ALIGNMENT) or orientation != Qt.Orientation.Horizontal:
-            return None
-        column = self.columns[section]
-        return column.title if role == _TEXT else column.alignment
-
-    def data(self, index: Index, role: int = _TEXT) -> Any:
-        if role not in (_TEXT, _TIP, _ALIGNMENT, _INK):
-            return None
-        column, number = self.columns[index.column()], self.order[index.row()]
-        if role == _TEXT:
-            value = column.value(self.rows[number])
-            return "" if value is None else column.text(value) if column.text else value
-        if role == _INK:
-            ink = column.ink and column.ink(self.rows[number])
-            return QColor(ink) if ink else None
-        return self.describe(number) if role == _TIP else column.alignment
-
-
 class Table(QTableView):
-    """Rows are known by their place in the list that was given, however they are sorted."""
+    """A sortable table. Rows are known by their place in the given list, however they sort."""
 
     chosen = Signal(list)  # by the user, the current row last
     confirmed = Signal(int)  # by Enter or a double click
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self._model = _Model(self)
+        self._columns: Sequence[Column[Any]] = ()
+        self._rows: Sequence[Any] = ()
+        self._order: list[int] = []
+        self._describe: Callable[[int], str] = str
+        self._model = TableModel(self._cell, self._header, 0, self)
         self._sorted_by: tuple[str, Qt.SortOrder] | None = None
         self._following = False
         self.setModel(self._model)
@@ -115,13 +86,11 @@ class Table(QTableView):
     def show_rows(
         self, columns: Sequence[Column[Row]], rows: Sequence[Row], describe: Callable[[int], str]
     ) -> None:
-        model = self._model
-        same_columns = [each.sample for each in columns] == [each.sample for each in model.columns]
+        same_columns = [each.sample for each in columns] == [each.sample for each in self._columns]
         scrolled = self.verticalScrollBar().value()
-        model.beginResetModel()
-        model.columns, model.rows, model.describe = columns, rows, describe
-        model.order = self._order()
-        model.endResetModel()
+        self._columns, self._rows, self._describe = columns, rows, describe
+        self._order = self._sorted_order()
+        self._model.reset(len(rows), len(columns))
         self.verticalScrollBar().setValue(scrolled)
         if not same_columns:
             self._size_columns()
@@ -131,11 +100,11 @@ class Table(QTableView):
         if set(numbers) == set(self._chosen()):
             return
         model, wanted = self._model, set(numbers)
-        places = [place for place, number in enumerate(model.order) if number in wanted]
+        places = [place for place, number in enumerate(self._order) if number in wanted]
         selection, start = QItemSelection(), 0
         for end, place in enumerate(places):
             if end + 1 == len(places) or places[end + 1] != place + 1:
-                last = model.index(place, len(model.columns) - 1)
+                last = model.index(place, len(self._columns) - 1)
                 selection.select(model.index(places[start], 0), last)
                 start = end + 1
         self._following = True
@@ -153,8 +122,26 @@ class Table(QTableView):
         if event.size().width() != event.oldSize().width():
             self._size_columns()
 
+    def _header(self, index: int, role: int) -> Any:
+        if role not in (_TEXT, _ALIGNMENT):
+            return None
+        column = self._columns[index]
+        return column.title if role == _TEXT else column.alignment
+
+    def _cell(self, place: int, index: int, role: int) -> Any:
+        if role not in (_TEXT, _TIP, _ALIGNMENT, _INK):
+            return None
+        column, number = self._columns[index], self._order[place]
+        if role == _TEXT:
+            value = column.value(self._rows[number])
+            return "" if value is None else column.text(value) if column.text else value
+        if role == _INK:
+            ink = column.ink and column.ink(self._rows[number])
+            return QColor(ink) if ink else None
+        return self._describe(number) if role == _TIP else column.alignment
+
     def _size_columns(self) -> None:
-        columns, measure = self._model.columns, self.fontMetrics().horizontalAdvance
+        columns, measure = self._columns, self.fontMetrics().horizontalAdvance
         least = self.horizontalHeader().minimumSectionSize()
         widths = [max(measure(x.sample) + 10, measure(x.title) + 18, least) for x in columns]
         for index, column in reversed(list(enumerate(columns))):
@@ -167,31 +154,31 @@ class Table(QTableView):
             if widths[index]:
                 self.setColumnWidth(index, int(widths[index] * (factor if column.stretches else 1)))
 
-    def _order(self) -> list[int]:
-        model, header = self._model, self.horizontalHeader()
-        titles = [column.title for column in model.columns]
+    def _sorted_order(self) -> list[int]:
+        header = self.horizontalHeader()
+        titles = [column.title for column in self._columns]
         if self._sorted_by is None or self._sorted_by[0] not in titles:
             header.setSortIndicatorShown(False)
-            return list(range(len(model.rows)))
+            return list(range(len(self._rows)))
         index, direction = titles.index(self._sorted_by[0]), self._sorted_by[1]
         header.setSortIndicatorShown(True)
         header.setSortIndicator(index, direction)
-        values = list(map(model.columns[index].value, model.rows))
+        values = list(map(self._columns[index].value, self._rows))
         filled = [number for number, value in enumerate(values) if value is not None]
         filled.sort(key=values.__getitem__, reverse=direction == Qt.SortOrder.DescendingOrder)
         return filled + [number for number, value in enumerate(values) if value is None]
 
     def _sort_by(self, index: int) -> None:
         """Figures start with the largest; a second click turns the order round."""
-        model, chosen = self._model, self._chosen()
-        column = model.columns[index]
+        chosen = self._chosen()
+        column = self._columns[index]
         orders = [Qt.SortOrder.AscendingOrder, Qt.SortOrder.DescendingOrder]
         first, second = orders[::-1] if column.alignment == _RIGHT else orders
         self._sorted_by = (
             column.title,
             second if self._sorted_by == (column.title, first) else first,
         )
-        self.show_rows(model.columns, model.rows, model.describe)
+        self.show_rows(self._columns, self._rows, self._describe)
         self.highlight(chosen)
         self.scrollToTop()
 
@@ -199,11 +186,11 @@ class Table(QTableView):
         ranges = self.selectionModel().selection()
         places = [at for each in ranges for at in range(each.top(), each.bottom() + 1)]  # type: ignore[attr-defined]
         current = self.currentIndex().row()
-        return [self._model.order[at] for at in sorted(set(places), key=lambda at: at == current)]
+        return [self._order[at] for at in sorted(set(places), key=lambda at: at == current)]
 
     def _report_choice(self) -> None:
         if not self._following:
             self.chosen.emit(self._chosen())
 
     def _confirm(self, index: QModelIndex) -> None:
-        self.confirmed.emit(self._model.order[index.row()])
+        self.confirmed.emit(self._order[index.row()])

@@ -17,7 +17,9 @@ from atrous.schema.ir.network import Network
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class TimingRow:
+    """The time of a step, or of a type of layer."""
+
     title: str
     ms: float = 0.0
     family: str = OTHER[0]
@@ -70,19 +72,22 @@ class Row:
         return units.tip(self.title, rows)
 
 
-def rows_by_step(result: Result) -> list[Row]:
+def rows_by_step(result: Result) -> list[TimingRow]:
+    """A row for each step."""
     profile, comparison = result.profile, result.comparison
     if comparison and comparison.rows:
         return [_compared_row(comparison, row) for row in comparison.rows]
     return [step_row(profile, step) for step in profile.steps]
 
 
-def removed_rows(profile: Profile) -> list[Row]:
+def removed_rows(profile: Profile) -> list[TimingRow]:
+    """A row for each layer that takes no time."""
     rows = (_row_for(profile.network, [layer]) for layer in removed_layers(profile))
     return [replace(row, kernel="(removed)") for row in rows]
 
 
-def rows_by_type(result: Result) -> list[Row]:
+def rows_by_type(result: Result) -> list[TimingRow]:
+    """A row for each type of layer."""
     profile, network = result.profile, result.profile.network
     before = result.comparison.before.type_ms if result.comparison else None
     members: defaultdict[str, list[LayerId]] = defaultdict(list)
@@ -100,7 +105,8 @@ def rows_by_type(result: Result) -> list[Row]:
     ]
 
 
-def step_row(profile: Profile, step: TimedStep) -> Row:
+def step_row(profile: Profile, step: TimedStep) -> TimingRow:
+    """The row of one step."""
     return replace(
         _row_for(profile.network, step.layers, f"({step.kind})"),
         ms=step.timing.median_ms,
@@ -111,7 +117,7 @@ def step_row(profile: Profile, step: TimedStep) -> Row:
     )
 
 
-def _compared_row(comparison: ProfileComparison, row: StepComparison) -> Row:
+def _compared_row(comparison: ProfileComparison, row: StepComparison) -> TimingRow:
     after = comparison.after
     if row.after or not row.before:
         named = _row_for(after.network, row.after, f"({row.kernel})")
@@ -128,14 +134,14 @@ def _compared_row(comparison: ProfileComparison, row: StepComparison) -> Row:
     )
 
 
-def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -> Row:
+def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -> TimingRow:
     if not layers:
-        return Row(otherwise)
+        return TimingRow(otherwise)
     resolved = network.analysis.resolved
     macs = {each: resolved[each].macs if each in resolved else 0 for each in layers}
     main = max(layers, key=macs.__getitem__)
     name, colour = family(network[main].op)
-    return Row(
+    return TimingRow(
         title=_joined([own_name(network[x]) or layer_title(network, x) for x in layers]),
         family=name,
         colour=colour,
@@ -147,7 +153,7 @@ def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -
 
 
 def _joined(names: Sequence[str]) -> str:
-    """``block/conv + relu``: the path that a name shares with the first is left out."""
+    """Names as in ``block/conv + relu``: the path that one shares with the first is left out."""
     first, *others = names
     paths = (f"{first}/", f"{first}:", first.rpartition("/")[0] + "/")
     tails = (min((name.removeprefix(path) for path in paths), key=len) for name in others)

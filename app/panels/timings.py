@@ -6,7 +6,7 @@ from atrous.app import units
 from atrous.app.panels.panel import Panel, no_result_hint, side_by_side
 from atrous.app.panels.plots import Plot, select_by_click
 from atrous.app.panels.table import Column, Table
-from atrous.app.panels.timing_rows import Row, removed_rows, rows_by_step, rows_by_type
+from atrous.app.panels.timing_rows import TimingRow, removed_rows, rows_by_step, rows_by_type
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.results import Result
 from atrous.app.theme import theme
@@ -17,11 +17,13 @@ from atrous.schema.ir.graph import LayerId
 
 
 class TimingsPanel(Panel):
+    """The plot and table of step times."""
+
     title = "Timings"
 
     def __init__(self, profiler: Profiler) -> None:
         super().__init__(profiler)
-        self.rows: list[Row] = []
+        self.rows: list[TimingRow] = []
         self._drawn: tuple[object, ...] = ()
         self.grouping = Chooser("A bar for each step of the plan, or for each type of layer")
         self.grouping.addItems(["By layer", "By type"])
@@ -85,7 +87,7 @@ class TimingsPanel(Panel):
         self.plot.start(len(bars), describe, "ms")
         self._draw_bars(bars, compared=result.comparison is not None)
 
-    def _draw_bars(self, bars: list[Row], *, compared: bool) -> None:
+    def _draw_bars(self, bars: list[TimingRow], *, compared: bool) -> None:
         plot, colours = self.plot, theme().colours
         before = [row.before_ms or 0.0 for row in bars]
         if compared:
@@ -118,8 +120,8 @@ class TimingsPanel(Panel):
         plot.add_key(key | {row.family: row.colour for row in longest_first})
         plot.frame(top, keep_zoom=True)
 
-    def _columns(self, result: Result, whole: float) -> list[Column[Row]]:
-        columns: list[Column[Row]] = [
+    def _columns(self, result: Result, whole: float) -> list[Column[TimingRow]]:
+        columns: list[Column[TimingRow]] = [
             Column("Type", lambda row: row.title, "DepthwiseConvolution2d", stretches=True),
             Column("Layers", lambda row: len(row.layers), "000", str),
         ]
@@ -155,16 +157,16 @@ class TimingsPanel(Panel):
         self.document.select(layer for number in numbers for layer in self._layers(number))
 
 
-def _title(row: Row) -> str:
+def _title(row: TimingRow) -> str:
     return f"{row.title} (guess)" if row.guessed else row.title
 
 
-def _change(row: Row) -> tuple[float, str] | None:
-    """It sorts by the time gained or lost, which matters more than the ratio."""
+def _change(row: TimingRow) -> tuple[float, str] | None:
+    """A row's change. It sorts by the time gained or lost, which matters more than the ratio."""
     return None if row.change_ms is None else (row.change_ms, row.change)
 
 
-def _verdict_ink(row: Row) -> str | None:
+def _verdict_ink(row: TimingRow) -> str | None:
     colours = theme().colours
     inks = {Verdict.SLOWER: colours.worse, Verdict.FASTER: colours.better}
     return inks.get(row.verdict, colours.muted) if row.verdict else None

@@ -16,10 +16,12 @@ _LETTERS = 11  # a longer name is cut short, so that the toolbar fits a small sc
 
 
 def toolbar_widgets(profiler: Profiler) -> list[QWidget]:
+    """The choosers, in their order."""
     return [BackendChooser(profiler), ThreadChooser(profiler), InputChooser(profiler)]
 
 
 def narrow(chooser: Chooser) -> Chooser:
+    """The chooser, made narrow enough for a toolbar."""
     chooser.setSizeAdjustPolicy(Chooser.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     chooser.setMinimumContentsLength(_LETTERS)
     chooser.view().setMinimumWidth(260)
@@ -73,6 +75,8 @@ class BackendChooser(QWidget):
 
 
 class ThreadChooser(Chooser):
+    """The choice of a thread count."""
+
     def __init__(self, profiler: Profiler) -> None:
         super().__init__("How many threads run the network")
         self._profiler = profiler
@@ -94,6 +98,8 @@ class ThreadChooser(Chooser):
 
 
 class InputChooser(Chooser):
+    """The choice between random values and a file."""
+
     _RANDOM, _OTHER = "Random input", "Picture or arrays…"
 
     def __init__(self, profiler: Profiler) -> None:
@@ -122,10 +128,12 @@ class InputChooser(Chooser):
 
 
 def choose_input(profiler: Profiler, parent: QWidget) -> None:
+    """Ask for a picture or arrays to run on."""
     kinds = [file_filter("Pictures and arrays", PICTURE_SUFFIXES + ARRAY_SUFFIXES)]
     choose_to_open(parent, "Choose Input", kinds, profiler.open_input)
 
 
 def choose_labels(profiler: Profiler, parent: QWidget) -> None:
+    """Ask for a file of class names."""
     kinds = [file_filter("Labels", [".txt", ".csv", ".json", ".pbtxt", ".names"])]
     choose_to_open(parent, "Open Labels", kinds, profiler.open_labels)

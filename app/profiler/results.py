@@ -63,7 +63,7 @@ class Result:
 
 
 def removed_layers(profile: Profile) -> list[LayerId]:
-    """Those that the plan needs no time for, apart from inputs, outputs and constants."""
+    """The layers that the plan needs no time for, apart from inputs, outputs and constants."""
     inner = (layer for layer in profile.network.listed if layer.inputs and layer.outputs)
     return [layer.id for layer in inner if layer.id in profile.removed]
 

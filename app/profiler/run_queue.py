@@ -110,7 +110,7 @@ class RunQueue(QObject):
 
 
 def _with_valid_methods(config: RunConfig, network: Network) -> RunConfig:
-    """Without the forced methods that an edit has ruled out. Undo brings them back."""
+    """The configuration without forced methods that an edit has ruled out. Undo restores them."""
     methods = {
         layer: method
         for layer, method in config.methods.items()

@@ -1,1 +1,1 @@
-"""The main window, and the commands behind its menus."""
+"""The main window, and the actions behind its menus."""

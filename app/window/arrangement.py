@@ -21,6 +21,8 @@ _AREAS = {
 
 
 class Arrangement(QObject):
+    """The window's docks, with their saved and default places."""
+
     changed = Signal()
 
     def __init__(
@@ -85,7 +87,7 @@ class Arrangement(QObject):
 
 
 def _pack(state: QByteArray) -> str:
-    """zlib, for its checksum: Qt trusts the bytes that it is given back."""
+    """Qt's state as text, through zlib for its checksum: Qt trusts the bytes that it gets back."""
     return base64.b64encode(zlib.compress(state.data())).decode()
 
 

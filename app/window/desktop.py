@@ -13,7 +13,7 @@ ICON = Path(str(resources.files("atrous.resources")), "atrous.svg")
 
 
 def install_desktop_entry() -> Path:
-    """For this user, starting this installation, which may not be on the PATH."""
+    """Add a menu entry for this user. It starts this installation, which may not be on the PATH."""
     data = platformdirs.user_data_path()
     icon, entry = (
         data / "icons/hicolor/scalable/apps/atrous.svg",

@@ -1,4 +1,4 @@
-"""The commands that edit the network: each turns the selection into a command."""
+"""The actions that edit the network: each turns the selection into a command."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,6 +25,8 @@ RECIPE_SUFFIX = ".recipe"
 
 
 class Editing:
+    """The handlers of the editing actions."""
+
     def __init__(self, window: QWidget, document: Document) -> None:
         self._window, self._document = window, document
         self._reading, self._writing = document.jobs.lane(), document.jobs.lane()
@@ -185,10 +187,10 @@ class Editing:
         return short_name(self._document.network[port.layer]) if port else ""
 
     def _choose_kind(
-        self, title: str, place: str, step_for: Callable[[str], commands.Command]
+        self, title: str, place: str, command_for: Callable[[str], commands.Command]
     ) -> None:
         def chosen(kind: str) -> None:
-            self._apply_and_select(step_for(kind))
+            self._apply_and_select(command_for(kind))
 
         present(PaletteDialog(self._window, title, place, chosen))
 

@@ -23,8 +23,8 @@ from atrous.app.settings import recall, remember
 from atrous.app.theme import MODES, theme
 from atrous.app.widgets import Chooser
 from atrous.app.window import menus
+from atrous.app.window.action_table import action_table
 from atrous.app.window.arrangement import Arrangement
-from atrous.app.window.commands import action_table
 from atrous.app.window.desktop import ICON
 from atrous.app.window.editing import RECIPE_SUFFIX, Editing
 from atrous.app.window.files import MODEL_SUFFIXES, Files
@@ -34,6 +34,8 @@ from atrous.schema import ModelError
 
 
 class MainWindow(QMainWindow):
+    """The graph, the docks around it, and the menus."""
+
     def __init__(self) -> None:
         mode = recall("theme", "system")
         theme().set_mode(mode if mode in MODES else "system")

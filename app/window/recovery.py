@@ -48,12 +48,16 @@ class FileState(NamedTuple):
 
 
 class JournalEntry(NamedTuple):
+    """One undo step: its label and its commands."""
+
     label: str
     commands: Sequence[Command]
 
 
 @dataclass(frozen=True)
 class Journal:
+    """The file that was opened, and the edits made since."""
+
     name: str
     base: FileState | None  # what was opened; None for a new network
     saved: FileState | None  # where Save goes, as it was last read or written

@@ -15,6 +15,8 @@ _LONGEST_MESSAGE = 500
 
 
 class StatusBar(QStatusBar):
+    """The bar of timings, problems and running jobs."""
+
     problems_wanted = Signal()
 
     def __init__(self, profiler: Profiler) -> None:

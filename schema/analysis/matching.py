@@ -57,7 +57,7 @@ def weights_of(network: Network, layer: Layer) -> list[TensorInfo]:
 
 
 def _family(layer: Layer) -> str:
-    """The type, but for differences that are only a format's spelling."""
+    """The type, but for differences that are only between formats."""
     if isinstance(layer.op, Reshaping):
         return "Reshape"
     if isinstance(layer.op, Reordering):

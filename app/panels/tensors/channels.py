@@ -15,9 +15,9 @@ from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.panels.panel import side_by_side
 from atrous.app.panels.plots import Plot
-from atrous.app.panels.tensors.images import Picture
+from atrous.app.panels.tensors.images import ArrayImage
 from atrous.app.panels.tensors.sides import Sides
-from atrous.app.panels.tensors.view import View
+from atrous.app.panels.tensors.view import TensorView
 from atrous.app.theme import theme
 from atrous.app.widgets import short_name
 from atrous.engine.accuracy.deviation import Deviation
@@ -35,6 +35,8 @@ _MOST_TILES = 4096
 
 @dataclass(frozen=True, eq=False)
 class Captured:
+    """One side's value of the selected tensor."""
+
     title: str
     info: TensorInfo
     planes: Array  # real values, as [channels, height, width]
@@ -51,7 +53,9 @@ class Captured:
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class ChannelsAnswer:
+    """What the Channels view shows."""
+
     name: str
     sides: list[Captured]
     edges: Array  # of the histogram's bins, which both sides share
@@ -60,14 +64,16 @@ class Answer:
     drift: Deviation | None
 
 
-class ChannelsView(View):
+class ChannelsView(TensorView):
+    """The view of a tensor's channels and histogram."""
+
     title = "Layer"
     tip = "The channels and histogram of the selected layer's output"
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.answer: Answer | None = None
-        self.pictures = [Picture(), Picture()]
+        self.answer: ChannelsAnswer | None = None
+        self.pictures = [ArrayImage(), ArrayImage()]
         self.histogram = Plot("Histogram")
         self.row.addWidget(side_by_side([*self.pictures, self.histogram], [3, 3, 2]))
         self.channel = QSpinBox(minimum=-1, maximum=-1, prefix="Channel ")
@@ -75,7 +81,7 @@ class ChannelsView(View):
         self.channel.setToolTip("The channel to show; a click on the picture chooses one too")
         self.channel.valueChanged.connect(self._draw_pictures)
         self.controls = [self.channel]
-        self._tiles: dict[Picture, Callable[[int, int], tuple[int, int, int]]] = {}
+        self._tiles: dict[ArrayImage, Callable[[int, int], tuple[int, int, int]]] = {}
         for picture in self.pictures:
             picture.clicked.connect(self._toggle_channel)
 
@@ -90,12 +96,12 @@ class ChannelsView(View):
             else "Select a layer or an edge to see its channels and histogram."
         )
 
-    def work(self, sides: Sides) -> Callable[[Job], Answer]:
+    def work(self, sides: Sides) -> Callable[[Job], ChannelsAnswer]:
         port = self.question()
         assert port
         return functools.partial(_capture_both, sides, port)
 
-    def present(self, answer: Answer) -> str:
+    def present(self, answer: ChannelsAnswer) -> str:
         self.answer, now = answer, answer.sides[-1]
         self.pictures[0].setVisible(len(answer.sides) == 2)
         self.channel.setMaximum(len(now.planes) - 1)
@@ -109,7 +115,7 @@ class ChannelsView(View):
             for side, picture in zip(answer.sides[::-1], self.pictures[::-1], strict=False):
                 self._draw_mosaic(picture, side, answer.span)
 
-    def _draw_mosaic(self, picture: Picture, side: Captured, span: tuple[float, float]) -> None:
+    def _draw_mosaic(self, picture: ArrayImage, side: Captured, span: tuple[float, float]) -> None:
         first = max(self.channel.value(), 0)
         planes = side.planes[first : first + (1 if self.channel.value() >= 0 else _MOST_TILES)]
         shape = max(self.width() * 0.35, 1) / max(self.height() - 20, 1)
@@ -129,11 +135,11 @@ class ChannelsView(View):
 
     def _toggle_channel(self, row: int, column: int) -> None:
         picture = self.sender()
-        assert isinstance(picture, Picture)
+        assert isinstance(picture, ArrayImage)
         is_one = self.channel.value() >= 0
         self.channel.setValue(-1 if is_one else self._tiles[picture](row, column)[0])
 
-    def _draw_histogram(self, answer: Answer) -> None:
+    def _draw_histogram(self, answer: ChannelsAnswer) -> None:
         plot, colours, edges = self.histogram, theme().colours, answer.edges
 
         def describe(at: int) -> str:
@@ -153,7 +159,7 @@ class ChannelsView(View):
         plot.frame(max(top, 1))
 
 
-def _capture_both(sides: Sides, port: Port, job: Job) -> Answer:
+def _capture_both(sides: Sides, port: Port, job: Job) -> ChannelsAnswer:
     workloads, titles = sides.workloads(job), [side.title for side in sides.both]
     network, ports = workloads[-1].network, [port]
     if len(workloads) == 2:
@@ -183,7 +189,7 @@ def _capture_both(sides: Sides, port: Port, job: Job) -> Answer:
     span = (float(darkest), float(brightest)) if brightest > darkest else (edges[0], edges[-1])
     drift = deviation(*found[0], *found[1]) if len(found) == 2 else None
     name = short_name(network[port.layer])
-    return Answer(name, captured, edges, span, _figures(finite[-1], planes[-1].size), drift)
+    return ChannelsAnswer(name, captured, edges, span, _figures(finite[-1], planes[-1].size), drift)
 
 
 def _figures(finite: Array, count: int) -> str:

@@ -19,6 +19,8 @@ from atrous.schema.ir.network import Network
 
 
 class InputMenu(QPushButton):
+    """The menu for the input, its preprocessing and the labels."""
+
     def __init__(self, profiler: Profiler) -> None:
         super().__init__("Input")
         self._profiler = profiler
@@ -58,6 +60,8 @@ class InputMenu(QPushButton):
 
 
 class ReferenceChooser(Chooser):
+    """The choice of what to compare with."""
+
     changed = Signal()
     _OTHER_FILE = "Another file…"
 

@@ -13,7 +13,7 @@ from atrous.app.panels.panel import side_by_side
 from atrous.app.panels.plots import Plot, select_by_click
 from atrous.app.panels.table import Column, Table
 from atrous.app.panels.tensors.sides import Sides
-from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, View
+from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, TensorView
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, button, short_name
 from atrous.engine.accuracy.deviation import Deviation
@@ -24,7 +24,9 @@ _NOTABLE_SATURATION = 0.01
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class DriftRow:
+    """One layer's drift."""
+
     title: str
     position: int | None
     drift: LayerDrift
@@ -37,8 +39,10 @@ class Row:
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
-    rows: list[Row]
+class DriftAnswer:
+    """What the Drift view shows."""
+
+    rows: list[DriftRow]
     outputs: Deviation | None
 
     @cached_property
@@ -58,13 +62,15 @@ _FIGURES = {
 }
 
 
-class DriftView(View):
+class DriftView(TensorView):
+    """The view of drift, layer by layer."""
+
     title = "Drift"
     tip = "How far each layer's values lie from the other side's"
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.answer = Answer([], None)
+        self.answer = DriftAnswer([], None)
         self.plot, self.table = Plot("Drift of each layer"), Table("Drift of each layer")
         self.row.addWidget(side_by_side([self.plot, self.table], [1, 1]))
         self.figure = Chooser("The figure to plot. Steps and saturation are for quantized layers")
@@ -80,22 +86,22 @@ class DriftView(View):
     def missing(self, sides: Sides) -> str:
         return "" if sides.before else NOTHING_TO_COMPARE.format("the drift of each layer")
 
-    def work(self, sides: Sides) -> Callable[[Job], Answer]:
-        def run(job: Job) -> Answer:
+    def work(self, sides: Sides) -> Callable[[Job], DriftAnswer]:
+        def run(job: Job) -> DriftAnswer:
             before, after = sides.workloads(job)
             found, network = measure_drift(before, after, job), after.network
             if not found.layers:
                 raise ModelError("the two networks have no layer in common")
             rows = [
-                Row(short_name(network[layer]), network.positions.get(layer), each)
+                DriftRow(short_name(network[layer]), network.positions.get(layer), each)
                 for each in found.layers
                 for layer in [each.after.layer]
             ]
-            return Answer(rows, worst(found.outputs))
+            return DriftAnswer(rows, worst(found.outputs))
 
         return run
 
-    def present(self, answer: Answer) -> str:
+    def present(self, answer: DriftAnswer) -> str:
         self.answer, first = answer, answer.first
         self.jump.setEnabled(first is not None)
         self.table.show_rows(_columns(answer.rows), answer.rows, self._describe)
@@ -115,7 +121,7 @@ class DriftView(View):
         self.plot.highlight(marks)
         self.table.highlight(marks)
 
-    def _draw(self, rows: list[Row], first: int | None) -> None:
+    def _draw(self, rows: list[DriftRow], first: int | None) -> None:
         plot, colours, key = self.plot, theme().colours, self.figure.currentData()
         _, axis, factor = _FIGURES[key]
         values = [(row.figure(key) or 0.0) * factor for row in rows]
@@ -159,15 +165,15 @@ class DriftView(View):
         self.document.select(self.answer.rows[at].drift.after.layer for at in numbers)
 
 
-def _columns(rows: list[Row]) -> list[Column[Row]]:
-    def diverging(row: Row) -> str | None:
+def _columns(rows: list[DriftRow]) -> list[Column[DriftRow]]:
+    def diverging(row: DriftRow) -> str | None:
         return theme().colours.worse if row.drift.diverges else None
 
-    def saturating(row: Row) -> str | None:
+    def saturating(row: DriftRow) -> str | None:
         more = (row.drift.saturated_after or 0) - (row.drift.saturated_before or 0)
         return theme().colours.warning if more > _NOTABLE_SATURATION else None
 
-    columns: list[Column[Row]] = [
+    columns: list[Column[DriftRow]] = [
         Column("@", lambda row: row.position, "000", str),
         Column("Layer", lambda row: row.title, "x" * 16, stretches=True),
         Column("RMS", lambda row: row.figure("rms"), "0.0001%", units.percent, diverging),

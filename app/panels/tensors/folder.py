@@ -1,4 +1,4 @@
-"""Does it still work? Agreement with the reference over a folder of inputs."""
+"""Agreement with the reference over a folder of inputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from atrous.app.panels.panel import side_by_side
 from atrous.app.panels.plots import Plot
 from atrous.app.panels.table import Column, Table
 from atrous.app.panels.tensors.sides import Sides
-from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, View
+from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, TensorView
 from atrous.app.profiler.feed import Feed
 from atrous.app.theme import theme
 from atrous.app.widgets import button, counted, short_name
@@ -24,12 +24,16 @@ from atrous.engine.accuracy.agreement import Agreement, FileAgreement, Saturated
 
 
 class Clipped(NamedTuple):
+    """A tensor's share of saturated values."""
+
     title: str
     shares: Saturated
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class FolderAnswer:
+    """What the Folder view shows."""
+
     folder: Path
     agreement: Agreement
     clipped: list[Clipped]  # the layers whose saturation grew most come first
@@ -47,7 +51,9 @@ _LAYERS: list[Column[Clipped]] = [
 ]
 
 
-class FolderView(View):
+class FolderView(TensorView):
+    """The view of agreement over a folder."""
+
     title = "Folder"
     tip = "Does it still work? Agreement and drift over a folder of inputs"
     input_chosen = Signal(Path)
@@ -55,7 +61,7 @@ class FolderView(View):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.folder: Path | None = None
-        self.answer: Answer | None = None
+        self.answer: FolderAnswer | None = None
         self.plot = Plot("Drift of each input")
         self.files, self.layers = Table("Inputs"), Table("Saturated layers")
         self.row.addWidget(side_by_side([self.plot, self.files, self.layers], [1, 1, 1]))
@@ -78,20 +84,20 @@ class FolderView(View):
             return "Choose a folder of inputs, to see how often the network still agrees."
         return "" if sides.before else NOTHING_TO_COMPARE.format("how often the two agree")
 
-    def work(self, sides: Sides) -> Callable[[Job], Answer]:
+    def work(self, sides: Sides) -> Callable[[Job], FolderAnswer]:
         folder, feed = self.folder, sides.feed
         assert folder
 
-        def run(job: Job) -> Answer:
+        def run(job: Job) -> FolderAnswer:
             before, after = replace(sides, feed=Feed()).workloads(job)
             found = measure_agreement(before, after, folder, feed.normalization, feed.resizing, job)
             grown = sorted(found.saturated, key=lambda each: (each.before or 0) - each.after)
             clipped = [Clipped(short_name(after.network[each.port.layer]), each) for each in grown]
-            return Answer(folder, found, clipped)
+            return FolderAnswer(folder, found, clipped)
 
         return run
 
-    def present(self, answer: Answer) -> str:
+    def present(self, answer: FolderAnswer) -> str:
         self.answer, found = answer, answer.agreement
         self.files.show_rows(_FILES, found.files, self._describe)
         self.layers.show_rows(

@@ -20,11 +20,13 @@ _CLASS_COLOURS = (
 
 
 def class_colour(index: int) -> str:
-    """The same for a class on both sides. Class 0 is usually the background."""
+    """A class's colour, the same on both sides. Class 0 is usually the background."""
     return _CLASS_COLOURS[(index - 1) % len(_CLASS_COLOURS)] if index else "#20242a"
 
 
-class Picture(QWidget):
+class ArrayImage(QWidget):
+    """An array, shown as a picture."""
+
     clicked = Signal(int, int)  # row and column
 
     def __init__(self) -> None:

@@ -11,9 +11,9 @@ from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.panels.panel import side_by_side
 from atrous.app.panels.table import Column, Table
-from atrous.app.panels.tensors.images import Picture, class_colour
+from atrous.app.panels.tensors.images import ArrayImage, class_colour
 from atrous.app.panels.tensors.sides import Sides
-from atrous.app.panels.tensors.view import View
+from atrous.app.panels.tensors.view import TensorView
 from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import output_deviations, output_port, worst
 from atrous.engine.accuracy.postprocess import (
@@ -34,7 +34,7 @@ _OPACITY = 0.55
 
 
 @dataclass(frozen=True, eq=False)
-class Said:
+class SideOutputs:
     """One side's answer, ready to be shown."""
 
     title: str
@@ -44,26 +44,30 @@ class Said:
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
-    sides: list[Said]
+class OutputsAnswer:
+    """What the Outputs view shows."""
+
+    sides: list[SideOutputs]
     drift: Deviation | None
     feed_name: str
     is_random: bool
 
 
-class OutputsView(View):
+class OutputsView(TensorView):
+    """The view of each side's prediction."""
+
     title = "Outputs"
     tip = "Top labels, a segmentation overlay or detection boxes, before and after"
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.pictures = [Picture(), Picture()]
+        self.pictures = [ArrayImage(), ArrayImage()]
         self.tables = [Table("Outputs before"), Table("Outputs now")]
         parts = [self.pictures[0], self.tables[0], self.pictures[1], self.tables[1]]
         self.row.addWidget(side_by_side(parts, [5, 4, 5, 4]))
 
-    def work(self, sides: Sides) -> Callable[[Job], Answer]:
-        def run(job: Job) -> Answer:
+    def work(self, sides: Sides) -> Callable[[Job], OutputsAnswer]:
+        def run(job: Job) -> OutputsAnswer:
             workloads = sides.workloads(job)
             job(0, 0, "Running")
             results = [workload.run() for workload in workloads]
@@ -71,28 +75,28 @@ class OutputsView(View):
             if sides.before:
                 old, new = (workload.network for workload in workloads)
                 drift = worst(output_deviations(old, results[0], new, results[1]))
-            said = [
-                _said(side.title if sides.before else "", workload, outputs, sides)
+            side = [
+                _side_outputs(side.title if sides.before else "", workload, outputs, sides)
                 for side, workload, outputs in zip(sides.both, workloads, results, strict=True)
             ]
-            return Answer(said, drift, sides.feed.name, sides.feed.path is None)
+            return OutputsAnswer(side, drift, sides.feed.name, sides.feed.path is None)
 
         return run
 
-    def present(self, answer: Answer) -> str:
+    def present(self, answer: OutputsAnswer) -> str:
         paired = len(answer.sides) == 2
         self.pictures[0].setVisible(paired)
         self.tables[0].setVisible(paired)
-        for said, picture, table in zip(
+        for side, picture, table in zip(
             answer.sides[::-1], self.pictures[::-1], self.tables[::-1], strict=False
         ):
-            _show_picture(picture, said)
-            _show_findings(table, said)
+            _show_picture(picture, side)
+            _show_findings(table, side)
         return " · ".join(_summary(answer))
 
 
-def _summary(answer: Answer) -> list[str]:
-    predictions, parts = [said.prediction for said in answer.sides], []
+def _summary(answer: OutputsAnswer) -> list[str]:
+    predictions, parts = [side.prediction for side in answer.sides], []
     if len(predictions) == 2:
         if predictions[0] and (share := agreement(*predictions)) is not None:
             parts.append(f"{units.percent(share)} {predictions[0].measure} agreement")
@@ -102,7 +106,7 @@ def _summary(answer: Answer) -> list[str]:
     return [*parts, on]
 
 
-def _said(title: str, workload: Workload, outputs: Sequence[Array], sides: Sides) -> Said:
+def _side_outputs(title: str, workload: Workload, outputs: Sequence[Array], sides: Sides) -> SideOutputs:
     network = workload.network
     prediction = decode_outputs(network, outputs, sides.labels)
     pixels = _input_picture(workload)
@@ -114,7 +118,7 @@ def _said(title: str, workload: Workload, outputs: Sequence[Array], sides: Sides
         real = info.to_real(stored)
         span = f", {real.min():.4g} to {real.max():.4g}" if real.size else ""
         ranges.append((layer.name or f"output {position}", f"{info}{span}"))
-    return Said(title, prediction, pixels, ranges)
+    return SideOutputs(title, prediction, pixels, ranges)
 
 
 def _input_picture(workload: Workload) -> Array:
@@ -146,8 +150,8 @@ def _strong_boxes(prediction: Detections) -> list[Box]:
     return [box for box in prediction.boxes if box.score >= _WEAKEST_BOX]
 
 
-def _show_picture(picture: Picture, said: Said) -> None:
-    prediction, (height, width) = said.prediction, said.pixels.shape[:2]
+def _show_picture(picture: ArrayImage, side: SideOutputs) -> None:
+    prediction, (height, width) = side.prediction, side.pixels.shape[:2]
 
     def describe(row: int, column: int) -> str:
         if not isinstance(prediction, Segmentation):
@@ -160,11 +164,11 @@ def _show_picture(picture: Picture, said: Said) -> None:
         )
 
     boxes = _strong_boxes(prediction) if isinstance(prediction, Detections) else ()
-    picture.show_pixels(said.title, said.pixels, describe, boxes)
+    picture.show_pixels(side.title, side.pixels, describe, boxes)
 
 
-def _show_findings(table: Table, said: Said) -> None:
-    prediction = said.prediction
+def _show_findings(table: Table, side: SideOutputs) -> None:
+    prediction = side.prediction
     if prediction is None:
         plain: list[Column[tuple[str, str]]] = [
             Column("Output", lambda row: row[0], "x" * 10),
@@ -172,8 +176,8 @@ def _show_findings(table: Table, said: Said) -> None:
         ]
         table.show_rows(
             plain,
-            said.outputs,
-            lambda at: units.tip(said.outputs[at][0], [("", said.outputs[at][1])]),
+            side.outputs,
+            lambda at: units.tip(side.outputs[at][0], [("", side.outputs[at][1])]),
         )
         return
     rows: Sequence[Box | Entry] = (

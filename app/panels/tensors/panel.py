@@ -13,35 +13,39 @@ from atrous.app.panels.tensors.drift import DriftView
 from atrous.app.panels.tensors.folder import FolderView
 from atrous.app.panels.tensors.outputs import OutputsView
 from atrous.app.panels.tensors.sides import Sides
-from atrous.app.panels.tensors.view import View
+from atrous.app.panels.tensors.view import TensorView
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.profiler import obstacle_in
 from atrous.app.widgets import button, sentence
 
 
 @dataclass
-class Asked:
+class Request:
+    """What a view's answer was worked out for."""
+
     key: tuple[object, ...]
     answer: Any = None
     failure: str = ""
 
 
 class TensorsPanel(Panel):
+    """The panel that holds the views of values."""
+
     title = "Tensors"
 
     def __init__(self, profiler: Profiler) -> None:
         super().__init__(profiler)
-        self.views: list[View] = []
-        self._asked: dict[View, Asked] = {}
-        self._running: Asked | None = None
-        self._shown: dict[View, str] = {}  # each one's summary
+        self.views: list[TensorView] = []
+        self._asked: dict[TensorView, Request] = {}
+        self._running: Request | None = None
+        self._shown: dict[TensorView, str] = {}  # each one's summary
         self._lane = profiler.queue.lane()
         self._lane.cancelled.connect(self._note_cancelled)
         profiler.workload_changed.connect(self.invalidate)
         self.document.opened.connect(self._forget)
 
     @property
-    def view(self) -> View:
+    def view(self) -> TensorView:
         return self.views[self.tabs.currentIndex()]
 
     def build(self) -> QWidget:
@@ -97,14 +101,14 @@ class TensorsPanel(Panel):
         else:
             super()._follow_selection()
 
-    def _ask(self, view: View, sides: Sides) -> Asked:
+    def _ask(self, view: TensorView, sides: Sides) -> Request:
         key, asked = (*sides.key, view.question()), self._asked.get(view)
         is_lost = (
             asked and asked.answer is None and not asked.failure and asked is not self._running
         )
         if asked and asked.key == key and not is_lost:
             return asked
-        fresh = self._asked[view] = self._running = Asked(key)
+        fresh = self._asked[view] = self._running = Request(key)
 
         def take(answer: Any) -> None:
             fresh.answer = answer

@@ -23,6 +23,8 @@ class Reference:
 
 @dataclass(frozen=True)
 class Side:
+    """A network, and how it is run."""
+
     title: str
     network: Network
     config: RunConfig
@@ -30,7 +32,7 @@ class Side:
 
 @dataclass(frozen=True, eq=False)
 class Sides:
-    """A snapshot, which a worker can use while the user goes on editing."""
+    """A snapshot of both sides, which a worker can use while the user goes on editing."""
 
     before: Side | None  # None if there is nothing that differs
     after: Side

@@ -16,8 +16,8 @@ NOTHING_TO_COMPARE = (
 )
 
 
-class View(QWidget):
-    """The panel runs ``work`` on a worker whenever the sides or ``question`` change."""
+class TensorView(QWidget):
+    """A view of values. Its ``work`` runs on a worker when the sides or ``question`` change."""
 
     title: ClassVar[str]
     tip: ClassVar[str]

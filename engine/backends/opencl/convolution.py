@@ -32,6 +32,7 @@ _MOST_BYTE_PRODUCTS = 2**31 // 255**2  # more could overflow a sum
 
 
 def choice(node: Node, limits: Limits) -> MethodChoice:
+    """The method for a convolution or dense layer, and the reason."""
     if _is_depthwise(node):
         reason = "each filter reads one channel, so a work-item takes four channels of a pixel"
         return MethodChoice(True, "depthwise", reason, ("depthwise", "direct"))
@@ -40,6 +41,7 @@ def choice(node: Node, limits: Limits) -> MethodChoice:
 
 
 def lower(node: Node, method: str, limits: Limits) -> Work:
+    """The launches of a convolution or dense layer, by this method."""
     product = _Product(node, channelwise=method == "depthwise")
     lowering = {"depthwise": _depthwise, "direct": _direct, "gemm": _gemm}[method]
     packing = [movement.launch(move, 0, limits) for move in product.packing_moves()]

@@ -35,7 +35,7 @@ _OUT_OF_MEMORY = ("ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY"
 
 @functools.cache
 def all_devices() -> list[Device]:
-    """GPUs first, the widest of them leading. Names that repeat get a number."""
+    """Every OpenCL device: GPUs first, the widest leading. Names that repeat get a number."""
     found = []
     with contextlib.suppress(cl.Error):
         for platform in cl.get_platforms():
@@ -61,6 +61,8 @@ def _power_of_two_within(limit: int) -> int:
 
 
 class OpenClDevice(Device):
+    """An OpenCL device, with its context and built libraries."""
+
     def __init__(self, handle: Any, name: str) -> None:
         self.handle, self.name = handle, name
         room = handle.local_mem_size // _LOCAL_BYTES_PER_ITEM
@@ -158,6 +160,8 @@ class OpenClDevice(Device):
 
 
 class OpenClQueue(Queue):
+    """An in-order OpenCL command queue."""
+
     def __init__(self, device: OpenClDevice, handle: Any, timed: bool) -> None:
         self._device, self._handle, self._timed = device, handle, timed
 

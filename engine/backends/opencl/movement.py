@@ -35,6 +35,7 @@ def _picking(shape: Dimensions, indices: Sequence[Array]) -> Offsets:
 
 
 def whole(shape: Dimensions) -> Offsets:
+    """The offsets of all of a tensor's elements."""
     return _picking(shape, [np.arange(size) for size in shape])
 
 
@@ -175,12 +176,14 @@ MOVEMENTS = tuple(_MOVES)
 
 
 def lower(node: Node, limits: Limits) -> Work:
+    """The launches of a layer that only moves elements."""
     name, moves = next(entry for kind, entry in _MOVES.items() if isinstance(node.op, kind))
     padding = node.op.value if isinstance(node.op, joining.Pad) else 0
     return Work(name, [launch(move, padding, limits) for move in moves(node.op, node)])
 
 
 def launch(move: Move, padding: float, limits: Limits) -> Launch:
+    """The launch of one move."""
     x, source, y, target = move
     axes = [np.stack(pair, 1) for pair in zip(source, target, strict=True)]
     # Each axis costs a division. One that always adds nothing can go.

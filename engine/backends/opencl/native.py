@@ -21,7 +21,7 @@ _LOCATION_HOST = 1  # CL_MEM_LOCATION_HOST_NV
 def launcher_without_event(
     queue: Any, kernel: Any, items: int, group: int
 ) -> Callable[[], int] | None:
-    """pyopencl asks for an event with every launch, which costs nearly as much as the launch.
+    """A launch that asks for no event. pyopencl's always do, which nearly doubles their cost.
 
     The call returns OpenCL's status. The caller keeps the queue and the kernel alive.
     """
@@ -34,7 +34,7 @@ def launcher_without_event(
 
 
 def host_only_buffer(context: Any, device: Any, size: int) -> Any | None:
-    """NVIDIA's driver gives an ordinary pinned buffer a twin on the device, but not this one."""
+    """A pinned buffer without the twin on the device that NVIDIA gives an ordinary one."""
     find = getattr(_loader, "clGetExtensionFunctionAddressForPlatform", None)
     if find is None or "cl_nv_create_buffer" not in device.extensions.split():
         return None

@@ -25,30 +25,35 @@ def is_real(info: TensorInfo) -> bool:
 
 
 def is_loadable(info: TensorInfo) -> bool:
+    """Whether the kernels can load the tensor's type."""
     per_axis = info.quantization is not None and len(info.quantization.scales) > 1
     return info.dtype in _STORAGE_TYPES and not per_axis
 
 
 def ints(*numbers: int) -> bytes:
+    """Numbers as 32-bit integers."""
     return struct.pack(f"{len(numbers)}i", *numbers)
 
 
 def floats(*numbers: float) -> bytes:
+    """Numbers as 32-bit floats."""
     return array.array("f", numbers).tobytes()  # unlike struct, it lets a huge bound overflow
 
 
 def per_axis(numbers: Iterable[int]) -> bytes:
+    """A number for each axis, padded to the highest rank."""
     return ints(*[*numbers, *[0] * MAX_RANK][:MAX_RANK])
 
 
 def storage(info: TensorInfo, offset: int) -> bytes:
+    """A tensor's offset, type and quantization."""
     quantization = info.quantization
     scale, zero_point = (quantization.scale, quantization.zero_point) if quantization else (1, 0)
     return ints(offset // LINE, _STORAGE_TYPES.get(info.dtype, -1)) + floats(scale, zero_point)
 
 
 def activation(op: Activation | None) -> bytes:
-    """No activation is a clamp without bounds: the kernels' quickest case."""
+    """A fused activation. None is a clamp without bounds: the kernels' quickest case."""
     if op and not op.clamp:
         return ints(code(op.function)) + floats(op.a, op.b)
     low, high = op.clamp if op and op.clamp else (-math.inf, math.inf)
@@ -56,6 +61,7 @@ def activation(op: Activation | None) -> bytes:
 
 
 def window(geometry: Window, batch: int, channels: int) -> bytes:
+    """The geometry of a sliding window."""
     return ints(
         *geometry.image,
         channels,

@@ -10,7 +10,7 @@ from string import Template
 from atrous.engine.memory import footprint
 from atrous.engine.profiling.comparison import ProfileComparison
 from atrous.engine.profiling.reports import plots
-from atrous.engine.profiling.reports.table import Cell, Row, rows_of
+from atrous.engine.profiling.reports.table import Cell, ReportRow, rows_of
 from atrous.engine.profiling.roofline import measure_roofline
 from atrous.engine.timings.profile import Profile
 from atrous.schema.analysis.summary import layer_title, total_macs
@@ -30,6 +30,7 @@ _COLUMNS = {
 
 
 def html_page(result: Profile | ProfileComparison, title: str) -> str:
+    """A report as one HTML page."""
     profile, rows = result if isinstance(result, Profile) else result.after, rows_of(result)
     style, script, page = (
         (files(__package__) / f"page.{kind}").read_text("utf-8") for kind in ("css", "js", "html")
@@ -70,7 +71,7 @@ def _figures(result: Profile | ProfileComparison) -> Iterator[tuple[str, str]]:
 
 
 def _sections(
-    result: Profile | ProfileComparison, profile: Profile, rows: Sequence[Row]
+    result: Profile | ProfileComparison, profile: Profile, rows: Sequence[ReportRow]
 ) -> Iterator[tuple[str, str]]:
     network = profile.network
     if isinstance(result, ProfileComparison):
@@ -93,7 +94,7 @@ def _sections(
         yield "Steps", _table(rows)
 
 
-def _tip(row: Row) -> str:
+def _tip(row: ReportRow) -> str:
     baseline = "" if row.baseline_ms is None else f" (baseline {row.baseline_ms:.3f})"
     return f"{row.layers or row.kernel}: {row.median_ms:.3f} ms{baseline}"
 
@@ -110,7 +111,7 @@ def _changes(comparison: ProfileComparison) -> str:
     return f"<ul>{''.join(items)}</ul>" if items else "<p>No layer differs.</p>"
 
 
-def _table(rows: Sequence[Row]) -> str:
+def _table(rows: Sequence[ReportRow]) -> str:
     headers = ("Step", "Layers", "Types", "Kernel", *(_COLUMNS[key][0] for key in rows[0].figures))
     lines = [
         f"<tr {plots.marked(row.positions)}>{_cell(number, '{}')}"

@@ -16,6 +16,8 @@ _MOST_TYPES = 12
 
 
 class Bar(NamedTuple):
+    """One bar, with the layers that it stands for."""
+
     value: float
     behind: float | None
     positions: Sequence[int]
@@ -28,6 +30,7 @@ def marked(positions: Iterable[int]) -> str:
 
 
 def bars(series: Sequence[Bar], unit: str, along: str) -> str:
+    """A bar chart."""
     tallest = max((max(bar.value, bar.behind or 0) for bar in series), default=0) or 1
     tick = _round_step(tallest / 4)
     ticks = math.ceil(tallest / tick)
@@ -52,6 +55,7 @@ def bars(series: Sequence[Bar], unit: str, along: str) -> str:
 
 
 def by_type(times: Mapping[str, float]) -> str:
+    """A chart of the time by layer type."""
     shown = list(times.items())[:_MOST_TYPES]
     longest, whole = max(times.values(), default=0) or 1, sum(times.values()) or 1
     parts = []
@@ -67,7 +71,7 @@ def by_type(times: Mapping[str, float]) -> str:
 
 
 def roofline_plot(network: Network, roofline: Roofline) -> str:
-    """Both axes are logarithmic."""
+    """A roofline plot, on logarithmic axes."""
     peaks, points = roofline.peaks, roofline.points
     kinds = {point.quantized for point in points}
     roofs = [

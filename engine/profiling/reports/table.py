@@ -16,7 +16,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True)
-class Row:
+class ReportRow:
+    """The cells of one step."""
+
     positions: tuple[int, ...]  # in the later network
     layers: str
     types: str
@@ -26,11 +28,12 @@ class Row:
     figures: dict[str, Cell]  # the remaining columns, by their headers
 
 
-def rows_of(result: Profile | ProfileComparison) -> list[Row]:
+def rows_of(result: Profile | ProfileComparison) -> list[ReportRow]:
+    """A row for each step."""
     if isinstance(result, Profile):
         whole = result.steps_ms or 1
         return [
-            Row(
+            ReportRow(
                 *_describe(result.network, step.layers),
                 step.kernel,
                 step.timing.median_ms,
@@ -49,7 +52,7 @@ def rows_of(result: Profile | ProfileComparison) -> list[Row]:
             for step in result.steps
         ]
     return [
-        Row(
+        ReportRow(
             _describe(result.after.network, row.after)[0],
             *_describe(
                 (result.after if row.after else result.before).network, row.after or row.before
@@ -77,6 +80,7 @@ def _describe(network: Network, layers: Sequence[LayerId]) -> tuple[tuple[int, .
 
 
 def csv_table(result: Profile | ProfileComparison) -> str:
+    """A report as CSV."""
     rows, text = rows_of(result), io.StringIO()
     if not rows:  # a runtime that gives only a total
         profile = result if isinstance(result, Profile) else result.after
@@ -84,7 +88,11 @@ def csv_table(result: Profile | ProfileComparison) -> str:
             {} if isinstance(result, Profile) else {"baseline_ms": result.before.total.median_ms}
         )
         figures: dict[str, Cell] = {**before, "median_ms": profile.total.median_ms}
-        rows = [Row((), "(whole run)", "", profile.backend, profile.total.median_ms, None, figures)]
+        rows = [
+            ReportRow(
+                (), "(whole run)", "", profile.backend, profile.total.median_ms, None, figures
+            )
+        ]
     writer = csv.writer(text)
     writer.writerow(["layers", "positions", "types", "kernel", *rows[0].figures])
     for row in rows:
@@ -95,7 +103,7 @@ def csv_table(result: Profile | ProfileComparison) -> str:
 
 
 def _inert(cell: Cell) -> Cell:
-    """An apostrophe keeps a spreadsheet from running a layer's name as a formula."""
+    """A cell that a spreadsheet will not run as a formula: an apostrophe goes before it."""
     if isinstance(cell, float):
         return round(cell, 6)
     if isinstance(cell, str) and (cell[:1].isspace() or cell.startswith(_FORMULA_STARTS)):

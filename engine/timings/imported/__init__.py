@@ -20,7 +20,7 @@ _READERS = (armnn, onnxruntime, litert)
 
 
 def looks_like_profile(path: str | os.PathLike[str]) -> bool:
-    """Tells a dropped profile from a file of labels, which may have the same suffix."""
+    """Whether a file is a profile. A file of labels may have the same suffix."""
     try:
         text = read_text(path, MAX_PROFILE_BYTES)
     except ModelError:

@@ -75,6 +75,7 @@ def _word(text: str) -> str:
 
 
 def is_known(operator: str) -> bool:
+    """Whether a runtime's operator has a family."""
     return kernel_families(operator)[0] in _WORDS
 
 
@@ -86,6 +87,7 @@ def kernel_families(operator: str) -> tuple[str, ...]:
 
 
 def layer_family(network: Network, layer: Layer) -> str:
+    """The kind of work that a layer does."""
     if isinstance(layer.op, Reshaping):
         return "reshape"
     if isinstance(layer.op, ElementwiseBinary):

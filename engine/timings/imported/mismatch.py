@@ -1,4 +1,4 @@
-"""Telling a profile of another model."""
+"""Detecting a profile of another model."""
 
 from collections import Counter
 from collections.abc import Iterator

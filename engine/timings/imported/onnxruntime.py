@@ -27,6 +27,7 @@ Event = dict[str, Any]
 
 
 def read(text: str) -> list[Recording]:
+    """The trace's recording."""
     return [read_trace(text)[0]]
 
 

@@ -10,6 +10,8 @@ FORMAT_OF_RUNTIME = {"Arm NN": "armnn", "LiteRT": "tflite", "ONNX Runtime": "onn
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
+    """One timed kernel, as the runtime names it."""
+
     label: str  # as the runtime calls it
     operator: str  # its kind of work, in the runtime's word
     timing: Timing
@@ -21,6 +23,8 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Recording:
+    """The kernels and total time of one network."""
+
     runtime: str
     kernels: tuple[Kernel, ...]  # in the order in which they ran
     total: Timing

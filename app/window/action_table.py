@@ -22,6 +22,7 @@ Rows = list[Action | None]
 
 
 def action_table(window: "MainWindow") -> Rows:
+    """Every action of the window, in the order of the menus."""
     parts = (_file, _edit, _layer, _rewrite, _profile, _view, _panels, _help)
     return [row for part in parts for row in part(window)]
 
