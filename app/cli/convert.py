@@ -6,8 +6,8 @@ from pathlib import Path
 from atrous.app.cli import options
 from atrous.app.cli.output import print_line, print_notes, progress_bar
 from atrous.engine.export import export
-from atrous.schema import ModelError, Network, load
-from atrous.schema.formats import format_of, naming
+from atrous.schema import ModelError, Network, find_problems, format_of, load, naming, require_sound
+from atrous.schema.edits import SetInputShapes
 
 EXAMPLES = """
   atrous convert model.armnn model.onnx
@@ -51,14 +51,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _resized(network: Network, shapes: list[str]) -> Network:
-    from atrous.schema.diagnosis import find_problems, require_sound
-    from atrous.schema.edits.input_size import set_input_shapes
-
-    network = set_input_shapes(network, shapes)
+    network = SetInputShapes(shapes).apply(network)
     try:
         require_sound(network)
     except ModelError as error:
-        if not all(each.fix or each.warning for each in find_problems(network)):
-            raise
-        raise ModelError(f"{error}; `atrous edit` with --fix mends that, and converts") from None
+        if all(each.fix or each.warning for each in find_problems(network)):
+            error.reason += "; `atrous edit` with --fix mends that, and converts"
+        raise
     return network

@@ -106,7 +106,9 @@ def _summary(answer: OutputsAnswer) -> list[str]:
     return [*parts, on]
 
 
-def _side_outputs(title: str, workload: Workload, outputs: Sequence[Array], sides: Sides) -> SideOutputs:
+def _side_outputs(
+    title: str, workload: Workload, outputs: Sequence[Array], sides: Sides
+) -> SideOutputs:
     network = workload.network
     prediction = decode_outputs(network, outputs, sides.labels)
     pixels = _input_picture(workload)
