@@ -124,9 +124,8 @@ class Tolerance:
             step = 1.0 if quantized else self._step(port) or magnitude / _LEVELS
             found = compare_values(expected, actual, step)
             steps, limit = found.steps or 0, f"the limit is {STEPS_TOLERANCE}"
-            return Difference(
-                position, found, steps / STEPS_TOLERANCE, limit, steps <= _SLIGHT_STEPS
-            )
+            is_slight = steps <= _SLIGHT_STEPS or found.largest <= _NEAR_ZERO
+            return Difference(position, found, steps / STEPS_TOLERANCE, limit, is_slight)
         found = compare_values(expected, actual)
         is_slight = found.relative <= _SLIGHT_SHARE or found.largest <= _NEAR_ZERO
         excess = found.largest / magnitude / self._share

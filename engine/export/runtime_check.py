@@ -108,8 +108,9 @@ class RuntimeCheck:
             self._reported.add(failure)
             return retried
         if index and not sample.is_runnable and self._original_outputs(index) is None:
-            # An opaque layer may not take this size at all.
-            self._findings.skipped.append(f"Not checked at {sample.size}, which it does not take.")
+            self._findings.skipped.append(
+                f"{self._title} refuses another size, which an opaque layer may not take."
+            )
         elif inherited:
             self._findings.doubt(f"{refusal}, as it does the original: {cause}")
             self._reported.add(failure)

@@ -1,8 +1,10 @@
 """The inputs that an export is verified on: the first, and two more at other dynamic sizes."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -16,7 +18,10 @@ from atrous.schema.layers.elementwise import Binary
 from atrous.schema.tensors import Array, Symbol, format_shape
 
 _DIVISIONS = (Binary.DIV, Binary.FLOOR_DIV, Binary.FLOOR_MOD)
-_PERIOD = 12  # sizes this far apart have the same remainder under strides of 2, 3, 4 and 6
+_PERIOD = 24  # a multiple of the usual strides
+# What is added to a multiple of the period, by turn and axis. Each axis is odd once and even once,
+# and two axes together have every remainder of 3 and of 4.
+_OFFSETS = ((0, 11), (1, 6))
 _UNITS = (1, 2, 8, 32)  # a network with skip connections takes only multiples of its stride
 
 
@@ -55,6 +60,7 @@ def choose_samples(
             shapes = [each.shape or () for each in resized.inputs]
             if shapes in taken:
                 continue
+            taken.append(shapes)
             with suppress(ModelError):
                 resized.require_valid()
                 require_memory(resized)
@@ -107,32 +113,34 @@ def _fixed_sizes(network: Network, written: Network) -> dict[str, int]:
 def _other_sizes(dims: Mapping[str, tuple[int, int]], turn: int) -> Iterator[dict[str, int]]:
     """Sizes to try, those that expose most first.
 
-    Padding that was worked out for one size is wrong at another remainder of the stride. So over
-    the two turns each axis gets both other remainders of 3, and is odd and even. Neighbouring axes
-    differ, which shows a swap, and sizes are about halved, which saves time.
+    Padding that was worked out for one size is wrong at another remainder of the stride, and
+    unequal sides show a swap of axes. Sizes are about halved, which saves time.
     """
     batches = {
-        name: 2 + turn + (size == 2 + turn) * 2 for name, (axis, size) in dims.items() if not axis
+        name: [count for count in (2, 3, 4) if count != size][turn]
+        for name, (axis, size) in dims.items()
+        if axis == 0
     }
     others = {name: each for name, each in dims.items() if name not in batches}
-    for batch in (batches, {}) if batches else ({},):
-        for unit in _UNITS if others else ():
-            for skew in (1, 0):  # 0 is for a network that needs a square
-                yield batch | {
-                    name: (-(-_halved(size) // unit) + 1 + (turn + skew * axis) % 2) * unit
-                    for name, (axis, size) in others.items()
-                }
-        if others:
+    first = min((axis for axis, _ in others.values()), default=0)
+
+    def sides(share: float, unit: int, *, square: bool) -> dict[str, int]:
+        found = {}
+        for name, (axis, size) in others.items():
+            start = math.ceil(size * share / _PERIOD) * _PERIOD
+            offset = _OFFSETS[turn][0 if square else (axis - first) % 2]
+            found[name] = (math.ceil(start / unit) + (offset if unit <= 2 else offset % 2)) * unit
+        return found
+
+    if others:
+        scales = [*((0.5, unit) for unit in _UNITS), (1, 1)]
+        for batch in (batches, {}) if batches else ({},):
+            for square, (share, unit) in product((False, True), scales):
+                yield batch | sides(share, unit, square=square)
             yield batch | {name: size * (2 + turn) for name, (_, size) in others.items()}
-    for name, (_, size) in dims.items() if len(dims) > 1 else ():
+    yield batches
+    for name, (_, size) in dims.items():
         yield {name: size + 1 + turn}
-    if batches:
-        yield batches
-
-
-def _halved(size: int) -> int:
-    """About half the size with the same remainders, and not so small that windows hide it."""
-    return size + _PERIOD if size < _PERIOD else size - size // (2 * _PERIOD) * _PERIOD
 
 
 def _fit_batch(array: Array, ours: Binding, theirs: Binding) -> Array:

@@ -18,6 +18,7 @@ from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import Comparison
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.reduction import ArgMinMax
+from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.passes.initialization import is_untrained
 from atrous.schema.tensors import Array, TensorInfo
 
@@ -34,17 +35,23 @@ def check_weights_and_types(network: Network, findings: Findings) -> None:
         findings.warnings.append(
             f"the weights of {network.label(untrained[0].id)}{more} are untrained."
         )
+    if warning := type_change_warning(network):
+        findings.doubt(warning)
+
+
+def type_change_warning(network: Network) -> str:
+    """Names the first layer that cuts floats down to 8 or 16 bits with no scale, if one does."""
     for layer_id, layer in network.analysis.resolved.items():
         if (
-            not isinstance(layer.op, Cast)
+            not isinstance(layer.op, Cast | StoredCast)
             and any(_is_narrow_integer(each) and not each.quantization for each in layer.outputs)
             and any(each and each.dtype.kind == "f" for each in layer.inputs)
         ):
-            findings.warnings.append(
+            return (
                 f"{network.label(layer_id)} computes with floats, but gives "
                 f"{layer.outputs[0].dtype} with no scale. {_USE_QUANTIZE}"
             )
-            break
+    return ""
 
 
 def check_outputs_vary(
@@ -124,6 +131,8 @@ def _other_inputs(network: Network) -> Iterator[list[Array]]:
     ramps = [np.sort(each, axis=None) for each in noise]
     for step in (1, -1):
         yield [ramp[::step].reshape(each.shape) for ramp, each in zip(ramps, noise, strict=True)]
+    if type_change_warning(network):
+        return  # its integers stand for the floats that it took before
     # A quantized network that expects raw pixels rounds smaller floats away.
     kinds = "fiu" if any(each.quantization for each in network.analysis.tensors.values()) else "iu"
     yield [np.asarray(np.abs(each) * 127) if each.dtype.kind in kinds else each for each in noise]

@@ -15,7 +15,11 @@ from atrous.engine.export.report import Check, ExportReport, Findings
 from atrous.engine.export.runtime_check import RuntimeCheck
 from atrous.engine.export.samples import Sample, choose_samples, resizable_dims
 from atrous.engine.export.structure import read_back
-from atrous.engine.export.usefulness import check_outputs_vary, check_weights_and_types
+from atrous.engine.export.usefulness import (
+    check_outputs_vary,
+    check_weights_and_types,
+    type_change_warning,
+)
 from atrous.engine.program import Progress, no_progress
 from atrous.engine.session import require_memory
 from atrous.schema.errors import ModelError
@@ -56,7 +60,8 @@ def export(
                 samples = _check_in_atrous(network, staged, inputs, original, findings, progress)
                 _check_in_runtime(staged, samples, original, findings, progress)
         except ModelError as error:
-            raise ModelError(f"not saved: {error.fault}") from error
+            likely = f". A likely cause: {cause}" if (cause := type_change_warning(network)) else ""
+            raise ModelError(f"not saved: {error.fault}{likely}") from error
         progress(_STAGES, _STAGES, "Saving")
     return findings.report(Path(path), notes, file_bytes)
 

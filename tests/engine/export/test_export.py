@@ -315,7 +315,8 @@ def test_dynamic_sizes_are_checked_at_two_more(tmp_path):
     assert [check.runtime == "Atrous" for check in report.checks] == [True, False] * 3
     first, second = (list(map(int, report.checks[at].size.split("×"))) for at in (2, 4))
     assert (first[0], second[0]) == (2, 3)
-    assert first[2] % 2 != second[2] % 2 != second[3] % 2 != first[3] % 2
+    for stride in (2, 3, 4):
+        assert len({side % stride for side in first[2:] + second[2:]}) == stride
     assert report.verified
 
 
