@@ -21,7 +21,7 @@ from atrous.app.panels.panel import Panel
 from atrous.app.window import desktop
 from atrous.app.window.recovery import Journal, Store
 from atrous.engine.export import export
-from atrous.engine.profiling.measuring import Budget, measure
+from atrous.engine.profiling.measuring import Budget, profile
 from atrous.engine.profiling.reports import write_report
 from atrous.engine.workload import RunConfig, Workload
 from atrous.schema import ModelError, load, save
@@ -103,7 +103,7 @@ def things(tmp_path_factory):
         "external": load(folder / "m.onnx"),
         "model": folder / "m.onnx",
         "input": folder / "x.npy",
-        "profile": measure(Workload(network, RunConfig("reference")), Budget(runs=2)),
+        "profile": profile(Workload(network, RunConfig("reference")), Budget(runs=2)),
     }
 
 
