@@ -1,5 +1,6 @@
-"""Sizes that a model leaves open."""
+"""Dynamic dimensions: the sizes that a model leaves to its caller."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -7,6 +8,16 @@ from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input
 from atrous.schema.tensors import Dimensions, Symbol, format_shape
+
+# For each trial: what the first dimension grows by, and how much more each further one does. They
+# are odd and even, and large enough to change the smallest feature map.
+_GROWTH = ((35, 33), (70, 67), (135, 99))
+# What to try, in turn: multiples of a unit, less growth or shrinking, and dimensions kept equal.
+_SEARCH = [
+    (unit, shrink, unequal)
+    for unequal in (True, False)
+    for unit, shrink in ((1, 1), (4, 1), (32, 1), (64, 1), (1, 16), (1, -16), (105, 1))
+]
 
 
 def dynamic_dims(network: Network) -> dict[str, int]:
@@ -52,3 +63,38 @@ def bind_to_shapes(network: Network, shapes: Sequence[Dimensions]) -> Network:
                 f"not {format_shape(given)}"
             )
     return bind(network, values)
+
+
+def other_sizes(network: Network, count: int) -> list[dict[str, int]]:
+    """Up to three sets of other values for the dynamic dimensions, at which the network is valid.
+
+    They differ from the stand-ins, from each other and from one dimension to the next, as far as
+    the network allows. A dimension that it takes at no other value is left out.
+    """
+    sizes = dynamic_dims(network)
+    if not sizes:
+        return []
+    if found := _valid_trials(network, sizes, count):
+        return found
+    free = {name: n for name, n in sizes.items() if _valid_trials(network, {name: n}, 1)}
+    larger = {name: size for name, size in sizes.items() if size > 1}
+    subsets = (each for each in (larger, free) if each and each != sizes)
+    return next(filter(None, (_valid_trials(network, each, count) for each in subsets)), [])
+
+
+def _valid_trials(network: Network, sizes: Mapping[str, int], count: int) -> list[dict[str, int]]:
+    known = len(network.analysis.problems)
+    for unit, shrink, unequal in _SEARCH:
+        trials = [
+            {
+                name: size + unit * math.ceil((start + step * (at % 4) * unequal) / shrink / unit)
+                for at, (name, size) in enumerate(sizes.items())
+            }
+            for start, step in _GROWTH[:count]
+        ]
+        if all(
+            min(trial.values()) > 0 and len(bind(network, trial).analysis.problems) <= known
+            for trial in trials
+        ):
+            return trials
+    return []

@@ -10,9 +10,9 @@ import numpy as np
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
-from atrous.schema.ir.graph import Layer, Tensor
+from atrous.schema.ir.graph import Layer, Port, Tensor
 from atrous.schema.ir.network import Network
-from atrous.schema.ir.queries import ports_in, real_values, stored_constant
+from atrous.schema.ir.queries import constant_info, ports_in, real_values, stored_constant
 from atrous.schema.layers.activation import Prelu
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.convolution import Convolution, Convolution3d, DepthwiseConvolution2d
@@ -93,8 +93,7 @@ def _with_filters(
         real = random.standard_normal(shape, np.float32) * deviation
         if keep and stored_constant(network, port):
             _carry_over(real_values(network, port), real, layer.op, groups)
-        per_filter = old and old.quantization and old.quantization.axis is not None
-        value, scales = _stored_like(real, x, axis if per_filter else None)
+        value, scales = _stored_as_before(real, x, network, port, axis)
         made.append(_constant(f"{layer.name}_weights", (value, scales), untrained=True))
         port, weights = made[0].port(), TensorInfo(shape, value.dtype, scales)
     assert weights
@@ -159,6 +158,20 @@ def _carry_over(old: Array, new: Array, op: Operation | None, groups: int) -> No
     for run, into in zip(np.split(old, groups, axis), np.split(new, groups, axis), strict=True):
         np.moveaxis(into, axis, 0)[kept] = 0
         into[tuple(target)] = run[tuple(source)]
+
+
+def _stored_as_before(
+    real: Array, x: TensorInfo, network: Network, old: Port | None, axis: int
+) -> Stored:
+    """New weights in the type of the old ones, as far as that still suits the input ``x``."""
+    constant = stored_constant(network, old)
+    was = constant_info(constant) if constant else network.info(old)
+    per_filter = was and was.quantization and was.quantization.axis is not None
+    scale_axis = axis if per_filter else None
+    compressed = was and was.dtype.itemsize <= 2 and (was.quantization or was.dtype.kind == "f")
+    if was and compressed and x.dtype == FLOAT32:  # float16, dynamic-range or weight-only
+        return stored_weights(real, was.dtype, scale_axis)
+    return _stored_like(real, x, scale_axis)
 
 
 def _stored_like(real: Array, x: TensorInfo, axis: int | None = None) -> Stored:

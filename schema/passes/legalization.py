@@ -24,6 +24,8 @@ class Legalization:
         self.target = target  # for people: "TFLite", "Arm NN 20.08"
         self.notes: list[str] = []
         self.refusals: dict[LayerId, str] = {}  # the reasons, by the original's layers
+        # By the original's layers: why the runtime would not load what is written all the same.
+        self.warnings: dict[LayerId, str] = {}
         self._sources: dict[LayerId, LayerId] = {}  # for added layers, the original's
         self._refused: set[LayerId] = set()
 
@@ -55,6 +57,10 @@ class Legalization:
         for problem in self.network.analysis.problems:
             if not problem.warning:
                 self.refuse(problem.layer, f"{circumstance}, {problem.message}")
+
+    def warn(self, layer_id: LayerId, reason: str) -> None:
+        """Record that a layer is written, though the target's usual runtime would refuse it."""
+        self.warnings.setdefault(self.source_of(layer_id), reason)
 
     def source_of(self, layer_id: LayerId) -> LayerId:
         """The original's layer that a layer stands for or, failing that, the nearest one to it."""

@@ -11,6 +11,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import load, save
+from atrous.schema.edits.parameters import apply_settings
+from atrous.schema.ir.selection import find_layer
 from support.compare import assert_outputs_close
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
@@ -100,6 +102,10 @@ class Model:
         return path
 
 
+def edited(network, name, *settings):
+    return apply_settings(network, find_layer(network, name).id, settings)
+
+
 def unpacked(path):
     return schema.ModelT.InitFromPackedBuf(Path(path).read_bytes())
 
@@ -117,6 +123,17 @@ def operators(path):
     model = unpacked(path)
     codes = (model.operatorCodes[each.opcodeIndex] for each in model.subgraphs[0].operators)
     return [_OPERATORS[max(code.builtinCode, code.deprecatedBuiltinCode)] for code in codes]
+
+
+def versions(path):
+    model = unpacked(path)
+    codes = (model.operatorCodes[each.opcodeIndex] for each in model.subgraphs[0].operators)
+    return dict(zip(operators(path), (code.version for code in codes), strict=True))
+
+
+def metadata(path):
+    model = unpacked(path)
+    return {each.name.decode(): bytes(model.buffers[each.buffer].data) for each in model.metadata}
 
 
 def operator_counts(path):

@@ -33,6 +33,7 @@ _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, 
 
 
 def names_of(enumeration: Any) -> dict[int, str]:
+    """The names in one of the schema's enumerations, by number."""
     return {number: name for name, number in vars(enumeration).items() if name[0] != "_"}
 
 
@@ -41,14 +42,17 @@ OPTIONS_TABLES = names_of(schema.BuiltinOptions)
 
 @dataclass(frozen=True, eq=False)
 class Container:
+    """A file, unpacked."""
+
     model: Any  # a ModelT, in which every buffer has its data
     content: bytes = b""
     attachments: tuple[str, ...] | None = None  # the files in the zip at the end of `content`
-    outside: frozenset[int] = frozenset()  # the buffers that lay after the FlatBuffer
+    outside: frozenset[int] = frozenset()  # the buffers that lie after the FlatBuffer
     has_newer_fields: bool = False
 
 
 def unpack(content: bytes) -> Container:
+    """The records in a file's bytes, or ModelError if it is damaged."""
     if content[4:8] != _IDENTIFIER:
         raise ModelError("it is not a TFLite model: it lacks the identifier TFL3")
     try:
@@ -76,7 +80,7 @@ def _check_counts(root: Any, size: int) -> None:
 
 
 def _check_overlaps(root: Any, size: int) -> None:
-    """Records can share their lists, so a small file could otherwise unpack into a huge one."""
+    """Refuse a small file whose records share their lists, and so would unpack into a huge one."""
     for total in itertools.accumulate(_list_lengths(root)):
         if total > _MAX_SHARING * size:
             raise ModelError("it is damaged: its records hold more than the file can")
@@ -130,7 +134,7 @@ def _has_newer_fields(name: str, table: Any) -> bool:
 
 @functools.cache
 def _field_count(name: str) -> int:
-    """The generated code tells this number to a builder alone."""
+    """How many fields a table has. The generated code tells that only to a builder."""
     counts: list[int] = []
     getattr(schema, f"{name}Start")(SimpleNamespace(StartObject=counts.append))
     return counts[0]
@@ -165,15 +169,31 @@ class _Buffer:
         return record.Pack(builder)
 
 
+def buffers_outside(container: Container) -> frozenset[int]:
+    """The buffers to write after the FlatBuffer: those that were, or all if they do not fit in it.
+
+    Metadata stays inside, where its readers look for it.
+    """
+    model = container.model
+    filled = {index for index, each in enumerate(model.buffers) if each.data is not None}
+    outside = container.outside & filled
+    if _size_bound(model) > limits.MAX_FLATBUFFER_BYTES:
+        outside |= filled - {entry.buffer for entry in model.metadata or ()}
+    return outside
+
+
+def _size_bound(model: Any) -> int:
+    records = sum(len(each.tensors or ()) + len(each.operators or ()) for each in model.subgraphs)
+    data = sum(int(each.data.size) for each in model.buffers if each.data is not None)
+    return _RECORD_BYTES * (records + 1) + data
+
+
 def pack(container: Container, path: Path) -> None:
+    """Write the file, with its weights aligned."""
     model = copy.copy(container.model)
     model.buffers = [_Buffer(buffer.data) for buffer in model.buffers]
-    filled = {index: each for index, each in enumerate(model.buffers) if each.data is not None}
-    records = sum(len(each.tensors or ()) + len(each.operators or ()) for each in model.subgraphs)
-    size = _RECORD_BYTES * (records + 1) + sum(each.data.size for each in filled.values())
-    too_large = size > limits.MAX_FLATBUFFER_BYTES
-    outside = [each for index, each in filled.items() if too_large or index in container.outside]
-    size -= sum(buffer.data.size for buffer in outside)
+    outside = [model.buffers[index] for index in sorted(container.outside)]
+    size = _size_bound(model) - sum(buffer.data.size for buffer in outside)
     if outside:
         _place_outside(model, outside, size)
     with path.open("wb") as file:
@@ -201,7 +221,7 @@ def _place_outside(model: Any, buffers: list[Any], size: int) -> None:
 
 
 def _attach(content: bytes, file: BinaryIO) -> None:
-    """The zip's directory holds positions in the whole file, so its bytes cannot be copied."""
+    """Append the zip anew, since its directory holds positions in the whole file."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(file, "w") as new:
             new.comment = old.comment

@@ -1,4 +1,4 @@
-"""The rewrite that each layer needs before it is a TFLite operator."""
+"""Decompositions: the rewrite that each layer needs before it is a TFLite operator."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,22 +9,18 @@ from atrous.schema.formats.tflite.export_ops import operator_for
 from atrous.schema.formats.tflite.origin import FileOrigin
 from atrous.schema.formats.tflite.type_rules import with_kernel_types
 from atrous.schema.ir.queries import has_dynamic_dims, ports_in
-from atrous.schema.layers.activation import Activation, Prelu
+from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.blocks import DepthToSpace
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.convolution import Convolution, Convolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
-from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import (
     Binary,
-    Comparison,
     ElementwiseBinary,
     ElementwiseUnary,
-    LogicalBinary,
-    Select,
     Unary,
 )
-from atrous.schema.layers.geometry import NamedPadding
+from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.layers.indexing import (
     Indexing,
     Scatter,
@@ -43,7 +39,7 @@ from atrous.schema.layers.normalization import (
     Normalization,
     Softmax,
 )
-from atrous.schema.layers.operation import Role
+from atrous.schema.layers.operation import Elementwise, Operation, Role
 from atrous.schema.layers.pooling import Pooling, Pooling2d, PoolKind
 from atrous.schema.layers.recurrent import QLstm, Recurrent
 from atrous.schema.layers.reduction import ArgMinMax, Reducing
@@ -59,9 +55,9 @@ from atrous.schema.layers.reshaping import (
 from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import Fill
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
-from atrous.schema.passes.decompose import arithmetic, axes, movement, recurrent, types, windows
-from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter
-from atrous.schema.tensors import FLOAT32, INT32, INT64, UINT8, TensorInfo
+from atrous.schema.passes.decompose import arithmetic, axes, movement, recurrent, resizable, windows
+from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
+from atrous.schema.tensors import INT32, INT64, TensorInfo
 
 _ALWAYS: Mapping[type, Rewrite] = {
     BatchNormalization: arithmetic.batch_normalization,
@@ -74,7 +70,7 @@ _ALWAYS: Mapping[type, Rewrite] = {
 _MOST_AXES = 5  # of a slice, a pad or a matrix product
 _MOST_DELEGATED_AXES = 6  # past this, XNNPACK fails instead of declining
 # How many axes an element-wise kernel can broadcast over, where that is more than four.
-_BROADCAST_AXES: Mapping[object, int] = {
+_BROADCAST_AXES: Mapping[Binary, int] = {
     **dict.fromkeys((Binary.ADD, Binary.MUL), 6),
     **dict.fromkeys((Binary.SUB, Binary.DIV, Binary.MAXIMUM, Binary.MINIMUM), 5),
 }
@@ -82,64 +78,47 @@ _UNARY = {Unary.ERF: arithmetic.erf, Unary.RECIPROCAL: arithmetic.reciprocal}
 
 
 @dataclass(frozen=True)
-class Equivalents:
-    """A lowering rule for networks whose channels are last."""
+class Decompositions:
+    """The rule that makes each layer of a channels-last network an operator."""
 
     file: FileOrigin | None  # if the network was read from TFLite
+    # Whether the result must hold at other sizes. Its dynamic parameters are then in TFLite's form.
+    resizable: bool = False
 
-    def __call__(self, rewriter: Rewriter) -> Result | None:
+    def __call__(self, rewriter: Rewriter[Operation]) -> Result | None:
         if rewrite := self._rewrite(rewriter):
             return rewrite(rewriter)
         name = operator_for(rewriter.op, rewriter.inputs)
         if name is None:
             rewriter.refuse("it has no such operator")
-        if self._has_types_as_read(rewriter, name):
-            return None
-        if isinstance(rewriter.op, DetectionPostProcess):
-            return _with_detection_types(rewriter)
-        result = with_kernel_types(rewriter, name)
-        if (
-            result is None
-            and isinstance(rewriter.op, Indexing)
-            and movement.may_count_from_the_end(rewriter)
-        ):
+        was = self.file.resolved_as_read(rewriter.layer) if self.file else None
+        if was and operator_for(was.op, was.inputs) != name:
+            was = None
+        if result := with_kernel_types(rewriter, name, was):
+            return result
+        if is_a(rewriter, Indexing) and movement.may_count_from_the_end(rewriter):
             return movement.indices_from_start(rewriter)
-        return result
+        return None
 
-    def _rewrite(self, rewriter: Rewriter) -> Rewrite | None:
-        if ports_in(rewriter.layer, Role.DYNAMIC) and not self._keeps_wires(rewriter):
+    def _rewrite(self, rewriter: Rewriter[Operation]) -> Rewrite | None:
+        layer = rewriter.layer
+        stays_dynamic = self.resizable or (self.file and self.file.keeps_dynamic_parameters(layer))
+        if ports_in(layer, Role.DYNAMIC) and not stays_dynamic:
             return movement.without_wires
         if _lacks_an_axis(rewriter):
             return movement.then_reshape
         if isinstance(rewriter.op, Indexing) and rewriter.info(1).dtype not in (INT32, INT64):
             return movement.with_int32_indices
         return (
-            _ALWAYS.get(type(rewriter.op))
+            (_for_any_size(rewriter) if self.resizable else None)
+            or _ALWAYS.get(type(rewriter.op))
             or _for_many_axes(rewriter)
             or _for_windows(rewriter)
             or _for_others(rewriter)
         )
 
-    def _keeps_wires(self, rewriter: Rewriter) -> bool:
-        """Only a TFLite file's own computed parameters are in the form that its operators take."""
-        was = self.file.as_read(rewriter.layer) if self.file else None
-        return was is not None and ports_in(was, Role.DYNAMIC) == ports_in(
-            rewriter.layer, Role.DYNAMIC
-        )
 
-    def _has_types_as_read(self, rewriter: Rewriter, name: str) -> bool:
-        """The file knows kernels that are not listed here, such as hybrid and 16-bit ones."""
-        was = self.file and self.file.resolved_as_read(rewriter.layer)
-        if not was or operator_for(was.op, was.inputs) != name:
-            return False
-        before, now = (
-            [info and (info.dtype, info.quantization) for info in (*each.inputs, *each.outputs)]
-            for each in (was, rewriter)
-        )
-        return before == now
-
-
-def _lacks_an_axis(rewriter: Rewriter) -> bool:
+def _lacks_an_axis(rewriter: Rewriter[Operation]) -> bool:
     """Whether the layer declares [1] for what an operator gives as a scalar."""
     if not (rewriter.layer.outputs[0].at_least_1d and rewriter.output.shape == (1,)):
         return False
@@ -147,10 +126,31 @@ def _lacks_an_axis(rewriter: Rewriter) -> bool:
     return isinstance(derived, TensorInfo) and not derived.shape
 
 
-def _for_many_axes(rewriter: Rewriter) -> Rewrite | None:
+def _for_any_size(rewriter: Rewriter[Operation]) -> Rewrite | None:
+    """What takes the place of a decomposition that would store sizes."""
+    op, is_static = rewriter.op, not ports_in(rewriter.layer, Role.DYNAMIC)
+    match op:
+        case StridedSlice() if is_static and rewriter.info().rank:
+            return None if _is_spelled_out(op, rewriter.info().rank) else resizable.strided_slice
+        case Pad() if is_static and min(op.pads, default=0) < 0:
+            return resizable.crop_then_pad
+        case _ if not has_dynamic_dims(rewriter.network, first_axis=1):
+            return None  # a batch alone follows the -1 of a Reshape
+        case Pad(mode=PadMode.EDGE | PadMode.WRAP) if is_static and any(op.pads):
+            return resizable.pad_by_joining
+        case ChannelShuffle():
+            return movement.shuffle_by_gathering
+        case ArgMinMax(keep_dims=True):
+            return resizable.arg_extreme
+        case ExpandDims() if len(op.axes) > 1:
+            return resizable.expand_each_axis
+    return None
+
+
+def _for_many_axes(rewriter: Rewriter[Operation]) -> Rewrite | None:
     op, rank = rewriter.op, max(info.rank for info in (*rewriter.inputs, *rewriter.outputs) if info)
-    if isinstance(op, ElementwiseBinary | Comparison | LogicalBinary | Prelu | Select):
-        most = _BROADCAST_AXES.get(getattr(op, "operation", None), 4)
+    if isinstance(op, Elementwise) and len(op.slots) > 1:
+        most = _BROADCAST_AXES.get(op.operation, 4) if isinstance(op, ElementwiseBinary) else 4
         return partial(axes.merged_broadcast, most=most) if rank > most else None
     if rank > _MOST_DELEGATED_AXES:
         if isinstance(op, Reordering):
@@ -168,14 +168,14 @@ def _for_many_axes(rewriter: Rewriter) -> Rewrite | None:
     return axes.pad_axis_by_axis if isinstance(op, Pad) else None
 
 
-def _for_windows(rewriter: Rewriter) -> Rewrite | None:
-    op = rewriter.op
-    if isinstance(op, TransposeConvolution2d):
+def _for_windows(rewriter: Rewriter[Operation]) -> Rewrite | None:
+    if is_a(rewriter, TransposeConvolution2d):
         return _for_transposed(rewriter)
-    if isinstance(op, Pooling):
+    if is_a(rewriter, Pooling):
         return _for_pool(rewriter)
-    if not isinstance(op, Convolution):
+    if not is_a(rewriter, Convolution):
         return None
+    op = rewriter.op
     if (
         isinstance(op, Convolution2d)
         and 1 < op.groups == rewriter.info().shape[-1]
@@ -185,15 +185,15 @@ def _for_windows(rewriter: Rewriter) -> Rewrite | None:
     return windows.explicit_pad if any(op.padding) and not _is_same(rewriter) else None
 
 
-def _is_same(rewriter: Rewriter) -> bool:
-    """With a stride, numbers that equal SAME's at this size would not at another."""
+def _is_same(rewriter: Rewriter[Sliding]) -> bool:
+    """Whether the padding is SAME. With a stride, numbers may equal it only at this size."""
     if rewriter.edited.padding is NamedPadding.SAME:
         return True
     follows_size = max(rewriter.op.stride) > 1 and has_dynamic_dims(rewriter.network, first_axis=1)
     return not follows_size and operators.is_same_padding(windows.window_of(rewriter))
 
 
-def _for_transposed(rewriter: Rewriter) -> Rewrite | None:
+def _for_transposed(rewriter: Rewriter[TransposeConvolution2d]) -> Rewrite | None:
     if rewriter.op.groups > 1:
         return windows.one_per_group
     window = windows.window_of(rewriter)
@@ -204,26 +204,24 @@ def _for_transposed(rewriter: Rewriter) -> Rewrite | None:
     return None if valid or operators.is_transposed_same(window) else windows.explicit_crop
 
 
-def _for_pool(rewriter: Rewriter) -> Rewrite | None:
+def _for_pool(rewriter: Rewriter[Pooling]) -> Rewrite | None:
     op, window = rewriter.op, windows.window_of(rewriter)
     padded = any(window.before) or any(windows.reach_after(window))
     planar = isinstance(op, Pooling2d) and window.span == window.kernel
     if op.kind is not PoolKind.L2 and window.kernel == window.image and not padded:
-        follows_size = rewriter.edited.whole_map and has_dynamic_dims(
-            rewriter.network, first_axis=1
-        )
+        is_dynamic = has_dynamic_dims(rewriter.network, first_axis=1)
         rescales = rewriter.info().quantization != rewriter.output.quantization
-        if follows_size or rescales or not planar:
+        if (rewriter.edited.whole_map and is_dynamic) or rescales or not planar:
             return windows.pool_as_reduction
     counts_padding = op.count_padding and op.kind is not PoolKind.MAX and any(op.padding)
     native = planar and (not padded or (_is_same(rewriter) and not counts_padding))
     return None if native else windows.plain_pool
 
 
-def _for_others(rewriter: Rewriter) -> Rewrite | None:
+def _for_others(rewriter: Rewriter[Operation]) -> Rewrite | None:
     op, rank = rewriter.op, rewriter.inputs[0].rank if rewriter.inputs and rewriter.inputs[0] else 0
     match op:
-        case Activation() if not operators.plain_name(op) or _clamps_integers(rewriter):
+        case Activation() if not operators.plain_name(op) or _clamps_integers(op, rewriter.info()):
             return arithmetic.activation
         case ElementwiseUnary():
             return _UNARY.get(op.operation)
@@ -240,29 +238,25 @@ def _for_others(rewriter: Rewriter) -> Rewrite | None:
         case Recurrent() if not isinstance(op, QLstm):
             return recurrent.unrolled_lstm
         case BatchMatMul():
-            return _for_matmul(rewriter)
+            return _for_matmul(rewriter, op)
         case ArgMinMax(keep_dims=True):
-            return lambda rewriter: movement.then_reshape(rewriter, keep_dims=False)
+            return partial(movement.then_reshape, keep_dims=False)
         case Reducing() if not rank:
             return movement.plain_reshape
-        case Resize() if operators.resize_options(op, rewriter.info().shape[1:3]) is None:
+        case Resize() if operators.resize_mode(op, rewriter.info().shape[1:3]) is None:
             return movement.resize_by_gathering
         case Pad():
-            return _for_pad(rewriter)
+            return _for_pad(op, rewriter.info())
         case ScatterNd():
-            return _for_scatter(rewriter)
+            return _for_scatter(rewriter, op)
     return _for_movers(rewriter)
 
 
-def _clamps_integers(rewriter: Rewriter) -> bool:
-    return (
-        bool(rewriter.op.clamp)
-        and rewriter.info().dtype.kind in "iu"
-        and not rewriter.info().quantization
-    )
+def _clamps_integers(op: Activation, x: TensorInfo) -> bool:
+    return bool(op.clamp) and x.dtype.kind in "iu" and not x.quantization
 
 
-def _for_movers(rewriter: Rewriter) -> Rewrite | None:
+def _for_movers(rewriter: Rewriter[Operation]) -> Rewrite | None:
     op = rewriter.op
     match op:
         case Reshape():
@@ -276,60 +270,44 @@ def _for_movers(rewriter: Rewriter) -> Rewrite | None:
         case ReverseV2() if len(op.axes) != 1:
             return movement.reverse_each_axis
         case StridedSlice() if not ports_in(rewriter.layer, Role.DYNAMIC):
-            spelled_out = (
-                not op.axes and len(op.begin) == len(op.stride) == rewriter.info().rank > 0
-            )
-            small = max(map(abs, (0, *op.begin, *op.end, *op.stride))) < 2**31
-            plain = spelled_out and small and not (op.ellipsis_mask or op.new_axis_mask)
-            return None if plain else movement.slice_every_axis
+            return None if _is_spelled_out(op, rewriter.info().rank) else movement.slice_every_axis
     return None
 
 
-def _for_matmul(rewriter: Rewriter) -> Rewrite | None:
-    op = rewriter.op
+def _is_spelled_out(op: StridedSlice, rank: int) -> bool:
+    """Whether it has one entry for each axis and nothing else, all within int32."""
+    if op.axes or op.ellipsis_mask or op.new_axis_mask:
+        return False
+    largest = max(map(abs, (0, *op.begin, *op.end, *op.stride)))
+    return len(op.begin) == len(op.stride) == rank > 0 and largest < 2**31
+
+
+def _for_matmul(rewriter: Rewriter[Operation], op: BatchMatMul) -> Rewrite | None:
     if op.adjoint_x or op.adjoint_y:
         rewriter.refuse("it has no operator for the adjugate of a matrix")
     if op.channels_last:
         return movement.matrices_last
-    by_weights = rewriter.info(1).rank == 2 and isinstance(
-        rewriter.builder[rewriter.port(1).layer].op, Constant
-    )
+    weights = rewriter.builder[rewriter.port(1).layer].op
+    by_weights = rewriter.info(1).rank == 2 and isinstance(weights, Constant)
     return movement.matmul_as_dense if by_weights and not op.transpose_x else None
 
 
-def _for_pad(rewriter: Rewriter) -> Rewrite | None:
-    op = rewriter.op
+def _for_pad(op: Pad, x: TensorInfo) -> Rewrite | None:
     if min(op.pads, default=-1) < 0:
         return movement.crop_then_pad
     if op.mode is PadMode.CONSTANT:
         return None
-    room = (size - (op.mode is PadMode.REFLECT) for size in rewriter.info().shape)
+    room = (size - (op.mode is PadMode.REFLECT) for size in x.shape)
     fits = all(max(pair) <= size for pair, size in zip(op.pairs, room, strict=True))
     mirrors = op.mode in (PadMode.REFLECT, PadMode.SYMMETRIC)
     return None if mirrors and fits else movement.pad_by_gathering
 
 
-def _for_scatter(rewriter: Rewriter) -> Rewrite | None:
-    """The operator adds its updates to zeros."""
+def _for_scatter(rewriter: Rewriter[Operation], op: ScatterNd) -> Rewrite | None:
+    """None only for a scatter that adds its updates to zeros, as the operator does."""
     base = rewriter.builder[rewriter.x.layer].op
     if rewriter.info(1).dtype != INT32:
         return movement.with_int32_indices
-    if rewriter.op.function is Scatter.ADD and isinstance(base, Fill) and base.value == 0:
+    if op.function is Scatter.ADD and isinstance(base, Fill) and base.value == 0:
         return None
     return movement.scatter_onto_zeros
-
-
-def _with_detection_types(rewriter: Rewriter) -> Result | None:
-    """The kernel takes floats throughout, or uint8 throughout."""
-    if any(info.dtype != FLOAT32 for info in rewriter.outputs):
-        return types.in_float(rewriter)
-    dtypes = {info.dtype for info in rewriter.inputs if info}
-    quantized = dtypes == {UINT8} and all(info and info.quantization for info in rewriter.inputs)
-    if not quantized and dtypes != {FLOAT32}:
-        return types.in_float(rewriter)
-    if rewriter.info(2).rank == 2:
-        return None
-    anchors = rewriter.add(Reshape((-1, 4)), rewriter.port(2))
-    return rewriter.add_several(
-        rewriter.op, rewriter.x, rewriter.port(1), anchors, like=rewriter.outputs
-    )

@@ -1,4 +1,4 @@
-"""The operator that each layer becomes, once ``equivalents`` has left only those that have one."""
+"""The exporters: the operator that each layer of a legal network becomes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,116 +8,173 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from atrous.schema.formats.tflite import operators
-from atrous.schema.formats.tflite.export_context import Writing
+from atrous.schema.formats.tflite.export_context import ExportContext, Op
 from atrous.schema.formats.tflite.operators import DETECTION, POOLS, REDUCTIONS
 from atrous.schema.formats.tflite.records import TYPE_CODES
 from atrous.schema.ir.queries import has_dynamic_dims
-from atrous.schema.layers.activation import Function
-from atrous.schema.layers.geometry import NamedPadding
-from atrous.schema.layers.joining import PadMode
-from atrous.schema.layers.operation import Infos
-from atrous.schema.layers.reduction import Reduction
-from atrous.schema.layers.resize import Interpolation
+from atrous.schema.layers.activation import Activation, Function
+from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
+from atrous.schema.layers.conversion import Cast
+from atrous.schema.layers.convolution import (
+    Convolution,
+    Convolution2d,
+    Convolution3d,
+    DepthwiseConvolution2d,
+    TransposeConvolution2d,
+)
+from atrous.schema.layers.dense import BatchMatMul, FullyConnected
+from atrous.schema.layers.detection import DetectionPostProcess
+from atrous.schema.layers.geometry import NamedPadding, Sliding, Window
+from atrous.schema.layers.indexing import Gather, GatherNd, ScatterNd, Slice, StridedSlice
+from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
+from atrous.schema.layers.normalization import Normalization, Softmax
+from atrous.schema.layers.operation import Infos, Operation
+from atrous.schema.layers.pooling import Pooling2d, Rounding
+from atrous.schema.layers.reduction import ArgMinMax, Mean, Reduce, Reducing, Reduction
+from atrous.schema.layers.reshaping import (
+    ExpandDims,
+    Permute,
+    Reordering,
+    Reshape,
+    ReverseV2,
+    Squeeze,
+    Transpose,
+)
+from atrous.schema.layers.resize import Coordinates, Interpolation, Resize
+from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
 from atrous.schema.passes.decompose.windows import reach_after
 from atrous.schema.tensors import BOOL, INT32, INT64, TensorInfo
 
-Writer = Callable[[Writing], None]
-WRITERS: dict[str, Writer] = {}
+Exporter = Callable[[ExportContext[Op]], None]
+EXPORTERS: dict[str, Exporter[Any]] = {}  # ``operator_for`` pairs each with its type of layer
 
-_BY_TYPE = {
-    "BatchMatMul": "BATCH_MATMUL",
-    "BatchToSpaceNd": "BATCH_TO_SPACE_ND",
-    "BroadcastTo": "BROADCAST_TO",
-    "Cast": "CAST",
-    "Concat": "CONCATENATION",
-    "Convolution2d": "CONV_2D",
-    "Convolution3d": "CONV_3D",
-    "DepthToSpace": "DEPTH_TO_SPACE",
-    "DepthwiseConvolution2d": "DEPTHWISE_CONV_2D",
-    "DetectionPostProcess": DETECTION,
-    "ExpandDims": "EXPAND_DIMS",
-    "Fill": "FILL",
-    "FullyConnected": "FULLY_CONNECTED",
-    "Gather": "GATHER",
-    "GatherNd": "GATHER_ND",
-    "Mean": "MEAN",
-    "Normalization": "LOCAL_RESPONSE_NORMALIZATION",
-    "Permute": "TRANSPOSE",
-    "Range": "RANGE",
-    "Reshape": "RESHAPE",
-    "ReverseV2": "REVERSE_V2",
-    "ScatterNd": "SCATTER_ND",
-    "Slice": "SLICE",
-    "Softmax": "SOFTMAX",
-    "SpaceToBatchNd": "SPACE_TO_BATCH_ND",
-    "SpaceToDepth": "SPACE_TO_DEPTH",
-    "Squeeze": "SQUEEZE",
-    "Stack": "PACK",
-    "StridedSlice": "STRIDED_SLICE",
-    "Tile": "TILE",
-    "Transpose": "TRANSPOSE",
-    "TransposeConvolution2d": "TRANSPOSE_CONV",
+_BY_TYPE: dict[type[Operation], str] = {
+    BatchMatMul: "BATCH_MATMUL",
+    BatchToSpaceNd: "BATCH_TO_SPACE_ND",
+    BroadcastTo: "BROADCAST_TO",
+    Cast: "CAST",
+    Concat: "CONCATENATION",
+    Convolution2d: "CONV_2D",
+    Convolution3d: "CONV_3D",
+    DepthToSpace: "DEPTH_TO_SPACE",
+    DepthwiseConvolution2d: "DEPTHWISE_CONV_2D",
+    DetectionPostProcess: DETECTION,
+    ExpandDims: "EXPAND_DIMS",
+    Fill: "FILL",
+    FullyConnected: "FULLY_CONNECTED",
+    Gather: "GATHER",
+    GatherNd: "GATHER_ND",
+    Mean: "MEAN",
+    Normalization: "LOCAL_RESPONSE_NORMALIZATION",
+    Permute: "TRANSPOSE",
+    Range: "RANGE",
+    Reshape: "RESHAPE",
+    ReverseV2: "REVERSE_V2",
+    ScatterNd: "SCATTER_ND",
+    Slice: "SLICE",
+    Softmax: "SOFTMAX",
+    SpaceToBatchNd: "SPACE_TO_BATCH_ND",
+    SpaceToDepth: "SPACE_TO_DEPTH",
+    Squeeze: "SQUEEZE",
+    Stack: "PACK",
+    StridedSlice: "STRIDED_SLICE",
+    Tile: "TILE",
+    Transpose: "TRANSPOSE",
+    TransposeConvolution2d: "TRANSPOSE_CONV",
 }
 _ON_BOOLEANS = {Reduction.MAX: "REDUCE_ANY", Reduction.MIN: "REDUCE_ALL"}
 
 
-def operator_for(op: Any, inputs: Infos) -> str | None:
+def operator_for(op: Operation, inputs: Infos) -> str | None:
+    """The name of the operator that a legal layer becomes; None if TFLite has none."""
     dtype = inputs[0].dtype if inputs and inputs[0] else None
-    match op.type_name:
-        case "ArgMinMax":
+    match op:
+        case ArgMinMax():
             return f"ARG_{op.function.upper()}"
-        case "Pad" if op.mode is not PadMode.CONSTANT:
-            return "MIRROR_PAD"
-        case "Pad":
+        case Pad(mode=PadMode.CONSTANT):
             return "PADV2" if op.value else "PAD"
-        case "Pooling2d":
+        case Pad():
+            return "MIRROR_PAD"
+        case Pooling2d():
             return next(name for name, kind in POOLS.items() if kind is op.kind)
-        case "Reduce" if dtype == BOOL and op.operation in _ON_BOOLEANS:
+        case Reduce() if dtype == BOOL and op.operation in _ON_BOOLEANS:
             return _ON_BOOLEANS[op.operation]
-        case "Reduce":
+        case Reduce():
             return next(name for name, kind in REDUCTIONS.items() if kind is op.operation)
-        case "Resize" if op.method is Interpolation.NEAREST:
+        case Resize(method=Interpolation.NEAREST):
             return "RESIZE_NEAREST_NEIGHBOR"
-        case "Resize":
+        case Resize():
             return "RESIZE_BILINEAR"
-        case "Splitter":
+        case Splitter():
             return "SPLIT" if len(set(op.sizes)) <= 1 and dtype != INT64 else "SPLIT_V"
-    return _BY_TYPE.get(op.type_name) or operators.plain_name(op)
+    return _BY_TYPE.get(type(op)) or operators.plain_name(op)
 
 
-def writes(*names: str) -> Callable[[Writer], Writer]:
-    def register(writer: Writer) -> Writer:
-        WRITERS.update(dict.fromkeys(names, writer))
-        return writer
+def exports(*names: str) -> Callable[[Exporter[Op]], Exporter[Op]]:
+    """Registers a function as the exporter of these operators."""
+
+    def register(exporter: Exporter[Op]) -> Exporter[Op]:
+        EXPORTERS.update(dict.fromkeys(names, exporter))
+        return exporter
 
     return register
 
 
-# The options of the operators whose inputs are just the layer's.
-_OPTIONS: dict[str, Callable[[Writing], dict[str, Any]]] = {
-    "BATCH_MATMUL": lambda w: {"adjX": w.op.transpose_x, "adjY": w.op.transpose_y},
-    "CONCATENATION": lambda w: {"axis": w.edited.axis},
-    "DEPTH_TO_SPACE": lambda w: {"blockSize": w.op.block},
-    "GATHER": lambda w: {"axis": w.edited.axis},
-    "GELU": lambda w: {"approximate": w.op.function is Function.GELU_TANH},
-    "LEAKY_RELU": lambda w: {"alpha": w.op.a},
-    "PACK": lambda w: {"axis": w.edited.axis, "valuesCount": len(w.layer.inputs)},
-    "SHAPE": lambda w: {"outType": TYPE_CODES[w.layer.outputs[0].dtype or INT32]},
-    "SOFTMAX": lambda w: {"beta": w.op.beta},
-    "SPACE_TO_DEPTH": lambda w: {"blockSize": w.op.block},
-    "SQUEEZE": lambda w: {"squeezeDims": np.array(w.op.axes, INT32)},
-    "LOCAL_RESPONSE_NORMALIZATION": lambda w: {
-        "radius": w.op.size // 2,
-        "bias": w.op.k,
-        "alpha": w.op.alpha,
-        "beta": w.op.beta,
-    },
-}
+@exports(*operators.PLAIN, "CAST", "GATHER_ND")
+def _plain(context: ExportContext[Operation]) -> None:
+    context.emit(*context.operands())
 
 
-@writes(*operators.PLAIN, *_OPTIONS, "CAST")
-def _plain(w: Writing) -> None:
-    w.emit(*w.operands(), **(_OPTIONS[w.name](w) if w.name in _OPTIONS else {}))
+@exports("BATCH_MATMUL")
+def _matmul(context: ExportContext[BatchMatMul]) -> None:
+    context.emit(*context.operands(), adjX=context.op.transpose_x, adjY=context.op.transpose_y)
+
+
+@exports("CONCATENATION", "GATHER")
+def _on_axis(context: ExportContext[Concat | Gather]) -> None:
+    context.emit(*context.operands(), axis=context.edited.axis)
+
+
+@exports("PACK")
+def _pack(context: ExportContext[Stack]) -> None:
+    operands = context.operands()
+    context.emit(*operands, axis=context.edited.axis, valuesCount=len(operands))
+
+
+@exports("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+def _depth_move(context: ExportContext[DepthToSpace | SpaceToDepth]) -> None:
+    context.emit(context.operand(0), blockSize=context.op.block)
+
+
+@exports("GELU")
+def _gelu(context: ExportContext[Activation]) -> None:
+    context.emit(context.operand(0), approximate=context.op.function is Function.GELU_TANH)
+
+
+@exports("LEAKY_RELU")
+def _leaky_relu(context: ExportContext[Activation]) -> None:
+    context.emit(context.operand(0), alpha=context.op.a)
+
+
+@exports("SHAPE")
+def _shape(context: ExportContext[Operation]) -> None:
+    context.emit(context.operand(0), outType=TYPE_CODES[context.layer.outputs[0].dtype or INT32])
+
+
+@exports("SOFTMAX")
+def _softmax(context: ExportContext[Softmax]) -> None:
+    context.emit(context.operand(0), beta=context.op.beta)
+
+
+@exports("SQUEEZE")
+def _squeeze(context: ExportContext[Squeeze]) -> None:
+    context.emit(*context.operands(), squeezeDims=np.array(context.op.axes, INT32))
+
+
+@exports("LOCAL_RESPONSE_NORMALIZATION")
+def _local_response(context: ExportContext[Normalization]) -> None:
+    op = context.op
+    context.emit(context.operand(0), radius=op.size // 2, bias=op.k, alpha=op.alpha, beta=op.beta)
 
 
 # The parameters that follow the first input of each of these, as tensors.
@@ -129,110 +186,136 @@ _PARAMETERS = {
 }
 
 
-@writes(*_PARAMETERS)
-def _with_parameters(w: Writing) -> None:
-    w.emit(w.operand(0), *map(w.parameter, _PARAMETERS[w.name]))
+@exports(*_PARAMETERS)
+def _with_parameters(context: ExportContext[Operation]) -> None:
+    context.emit(context.operand(0), *map(context.parameter, _PARAMETERS[context.name]))
 
 
-def _sliding(w: Writing) -> dict[str, Any]:
-    if w.edited.padding in (NamedPadding.SAME, NamedPadding.VALID) and not _is_resolved_pool(w):
-        same = w.edited.padding is NamedPadding.SAME
+def _sliding(context: ExportContext[Sliding]) -> dict[str, Any]:
+    if context.edited.padding in (NamedPadding.SAME, NamedPadding.VALID) and not _overrules_padding(
+        context.edited
+    ):
+        same = context.edited.padding is NamedPadding.SAME
     else:
-        same = any(w.window.before) or any(reach_after(w.window))
-    names = ("strideD", "strideH", "strideW")[-len(w.op.stride) :]
+        same = any((window := _window(context)).before) or any(reach_after(window))
+    names = ("strideD", "strideH", "strideW")[-len(context.op.stride) :]
     padding = schema.Padding.SAME if same else schema.Padding.VALID
-    return {"padding": padding, **dict(zip(names, w.op.stride, strict=True))}
+    return {"padding": padding, **dict(zip(names, context.op.stride, strict=True))}
 
 
-def _is_resolved_pool(w: Writing) -> bool:
-    """Whether a pool has parameters that overrule the name of its padding."""
-    op = w.edited
-    return w.name in POOLS and (op.whole_map or not all(op.stride) or op.rounding != "Floor")
+def _overrules_padding(op: Sliding) -> bool:
+    """Whether it is a pool with parameters that overrule the name of its padding."""
+    if not isinstance(op, Pooling2d):
+        return False
+    return op.whole_map or not all(op.stride) or op.rounding is not Rounding.FLOOR
 
 
-@writes("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
-def _convolution(w: Writing) -> None:
-    names = ("dilationDFactor", "dilationHFactor", "dilationWFactor")[-len(w.op.dilation) :]
-    options = {**_sliding(w), **dict(zip(names, w.op.dilation, strict=True))}
-    if w.name == "DEPTHWISE_CONV_2D" and w.network.info(w.layer.input(0)):
-        options["depthMultiplier"] = w.info(1).shape[3] // w.info().shape[3]
-    w.emit(*w.operands(), **options)
+def _window(context: ExportContext[Sliding]) -> Window:
+    weights = context.info(1).shape if len(context.op.slots) > 1 else ()
+    return context.op.window(context.info().shape, weights)
 
 
-@writes("TRANSPOSE_CONV")
-def _transposed_convolution(w: Writing) -> None:
-    x, wanted = np.array(w.info().shape, INT32), np.array(w.output.shape, INT32)
-    if has_dynamic_dims(w.network):
-        factors, vector = np.array((1, *w.op.stride, 0), INT32), TensorInfo((4,), INT32)
-        sizes = w.step("SHAPE", w.operand(0), result=vector)
-        scaled = w.step("MUL", sizes, w.constant("factors", factors), result=vector)
-        shape = w.step("ADD", scaled, w.constant("rest", wanted - x * factors), result=vector)
+@exports("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
+def _convolution(context: ExportContext[Convolution]) -> None:
+    names = ("dilationDFactor", "dilationHFactor", "dilationWFactor")[-len(context.op.dilation) :]
+    options = {**_sliding(context), **dict(zip(names, context.op.dilation, strict=True))}
+    if context.name == "DEPTHWISE_CONV_2D" and context.network.info(context.layer.input(0)):
+        options["depthMultiplier"] = context.info(1).shape[3] // context.info().shape[3]
+    context.emit(*context.operands(), **options)
+
+
+@exports("TRANSPOSE_CONV")
+def _transposed_convolution(context: ExportContext[TransposeConvolution2d]) -> None:
+    x, wanted = np.array(context.info().shape, INT32), np.array(context.output.shape, INT32)
+    if has_dynamic_dims(context.network):
+        factors, vector = np.array((1, *context.op.stride, 0), INT32), TensorInfo((4,), INT32)
+        sizes = context.step("SHAPE", context.operand(0), result=vector)
+        scaled = context.step("MUL", sizes, context.constant("factors", factors), result=vector)
+        shape = context.step(
+            "ADD", scaled, context.constant("rest", wanted - x * factors), result=vector
+        )
     else:
-        shape = w.constant("output_shape", wanted)
-    same = operators.is_transposed_same(w.window) and w.edited.padding is not NamedPadding.VALID
-    w.emit(
+        shape = context.constant("output_shape", wanted)
+    same = (
+        operators.is_transposed_same(_window(context))
+        and context.edited.padding is not NamedPadding.VALID
+    )
+    context.emit(
         shape,
-        w.operand(1),
-        w.operand(0),
-        *w.operands()[2:],
+        context.operand(1),
+        context.operand(0),
+        *context.operands()[2:],
         padding=schema.Padding.SAME if same else schema.Padding.VALID,
-        strideH=w.op.stride[0],
-        strideW=w.op.stride[1],
+        strideH=context.op.stride[0],
+        strideW=context.op.stride[1],
     )
 
 
-@writes(*POOLS)
-def _pool(w: Writing) -> None:
-    w.emit(w.operand(0), **_sliding(w), filterHeight=w.op.size[0], filterWidth=w.op.size[1])
+@exports(*POOLS)
+def _pool(context: ExportContext[Pooling2d]) -> None:
+    context.emit(
+        context.operand(0),
+        **_sliding(context),
+        filterHeight=context.op.size[0],
+        filterWidth=context.op.size[1],
+    )
 
 
-@writes("FULLY_CONNECTED")
-def _fully_connected(w: Writing) -> None:
-    w.emit(*map(w.operand, range(3)), keepNumDims=w.op.keep_dims)
+@exports("FULLY_CONNECTED")
+def _fully_connected(context: ExportContext[FullyConnected]) -> None:
+    context.emit(*map(context.operand, range(3)), keepNumDims=context.op.keep_dims)
 
 
-@writes("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-def _resize(w: Writing) -> None:
-    options = operators.resize_options(w.op, w.info().shape[1:3])
-    assert options
-    w.emit(w.operand(0), w.parameter("size"), **options)
+@exports("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+def _resize(context: ExportContext[Resize]) -> None:
+    mode = operators.resize_mode(context.op, context.info().shape[1:3])
+    assert mode
+    context.emit(
+        context.operand(0),
+        context.parameter("size"),
+        alignCorners=mode is Coordinates.ALIGN_CORNERS,
+        halfPixelCenters=mode is Coordinates.HALF_PIXEL,
+    )
 
 
-@writes("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
-def _batch_move(w: Writing) -> None:
-    margins = w.op.slots[2].name
-    pairs = np.reshape(getattr(w.op, margins), (2, 2))
-    w.emit(w.operand(0), w.parameter("block"), w.parameter(margins, pairs))
+@exports("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+def _batch_move(context: ExportContext[SpaceToBatchNd | BatchToSpaceNd]) -> None:
+    margins = context.op.slots[2].name
+    pairs = np.reshape(getattr(context.op, margins), (2, 2))
+    context.emit(context.operand(0), context.parameter("block"), context.parameter(margins, pairs))
 
 
-@writes("RESHAPE")
-def _reshape(w: Writing) -> None:
-    shape = None if w.is_wired("shape") else np.array(w.op.shape, INT32)
-    w.emit(w.operand(0), w.parameter("shape"), newShape=shape)
+@exports("RESHAPE")
+def _reshape(context: ExportContext[Reshape]) -> None:
+    shape = None if context.is_dynamic("shape") else np.array(context.op.shape, INT32)
+    context.emit(context.operand(0), context.parameter("shape"), newShape=shape)
 
 
-@writes("TRANSPOSE")
-def _transpose(w: Writing) -> None:
-    w.emit(w.operand(0), w.constant("axes", np.array(w.op.order, INT32)))
+@exports("TRANSPOSE")
+def _transpose(context: ExportContext[Reordering]) -> None:
+    context.emit(context.operand(0), context.constant("axes", np.array(context.op.order, INT32)))
 
 
-@writes("PAD", "PADV2", "MIRROR_PAD")
-def _pad(w: Writing) -> None:
-    inputs = w.operand(0), w.parameter("pads", w.op.pairs)
-    if w.name == "MIRROR_PAD":
-        w.emit(*inputs, mode=getattr(schema.MirrorPadMode, w.op.mode.upper()))
+@exports("PAD", "PADV2", "MIRROR_PAD")
+def _pad(context: ExportContext[Pad]) -> None:
+    inputs = context.operand(0), context.parameter("pads", context.op.pairs)
+    if context.name == "MIRROR_PAD":
+        context.emit(*inputs, mode=getattr(schema.MirrorPadMode, context.op.mode.upper()))
     else:
-        w.emit(*inputs, *([w.number("value", w.op.value)] if w.name == "PADV2" else []))
+        context.emit(
+            *inputs,
+            *([context.number("value", context.op.value)] if context.name == "PADV2" else []),
+        )
 
 
-@writes("STRIDED_SLICE")
-def _strided_slice(w: Writing) -> None:
-    op = w.op
-    w.emit(
-        w.operand(0),
-        w.parameter("begin"),
-        w.parameter("end"),
-        w.parameter("stride", op.stride or (1,) * len(op.begin)),
+@exports("STRIDED_SLICE")
+def _strided_slice(context: ExportContext[StridedSlice]) -> None:
+    op = context.op
+    context.emit(
+        context.operand(0),
+        context.parameter("begin"),
+        context.parameter("end"),
+        context.parameter("stride", op.stride or (1,) * len(op.begin)),
         beginMask=op.begin_mask,
         endMask=op.end_mask,
         shrinkAxisMask=op.shrink_axis_mask,
@@ -241,50 +324,70 @@ def _strided_slice(w: Writing) -> None:
     )
 
 
-@writes("SPLIT", "SPLIT_V")
-def _split(w: Writing) -> None:
-    axis, count = w.constant("axis", np.array(w.edited.axis, INT32)), len(w.layer.outputs)
-    if w.name == "SPLIT":
-        w.emit(axis, w.operand(0), numSplits=count)
+@exports("SPLIT", "SPLIT_V")
+def _split(context: ExportContext[Splitter]) -> None:
+    axis, count = (
+        context.constant("axis", np.array(context.edited.axis, INT32)),
+        len(context.layer.outputs),
+    )
+    if context.name == "SPLIT":
+        context.emit(axis, context.operand(0), numSplits=count)
     else:
-        w.emit(w.operand(0), w.parameter("sizes"), axis, numSplits=count)
+        context.emit(context.operand(0), context.parameter("sizes"), axis, numSplits=count)
 
 
-@writes(*REDUCTIONS, *_ON_BOOLEANS.values())
-def _reduce(w: Writing) -> None:
-    axes = w.op.axes or w.is_wired("axes") or range(w.info().rank)
-    w.emit(w.operand(0), w.parameter("axes", axes), keepDims=w.op.keep_dims)
+@exports(*REDUCTIONS, *_ON_BOOLEANS.values())
+def _reduce(context: ExportContext[Reducing]) -> None:
+    every_axis = () if context.op.axes or context.is_dynamic("axes") else range(context.info().rank)
+    axes = context.op.axes or tuple(every_axis)
+    context.emit(context.operand(0), context.parameter("axes", axes), keepDims=context.op.keep_dims)
 
 
-@writes("ARG_MAX", "ARG_MIN")
-def _arg_extreme(w: Writing) -> None:
-    axis = w.constant("axis", np.array([w.op.axis], INT32))
-    w.emit(w.operand(0), axis, outputType=TYPE_CODES[w.layer.outputs[0].dtype or INT32])
+@exports("ARG_MAX", "ARG_MIN")
+def _arg_extreme(context: ExportContext[ArgMinMax]) -> None:
+    axis = context.constant("axis", np.array([context.op.axis], INT32))
+    context.emit(
+        context.operand(0), axis, outputType=TYPE_CODES[context.layer.outputs[0].dtype or INT32]
+    )
 
 
-@writes("FILL")
-def _fill(w: Writing) -> None:
-    w.emit(w.parameter("shape"), w.number("value", w.op.value))
+@exports("FILL")
+def _fill(context: ExportContext[Fill]) -> None:
+    context.emit(context.parameter("shape"), context.number("value", context.op.value))
 
 
-@writes("RANGE")
-def _range(w: Writing) -> None:
-    w.emit(*(w.parameter(name, dtype=w.output.dtype) for name in ("start", "limit", "delta")))
+@exports("RANGE")
+def _range(context: ExportContext[Range]) -> None:
+    context.emit(
+        *(
+            context.parameter(name, dtype=context.output.dtype)
+            for name in ("start", "limit", "delta")
+        )
+    )
 
 
-@writes("BROADCAST_TO")
-def _broadcast(w: Writing) -> None:
-    w.emit(w.operand(0), w.parameter("shape", None if w.is_wired("shape") else w.output.shape))
+@exports("BROADCAST_TO")
+def _broadcast(context: ExportContext[BroadcastTo]) -> None:
+    context.emit(
+        context.operand(0),
+        context.parameter("shape", None if context.is_dynamic("shape") else context.output.shape),
+    )
 
 
-@writes("SCATTER_ND")
-def _scatter(w: Writing) -> None:
-    w.emit(w.operand(1), w.operand(2), w.constant("shape", np.array(w.output.shape, INT32)))
+@exports("SCATTER_ND")
+def _scatter(context: ExportContext[ScatterNd]) -> None:
+    zeros = context.layer.input(0)
+    computed = context.network[zeros.layer].input(0) if zeros else None  # the Fill's shape
+    if computed:
+        shape = context.tensors.index(computed)
+    else:
+        shape = context.constant("shape", np.array(context.output.shape, INT32))
+    context.emit(context.operand(1), context.operand(2), shape)
 
 
-@writes(DETECTION)
-def _detection(w: Writing) -> None:
-    op = w.op
+@exports(DETECTION)
+def _detection(context: ExportContext[DetectionPostProcess]) -> None:
+    op = context.op
     options = {
         "max_detections": op.max_detections,
         "max_classes_per_detection": op.max_classes_per_detection,
@@ -295,4 +398,4 @@ def _detection(w: Writing) -> None:
         "use_regular_nms": bool(op.regular_nms),
         **{f"{axis}_scale": float(scale) for axis, scale in zip("yxhw", op.scales, strict=True)},
     }
-    w.emit(*w.operands(), custom=bytes(flexbuffers.Dumps(options)))
+    context.emit(*context.operands(), custom=bytes(flexbuffers.Dumps(options)))

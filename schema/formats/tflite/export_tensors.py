@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from atrous.schema.errors import ModelError
 from atrous.schema.formats.tflite import records
 from atrous.schema.formats.tflite.origin import FileOrigin, OperatorOrigin
 from atrous.schema.formats.tflite.tables import Tables, set_type
-from atrous.schema.ir.dynamic_dims import bind, dynamic_dims
+from atrous.schema.ir.dynamic_dims import bind, dynamic_dims, other_sizes
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
-from atrous.schema.layers.boundary import Constant, Input
+from atrous.schema.layers.boundary import Constant
+from atrous.schema.passes.rewriter import UnsupportedLayerError
 from atrous.schema.tensors import INT32, Symbol, TensorInfo
 
 
-class TensorWriter:
+class TensorExporter:
+    """Gives each of a network's tensors its record, when it is first asked for."""
+
     def __init__(self, network: Network, file: FileOrigin | None, tables: Tables) -> None:
         self.network, self.file, self.tables = network, file, tables
         self.fused: dict[Port, Layer] = {}  # the layer whose operator writes an activation's result
@@ -29,6 +31,7 @@ class TensorWriter:
         tables.reserve(self._public_names.values())
 
     def index(self, port: Port | None) -> int:
+        """The tensor's index in the main subgraph; -1 for an absent input."""
         if port is None:
             return -1
         if port not in self._indices:
@@ -49,8 +52,6 @@ class TensorWriter:
         layer, info = self.network[port.layer], self.network.info(port)
         if info is None:  # behind an opaque layer: the runtime will work out the shape
             info = self._type_of_unknown(layer, port)
-        if info.dtype not in records.TYPE_CODES or max(info.shape, default=0) >= 2**31:
-            raise ModelError(f"{self.network.label(layer.id)}: TFLite has no tensor of {info}")
         name = self.fused.get(port, layer).name or layer.outputs[port.output].name
         value = info.value if isinstance(layer.op, Constant) else None
         index = self.tables.add_tensor(name or layer.op.type_name, info, value)
@@ -67,7 +68,7 @@ class TensorWriter:
         try:
             return TensorInfo((), *records.type_of(source))
         except records.UnsupportedError as error:
-            raise ModelError(f"{self.network.label(layer.id)}: its input: {error}") from None
+            raise UnsupportedLayerError(f"its input: {error}") from None
 
     def _update(self, port: Port, index: int) -> int:
         assert self.file
@@ -86,12 +87,12 @@ class TensorWriter:
             record.sparsity, record.buffer = None, 0
             if isinstance(layer.op, Constant) and info.value is not None:
                 record.buffer = self.tables.add_buffer(info.value)
-        if was_info is None or was_info.shape != info.shape or self._reopened:
+        if was_info is None or was_info.shape != info.shape or self._has_other_dynamic_dims:
             self._set_shape(record, port, info)
         return index
 
     def _new_name(self, port: Port) -> str | None:
-        """A tensor is named after the input or output that it is, else after a renamed layer."""
+        """The name of the input or output that the tensor is, or else of its renamed layer."""
         assert self.file
         if port in self._public_names:
             return self._public_names[port]
@@ -106,24 +107,22 @@ class TensorWriter:
         return None
 
     def _set_shape(self, record: Any, port: Port, info: TensorInfo) -> None:
-        other = self._at_other_sizes.info(port) or info
-        if isinstance(self.network[port.layer].op, Input) or other.rank != info.rank:
-            other = info
+        others = filter(None, (each.info(port) for each in self._at_other_sizes))
+        shapes = [info.shape, *(other.shape for other in others if other.rank == info.rank)]
         signature = [
-            -1 if isinstance(size, Symbol) or size != other_size else size
-            for size, other_size in zip(info.shape, other.shape, strict=True)
+            -1 if isinstance(sizes[0], Symbol) or len(set(sizes)) > 1 else sizes[0]
+            for sizes in zip(*shapes, strict=True)
         ]
         record.shape = np.array(info.shape, INT32)
         record.shapeSignature = np.array(signature, INT32) if -1 in signature else None
 
     @cached_property
-    def _at_other_sizes(self) -> Network:
-        sizes = dynamic_dims(self.network)
-        return bind(self.network, {name: 2 * size for name, size in sizes.items()})
+    def _at_other_sizes(self) -> list[Network]:
+        return [bind(self.network, sizes) for sizes in other_sizes(self.network, 2)]
 
     @cached_property
-    def _reopened(self) -> bool:
-        """Whether an edit has fixed or opened a size, which changes signatures but no shape."""
+    def _has_other_dynamic_dims(self) -> bool:
+        """Whether an edit made a dimension fixed or dynamic, which changes only signatures."""
         assert self.file
         return dynamic_dims(self.network).keys() != dynamic_dims(self.file.network).keys()
 

@@ -1,7 +1,6 @@
-"""The tools with which an operator is turned into layers."""
+"""The import context: the access to tensors and options with which an operator becomes layers."""
 
 import math
-from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +16,6 @@ from atrous.schema.formats.tflite.origin import OperatorOrigin, TensorOrigin
 from atrous.schema.formats.tflite.records import UnsupportedError
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, Port, Tensor
-from atrous.schema.ir.inference import infer_layer
 from atrous.schema.layers.boundary import Constant, Opaque
 from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.parameters import parameters_of
@@ -26,27 +24,16 @@ from atrous.schema.tensors import Array, Dimensions, Symbol, TensorInfo
 _NO_DATA = np.zeros(0, np.uint8)
 
 
-class Tensors:
+class TensorImporter:
     """The main subgraph's tensors. A constant becomes a layer when something first reads it."""
 
     def __init__(self, container: Container, builder: Builder) -> None:
         self.container, self.builder = container, builder
         self.ports: dict[int, Port] = {}
-        self._pending: deque[Layer] = deque()
-        self._derived: dict[Port | None, TensorInfo | None] = {}
-
-    def put(self, layer: Layer) -> Layer:
-        self._pending.append(layer)
-        return self.builder.put(layer)
 
     def derived(self, index: int) -> TensorInfo | None:
-        """What inference makes of a tensor. Few operators ask, so it catches up only then."""
-        port = self.port(index)
-        while self._pending:
-            layer = self._pending.popleft()
-            outcome = infer_layer(layer, tuple(map(self._derived.get, layer.inputs)))
-            self._derived.update(zip(layer.ports, outcome.outputs, strict=False))
-        return self._derived.get(port)
+        """The tensor as shape inference derives it."""
+        return self.builder.info(self.port(index))
 
     def record(self, index: int) -> Any:
         return records.pick(self.container.model.subgraphs[0].tensors, index, "tensor")
@@ -58,13 +45,13 @@ class Tensors:
     def stored_info(self, index: int) -> TensorInfo | None:
         """What the file says of a tensor, if that can be relied on."""
         record = self.record(index)
-        shape, open_axes = records.shape_of(record), records.open_axes(record)
-        if record.shape is None or open_axes - {0} or min(shape, default=0) < 0:
+        shape, dynamic_axes = records.shape_of(record), records.dynamic_axes(record)
+        if record.shape is None or dynamic_axes - {0} or min(shape, default=0) < 0:
             return None
         if math.prod(shape) > limits.MAX_TENSOR_ELEMENTS:
             return None
         try:
-            batch = (Symbol("batch", shape[0]),) if open_axes and shape else shape[:1]
+            batch = (Symbol("batch", shape[0]),) if dynamic_axes and shape else shape[:1]
             return TensorInfo((*batch, *shape[1:]), *records.type_of(record))
         except UnsupportedError:
             return None
@@ -86,9 +73,17 @@ class Tensors:
     def shape(self, index: int) -> Dimensions:
         return records.shape_of(self.record(index))
 
+    def is_scratch(self, index: int) -> bool:
+        """Whether nothing gives the tensor a value. Vela's operator works in such memory."""
+        record = self.record(index)
+        if index in self.ports or record.isVariable or record.externalBuffer:
+            return False
+        data = self.container.model.buffers[record.buffer].data if record.buffer else None
+        return (data is None or not data.size) and 0 not in self.shape(index)
+
     def port(self, index: int) -> Port:
         if index not in self.ports:
-            self.ports[index] = self.put(self._source_layer(index)).port()
+            self.ports[index] = self.builder.put(self._source_layer(index)).port()
         return self.ports[index]
 
     def _source_layer(self, index: int) -> Layer:
@@ -106,10 +101,13 @@ class Tensors:
         raise ModelError(f"it is damaged: tensor {index} ('{name}') is read before it has a value")
 
 
-class Reading:
-    """One operator. Inputs are counted as in its record. UnsupportedError makes it opaque."""
+class ImportContext:
+    """One operator that is being imported, and the layers made for it so far.
 
-    def __init__(self, tensors: Tensors, origin: OperatorOrigin) -> None:
+    Inputs are counted as in its record. UnsupportedError discards the layers, and makes it opaque.
+    """
+
+    def __init__(self, tensors: TensorImporter, origin: OperatorOrigin) -> None:
         self.tensors, self.origin, self.kind = tensors, origin, origin.name
         self.inputs: tuple[int, ...] = records.numbers(origin.record.inputs)
         self.outputs: tuple[int, ...] = records.numbers(origin.record.outputs)
@@ -168,22 +166,22 @@ class Reading:
         return float((quantization.dequantize(value) if quantization else value).item())
 
     def parameters(self, op: Operation, **positions: int) -> tuple[Any, ...]:
-        """The operation with its constant inputs as parameters, then a port for each wired slot."""
+        """The operation with its constant inputs as parameters, then its data and computed ones."""
         changes: dict[str, Any] = {}
-        wires: dict[str, Port] = {}
+        computed: dict[str, Port] = {}
         for name, position in positions.items():
             parameter = parameters_of(type(op))[name]
             if self.value(position) is None:
-                wires[name] = self.port(position)
+                computed[name] = self.port(position)
             elif parameter.is_list:
                 changes[name] = self.integers(position, parameter.length)
             else:
                 changes[name] = self.real(position)
         data = [self.port(0)] if op.slots[0].role is Role.DATA else []
-        wired = [wires.get(slot.name) for slot in op.slots if slot.role is Role.DYNAMIC]
-        while wired and wired[-1] is None:
-            wired.pop()
-        return replace(op, **changes), *data, *wired
+        dynamic = [computed.get(slot.name) for slot in op.slots if slot.role is Role.DYNAMIC]
+        while dynamic and dynamic[-1] is None:
+            dynamic.pop()
+        return replace(op, **changes), *data, *dynamic
 
     def add(self, op: Operation, *inputs: Port | None, tensor: Tensor | None = None) -> Port:
         """A layer on the way to the operator's result."""

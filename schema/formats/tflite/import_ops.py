@@ -1,4 +1,4 @@
-"""The layers that each operator becomes."""
+"""The importers: the layers that each operator becomes."""
 
 import math
 import struct
@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from atrous.schema.formats.tflite import records
-from atrous.schema.formats.tflite.import_context import Reading
+from atrous.schema.formats.tflite.import_context import ImportContext
 from atrous.schema.formats.tflite.operators import (
     DETECTION,
     PLAIN,
@@ -47,8 +47,8 @@ from atrous.schema.layers.resize import Coordinates, Interpolation
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Shape, Tile
 from atrous.schema.tensors import INT32
 
-Reader = Callable[[Reading], None]
-READERS: dict[str, Reader] = {}
+Importer = Callable[[ImportContext], None]
+IMPORTERS: dict[str, Importer] = {}
 _MAX_DETECTION_OPTIONS = 4096  # bytes
 _MAX_ONE_HOT_DEPTH = 2**22
 # The operator's inputs, in the order of the layer's slots.
@@ -56,10 +56,12 @@ _LSTM_WEIGHTS = (*range(1, 9), *range(12, 16), *range(9, 12), *range(20, 24), 16
 _CELL_ACTIVATIONS = {1: CellActivation.RELU, 3: CellActivation.RELU6, 4: CellActivation.TANH}
 
 
-def reads(*names: str) -> Callable[[Reader], Reader]:
-    def register(reader: Reader) -> Reader:
-        READERS.update(dict.fromkeys(names, reader))
-        return reader
+def imports(*names: str) -> Callable[[Importer], Importer]:
+    """Registers a function as the importer of these operators."""
+
+    def register(importer: Importer) -> Importer:
+        IMPORTERS.update(dict.fromkeys(names, importer))
+        return importer
 
     return register
 
@@ -69,55 +71,63 @@ def _require(condition: object, reason: str) -> None:
         raise UnsupportedError(reason)
 
 
-@reads(*PLAIN)
-def _plain(r: Reading) -> None:
-    op = PLAIN[r.kind]
-    r.result(op, *map(r.port, range(len(op.slots))))
+@imports(*PLAIN)
+def _plain(context: ImportContext) -> None:
+    op = PLAIN[context.kind]
+    context.result(op, *map(context.port, range(len(op.slots))))
 
 
-@reads("LEAKY_RELU")
-def _leaky_relu(r: Reading) -> None:
-    r.result(Activation(Function.LEAKY_RELU, r.options.alpha), r.port(0))
+@imports("LEAKY_RELU")
+def _leaky_relu(context: ImportContext) -> None:
+    context.result(Activation(Function.LEAKY_RELU, context.options.alpha), context.port(0))
 
 
-@reads("GELU")
-def _gelu(r: Reading) -> None:
-    r.result(Activation(Function.GELU_TANH if r.options.approximate else Function.GELU), r.port(0))
+@imports("GELU")
+def _gelu(context: ImportContext) -> None:
+    context.result(
+        Activation(Function.GELU_TANH if context.options.approximate else Function.GELU),
+        context.port(0),
+    )
 
 
-@reads("SOFTMAX")
-def _softmax(r: Reading) -> None:
-    r.result(Softmax(r.options.beta), r.port(0))
+@imports("SOFTMAX")
+def _softmax(context: ImportContext) -> None:
+    context.result(Softmax(context.options.beta), context.port(0))
 
 
-@reads("LOCAL_RESPONSE_NORMALIZATION")
-def _local_response(r: Reading) -> None:
-    o = r.options
-    r.result(Normalization(size=2 * o.radius + 1, alpha=o.alpha, beta=o.beta, k=o.bias), r.port(0))
+@imports("LOCAL_RESPONSE_NORMALIZATION")
+def _local_response(context: ImportContext) -> None:
+    options = context.options
+    context.result(
+        Normalization(
+            size=2 * options.radius + 1, alpha=options.alpha, beta=options.beta, k=options.bias
+        ),
+        context.port(0),
+    )
 
 
-@reads("CAST")
-def _cast(r: Reading) -> None:
-    ends = [r.index(0), *r.outputs]
-    quantized = any(r.tensors.declared(index).quantization for index in ends)
+@imports("CAST")
+def _cast(context: ImportContext) -> None:
+    ends = [context.index(0), *context.outputs]
+    quantized = any(context.tensors.declared(index).quantization for index in ends)
     _require(not quantized, "it casts the stored integers of a quantized tensor")
-    r.result(Cast(), r.port(0))
+    context.result(Cast(), context.port(0))
 
 
-@reads("ADD_N")
-def _add_n(r: Reading) -> None:
-    total = r.port(0)
-    for position in range(1, len(r.inputs) - 1):
-        total = r.add(ElementwiseBinary(), total, r.port(position))
-    r.result(ElementwiseBinary(), total, r.port(max(len(r.inputs) - 1, 1)))
+@imports("ADD_N")
+def _add_n(context: ImportContext) -> None:
+    total = context.port(0)
+    for position in range(1, len(context.inputs) - 1):
+        total = context.add(ElementwiseBinary(), total, context.port(position))
+    context.result(ElementwiseBinary(), total, context.port(max(len(context.inputs) - 1, 1)))
 
 
-@reads("SELECT")
-def _select(r: Reading) -> None:
-    condition, rank = r.port(0), len(r.shape(1))
-    if len(r.shape(0)) == 1 < rank:  # one condition for each batch item
-        condition = r.add(ExpandDims(tuple(range(1, rank))), condition)
-    r.result(Select(), condition, r.port(1), r.port(2))
+@imports("SELECT")
+def _select(context: ImportContext) -> None:
+    condition, rank = context.port(0), len(context.shape(1))
+    if len(context.shape(0)) == 1 < rank:  # one condition for each batch item
+        condition = context.add(ExpandDims(tuple(range(1, rank))), condition)
+    context.result(Select(), condition, context.port(1), context.port(2))
 
 
 def _sliding(options: Any) -> dict[str, Any]:
@@ -126,41 +136,45 @@ def _sliding(options: Any) -> dict[str, Any]:
     return {"stride": (options.strideH, options.strideW), "padding": padding}
 
 
-@reads("CONV_2D", "DEPTHWISE_CONV_2D")
-def _convolution(r: Reading) -> None:
-    o = r.options
-    geometry = {**_sliding(o), "dilation": (o.dilationHFactor, o.dilationWFactor)}
-    operands = r.port(0), r.port(1), r.optional(2)
-    if r.kind == "DEPTHWISE_CONV_2D":
-        r.result(DepthwiseConvolution2d(**geometry), *operands)
+@imports("CONV_2D", "DEPTHWISE_CONV_2D")
+def _convolution(context: ImportContext) -> None:
+    options = context.options
+    geometry = {**_sliding(options), "dilation": (options.dilationHFactor, options.dilationWFactor)}
+    operands = context.port(0), context.port(1), context.optional(2)
+    if context.kind == "DEPTHWISE_CONV_2D":
+        context.result(DepthwiseConvolution2d(**geometry), *operands)
         return
-    channels, depth = (max((1, *r.shape(position)[3:])) for position in (0, 1))
+    channels, depth = (max((1, *context.shape(position)[3:])) for position in (0, 1))
     groups = channels // depth if channels % depth == 0 else 1
-    r.result(Convolution2d(**geometry, groups=groups), *operands)
+    context.result(Convolution2d(**geometry, groups=groups), *operands)
 
 
-@reads("CONV_3D")
-def _convolution_3d(r: Reading) -> None:
-    o = r.options
-    stride = (o.strideD, o.strideH, o.strideW)
-    dilation = (o.dilationDFactor, o.dilationHFactor, o.dilationWFactor)
-    op = Convolution3d(stride, dilation, _sliding(o)["padding"])
-    r.result(op, r.port(0), r.port(1), r.optional(2))
+@imports("CONV_3D")
+def _convolution_3d(context: ImportContext) -> None:
+    options = context.options
+    stride = (options.strideD, options.strideH, options.strideW)
+    dilation = (options.dilationDFactor, options.dilationHFactor, options.dilationWFactor)
+    op = Convolution3d(stride, dilation, _sliding(options)["padding"])
+    context.result(op, context.port(0), context.port(1), context.optional(2))
 
 
-@reads("TRANSPOSE_CONV")
-def _transposed_convolution(r: Reading) -> None:
-    op = TransposeConvolution2d(**_sliding(r.options))
-    x, weights, wanted = r.tensors.derived(r.index(2)), r.shape(1), _output_shape(r)
+@imports("TRANSPOSE_CONV")
+def _transposed_convolution(context: ImportContext) -> None:
+    op = TransposeConvolution2d(**_sliding(context.options))
+    x, weights, wanted = (
+        context.tensors.derived(context.index(2)),
+        context.shape(1),
+        _output_shape(context),
+    )
     if x and min(op.stride) > 0 and x.rank == len(weights) == len(wanted) == 4:
         op = _with_output_size(op, x.shape, weights, wanted)
-    r.result(op, r.port(2), r.port(1), r.optional(3))
+    context.result(op, context.port(2), context.port(1), context.optional(3))
 
 
-def _output_shape(r: Reading) -> tuple[int, ...]:
-    if r.value(0) is not None:
-        return r.integers(0, 4)
-    computed = r.tensors.derived(r.index(0))
+def _output_shape(context: ImportContext) -> tuple[int, ...]:
+    if context.value(0) is not None:
+        return context.integers(0, 4)
+    computed = context.tensors.derived(context.index(0))
     known = computed and computed.shape == (4,) and computed.dtype == INT32
     return records.numbers(computed.value) if computed and known else ()
 
@@ -181,70 +195,86 @@ def _with_output_size(
     return replace(op, padding=named, output_padding=extra)
 
 
-@reads(*POOLS)
-def _pool(r: Reading) -> None:
-    o = r.options
-    _require(o.strideH or o.strideW, "its stride is 0")
-    size = (o.filterHeight, o.filterWidth)
-    r.result(Pooling2d(**_sliding(o), kind=POOLS[r.kind], size=size), r.port(0))
+@imports(*POOLS)
+def _pool(context: ImportContext) -> None:
+    options = context.options
+    _require(options.strideH or options.strideW, "its stride is 0")
+    size = (options.filterHeight, options.filterWidth)
+    context.result(
+        Pooling2d(**_sliding(options), kind=POOLS[context.kind], size=size), context.port(0)
+    )
 
 
-@reads("FULLY_CONNECTED")
-def _fully_connected(r: Reading) -> None:
-    _require(not r.options.weightsFormat, "its weights are shuffled")
-    x, depth, keep_dims = r.port(0), r.shape(1)[-1:], bool(r.options.keepNumDims)
-    stored = r.tensors.stored_info(r.index(0))
+@imports("FULLY_CONNECTED")
+def _fully_connected(context: ImportContext) -> None:
+    _require(not context.options.weightsFormat, "its weights are shuffled")
+    x, depth, keep_dims = context.port(0), context.shape(1)[-1:], bool(context.options.keepNumDims)
+    stored = context.tensors.stored_info(context.index(0))
     one_row_each = stored and stored.rank > 1 and (math.prod(stored.shape[1:]),) == depth
     if not keep_dims and not one_row_each:
-        x = r.add(Reshape((-1, *depth)), x)
-    r.result(FullyConnected(keep_dims), x, r.port(1), r.optional(2))
+        x = context.add(Reshape((-1, *depth)), x)
+    context.result(FullyConnected(keep_dims), x, context.port(1), context.optional(2))
 
 
-@reads("BATCH_MATMUL")
-def _batch_matmul(r: Reading) -> None:
-    r.result(BatchMatMul(bool(r.options.adjX), bool(r.options.adjY)), r.port(0), r.port(1))
+@imports("BATCH_MATMUL")
+def _batch_matmul(context: ImportContext) -> None:
+    context.result(
+        BatchMatMul(bool(context.options.adjX), bool(context.options.adjY)),
+        context.port(0),
+        context.port(1),
+    )
 
 
-@reads("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-def _resize(r: Reading) -> None:
-    corners, centres = r.options.alignCorners, r.options.halfPixelCenters
+@imports("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+def _resize(context: ImportContext) -> None:
+    corners, centres = context.options.alignCorners, context.options.halfPixelCenters
     _require(not (corners and centres), "it aligns both corners and pixel centres")
-    method = Interpolation.BILINEAR if r.kind == "RESIZE_BILINEAR" else Interpolation.NEAREST
+    method = Interpolation.BILINEAR if context.kind == "RESIZE_BILINEAR" else Interpolation.NEAREST
     plain = Coordinates.HALF_PIXEL if centres else Coordinates.ASYMMETRIC
     op = resize_of(method, Coordinates.ALIGN_CORNERS if corners else plain)
-    r.result(*r.parameters(op, size=1))
+    context.result(*context.parameters(op, size=1))
 
 
-@reads("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
-def _depth_move(r: Reading) -> None:
-    kind = SpaceToDepth if r.kind == "SPACE_TO_DEPTH" else DepthToSpace
-    r.result(kind(block=r.options.blockSize), r.port(0))
+@imports("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
+def _depth_move(context: ImportContext) -> None:
+    kind = SpaceToDepth if context.kind == "SPACE_TO_DEPTH" else DepthToSpace
+    context.result(kind(block=context.options.blockSize), context.port(0))
 
 
-@reads("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
-def _batch_move(r: Reading) -> None:
-    op, margins = (SpaceToBatchNd(), "pads") if r.kind[0] == "S" else (BatchToSpaceNd(), "crops")
-    if len(r.shape(0)) != 3:
-        r.result(*r.parameters(op, block=1, **{margins: 2}))
+@imports("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+def _batch_move(context: ImportContext) -> None:
+    op, margins = (
+        (SpaceToBatchNd(), "pads") if context.kind[0] == "S" else (BatchToSpaceNd(), "crops")
+    )
+    if len(context.shape(0)) != 3:
+        context.result(*context.parameters(op, block=1, **{margins: 2}))
         return
-    as_image: dict[str, Any] = {"block": (1, *r.integers(1, 1)), margins: (0, 0, *r.integers(2, 2))}
-    r.result(Squeeze((1,)), r.add(replace(op, **as_image), r.add(ExpandDims((1,)), r.port(0))))
+    as_image: dict[str, Any] = {
+        "block": (1, *context.integers(1, 1)),
+        margins: (0, 0, *context.integers(2, 2)),
+    }
+    context.result(
+        Squeeze((1,)),
+        context.add(replace(op, **as_image), context.add(ExpandDims((1,)), context.port(0))),
+    )
 
 
-@reads("RESHAPE")
-def _reshape(r: Reading) -> None:
-    if r.has(1) and len(r.shape(1)) == 1 and r.declared(1).dtype == INT32:
-        r.result(*r.parameters(Reshape(), shape=1))
-    elif r.has(1) and r.options.newShape is None and r.value(1) is None:
-        r.result(Reshape(), r.port(0), r.port(1))
+@imports("RESHAPE")
+def _reshape(context: ImportContext) -> None:
+    if context.has(1) and len(context.shape(1)) == 1 and context.declared(1).dtype == INT32:
+        context.result(*context.parameters(Reshape(), shape=1))
+    elif context.has(1) and context.options.newShape is None and context.value(1) is None:
+        context.result(Reshape(), context.port(0), context.port(1))
     else:
-        shape = records.numbers(r.options.newShape)
-        r.result(Reshape(() if shape == (0,) else shape), r.port(0))  # [0] once meant a scalar
+        shape = records.numbers(context.options.newShape)
+        context.result(
+            Reshape(() if shape == (0,) else shape), context.port(0)
+        )  # [0] once meant a scalar
 
 
-@reads("SQUEEZE")
-def _squeeze(r: Reading) -> None:
-    r.result(Squeeze(records.numbers(r.options.squeezeDims)), r.port(0))
+@imports("SQUEEZE")
+def _squeeze(context: ImportContext) -> None:
+    context.result(Squeeze(records.numbers(context.options.squeezeDims)), context.port(0))
 
 
 _WITH_PARAMETERS = {
@@ -258,165 +288,184 @@ _WITH_PARAMETERS = {
 }
 
 
-@reads(*_WITH_PARAMETERS)
-def _with_parameters(r: Reading) -> None:
-    op, positions = _WITH_PARAMETERS[r.kind]
-    r.result(*r.parameters(op, **positions))
+@imports(*_WITH_PARAMETERS)
+def _with_parameters(context: ImportContext) -> None:
+    op, positions = _WITH_PARAMETERS[context.kind]
+    context.result(*context.parameters(op, **positions))
 
 
-@reads("TRANSPOSE")
-def _transpose(r: Reading) -> None:
-    axes = r.integers(1)
-    r.result(Transpose(tuple(axis + len(axes) if axis < 0 else axis for axis in axes)), r.port(0))
-
-
-@reads("PADV2")
-def _pad_with_value(r: Reading) -> None:
-    r.result(*r.parameters(Pad(value=r.real(2) if r.has(2) else 0.0), pads=1))
-
-
-@reads("MIRROR_PAD")
-def _mirror_pad(r: Reading) -> None:
-    reflects = r.options.mode == schema.MirrorPadMode.REFLECT
-    r.result(*r.parameters(Pad(mode=PadMode.REFLECT if reflects else PadMode.SYMMETRIC), pads=1))
-
-
-@reads("STRIDED_SLICE")
-def _strided_slice(r: Reading) -> None:
-    o = r.options
-    _require(not o.offset, "its ends are offsets")
-    op = StridedSlice(
-        begin_mask=o.beginMask,
-        end_mask=o.endMask,
-        shrink_axis_mask=o.shrinkAxisMask,
-        ellipsis_mask=o.ellipsisMask,
-        new_axis_mask=o.newAxisMask,
+@imports("TRANSPOSE")
+def _transpose(context: ImportContext) -> None:
+    axes = context.integers(1)
+    context.result(
+        Transpose(tuple(axis + len(axes) if axis < 0 else axis for axis in axes)), context.port(0)
     )
-    r.result(*r.parameters(op, begin=1, end=2, stride=3))
 
 
-@reads("CONCATENATION")
-def _concatenation(r: Reading) -> None:
-    r.result(Concat(r.options.axis), *r.ports())
+@imports("PADV2")
+def _pad_with_value(context: ImportContext) -> None:
+    context.result(
+        *context.parameters(Pad(value=context.real(2) if context.has(2) else 0.0), pads=1)
+    )
 
 
-@reads("PACK")
-def _pack(r: Reading) -> None:
-    r.result(Stack(r.options.axis), *r.ports())
+@imports("MIRROR_PAD")
+def _mirror_pad(context: ImportContext) -> None:
+    reflects = context.options.mode == schema.MirrorPadMode.REFLECT
+    context.result(
+        *context.parameters(Pad(mode=PadMode.REFLECT if reflects else PadMode.SYMMETRIC), pads=1)
+    )
 
 
-@reads("SPLIT")
-def _split(r: Reading) -> None:
-    count = len(r.outputs)
-    r.result(Splitter(r.integers(0, 1)[0], parts=count), r.port(1), count=count)
+@imports("STRIDED_SLICE")
+def _strided_slice(context: ImportContext) -> None:
+    options = context.options
+    _require(not options.offset, "its ends are offsets")
+    op = StridedSlice(
+        begin_mask=options.beginMask,
+        end_mask=options.endMask,
+        shrink_axis_mask=options.shrinkAxisMask,
+        ellipsis_mask=options.ellipsisMask,
+        new_axis_mask=options.newAxisMask,
+    )
+    context.result(*context.parameters(op, begin=1, end=2, stride=3))
 
 
-@reads("SPLIT_V")
-def _split_by_sizes(r: Reading) -> None:
-    op = Splitter(r.integers(2, 1)[0], parts=len(r.outputs))
-    r.result(*r.parameters(op, sizes=1), count=len(r.outputs))
+@imports("CONCATENATION")
+def _concatenation(context: ImportContext) -> None:
+    context.result(Concat(context.options.axis), *context.ports())
 
 
-@reads("UNPACK")
-def _unpack(r: Reading) -> None:
-    axis, count = r.options.axis, len(r.outputs)
-    pieces = r.add_several(Splitter(axis, parts=count), r.port(0), outputs=(Tensor(),) * count)
+@imports("PACK")
+def _pack(context: ImportContext) -> None:
+    context.result(Stack(context.options.axis), *context.ports())
+
+
+@imports("SPLIT")
+def _split(context: ImportContext) -> None:
+    count = len(context.outputs)
+    context.result(Splitter(context.integers(0, 1)[0], parts=count), context.port(1), count=count)
+
+
+@imports("SPLIT_V")
+def _split_by_sizes(context: ImportContext) -> None:
+    op = Splitter(context.integers(2, 1)[0], parts=len(context.outputs))
+    context.result(*context.parameters(op, sizes=1), count=len(context.outputs))
+
+
+@imports("UNPACK")
+def _unpack(context: ImportContext) -> None:
+    axis, count = context.options.axis, len(context.outputs)
+    pieces = context.add_several(
+        Splitter(axis, parts=count), context.port(0), outputs=(Tensor(),) * count
+    )
     for piece in pieces.ports:
-        r.result(Squeeze((axis,)), piece)
+        context.result(Squeeze((axis,)), piece)
 
 
-@reads("GATHER")
-def _gather(r: Reading) -> None:
-    _require(not r.options.batchDims, "it has batch dimensions")
-    r.result(Gather(r.options.axis), r.port(0), r.port(1))
+@imports("GATHER")
+def _gather(context: ImportContext) -> None:
+    _require(not context.options.batchDims, "it has batch dimensions")
+    context.result(Gather(context.options.axis), context.port(0), context.port(1))
 
 
-@reads("EMBEDDING_LOOKUP")
-def _embedding_lookup(r: Reading) -> None:
-    r.result(Gather(0), r.port(1), r.port(0))
+@imports("EMBEDDING_LOOKUP")
+def _embedding_lookup(context: ImportContext) -> None:
+    context.result(Gather(0), context.port(1), context.port(0))
 
 
-@reads("SCATTER_ND")
-def _scatter(r: Reading) -> None:
-    zeros = r.add(*r.parameters(Fill(), shape=2), tensor=replace(r.declared(1), name=""))
-    r.result(ScatterNd(Scatter.ADD), zeros, r.port(0), r.port(1))
+@imports("SCATTER_ND")
+def _scatter(context: ImportContext) -> None:
+    zeros = context.add(
+        *context.parameters(Fill(), shape=2), tensor=replace(context.declared(1), name="")
+    )
+    context.result(ScatterNd(Scatter.ADD), zeros, context.port(0), context.port(1))
 
 
-@reads("FILL")
-def _fill(r: Reading) -> None:
-    if r.value(1) is not None:
-        r.result(*r.parameters(Fill(value=r.real(1)), shape=0))
+@imports("FILL")
+def _fill(context: ImportContext) -> None:
+    if context.value(1) is not None:
+        context.result(*context.parameters(Fill(value=context.real(1)), shape=0))
     else:
-        r.result(BroadcastTo(), r.port(1), r.port(0))
+        context.result(BroadcastTo(), context.port(1), context.port(0))
 
 
-@reads("ZEROS_LIKE")
-def _zeros_like(r: Reading) -> None:
-    r.result(Fill(), r.add(Shape(), r.port(0)))
+@imports("ZEROS_LIKE")
+def _zeros_like(context: ImportContext) -> None:
+    context.result(Fill(), context.add(Shape(), context.port(0)))
 
 
-@reads("ONE_HOT")
-def _one_hot(r: Reading) -> None:
-    (depth,), rank, axis = r.integers(1, 1), len(r.shape(0)), r.options.axis
+@imports("ONE_HOT")
+def _one_hot(context: ImportContext) -> None:
+    (depth,), rank, axis = context.integers(1, 1), len(context.shape(0)), context.options.axis
     _require(0 <= depth <= _MAX_ONE_HOT_DEPTH and -1 <= axis <= rank, "its depth or axis is odd")
     axis %= rank + 1
-    classes = np.arange(depth, dtype=r.declared(0).dtype).reshape(depth, *[1] * (rank - axis))
-    hot = r.add(Comparison(), r.add(ExpandDims((axis,)), r.port(0)), r.constant(classes))
-    r.result(Select(), hot, r.port(2), r.port(3))
+    classes = np.arange(depth, dtype=context.declared(0).dtype).reshape(depth, *[1] * (rank - axis))
+    hot = context.add(
+        Comparison(), context.add(ExpandDims((axis,)), context.port(0)), context.constant(classes)
+    )
+    context.result(Select(), hot, context.port(2), context.port(3))
 
 
-@reads(*REDUCTIONS, "REDUCE_ANY", "REDUCE_ALL")
-def _reduce(r: Reading) -> None:
-    if 0 in r.shape(1):  # no axes: here that reduces nothing
-        r.result(Transpose(tuple(range(len(r.shape(0))))), r.port(0))
+@imports(*REDUCTIONS, "REDUCE_ANY", "REDUCE_ALL")
+def _reduce(context: ImportContext) -> None:
+    if 0 in context.shape(1):  # no axes: here that reduces nothing
+        context.result(Transpose(tuple(range(len(context.shape(0))))), context.port(0))
         return
-    keep_dims = bool(r.options.keepDims)
-    kind = REDUCTIONS.get(r.kind, Reduction.MAX if r.kind == "REDUCE_ANY" else Reduction.MIN)
+    keep_dims = bool(context.options.keepDims)
+    kind = REDUCTIONS.get(
+        context.kind, Reduction.MAX if context.kind == "REDUCE_ANY" else Reduction.MIN
+    )
     op = Mean((), keep_dims) if kind is Reduction.MEAN else Reduce((), keep_dims, kind)
-    r.result(*r.parameters(op, axes=1))
+    context.result(*context.parameters(op, axes=1))
 
 
-@reads("ARG_MAX", "ARG_MIN")
-def _arg_extreme(r: Reading) -> None:
-    function = Extreme.MAX if r.kind == "ARG_MAX" else Extreme.MIN
-    r.result(ArgMinMax(function, r.integers(1, 1)[0]), r.port(0))
+@imports("ARG_MAX", "ARG_MIN")
+def _arg_extreme(context: ImportContext) -> None:
+    function = Extreme.MAX if context.kind == "ARG_MAX" else Extreme.MIN
+    context.result(ArgMinMax(function, context.integers(1, 1)[0]), context.port(0))
 
 
-@reads("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
-def _lstm(r: Reading) -> None:
+@imports("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
+def _lstm(context: ImportContext) -> None:
     """The states are variables in the file. Here each run starts from zeros, as the first does."""
-    o, is_sequence = r.options, r.kind != "LSTM"
-    _require(o.fusedActivationFunction in _CELL_ACTIVATIONS, "its activation is unusual")
+    options, is_sequence = context.options, context.kind != "LSTM"
+    _require(options.fusedActivationFunction in _CELL_ACTIVATIONS, "its activation is unusual")
     _require(
-        not (o.diagonalRecurrentTensors if is_sequence else o.kernelType), "its kernel is rare"
+        not (options.diagonalRecurrentTensors if is_sequence else options.kernelType),
+        "its kernel is rare",
     )
     states = []
     for position in (18, 19):
-        info = r.tensors.stored_info(r.index(position))
-        if info is None or not r.tensors.record(r.index(position)).isVariable:
+        info = context.tensors.stored_info(context.index(position))
+        if info is None or not context.tensors.record(context.index(position)).isVariable:
             raise UnsupportedError("its states are no variables of fixed size")
-        tensor = replace(r.declared(position), name="")
-        states.append(r.add(Fill(tuple(map(int, info.shape))), tensor=tensor))
-    operands = r.port(0), *states, *map(r.optional, _LSTM_WEIGHTS)
-    settings = _CELL_ACTIVATIONS[o.fusedActivationFunction], o.cellClip, o.projClip
+        tensor = replace(context.declared(position), name="")
+        states.append(context.add(Fill(tuple(map(int, info.shape))), tensor=tensor))
+    operands = context.port(0), *states, *map(context.optional, _LSTM_WEIGHTS)
+    settings = (
+        _CELL_ACTIVATIONS[options.fusedActivationFunction],
+        options.cellClip,
+        options.projClip,
+    )
     if is_sequence:
-        op = UnidirectionalSequenceLstm(*settings, time_major=bool(o.timeMajor))
-        r.result(op, *operands, skipped=2)
+        op = UnidirectionalSequenceLstm(*settings, time_major=bool(options.timeMajor))
+        context.result(op, *operands, skipped=2)
     else:
-        r.result(Lstm(*settings), *operands, skipped=3)
+        context.result(Lstm(*settings), *operands, skipped=3)
 
 
-@reads("DENSIFY")
-def _densify(r: Reading) -> None:
-    value = r.value(0)
+@imports("DENSIFY")
+def _densify(context: ImportContext) -> None:
+    value = context.value(0)
     if value is None:
         raise UnsupportedError("its input is not a constant")
-    r.result(Constant(value))
+    context.result(Constant(value))
 
 
-@reads(DETECTION)
-def _detection(r: Reading) -> None:
-    encoded = bytes(records.numbers(r.origin.record.customOptions))
+@imports(DETECTION)
+def _detection(context: ImportContext) -> None:
+    encoded = bytes(records.numbers(context.origin.record.customOptions))
     _require(len(encoded) <= _MAX_DETECTION_OPTIONS, "its options are too long")
     try:
         stored = flexbuffers.GetRoot(encoded).AsMap
@@ -433,7 +482,7 @@ def _detection(r: Reading) -> None:
         )
     except (LookupError, ValueError, TypeError, OverflowError, struct.error) as error:
         raise UnsupportedError("its options are incomplete") from error
-    r.result(op, r.port(0), r.port(1), r.port(2), count=4)
+    context.result(op, context.port(0), context.port(1), context.port(2), count=4)
 
 
 def _integer_or(options: Any, key: str, default: int) -> int:

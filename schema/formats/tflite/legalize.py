@@ -1,92 +1,164 @@
-"""A network, rewritten until each of its layers is a TFLite operator."""
+"""Legalization: rewriting a network until each of its layers is a TFLite operator."""
 
-from atrous.schema.errors import ModelError
-from atrous.schema.formats.tflite.decompositions import Equivalents
-from atrous.schema.formats.tflite.origin import FileOrigin
+from collections.abc import Collection
+
+from atrous.schema.formats.tflite import dynamic_dims as resizing
+from atrous.schema.formats.tflite import quirks, type_rules
+from atrous.schema.formats.tflite.decompositions import Decompositions
+from atrous.schema.formats.tflite.origin import FileOrigin, file_origin
+from atrous.schema.formats.tflite.records import TYPE_CODES
 from atrous.schema.ir.builder import Builder
-from atrous.schema.ir.dynamic_dims import bind
-from atrous.schema.ir.graph import Port, Use
+from atrous.schema.ir.dynamic_dims import bind, dynamic_dims, other_sizes
+from atrous.schema.ir.graph import LayerId, Port, Use
 from atrous.schema.ir.network import Network
-from atrous.schema.layers.boundary import Constant, Input, Opaque
-from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
-from atrous.schema.layers.dense import BatchMatMul, FullyConnected
+from atrous.schema.ir.queries import has_dynamic_dims
+from atrous.schema.layers.boundary import Constant, Opaque
+from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.normalization import InstanceNormalization
 from atrous.schema.layers.recurrent import Recurrent
-from atrous.schema.layers.reshaping import Reshape, Reshaping
+from atrous.schema.layers.reshaping import Identity, Reshape
+from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.decompose import arithmetic, types
-from atrous.schema.passes.decompose.dynamic_dims import open_batches
 from atrous.schema.passes.layout.convert import convert_layout, layout_of
-from atrous.schema.passes.rewriter import Result, Rewriter, lower
+from atrous.schema.passes.legalization import Legalization
+from atrous.schema.passes.rewriter import Result, Rewriter, rule
 from atrous.schema.tensors import INT8, UINT8
 
-TARGET = "TFLite"
-_TRIAL_BATCH = 3
+_TARGET = "TFLite"
+_TRIALS = 3
 
 
-def prepare(original: Network, file: FileOrigin | None, notes: list[str]) -> Network:
-    _require_writable(original, file)
-    network, batches = original, [] if file else open_batches(original, TARGET)
-    network = at_one = bind(network, dict.fromkeys(batches, 1))
-    if any((layout := layout_of(layer)) and layout.channels_first for layer in network.order):
+def rewrite_layers(original: Network) -> Legalization:
+    """The network as operators, and right at every size of its dynamic dimensions."""
+    file, sizes = file_origin(original), dynamic_dims(original)
+    trials = other_sizes(original, _TRIALS) if not (file and file.is_unedited(original)) else []
+    if not trials:
+        return _at_fixed_size(original, file, fix=() if file else sizes)
+    legalization = _at_any_size(original, file, trials)
+    if has_dynamic_dims(original, first_axis=1):
+        return legalization
+    # A batch is not worth shapes computed at run time, which most delegates decline.
+    costly = file is None and resizing.computes_shapes(legalization.network)
+    return (
+        _at_fixed_size(original, file, fix=sizes)
+        if legalization.refusals or costly
+        else legalization
+    )
+
+
+def _at_fixed_size(
+    original: Network, file: FileOrigin | None, fix: Collection[str]
+) -> Legalization:
+    legalization = Legalization(original, _TARGET)
+    _fix_sizes(legalization, fix)
+    kept = _prepare(legalization, file)
+    legalization.apply(Decompositions(file), keep=kept)
+    return _finish(legalization, file, kept)
+
+
+def _at_any_size(
+    original: Network, file: FileOrigin | None, trials: list[dict[str, int]]
+) -> Legalization:
+    """Decompose at each trial size, and refuse the layers whose decompositions differ."""
+    legalization, sizes = Legalization(original, _TARGET), dynamic_dims(original)
+    stored = {name: size for name, size in sizes.items() if name in trials[0]}
+    if file is None:
+        _fix_sizes(legalization, sizes.keys() - stored)
+    legalization.network = bind(legalization.network, trials[0])
+    kept = _prepare(legalization, file)
+    samples = [bind(legalization.network, trial) for trial in trials]
+    attempts = [legalization, *(Legalization(sample, _TARGET) for sample in samples[1:])]
+    for attempt in attempts:
+        attempt.apply(resizing.RunTimeSizes(samples, file), keep=kept)
+        attempt.apply(Decompositions(file, resizable=True), keep=kept)
+    resizing.refuse_size_dependent(attempts, samples)
+    legalization.network = bind(legalization.network, stored)
+    if file is None:
+        legalization.notes.append(
+            f"The file stores {_listed(stored)}. LiteRT can resize these dynamic dimensions."
+        )
+    return _finish(legalization, file, kept)
+
+
+def _fix_sizes(legalization: Legalization, names: Collection[str]) -> None:
+    sizes = {name: n for name, n in dynamic_dims(legalization.network).items() if name in names}
+    legalization.network = bind(legalization.network, sizes, fix=True)
+    legalization.notes += [
+        f"The dynamic dimension '{name}' is fixed at {size}." for name, size in sizes.items()
+    ]
+
+
+def _listed(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def _prepare(legalization: Legalization, file: FileOrigin | None) -> Collection[LayerId]:
+    """Make the changes that span the network. Returns the layers that are still as read."""
+    _refuse_unwritable(legalization, file)
+    notes, layouts = legalization.notes, map(layout_of, legalization.network.order)
+    if any(layout and layout.channels_first for layout in layouts):
         if file is None:
-            network = lower(network, _before_layout, TARGET, named_in=original)
-        network = convert_layout(network, Layout.NHWC)
+            legalization.apply(_flat_normalization)
+        legalization.network = convert_layout(legalization.network, Layout.NHWC)
         notes.append(
             "TFLite has only NHWC, so layouts were converted. Inputs and outputs keep theirs."
         )
     if file is None:
-        network = types.absorb_quantization(network)
-        if _mixes_signs(network):
-            network = types.to_signed(network)
+        legalization.network = types.absorb_quantization(legalization.network)
+        if _mixes_signs(legalization.network):
+            legalization.network = types.to_signed(legalization.network)
             notes.append(
                 "LiteRT takes int8 weights only with int8 inputs, so inner uint8 tensors are int8."
             )
-    network = _with_own_outputs(network, file)
-    kept = file.untouched(network) if file else {}
-    if file and any(
-        isinstance(each.op, Recurrent) and each.id not in kept for each in network.order
-    ):
-        notes.append("An edited LSTM is written step by step, and keeps no state between runs.")
-    rule = Equivalents(file)
-    network = lower(network, rule, TARGET, keep=kept, named_in=original)
-    if batches and _follows_batch(at_one, network, batches):
-        notes.append("The open batch size is stored as 1. LiteRT can resize it.")
-    elif batches:
-        network = bind(network, dict.fromkeys(batches, 1), fix=True)
-        notes.append("The open batch size is fixed at 1.")
-    return network
-
-
-def _before_layout(rewriter: Rewriter) -> Result | None:
-    """As arithmetic, it needs no transposes of its own in a flattened group normalization."""
-    flattened = isinstance(rewriter.op, InstanceNormalization) and rewriter.info().rank == 3
-    return arithmetic.instance_normalization(rewriter) if flattened else None
-
-
-def _require_writable(network: Network, file: FileOrigin | None) -> None:
-    for layer in network.order:
-        at_home = file and getattr(layer.origin, "container", None) is file.container
-        if isinstance(layer.op, Opaque) and not at_home:
-            reason = "an opaque layer can only be saved with the model that it came from"
-            raise ModelError(f"{network.label(layer.id)} cannot be written as {TARGET}: {reason}")
+    network = legalization.network = _with_own_outputs(legalization.network, file)
     if file is None:
-        for problem in network.analysis.problems:
-            label = network.label(problem.layer)
-            raise ModelError(f"{label} cannot be written as {TARGET}: {problem.message}")
+        return ()
+    kept = file.untouched(bind(network, dynamic_dims(legalization.original)))
+    if any(isinstance(each.op, Recurrent) and each.id not in kept for each in network.order):
+        notes.append("An edited LSTM is written step by step, and keeps no state between runs.")
+    return kept
+
+
+def _finish(
+    legalization: Legalization, file: FileOrigin | None, kept: Collection[LayerId]
+) -> Legalization:
+    type_rules.note_lost_types(legalization, file)
+    quirks.remove_16_bit_zero_points(legalization, kept)
+    quirks.warn_of_load_failures(legalization, kept)
+    for port, info in legalization.network.analysis.tensors.items():
+        if info.dtype not in TYPE_CODES or max(info.shape, default=0) >= 2**31:
+            legalization.refuse(port.layer, f"it has no tensor of {info}")
+    return legalization
+
+
+def _refuse_unwritable(legalization: Legalization, file: FileOrigin | None) -> None:
+    for layer in legalization.network.order:
+        if isinstance(layer.op, Opaque) and not (file and file.holds(layer)):
+            reason = "an opaque layer can only be saved with the model that it came from"
+            legalization.refuse(layer.id, reason)
+    if file is None:
+        for problem in legalization.network.analysis.problems:
+            legalization.refuse(problem.layer, problem.message)
+
+
+@rule
+def _flat_normalization(rewriter: Rewriter[InstanceNormalization]) -> Result | None:
+    """A flattened group normalization -> arithmetic, which needs no transposes of its own."""
+    return arithmetic.instance_normalization(rewriter) if rewriter.info().rank == 3 else None
 
 
 def _mixes_signs(network: Network) -> bool:
     return any(
-        isinstance(resolved.op, Convolution | FullyConnected | BatchMatMul)
+        isinstance(resolved.op, Weighted | BatchMatMul)
         and [info.dtype for info in resolved.inputs[:2] if info] == [UINT8, INT8]
         for resolved in network.analysis.resolved.values()
     )
 
 
 def _with_own_outputs(network: Network, file: FileOrigin | None) -> Network:
-    """An output is named by its tensor, so a tensor that already has a name is copied for it."""
-    builder = Builder(network)
+    """Copy each tensor that needs a second name, since an output is named by its tensor."""
+    builder, is_static = Builder(network), not has_dynamic_dims(network)
     names: dict[Port, str] = {layer.port(): layer.name for layer in network.input_layers}
     for output in network.output_layers:
         port = output.inputs[0]
@@ -97,25 +169,7 @@ def _with_own_outputs(network: Network, file: FileOrigin | None) -> Network:
         elif names.setdefault(port, output.name) != output.name or isinstance(
             network[port.layer].op, Constant
         ):
-            copy = Reshape(
-                (-1, *map(int, info.shape[1:])) if info.size and info.rank else info.shape
-            )
+            shape = (-1, *map(int, info.shape[1:])) if info.size and info.rank else info.shape
+            copy = Reshape(shape) if is_static else Identity()
             builder.connect(Use(output.id, 0), builder.add(copy, port, before=output.id))
     return builder.finish()
-
-
-def _follows_batch(original: Network, lowered: Network, batches: list[str]) -> bool:
-    """Whether the lowered network is right for other batch sizes too."""
-    values = dict.fromkeys(batches, _TRIAL_BATCH)
-    wanted, got = bind(original, values), bind(lowered, values)
-    if wanted.analysis.problems or got.analysis.problems:
-        return False
-    for layer_id, resolved in original.analysis.resolved.items():
-        op = resolved.op
-        # A computed parameter is now a number, and a computed output shape defeats delegates.
-        varies = (
-            not isinstance(op, Reshaping | Input) and op != wanted.analysis.resolved[layer_id].op
-        )
-        if varies or isinstance(op, TransposeConvolution2d):
-            return False
-    return [each.shape for each in wanted.outputs] == [each.shape for each in got.outputs]

@@ -1,8 +1,7 @@
-"""What each operator means, for reading and writing alike."""
+"""The operator table: what each operator means, for import and export alike."""
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -190,6 +189,7 @@ def is_same_padding(window: Window) -> bool:
 
 
 def is_transposed_same(window: Window) -> bool:
+    """Whether SAME crops a transposed convolution as this window does."""
     fields = zip(
         window.image, window.span, window.stride, window.before, window.output, strict=True
     )
@@ -199,22 +199,20 @@ def is_transposed_same(window: Window) -> bool:
     )
 
 
-def resize_options(op: Resize, image: Dimensions) -> dict[str, Any] | None:
-    """The options with which an operator samples where this layer does, if there are any."""
+def resize_mode(op: Resize, image: Dimensions) -> Coordinates | None:
+    """The mode in which an operator samples where this layer does, if there is one."""
     if op.method is Interpolation.BICUBIC:
         return None
     modes = (Coordinates.ASYMMETRIC, Coordinates.HALF_PIXEL, Coordinates.ALIGN_CORNERS)
     for mode in sorted(modes, key=lambda mode: mode is not op.coordinates):
         native = replace(resize_of(op.method, mode), size=op.size)
         if all(_samples_alike(op, native, axis, size) for axis, size in enumerate(image)):
-            return {
-                "alignCorners": mode is Coordinates.ALIGN_CORNERS,
-                "halfPixelCenters": mode is Coordinates.HALF_PIXEL,
-            }
+            return mode
     return None
 
 
 def resize_of(method: Interpolation, mode: Coordinates) -> Resize:
+    """The layer that samples as TFLite's operator does in this mode."""
     rounds = method is Interpolation.NEAREST and mode is not Coordinates.ASYMMETRIC
     nearest = Nearest.ROUND_PREFER_CEIL if rounds else Nearest.FLOOR
     return Resize(method=method, coordinates=mode, nearest=nearest)

@@ -1,4 +1,4 @@
-"""What the reader remembers, so that a save changes only what was edited."""
+"""Origins: the records that layers were read from, so that a save changes only what was edited."""
 
 import itertools
 from collections.abc import Mapping
@@ -6,12 +6,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ai_edge_litert import schema_py_generated as schema
+
 from atrous.schema.formats.tflite.container import Container
 from atrous.schema.formats.tflite.records import numbers
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import ports_in
 from atrous.schema.layers.boundary import Constant
+from atrous.schema.layers.operation import Role
 from atrous.schema.tensors import DType, Quantization
 
 # The records of these repeat something of their inputs' sizes.
@@ -29,6 +33,7 @@ class OperatorOrigin:
 
     @property
     def code(self) -> Any:
+        """The operator's OperatorCodeT."""
         return self.container.model.operatorCodes[self.record.opcodeIndex]
 
 
@@ -64,25 +69,53 @@ class FileOrigin:
         """The constants that became parameters. Other operators may take them as data too."""
         found = set()
         for group in self.groups:
-            wired = {port for layer_id in group.layers for port in self.network[layer_id].inputs}
+            read = {port for layer_id in group.layers for port in self.network[layer_id].inputs}
             for index, port in zip(numbers(group.origin.record.inputs), group.inputs, strict=True):
-                if port is None or (port not in wired and self._is_constant(port)):
+                if port is None or (port not in read and self._is_constant(port)):
                     found.add(index)
         return frozenset(found - {-1})
+
+    @cached_property
+    def imported_tensors(self) -> frozenset[int]:
+        """The indices of the tensors that the network has."""
+        return frozenset(self.tensors.values())
 
     def _is_constant(self, port: Port) -> bool:
         return isinstance(self.network[port.layer].op, Constant)
 
+    def holds(self, layer: Layer) -> bool:
+        """Whether the layer was read from this file, and not pasted from another."""
+        origin = layer.origin
+        is_tflite = isinstance(origin, OperatorOrigin | TensorOrigin)
+        return is_tflite and origin.container is self.container
+
+    def is_unedited(self, network: Network) -> bool:
+        """Whether the network has the very layers that were read."""
+        return dict(network.layers) == dict(self.network.layers)
+
+    def keeps_dynamic_parameters(self, layer: Layer) -> bool:
+        """Whether the layer has those that it was read with, in its operator's own form."""
+        was, ports = self.as_read(layer), ports_in(layer, Role.DYNAMIC)
+        return bool(was and ports and ports == ports_in(was, Role.DYNAMIC))
+
     def as_read(self, layer: Layer) -> Layer | None:
+        """The layer before any edit; None for a new one."""
         return self.network.layers.get(layer.id)
 
     def resolved_as_read(self, layer: Layer) -> Resolved | None:
-        """The layer that this one was read as, or that it is the equivalent of."""
+        """The layer that this one was read as, or that it is part of the decomposition of."""
         layer_id = self._by_origin.get((layer.origin, type(layer.op))) if _ours(layer) else None
         return None if layer_id is None else self.network.analysis.resolved.get(layer_id)
 
+    def lost_4_bit_weights(self, layer: Layer) -> bool:
+        """Whether an edit replaced an input that the file had in 4 bits, which it shows as int8."""
+        was, records = self.as_read(layer), self.container.model.subgraphs[0].tensors
+        replaced = set(was.inputs) - set(layer.inputs) if was else ()
+        indices = (self.tensors[port] for port in replaced if port and port in self.tensors)
+        return any(records[index].type == schema.TensorType.INT4 for index in indices)
+
     def untouched(self, network: Network) -> dict[LayerId, Group]:
-        """By layer, the groups whose record still says what they do, with their current inputs."""
+        """The groups whose record still holds, by layer and with their current inputs."""
         current = (self._reconnected(group, network) for group in self.groups)
         return {layer_id: group for group in current if group for layer_id in group.layers}
 
@@ -121,6 +154,12 @@ class FileOrigin:
             return False
         resized = old.rank != new.rank or (group.origin.name in _SIZED and old.shape != new.shape)
         return resized or (old.dtype, old.quantization) != (new.dtype, new.quantization)
+
+
+def file_origin(network: Network) -> FileOrigin | None:
+    """The TFLite file that the network was read from, if it was."""
+    origin = network.source.origin if network.source else None
+    return origin if isinstance(origin, FileOrigin) else None
 
 
 def _ours(layer: Layer) -> bool:

@@ -1,4 +1,4 @@
-"""A file's main subgraph, as a network."""
+"""The reader: imports a file's main subgraph as a network."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,10 +7,10 @@ from typing import Any
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.tflite import records
+from atrous.schema.formats.tflite import metadata, records
 from atrous.schema.formats.tflite.container import Container, unpack
-from atrous.schema.formats.tflite.import_context import Reading, Tensors
-from atrous.schema.formats.tflite.import_ops import READERS
+from atrous.schema.formats.tflite.import_context import ImportContext, TensorImporter
+from atrous.schema.formats.tflite.import_ops import IMPORTERS
 from atrous.schema.formats.tflite.operators import DETECTION
 from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin, TensorOrigin
 from atrous.schema.formats.tflite.records import UnsupportedError
@@ -24,15 +24,15 @@ from atrous.schema.tensors import Dimensions, Symbol
 
 SCHEMA_VERSION = 3
 _IMAGE_AXES = ("batch", "height", "width", "channels")
-_STAND_INS = (224, 256)  # for open sizes whose stored 1 is too small for the network
-_BOOKKEEPING = {"min_runtime_version", "CONVERSION_METADATA", "buffer_location"}
+_STAND_INS = (224, 256)  # for dynamic dimensions whose stored 1 is too small for the network
 
 
-def read_network(path: Path) -> Network:
+def read(path: Path) -> Network:
+    """The network in a TFLite file."""
     container = unpack(path.read_bytes())
     _check_model(container.model)
     subgraph, builder = container.model.subgraphs[0], Builder()
-    tensors = Tensors(container, builder)
+    tensors = TensorImporter(container, builder)
     for position, index in enumerate(records.numbers(subgraph.inputs)):
         _read_input(tensors, position, index)
     groups = [_read_operator(tensors, record) for record in subgraph.operators or ()]
@@ -71,7 +71,7 @@ def _check_model(model: Any) -> None:
             records.pick(subgraph.tensors, entry.tensorIndex, "tensor")
 
 
-def _read_input(tensors: Tensors, position: int, index: int) -> None:
+def _read_input(tensors: TensorImporter, position: int, index: int) -> None:
     record = tensors.record(index)
     name = records.text(record.name)
     if index in tensors.ports:
@@ -82,11 +82,11 @@ def _read_input(tensors: Tensors, position: int, index: int) -> None:
         raise ModelError(f"its input '{name}' is unsupported: {error}") from None
     op = Input(_input_shape(record, position), position)
     layer = Layer(name, op, (), (declared,), TensorOrigin(tensors.container, index))
-    tensors.ports[index] = tensors.put(layer).port()
+    tensors.ports[index] = tensors.builder.put(layer).port()
 
 
 def _input_shape(record: Any, position: int) -> Dimensions:
-    shape, open_axes = records.shape_of(record), records.open_axes(record)
+    shape, dynamic_axes = records.shape_of(record), records.dynamic_axes(record)
 
     def symbol(axis: int) -> Symbol:
         if axis == 0 and len(shape) > 1 and shape[0] == 1:
@@ -94,10 +94,10 @@ def _input_shape(record: Any, position: int) -> Dimensions:
         name = _IMAGE_AXES[axis] if len(shape) == 4 and axis else f"size{axis}"
         return Symbol(f"{name}_{position}" if position else name, max(shape[axis], 1))
 
-    return tuple(symbol(axis) if axis in open_axes else size for axis, size in enumerate(shape))
+    return tuple(symbol(axis) if axis in dynamic_axes else size for axis, size in enumerate(shape))
 
 
-def _read_operator(tensors: Tensors, record: Any) -> Group:
+def _read_operator(tensors: TensorImporter, record: Any) -> Group:
     code = tensors.container.model.operatorCodes[record.opcodeIndex]
     origin = OperatorOrigin(tensors.container, records.operator_name(code), record)
     if len(records.numbers(record.outputs)) > limits.MAX_OUTPUTS_PER_LAYER:
@@ -106,49 +106,53 @@ def _read_operator(tensors: Tensors, record: Any) -> Group:
         )
     for index in records.numbers(record.intermediates):
         tensors.record(index)
-    reading = Reading(tensors, origin)
+    context = ImportContext(tensors, origin)
     try:
-        if origin.name not in READERS or bool(code.customCode) != (origin.name == DETECTION):
+        if origin.name not in IMPORTERS or bool(code.customCode) != (origin.name == DETECTION):
             raise UnsupportedError("a custom operator" if code.customCode else "")
-        READERS[origin.name](reading)
-        if len(reading.results) != len(reading.outputs) or not reading.results:
-            raise UnsupportedError(f"it has {len(reading.outputs)} outputs")
+        IMPORTERS[origin.name](context)
+        if len(context.results) != len(context.outputs) or not context.results:
+            raise UnsupportedError(f"it has {len(context.outputs)} outputs")
     except UnsupportedError as error:
-        reading = _opaque(Reading(tensors, origin), str(error))
-    inputs = tuple(_operand(tensors, index) for index in reading.inputs)
-    for layer in reading.layers:
-        tensors.put(layer)
-    for index, port in zip(reading.outputs, reading.results, strict=True):
+        context = _opaque(ImportContext(tensors, origin), str(error))
+    inputs = tuple(_operand(tensors, index) for index in context.inputs)
+    for layer in context.layers:
+        tensors.builder.put(layer)
+    for index, port in zip(context.outputs, context.results, strict=True):
         if index in tensors.ports:
             name = records.text(tensors.record(index).name)
             raise ModelError(f"it is damaged: tensor {index} ('{name}') is written twice")
         tensors.ports[index] = port
-    members = tuple(layer.id for layer in reading.layers)
-    return Group(origin, members, inputs, tuple(reading.results))
+    members = tuple(layer.id for layer in context.layers)
+    return Group(origin, members, inputs, tuple(context.results))
 
 
-def _operand(tensors: Tensors, index: int) -> Port | None:
+def _operand(tensors: TensorImporter, index: int) -> Port | None:
     if index != -1:
         tensors.record(index)
     return tensors.ports.get(index)
 
 
-def _opaque(reading: Reading, reason: str) -> Reading:
-    record, tensors = reading.origin.record, reading.tensors
+def _opaque(context: ImportContext, reason: str) -> ImportContext:
+    record, tensors = context.origin.record, context.tensors
     lost = (record.builtinOptionsType and record.builtinOptions is None) or (
         record.builtinOptions2Type and record.builtinOptions2 is None
     )
     if lost:
         reason = "its options are newer than the installed ai-edge-litert"
-    results = tuple(map(tensors.stored_info, reading.outputs))
-    if reading.origin.code.customCode:  # converters leave such shapes empty when they cannot tell
+    results = tuple(map(tensors.stored_info, context.outputs))
+    if context.origin.code.customCode:  # converters leave such shapes empty when they cannot tell
         results = tuple(info if info and info.shape else None for info in results)
-    inputs = tuple(map(reading.optional, range(len(reading.inputs))))
-    outputs = tuple(Tensor(records.text(tensors.record(each).name)) for each in reading.outputs)
-    op = Opaque(reading.kind, results, not lost, reason)
-    reading.layers.append(Layer(reading.name, op, inputs, outputs, reading.origin))
-    reading.results += reading.layers[0].ports
-    return reading
+    is_custom = bool(context.origin.code.customCode)
+    inputs = tuple(
+        None if index == -1 or (is_custom and tensors.is_scratch(index)) else tensors.port(index)
+        for index in context.inputs
+    )
+    outputs = tuple(Tensor(records.text(tensors.record(each).name)) for each in context.outputs)
+    op = Opaque(context.kind, results, not lost, reason)
+    context.layers.append(Layer(context.name, op, inputs, outputs, context.origin))
+    context.results += context.layers[0].ports
+    return context
 
 
 def _with_usable_sizes(network: Network) -> Network:
@@ -160,7 +164,7 @@ def _with_usable_sizes(network: Network) -> Network:
 
 
 def _without_misleading_shapes(network: Network) -> Network:
-    """What a file stores for an opaque layer's results may be a mere placeholder."""
+    """Forget the stored shapes of opaque layers if they break the network: they may be dummies."""
     unknown = [
         replace(layer, op=replace(layer.op, results=(None,) * len(layer.outputs)))
         for layer in network.layers.values()
@@ -172,7 +176,7 @@ def _without_misleading_shapes(network: Network) -> Network:
 
 
 def _is_valid(network: Network) -> bool:
-    return all(problem.warning for problem in network.analysis.problems)
+    return not network.has_errors
 
 
 def _notes(container: Container) -> Iterator[str]:
@@ -185,7 +189,7 @@ def _notes(container: Container) -> Iterator[str]:
 def _extras(container: Container) -> Iterator[str]:
     model = container.model
     for entry in model.metadata or ():
-        if records.text(entry.name) not in _BOOKKEEPING:
+        if records.text(entry.name) not in metadata.BOOKKEEPING:
             yield f"the metadata '{records.text(entry.name)}'"
     for name in container.attachments or ():
         yield f"the appended file '{name}'"

@@ -1,4 +1,4 @@
-"""What a tensor's record and an operator's code say, in the network's terms."""
+"""Decoding of tensor records and operator codes: shapes, types, values and names."""
 
 import math
 from collections.abc import Sequence
@@ -24,35 +24,41 @@ _MAX_DENSIFIED_ELEMENTS = 2**28
 
 
 class UnsupportedError(Exception):
-    """Something that the format allows and the vocabulary cannot express."""
+    """Why an operator or tensor has no layer type here, and so is imported as an opaque layer."""
 
 
 def text(raw: bytes | None) -> str:
+    """A stored string, decoded."""
     return (raw or b"").decode(errors="replace")
 
 
 def numbers(vector: Any) -> tuple[Any, ...]:
+    """A stored vector as Python numbers; none if it is absent."""
     return () if vector is None else tuple(np.asarray(vector).tolist())
 
 
 def pick(records: Sequence[Any] | None, index: int, what: str) -> Any:
+    """The record at an index that the file gives, or ModelError if there is none."""
     if records is None or not 0 <= index < len(records):
         raise ModelError(f"it is damaged: it refers to {what} {index}, which does not exist")
     return records[index]
 
 
 def operator_name(code: Any) -> str:
+    """The name of a builtin operator, such as CONV_2D, or that of a custom one."""
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
     if number == schema.BuiltinOperator.CUSTOM:
         return text(code.customCode) or "CUSTOM"
     return OPERATOR_NAMES.get(number, f"operator {number}")
 
 
-def open_axes(record: Any) -> set[int]:
+def dynamic_axes(record: Any) -> set[int]:
+    """The axes that a tensor's signature gives as -1."""
     return {axis for axis, size in enumerate(numbers(record.shapeSignature)) if size < 0}
 
 
 def shape_of(record: Any) -> Dimensions:
+    """A tensor's stored shape."""
     if record.shape is not None and len(record.shape) > limits.MAX_RANK:
         raise ModelError(
             f"tensor '{text(record.name)}' has rank {len(record.shape)}; "
@@ -62,6 +68,7 @@ def shape_of(record: Any) -> Dimensions:
 
 
 def type_of(record: Any) -> tuple[DType, Quantization | None]:
+    """A tensor's type and quantization, or UnsupportedError."""
     if record.type not in _DTYPES:
         name = TYPE_NAMES.get(record.type, f"type {record.type}")
         raise UnsupportedError(f"it has {name.lower()} values")

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from atrous.schema.formats.tflite import records
-from atrous.schema.formats.tflite.container import Container
+from atrous.schema.formats.tflite import metadata, records
+from atrous.schema.formats.tflite.container import Container, buffers_outside
 from atrous.schema.formats.tflite.operators import DETECTION
 from atrous.schema.formats.tflite.records import numbers
 from atrous.schema.tensors import INT32, Array, TensorInfo
@@ -22,6 +22,8 @@ _OPERATOR_TENSORS = ("inputs", "outputs", "intermediates")
 
 
 class Tables:
+    """A model's records while it is being written. Those that were read are never changed."""
+
     def __init__(self, container: Container) -> None:
         self._container = container
         self.model = copy.copy(container.model)
@@ -37,7 +39,7 @@ class Tables:
         self._names = {records.text(record.name): 0 for record in self.main.tensors}
 
     def add_tensor(self, name: str, info: TensorInfo, value: Array | None = None) -> int:
-        """The name is made unique."""
+        """Add a tensor, under a name that is made unique, and return its index."""
         unique = name = name or "tensor"
         while unique in self._names:
             self._names[name] += 1
@@ -52,6 +54,7 @@ class Tables:
         return len(self.main.tensors) - 1
 
     def reserve(self, names: Iterable[str]) -> None:
+        """Keep these names from the tensors that are added later."""
         self._names.update(dict.fromkeys(names, 0))
 
     def add_buffer(self, value: Array) -> int:
@@ -66,6 +69,7 @@ class Tables:
         self.main.operators.append(record)
 
     def code(self, name: str, version: int) -> int:
+        """The index of an operator's code, which is added if it is new."""
         if (name, version) not in self._codes:
             code = schema.OperatorCodeT()
             code.version, code.customCode = version, name if name == DETECTION else None
@@ -79,10 +83,16 @@ class Tables:
         return self._codes[name, version]
 
     def finish(self) -> Container:
+        """The finished model, without what edits left unused."""
         self._drop_unused_tensors()
         self._drop_unused_codes()
+        metadata.update_runtime_version(self.model, self._container.model)
         self._empty_unused_buffers()
-        return replace(self._container, model=self.model)
+        container = replace(self._container, model=self.model)
+        outside = buffers_outside(container)
+        if outside != container.outside:
+            metadata.update_buffer_location(self.model, outside=bool(outside))
+        return replace(container, outside=outside)
 
     def _drop_unused_tensors(self) -> None:
         old, main = self._container.model, self.main
@@ -108,12 +118,13 @@ class Tables:
                 operator.opcodeIndex = moved[operator.opcodeIndex]
 
     def _empty_unused_buffers(self) -> None:
-        """They keep their places, since metadata that we cannot read may count on those."""
+        """Empty them in place: metadata that we cannot read may count on the others' indices."""
         for index in _buffers_in_use(self._container.model) - _buffers_in_use(self.model):
             self.model.buffers[index] = schema.BufferT()
 
 
 def set_type(record: Any, info: TensorInfo) -> None:
+    """Give a tensor's record this type and quantization."""
     record.type, record.quantization = records.TYPE_CODES[info.dtype], None
     if quantization := info.quantization:
         stored = record.quantization = schema.QuantizationParametersT()

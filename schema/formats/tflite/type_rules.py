@@ -1,12 +1,20 @@
-"""Which types LiteRT's kernels take, and the conversions around a layer that has others."""
+"""Type rules: which types LiteRT's kernels take, and conversions for a layer that has others."""
 
 import numpy as np
 
+from atrous.schema.formats.tflite.origin import FileOrigin
 from atrous.schema.formats.tflite.records import TYPE_CODES
 from atrous.schema.ir.graph import Port
-from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.ir.inference import Resolved
+from atrous.schema.layers.conversion import Cast, Conversion, Dequantize, Quantize
+from atrous.schema.layers.dense import BatchMatMul
+from atrous.schema.layers.detection import DetectionPostProcess
+from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.layers.weighted import Weighted, bias_quantization
 from atrous.schema.passes.decompose import types
-from atrous.schema.passes.rewriter import Result, Rewriter
+from atrous.schema.passes.legalization import Legalization
+from atrous.schema.passes.rewriter import Result, Rewriter, is_a
 from atrous.schema.tensors import (
     BOOL,
     FLOAT16,
@@ -16,6 +24,7 @@ from atrous.schema.tensors import (
     INT32,
     INT64,
     UINT8,
+    DType,
     Quantization,
     TensorInfo,
 )
@@ -52,38 +61,47 @@ _SELECTING = (_MOVERS | _NUMBER_MOVERS | _names("MAX_POOL_2D RESIZE_NEAREST_NEIG
 }
 # These need one scale too, but would then round twice.
 _BLENDING = _names("AVERAGE_POOL_2D RESIZE_BILINEAR")
-_RESCALING = _names(
-    "ADD ARG_MAX ARG_MIN GELU HARD_SWISH LEAKY_RELU MEAN MUL PRELU RELU RELU6 RELU_0_TO_1 "
-    "RELU_N1_TO_1 SUB"
-)
-_RESCALING_INT8 = _names("BATCH_MATMUL ELU SQUARED_DIFFERENCE")
-# The one scale and uint8 zero point that each of these writes.
-_FIXED_OUTPUT = {
-    "L2_NORMALIZATION": (1 / 128, 128),
-    "LOG_SOFTMAX": (1 / 16, 255),
-    "LOGISTIC": (1 / 256, 0),
-    "SOFTMAX": (1 / 256, 0),
-    "TANH": (1 / 128, 128),
+# These take any scales.
+_RESCALING = _names("ADD GELU LEAKY_RELU MEAN MUL RELU RELU6 SUB")
+_RESCALING_8_BIT = _RESCALING | _names("ARG_MAX ARG_MIN HARD_SWISH PRELU RELU_0_TO_1 RELU_N1_TO_1")
+_ANY_SCALES = {
+    UINT8: _RESCALING_8_BIT,
+    INT8: _RESCALING_8_BIT | _names("ABS BATCH_MATMUL ELU SQUARED_DIFFERENCE SUM"),
+    INT16: _RESCALING | _names("ABS BATCH_MATMUL SUM"),
 }
-# The axis of the weights along which their scales may differ.
-_CHANNEL_AXIS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}
+# No int16 kernel or, for RESIZE_BILINEAR, one that is dozens of steps off.
+_NOT_INT16 = _names("DEPTH_TO_SPACE L2_NORMALIZATION LOG_SOFTMAX RESIZE_BILINEAR SPACE_TO_DEPTH")
+_DYNAMIC_RANGE = _names("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
 _BIAS_SCALE_TOLERANCE = 1e-5
+# The type of the bias for each type of input, and the largest that leaves the sums some room.
+_BIAS = {INT8: (INT32, 2**30), UINT8: (INT32, 2**30), INT16: (INT64, 2**46)}
+_NAMED_IN_A_NOTE = 3
 
 
-def with_kernel_types(rewriter: Rewriter, name: str) -> Result | None:
-    """None if LiteRT has a kernel for operator ``name`` on these tensors; else an equivalent."""
+def with_kernel_types(
+    rewriter: Rewriter[Operation], name: str, was: Resolved | None
+) -> Result | None:
+    """The layer in types that LiteRT's operator ``name`` has a kernel for; None if it has them.
+
+    ``was`` is the layer as a file had it, which shows kernels that are not listed here.
+    """
+    if was and _types(was) == _types(rewriter.resolved):
+        return None
+    if is_a(rewriter, DetectionPostProcess):
+        return _detection(rewriter)
     infos = [*types.numeric_inputs(rewriter).values(), *types.numeric_outputs(rewriter)]
     for info in (*filter(None, rewriter.inputs), *rewriter.outputs):
         if info.dtype not in TYPE_CODES or info.dtype == np.uint64:
             rewriter.refuse(f"LiteRT cannot compute with {info.dtype.name} values")
     if name in ("CAST", "QUANTIZE", "DEQUANTIZE"):
         return _conversion(rewriter)
-    if name in _CHANNEL_AXIS:
-        return _weighted(rewriter, name)
+    if is_a(rewriter, Weighted) and name != "CONV_3D":
+        return _weighted(rewriter, name, was)
     if name in ("SHAPE", "RANK", "ARG_MAX", "ARG_MIN") and not _is_index_type(rewriter, name):
         index = rewriter.add(rewriter.op, rewriter.x, like=TensorInfo((), INT32))
         return types.converted(rewriter, index, TensorInfo((), INT32), rewriter.output)
-    if name in ("SHAPE", "RANK") or (name in _ANY_TYPE and _uniform(infos)):
+    is_copy = name in _ANY_TYPE and _uniform(infos) and not has_16_bit_offset(infos[0])
+    if name in ("SHAPE", "RANK") or is_copy:
         return None
     if any(info.quantization for info in infos):
         return _quantized(rewriter, name, infos)
@@ -94,17 +112,36 @@ def _uniform(infos: list[TensorInfo]) -> bool:
     return len({(info.dtype, info.quantization) for info in infos}) == 1
 
 
-def _is_index_type(rewriter: Rewriter, name: str) -> bool:
+def _is_index_type(rewriter: Rewriter[Operation], name: str) -> bool:
     allowed = (INT32,) if name == "RANK" else (INT32, INT64)
     return rewriter.output.dtype in allowed and not rewriter.output.quantization
 
 
-def _is_8_bit(info: TensorInfo) -> bool:
+def _types(layer: Resolved) -> list[object]:
+    return [info and (info.dtype, info.quantization) for info in (*layer.inputs, *layer.outputs)]
+
+
+def has_16_bit_offset(info: TensorInfo) -> bool:
+    """Whether a tensor is quantized to 16 bits, but not as int16 with zero point 0."""
+    if info.quantization is None or info.dtype.itemsize != 2:
+        return False
+    return info.dtype != INT16 or any(info.quantization.zero_points)
+
+
+def _has_kernels(info: TensorInfo) -> bool:
+    """Whether a tensor is quantized as LiteRT's integer kernels take their data."""
     per_tensor = info.quantization and info.quantization.axis is None
-    return bool(per_tensor) and info.dtype in (INT8, UINT8)
+    return bool(per_tensor) and info.dtype in _ANY_SCALES and not has_16_bit_offset(info)
 
 
-def _plain(rewriter: Rewriter, name: str, infos: list[TensorInfo]) -> Result | None:
+def _is_dynamic_range(layer: Resolved) -> bool:
+    """Whether it is a float layer with quantized weights."""
+    x, weights, *_ = (*layer.inputs, None, None)
+    multiplies = isinstance(layer.op, Weighted | BatchMatMul)
+    return bool(multiplies and x and weights and x.dtype == FLOAT32 and weights.quantization)
+
+
+def _plain(rewriter: Rewriter[Operation], name: str, infos: list[TensorInfo]) -> Result | None:
     dtype = np.result_type(*(info.dtype for info in infos))
     takes_floats = not name.startswith(("LOGICAL", "REDUCE_A"))
     if name in _PLAIN.get(dtype, ()) or name in _ANY_TYPE or (dtype == FLOAT32 and takes_floats):
@@ -115,38 +152,37 @@ def _plain(rewriter: Rewriter, name: str, infos: list[TensorInfo]) -> Result | N
     return types.in_float(rewriter, INT32 if narrow and name in _PLAIN[INT32] else FLOAT32)
 
 
-def _quantized(rewriter: Rewriter, name: str, infos: list[TensorInfo]) -> Result | None:
+def _quantized(rewriter: Rewriter[Operation], name: str, infos: list[TensorInfo]) -> Result | None:
     # A split cannot take on the scales of all its pieces beforehand.
     output = infos[0] if len(rewriter.outputs) > 1 else infos[-1]
-    if name in _SELECTING | _ANY_TYPE and _is_8_bit(output):
+    if not _has_kernels(output) or (output.dtype == INT16 and name in _NOT_INT16):
+        return types.in_float(rewriter)
+    if name in _SELECTING | _ANY_TYPE:
         joins_bytes = name == "CONCATENATION" and all(
-            _is_8_bit(info) and info.dtype == UINT8 for info in infos
+            _has_kernels(info) and info.dtype == UINT8 for info in infos
         )
         return None if _uniform(infos) or joins_bytes else types.in_type(rewriter, output)
-    if not all(_is_8_bit(info) and info.dtype == output.dtype for info in infos):
-        return types.in_float(rewriter)
-    scale, zero_point = _FIXED_OUTPUT.get(name, (0, 0))
-    fixed = Quantization.per_tensor(scale, zero_point - 128 * (output.dtype == INT8))
-    native = (
-        name in _RESCALING
-        or (name in _RESCALING_INT8 and output.dtype == INT8)
+    native = all(_has_kernels(info) and info.dtype == output.dtype for info in infos) and (
+        name in _ANY_SCALES[output.dtype]
         or (name in _BLENDING and _uniform(infos))
-        or output.quantization == fixed
+        or output.quantization == rewriter.op.fixed_quantization(output.dtype)
     )
     return None if native else types.in_float(rewriter)
 
 
-def _conversion(rewriter: Rewriter) -> Result | None:
+def _conversion(rewriter: Rewriter[Operation]) -> Result | None:
     source, target = rewriter.info(), rewriter.output
     if target.quantization:
-        if target.dtype not in (INT8, UINT8, INT16):
+        if target.dtype.itemsize > 2:
             rewriter.refuse(f"LiteRT cannot quantize to {target.dtype.name}")
-        direct = source.dtype == FLOAT32 or (_is_8_bit(source) and _is_8_bit(target))
+        mixed = {source.dtype, target.dtype} == {UINT8, INT16}
+        requantizes = _has_kernels(source) and _has_kernels(target) and not mixed
+        direct = source.dtype == FLOAT32 or requantizes
         wanted: type = Quantize
     elif source.quantization:
         if source.value is not None and source.dtype not in (INT8, UINT8):
             return rewriter.constant(target.from_real(source.to_real(source.value)))
-        if source.dtype not in (INT8, UINT8, INT16):
+        if source.dtype.itemsize > 2:
             rewriter.refuse(f"LiteRT cannot dequantize {source.dtype.name}")
         direct, wanted = target.dtype == FLOAT32, Dequantize
     else:
@@ -160,54 +196,118 @@ def _conversion(rewriter: Rewriter) -> Result | None:
     return None if isinstance(rewriter.op, wanted) else rewriter.add(wanted(), rewriter.x)
 
 
-def _weighted(rewriter: Rewriter, name: str) -> Result | None:
+def _weighted(rewriter: Rewriter[Weighted], name: str, was: Resolved | None) -> Result | None:
     x, weights, bias, y = rewriter.info(0), rewriter.info(1), rewriter.inputs[2], rewriter.output
-    channels = weights.shape[_CHANNEL_AXIS[name]]
-    if all(info.dtype == FLOAT32 for info in (x, weights, bias or y, y)):
+    axis = rewriter.op.filter_axis
+    channels, needs_bias = weights.shape[axis], name.endswith("CONV_2D")
+    # Such a kernel quantizes its input as it runs, so only a layer that had one gets one.
+    stays_dynamic_range = (
+        was and _is_dynamic_range(was) and name in _DYNAMIC_RANGE and _is_symmetric(weights, axis)
+    )
+    floats = (x, y, bias or y, y if stays_dynamic_range else weights)
+    if all(info.dtype == FLOAT32 for info in floats):
         if bias and bias.rank != 1:
             return _with_bias(rewriter, rewriter.reshape(rewriter.port(2), (channels,)))
-        needs_bias = bias is None and name.endswith("CONV_2D")
-        return (
-            _with_bias(rewriter, rewriter.constant(np.zeros(channels, FLOAT32)))
-            if needs_bias
-            else None
-        )
-    if not _has_integer_kernel(x, weights, y, _CHANNEL_AXIS[name]):
+        if bias is None and needs_bias:
+            return _with_bias(rewriter, rewriter.constant(np.zeros(channels, FLOAT32)))
+        return None
+    if not _has_integer_kernel(x, weights, y, axis):
         return types.in_float(rewriter)
     assert x.quantization
     assert weights.quantization
-    scales = np.float32(x.quantization.scale) * np.array(weights.quantization.scales, FLOAT32)
-    if _fits_accumulator(bias, scales) if bias else not name.endswith("CONV_2D"):
+    wanted, (dtype, largest) = (
+        bias_quantization(x.quantization, weights.quantization),
+        _BIAS[x.dtype],
+    )
+    if _fits_accumulator(bias, dtype, wanted) if bias else not needs_bias:
         return None
     if bias and bias.value is None:
         return types.in_float(rewriter)
     real = (
         bias.to_real(bias.value).ravel() if bias and bias.value is not None else np.zeros(channels)
     )
-    if not (np.abs(real) < scales.astype(np.float64) * 2**30).all():
+    if not (np.abs(real) < np.array(wanted.scales) * largest).all():
         return types.in_float(rewriter)
-    axis = None if weights.quantization.axis is None else 0
-    quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales), axis)
-    return _with_bias(rewriter, rewriter.constant(quantization.quantize(real, INT32), quantization))
+    return _with_bias(rewriter, rewriter.constant(wanted.quantize(real, dtype), wanted))
 
 
-def _has_integer_kernel(x: TensorInfo, weights: TensorInfo, y: TensorInfo, axis: int) -> bool:
+def _is_symmetric(weights: TensorInfo, axis: int) -> bool:
+    """Whether weights are int8 about 0, with one scale or one for each filter."""
     scales = weights.quantization
-    if not (scales and _is_8_bit(x) and _is_8_bit(y) and x.dtype == weights.dtype == y.dtype):
+    if scales is None or weights.dtype != INT8:
         return False
-    if x.dtype == UINT8:
-        return scales.axis is None
     return scales.axis in (None, axis) and not any(scales.zero_points)
 
 
-def _fits_accumulator(bias: TensorInfo, scales: np.ndarray) -> bool:
-    stored = bias.quantization
-    if stored is None or bias.dtype != INT32 or bias.rank != 1 or any(stored.zero_points):
+def _has_integer_kernel(x: TensorInfo, weights: TensorInfo, y: TensorInfo, axis: int) -> bool:
+    if not (_has_kernels(x) and _has_kernels(y) and x.dtype == y.dtype):
         return False
-    return len(stored.scales) == len(scales) and bool(
-        np.allclose(stored.scales, scales, rtol=_BIAS_SCALE_TOLERANCE, atol=0)
+    if x.dtype == UINT8:
+        return weights.dtype == UINT8 and _has_kernels(weights)
+    return _is_symmetric(weights, axis)
+
+
+def _fits_accumulator(bias: TensorInfo, dtype: DType, wanted: Quantization) -> bool:
+    stored = bias.quantization
+    if stored is None or bias.dtype != dtype or bias.rank != 1 or any(stored.zero_points):
+        return False
+    return len(stored.scales) == len(wanted.scales) and bool(
+        np.allclose(stored.scales, wanted.scales, rtol=_BIAS_SCALE_TOLERANCE, atol=0)
     )
 
 
-def _with_bias(rewriter: Rewriter, bias: Port) -> Port:
-    return rewriter.add(rewriter.layer.op, rewriter.x, rewriter.port(1), bias)
+def _with_bias(rewriter: Rewriter[Weighted], bias: Port) -> Port:
+    return rewriter.add(rewriter.edited, rewriter.x, rewriter.port(1), bias)
+
+
+def _detection(rewriter: Rewriter[DetectionPostProcess]) -> Result | None:
+    """The layer in floats throughout, or uint8 throughout, and with a matrix of anchors."""
+    if any(info.dtype != FLOAT32 for info in rewriter.outputs):
+        return types.in_float(rewriter)
+    dtypes = {info.dtype for info in rewriter.inputs if info}
+    quantized = dtypes == {UINT8} and all(info and info.quantization for info in rewriter.inputs)
+    if not quantized and dtypes != {FLOAT32}:
+        return types.in_float(rewriter)
+    if rewriter.info(2).rank == 2:
+        return None
+    anchors = rewriter.add(Reshape((-1, 4)), rewriter.port(2))
+    return rewriter.add_several(
+        rewriter.op, rewriter.x, rewriter.port(1), anchors, like=rewriter.outputs
+    )
+
+
+def note_lost_types(legalization: Legalization, file: FileOrigin | None) -> None:
+    """Say which quantized layers are written in floats, and which lose their 4-bit weights."""
+    original, network = legalization.original, legalization.network
+    dequantized = {
+        legalization.source_of(layer.id)
+        for layer in network.order
+        if isinstance(layer.op, Dequantize) and layer.id not in original.layers
+    }
+    floated, widened = [], []
+    for layer in original.listed:
+        now, was = original.resolved(layer.id), file and file.resolved_as_read(layer)
+        if now is None or isinstance(layer.op, Conversion):
+            continue
+        if was and _is_dynamic_range(was) and _is_dynamic_range(now):
+            written = network.resolved(layer.id) if layer.id in network.layers else None
+            is_lost = layer.id in dequantized or bool(written and _has_float_weights(written))
+        else:
+            is_lost = layer.id in dequantized and any(info.quantization for info in now.outputs)
+        if is_lost:
+            floated.append(layer.id)
+        if file and file.lost_4_bit_weights(layer):
+            widened.append(layer.id)
+    for layer_ids, text in (
+        (floated, "Computed in float32, as LiteRT has no kernel for the types and scales"),
+        (widened, "Edited 4-bit weights are stored in 8 bits"),
+    ):
+        if layer_ids:
+            names = ", ".join(map(original.label, layer_ids[:_NAMED_IN_A_NOTE]))
+            more = len(layer_ids[_NAMED_IN_A_NOTE:])
+            legalization.notes.append(f"{text}: {names}{f' and {more} more' if more else ''}.")
+
+
+def _has_float_weights(layer: Resolved) -> bool:
+    weights = layer.inputs[1] if isinstance(layer.op, Weighted | BatchMatMul) else None
+    return bool(weights and weights.dtype == FLOAT32)

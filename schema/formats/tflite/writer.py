@@ -1,4 +1,4 @@
-"""A network as a file. Operators that were not edited are written as they were read."""
+"""The writer: exports a network as a file. Unedited operators are written as they were read."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -8,26 +8,27 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from atrous.schema.formats.tflite import records
+from atrous.schema.formats.tflite import metadata, records
 from atrous.schema.formats.tflite.container import Container, pack
-from atrous.schema.formats.tflite.export_context import Writing, shapes_unknown
-from atrous.schema.formats.tflite.export_ops import WRITERS, operator_for
-from atrous.schema.formats.tflite.export_tensors import TensorWriter
-from atrous.schema.formats.tflite.legalize import prepare
+from atrous.schema.formats.tflite.export_context import SHAPES_UNKNOWN, ExportContext
+from atrous.schema.formats.tflite.export_ops import EXPORTERS, operator_for
+from atrous.schema.formats.tflite.export_tensors import TensorExporter
+from atrous.schema.formats.tflite.legalize import rewrite_layers
 from atrous.schema.formats.tflite.operators import FUSED_ACTIVATIONS, plain_name
-from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin
+from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin, file_origin
 from atrous.schema.formats.tflite.reader import SCHEMA_VERSION
 from atrous.schema.formats.tflite.tables import Tables
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import Names, same_type
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
-from atrous.schema.layers.convolution import Convolution
-from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.layers.indexing import ScatterNd
 from atrous.schema.layers.normalization import LogSoftmax, Softmax
 from atrous.schema.layers.pooling import Pooling2d
+from atrous.schema.layers.weighted import Weighted
+from atrous.schema.passes.legalization import Legalization
+from atrous.schema.passes.rewriter import UnsupportedLayerError
 from atrous.schema.tensors import INT32
 
 _FUSED_CODES = {name: code for code, name in FUSED_ACTIVATIONS.items()}
@@ -35,33 +36,44 @@ _FUSING = {
     *("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "AVERAGE_POOL_2D", "MAX_POOL_2D"),
     *("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "TRANSPOSE_CONV", "L2_POOL_2D"),
 }
-_MEMORY_PLAN = "OfflineMemoryAllocation"  # TFLite Micro's: an offset for each tensor
 
 
-def write_network(network: Network, path: Path) -> list[str]:
-    origin = network.source.origin if network.source else None
-    file = origin if isinstance(origin, FileOrigin) else None
-    notes: list[str] = []
-    prepared = prepare(network, file, notes)
+def legalize(network: Network, release: str | None = None) -> Legalization:
+    """The network as TFLite operators, with every refusal and note. No file is written."""
+    return _export(network)[0]
+
+
+def write(network: Network, path: Path, release: str | None = None) -> list[str]:
+    """Write a TFLite file, and return the notes for the user."""
+    legalization, tables = _export(network)
+    legalization.require_legal()
+    pack(tables.finish(), path)
+    return legalization.notes
+
+
+def _export(original: Network) -> tuple[Legalization, Tables]:
+    """Legalize, and fill the tables. Behind an opaque layer, only that shows what is refused."""
+    file, legalization = file_origin(original), rewrite_layers(original)
     tables = Tables(file.container if file else _empty_container())
-    tensors = TensorWriter(prepared, file, tables)
-    untouched = file.untouched(prepared) if file else {}
-    tables.main.inputs = np.array(
-        [tensors.index(each.port()) for each in prepared.input_layers], INT32
-    )
-    _write_operators(tensors, untouched)
-    outputs = [tensors.index(layer.inputs[0]) for layer in prepared.output_layers]
-    tables.main.outputs = np.array(outputs, INT32)
+    if legalization.refusals:
+        return legalization, tables
+    network = legalization.network
+    tensors = TensorExporter(network, file, tables)
+    inputs = [tensors.index(layer.port()) for layer in network.input_layers]
+    _write_operators(tensors, legalization)
+    if legalization.refusals:
+        return legalization, tables
+    outputs = [tensors.index(layer.inputs[0]) for layer in network.output_layers]
+    tables.main.inputs, tables.main.outputs = np.array(inputs, INT32), np.array(outputs, INT32)
     tables.model.signatureDefs = tables.model.signatureDefs and [
         _signature(each, tensors) if each.subgraphIndex == 0 else each
         for each in tables.model.signatureDefs
     ]
-    if file and dict(network.layers) != dict(file.network.layers):
-        notes += _drop_memory_plan(tables.model)
+    if file and not file.is_unedited(original):
+        legalization.notes += metadata.drop_memory_plan(tables.model)
     if file and file.container.has_newer_fields:
-        notes.append("Dropped the fields that the installed ai-edge-litert lacks.")
-    pack(tables.finish(), path)
-    return notes
+        legalization.notes.append("Dropped the fields that the installed ai-edge-litert lacks.")
+    return legalization, tables
 
 
 def _empty_container() -> Container:
@@ -72,23 +84,27 @@ def _empty_container() -> Container:
     return Container(model)
 
 
-def _write_operators(tensors: TensorWriter, untouched: Mapping[LayerId, Group]) -> None:
+def _write_operators(tensors: TensorExporter, legalization: Legalization) -> None:
     network, done = tensors.network, set[LayerId]()
+    untouched = tensors.file.untouched(network) if tensors.file else {}
     for layer in network.order:
         if layer.id in done or isinstance(layer.op, Input | Output):
             continue
-        if isinstance(layer.op, Opaque):
-            _write_opaque(tensors, layer)
-        elif group := untouched.get(layer.id):
-            # By the first layer that gives one of its outputs, all its inputs are there.
-            if any(port.layer == layer.id for port in group.outputs):
-                _write_as_read(tensors, group)
-                done.update(group.layers)
-        elif not isinstance(layer.op, Constant) and not _is_scatter_base(network, layer):
-            done.update(_write_layer(tensors, layer, untouched))
+        try:
+            if isinstance(layer.op, Opaque):
+                _write_opaque(tensors, layer)
+            elif group := untouched.get(layer.id):
+                # By the first layer that gives one of its outputs, all its inputs are there.
+                if any(port.layer == layer.id for port in group.outputs):
+                    _write_as_read(tensors, group)
+                    done.update(group.layers)
+            elif not isinstance(layer.op, Constant) and not _is_scatter_base(network, layer):
+                done.update(_write_layer(tensors, layer, untouched))
+        except UnsupportedLayerError as error:
+            legalization.refuse(layer.id, str(error))
 
 
-def _write_as_read(tensors: TensorWriter, group: Group) -> None:
+def _write_as_read(tensors: TensorExporter, group: Group) -> None:
     pairs = zip(group.inputs, records.numbers(group.origin.record.inputs), strict=True)
     inputs = [tensors.index(port) if port else index for port, index in pairs]
     tensors.tables.add_operator(
@@ -96,14 +112,19 @@ def _write_as_read(tensors: TensorWriter, group: Group) -> None:
     )
 
 
-def _write_opaque(tensors: TensorWriter, layer: Layer) -> None:
-    if isinstance(layer.origin, OperatorOrigin):  # else a variable or constant: only a tensor
-        inputs, outputs = (list(map(tensors.index, each)) for each in (layer.inputs, layer.ports))
-        tensors.tables.add_operator(layer.origin.record, inputs, outputs)
+def _write_opaque(tensors: TensorExporter, layer: Layer) -> None:
+    if not isinstance(layer.origin, OperatorOrigin):  # a variable or constant: only a tensor
+        return
+    assert tensors.file
+    record, inputs = layer.origin.record, list(map(tensors.index, layer.inputs))
+    for slot, index in enumerate(records.numbers(record.inputs)[: len(inputs)]):
+        if inputs[slot] == -1 and index not in tensors.file.imported_tensors:
+            inputs[slot] = index  # scratch memory
+    tensors.tables.add_operator(record, inputs, list(map(tensors.index, layer.ports)))
 
 
 def _is_scatter_base(network: Network, layer: Layer) -> bool:
-    """SCATTER_ND makes its own zeros."""
+    """Whether the layer only gives SCATTER_ND its zeros, which that makes itself."""
     uses = network.uses.get(layer.port(), ())
     return bool(uses) and all(
         use.slot == 0 and isinstance(network[use.layer].op, ScatterNd) for use in uses
@@ -111,9 +132,9 @@ def _is_scatter_base(network: Network, layer: Layer) -> bool:
 
 
 def _write_layer(
-    tensors: TensorWriter, layer: Layer, untouched: Mapping[LayerId, Group]
+    tensors: TensorExporter, layer: Layer, untouched: Mapping[LayerId, Group]
 ) -> list[LayerId]:
-    """Returns the activation that went into its operator, if one did."""
+    """Export a layer. Returns the activation that was fused into its operator, if one was."""
     network = tensors.network
     resolved = network.analysis.resolved.get(layer.id)
     if resolved:
@@ -121,19 +142,19 @@ def _write_layer(
     else:
         name = _operator_without_shapes(layer, tensors.file)
     if name is None:
-        raise shapes_unknown(network, layer)
+        raise UnsupportedLayerError(SHAPES_UNKNOWN)
     activation = _fusable_activation(network, layer) if name in _FUSING else None
     if activation is None or activation.id in untouched:
-        WRITERS[name](Writing(tensors, layer, name, layer.ports, 0))
+        EXPORTERS[name](ExportContext(tensors, layer, name, layer.ports, 0))
         return []
     tensors.fused[activation.port()] = layer
     code = _FUSED_CODES[plain_name(activation.op) or ""]
-    WRITERS[name](Writing(tensors, layer, name, activation.ports, code))
+    EXPORTERS[name](ExportContext(tensors, layer, name, activation.ports, code))
     return [activation.id]
 
 
 def _operator_without_shapes(layer: Layer, file: FileOrigin | None) -> str | None:
-    """No equivalent can be made then, so the layer must be an operator whatever its shapes are."""
+    """The operator that the layer is at any shape. Without shapes it cannot be decomposed."""
     op, name = layer.op, operator_for(layer.op, ())
     was = file.as_read(layer) if file else None
     if was and was.op == op and was.origin.name == name:
@@ -145,7 +166,7 @@ def _operator_without_shapes(layer: Layer, file: FileOrigin | None) -> str | Non
         return name if op == own and all(op.stride) else None
     if isinstance(op, Softmax | LogSoftmax):
         return name if op.axis == -1 else None
-    return name if isinstance(op, Convolution | FullyConnected) or plain_name(op) else None
+    return name if isinstance(op, Weighted) or plain_name(op) else None
 
 
 def _fusable_activation(network: Network, layer: Layer) -> Layer | None:
@@ -158,7 +179,7 @@ def _fusable_activation(network: Network, layer: Layer) -> Layer | None:
     return reader if same_type(*infos) or (was_fused and infos == (None, None)) else None
 
 
-def _signature(old: Any, tensors: TensorWriter) -> Any:
+def _signature(old: Any, tensors: TensorExporter) -> Any:
     network, file, new = tensors.network, tensors.file, copy.copy(old)
     was = file.network if file else Network()
     new.inputs = _entries(old.inputs, was.input_layers, network.input_layers, tensors)
@@ -167,9 +188,9 @@ def _signature(old: Any, tensors: TensorWriter) -> Any:
 
 
 def _entries(
-    old: Sequence[Any] | None, was: Sequence[Layer], now: Sequence[Layer], tensors: TensorWriter
+    old: Sequence[Any] | None, was: Sequence[Layer], now: Sequence[Layer], tensors: TensorExporter
 ) -> list[Any]:
-    """A signature's names follow their inputs or outputs, and new ones are added."""
+    """A signature's entries: old names follow their inputs or outputs, and new ones are added."""
 
     def entry(name: str | bytes, layer: Layer) -> Any:
         record = schema.TensorMapT()
@@ -188,11 +209,3 @@ def _entries(
         if layer.id not in old_ids:
             entries.append(entry(names.fresh(layer.name or layer.op.type_name.lower()), layer))
     return entries
-
-
-def _drop_memory_plan(model: Any) -> list[str]:
-    kept = [each for each in model.metadata or () if records.text(each.name) != _MEMORY_PLAN]
-    if len(kept) == len(model.metadata or ()):
-        return []
-    model.metadata = kept
-    return [f"Dropped the metadata '{_MEMORY_PLAN}', which was planned for the unedited model."]

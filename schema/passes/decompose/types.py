@@ -59,9 +59,9 @@ def in_type(rewriter: Rewriter, inner: TensorInfo) -> Result:
         operands[slot] = converted(rewriter, rewriter.port(slot), info, inner)
     if not numeric_outputs(rewriter):
         return rewriter.add(rewriter.op, *operands, like=rewriter.output)
-    results = rewriter.add_several(
-        rewriter.static_op, *operands, like=[inner] * len(rewriter.outputs)
-    )
+    dynamic = rewriter.layer.inputs[len(operands) :]
+    op = rewriter.edited if any(dynamic) else rewriter.static_op
+    results = rewriter.add_several(op, *operands, *dynamic, like=[inner] * len(rewriter.outputs))
     pairs = zip(results, rewriter.outputs, strict=True)
     ports = [converted(rewriter, port, inner, info) for port, info in pairs]
     return ports[0] if len(ports) == 1 else ports
@@ -142,7 +142,7 @@ def to_signed(network: Network) -> Network:
         outputs = (*layer.outputs[: port.output], tensor, *layer.outputs[port.output + 1 :])
         op = layer.op
         if isinstance(op, Constant):
-            op = replace(op, value=(op.value ^ np.uint8(128)).view(INT8))
+            op = replace(op, value=np.asarray(op.value ^ np.uint8(128)).view(INT8))
         builder.update(layer.id, op=op, outputs=outputs)
         for use in ends:
             back = Tensor("", UINT8, info.quantization)

@@ -169,11 +169,12 @@ def plain_pool(rewriter: Rewriter) -> Result:
     counts = rewriter.op.counts(window)
     if rewriter.op.kind is PoolKind.MAX:
         return _pool_padded(rewriter) if counts.all() else _rescaled_pool(rewriter)
-    exact = (counts == math.prod(window.kernel)).all() and _is_contiguous(window)
+    exact = (counts == math.prod(window.kernel)).all() and is_contiguous(window)
     return _pool_padded(rewriter) if exact else _rescaled_pool(rewriter)
 
 
-def _is_contiguous(window: Window) -> bool:
+def is_contiguous(window: Window) -> bool:
+    """Whether it is 2-D and not dilated, as every runtime's pools are."""
     return len(window.image) == 2 and window.span == window.kernel
 
 
@@ -191,9 +192,7 @@ def _rescaled_pool(rewriter: Rewriter) -> Port:
     if rewriter.op.kind is PoolKind.MAX:
         factors = counts > 0
     else:  # slices give the sum
-        factors = (math.prod(window.kernel) if _is_contiguous(window) else 1) / np.maximum(
-            counts, 1
-        )
+        factors = (math.prod(window.kernel) if is_contiguous(window) else 1) / np.maximum(counts, 1)
     shaped = factors.reshape(rewriter.op.layout.shape(1, factors.shape, 1))
     return rewriter.binary(Binary.MUL, _pool_padded(rewriter), shaped)
 
@@ -207,7 +206,7 @@ def _pool_padded(rewriter: Rewriter) -> Port:
         reach_after(window),
         lowest(rewriter) if is_max else 0.0,
     )
-    if _is_contiguous(window):
+    if is_contiguous(window):
         plain = {"padding": NamedPadding.VALID, "rounding": Rounding.FLOOR, "dilation": (1, 1)}
         return rewriter.clone_with(x, count_padding=False, **plain)
     combine = functools.partial(rewriter.binary, Binary.MAXIMUM if is_max else Binary.ADD)

@@ -163,6 +163,7 @@ def test_the_suffix_may_be_in_any_case(tmp_path):
 def test_without_litert_the_message_says_what_is_missing(tmp_path, monkeypatch):
     path = small_model().saved(tmp_path)
     monkeypatch.setitem(sys.modules, "ai_edge_litert.schema_py_generated", None)
+    monkeypatch.delitem(sys.modules, "atrous.schema.formats.tflite")
     for attempt in (lambda: load(path), lambda: save(small_classifier(8), path)):
         with pytest.raises(ModelError, match="need the ai-edge-litert package"):
             attempt()

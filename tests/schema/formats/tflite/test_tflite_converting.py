@@ -24,11 +24,11 @@ from support.onnx_models import model_of, run_in_onnxruntime, stored
 from support.shared import CORPUS, needs_shared, stored_arrays
 from support.tflite_models import assert_written_rightly, normal, operator_counts, operators
 
-NO_EQUIVALENT = ("function=Max", "function=Min", "function=Mul")
+NO_DECOMPOSITION = ("function=Max", "function=Min", "function=Mul")
 
 
-def has_no_equivalent(case):
-    return "adjoint" in case or (case.startswith("ScatterNd") and case.endswith(NO_EQUIVALENT))
+def has_no_decomposition(case):
+    return "adjoint" in case or (case.startswith("ScatterNd") and case.endswith(NO_DECOMPOSITION))
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +36,12 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("written")
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8", "int8"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8", "int8", "int16"])
 # The detection case has anchors of negative size, which LiteRT rejects.
 @pytest.mark.parametrize("case", [each for each in armnn_cases.CASES if "Detection" not in each])
 def test_every_layer_is_written_or_refused_by_name(case, dtype, folder):
     network, inputs = armnn_cases.build(case, dtype)
-    if has_no_equivalent(case):
+    if has_no_decomposition(case):
         with pytest.raises(ModelError, match=r"layer 'subject'.* cannot be written"):
             save(network, folder / "refused.tflite")
         assert not (folder / "refused.tflite").exists()
@@ -129,7 +129,7 @@ def from_onnx(folder, graph, **constants):
     return load(stored(folder, model_of(graph, **constants)))
 
 
-def test_an_open_batch_stays_open_through_a_computed_reshape(tmp_path):
+def test_a_dynamic_batch_stays_dynamic_through_a_computed_reshape(tmp_path):
     network = from_onnx(
         tmp_path,
         """(float[N,3,4,4] x) => (float[N,8] y) {
@@ -144,17 +144,11 @@ def test_an_open_batch_stays_open_through_a_computed_reshape(tmp_path):
     assert "SHAPE" not in operators(path)
 
 
-def test_a_batch_that_cannot_stay_open_becomes_one(tmp_path):
+def test_a_batch_that_cannot_stay_dynamic_becomes_one(tmp_path):
     graph = "(float[N,3,4,4] x) => (float[N,2,5,5] y) { y = ConvTranspose(x, w) }"
     network = from_onnx(tmp_path, graph, w=normal(3, 2, 2, 2))
     assert "fixed at 1" in " ".join(save(network, tmp_path / "noted.tflite"))
     assert not any(symbol_names(load(assert_written_rightly(network, tmp_path)).inputs[0].shape))
-
-
-def test_other_open_sizes_must_be_given(tmp_path):
-    network = from_onnx(tmp_path, "(float[1,3,H,W] x) => (float[1,3,H,W] y) { y = Relu(x) }")
-    with pytest.raises(ModelError, match=r"'x'.*--input-shape"):
-        save(network, tmp_path / "refused.tflite")
 
 
 def test_computed_indices_from_onnx_may_be_negative(tmp_path):

@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import load, save
-from atrous.schema.formats.tflite.import_ops import READERS
+from atrous.schema.formats.tflite.import_ops import IMPORTERS
 from support.compare import assert_outputs_close
 from support.tflite_models import (
     RELU,
@@ -221,7 +221,7 @@ def test_operator(case, tmp_path):
 
 def test_every_operator_that_is_read_has_a_case():
     apart = {"LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "DENSIFY", "TFLite_Detection_PostProcess"}
-    assert {case.split()[0] for case in CASES} | apart == set(READERS)
+    assert {case.split()[0] for case in CASES} | apart == set(IMPORTERS)
 
 
 @pytest.mark.parametrize("variant", ["plain", "time-major", "one step", "everything"])

@@ -24,7 +24,9 @@ from support.tflite_models import (
     RELU6,
     Model,
     assert_written_rightly,
+    edited,
     ints,
+    metadata,
     normal,
     operators,
     record,
@@ -49,10 +51,6 @@ def two_convolutions(batch=1, side=8):
     model.root.metadata = [record("Metadata", name="licence", buffer=model.buffer(b"MIT"))]
     model.main.outputs.append(y)
     return model
-
-
-def edited(network, name, *settings):
-    return apply_settings(network, find_layer(network, name).id, settings)
 
 
 def tensor_named(path, name):
@@ -219,13 +217,18 @@ def test_a_model_too_large_for_a_flatbuffer_has_its_weights_after_it(tmp_path, m
     with monkeypatch.context() as patch:
         patch.setattr(limits, "MAX_FLATBUFFER_BYTES", 100)
         saved = assert_written_rightly(network, tmp_path)
-    places = [(each.offset, each.size, each.data) for each in unpacked(saved).buffers[1:]]
-    assert all(offset > 1 and size and data is None for offset, size, data in places)
+    model = unpacked(saved)
+    weights = [model.buffers[each.buffer] for each in model.subgraphs[0].tensors if each.buffer]
+    assert all(each.offset > 1 and each.size and each.data is None for each in weights)
+    assert metadata(saved) == {"licence": b"MIT", "buffer_location": b"outside flatbuffers"}
     save(load(saved), tmp_path / "again.tflite")
     assert (tmp_path / "again.tflite").read_bytes() == saved.read_bytes()
+    for name in ("first", "first/relu6", "second"):
+        network = commands.Remove((name,)).apply(load(saved) if name == "first" else network)
+    assert metadata(assert_written_rightly(network, tmp_path)) == {"licence": b"MIT"}
 
 
-def test_open_sizes_survive_an_edit(tmp_path):
+def test_dynamic_dimensions_survive_an_edit(tmp_path):
     network = edited(
         load(two_convolutions(-1, -1).saved(tmp_path)), "first", "stride=2", "padding=1"
     )
@@ -235,7 +238,7 @@ def test_open_sizes_survive_an_edit(tmp_path):
     assert tensor_named(saved, "image").shapeSignature.tolist() == [-1, -1, -1, 3]
 
 
-def test_open_sizes_too_small_for_the_network_get_a_stand_in(tmp_path):
+def test_dynamic_dimensions_too_small_for_the_network_get_a_stand_in(tmp_path):
     model = Model()
     y = model.conv(model.input((1, -1, -1, 3)), normal(2, 3, 3, 3), padding=1)
     given = model.saved(tmp_path, y)
@@ -245,7 +248,7 @@ def test_open_sizes_too_small_for_the_network_get_a_stand_in(tmp_path):
     assert tree(unpacked(saved)) == tree(unpacked(given))
 
 
-def test_fixing_open_sizes_drops_the_signatures(tmp_path):
+def test_fixing_dynamic_dimensions_drops_the_signatures(tmp_path):
     network = set_input_shapes(load(two_convolutions(-1).saved(tmp_path)), ["2,6,6,3"])
     image = tensor_named(assert_written_rightly(network, tmp_path), "image")
     assert image.shape.tolist() == [2, 6, 6, 3]
@@ -254,7 +257,7 @@ def test_fixing_open_sizes_drops_the_signatures(tmp_path):
     )
 
 
-def test_a_transposed_convolution_follows_a_new_input_size_and_an_open_batch(tmp_path):
+def test_a_transposed_convolution_follows_a_new_input_size_and_a_dynamic_batch(tmp_path):
     model = Model()
     options = record("TransposeConvOptions", strideH=2, strideW=2)
     inputs = [ints(1, 8, 8, 2), normal(2, 3, 3, 3), model.input((-1, 4, 4, 3))]
