@@ -1,11 +1,12 @@
 """Reading and writing model files. The suffix picks the format.
 
-Each format is a package, imported on first use, with two functions:
+Each format is a package, imported on first use, with three functions:
 
     read(path: Path) -> Network
+    legalize(network: Network, release: str | None) -> Legalization
     write(network: Network, path: Path, release: str | None) -> list[str]
 
-Both raise ModelError without the file's name, which is added here. ``write`` gets a valid network
+They raise ModelError without the file's name, which is added here. ``write`` gets a valid network
 and a scratch path, and returns what the user should be told.
 """
 
@@ -22,6 +23,7 @@ from atrous.schema.errors import naming as naming
 from atrous.schema.files import replaces_link, replacing
 from atrous.schema.formats.file_types import explain_unreadable
 from atrous.schema.ir.network import Network
+from atrous.schema.passes.legalization import Legalization
 
 FORMATS = {"armnn": "Arm NN", "tflite": "TFLite", "onnx": "ONNX"}
 RELEASES = ("20.08", "23.08")
@@ -80,6 +82,12 @@ def saving(
                 f"{staged.name} is no longer a link; the file that it led to is unchanged."
             )
         yield staged, notes
+
+
+def legalize(network: Network, name: str, release: str | None = None) -> Legalization:
+    """What a save in this format would refuse, decompose and note. No file is written."""
+    legalization: Legalization = _package(name).legalize(network, release)
+    return legalization
 
 
 def _package(name: str) -> ModuleType:

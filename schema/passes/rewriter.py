@@ -1,9 +1,7 @@
 """The rewriter: a rule's view of one layer, and the sweep that shows it every layer."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, NoReturn, TypeGuard, cast, get_args, get_type_hints
 
@@ -31,9 +29,6 @@ Operand = Port | ArrayLike
 
 class UnsupportedLayerError(Exception):
     """Why a rule, or an exporter, has no form for the layer that it was given."""
-
-
-NoEquivalentError = UnsupportedLayerError
 
 
 class Rewriter(Generic[Op]):
@@ -222,35 +217,3 @@ def rewrite(network: Network, *rules: Rule) -> Network:
     for each in rules:
         network = sweep(network, each).network
     return network
-
-
-def lower(
-    network: Network,
-    apply: Rule,
-    target: str,
-    *,
-    keep: Any = (),
-    named_in: Network | None = None,
-) -> Network:
-    """For the formats that have no ``legalize`` yet."""
-    from atrous.schema.passes.legalization import Legalization
-
-    legalization = Legalization(named_in or network, target)
-    legalization.network = network
-    legalization.apply(apply, keep=keep)
-    if (found := _decomposed.get()) is not None:
-        found.update(legalization.decomposed)
-    return legalization.require_legal()
-
-
-_decomposed: ContextVar[dict[LayerId, list[str]] | None] = ContextVar("decomposed", default=None)
-
-
-@contextmanager
-def recording_equivalents() -> Iterator[dict[LayerId, list[str]]]:
-    found: dict[LayerId, list[str]] = {}
-    token = _decomposed.set(found)
-    try:
-        yield found
-    finally:
-        _decomposed.reset(token)
