@@ -102,8 +102,7 @@ def _as_stored(network: Network, value: ArrayLike, binding: Binding) -> Array:
             array.dtype.kind != "f" and wanted.kind != "f" and (stored == array).all()
         ):
             return stored
-    label = network.label(binding.layer)
-    raise ModelError(f"{label} takes {wanted.name} values, not {array.dtype.name}")
+    raise network.error(binding.layer, f"it takes {wanted.name} values, not {array.dtype.name}")
 
 
 def require_runnable(network: Network) -> None:

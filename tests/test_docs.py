@@ -44,12 +44,15 @@ def test_the_introductory_commands_run_on_the_example(name):
 
 
 @pytest.mark.usefixtures("folder_with_example")
-def test_the_python_example_runs():
-    (code,) = blocks(ROOT / "docs" / "api.md", "python")
+def test_the_python_examples_run(capsys):
     names = {}
-    exec(code, names)
+    for code in blocks(ROOT / "docs" / "python.md", "python"):
+        exec(code, names)
     assert names["outputs"][0].shape == names["network"].outputs[0].shape
-    assert Path("out.armnn").is_file()
+    assert names["edited"].outputs[0].shape == (1, 96, 96, 4)
+    assert "dilation 1,1 → 2,2" in capsys.readouterr().out
+    for name in ("out.armnn", "edited.onnx", "edits.recipe", "report.html"):
+        assert Path(name).is_file()
 
 
 def test_every_other_command_has_valid_arguments(monkeypatch):

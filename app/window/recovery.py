@@ -145,7 +145,7 @@ class Store:
             try:
                 networks.append(replay(networks[-1], commands))
             except ModelError as error:
-                raise ModelError(f"cannot recover '{label}': {error}") from error
+                raise ModelError(f"cannot recover '{label}': {error.fault}") from error
         return networks
 
     def _copy_of(self, base: FileState) -> Path:
@@ -209,7 +209,7 @@ class Recovery(QObject):
                 store.write(journal)
             except OSError as error:
                 if journal:
-                    raise ModelError(f"{store.folder}: {error.strerror}") from error
+                    raise ModelError(str(error.strerror), path=store.folder) from error
 
         self._lane.start("Keeping the edits", work, lambda _: None, self._warn)
 

@@ -75,11 +75,11 @@ class OutputsView(TensorView):
             if sides.before:
                 old, new = (workload.network for workload in workloads)
                 drift = worst(output_deviations(old, results[0], new, results[1]))
-            side = [
+            shown = [
                 _side_outputs(side.title if sides.before else "", workload, outputs, sides)
                 for side, workload, outputs in zip(sides.both, workloads, results, strict=True)
             ]
-            return OutputsAnswer(side, drift, sides.feed.name, sides.feed.path is None)
+            return OutputsAnswer(shown, drift, sides.feed.name, sides.feed.path is None)
 
         return run
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from atrous.engine.timings.imported.recording import Kernel, Recording
+from atrous.engine.timings.imported.recording import RecordedKernel, Recording
 from atrous.engine.timings.statistics import Timing
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array, Dimensions
@@ -117,7 +117,7 @@ def _recording(runs: list[_Node], shapes: dict[str, Dimensions]) -> Recording:
         names = tuple(dict.fromkeys(filter(None, (name, name.rpartition("-into-")[2]))))
         shape, whole = shapes.get(event.get("GUID")), "PreCompiled" in operator
         names = () if whole else names
-        kernels.append(Kernel(workload, operator, timing, names, shape, partition=whole))
+        kernels.append(RecordedKernel(workload, operator, timing, names, shape, partition=whole))
     note = f"{housekeeping:.3f} ms of the total went to copies, constants and allocation."
     return Recording(
         "Arm NN",

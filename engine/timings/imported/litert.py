@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from atrous.engine.timings.imported.recording import Kernel, Recording
+from atrous.engine.timings.imported.recording import RecordedKernel, Recording
 from atrous.engine.timings.statistics import Timing
 from atrous.schema.errors import ModelError
 
@@ -110,21 +110,23 @@ def _row(line: str, *, decimal_commas: bool) -> _Row | None:
     return _Row(kind, float(found["average"]), int(found["calls"]), name)
 
 
-def _kernel(row: _Row, calls: int) -> Kernel:
+def _kernel(row: _Row, calls: int) -> RecordedKernel:
     timing = Timing(row.average_ms * calls, row.average_ms * calls, 0.0)
     if row.inside_delegate:
         label = row.name if row.type == "DelegateOpInvoke" else row.type
         label = re.sub(r":[0-9]+$", "", label.removeprefix("Delegate/"))
         # As in "Convolution (NHWC, F32) DWConv", or the GPU's "convolution_2d 3 -> relu 4".
         operator = "DWConv" if label.endswith("DWConv") else re.split(r" \(| [0-9]", label)[0]
-        return Kernel(label, operator, timing, calls=calls)
+        return RecordedKernel(label, operator, timing, calls=calls)
     outputs = re.match(r"\[(.*)\]", row.name)
     listed = [outputs[1], *re.split(r"[,\t] ", outputs[1])] if outputs else []
     names = tuple(
         each for each in dict.fromkeys(listed) if each not in ("", "Builtin", "Delegate", "Unknown")
     )
     operator = row.type.partition("/")[0]
-    return Kernel(row.type, operator, timing, names, calls=calls, partition=row.is_partition)
+    return RecordedKernel(
+        row.type, operator, timing, names, calls=calls, partition=row.is_partition
+    )
 
 
 def _total(text: str, steps_ms: float) -> Timing:

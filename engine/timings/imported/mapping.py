@@ -13,7 +13,7 @@ from atrous.engine.timings.imported.families import (
     kernel_families,
     layer_family,
 )
-from atrous.engine.timings.imported.recording import Kernel, Recording
+from atrous.engine.timings.imported.recording import RecordedKernel, Recording
 from atrous.engine.timings.profile import TimedStep
 from atrous.engine.timings.statistics import Timing
 from atrous.schema.ir.dynamic_dims import dynamic_dims
@@ -29,10 +29,10 @@ _CHANNEL_BLOCK = 16  # ONNX Runtime rounds channels up to this
 
 
 @dataclass(eq=False)
-class Placement:
+class KernelMatch:
     """A kernel, and the layers found for it so far."""
 
-    kernel: Kernel
+    kernel: RecordedKernel
     layers: list[LayerId] = field(default_factory=list)
     named: bool = False  # the network knows one of its names
     guessed: bool = False
@@ -47,8 +47,8 @@ class KernelMap:
 
     def __init__(self, network: Network, recording: Recording) -> None:
         self.network = network
-        self.placements = [Placement(kernel) for kernel in recording.kernels]
-        self.owners: dict[LayerId, Placement] = {}
+        self.placements = [KernelMatch(kernel) for kernel in recording.kernels]
+        self.owners: dict[LayerId, KernelMatch] = {}
         work = (
             each for each in network.listed if not isinstance(each.op, Input | Output | Constant)
         )
@@ -67,7 +67,7 @@ class KernelMap:
 
     def groups(self) -> list[list[int]]:
         """The kernels of each step, by index. A layer that takes several kernels is one step."""
-        by_owner: dict[Placement, list[int]] = {}
+        by_owner: dict[KernelMatch, list[int]] = {}
         for index, each in enumerate(self.placements):
             owner = self.owners.get(each.layers[0], each) if each.layers else each
             by_owner.setdefault(owner, []).append(index)
@@ -76,7 +76,7 @@ class KernelMap:
     def steps(self) -> tuple[TimedStep, ...]:
         return tuple(self._step([self.placements[i] for i in group]) for group in self.groups())
 
-    def _step(self, parts: list[Placement]) -> TimedStep:
+    def _step(self, parts: list[KernelMatch]) -> TimedStep:
         layers = {layer_id for each in parts for layer_id in each.layers}
         timings = [each.kernel.timing for each in parts]
         converts = not layers and parts[0].families[0] in CONVERSIONS
@@ -96,7 +96,7 @@ class KernelMap:
     def without_kernel(self) -> frozenset[LayerId]:
         return frozenset(self.families.keys() - self.owners.keys())
 
-    def shape_fits(self, kernel: Kernel, layer_id: LayerId) -> bool:
+    def shape_fits(self, kernel: RecordedKernel, layer_id: LayerId) -> bool:
         """Whether a product's output is the layer's, in either layout."""
         layer = self.network[layer_id]
         info, theirs = self.network.info(layer.port()), kernel.shape
@@ -122,7 +122,7 @@ class KernelMap:
             return {name: [each] for name, each in layers_by_node_name(network).items()} | found
         return dict(found)
 
-    def _claim(self, placement: Placement, layer_id: LayerId) -> None:
+    def _claim(self, placement: KernelMatch, layer_id: LayerId) -> None:
         placement.layers.append(layer_id)
         self.owners.setdefault(layer_id, placement)
 
@@ -134,7 +134,7 @@ class KernelMap:
         uses = (self.network.uses.get(port, ()) for port in self.network[layer_id].ports)
         return [use.layer for each in uses for use in each]
 
-    def _place_by_name(self, placement: Placement) -> None:
+    def _place_by_name(self, placement: KernelMatch) -> None:
         known = (self._by_name[name] for name in placement.kernel.names if name in self._by_name)
         namesakes = next(known, [])
         if not namesakes:
@@ -148,7 +148,7 @@ class KernelMap:
         elif not heads and len(namesakes) == 1 and self._may_serve(placement, namesakes[0]):
             placement.layers.append(namesakes[0])
 
-    def _head(self, placement: Placement, layer_id: LayerId) -> LayerId | None:
+    def _head(self, placement: KernelMatch, layer_id: LayerId) -> LayerId | None:
         """The layer that does the kernel's work: this one, or one that it is the fused tail of."""
         for _ in range(_LONGEST_TAIL + 1):
             if self.families[layer_id] in placement.families:
@@ -159,13 +159,13 @@ class KernelMap:
             layer_id = max(sources, key=self._ranks.__getitem__)
         return None
 
-    def _may_serve(self, placement: Placement, layer_id: LayerId) -> bool:
+    def _may_serve(self, placement: KernelMatch, layer_id: LayerId) -> bool:
         """Whether a kernel of another kind can still be work for the layer that it names."""
         if placement.families[0] in CONVERSIONS:
             return False
         return placement.families[0] not in PRODUCTS or self.families[layer_id] not in PRODUCTS
 
-    def _place_by_order(self, placements: list[Placement]) -> None:
+    def _place_by_order(self, placements: list[KernelMatch]) -> None:
         """Each kernel takes the next layer of its kind that no product still has to precede."""
         frontier = _Frontier(self, self._ranks)
         cursor = -1
@@ -182,11 +182,11 @@ class KernelMap:
                 cursor = self._ranks[placement.layers[0]]
                 frontier.finish(placement.layers[0])
 
-    def _is_added_conversion(self, placement: Placement) -> bool:
+    def _is_added_conversion(self, placement: KernelMatch) -> bool:
         """A named conversion that found no layer by its name is the runtime's own."""
         return bool(placement.kernel.names) and placement.families[0] in CONVERSIONS
 
-    def _fill_merged_rows(self, placements: list[Placement]) -> None:
+    def _fill_merged_rows(self, placements: list[KernelMatch]) -> None:
         left: defaultdict[str, list[LayerId]] = defaultdict(list)
         for layer_id in sorted(self.without_kernel(), key=self._ranks.__getitem__, reverse=True):
             left[self.families[layer_id]].append(layer_id)
@@ -197,7 +197,7 @@ class KernelMap:
                     placement.guessed, wanted = True, wanted - 1
                     self._claim(placement, left[family].pop())
 
-    def _fill_partitions(self, partitions: list[Placement]) -> None:
+    def _fill_partitions(self, partitions: list[KernelMatch]) -> None:
         """A delegate ran whatever leads to its outputs and has no other kernel."""
         for placement in partitions:
             pending = [

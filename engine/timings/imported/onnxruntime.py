@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from atrous.engine.timings.imported.recording import Kernel, Recording
+from atrous.engine.timings.imported.recording import RecordedKernel, Recording
 from atrous.engine.timings.statistics import Timing
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array, Dimensions
@@ -81,7 +81,7 @@ def _shape(details: Event, side: str, index: int) -> Dimensions | None:
     return next((tuple(map(int, sizes)) for each in tensors for sizes in each.values()), None)
 
 
-def _kernel(event: Event, seconds: Array) -> Kernel:
+def _kernel(event: Event, seconds: Array) -> RecordedKernel:
     details, name = event["args"], event["name"].removesuffix(_SUFFIX)
     operator = str(details.get("op_name", ""))
     names = [] if name in ("", f"{operator}_{details.get('node_index')}") else [name]
@@ -96,4 +96,6 @@ def _kernel(event: Event, seconds: Array) -> Kernel:
     compiled = bool(re.search("ExecutionProvider_|^TRTKernel|^OpenVINO-EP", name + operator))
     label = operator + " (NCHWc)" * blocked
     names = [] if compiled else names
-    return Kernel(label, operator, Timing.of(seconds), tuple(names), shape, partition=compiled)
+    return RecordedKernel(
+        label, operator, Timing.of(seconds), tuple(names), shape, partition=compiled
+    )

@@ -9,7 +9,7 @@ FORMAT_OF_RUNTIME = {"Arm NN": "armnn", "LiteRT": "tflite", "ONNX Runtime": "onn
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class RecordedKernel:
     """One timed kernel, as the runtime names it."""
 
     label: str  # as the runtime calls it
@@ -26,7 +26,7 @@ class Recording:
     """The kernels and total time of one network."""
 
     runtime: str
-    kernels: tuple[Kernel, ...]  # in the order in which they ran
+    kernels: tuple[RecordedKernel, ...]  # in the order in which they ran
     total: Timing
     device: str = ""
     threads: int | None = None

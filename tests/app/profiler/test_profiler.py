@@ -11,11 +11,12 @@ from PIL import Image
 from atrous.app.profiler import Profiler
 from atrous.app.profiler import profiler as profiler_module
 from atrous.app.profiler.results import NO_DIFFERENCE, cost_between
-from atrous.engine import backends
+from atrous.engine import Session, backends
 from atrous.engine.timings.statistics import Difference, Verdict
 from atrous.schema import ModelError
 from atrous.schema.edits import commands
 from atrous.schema.layers.indexing import Gather
+from support import estimator
 from support.networks import SeededBuilder, small_classifier
 from support.workbench import PATIENCE, choose, layer_id, set_layer, settle
 
@@ -138,6 +139,22 @@ def test_a_missing_backend_gives_a_message_and_cpu_takes_over(bench, qtbot, monk
     settle(qtbot, bench.profiler)
     assert bench.messages == ["Carrying on with cpu, since opencl failed: install pyopencl"]
     assert bench.backends.backends.currentText() == bench.profiler.result.profile.backend == "cpu"
+
+
+def test_an_estimator_answers_for_the_window_and_runs_nothing(bench, qtbot, monkeypatch):
+    document, profiler = bench.document, bench.profiler
+    estimator.install(monkeypatch)
+    monkeypatch.setattr(Session, "__init__", lambda *_, **__: pytest.fail("it planned a network"))
+    profiler.set_backend("abacus")
+    document.open(fully_convolutional())
+    settle(qtbot, profiler)
+    set_layer(document, "first", "stride=2")
+    settle(qtbot, profiler)
+    assert "+300.0%, no verdict" in profiler.status_text
+    assert "abacus, estimated" in profiler.status_text
+    assert profiler.cost_of(document.network) == ("+300%", Verdict.NONE)
+    assert bench.backends.devices.currentText() == "small"
+    assert bench.messages == []
 
 
 def test_opencl_lists_its_devices_and_compares_with_cpu(bench, qtbot):
