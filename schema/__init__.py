@@ -8,7 +8,7 @@ from atrous.schema.analysis.summary import (
     total_macs,
     weight_bytes,
 )
-from atrous.schema.diagnosis import TARGETS, Problem, find_problems, refit_sizes, require_sound
+from atrous.schema.diagnosis import TARGETS, Problem, find_problems, repair_sizes, require_sound
 from atrous.schema.edits.recipes import apply_recipe
 from atrous.schema.errors import LayerId, ModelError, naming
 from atrous.schema.formats import RELEASES, format_of, load, save
@@ -36,7 +36,7 @@ __all__ = [
     "list_layers",
     "load",
     "naming",
-    "refit_sizes",
+    "repair_sizes",
     "require_sound",
     "save",
     "total_macs",

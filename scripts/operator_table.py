@@ -6,6 +6,7 @@ from pathlib import Path
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.operation import Role
 from atrous.schema.layers.parameters import Parameter, format_value, parameters_of
+from atrous.schema.layers.traits import Category
 
 PAGE = Path(__file__).parents[1] / "docs" / "layers.md"
 HEAD = """# Layers
@@ -23,12 +24,12 @@ def describe(parameter: Parameter) -> str:
 
 
 def page() -> str:
-    lines, family = [HEAD.rstrip()], None
-    for name, kind in catalogue().items():
-        if kind.__module__ != family:
-            family = kind.__module__
-            title = family.rpartition(".")[2].replace("_", " ").capitalize()
-            lines += [f"\n## {title}\n", "| Layer | What it does | Inputs | Parameters |"]
+    lines, category = [HEAD.rstrip()], None
+    by_category = sorted(catalogue().items(), key=lambda each: [*Category].index(each[1].category))
+    for name, kind in by_category:
+        if kind.category is not category:
+            category = kind.category
+            lines += [f"\n## {category}\n", "| Layer | What it does | Inputs | Parameters |"]
             lines.append("| --- | --- | --- | --- |")
         summary = " ".join((inspect.getdoc(kind) or "").replace("``", "`").split())
         slots = [

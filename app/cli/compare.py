@@ -108,7 +108,7 @@ def _open_workloads(arguments: argparse.Namespace) -> tuple[Workload, Workload, 
     old, new = measurement.runnable(old, arguments.a), load(arguments.b)
     if arguments.input_shape:
         with naming(arguments.b):
-            new = measurement.refitted(with_inputs_like(new, old), arguments.b)
+            new = measurement.repaired(with_inputs_like(new, old), arguments.b)
     new = measurement.runnable(new, arguments.b)
     first = measurement.config(arguments)
     second = replace(

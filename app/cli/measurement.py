@@ -10,7 +10,7 @@ from atrous.app.cli import options
 from atrous.app.cli.output import print_notes
 from atrous.engine import RunConfig, Workload, require_runnable
 from atrous.engine.profiling import REPORT_SUFFIXES, Budget, Timing
-from atrous.schema import LayerId, Network, layer_title, load, naming, refit_sizes, require_sound
+from atrous.schema import LayerId, Network, layer_title, load, naming, repair_sizes, require_sound
 from atrous.schema.edits import SetInputShapes
 
 _LONGEST_TITLE = 42
@@ -73,12 +73,12 @@ def read_network(path: Path, shapes: Sequence[str]) -> Network:
     if not shapes:
         return network
     with naming(path):
-        return refitted(SetInputShapes(shapes).apply(network), path)
+        return repaired(SetInputShapes(shapes).apply(network), path)
 
 
-def refitted(resized: Network, path: Path) -> Network:
+def repaired(resized: Network, path: Path) -> Network:
     """A resized network with its static shapes repaired. Nothing is saved, so nobody is asked."""
-    network = refit_sizes(resized)
+    network = repair_sizes(resized)
     require_sound(network)
     changed = (each for each in resized.listed if network.layers.get(each.id) is not each)
     if names := [title(resized, each.id) for each in changed]:

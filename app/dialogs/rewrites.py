@@ -10,6 +10,7 @@ from atrous.app.inspector.fields import ShapeField
 from atrous.app.inspector.parameters import axis_names, resize_input
 from atrous.app.jobs import Worker
 from atrous.app.widgets import Chooser, Text, short_name, ticked
+from atrous.schema.analysis.layout import guess_layout
 from atrous.schema.edits.command import shape_words
 from atrous.schema.edits.commands import (
     AcceptFixes,
@@ -20,7 +21,6 @@ from atrous.schema.edits.commands import (
     SetOutputStride,
     StrideToDilation,
 )
-from atrous.schema.edits.palette import layout_at
 from atrous.schema.edits.references import reference
 from atrous.schema.layers.boundary import Input
 from atrous.schema.layers.geometry import Layout
@@ -79,9 +79,9 @@ class InputSizeDialog(RewriteDialog):
                 field.edited.connect(self._follow)
                 self.fields.append(field)
                 self.options.addRow(Text(layer.name[-24:] or "Input"), field)
-        self.refit = ticked("Refit the reshapes, resizes, crops and pools")
-        self.refit.toggled.connect(self.preview)
-        self.options.addRow(self.refit)
+        self.repair = ticked("Repair the reshapes, resizes, crops and pools")
+        self.repair.toggled.connect(self.preview)
+        self.options.addRow(self.repair)
         if self.fields:
             self.fields[0].setFocus()
 
@@ -93,7 +93,7 @@ class InputSizeDialog(RewriteDialog):
         resize = SetInputShapes(
             tuple(shape for command in each for shape in shape_words(command.shapes))
         )
-        return [resize, AcceptFixes()] if self.refit.isChecked() else [resize]
+        return [resize, AcceptFixes()] if self.repair.isChecked() else [resize]
 
     def _follow(self, shape: Dimensions) -> None:
         field = self.sender()
@@ -109,7 +109,7 @@ class LayoutDialog(RewriteDialog):
             "stores it: saving as TFLite restores NHWC, and as ONNX, NCHW."
         )
         super().__init__(parent, document, lanes, "Layout", purpose)
-        now = layout_at(document.network, None)
+        now = guess_layout(document.network)
         self.layouts = Chooser("The order of the axes")
         self.layouts.addItems([each.value for each in sorted(Layout, key=lambda x: x is now)])
         self.layouts.activated.connect(self.preview)

@@ -24,8 +24,8 @@ from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.geometry import Sliding, Window
 from atrous.schema.layers.operation import LayerError, Role
 from atrous.schema.layers.parameters import Parameter, format_value, parameters_of
+from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.initialization import weight_settings
-from atrous.schema.passes.quantization import filter_axis
 from atrous.schema.tensors import Dimensions, Symbol
 
 _OWN_LAYOUTS = {"tflite": "NHWC", "onnx": "NCHW"}
@@ -184,7 +184,8 @@ class WeightSizes(Settings):
         x, weights, bias = self.document.network.analysis.resolved[layer.id].inputs
         assert x
         assert weights
-        filters = weights.shape[filter_axis(layer.op)]
+        assert isinstance(layer.op, Weighted)
+        filters = weights.shape[layer.op.filter_axis]
         if isinstance(layer.op, Sliding) and name == "kernel":
             return layer.op.kernel(x.shape, weights.shape)
         if isinstance(layer.op, Sliding) and name == "depth_multiplier":

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from atrous.engine.accuracy.tensors import layout_of
 from atrous.engine.backends import choose_method
 from atrous.engine.host import usable_cores
 from atrous.engine.workload import RunConfig
+from atrous.schema.analysis.layout import guess_layout
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer
 from atrous.schema.ir.network import Network
@@ -50,7 +50,7 @@ def offered_values(setting: str, network: Network) -> str:
         return _OFFERED[setting]
     if not network.inputs or len(shape := network.inputs[0].shape or ()) != 4:
         return ""
-    size = layout_of(network, network.input_layers[0].port()).sizes(shape)[1]
+    size = guess_layout(network, network.input_layers[0].port()).sizes(shape)[1]
     options = (_scaled(size, share) for share in (0.5, 0.625, 0.75, 0.875, 1.0))
     texts = (str(height) if height == width else f"{height}x{width}" for height, width in options)
     return " ".join(dict.fromkeys(texts))
@@ -96,7 +96,7 @@ def _whole_shape(value: str, network: Network) -> str:
     binding, size = network.inputs[0], re.fullmatch(r"([0-9]{1,9})(?:[x×,]([0-9]{1,9}))?", value)
     if size is None or binding.shape is None or len(binding.shape) != 4:
         return value
-    layout = layout_of(network, network[binding.layer].port())
+    layout = guess_layout(network, network[binding.layer].port())
     batch, _, channels = layout.sizes(binding.shape)
     shape = layout.shape(batch, (int(size[1]), int(size[2] or size[1])), channels)
     name = f"{binding.name}=" if len(network.inputs) > 1 else ""

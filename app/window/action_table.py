@@ -13,7 +13,6 @@ from atrous.app.settings import remember
 from atrous.app.theme import MODES, theme
 from atrous.app.window import handlers
 from atrous.schema.layers.boundary import Output
-from atrous.schema.passes.initialization import WEIGHTED
 
 if TYPE_CHECKING:
     from atrous.app.window.main import MainWindow
@@ -140,7 +139,7 @@ def _layer(window: "MainWindow") -> Rows:
                weights.ask_to_import, "tray-arrow-down", "", shows_weights),
         Action("layer.reinitialise", "Rei&nitialise Weights", "Make up new weights that fit",
                editing.reinitialise, "", "",
-               lambda: any(isinstance(each.op, WEIGHTED) for each in document.selected_layers)),
+               lambda: any(each.op.initializable for each in document.selected_layers)),
     ]
 
 
@@ -157,7 +156,7 @@ def _rewrite(window: "MainWindow") -> Rows:
         Action("rewrite.dilate", "Stride to &Dilation…", "Turn this layer's stride into dilation",
                partial(start, rewrites.StrideToDilationDialog), "dots-grid", "Ctrl+Shift+T",
                has_stride),
-        Action("rewrite.input_size", "&Input Size…", "Resize the input, and refit what holds sizes",
+        Action("rewrite.input_size", "&Input Size…", "Resize the input, and repair the old sizes",
                partial(start, rewrites.InputSizeDialog), "resize", "Ctrl+R",
                lambda: document.network.input_layers),
         Action("rewrite.layout", "&Layout…", "Convert the whole network to NHWC or NCHW",

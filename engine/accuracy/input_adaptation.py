@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from atrous.engine.accuracy.tensors import channels_last, layout_of, resample, tensor_info
+from atrous.engine.accuracy.tensors import channels_last, resample, tensor_info
 from atrous.engine.inputs import ARRAY_SUFFIXES, picture_layout, read_inputs, sample_inputs
 from atrous.engine.workload import Workload
+from atrous.schema.analysis.layout import guess_layout
 from atrous.schema.analysis.matching import matching_boundaries
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.errors import ModelError
@@ -32,12 +33,12 @@ def adapt_inputs(arrays: Sequence[Array], source: Network, target: Network) -> l
 def _adapt(array: Array, source: Network, old: Port, target: Network, new: Port) -> Array:
     had, wanted = tensor_info(source, old), tensor_info(target, new)
     same_type = (had.dtype, had.quantization) == (wanted.dtype, wanted.quantization)
-    same_layout = array.ndim != 4 or layout_of(source, old) == layout_of(target, new)
+    same_layout = array.ndim != 4 or guess_layout(source, old) == guess_layout(target, new)
     if same_type and same_layout and _takes(wanted, array):
         return array
     real = channels_last(source, old, array)
     if real.ndim == wanted.rank == 4:
-        layout = layout_of(target, new)
+        layout = guess_layout(target, new)
         batch, size, channels = layout.sizes(wanted.shape)
         if channels == real.shape[-1] and real.size:
             real = layout.from_channels_last(resample(real, size)[np.arange(batch) % len(real)])
@@ -119,7 +120,7 @@ def with_inputs_like(network: Network, model: Network) -> Network:
     for theirs, ours in matching_boundaries(model.input_layers, network.input_layers):
         shape = tensor_info(model, theirs.port()).shape
         if len(shape) == 4:
-            sizes = layout_of(model, theirs.port()).sizes(shape)
-            shape = layout_of(network, ours.port()).shape(*sizes)
+            sizes = guess_layout(model, theirs.port()).sizes(shape)
+            shape = guess_layout(network, ours.port()).shape(*sizes)
         shapes.append(f"@{network.positions[ours.id]}={format_value(shape)}")
     return set_input_shapes(network, shapes)

@@ -1,21 +1,14 @@
 """Capturing a network's tensors, and reading them as real values and images."""
 
-from collections.abc import Iterable, Mapping
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable
 
 import numpy as np
 
-from atrous.engine.inputs import picture_layout
 from atrous.engine.workload import Workload
-from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.analysis.layout import guess_layout
+from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
-from atrous.schema.layers.boundary import Input
-from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW, Layout
-from atrous.schema.layers.reshaping import Reordering
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
-
-_TRANSPOSED_TO: Mapping[Dimensions, Layout] = {NHWC_TO_NCHW: Layout.NCHW, NCHW_TO_NHWC: Layout.NHWC}
-_layouts: WeakKeyDictionary[Network, dict[Port, Layout]] = WeakKeyDictionary()
 
 
 def capture(workload: Workload, ports: Iterable[Port]) -> dict[Port, Array]:
@@ -39,36 +32,10 @@ def output_ports(network: Network) -> list[Port]:
     return [port for layer in network.output_layers if (port := layer.input(0))]
 
 
-def layout_of(network: Network, port: Port) -> Layout:
-    """Where a tensor of rank 4 has its channels, going by the layers around it."""
-    if network not in _layouts:
-        known = _layouts[network] = {}
-        for layer in network.order:
-            if layout := _layout(network, layer, known):
-                known.update(dict.fromkeys(layer.ports, layout))
-    return _layouts[network].get(port, Layout.NHWC)
-
-
-def _layout(network: Network, layer: Layer, known: Mapping[Port, Layout]) -> Layout | None:
-    if isinstance(own := getattr(layer.op, "layout", None), Layout):
-        return own
-    if isinstance(layer.op, Reordering) and layer.op.order in _TRANSPOSED_TO:
-        return _TRANSPOSED_TO[layer.op.order]
-    if isinstance(layer.op, Input):
-        for use in network.uses.get(layer.port(), ()):
-            reader = network[use.layer].op
-            if isinstance(wanted := getattr(reader, "layout", None), Layout):
-                return wanted
-            if isinstance(reader, Reordering) and reader.order in _TRANSPOSED_TO:
-                return Layout.NHWC if reader.order == NHWC_TO_NCHW else Layout.NCHW
-        return picture_layout(layer.op.shape)
-    return next((known[port] for port in layer.inputs if port and port in known), None)
-
-
 def channels_last(network: Network, port: Port, stored: Array) -> Array:
     """A tensor's real values, as NHWC if it has rank 4."""
     real = tensor_info(network, port).to_real(stored)
-    return layout_of(network, port).to_channels_last(real) if real.ndim == 4 else real
+    return guess_layout(network, port).to_channels_last(real) if real.ndim == 4 else real
 
 
 def as_channels(network: Network, port: Port, stored: Array) -> Array:

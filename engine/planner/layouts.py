@@ -6,9 +6,8 @@ NCHW network is converted at its ends and nowhere else.
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,52 +16,37 @@ from atrous.engine.planner.weight_cache import derived
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
-from atrous.schema.layers import elementwise
-from atrous.schema.layers.activation import Activation, Prelu
+from atrous.schema.layers.axes import Effect
 from atrous.schema.layers.boundary import Input, Output
-from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.layers.indexing import Slicing, StridedSlice
-from atrous.schema.layers.joining import Concat, Pad, Splitter
-from atrous.schema.layers.normalization import LogSoftmax, Softmax
-from atrous.schema.layers.operation import Operation
-from atrous.schema.layers.reduction import Reducing
+from atrous.schema.layers.operation import Operation, shapes_of
+from atrous.schema.layers.permutation import Order
 from atrous.schema.layers.reshaping import (
-    ChannelShuffle,
     Reordering,
     Reshaping,
     Transpose,
     inverse_order,
 )
+from atrous.schema.layers.traits import Category
+from atrous.schema.passes.constants import ConstantEvaluator
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
-
-_ELEMENTWISE = (
-    Activation,
-    Prelu,
-    Cast,
-    Quantize,
-    Dequantize,
-    elementwise.ElementwiseUnary,
-    elementwise.ElementwiseBinary,
-    elementwise.Floor,
-)
 
 
 def arrange(network: Network, keep: frozenset[Port]) -> Plan:
-    """Of a network with problems, it arranges the layers whose shapes are known."""
-    arranger, resolved = _Arranger(network), network.analysis.resolved
+    """The unfused plan. Of a network with problems, it has the layers whose shapes are known."""
+    assignment, resolved = _LayoutAssignment(network), network.analysis.resolved
     for layer in network.order:
         if not isinstance(layer.op, Output) and layer.id in resolved:
-            arranger.add(layer, resolved[layer.id])
+            assignment.add(layer, resolved[layer.id])
             continue
         for port in layer.ports:  # an opaque layer may still say what it produces
             if info := network.info(port):
-                arranger.placed[port] = PermutedValue(Value(info), _identity(info.rank))
-    placed = arranger.placed
+                assignment.placed[port] = PermutedValue(Value(info), _identity(info.rank))
+    placed = assignment.placed
     inputs = [placed[layer.port()].value for layer in network.input_layers if layer.id in resolved]
     ports = (layer.inputs[0] for layer in network.output_layers)
-    outputs = [arranger.in_own_order(placed[port]) for port in ports if port and port in placed]
-    return Plan(arranger.nodes, inputs, outputs, {port: placed[port] for port in keep})
+    outputs = [assignment.in_own_order(placed[port]) for port in ports if port and port in placed]
+    return Plan(assignment.nodes, inputs, outputs, {port: placed[port] for port in keep})
 
 
 def _identity(rank: int) -> Dimensions:
@@ -77,9 +61,24 @@ def _transposed(info: TensorInfo, order: Dimensions) -> TensorInfo:
     return Transpose(order).infer(info)
 
 
-class _Arranger:
+class _CachedConstants(ConstantEvaluator):
+    """Keeps its results in the weight cache, so that the next plan has the very same arrays."""
+
+    def compute(self, resolved: Resolved, arrays: list[Array | None]) -> list[Array]:
+        evaluate = functools.cache(lambda: resolved.evaluate(arrays))
+        types = [(info.dtype, info.quantization) for info in resolved.inputs if info]
+        sources = [array for array in arrays if array is not None]
+
+        def result(index: int, info: TensorInfo) -> Array:
+            how = (resolved.op, index, *types, info.shape, info.dtype, info.quantization)
+            return derived(how, sources, lambda: evaluate()[index])
+
+        return list(itertools.starmap(result, enumerate(resolved.outputs)))
+
+
+class _LayoutAssignment:
     def __init__(self, network: Network) -> None:
-        self.network = network
+        self._constants = _CachedConstants(network, shapes_are_final=lambda _: True)
         self.nodes: list[Node] = []
         self.placed: dict[Port, PermutedValue] = {}
         self._conversions: dict[tuple[Value, Dimensions], Value] = {}
@@ -101,7 +100,8 @@ class _Arranger:
         if isinstance(op, Input) or all(info.value is not None for info in outputs):
             return [PermutedValue(Value(info), _identity(info.rank)) for info in outputs]
         if all(each.value.is_constant for each in inputs if each):
-            return self._folded(layer, resolved, inputs)
+            pairs = zip(self._constants.results(layer.id) or (), outputs, strict=False)
+            return [PermutedValue(constant(*pair), _identity(pair[1].rank)) for pair in pairs]
         x = inputs[0]
         if x is None or not same_type(x.value, Value(outputs[0])) or _per_axis(outputs[0]):
             return None
@@ -113,24 +113,8 @@ class _Arranger:
             return [self._reshaped(x, outputs[0].shape)]
         return None
 
-    def _folded(
-        self, layer: Layer, resolved: Resolved, inputs: Sequence[PermutedValue | None]
-    ) -> list[PermutedValue]:
-        values = tuple(each.value if each else None for each in inputs)
-        node = Node(resolved.op, values, tuple(map(Value, resolved.outputs)), (layer.id,))
-        arrays = [value.array if value else None for value in values]
-        evaluate = functools.cache(lambda: node.evaluate(self.network, arrays))
-        types = [(info.dtype, info.quantization) for info in (*resolved.inputs,) if info]
-        results = []
-        for index, info in enumerate(resolved.outputs):
-            how = (resolved.op, index, *types, info.shape, info.dtype, info.quantization)
-            sources = [value.array for value in node.operands]
-            array = derived(how, sources, lambda index=index: evaluate()[index])  # type: ignore[misc]
-            results.append(PermutedValue(constant(array, info), _identity(info.rank)))
-        return results
-
     def _reshaped(self, x: PermutedValue, shape: Dimensions) -> PermutedValue:
-        """Adding or dropping axes of size 1, as around a 1-D convolution, keeps the order."""
+        """A view with this shape. Adding or dropping axes of size 1 keeps the order in memory."""
         sizes = dict(zip(x.order, x.value.shape, strict=True))
         old = [axis for axis in sorted(sizes) if sizes[axis] != 1]
         new = [axis for axis, size in enumerate(shape) if size != 1]
@@ -146,59 +130,25 @@ class _Arranger:
     def _node(
         self, layer: Layer, resolved: Resolved, inputs: Sequence[PermutedValue | None]
     ) -> list[PermutedValue]:
-        op, order = self._in_memory_terms(resolved, inputs)
-        follows = isinstance(op, (*_ELEMENTWISE, Concat))
+        op, order, after = _in_memory_order(resolved, inputs) or (resolved.op, (), ())
         values = tuple(
             each
             and (
                 self._in_order(self._with_rank(each, len(order)), order)
-                if order and (follows or slot == 0)
+                if order and (op.joins_inputs or slot == 0)
                 else self.in_own_order(each)
             )
             for slot, each in enumerate(inputs)
         )
         results = []
         for info in resolved.outputs:
-            kept_order = order or _identity(info.rank)
-            if isinstance(resolved.op, Reducing) and order and not resolved.op.keep_dims:
-                left = [axis for axis in order if axis not in resolved.op.axes]
-                kept_order = tuple(map(sorted(left).index, left)) or _identity(info.rank)
-            results.append(PermutedValue(Value(_transposed(info, kept_order)), kept_order))
+            own = after or _identity(info.rank)
+            results.append(PermutedValue(Value(_transposed(info, own)), own))
         self.nodes.append(Node(op, values, tuple(each.value for each in results), (layer.id,)))
         return results
 
-    def _in_memory_terms(
-        self, resolved: Resolved, inputs: Sequence[PermutedValue | None]
-    ) -> tuple[Operation, Dimensions | None]:
-        """The operation in the axis order that it will work in, and that order (None: its own)."""
-        op: Any = resolved.op
-        first = resolved.inputs[0]
-        assert first
-        if getattr(op, "layout", None) is Layout.NCHW:
-            return replace(op, layout=Layout.NHWC), _moved_last(1, _identity(first.rank))
-        if any(info and _per_axis(info) for info in (*resolved.inputs, *resolved.outputs)):
-            return op, None
-        computed = [each for each in inputs if each and not each.value.is_constant]
-        widest = max(computed, key=lambda each: (len(each.order), each.value.info.size))
-        order, rank = widest.order, resolved.outputs[0].rank
-        where = inverse_order(order)
-        if isinstance(op, _ELEMENTWISE) and len(order) == rank:
-            return op, order
-        if isinstance(op, Concat | Splitter | ChannelShuffle):
-            return replace(op, axis=where[op.axis]), order
-        if isinstance(op, Softmax | LogSoftmax):
-            return replace(op, axis=-1), _moved_last(op.axis % first.rank, order)
-        if isinstance(op, Reducing):
-            return replace(op, axes=tuple(sorted(where[axis] for axis in op.axes))), order
-        if isinstance(op, Pad):
-            pads = itertools.chain(*(op.pairs[axis] for axis in order))
-            return replace(op, pads=tuple(pads)), order
-        if isinstance(op, Slicing) and (sliced := _slice_in_order(op, first.shape, order)):
-            return sliced, order
-        return op, None
-
     def _with_rank(self, placed: PermutedValue, rank: int) -> PermutedValue:
-        """Spell out the leading axes that broadcasting would add."""
+        """The value with the leading axes that broadcasting would add."""
         extra = rank - len(placed.order)
         order = (*range(extra), *(axis + extra for axis in placed.order))
         value = placed.value.reshaped((1,) * extra + placed.value.shape)
@@ -228,17 +178,30 @@ def _per_axis(info: TensorInfo) -> bool:
     return info.quantization is not None and info.quantization.axis is not None
 
 
-def _slice_in_order(op: Slicing, shape: Dimensions, order: Dimensions) -> StridedSlice | None:
-    parts = op.subscript(shape)
-    slices = [part for part in parts if isinstance(part, slice)]
-    if len(slices) != len(parts) or not slices:
+def _in_memory_order(
+    resolved: Resolved, inputs: Sequence[PermutedValue | None]
+) -> tuple[Operation, Order, Order] | None:
+    """The operation as it will run, with the orders of its input and output; None for their own."""
+    op, shapes = resolved.op, shapes_of(resolved.inputs)
+    if getattr(op, "layout", None) is Layout.NCHW:
+        order = _moved_last(1, _identity(len(shapes[0])))
+        return _with(op, {"layout": Layout.NHWC}), order, order
+    tensors = (*resolved.inputs, *resolved.outputs)
+    if not op.permutable or any(info and _per_axis(info) for info in tensors):
         return None
-    ranges = [range(shape[axis])[slices[axis]] for axis in order]
-    if not all(ranges):
+    operands = [each for each in (inputs if op.joins_inputs else inputs[:1]) if each]
+    rank = max(len(each.order) for each in operands)
+    computed = [each for each in operands if len(each.order) == rank and not each.value.is_constant]
+    if not (computed and rank):
         return None
-    return StridedSlice(
-        begin=tuple(each.start for each in ranges),
-        end=tuple(each.stop for each in ranges),
-        stride=tuple(each.step for each in ranges),
-        end_mask=sum(1 << axis for axis, each in enumerate(ranges) if each.stop < 0),
-    )
+    order = max(computed, key=lambda each: each.value.info.size).order
+    is_over_rows = op.category is Category.NORMALIZATION  # its kernels take contiguous rows
+    for each in op.axis_maps(shapes, shapes_of(resolved.outputs)) if is_over_rows else ():
+        if each.effect is Effect.MIXED:
+            order = _moved_last(each.source, order)
+    found = op.permute(order, shapes)
+    return (_with(op, found.parameters), order, found.order) if found else None
+
+
+def _with(op: Operation, parameters: Mapping[str, object]) -> Operation:
+    return replace(op, **parameters) if parameters else op

@@ -10,7 +10,6 @@ import numpy as np
 
 from atrous.engine.planner.weight_cache import derived
 from atrous.engine.program import Step
-from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
@@ -43,6 +42,7 @@ class Value:
 
     @property
     def array(self) -> Array:
+        """A constant's stored values."""
         assert self.info.value is not None
         return self.info.value
 
@@ -55,6 +55,7 @@ class Value:
         return derived(key, [stored], lambda: info.to_real(stored).astype(np.float32))
 
     def reshaped(self, shape: Dimensions) -> "Value":
+        """A view of the same bytes with this shape."""
         if shape == self.shape:
             return self
         if self.is_constant:
@@ -63,10 +64,12 @@ class Value:
 
 
 def constant(array: Array, like: TensorInfo | None = None) -> Value:
+    """A constant value, with the quantization of ``like``."""
     return Value(TensorInfo(array.shape, array.dtype, like.quantization if like else None, array))
 
 
 def same_type(first: Value, second: Value) -> bool:
+    """Whether two values have one storage type and quantization."""
     a, b = first.info, second.info
     return (a.dtype, a.quantization) == (b.dtype, b.quantization)
 
@@ -115,6 +118,7 @@ class Node:
 
     @property
     def operands(self) -> list[Value]:
+        """All that the node reads."""
         return [value for value in (*self.inputs, self.residual) if value]
 
     def evaluate(self, network: Network, arrays: Sequence[Array | None]) -> list[Array]:
@@ -124,11 +128,13 @@ class Node:
         try:
             return resolved.evaluate(arrays)
         except LayerError as error:
-            raise ModelError(f"{network.label(self.layers[0])}: {error}") from error
+            raise network.error(self.layers[0], str(error)) from error
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The nodes of a run in order, and the values that enter and leave it."""
+
     nodes: Sequence[Node]
     inputs: Sequence[Value]
     outputs: Sequence[Value]  # may repeat, and may be inputs or constants
@@ -147,6 +153,7 @@ class Plan:
 
 
 def removed_layers(network: Network, steps: Iterable[Step]) -> frozenset[LayerId]:
+    """The layers that take no step of a run."""
     timed = {layer for step in steps for layer in step.layers}
     working = (
         each for each in network.listed if not isinstance(each.op, Input | Output | Constant)

@@ -1,91 +1,115 @@
-"""Following the rows and columns of an image through a network."""
+"""Following the axes of tensors through a network, by the axis maps of its layers."""
 
 import itertools
-import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from atrous.schema.analysis.layout import layout_of
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
-from atrous.schema.ir.queries import ports_in, with_parameters
-from atrous.schema.layers.convolution import TransposeConvolution2d
-from atrous.schema.layers.dense import BatchMatMul, FullyConnected
+from atrous.schema.ir.queries import ports_in
+from atrous.schema.layers.axes import AxisMap, Effect
 from atrous.schema.layers.geometry import Sliding, Window
-from atrous.schema.layers.indexing import Slice, Slicing
-from atrous.schema.layers.joining import Concat, Pad
-from atrous.schema.layers.operation import Role
-from atrous.schema.layers.pooling import Pooling
-from atrous.schema.layers.reduction import ArgMinMax, Reducing
-from atrous.schema.layers.reshaping import Reordering, Reshaping
-from atrous.schema.layers.resize import Resize
-from atrous.schema.layers.shapes import Shape
-from atrous.schema.passes.layout.permute import BROADCASTING, spatial_axes, subscript_parameters
-from atrous.schema.tensors import Dimensions, TensorInfo
+from atrous.schema.layers.operation import Role, shapes_of
+from atrous.schema.layers.reshaping import Reshaping, extents
+from atrous.schema.tensors import Dimensions
 
 MERGE_REACH = 48  # layers between a reshape and the one that undoes it
 
 
 class Axis(NamedTuple):
+    """An axis of one of a network's tensors."""
+
     port: Port
     number: int
 
 
-def window_of(resolved: Resolved) -> Window:
-    assert isinstance(resolved.op, Sliding)
-    return resolved.op.window(*(info.shape for info in resolved.inputs[:2] if info))
+class AxisEdge(NamedTuple):
+    """An axis map, between the tensors that a layer reads and writes."""
+
+    source: Axis
+    target: Axis | None
+    map: AxisMap
+    is_aligned: bool  # neighbours are as far apart in the target as in the source
 
 
-def covered_axes(resolved: Resolved) -> list[bool]:
-    """For each spatial axis of a sliding layer: is it a pool with one window for all of it?"""
-    window = window_of(resolved)
-    if not isinstance(resolved.op, Pooling):
-        return [False] * len(window.image)
-    if set(window.output) == {1}:
-        return [True] * len(window.image)
-    sizes = zip(window.output, window.span, window.image, strict=True)
-    return [output == 1 and span >= image > 1 for output, span, image in sizes]
+def axis_edges(layer: Layer, resolved: Resolved, role: Role = Role.DATA) -> list[AxisEdge]:
+    """What a layer does to the axes of its inputs of this role."""
+    op, edges = resolved.op, []
+    inputs, outputs = shapes_of(resolved.inputs), shapes_of(resolved.outputs)
+    for each in op.axis_maps(inputs, outputs):
+        port = layer.input(each.slot)
+        if port is None or op.slot(each.slot).role is not role:
+            continue
+        target, is_aligned = None, False
+        if each.target is not None:
+            target = Axis(layer.port(each.output), each.target)
+            if each.effect in (Effect.MIXED, Effect.INTERPOLATED):
+                is_aligned = inputs[each.slot][each.source] == outputs[each.output][each.target]
+            elif each.effect in (Effect.KEPT, Effect.SHIFTED, Effect.WINDOW):
+                is_aligned = each.step == 1
+        edges.append(AxisEdge(Axis(port, each.source), target, each, is_aligned))
+    return edges
 
 
-def image_axes(layer: Layer, op: Sliding | Resize) -> list[tuple[Axis, Axis]]:
-    """Each spatial axis of the input, with that of the output."""
-    assert layer.inputs[0]
-    return [(Axis(layer.inputs[0], axis), Axis(layer.port(), axis)) for axis in spatial_axes(op)]
+def spatial_edges(layer: Layer, resolved: Resolved) -> list[AxisEdge]:
+    """The edges along which an image's positions can be followed.
+
+    They cannot through a product of two computed tensors, which relates positions to each other.
+    """
+    edges = axis_edges(layer, resolved)
+    relates = any(each.map.slot and each.map.effect is Effect.CONTRACTED for each in edges)
+    return [] if relates else edges
 
 
-def links(layer: Layer, resolved: Resolved) -> Iterator[tuple[Axis, Axis]]:
-    """Pairs of an input axis and an output axis whose neighbours are equally far apart."""
-    op = resolved.op
-    if isinstance(op, TransposeConvolution2d | Shape | BatchMatMul):
-        return
-    if isinstance(op, Sliding):
-        steps = zip(image_axes(layer, op), op.stride, covered_axes(resolved), strict=True)
-        yield from (pair for pair, stride, covered in steps if stride == 1 and not covered)
-        return
-    count = len(resolved.inputs) if isinstance(op, (*BROADCASTING, Concat)) else 1
-    for slot, (port, x) in enumerate(zip(layer.inputs[:count], resolved.inputs, strict=False)):
-        if port and x and op.slot(slot).role is Role.DATA:
-            for output, y in zip(layer.ports, resolved.outputs, strict=True):
-                for source, target in _linked_axes(resolved, x, y):
-                    yield Axis(port, source), Axis(output, target)
-
-
-def all_links(network: Network, layer: Layer) -> list[tuple[Axis, Axis]]:
-    """A layer's links, and those across a stretch in which the axes were merged.
+def aligned_axes(network: Network, layer: Layer, edges: list[AxisEdge]) -> list[tuple[Axis, Axis]]:
+    """The ends of those of a layer's edges that are aligned, and the axes that it unmerges.
 
     A group normalization, for one, flattens the image and then restores it.
     """
-    resolved = network.analysis.resolved[layer.id]
-    direct = list(links(layer, resolved))
+    direct = [(each.source, each.target) for each in edges if each.is_aligned and each.target]
     if not isinstance(layer.op, Reshaping):
         return direct
-    shape, linked = resolved.outputs[0].shape, {target.number for _, target in direct}
-    missing = {axis for axis, size in enumerate(shape) if size > 1} - linked
+    shape = network.analysis.tensors[layer.port()].shape
+    missing = {axis for axis, size in enumerate(shape) if size > 1} - {b.number for _, b in direct}
     for port, old, merged in _reshapes_before(network, layer) if len(missing) > 1 else ():
         pairs = [pair for pair in _restored(old, merged, shape) if pair[1] in missing]
         if pairs:
             return direct + [(Axis(port, was), Axis(layer.port(), now)) for was, now in pairs]
     return direct
+
+
+def window_of(resolved: Resolved) -> Window:
+    """The window of a convolution or pool."""
+    assert isinstance(resolved.op, Sliding)
+    return resolved.op.window(*shapes_of(resolved.inputs[:2]))
+
+
+def covered_axes(resolved: Resolved) -> list[bool]:
+    """For each spatial axis of a convolution or pool: does one window reduce all of it?"""
+    assert isinstance(resolved.op, Sliding)
+    maps = resolved.op.axis_maps(shapes_of(resolved.inputs), shapes_of(resolved.outputs))
+    return [maps[axis].effect is Effect.REDUCED for axis in resolved.op.layout.spatial_axes]
+
+
+def image_axes(layer: Layer) -> list[tuple[Axis, Axis]]:
+    """Each spatial axis of the input of a layer that has a layout, with that of its output."""
+    source, layout = layer.input(0), layout_of(layer)
+    assert source
+    assert layout
+    return [(Axis(source, axis), Axis(layer.port(), axis)) for axis in layout.spatial_axes]
+
+
+def runs_of(shape: Dimensions, extent: tuple[int, int]) -> list[dict[int, int]]:
+    """The runs of several axes that hold just this extent, longest first, as sizes by axis."""
+    spans = extents(shape)
+    runs = [
+        {axis: shape[axis] for axis in range(first, last + 1)}
+        for first, last in itertools.combinations(range(len(shape)), 2)
+        if (spans[first][0], spans[last][1]) == extent
+    ]
+    return sorted(runs, key=len, reverse=True)
 
 
 def _reshapes_before(
@@ -113,70 +137,3 @@ def _restored(old: Dimensions, merged: Dimensions, new: Dimensions) -> list[tupl
             if new[first : first + len(sizes)] == sizes:
                 return list(zip(run, itertools.count(first)))
     return []
-
-
-def _linked_axes(resolved: Resolved, x: TensorInfo, y: TensorInfo) -> list[tuple[int, int]]:
-    op, axes = resolved.op, range(x.rank)
-    match op:
-        case Reordering():
-            return [(source, target) for target, source in enumerate(op.order)]
-        case Pad():
-            return [(axis, axis) for axis in axes]
-        case Slicing():
-            parts = op.subscript(x.shape)
-            sources = [part for part in parts if part is not None]
-            kept = [axis for axis, part in enumerate(sources) if isinstance(part, slice)]
-            results = [part for part in parts if not isinstance(part, int)]
-            places = [(place, part) for place, part in enumerate(results) if part is not None]
-            pairs = zip(kept, places, strict=True)
-            return [(axis, place) for axis, (place, part) in pairs if part.step in (None, 1)]
-        case Reducing() | ArgMinMax():
-            dropped = op.axes if isinstance(op, Reducing) else (op.axis % x.rank,)
-            kept = [axis for axis in axes if axis not in dropped]
-            return [(axis, axis if op.keep_dims else place) for place, axis in enumerate(kept)]
-        case Reshaping():
-            after = {extent: place for place, extent in enumerate(extents(y.shape))}
-            before = enumerate(extents(x.shape))
-            return [
-                (axis, after[each]) for axis, each in before if each in after and each[0] < each[1]
-            ]
-        case FullyConnected():
-            return [(axis, axis) for axis in axes[:-1]] if op.keep_dims else []
-    added = y.rank - x.rank
-    if added and not isinstance(op, BROADCASTING):
-        return []
-    return [(axis, axis + added) for axis in axes if x.shape[axis] == y.shape[axis + added]]
-
-
-def extents(shape: Dimensions) -> list[tuple[int, int]]:
-    """For each axis, the products of the sizes before it and up to it.
-
-    Axes of two shapes of the same elements hold the same ones where these ranges overlap.
-    """
-    return list(itertools.pairwise(itertools.accumulate(shape, operator.mul, initial=1)))
-
-
-def runs_of(shape: Dimensions, extent: tuple[int, int]) -> list[dict[int, int]]:
-    """The runs of several axes that hold just this extent, longest first, as sizes by axis."""
-    spans = extents(shape)
-    runs = [
-        {axis: shape[axis] for axis in range(first, last + 1)}
-        for first, last in itertools.combinations(range(len(shape)), 2)
-        if (spans[first][0], spans[last][1]) == extent
-    ]
-    return sorted(runs, key=len, reverse=True)
-
-
-def cropped(layer: Layer, parts: list[slice | int]) -> Layer:
-    """A Slice or StridedSlice with this subscript, which has one part to an axis."""
-    if not isinstance(layer.op, Slice):
-        return with_parameters(layer, **subscript_parameters(parts))
-    slices = [part for part in parts if isinstance(part, slice)]
-    size = tuple(-1 if part.stop is None else part.stop - part.start for part in slices)
-    return with_parameters(layer, begin=tuple(part.start for part in slices), size=size)
-
-
-def crop_parts(op: Slicing, shape: Dimensions) -> list[slice | int] | None:
-    """The subscript of a layer that adds no axes."""
-    parts = op.subscript(shape)
-    return None if None in parts else [part for part in parts if part is not None]

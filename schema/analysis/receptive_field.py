@@ -7,24 +7,19 @@ from fractions import Fraction
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from atrous.schema.analysis.axis_mapping import Axis, all_links, covered_axes, image_axes, window_of
+from atrous.schema.analysis.axis_mapping import Axis, AxisEdge, aligned_axes, spatial_edges
+from atrous.schema.analysis.layout import layout_of
 from atrous.schema.ir.graph import Layer, LayerId
-from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import ports_in
-from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
-from atrous.schema.layers.convolution import TransposeConvolution2d
-from atrous.schema.layers.geometry import Sliding
-from atrous.schema.layers.indexing import Slicing
+from atrous.schema.layers.axes import Effect
 from atrous.schema.layers.operation import Role
-from atrous.schema.layers.reduction import Reducing
-from atrous.schema.layers.resize import Coordinates, Interpolation, Resize
 from atrous.schema.tensors import format_shape
 
 
 @dataclass(frozen=True)
 class ReceptiveField:
-    """In pixels of the network's input, for each spatial axis. Padding counts as input."""
+    """What a layer sees of the network's input, in pixels on each axis. Padding counts too."""
 
     size: tuple[int, ...]  # how much of the input one output element depends on
     stride: tuple[float, ...] | None  # between neighbouring outputs; None after a global pool
@@ -42,11 +37,14 @@ class _Reach(NamedTuple):
     rank: int = 0  # which spatial axis it is
 
 
+_RESAMPLING = (
+    Effect.WINDOW, Effect.UPSAMPLED, Effect.INTERPOLATED, Effect.INTERLEAVED, Effect.REDUCED
+)  # fmt: skip
 _latest: WeakKeyDictionary[Network, Mapping[LayerId, ReceptiveField]] = WeakKeyDictionary()
 
 
 def receptive_fields(network: Network) -> Mapping[LayerId, ReceptiveField]:
-    """From the first convolution or pool on, for as long as a tensor's positions can be traced."""
+    """Each layer's field, from the first convolution or pool on, while positions can be traced."""
     if (fields := _latest.get(network)) is None:
         fields = _trace(network)
         _latest.clear()  # a history keeps every network alive
@@ -63,9 +61,10 @@ def _trace(network: Network) -> dict[LayerId, ReceptiveField]:
             continue
         given = (fields.get(port.layer) for port in ports_in(layer, Role.DATA))
         whole = next((each for each in given if each and each.stride is None), None)
-        own = dict(_scaled(layer, resolved, reaches, whole))
-        if not isinstance(layer.op, Sliding | Resize):
-            for source, target in all_links(network, layer):
+        edges = spatial_edges(layer, resolved)
+        own = dict(_resampled(layer, edges, reaches, whole))
+        if not (own and layout_of(layer)):
+            for source, target in aligned_axes(network, layer, edges):
                 if source in reaches:
                     own[target] = _joined(reaches[source], own.get(target))
             if whole:  # a gate from a global pool widens the field of the map that it scales
@@ -95,60 +94,26 @@ def _joined(new: _Reach, old: _Reach | None) -> _Reach:
     return _Reach(max(old.size, new.size), old.jump or new.jump, old.rank)
 
 
-def _scaled(
-    layer: Layer, resolved: Resolved, reaches: Mapping[Axis, _Reach], whole: ReceptiveField | None
+def _resampled(
+    layer: Layer,
+    edges: list[AxisEdge],
+    reaches: Mapping[Axis, _Reach],
+    whole: ReceptiveField | None,
 ) -> Iterator[tuple[Axis, _Reach]]:
-    for rank, (source, target, taps, step) in enumerate(_steps(layer, resolved)):
+    """The reach of each axis that the layer resamples. One with a layout knows it to be spatial."""
+    resampling = (
+        each
+        for each in edges
+        if each.map.effect in _RESAMPLING
+        or (each.map.effect is Effect.SHIFTED and each.map.step != 1)
+    )
+    for rank, (source, target, how, _) in enumerate(resampling):
         reach = reaches.get(source)
-        if reach is None and whole and isinstance(layer.op, Sliding | Resize):
-            reach = _across(whole, rank)
-        elif reach is None and not isinstance(layer.op, Resize | Reducing | Slicing):
-            reach = _Reach(rank=rank)
+        if reach is None and layout_of(layer):
+            first = None if how.effect is Effect.INTERPOLATED else _Reach(rank=rank)
+            reach = _across(whole, rank) if whole else first
         if reach:
-            if isinstance(layer.op, Reducing) and not layer.op.keep_dims:
-                target = Axis(target.port, -1 - rank)  # the axis is gone, but its reach is shown
-            yield (
-                target,
-                _Reach(reach.size + (taps - 1) * reach.jump, reach.jump * step, reach.rank),
-            )
-
-
-def _steps(layer: Layer, resolved: Resolved) -> list[tuple[Axis, Axis, int, Fraction | int]]:
-    """For each axis that it resamples: how many inputs an output spans, and their distance."""
-    op, x, port = resolved.op, resolved.inputs[0] if resolved.inputs else None, layer.inputs[0]
-    if x is None or port is None:
-        return []
-    moves: dict[int, tuple[int, Fraction | int]] = {}
-    match op:
-        case Sliding():
-            axes = (source.number for source, _ in image_axes(layer, op))
-            facts = zip(
-                axes, window_of(resolved).span, op.stride, covered_axes(resolved), strict=True
-            )
-            for axis, span, stride, covered in facts:
-                if isinstance(op, TransposeConvolution2d):
-                    moves[axis] = -(-span // stride), Fraction(1, stride)
-                else:
-                    moves[axis] = span, 0 if covered else stride
-        case Resize():
-            taps = {Interpolation.NEAREST: 1, Interpolation.BILINEAR: 2}.get(op.method, 4)
-            for (source, _), size in zip(image_axes(layer, op), op.size, strict=True):
-                old = x.shape[source.number]
-                inset = op.coordinates is Coordinates.ALIGN_CORNERS and min(old, size) > 1
-                moves[source.number] = (
-                    1 if old == size else taps,
-                    Fraction(old - inset, size - inset),
-                )
-        case SpaceToBatchNd() | BatchToSpaceNd() | SpaceToDepth() | DepthToSpace():
-            blocks = op.block if isinstance(op.block, tuple) else (op.block, op.block)
-            shrinks = isinstance(op, SpaceToBatchNd | SpaceToDepth)
-            for axis, block in zip(op.layout.sizes((0, 1, 2, 3))[1], blocks, strict=True):
-                taps = block if isinstance(op, SpaceToDepth) else 1
-                moves[axis] = taps, block if shrinks else Fraction(1, block)
-        case Reducing():
-            moves = {axis: (x.shape[axis], 0) for axis in op.axes}
-        case Slicing() if x.rank == resolved.outputs[0].rank:
-            parts = enumerate(op.subscript(x.shape))
-            steps = {axis: part.step or 1 for axis, part in parts if isinstance(part, slice)}
-            moves = {axis: (1, abs(step)) for axis, step in steps.items() if step != 1}
-    return [(Axis(port, axis), Axis(layer.port(), axis), *moves[axis]) for axis in moves]
+            step = how.step if how.step > 0 else -how.step
+            size, jump = reach.size + (how.span - 1) * reach.jump, reach.jump * step
+            # An axis that is gone still has its reach shown.
+            yield target or Axis(layer.port(), -1 - rank), _Reach(size, jump, reach.rank)

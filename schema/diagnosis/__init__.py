@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from atrous.schema.diagnosis.advice import Removal, explained, unfinished
 from atrous.schema.diagnosis.collisions import at_edited_layers
-from atrous.schema.diagnosis.shape_repair import refit
+from atrous.schema.diagnosis.shape_repair import repair_shapes
 from atrous.schema.diagnosis.targets import TARGETS, target_warnings
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.builder import Builder
@@ -23,7 +23,7 @@ __all__ = [
     "find_problems",
     "fix_all",
     "fix_layers",
-    "refit_sizes",
+    "repair_sizes",
     "require_sound",
 ]
 
@@ -82,10 +82,10 @@ def fix_all(network: Network) -> Network:
         network = _apply(network, list(reversed(offered.values())))
 
 
-def refit_sizes(network: Network) -> Network:
+def repair_sizes(network: Network) -> Network:
     """Accept only the fixes for sizes that are baked into layers."""
-    refitted, _ = refit(network)
-    return network if has_errors(refitted) and not has_errors(network) else refitted
+    repaired, _ = repair_shapes(network)
+    return network if has_errors(repaired) and not has_errors(network) else repaired
 
 
 def _apply(network: Network, fixes: list[Fix]) -> Network:
@@ -94,12 +94,12 @@ def _apply(network: Network, fixes: list[Fix]) -> Network:
         builder = Builder(fixed)
         builder.prune(unread)
         fixed = builder.finish()
-    return inherit(network, fixed, refitted=True)
+    return inherit(network, fixed, repaired=True)
 
 
-def _with_other_batch(network: Network, refitted: Network) -> set[LayerId]:
-    """The outputs into whose batch a misfit has spilt pixels."""
-    pairs = zip(network.outputs, refitted.outputs, strict=True)
+def _with_other_batch(network: Network, repaired: Network) -> set[LayerId]:
+    """The outputs whose batch size a stale shape has changed."""
+    pairs = zip(network.outputs, repaired.outputs, strict=True)
     return {
         now.layer for now, due in pairs if now.shape and due.shape and now.shape[0] != due.shape[0]
     }
@@ -107,18 +107,14 @@ def _with_other_batch(network: Network, refitted: Network) -> set[LayerId]:
 
 def _blamed(network: Network) -> list[Problem]:
     """Shapes collide far from the constant that is at fault. Report that, and what it leaves."""
-    refitted, misfits = refit(network)
+    repaired, stale = repair_shapes(network)
     errors = {problem.layer for problem in network.analysis.problems if not problem.warning}
-    if (
-        has_errors(refitted)
-        and not errors
-        and not any(misfit.harmful for misfit in misfits.values())
-    ):
+    if has_errors(repaired) and not errors and not any(each.harmful for each in stale.values()):
         return list(network.analysis.problems)  # the fixed sizes are what keeps it working
-    causes = upstream(network, errors | _with_other_batch(network, refitted)) if misfits else set()
+    causes = upstream(network, errors | _with_other_batch(network, repaired)) if stale else set()
     problems = [
         Problem(layer_id, message, fix, warning=not (harmful or layer_id in causes))
-        for layer_id, (message, fix, harmful) in misfits.items()
+        for layer_id, (message, fix, harmful) in stale.items()
     ]
-    rest = [explained(refitted, problem) for problem in refitted.analysis.problems]
-    return problems + at_edited_layers(network, refitted, rest)
+    rest = [explained(repaired, problem) for problem in repaired.analysis.problems]
+    return problems + at_edited_layers(network, repaired, rest)

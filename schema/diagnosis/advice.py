@@ -1,6 +1,5 @@
 """Adding causes and fixes to what shape inference reports, and what it has no reason to see."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -15,14 +14,12 @@ from atrous.schema.ir.queries import (
     with_parameters,
 )
 from atrous.schema.layers.boundary import Constant, Input, Output
-from atrous.schema.layers.convolution import Convolution, DepthwiseConvolution2d
-from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.geometry import NamedPadding, Sliding
-from atrous.schema.layers.joining import Concat, Stack
 from atrous.schema.layers.operation import Role
-from atrous.schema.passes.initialization import WEIGHTED, is_untrained, with_new_weights
-from atrous.schema.passes.layout.permute import BROADCASTING
+from atrous.schema.layers.traits import Category
+from atrous.schema.layers.weighted import Weighted
+from atrous.schema.passes.initialization import is_untrained, with_new_weights
 from atrous.schema.tensors import TensorInfo, format_shape
 
 
@@ -34,6 +31,7 @@ class Removal(Fix):
 
 
 def explained(network: Network, problem: Problem) -> Problem:
+    """The problem with a fix or, failing that, with its cause."""
     layer = network[problem.layer]
     if problem.fix or problem.warning:
         return problem
@@ -44,7 +42,7 @@ def explained(network: Network, problem: Problem) -> Problem:
     x = network.info(layer.input(0))
     if x is None or not all(network.info(port) for port in layer.inputs if port):
         return problem
-    if isinstance(layer.op, WEIGHTED) and (layer.input(1) is None or is_untrained(network, layer)):
+    if layer.op.initializable and (layer.input(1) is None or is_untrained(network, layer)):
         problem = replace(problem, fix=_new_weights(network, layer, x))
     if problem.fix is None and isinstance(layer.op, Sliding):
         problem = replace(problem, fix=_same_padding(network, layer))
@@ -65,7 +63,7 @@ def unfinished(network: Network) -> Iterator[Problem]:
             yield Problem(layer.id, "nothing reads its result", fix, warning=True)
     made_up = any(isinstance(each.op, Constant) and each.op.untrained for each in network.order)
     for layer in network.order if made_up else ():
-        if isinstance(layer.op, WEIGHTED) and is_untrained(network, layer):
+        if layer.op.initializable and is_untrained(network, layer):
             yield Problem(layer.id, "its weights are untrained", warning=True)
 
 
@@ -106,24 +104,21 @@ def _cause(network: Network, layer: Layer, x: TensorInfo) -> str | None:
         anchors = network.info(layer.input(2))
         if anchors and x.rank == 3 and anchors.size != 4 * x.shape[1]:
             return "the anchors were laid out for another size, so the model would need retraining"
-    if weights and _input_depth(layer, x, weights) is False:
+    if isinstance(op, Weighted) and weights and _has_other_depth(op, x, weights):
         return "it would need retraining"
-    if isinstance(op, (*BROADCASTING, Concat, Stack)):
+    if op.joins_inputs:
         return _sources(network, layer)
     return None
 
 
-def _input_depth(layer: Layer, x: TensorInfo, weights: TensorInfo) -> bool | None:
-    """Whether trained weights take as many features as they get; None if there are none."""
-    op = layer.op
-    if isinstance(op, FullyConnected) and weights.rank == 2:
-        return math.prod(x.shape[-1:] if op.keep_dims else x.shape[1:]) == weights.shape[1]
-    if isinstance(op, Convolution) and x.rank == weights.rank == 4:
-        channels = x.shape[op.layout.channel_axis]
-        if isinstance(op, DepthwiseConvolution2d):
-            return bool(channels) and weights.shape[3] % channels == 0
-        return channels % weights.shape[3] == 0 if weights.shape[3] else None
-    return None
+def _has_other_depth(op: Weighted, x: TensorInfo, weights: TensorInfo) -> bool:
+    """Whether trained weights cannot take as many features as they get, in any groups."""
+    if weights.rank != len(op.kernel_axes) + 2 or (op.kernel_axes and x.rank != weights.rank):
+        return False
+    features, depth = op.features(x.shape), weights.shape[op.depth_axis]
+    if op.category is Category.DEPTHWISE:
+        return not features or weights.shape[op.filter_axis] % features > 0
+    return bool(depth and features % depth) if hasattr(op, "groups") else features != depth
 
 
 def _sources(network: Network, layer: Layer) -> str | None:

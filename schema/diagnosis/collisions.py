@@ -1,4 +1,4 @@
-"""Where two branches no longer agree, the layer at fault is the one whose edit resized a branch."""
+"""Blaming a clash of two branches' shapes on the layer whose edit resized one of them."""
 
 from dataclasses import replace
 
@@ -7,27 +7,25 @@ from atrous.schema.ir.inference import Problem
 from atrous.schema.ir.lineage import last_without_errors
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input
-from atrous.schema.layers.joining import Concat, Stack
-from atrous.schema.passes.layout.permute import BROADCASTING
 from atrous.schema.tensors import format_shape
 
 
-def at_edited_layers(network: Network, refitted: Network, problems: list[Problem]) -> list[Problem]:
-    """``problems`` are those of ``refitted``, which is ``network`` with its sizes mended."""
+def at_edited_layers(network: Network, repaired: Network, problems: list[Problem]) -> list[Problem]:
+    """The problems of ``repaired`` (``network`` after shape repair), moved to their causes."""
     valid = last_without_errors(network)
     if valid is None:
         return problems
-    culprits = _culprits(valid, network, refitted)
-    return [_moved(refitted, problem, culprits.get(problem.layer)) for problem in problems]
+    culprits = _culprits(valid, network, repaired)
+    return [_moved(repaired, problem, culprits.get(problem.layer)) for problem in problems]
 
 
-def _culprits(valid: Network, network: Network, refitted: Network) -> dict[LayerId, Layer]:
+def _culprits(valid: Network, network: Network, repaired: Network) -> dict[LayerId, Layer]:
     """For each layer, the first edit before it whose change of shape reaches it."""
     found: dict[LayerId, Layer] = {}
-    for layer in refitted.order:
-        old, new = valid.info(layer.port()), refitted.info(layer.port())
+    for layer in repaired.order:
+        old, new = valid.info(layer.port()), repaired.info(layer.port())
         if layer.id not in valid.layers:
-            old = refitted.info(layer.input(0))
+            old = repaired.info(layer.input(0))
         if old and new and old.shape == new.shape:
             continue
         if causes := [found[port.layer] for port in layer.inputs if port and port.layer in found]:
@@ -46,7 +44,7 @@ def _was_edited(valid: Network, network: Network, layer_id: LayerId) -> bool:
 def _moved(network: Network, problem: Problem, culprit: Layer | None) -> Problem:
     join = network[problem.layer]
     connected = all(map(network.info, join.inputs)) and len(join.inputs) > 1
-    if not (culprit and connected and isinstance(join.op, (*BROADCASTING, Concat, Stack))):
+    if not (culprit and connected and join.op.joins_inputs):
         return problem
     info = network.info(culprit.port())
     if problem.fix or info is None:

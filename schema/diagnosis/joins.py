@@ -1,25 +1,22 @@
 """The tensor that a Resize or crop is meant to match: the one with which its result is joined."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import ports_in, stored_constant
-from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.joining import Concat
-from atrous.schema.layers.normalization import BatchNormalization, Softmax
-from atrous.schema.layers.operation import Role
+from atrous.schema.layers.operation import Elementwise, Role
 from atrous.schema.layers.reshaping import Reordering
 from atrous.schema.layers.resize import Resize
-from atrous.schema.passes.layout.permute import BROADCASTING, POINTWISE, spatial_axes
+from atrous.schema.layers.traits import Category
 from atrous.schema.tensors import Dimensions, TensorInfo
 
 _MAX_DISTANCE = 24  # in layers; it keeps diagnosis linear
-_KEEPS_SIZES = (*POINTWISE, *BROADCASTING, Concat, BatchNormalization, Softmax)
 
-Tensors = Mapping[Port, TensorInfo]
+Tensors = Callable[[Port | None], TensorInfo | None]
 
 
 def partner_sizes(
@@ -29,13 +26,13 @@ def partner_sizes(
     pending, seen = deque([(layer.port(), axes)]), {layer.port()}
     while pending and len(seen) < _MAX_DISTANCE:
         port, axes = pending.popleft()
-        for reader in (network[use.layer] for use in network.uses.get(port, ())):
+        for reader in (network[use.layer] for use in network.readers(port)):
             if not _keeps_sizes(reader, tensors, axes) or reader.port() in seen:
                 continue
             for other in ports_in(reader, Role.DATA):
                 if other in seen or _is_fixed(network, tensors, other, seen):
                     continue
-                info = tensors.get(other)
+                info = tensors(other)
                 if info is None:
                     return ()
                 if info.rank == rank and any(info.shape[axis] > 1 for axis in axes):
@@ -53,19 +50,20 @@ def _has_fixed_size(layer: Layer) -> bool:
 
 
 def _keeps_sizes(layer: Layer, tensors: Tensors, axes: Dimensions) -> bool:
-    op, x = layer.op, tensors.get(port) if (port := layer.input(0)) else None
+    """Whether a layer keeps the sizes of these axes. Its shapes may not be known yet."""
+    op, x = layer.op, tensors(layer.input(0))
     if isinstance(op, Reordering):
         return set(axes) <= set(op.order) and (x is None or x.rank == len(op.order))
     if isinstance(op, Concat):
         return op.axis % (x.rank if x and x.rank else 4) not in axes
     if not isinstance(op, Sliding):
-        return isinstance(op, _KEEPS_SIZES)
-    if not set(axes) <= set(spatial_axes(op)):
+        return isinstance(op, Elementwise) or op.category is Category.NORMALIZATION
+    if not set(axes) <= set(op.layout.spatial_axes):
         return False
-    y = tensors.get(layer.port())
+    y = tensors(layer.port())
     if x and y and x.rank == y.rank == len(op.stride) + 2:
-        return all(x.shape[axis] == y.shape[axis] for axis in spatial_axes(op))
-    return set(op.stride) == {1} and not isinstance(op, TransposeConvolution2d)
+        return all(x.shape[axis] == y.shape[axis] for axis in op.layout.spatial_axes)
+    return set(op.stride) == {1} and op.reads_windows
 
 
 def _is_fixed(network: Network, tensors: Tensors, port: Port, own: set[Port]) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from atrous.schema.analysis.axis_mapping import extents, runs_of
-from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.analysis.axis_mapping import runs_of
+from atrous.schema.layers.reshaping import Reshape, extents
 from atrous.schema.tensors import Dimensions
 
 
@@ -26,7 +26,7 @@ def followed_shape(
     free: int | None,
     merges: Sequence[Merge] = (),
 ) -> Dimensions | None:
-    """Each input axis that changed scales the output axis that held its elements.
+    """The new output shape: each changed input axis scales the axis that held its elements.
 
     ``free`` is the axis that the Reshape leaves to -1, which settles a tie. Axes that one of
     ``merges`` joined, and this Reshape parts again, take the sizes that they now have there.
@@ -55,7 +55,7 @@ def followed_shape(
 
 
 def guessed_shape(op: Reshape, given: Dimensions) -> Dimensions | None:
-    """With no earlier network to go by: change one size, sparing the batch and the last axis."""
+    """A shape that fits, with one size changed: if possible, neither the batch nor the last."""
     sizes = [
         given[axis] if op.zero_copies and size == 0 and axis < len(given) else abs(size)
         for axis, size in enumerate(op.shape)
@@ -69,7 +69,7 @@ def guessed_shape(op: Reshape, given: Dimensions) -> Dimensions | None:
     return None
 
 
-def spelt_like(op: Reshape, shape: Dimensions, given: Dimensions) -> Dimensions:
+def in_form_of(op: Reshape, shape: Dimensions, given: Dimensions) -> Dimensions:
     """The new shape with the old one's -1 and zeros, which keep it true for other sizes."""
     if len(op.shape) != len(shape):
         return shape

@@ -32,6 +32,7 @@ from atrous.schema.edits.references import (
     resolve_tensor,
     slot_index,
 )
+from atrous.schema.edits.stride import set_output_stride, stride_to_dilation
 from atrous.schema.errors import ModelError, naming
 from atrous.schema.formats import load
 from atrous.schema.ir.graph import LayerId, Use
@@ -40,7 +41,6 @@ from atrous.schema.ir.network import Network
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.passes.fold import fold
 from atrous.schema.passes.layout.convert import convert_layout
-from atrous.schema.passes.stride import set_output_stride, stride_to_dilation
 from atrous.schema.tensors import Array
 
 

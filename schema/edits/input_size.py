@@ -3,23 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from atrous.schema.analysis.layout import layout_from_shape
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer
 from atrous.schema.ir.lineage import edit
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.boundary import Input
-from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW
 from atrous.schema.layers.parameters import format_value, parameters_of
-from atrous.schema.passes.layout.permute import permuted
 from atrous.schema.tensors import Dimensions, format_shape
 
 
 @edit
 def set_input_shapes(network: Network, shapes: Iterable[str]) -> Network:
-    """Each is ``1,320,320,3``, or ``NAME=1,320,320,3`` where there are several inputs.
+    """The network with these input shapes: ``1,320,320,3`` or, of several, ``NAME=1,320,320,3``.
 
-    A size of -1 stays as it is, and open if it was.
+    A size of -1 stays as it is, and dynamic if it was.
     """
     changed = []
     for text in shapes:
@@ -62,13 +61,9 @@ def _parse_shape(text: str, old: Dimensions, label: str) -> Dimensions:
         raise ModelError(f"{label} is {format_shape(old)}: give {len(old)} sizes, not '{text}'")
     if any(size < 1 and size != -1 for size in sizes):
         raise ModelError(f"{label}: each size must be at least 1, not '{text}'")
-    if len(old) == 4 and 4 >= old[1] == sizes[3] and min(old[3], sizes[1]) > 4:
-        raise _wrong_layout(label, old, "first", permuted(sizes, NHWC_TO_NCHW))
-    if len(old) == 4 and 4 >= old[3] == sizes[1] and min(old[1], sizes[3]) > 4:
-        raise _wrong_layout(label, old, "last", permuted(sizes, NCHW_TO_NHWC))
+    own, given = layout_from_shape(old), layout_from_shape(sizes)
+    if own and given and own != given and old[own.channel_axis] == sizes[given.channel_axis]:
+        where, meant = "first" if own.channels_first else "last", own.shape(*given.sizes(sizes))
+        hint = f"did you mean {format_value(meant)}?"
+        raise ModelError(f"{label} is {format_shape(old)}, with its channels {where}; {hint}")
     return tuple(was if size == -1 else size for size, was in zip(sizes, old, strict=True))
-
-
-def _wrong_layout(label: str, old: Dimensions, where: str, meant: Dimensions) -> ModelError:
-    hint = f"did you mean {format_value(meant)}?"
-    return ModelError(f"{label} is {format_shape(old)}, with its channels {where}; {hint}")

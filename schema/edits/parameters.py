@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from atrous.schema.analysis.layout import layout_of
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer, LayerId, Tensor
 from atrous.schema.ir.lineage import inherit, inherit_across_layouts
@@ -18,8 +19,8 @@ from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.parameters import Bounds, Parameter, format_value, parameters_of
 from atrous.schema.layers.pooling import Pooling
 from atrous.schema.layers.resize import Resize
-from atrous.schema.passes.initialization import WEIGHTED, weight_settings, with_new_weights
-from atrous.schema.passes.layout.convert import layout_of, switch_layers
+from atrous.schema.passes.initialization import weight_settings, with_new_weights
+from atrous.schema.passes.layout.convert import switch_layers
 from atrous.schema.passes.quantization import follow_types
 from atrous.schema.tensors import FLOAT32, Quantization, TensorInfo
 
@@ -88,7 +89,7 @@ def configured(network: Network, layer: Layer, texts: Mapping[str, str]) -> list
     values = _parse(layer, texts, layer.op.type_name)
     sizes = {name: values.pop(name) for name in weight_settings(layer.op) if name in values}
     [layer] = _changed(network, layer, values) or [layer]
-    if not isinstance(layer.op, WEIGHTED):
+    if not layer.op.initializable:
         return [layer]
     return with_new_weights(network, layer, network.info(layer.input(0)) or _ANY_IMAGE, sizes)
 

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from atrous.schema.edits.palette import declared_output, find_entry, layout_at, suited
+from atrous.schema.analysis.layout import guess_layout
+from atrous.schema.edits.palette import declared_output, find_entry, suited
 from atrous.schema.edits.parameters import configured, split_settings
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.builder import Builder
@@ -23,7 +24,7 @@ from atrous.schema.ir.queries import (
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.operation import Role
-from atrous.schema.passes.initialization import WEIGHTED, is_untrained, with_new_weights
+from atrous.schema.passes.initialization import is_untrained, with_new_weights
 from atrous.schema.passes.quantization import follow_types
 
 
@@ -90,7 +91,7 @@ def connect(network: Network, source: Port, use: Use) -> Network:
     _prune_weights(network, builder, [layer.input(use.slot)])
     result = follow_types(network, builder.finish())
     x = result.info(source)
-    if use.slot == 0 and x and isinstance(layer.op, WEIGHTED):
+    if use.slot == 0 and x and layer.op.initializable:
         made_up = layer.input(1) is None or is_untrained(network, layer)
         if made_up and (layer.input(0) is None or layer.id not in result.analysis.resolved):
             return with_replacements(result, with_new_weights(result, result[layer.id], x, {}))
@@ -187,7 +188,7 @@ def reinitialise(network: Network, layer_ids: Collection[LayerId]) -> Network:
     chosen = set(layer_ids)
     for layer in (layer for layer in network.order if layer.id in chosen):
         x = network.info(layer.input(0))
-        if not isinstance(layer.op, WEIGHTED):
+        if not layer.op.initializable:
             raise ModelError(f"{network.label(layer.id)} has no weights that can be made anew")
         if x is None:
             raise ModelError(f"{network.label(layer.id)}: the shape of its input is not known")
@@ -214,7 +215,7 @@ def _new_layers(
     network: Network, kind: str, source: Port | None, settings: Iterable[str]
 ) -> list[Layer]:
     entry, texts, x = find_entry(kind), split_settings(settings), network.info(source)
-    op = suited(entry.op, x, layout_at(network, source))
+    op = suited(entry.op, x, guess_layout(network, source))
     if isinstance(op, Input | Output):
         op = replace(op, binding_id=free_binding_id(network.layers.values(), type(op)))
     name = texts.pop("name", "") or Names(network.order).fresh(entry.name.lower())

@@ -10,16 +10,9 @@ from typing import Concatenate, ParamSpec
 
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.network import Lineage, Network, SizedFor
-from atrous.schema.layers.blocks import SpaceToBatchNd
-from atrous.schema.layers.indexing import Slicing
-from atrous.schema.layers.pooling import Pooling
-from atrous.schema.layers.reshaping import Reshape
-from atrous.schema.layers.resize import Resize
 
 P = ParamSpec("P")
 Edit = Callable[Concatenate[Network, P], Network]
-
-HOLDS_SIZES = (Reshape, Resize, Slicing, Pooling, SpaceToBatchNd)
 
 
 def last_without_errors(network: Network) -> Network | None:
@@ -37,8 +30,8 @@ def fitted_in(network: Network, layer: Layer) -> Network | None:
     return known.network if known and known.op == layer.op else None
 
 
-def inherit(before: Network, after: Network, *, refitted: bool = False) -> Network:
-    """``after`` with ``before`` in its lineage. New parameters count as meant, unless refitted."""
+def inherit(before: Network, after: Network, *, repaired: bool = False) -> Network:
+    """``after`` with ``before`` in its lineage. New parameters count as meant, unless repaired."""
     if after is before:
         return after
     # An ancestor needs no lineage of its own, and one would keep the whole history alive.
@@ -49,7 +42,7 @@ def inherit(before: Network, after: Network, *, refitted: bool = False) -> Netwo
         if not layer.op.holds_sizes or layer.id not in before.layers:
             continue
         was = before[layer.id]
-        if was.op == layer.op or refitted:
+        if was.op == layer.op or repaired:
             if earlier := fitted_in(before, was):
                 sized_for[layer.id] = SizedFor(layer.op, earlier)
             elif was.op == layer.op and before.resolved(layer.id):

@@ -12,7 +12,7 @@ from atrous.schema.layers.axes import (
 from atrous.schema.layers.operation import Infos, Operation, Shapes, Slot
 from atrous.schema.layers.parameters import Bounds, Hidden
 from atrous.schema.layers.traits import Category, ScaleRule
-from atrous.schema.tensors import Array, Dimensions, TensorInfo
+from atrous.schema.tensors import FLOAT32, Array, Dimensions, TensorInfo
 
 BindingId = Annotated[int, Bounds(-(2**31), 2**31 - 1)]
 
@@ -32,6 +32,7 @@ class _Boundary(Operation):
 class Input(_Boundary):
     """A tensor that the caller supplies."""
 
+    preset_type = FLOAT32, None
     slots = ()
     shape: Annotated[Dimensions, Bounds(0, 2**31 - 1)] = (1, 224, 224, 3)
     binding_id: BindingId = 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from atrous.schema.layers.operation import Elementwise, Infos, require
 from atrous.schema.layers.traits import Category, ScaleRule
-from atrous.schema.tensors import Array, TensorInfo
+from atrous.schema.tensors import FLOAT32, INT8, Array, Quantization, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Conversion(Elementwise):
 class Cast(Conversion):
     """Converts to the output's type. Floats become integers by dropping the fraction."""
 
+    preset_type = FLOAT32, None
+
     def evaluate(self, x: Array) -> Array:
         return x
 
@@ -32,6 +34,7 @@ class Cast(Conversion):
 class Quantize(Conversion):
     """Converts real or quantized values to the output's quantization."""
 
+    preset_type = INT8, Quantization.per_tensor(1 / 16)
     ties_to_even: bool = False  # ONNX's rounding; the others round halves away from zero
 
     def check_types(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> None:

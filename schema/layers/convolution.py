@@ -213,6 +213,7 @@ class TransposeConvolution2d(_Grouped):
     Weights are [outputs, height, width, inputs / groups].
     """
 
+    reads_windows = False
     output_padding: Annotated[tuple[int, int], NOT_NEGATIVE] = (0, 0)  # more rows and columns
 
     def window(self, x: Dimensions, weights: Dimensions = ()) -> Window:

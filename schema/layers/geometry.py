@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -143,6 +143,7 @@ class Sliding(Operation):
 
     abstract = True
     permutable = False
+    reads_windows: ClassVar[bool] = True  # False if it writes them, as a transposed one does
     stride: Any
     dilation: Any
     padding: Any

@@ -85,6 +85,8 @@ class Operation:
     holds_sizes: ClassVar[bool] = False  # has parameters to repair after a change of input size
     initializable: ClassVar[bool] = False  # has weights, and the editor can make new ones
     in_palette: ClassVar[bool] = True  # False for what only importers make
+    # The type that a new layer declares for its output, if that does not follow the input's.
+    preset_type: ClassVar[tuple[DType, Quantization | None] | None] = None
 
     @property
     def scale_rule(self) -> ScaleRule:
@@ -242,6 +244,11 @@ class AlongAxis(Operation):
 
     def suited_to(self, shape: Dimensions, spatial: Dimensions, channels: int) -> dict[str, object]:
         return {"axis": channels} if spatial else {}
+
+
+def shapes_of(infos: Infos) -> Shapes:
+    """The shapes of these tensors, as ``axis_maps`` and ``permute`` take them."""
+    return [info.shape if info else () for info in infos]
 
 
 def _as_list(results: Array | Sequence[Array]) -> list[Array]:

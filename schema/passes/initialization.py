@@ -1,4 +1,4 @@
-"""Weights that the editor makes up: for a new layer, or a new size of kernel or output."""
+"""Weight initialization: for a new layer, or for a new size of kernel or output."""
 
 import math
 import zlib
@@ -13,17 +13,13 @@ from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer, Port, Tensor
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_info, ports_in, real_values, stored_constant
-from atrous.schema.layers.activation import Prelu
 from atrous.schema.layers.boundary import Constant
-from atrous.schema.layers.convolution import Convolution, Convolution3d, DepthwiseConvolution2d
-from atrous.schema.layers.dense import FullyConnected
-from atrous.schema.layers.normalization import BatchNormalization, LayerNormalization
 from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.parameters import POSITIVE, Bounds, Parameter
-from atrous.schema.passes.quantization import Stored, filter_axis, stored_bias, stored_weights
+from atrous.schema.layers.traits import Category
+from atrous.schema.layers.weighted import Weighted
+from atrous.schema.passes.quantization import Stored, stored_bias, stored_weights
 from atrous.schema.tensors import FLOAT32, INT8, UINT8, Array, Dimensions, TensorInfo, format_shape
-
-WEIGHTED = (Convolution, FullyConnected, BatchNormalization, LayerNormalization, Prelu)
 
 _BIAS = Parameter("bias", True, bool, False, None, (), Bounds())
 _FILTERS = Parameter("filters", 1, int, False, None, (), POSITIVE)
@@ -31,17 +27,17 @@ _FILTERS = Parameter("filters", 1, int, False, None, (), POSITIVE)
 
 def weight_settings(op: Operation) -> dict[str, Parameter]:
     """Settings that are no parameters of the layer, but sizes of its weights."""
-    if isinstance(op, FullyConnected):
-        return {"filters": _FILTERS, "bias": _BIAS}
-    if not isinstance(op, Convolution):
+    if not isinstance(op, Weighted):
         return {}
-    axes = len(op.stride)
+    if not (axes := len(op.kernel_axes)):
+        return {"filters": _FILTERS, "bias": _BIAS}
     kernel = Parameter("kernel", (3,) * axes, int, True, axes, (), POSITIVE)
-    count = "depth_multiplier" if isinstance(op, DepthwiseConvolution2d) else "filters"
+    count = "depth_multiplier" if op.category is Category.DEPTHWISE else "filters"
     return {"kernel": kernel, count: replace(_FILTERS, name=count), "bias": _BIAS}
 
 
 def is_untrained(network: Network, layer: Layer) -> bool:
+    """Whether the editor made up any of a layer's weights."""
     constants = (stored_constant(network, port) for port in ports_in(layer, Role.WEIGHT))
     return any(isinstance(each.op, Constant) and each.op.untrained for each in constants if each)
 
@@ -56,34 +52,26 @@ def with_new_weights(
     for name, value in sizes.items():
         if name != "bias" and not all(1 <= each <= limits.MAX_EXTENT for each in np.ravel(value)):
             raise ModelError(f"{name} must be between 1 and {limits.MAX_EXTENT}")
-    if isinstance(layer.op, Convolution | FullyConnected):
+    if isinstance(layer.op, Weighted):
         return _with_filters(network, layer, x, sizes, keep)
+    values = layer.op.neutral_weights(x.shape or (1,))
     constants = [
         _constant(f"{layer.name}_{slot.name}", _stored_like(value, x), untrained=True)
-        for slot, value in zip(layer.op.slots[1:], _neutral_values(layer.op, x), strict=True)
+        for slot, value in zip(layer.op.slots[1:], values, strict=True)
     ]
     inputs = (layer.input(0), *(each.port() for each in constants))
     return [*constants, replace(layer, inputs=inputs)]
 
 
-def _neutral_values(op: Operation, x: TensorInfo) -> list[Array]:
-    shape = x.shape or (1,)
-    if isinstance(op, BatchNormalization):
-        channels = shape[min(op.layout.channel_axis, len(shape) - 1)]
-        return [np.full(channels, value) for value in (0.0, 1.0, 0.0, 1.0)]
-    if isinstance(op, LayerNormalization):
-        return [np.ones(shape[op.axis :]), np.zeros(shape[op.axis :])]
-    return [np.full(1, 0.25)]  # one slope suits either layout
-
-
 def _with_filters(
     network: Network, layer: Layer, x: TensorInfo, sizes: Mapping[str, Any], keep: bool
 ) -> list[Layer]:
-    old, axis = network.info(layer.input(1)), filter_axis(layer.op)
+    assert isinstance(layer.op, Weighted)
+    old, axis = network.info(layer.input(1)), layer.op.filter_axis
     shape = _filter_shape(layer.op, x, old, sizes)
     if math.prod(shape) * FLOAT32.itemsize > limits.MAX_FLATBUFFER_BYTES:
         raise ModelError(f"weights of {format_shape(shape)} would not fit in a model file")
-    groups = _groups(layer.op, x)
+    groups = layer.op.group_count(x.shape)
     made: list[Layer] = []
     port, weights = layer.input(1), old
     if not (keep and old and old.shape == shape):
@@ -111,42 +99,30 @@ def _with_filters(
 
 
 def _filter_shape(
-    op: Operation, x: TensorInfo, old: TensorInfo | None, sizes: Mapping[str, Any]
+    op: Weighted, x: TensorInfo, old: TensorInfo | None, sizes: Mapping[str, Any]
 ) -> Dimensions:
-    if isinstance(op, FullyConnected):
-        features = math.prod(x.shape[-1:] if op.keep_dims else x.shape[1:])
-        usual = old.shape[0] if old and old.rank == 2 else min(features, 256)
-        return sizes.get("filters", usual), int(features)
-    assert isinstance(op, Convolution)
-    rank = len(op.stride) + 2
-    channels = int(x.shape[op.layout.channel_axis]) if x.rank == rank else 1
-    known = old.shape if old and old.rank == rank else None
-    kernel = sizes.get("kernel", op.kernel((), known) if known else (3,) * (rank - 2))
-    if isinstance(op, DepthwiseConvolution2d):
-        multiplier = known[3] // channels if known and channels and known[3] % channels == 0 else 1
-        return 1, *kernel, channels * sizes.get("depth_multiplier", multiplier)
-    filters = sizes.get("filters", known[filter_axis(op)] if known else channels)
-    if isinstance(op, Convolution3d):
-        return *kernel, channels, filters
-    return filters, *kernel, max(channels // max(getattr(op, "groups", 1), 1), 1)
+    rank, features = len(op.kernel_axes) + 2, op.features(x.shape)
+    known = old is not None and old.rank == rank
+    shape = list(old.shape) if old and known else [3] * rank
+    filters = shape[op.filter_axis] if known else features if op.kernel_axes else min(features, 256)
+    if op.category is Category.DEPTHWISE:
+        multiplier = filters // features if features and filters % features == 0 else 1
+        filters = features * sizes.get("depth_multiplier", multiplier)
+    shape[op.filter_axis] = sizes.get("filters", filters)
+    shape[op.depth_axis] = max(features // op.group_count(x.shape), 1)
+    for axis, size in zip(op.kernel_axes, sizes.get("kernel", ()), strict=False):
+        shape[axis] = size
+    return tuple(shape)
 
 
-def _groups(op: Operation, x: TensorInfo) -> int:
-    """Into how many equal runs the filters fall, each of which reads its own channels."""
-    if isinstance(op, DepthwiseConvolution2d) and x.rank == 4:
-        return max(x.shape[op.layout.channel_axis], 1)
-    return max(getattr(op, "groups", 1), 1)
-
-
-def _carry_over(old: Array, new: Array, op: Operation | None, groups: int) -> None:
-    """Old filters keep their values: the kernel grows by zeros, or is cut, about its centre.
+def _carry_over(old: Array, new: Array, op: Weighted | None, groups: int) -> None:
+    """Copy old filters into new ones. A kernel grows by zeros, or is cut, about its centre.
 
     With no ``op``, the arrays are biases.
     """
-    axis = filter_axis(op) if op else 0
+    axis, kernel_axes = (op.filter_axis, op.kernel_axes) if op else (0, ())
     if old.ndim != new.ndim or old.shape[axis] % groups or new.shape[axis] % groups:
         return
-    kernel_axes = op.kernel((), tuple(range(new.ndim))) if isinstance(op, Convolution) else ()
     source, target = [], []
     for each, (was, now) in enumerate(zip(old.shape, new.shape, strict=True)):
         shared = min(was, now)

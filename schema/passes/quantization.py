@@ -8,7 +8,6 @@ from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import real_values, same_type, stored_constant
-from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.traits import ScaleRule
 from atrous.schema.layers.weighted import Weighted, bias_quantization
 from atrous.schema.tensors import (
@@ -23,12 +22,6 @@ from atrous.schema.tensors import (
 )
 
 Stored = tuple[Array, Quantization | None]
-
-
-def filter_axis(op: Operation) -> int:
-    """The axis of a layer's weights that counts its output channels."""
-    assert isinstance(op, Weighted)
-    return op.filter_axis
 
 
 def stored_weights(real: Array, dtype: DType, axis: int | None = None) -> Stored:

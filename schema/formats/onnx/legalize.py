@@ -1,5 +1,6 @@
 """Legalization for ONNX: channels first, decompositions, and the oldest opset that will do."""
 
+from atrous.schema.analysis.layout import layout_of
 from atrous.schema.formats.onnx.decompositions import Decompositions
 from atrous.schema.formats.onnx.export_graph import OpsetTooOldError
 from atrous.schema.formats.onnx.exporter import Exporter
@@ -10,7 +11,7 @@ from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.passes.layout.convert import convert_layout, layout_of, switch_layers
+from atrous.schema.passes.layout.convert import convert_layout, switch_layers
 from atrous.schema.passes.legalization import Legalization
 
 DEFAULT_OPSET = 17

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from atrous.schema.analysis.layout import layout_of
 from atrous.schema.formats.tflite import dynamic_dims as resizing
 from atrous.schema.formats.tflite import quirks, type_rules
 from atrous.schema.formats.tflite.decompositions import Decompositions
@@ -20,7 +21,7 @@ from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.layers.reshaping import Identity, Reshape
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.decompose import arithmetic, types
-from atrous.schema.passes.layout.convert import convert_layout, layout_of
+from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import Result, Rewriter, rule
 from atrous.schema.tensors import INT8, UINT8

@@ -1,4 +1,4 @@
-"""Where each tensor of a network lives while its layout changes, and other orders of its axes."""
+"""The transposed forms of a network's tensors, made as a change of layout needs them."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,56 +11,58 @@ from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import (
     Names,
     has_dynamic_dims,
-    reworked_constant,
     same_type,
-    stored_constant,
 )
+from atrous.schema.layers.boundary import Constant
+from atrous.schema.layers.conversion import Conversion
 from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW
 from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.permutation import Order, chained, moves_channels, permuted
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, Reshaping, Transpose, inverse_order
-from atrous.schema.passes.layout.permute import Order, chained, moves_channels, permuted
-from atrous.schema.tensors import Array, Quantization
 
+_MOST_CONVERSIONS = 4
 _SUFFIXES: dict[Order, str] = {NHWC_TO_NCHW: "nchw", NCHW_TO_NHWC: "nhwc"}
 
 
-class Home(NamedTuple):
+class Transposed(NamedTuple):
     """The tensor at ``port`` is the original one, transposed by ``order`` unless that is empty."""
 
     port: Port
     order: Order = ()
 
 
-class Views:
+class TransposedTensors:
     """Makes each order of each tensor at most once, and never by transposing a transposition."""
 
     def __init__(self, network: Network, builder: Builder, *, reshapes: bool) -> None:
-        self._network, self._draft = network, builder
+        self._network, self._builder = network, builder
         self._names = Names(network.order)
         self._may_reshape = reshapes and not has_dynamic_dims(network, first_axis=1)
-        self.homes: dict[Port, Home] = {}  # of the tensors that have moved
-        self._roots: dict[Port, Home] = {}  # of the transpositions that stay
+        self.moved: dict[Port, Transposed] = {}  # the tensors that are written in another form
+        self._roots: dict[Port, Transposed] = {}  # of the transpositions that stay
         self._made: dict[tuple[Port, Order], Port] = {}
         self._widened: dict[tuple[Port, Order], Port] = {}
 
-    def home(self, port: Port) -> Home:
-        return self.homes.get(port) or Home(port)
+    def current(self, port: Port) -> Transposed:
+        """The form in which a tensor's producer now writes it."""
+        return self.moved.get(port) or Transposed(port)
 
-    def root(self, port: Port) -> Home:
-        """The home of a tensor, looking through a transposition that produces it."""
-        return self._roots.get(port) or self.home(port)
+    def root(self, port: Port) -> Transposed:
+        """The current form of a tensor, looking through a transposition that produces it."""
+        return self._roots.get(port) or self.current(port)
 
-    def keep_transposition(self, port: Port, root: Home) -> None:
+    def keep_transposition(self, port: Port, root: Transposed) -> None:
+        """Note that a Transpose of ``root``, which stays, writes this tensor."""
         self._roots[port] = root
         self._made.setdefault((root.port, inverse_order(root.order)), port)
 
     def get(self, port: Port, order: Order, reader: LayerId) -> Port:
         """The original tensor, transposed by ``order``; one of lower rank is broadcast first."""
-        home, info = self.home(port), self._network.info(port)
+        current, info = self.current(port), self._network.info(port)
         if order and info and info.rank < len(order):
             return self._widen(port, order, reader) if info.size > 1 else self.get(port, (), reader)
-        if home.order == order:
-            return home.port
+        if current.order == order:
+            return current.port
         root = self.root(port)
         missing = chained(inverse_order(root.order), order)
         if not missing:
@@ -80,24 +82,26 @@ class Views:
         return info.size == info.shape[0] * channels > 0
 
     def add(self, op: Operation, *inputs: Port, suffix: str, reader: LayerId) -> Port:
-        producer = self._draft[inputs[0].layer]
+        """A new layer before ``reader``, named after its first input's producer."""
+        producer = self._builder[inputs[0].layer]
         name = self._names.fresh(f"{producer.name or producer.op.type_name}_{suffix}")
-        return self._draft.add(op, *inputs, name=name, tensor=Tensor(name), before=reader)
+        return self._builder.add(op, *inputs, name=name, tensor=Tensor(name), before=reader)
 
     def renamed(self, tensor: Tensor, order: Order) -> Tensor:
+        """The tensor under a new name that tells its order."""
         name = self._names.fresh(f"{tensor.name}_{_suffix(order)}") if tensor.name else ""
         return replace(tensor, name=name)
 
     def _make(self, port: Port, order: Order, root: Port, missing: Order, reader: LayerId) -> Port:
-        if stored_constant(self._draft, root):
+        if self._is_constant(root):
             return self._transpose_constant(root, missing, reader)
         info = self._network.info(port)
         if not (info and self.is_one_pixel(port, order or self.root(port).order)):
             return self.add(Transpose(missing), root, suffix=_suffix(missing), reader=reader)
-        shape, producer = permuted(info.shape, order), self._draft[root.layer]
+        shape, producer = permuted(info.shape, order), self._builder[root.layer]
         source = producer.input(0) if isinstance(producer.op, Reshaping) else None
         if source and (given := self._network.info(source)) and same_type(given, info):
-            if permuted(given.shape, self.home(source).order) == shape:
+            if permuted(given.shape, self.current(source).order) == shape:
                 return source
             root = source  # one Reshape does the work of both
         flat = Reshape((-1, *map(int, shape[1:])))
@@ -107,7 +111,7 @@ class Views:
         if (port, order) not in self._widened:
             plain, info = self.get(port, (), reader), self._network.info(port)
             assert info
-            if stored_constant(self._draft, plain):
+            if self._is_constant(plain):
                 wide = self._transpose_constant(plain, order, reader)
             else:
                 added = len(order) - info.rank
@@ -120,15 +124,31 @@ class Views:
             self._widened[port, order] = wide
         return self._widened[port, order]
 
-    def _transpose_constant(self, port: Port, order: Order, reader: LayerId) -> Port:
-        def rework(value: Array, scales: Quantization | None) -> tuple[Array, Quantization | None]:
-            added = len(order) - value.ndim
-            if scales and scales.axis is not None:
-                scales = replace(scales, axis=scales.axis + added).transposed(order)
-            wide = value.reshape((1,) * added + value.shape)
-            return np.ascontiguousarray(wide.transpose(order)), scales
+    def _is_constant(self, port: Port | None) -> bool:
+        """Whether it is a constant, perhaps compressed and widened by conversions."""
+        for _ in range(_MOST_CONVERSIONS + 1):
+            layer = self._builder.layers.get(port.layer) if port else None
+            if not (layer and isinstance(layer.op, Conversion)):
+                return layer is not None and isinstance(layer.op, Constant)
+            port = layer.input(0)
+        return False
 
-        return reworked_constant(self._draft, port, rework, reader)
+    def _transpose_constant(self, port: Port, order: Order, reader: LayerId) -> Port:
+        """A transposed copy of the stored values, behind copies of their conversions."""
+        layer, info = self._builder[port.layer], self._builder.info(port)
+        assert info
+        added, scales = len(order) - info.rank, layer.outputs[0].quantization
+        if scales and scales.axis is not None:
+            scales = replace(scales, axis=scales.axis + added).transposed(order)
+        tensor = replace(layer.outputs[0], quantization=scales, stale_shape=None)
+        op, inputs = (
+            layer.op,
+            [self._transpose_constant(x, order, reader) for x in layer.inputs if x],
+        )
+        if isinstance(op, Constant):
+            wide = op.value.reshape((1,) * added + op.value.shape)
+            op = replace(op, value=np.ascontiguousarray(wide.transpose(order)))
+        return self._builder.add(op, *inputs, name=layer.name, tensor=tensor, before=reader)
 
 
 def _suffix(order: Order) -> str:

@@ -1,23 +1,18 @@
-"""Recognising the Reshapes that give a 1-D convolution or pool its height, and take it away."""
+"""Recognizing the Reshapes that give a 1-D convolution or pool its height, and take it away."""
 
-from dataclasses import replace
-
-from atrous.schema.ir.graph import Layer
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
-from atrous.schema.ir.queries import same_type, with_replacements
+from atrous.schema.ir.queries import same_type
 from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, Squeeze
+from atrous.schema.passes.rewriter import Result, Rewriter, rewrite, rule
 from atrous.schema.tensors import Dimensions
 
 
 def with_unit_axes(network: Network) -> Network:
-    """ExpandDims and Squeeze follow a change of layout, where a Reshape needs a transpose."""
-    resolved = network.analysis.resolved
-    if not any(map(_slides_along_a_line, resolved.values())):
-        return network
-    found = (_as_unit_axis(network[layer_id], each) for layer_id, each in resolved.items())
-    return with_replacements(network, [layer for layer in found if layer])
+    """The network with ExpandDims and Squeeze for those, since they follow a change of layout."""
+    is_needed = any(map(_slides_along_a_line, network.analysis.resolved.values()))
+    return rewrite(network, _unit_axis) if is_needed else network
 
 
 def _slides_along_a_line(resolved: Resolved) -> bool:
@@ -28,15 +23,15 @@ def _slides_along_a_line(resolved: Resolved) -> bool:
     return image.count(1) == 1
 
 
-def _as_unit_axis(layer: Layer, resolved: Resolved) -> Layer | None:
-    if not (isinstance(layer.op, Reshape) and (x := resolved.inputs[0])):
-        return None
-    y = resolved.outputs[0]
+@rule
+def _unit_axis(rewriter: Rewriter[Reshape]) -> Result | None:
+    """Reshape(x) -> ExpandDims(x) or Squeeze(x), where it only adds or drops one axis."""
+    x, y = rewriter.info(), rewriter.output
     line, image = sorted((x.shape, y.shape), key=len)
     if len(image) != 4 or not same_type(x, y):
         return None
     for axis in (2, 1, 3):
         if image == (*line[:axis], 1, *line[axis:]):
             op = Squeeze((axis,)) if x.rank == 4 else ExpandDims((axis,))
-            return replace(layer, op=op, inputs=layer.inputs[:1], origin=None)
+            return rewriter.update(op=op, inputs=(rewriter.x,), origin=None)
     return None

@@ -1,11 +1,8 @@
-"""Strides become dilation. A grid's *rate* is how many times finer it becomes."""
+"""Strides become dilation. A resolution's *rate* is how many times finer it becomes."""
 
 from atrous.schema.analysis.axis_mapping import (
     Axis,
-    all_links,
     covered_axes,
-    crop_parts,
-    cropped,
     image_axes,
     window_of,
 )
@@ -13,19 +10,18 @@ from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import stored_constant, with_parameters, with_replacements
-from atrous.schema.layers.blocks import SpaceToBatchNd
-from atrous.schema.layers.boundary import Opaque
-from atrous.schema.layers.convolution import TransposeConvolution2d
-from atrous.schema.layers.geometry import Sliding
+from atrous.schema.layers.axes import Effect
 from atrous.schema.layers.indexing import Slicing
 from atrous.schema.layers.joining import Pad
 from atrous.schema.layers.pooling import Pooling
 from atrous.schema.layers.resize import Resize
-from atrous.schema.passes.stride.feature_maps import Maps
-from atrous.schema.passes.stride.windows import Line, lines_of, with_lines
+from atrous.schema.passes.stride.feature_maps import FeatureMaps
+from atrous.schema.passes.stride.windows import Line, has_windows, lines_of, with_lines
 
 
-def refine(maps: Maps, *, limit: int | None = None, chosen: LayerId | None = None) -> Network:
+def refine(
+    maps: FeatureMaps, *, limit: int | None = None, chosen: LayerId | None = None
+) -> Network:
     """Remove the strides that pass a total of ``limit``, or the stride of the ``chosen`` layer."""
     refinement = _Refinement(maps, limit, chosen)
     layers = ((layer, refinement.visit(layer)) for layer in maps.network.order)
@@ -33,7 +29,7 @@ def refine(maps: Maps, *, limit: int | None = None, chosen: LayerId | None = Non
 
 
 def _counted_like(old: slice, start: int, stop: int, size: int) -> slice:
-    """Bounds that counted from the end still do, so that they hold for an open size."""
+    """A slice whose bounds count from the end if the old one's did, to suit a dynamic size."""
     first = start - size if (old.start or 0) < 0 and start < size else start
     if old.stop is None or old.stop >= size == stop:
         return slice(first, old.stop, 1)
@@ -41,53 +37,63 @@ def _counted_like(old: slice, start: int, stop: int, size: int) -> slice:
 
 
 class _Refinement:
-    def __init__(self, maps: Maps, limit: int | None, chosen: LayerId | None) -> None:
+    def __init__(self, maps: FeatureMaps, limit: int | None, chosen: LayerId | None) -> None:
         self._maps, self._network, self._limit = maps, maps.network, limit
         removed = maps.resamplings(maps.network[chosen]) if chosen else []
-        self._removed = {maps.grid(target): int(stride) for _, target, stride in removed}
+        self._removed = {maps.resolution(target): int(stride) for _, target, stride in removed}
         self._rates: dict[Axis, int] = {}
         self._sizes: dict[Axis, int] = {}
-        self._grid_sizes: dict[tuple[Axis, int], int] = {}  # an old size on a grid, to the new one
+        self._new_sizes: dict[tuple[Axis, int], int] = {}  # by resolution and old size
         self._unpadded: dict[Axis, Axis] = {}
 
     def visit(self, layer: Layer) -> Layer:
         resolved = self._maps.resolved.get(layer.id)
-        if resolved is None or isinstance(layer.op, SpaceToBatchNd):
+        if resolved is None or self._interleaves(layer):
             self._require_untouched(layer)
             return layer
         op = resolved.op
-        if isinstance(op, Sliding) and not isinstance(op, TransposeConvolution2d):
-            return self._slide(layer, op)
-        finer = [pair for pair in all_links(self._network, layer) if self._rate(pair[0]) > 1]
+        if has_windows(op):
+            return self._slide(layer)
+        finer = [pair for pair in self._maps.aligned(layer) if self._rate(pair[0]) > 1]
         for source, target in finer:
             self._sizes.setdefault(target, self._size(source))
         if isinstance(op, Resize):
             return self._resize(layer, op)
         for source, target, _ in self._maps.resamplings(layer):
-            if self._rate(source) > 1 or self._rates.setdefault(self._maps.grid(target), 1) > 1:
-                raise self._cannot_follow(layer)
+            if (
+                self._rate(source) > 1
+                or self._rates.setdefault(self._maps.resolution(target), 1) > 1
+            ):
+                raise self._cannot_follow(
+                    layer, "resamples by a fixed factor, and would need retraining"
+                )
         if isinstance(op, Pad):
             return self._pad(layer, op)
         if isinstance(op, Slicing) and finer:
             return self._crop(layer, op, finer)
         return layer
 
+    def _interleaves(self, layer: Layer) -> bool:
+        """Whether it moves positions into the batch, in blocks that suit one resolution."""
+        maps = (each.map for each in self._maps.edges[layer.id])
+        return any(each.effect is Effect.INTERLEAVED and each.step > 1 for each in maps)
+
     def _rate(self, axis: Axis) -> int:
-        return self._rates.get(self._maps.grid(axis), 1)
+        return self._rates.get(self._maps.resolution(axis), 1)
 
     def _size(self, axis: Axis) -> int:
         return self._sizes.get(axis) or self._maps.size(axis)
 
     def _settle(self, axis: Axis, size: int) -> None:
         self._sizes[axis] = size
-        self._grid_sizes.setdefault((self._maps.grid(axis), self._maps.size(axis)), size)
+        self._new_sizes.setdefault((self._maps.resolution(axis), self._maps.size(axis)), size)
 
-    def _slide(self, layer: Layer, op: Sliding) -> Layer:
+    def _slide(self, layer: Layer) -> Layer:
         resolved = self._maps.resolved[layer.id]
         if isinstance(layer.op, Pooling) and layer.op.whole_map:
             return layer
         old, lines, untouched = window_of(resolved), [], True
-        axes = image_axes(layer, op), covered_axes(resolved), lines_of(old), old.after
+        axes = image_axes(layer), covered_axes(resolved), lines_of(old), old.after
         for (source, target), covered, line, after in zip(*axes, strict=True):
             if covered and self._rate(source) > 1:
                 image = self._size(source)
@@ -103,26 +109,24 @@ class _Refinement:
         return layer if untouched else with_lines(self._network, layer, lines)
 
     def _new_stride(self, layer: Layer, source: Axis, target: Axis, stride: int) -> int:
-        """The first layer that leads to a grid sets its rate. The others, shortcuts, follow."""
-        grid, rate = self._maps.grid(target), self._rate(source)
-        if grid not in self._rates:
+        """A layer's stride. The first that leads to a resolution sets its rate; others follow."""
+        resolution, rate = self._maps.resolution(target), self._rate(source)
+        if resolution not in self._rates:
             if self._limit is None:
-                self._rates[grid] = rate * self._removed.get(grid, 1)
-            elif stride > 1 and self._maps.jump(target) > self._limit:
-                self._rates[grid] = self._rate_for_limit(layer, source, target, stride)
+                self._rates[resolution] = rate * self._removed.get(resolution, 1)
+            elif stride > 1 and self._maps.stride(target) > self._limit:
+                self._rates[resolution] = self._rate_for_limit(layer, source, target, stride)
             else:
-                self._rates[grid] = rate
-        new, remainder = divmod(rate * stride, self._rates[grid])
+                self._rates[resolution] = rate
+        new, remainder = divmod(rate * stride, self._rates[resolution])
         if remainder:
-            raise ModelError(
-                f"{self._network.label(layer.id)}: its stride of {stride} cannot follow the "
-                "branch that it joins"
-            )
+            reason = f"its stride of {stride} cannot follow the branch that it joins"
+            raise self._network.error(layer.id, reason)
         return new
 
     def _rate_for_limit(self, layer: Layer, source: Axis, target: Axis, stride: int) -> int:
         assert self._limit
-        before, after = self._maps.jump(source), self._maps.jump(target)
+        before, after = self._maps.stride(source), self._maps.stride(target)
         reached = before // self._rate(source)
         if self._limit < reached:
             raise ModelError(
@@ -146,7 +150,7 @@ class _Refinement:
             output = -(-self._size(bare) // stride)
         else:
             output = line.outputs_with(after * rate)
-        output = self._grid_sizes.get((self._maps.grid(target), old.output), output)
+        output = self._new_sizes.get((self._maps.resolution(target), old.output), output)
         output = min(max(output, (old.output - 1) * rate_after + 1), old.output * rate_after)
         return line._replace(output=max(output, line.outputs_with(0)))
 
@@ -164,7 +168,7 @@ class _Refinement:
     def _crop(self, layer: Layer, op: Slicing, finer: list[tuple[Axis, Axis]]) -> Layer:
         x = self._network.info(layer.inputs[0])
         assert x
-        old = crop_parts(op, x.shape)
+        old = op.parts(x.shape)
         if old is None:
             return layer
         parts = list(old)
@@ -176,26 +180,26 @@ class _Refinement:
             if part.stop is not None or start:
                 parts[source.number] = _counted_like(part, start, stop, size)
             self._sizes[target] = stop - start
-        return layer if parts == old else cropped(layer, parts)
+        return layer if parts == old else with_parameters(layer, **op.parameters_for(parts))
 
     def _resize(self, layer: Layer, op: Resize) -> Layer:
         """The result keeps its size, unless it joins a map that has grown."""
         sizes, rates, grew = [], [], False
-        for (source, target), old in zip(image_axes(layer, op), op.size, strict=True):
-            grid = self._maps.grid(target)
-            rate = self._rates.setdefault(grid, 1)
-            size = self._sizes.get(target) or self._grid_sizes.get((grid, old), old * rate)
+        for (source, target), old in zip(image_axes(layer), op.size, strict=True):
+            resolution = self._maps.resolution(target)
+            rate = self._rates.setdefault(resolution, 1)
+            size = self._sizes.get(target) or self._new_sizes.get((resolution, old), old * rate)
             self._settle(target, size)
             sizes.append(size)
             rates.append(rate / self._rate(source))
             grew |= rate > 1 or self._rate(source) > 1
-        size_wire = layer.input(1)
-        if not grew or (size_wire and not stored_constant(self._network, size_wire)):
+        dynamic_size = layer.input(1)
+        if not grew or (dynamic_size and not stored_constant(self._network, dynamic_size)):
             return layer
         if not any(op.scale):
             return layer if tuple(sizes) == op.size else with_parameters(layer, size=tuple(sizes))
         scale = tuple(factor * rate for factor, rate in zip(op.scale, rates, strict=True))
-        images = (self._size(source) for source, _ in image_axes(layer, op))
+        images = (self._size(source) for source, _ in image_axes(layer))
         if [image * factor for image, factor in zip(images, scale, strict=True)] != sizes:
             return with_parameters(layer, size=tuple(sizes), scale=(0.0, 0.0))
         return layer if scale == op.scale else with_parameters(layer, scale=scale)
@@ -204,10 +208,7 @@ class _Refinement:
         for port in layer.inputs:
             info = self._network.info(port)
             if port and info and any(self._rate(Axis(port, n)) > 1 for n in range(info.rank)):
-                raise self._cannot_follow(layer)
+                raise self._cannot_follow(layer, "may not work on a finer map")
 
-    def _cannot_follow(self, layer: Layer) -> ModelError:
-        why = "resamples by a fixed factor, and would need retraining"
-        if isinstance(layer.op, Opaque | SpaceToBatchNd):
-            why = "may not work on a finer map"
+    def _cannot_follow(self, layer: Layer, why: str) -> ModelError:
         return ModelError(f"{self._network.label(layer.id)} cannot follow the new stride: it {why}")

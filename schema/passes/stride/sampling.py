@@ -2,13 +2,12 @@
 
 from fractions import Fraction
 
-from atrous.schema.analysis.axis_mapping import Axis, links
+from atrous.schema.analysis.axis_mapping import Axis
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
+from atrous.schema.layers.axes import Effect
 from atrous.schema.layers.geometry import Sliding
-from atrous.schema.layers.normalization import InstanceNormalization, LogSoftmax, Softmax
-from atrous.schema.layers.resize import Resize
-from atrous.schema.passes.stride.feature_maps import Maps
+from atrous.schema.passes.stride.feature_maps import FeatureMaps
 
 Rates = tuple[Fraction, ...]
 
@@ -18,7 +17,7 @@ def resampled_maps(before: Network, after: Network) -> dict[Port, Rates]:
 
     Past a layer that takes in a whole map, such as a global pool, the values themselves change.
     """
-    old, new = Maps(before), Maps(after)
+    old, new = FeatureMaps(before), FeatureMaps(after)
     rates: dict[Port, Rates] = {}
     lost: set[Port] = set()
     for layer in before.order:
@@ -39,22 +38,20 @@ def resampled_maps(before: Network, after: Network) -> dict[Port, Rates]:
     }
 
 
-def _rates(old: Maps, new: Maps, port: Port) -> Rates | None:
+def _rates(old: FeatureMaps, new: FeatureMaps, port: Port) -> Rates | None:
     first, second = old.network.info(port), new.network.info(port)
     if not (first and second and first.rank == second.rank):
         return None
-    was, now = ([maps.jump(Axis(port, n)) for n in range(first.rank)] for maps in (old, new))
+    was, now = ([maps.stride(Axis(port, n)) for n in range(first.rank)] for maps in (old, new))
     same = sorted(was) == sorted(now)  # in whichever layout
     return None if same else tuple(map(Fraction, was, now))
 
 
-def _keeps_positions(maps: Maps, layer: Layer, port: Port | None, rates: Rates) -> bool:
-    resolved = maps.resolved.get(layer.id)
-    if port is None or resolved is None or isinstance(layer.op, Resize | InstanceNormalization):
+def _keeps_positions(maps: FeatureMaps, layer: Layer, port: Port | None, rates: Rates) -> bool:
+    if port is None or layer.id not in maps.resolved or maps.interpolates(layer.id):
         return False
-    if isinstance(layer.op, Softmax | LogSoftmax) and rates[layer.op.axis] != 1:
-        return False
-    followed = {source for source, _ in links(layer, resolved)}
+    edges = maps.edges[layer.id]
+    followed = {e.source for e in edges if e.is_aligned and e.map.effect is not Effect.MIXED}
     if isinstance(layer.op, Sliding):
         followed.update(source for source, *_ in maps.resamplings(layer))
     return all(Axis(port, number) in followed for number, rate in enumerate(rates) if rate != 1)

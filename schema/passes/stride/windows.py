@@ -1,13 +1,14 @@
 """Giving a convolution or pool a new geometry."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from atrous.schema.analysis.axis_mapping import window_of
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.geometry import Sliding, Window
+from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.pooling import Pooling, PoolKind, Rounding
 from atrous.schema.passes.padding import padding_for
 
@@ -34,7 +35,13 @@ class Line(NamedTuple):
         return (self.image + self.before + after - self.span) // self.stride + 1
 
 
+def has_windows(op: Operation) -> TypeGuard[Sliding]:
+    """Whether each output reads a window of the input, whose stride can become a dilation."""
+    return isinstance(op, Sliding) and op.reads_windows
+
+
 def lines_of(window: Window) -> list[Line]:
+    """The window, axis by axis."""
     sizes = (
         window.image,
         window.kernel,
@@ -47,6 +54,7 @@ def lines_of(window: Window) -> list[Line]:
 
 
 def with_lines(network: Network, layer: Layer, lines: list[Line]) -> Layer:
+    """The layer with this geometry."""
     resolved, op = network.analysis.resolved[layer.id], layer.op
     assert isinstance(op, Sliding)
     assert isinstance(resolved.op, Sliding)

@@ -1,18 +1,24 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
+from atrous.engine import Session
+from atrous.engine.planner import make_plan
+from atrous.schema.analysis.layout import guess_layout, layout_of
 from atrous.schema.edits.parameters import edit_together, set_parameters
 from atrous.schema.ir.dynamic_dims import bind
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.activation import Prelu
-from atrous.schema.layers.conversion import Dequantize, Quantize
+from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
 from atrous.schema.layers.convolution import Convolution3d
 from atrous.schema.layers.dense import FullyConnected
-from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
+from atrous.schema.layers.elementwise import Binary, Comparison, ElementwiseBinary, Relation, Select
 from atrous.schema.layers.geometry import Layout, Layout3d
 from atrous.schema.layers.indexing import Gather, Slice, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, Splitter
 from atrous.schema.layers.normalization import BatchNormalization, L2Normalization, Softmax
+from atrous.schema.layers.operation import Elementwise
 from atrous.schema.layers.reduction import ArgMinMax, Mean
 from atrous.schema.layers.reshaping import (
     ChannelShuffle,
@@ -24,7 +30,8 @@ from atrous.schema.layers.reshaping import (
 )
 from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import Shape, Tile
-from atrous.schema.passes.layout.convert import convert_layout, layout_of
+from atrous.schema.layers.traits import ScaleRule
+from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.tensors import INT8, Quantization, Symbol
 from support.editing import assert_same_results, id_of, op_of, types
 from support.networks import SeededBuilder, small_classifier
@@ -229,3 +236,62 @@ def test_switching_all_layers_together_leaves_no_transposes_inside():
     edited = edit_together(network, list(network.positions), ["layout=NCHW"])
     assert transposes(edited) == 2  # after the input, and before the flatten
     assert_same_results(network, edited)
+
+
+@dataclass(frozen=True)
+class Softsign(Elementwise):
+    scale_rule = ScaleRule.FREE
+
+    def evaluate(self, x):
+        return x / (1 + np.abs(x))
+
+
+def positive_part(net, x):
+    zero = net.constant(np.float32(0))
+    return net.add(Select(), net.add(Comparison(Relation.GREATER), x, zero), x, zero)
+
+
+def float16_offset(widening):
+    def middle(net, x):
+        stored = net.constant(np.float16([1, 2, 3, 4]))
+        offset = net.add(widening, stored, tensor=Tensor("", np.dtype(np.float32)))
+        return net.add(ElementwiseBinary(), x, offset)
+
+    return middle
+
+
+PERMUTABLE = {
+    "a new elementwise layer": lambda net, x: net.add(Softsign(), x),
+    "tile": lambda net, x: net.add(Tile((1, 2, 3, 1)), x),
+    "reverse": lambda net, x: net.add(ReverseV2((1, -1)), x),
+    "gather": lambda net, x: net.add(Gather(2), x, net.constant(np.int32([4, 0, 2]))),
+    "slice": lambda net, x: net.add(Slice((0, 1, 2, 0), (-1, 4, -1, -1)), x),
+    "softmax": lambda net, x: net.add(Softmax(), x),
+    "select": positive_part,
+    "dequantized offset": float16_offset(Dequantize()),
+    "cast offset": float16_offset(Cast()),
+}
+
+
+@pytest.mark.parametrize("middle", PERMUTABLE.values(), ids=PERMUTABLE)
+def test_the_pass_and_the_planner_transpose_only_at_the_ends(middle):
+    network = between_convolutions(middle)
+    converted = convert_layout(network, Layout.NCHW)
+    assert transposes(converted) == 2
+    assert "ExpandDims" not in types(converted)
+    # The plan's images are channels-last, as the network's ends are.
+    plan = make_plan(converted, frozenset(), lambda node: False)
+    assert not any(isinstance(node.op, Transpose) for node in plan.nodes)
+    x = np.random.default_rng(0).standard_normal(network.inputs[0].shape, np.float32)
+    (expected,), (result,) = Session(network, "reference").run([x]), Session(converted).run([x])
+    np.testing.assert_allclose(result, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_layouts_are_guessed_on_both_sides_of_a_transpose():
+    net = SeededBuilder()
+    x = net.input((1, 6, 5, 8))
+    network = net.returning(net.conv(net.add(Softsign(), x), 8, 8, name="conv"))
+    converted = convert_layout(network, Layout.NCHW)
+    ports = (x, converted[id_of(converted, "conv")].port(), converted.output_layers[0].input(0))
+    assert [guess_layout(converted, port) for port in ports] == ["NHWC", "NCHW", "NHWC"]
+    assert guess_layout(converted) is Layout.NCHW

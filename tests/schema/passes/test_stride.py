@@ -4,6 +4,7 @@ import pytest
 from atrous.engine.accuracy.rewrite_check import check_rewrite
 from atrous.schema import ModelError
 from atrous.schema.diagnosis import find_problems
+from atrous.schema.edits.stride import set_output_stride, stride_to_dilation
 from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
 from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.dense import FullyConnected
@@ -15,7 +16,7 @@ from atrous.schema.layers.pooling import Pooling2d, PoolKind, Rounding
 from atrous.schema.layers.reduction import Mean
 from atrous.schema.layers.resize import Interpolation, Resize
 from atrous.schema.passes.layout.convert import convert_layout
-from atrous.schema.passes.stride import output_stride, set_output_stride, stride_to_dilation
+from atrous.schema.passes.stride import output_stride
 from atrous.schema.tensors import INT8
 from support.compare import assert_outputs_close
 from support.editing import (

@@ -27,7 +27,7 @@ def supports(node: Node) -> bool:
             each.is_constant and each.info.size == math.prod(each.shape[-axes:]) in (1, length)
             for each in node.operands[1:]
         )
-    return isinstance(node.op, Softmax) and node.op.axis == -1
+    return isinstance(node.op, Softmax) and node.op.axis in (-1, len(node.x.shape) - 1)
 
 
 def lower(schedule: Schedule, node: Node) -> None:
