@@ -69,13 +69,13 @@ class ExportReport:
         return [
             f"Wrote {self.path}.",
             f"It has {self.file_bytes:,} bytes, and is {self.verdict}.",
+            *(f"Warning: {warning}" for warning in self.warnings),
             *(
                 f"{'Read back and run' if check.runtime == 'Atrous' else 'Run'} in {check.place}: "
                 f"{check}."
                 for check in self.checks
             ),
             *filter(None, [self.skipped]),
-            *(f"Warning: {warning}" for warning in self.warnings),
             *self.notes,
         ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from atrous.schema.tensors import Array, TensorInfo
 
 _USE_QUANTIZE = "A new type alone does not quantize a network: `atrous edit --quantize` does."
 # These give the same answer to all noise, in a network that works.
-_DECISIONS = (ArgMinMax, Comparison, DetectionPostProcess, Softmax)
+_DECISIONS = (ArgMinMax, Comparison, DetectionPostProcess, Cast)
 
 
 def check_weights_and_types(network: Network, findings: Findings) -> None:
@@ -65,7 +66,7 @@ def check_outputs_vary(
     variable = _variable_outputs(network)
     constant = _unchanged(run, variable, waiting)
     if constant:
-        ports = [_before_decisions(network, port) for port in output_ports(network)]
+        ports = list(map(partial(_before_decisions, network), output_ports(network), run.results))
         constant = _unchanged(ReferenceRun(network, run.inputs, waiting, ports), constant, waiting)
     if not constant or (constant != variable and original.is_unedited):
         return
@@ -99,14 +100,15 @@ def _variable_outputs(network: Network) -> list[int]:
     ]
 
 
-def _before_decisions(network: Network, port: Port) -> Port:
+def _before_decisions(network: Network, port: Port, output: Array) -> Port:
     """The tensor of scores that an output's classes, masks or boxes are picked from."""
     op, source = network[port.layer].op, network[port.layer].input(0)
     passes_on = op.moves_data and not op.variadic
-    if source and (passes_on or isinstance(op, (*_DECISIONS, Cast))):
+    saturates = isinstance(op, Softmax) and len(np.unique(output)) > 1
+    if source and (passes_on or saturates or isinstance(op, _DECISIONS)):
         info = network.info(source)
         if info and info.value is None:
-            return _before_decisions(network, source)
+            return _before_decisions(network, source, output)
     return port
 
 

@@ -25,7 +25,9 @@ def test_it_reports_the_runtime_and_the_difference(model, capsys):
 
 def test_no_verify_skips_the_runs(model, capsys):
     assert convert(model, model.with_suffix(".onnx"), "--no-verify") == 0
-    assert "structure only" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "structure only" in out
+    assert "is not verified" in out
 
 
 def test_release_rewrites_a_file_in_place(model):

@@ -124,7 +124,27 @@ def test_export_reports_and_asks_before_replacing(user, edited, tmp_path):
     user.answer("Export")
     user.answer("Replace")
     assert "Run in ONNX Runtime" in dialog.report.toPlainText()
+    assert dialog.outcome.words.text().startswith("Exported, and verified in Atrous and ONNX")
     assert (dilation_in(target), user.document.path) == ((2, 2), edited)
+
+
+def test_a_ruined_network_is_not_called_verified(user, model, tmp_path):
+    user.open(model)
+    last = user.document.network.listed[-2].name
+    user.document.apply(SetParameters((last,), ("dtype=int8",)))
+    user.press("Ctrl+E")
+    dialog = user.dialog
+    user.type(f"{tmp_path / 'out.armnn'}\r", into=dialog.path)
+    user.settle()
+    assert dialog.outcome.words.text() == "Exported, but not verified, with 2 warnings."
+    assert "--quantize" in dialog.report.toPlainText()
+    user.answer("Close")
+    notices = []
+    user.document.notice.connect(notices.append)
+    user.press("Ctrl+S")
+    user.settle()
+    assert notices == [f"Saved {model.name}: not verified, with 2 warnings"]
+    assert "does not depend on the input" in user.dialog.text()
 
 
 def test_a_model_and_its_picture_can_be_dropped(user, window, model):

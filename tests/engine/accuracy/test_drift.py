@@ -205,3 +205,10 @@ def test_a_mistyped_value_is_refused_before_any_is_measured(value):
     with pytest.raises(ModelError, match=value[:5]):
         sweep(Workload(NETWORK), [DEPTHWISE.id], ["stride=1", value], on_point=reported.append)
     assert not reported
+
+
+def test_bare_networks_get_the_same_input():
+    network = small_classifier()
+    ones = Workload(network, inputs=[np.ones(network.inputs[0].shape, np.float32)])
+    for pair in ((network, network), (ones, network), (network, ones)):
+        assert measure_drift(*pair).outputs[0].largest == 0
