@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PACKAGES := app engine resources schema
 
-.PHONY: run test check bench fuzz fuzz-armnn screenshots clean
+.PHONY: run test quick check bench fuzz fuzz-armnn screenshots clean
 
 run: $(VENV)/.installed-onnxruntime
 	@$(BIN)/python scripts/system_packages.py run
@@ -12,6 +12,9 @@ run: $(VENV)/.installed-onnxruntime
 test: $(VENV)/.installed-test
 	@$(BIN)/python scripts/system_packages.py test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+quick:
+	$(MAKE) test ARGS='--quick $(ARGS)'
 
 check: $(VENV)/.installed-check build/typing/atrous
 	$(BIN)/ruff check .

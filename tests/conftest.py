@@ -1,6 +1,55 @@
 import os
 
+import pytest
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # Tests run in several processes; BLAS threads that spin in each would only slow the others.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+pytest.register_assert_rewrite("support")
+
+from support.shared import SHARED, needs_shared  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="leave out slow tests, and those that need ../shared"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out by --quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in filter(_has_no_cases, items):
+        if SHARED.is_dir():
+            raise pytest.UsageError(f"{item.nodeid} has no cases, although ../shared is there")
+        item.add_marker(needs_shared, append=False)
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
+        items[:] = [item for item in items if not _is_slow(item)]
+
+
+def pytest_terminal_summary(terminalreporter):
+    reason = needs_shared.kwargs["reason"]
+    skipped = [
+        each for each in terminalreporter.stats.get("skipped", ()) if reason in each.longrepr[2]
+    ]
+    if skipped:
+        whole = sum("NOTSET" in each.nodeid for each in skipped)
+        terminalreporter.write_line(
+            f"{reason}, so {len(skipped)} tests were skipped, {whole} of which have a case for "
+            "each of its files.",
+            yellow=True,
+        )
+
+
+def _has_no_cases(item):
+    reasons = (mark.kwargs.get("reason", "") for mark in item.iter_markers("skip"))
+    return any(reason.startswith("got empty parameter set") for reason in reasons)
+
+
+def _is_slow(item):
+    return any(mark.name == "slow" or mark == needs_shared.mark for mark in item.iter_markers())

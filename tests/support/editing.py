@@ -1,7 +1,6 @@
 """What the tests of edits share."""
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
@@ -20,6 +19,7 @@ from support.compare import assert_outputs_close
 from support.networks import SeededBuilder
 from support.onnx_models import run_in_onnxruntime
 from support.shared import run_in_armnn
+from support.tflite_models import run_in_litert
 
 
 def edited(network, *lines):
@@ -49,13 +49,7 @@ def run_in_own_runtime(path, inputs, release="23.08"):
         return run_in_armnn(path, release, load(path), inputs)
     if path.suffix == ".onnx":
         return run_in_onnxruntime(path, inputs)
-    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels)
-    interpreter.allocate_tensors()
-    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.set_tensor(details["index"], array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
+    return run_in_litert(path, inputs)
 
 
 def assert_exports_rightly(network, path, **tolerances):

@@ -17,6 +17,13 @@ CORPUS = ARMNN / "corpus"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
 
 
+def shared_files(*patterns):
+    """The files that match patterns under ../shared. It is an error if it has none."""
+    found = sorted(path for pattern in patterns for path in SHARED.glob(pattern))
+    assert found or not SHARED.is_dir(), f"../shared has no {patterns}"
+    return found
+
+
 def manifest(folder):
     return json.loads((folder / "manifest.json").read_text()) if SHARED.is_dir() else []
 

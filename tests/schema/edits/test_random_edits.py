@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from atrous.engine.accuracy.rewrite_check import check_rewrite
-from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, load, save
 from atrous.schema.analysis.diff import diff_networks
 from atrous.schema.analysis.receptive_field import receptive_fields
@@ -17,8 +16,6 @@ from atrous.schema.tensors import INT8, UINT8
 from support.editing import (
     assert_exports_rightly,
     residual_network,
-    run,
-    run_in_own_runtime,
     segmenter,
     through,
 )
@@ -49,7 +46,7 @@ def edit_at_random(network, random):
         receptive_fields(after)
         if isinstance(taken[0], EXACT):
             check = check_rewrite(network, after)
-            assert check.agrees is not False, f"{check}\n{format_recipe(history + taken)}"
+            assert check.agrees, f"{check}\n{format_recipe(history + taken)}"
         after = taken[1].apply(after)
         if after is not network and not errors(after):
             network, history = after, history + taken
@@ -70,15 +67,8 @@ def test_what_has_no_errors_exports_and_runs(suffix, seed, tmp_path):
     network, history = edit_at_random(original, np.random.default_rng([seed, len(suffix)]))
     print(format_recipe(history))
     assert history
-    if numbers:  # rounding differs between runtimes, and untrained layers amplify it
-        save(network, last)
-        inputs = sample_inputs(network)
-        pairs = zip(run_in_own_runtime(last, inputs), run(network, inputs), strict=True)
-        for actual, expected in pairs:
-            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-            assert np.abs(actual.astype(float) - expected).mean() <= 3
-    else:
-        assert_exports_rightly(network, last)
+    # Runtimes round differently, and untrained layers amplify it.
+    assert_exports_rightly(network, last, steps=4)
 
     # Undo is a return to the earlier network, which no edit may have touched.
     save(original, again)

@@ -116,6 +116,7 @@ def pool(g, x):
 def resize(g, x):
     channels_of(x, (3, 4))
     scales = np.float32([1, 1, *(g.pick(0.5, 0.75, 1, 1.5, 2, 2, 3) for _ in x.shape[2:])])
+    require((scales * x.least >= 1).all())
     mode = g.pick("nearest", "linear")
     if g.opset < 11:
         return g.node("Resize" if g.opset == 10 else "Upsample", x, scales, mode=mode)

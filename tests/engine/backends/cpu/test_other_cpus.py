@@ -25,15 +25,21 @@ def run_with(features, *arguments, cpu="x86-64"):
     return done.stdout
 
 
-@pytest.mark.parametrize("features", [SSE, AVX2, AVX512], ids=["SSE2", "AVX2", "AVX-512"])
-def test_narrower_instruction_sets_match_reference(features):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("features", "lanes"), [(SSE, 4), (AVX2, 8), (AVX512, 16)], ids=["SSE2", "AVX2", "AVX-512"]
+)
+def test_narrower_instruction_sets_match_reference(features, lanes):
     wanted = set(features.split(","))
     if not wanted <= target.FEATURES:
         pytest.skip("this CPU cannot run it")
     if not {"+avx2", "+avx512f", "+avxvnni", "+avx512vnni"} & target.FEATURES - wanted:
         pytest.skip("the other tests run it")
     suite = Path(__file__).with_name("test_against_reference.py")
-    run_with(features, "-m", "pytest", "-q", "-p", "no:pytest-qt", suite)
+    # With vectors as wide as this machine's, only the kernels with 8-bit dot products differ.
+    products = "int8 and (convolution or three_by_three or transposed or dense or by_rows)"
+    chosen = products if lanes == target.LANES else ""
+    run_with(features, "-m", "pytest", "-q", "-p", "no:pytest-qt", suite, "-k", chosen)
 
 
 @pytest.mark.parametrize("found", [["ASIMDHP", "ASIMDDP"], []])
@@ -44,6 +50,7 @@ def test_dot_products_are_found_on_arm_although_llvm_is_silent(monkeypatch, foun
     assert set(target.host_features()) == {"+crc", "+neon", *(["+dotprod"] if found else [])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("triple", "features", "floats", "integers"),
     [

@@ -8,6 +8,7 @@ import pytest
 
 from atrous.engine import Session, choose_method
 from atrous.engine.backends.cpu import kernels
+from atrous.engine.backends.cpu.kernels.target import DOT_DEPTH, LANES
 from atrous.engine.backends.cpu.peaks import measure_peaks
 from atrous.engine.backends.cpu.threads import Crowding
 from atrous.engine.inputs import sample_inputs
@@ -28,11 +29,12 @@ from support.compare import assert_outputs_close
 from support.networks import SeededBuilder, small_classifier
 
 
-def checked_steps(network):
+def checked_steps(network, *, uses_numpy=False):
     """The names of each step's layers, once the plan has proved right."""
     session, inputs = Session(network), sample_inputs(network)
     assert_outputs_close(session.run(inputs), Session(network, "reference").run(inputs))
     steps = [step for step in session.program.steps if step.kind is not StepKind.GAP]
+    assert any(step.kind is StepKind.NUMPY for step in steps) == uses_numpy
     removed = {network[each].name for each in session.program.removed}
     return [[network[each].name for each in step.layers] for step in steps], removed
 
@@ -88,7 +90,7 @@ def test_a_layer_without_a_kernel_runs_in_numpy_and_is_marked():
     net = SeededBuilder()
     x = net.add(ElementwiseUnary(Unary.SIN), net.conv(net.input((1, 5, 5, 3)), 3, 8), name="sine")
     network = net.returning(net.conv(x, 8, 4))
-    assert checked_steps(network)[0] == [[""], ["sine"], [""]]
+    assert checked_steps(network, uses_numpy=True)[0] == [[""], ["sine"], [""]]
     assert Session(network).program.steps[1].kind is StepKind.NUMPY
     assert not choose_method(network, "sine").supported
 
@@ -186,8 +188,13 @@ def test_many_kept_buffers_are_packed_without_gaps():
     assert sorted(offsets + sizes) == [*sorted(offsets)[1:], total]
 
 
-def test_peaks_are_measured():
-    assert all(1e6 < peak < 1e14 for peak in measure_peaks(1))
+def test_peaks_are_what_one_core_can_reach():
+    """A probe that LLVM has optimized away, or a miscounted one, is outside these bounds."""
+    peaks = measure_peaks(1)
+    # From one vector product in ten cycles at 2 GHz, to four in each cycle at 6 GHz.
+    assert 2e8 < peaks.macs_per_second / LANES < 2.4e10
+    assert 1e8 < peaks.int8_macs_per_second / (LANES * DOT_DEPTH) < 2.4e10
+    assert 5e8 < peaks.bytes_per_second < 2e11
 
 
 @pytest.mark.parametrize("method", list(Interpolation))
