@@ -56,7 +56,7 @@ class Worker:
         self._pool = None
 
 
-_case = lru_cache(1)(make_case)
+_case = lru_cache(64)(make_case)
 
 
 def _silence():
