@@ -127,7 +127,7 @@ def _in_runtime(case, network, folder, *, to, release=None, through=None, edit=N
     for feed, inputs in feeds:
         fed = _as_taken(inputs, network)
         if fed is None:
-            if feed == feeds[0][0] or not any(re.search("batch|size", note) for note in notes):
+            if feed == feeds[0][0] or not any("fixed" in note for note in notes):
                 raise VerdictError(FAILED, "the file does not take the inputs, and no note says so")
             continue
         read_back = Session(network, "reference").run(fed)
