@@ -71,7 +71,7 @@ _SLICE_RANK = 4
 def decomposition(rewriter: Rewriter) -> Rewrite | None:
     """The rewrite for a layer that the format cannot hold; None for one that it can."""
     if not all(info.size for info in (*rewriter.inputs, *rewriter.outputs) if info):
-        return _without_empty_parts
+        return _without_empty_tensors
     is_own = origin_of(rewriter.layer) or rewriter.layer.origin is Adapter.ZEROS
     stays_dynamic = isinstance(rewriter.op, Fill | ReverseV2) and is_own
     if ports_in(rewriter.layer, Role.DYNAMIC) and not stays_dynamic:
@@ -87,8 +87,16 @@ def decomposition(rewriter: Rewriter) -> Rewrite | None:
     )
 
 
-def _without_empty_parts(rewriter: Rewriter) -> Port:
-    if not (isinstance(rewriter.op, Concat) and rewriter.output.size):
+def _without_empty_tensors(rewriter: Rewriter) -> Result:
+    """An empty result as a constant, which a Concat then leaves out and other readers fold."""
+    if not any(info.size for info in rewriter.outputs):
+        return [
+            rewriter.constant(np.empty(info.shape, info.dtype), info.quantization)
+            for info in rewriter.outputs
+        ]
+    if is_a(rewriter, Splitter):
+        return movement.split_by_slicing(rewriter)
+    if not isinstance(rewriter.op, Concat):
         rewriter.refuse("it has no empty tensors")
     filled = [
         rewriter.port(slot) for slot, info in enumerate(rewriter.inputs) if info and info.size

@@ -6,7 +6,6 @@ from dataclasses import replace
 from atrous.schema.formats.armnn.operators import (
     BY_OPERATION,
     UnsupportedOperatorError,
-    view_origins,
 )
 from atrous.schema.formats.armnn.origin import stored_record
 from atrous.schema.formats.armnn.records import OLD, Target
@@ -17,9 +16,8 @@ from atrous.schema.layers.elementwise import ElementwiseBinary, ElementwiseUnary
 from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.joining import Concat, Splitter
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
-from atrous.schema.tensors import Dimensions, TensorInfo
-
-_Viewing = Concat | ViewConcat | Splitter | ViewSplitter
+from atrous.schema.passes.decompose.movement import part_origins
+from atrous.schema.tensors import TensorInfo
 
 
 def export_op(layer: Layer, resolved: Resolved, target: Target) -> tuple[str, Values]:
@@ -50,18 +48,13 @@ def export_op(layer: Layer, resolved: Resolved, target: Target) -> tuple[str, Va
     raise failure
 
 
-def part_origins(op: _Viewing, parts: Sequence[TensorInfo]) -> list[Dimensions]:
-    """Where each part of a Concat or Splitter begins in the whole tensor."""
-    if isinstance(op, Concat | Splitter):
-        return view_origins([part.shape for part in parts], op.axis)
-    rank = parts[0].rank
-    return [op.origins[start : start + rank] for start in range(0, len(op.origins), rank)]
-
-
-def _views(op: _Viewing, parts: Sequence[TensorInfo]) -> Values:
+def _views(
+    op: Concat | ViewConcat | Splitter | ViewSplitter, parts: Sequence[TensorInfo]
+) -> Values:
+    origins = part_origins(op, [part.shape for part in parts])
     return {
         "concatAxis": op.axis if isinstance(op, Concat | Splitter) else 0,
         "numViews": len(parts),
         "numDimensions": parts[0].rank,
-        "viewOrigins": [{"data": origin} for origin in part_origins(op, parts)],
+        "viewOrigins": [{"data": origin} for origin in origins],
     }

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.armnn.container import Contents
-from atrous.schema.formats.armnn.operators import BY_KIND, UnsupportedOperatorError, view_origins
+from atrous.schema.formats.armnn.operators import BY_KIND, UnsupportedOperatorError
 from atrous.schema.formats.armnn.records import NO_ARITHMETIC, Record
 from atrous.schema.formats.armnn.tensors import (
     SOFTMAX_QUANTIZATION,
@@ -23,6 +23,7 @@ from atrous.schema.layers.operation import Operation, with_size
 from atrous.schema.layers.shapes import Fill
 from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
+from atrous.schema.passes.decompose.movement import part_origins
 from atrous.schema.tensors import INT32, UINT8, Dimensions, Quantization, Symbol, TensorInfo
 
 
@@ -131,11 +132,8 @@ def _splitter(descriptor: Values, whole: Dimensions | None) -> Operation:
     if axis is not None and whole and all(len(each) == len(whole) for each in (*sizes, *origins)):
         lengths = tuple(size[axis] for size in sizes)
         pieces = [with_size(whole, axis, length) for length in lengths]
-        if (
-            sizes == pieces
-            and origins == view_origins(pieces, axis)
-            and sum(lengths) == whole[axis]
-        ):
+        in_a_row = origins == part_origins(Splitter(axis), pieces)
+        if sizes == pieces and in_a_row and sum(lengths) == whole[axis]:
             # Equal parts follow a change of the input's size.
             return Splitter(axis, () if len(set(lengths)) == 1 else lengths, len(lengths))
     return ViewSplitter(_flat(origins), _flat(sizes))

@@ -1,7 +1,7 @@
 """The operator table: each operation's descriptor fields, for import and export alike."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Generic, TypeVar, cast
@@ -32,11 +32,11 @@ from atrous.schema.layers import (
     stored_cast,
 )
 from atrous.schema.layers.elementwise import Binary, Relation, Unary
-from atrous.schema.layers.operation import Infos, Operation, with_size
+from atrous.schema.layers.operation import Infos, Operation
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest
 from atrous.schema.passes.rewriter import UnsupportedLayerError
-from atrous.schema.tensors import Dimensions, TensorInfo
+from atrous.schema.tensors import TensorInfo
 
 Op = TypeVar("Op", bound=Operation, covariant=True)
 
@@ -129,12 +129,6 @@ class Encoding(Generic[Op]):
         assert table
         kind = table.fields[target].type
         return not isinstance(value, StrEnum) or (isinstance(kind, Scalar) and value in kind.names)
-
-
-def view_origins(shapes: Sequence[Dimensions], axis: int) -> list[Dimensions]:
-    """The origins of views of these shapes that follow one another along an axis."""
-    starts = itertools.accumulate((shape[axis] for shape in shapes[:-1]), initial=0)
-    return [with_size((0,) * len(shapes[0]), axis, start) for start in starts]
 
 
 def _meaning(choice: Choice, stored: Any) -> Any:

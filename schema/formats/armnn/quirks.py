@@ -13,7 +13,6 @@ import numpy as np
 
 from atrous.schema.formats.armnn import weights
 from atrous.schema.formats.armnn.decompositions import dense_on_rows, plain_slices
-from atrous.schema.formats.armnn.export_ops import part_origins
 from atrous.schema.formats.armnn.origin import Adapter, stored_record
 from atrous.schema.formats.armnn.records import OLD
 from atrous.schema.ir.graph import Port
@@ -353,9 +352,11 @@ def _in_movers(rewriter: Rewriter) -> Quirk | None:
         case Indexing() if is_a(rewriter, Indexing) and movement.may_count_from_the_end(rewriter):
             return Quirk("takes no negative indices", movement.indices_from_start)
         case Splitter() | ViewSplitter() if _has_overwriting_output(rewriter):
-            return Quirk("lets a Splitter's unread output overwrite another", _as_slices)
+            return Quirk(
+                "lets a Splitter's unread output overwrite another", movement.split_by_slicing
+            )
         case ViewSplitter() if _views_overlap(rewriter, op):
-            return Quirk("fills only one of two overlapping views", _as_slices)
+            return Quirk("fills only one of two overlapping views", movement.split_by_slicing)
     return None
 
 
@@ -388,14 +389,6 @@ def _has_overwriting_output(rewriter: Rewriter) -> bool:
         return False
     read = [bool(rewriter.builder.readers(port)) for port in rewriter.layer.ports]
     return read != sorted(read, reverse=True) and len({info.shape for info in rewriter.outputs}) > 1
-
-
-def _as_slices(rewriter: Rewriter[Splitter | ViewSplitter]) -> list[Port]:
-    origins = part_origins(rewriter.op, rewriter.outputs)
-    return [
-        rewriter.add(Slice(origin, info.shape), rewriter.x, like=info)
-        for origin, info in zip(origins, rewriter.outputs, strict=True)
-    ]
 
 
 def _in_lstm(rewriter: Rewriter) -> Quirk | None:

@@ -1,7 +1,9 @@
 """Layers that move or pick elements, in terms of the commonest such layers."""
 
 import functools
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +22,8 @@ from atrous.schema.layers.indexing import (
     Slicing,
     StridedSlice,
 )
-from atrous.schema.layers.joining import Concat, Pad, PadMode
-from atrous.schema.layers.operation import AlongAxis
+from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter
+from atrous.schema.layers.operation import AlongAxis, with_size
 from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.layers.reshaping import (
     ChannelShuffle,
@@ -35,7 +37,7 @@ from atrous.schema.layers.shapes import Fill
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
 from atrous.schema.passes.decompose.types import computes, computes_fractions, converted
 from atrous.schema.passes.rewriter import Result, Rewriter
-from atrous.schema.tensors import INT32, Array, TensorInfo
+from atrous.schema.tensors import INT32, Array, Dimensions, TensorInfo
 
 
 def plain_reshape(rewriter: Rewriter) -> Port:
@@ -114,17 +116,24 @@ def slice_every_axis(rewriter: Rewriter[Slicing]) -> Port:
     return rewriter.reshape(sliced, rewriter.output.shape) if None in subscript else sliced
 
 
-def split_by_slicing(rewriter: Rewriter[ViewSplitter]) -> list[Port]:
-    """A ViewSplitter."""
-    rank = rewriter.info().rank
-    origins = np.reshape(rewriter.op.origins, (-1, rank)).tolist()
-    boxes = (
-        Slice(tuple(at), info.shape) for at, info in zip(origins, rewriter.outputs, strict=True)
-    )
+def split_by_slicing(rewriter: Rewriter[Splitter | ViewSplitter]) -> list[Port]:
+    """A Splitter or ViewSplitter, as a Slice for each output."""
+    origins = part_origins(rewriter.op, [info.shape for info in rewriter.outputs])
     return [
-        rewriter.add(box, rewriter.x, like=info)
-        for box, info in zip(boxes, rewriter.outputs, strict=True)
+        rewriter.add(Slice(origin, info.shape), rewriter.x, like=info)
+        for origin, info in zip(origins, rewriter.outputs, strict=True)
     ]
+
+
+def part_origins(
+    op: Concat | ViewConcat | Splitter | ViewSplitter, parts: Sequence[Dimensions]
+) -> list[Dimensions]:
+    """Where parts of these shapes begin in the tensor that a layer joins or splits."""
+    rank = len(parts[0])
+    if isinstance(op, ViewConcat | ViewSplitter):
+        return [op.origins[start : start + rank] for start in range(0, len(op.origins), rank)]
+    starts = itertools.accumulate((shape[op.axis] for shape in parts[:-1]), initial=0)
+    return [with_size((0,) * rank, op.axis, start) for start in starts]
 
 
 def concat_by_gathering(rewriter: Rewriter[ViewConcat]) -> Port:

@@ -19,7 +19,7 @@ RUNNABLE = [name for name, entry in ENTRIES.items() if entry["outputsFrom"]]
 GENERATIONS = {"19.04dev": "19.0", "19.08": "19.08", "19.11": "19.11"}
 # What has no decomposition for 20.08.
 REFUSED_BY_OLD = (
-    r"detection|cast_float32|conv3d|logical|unary_(log|sin)|binary_power"
+    r"detection|cast_signed32|conv3d|logical|unary_(log|sin)|binary_power"
     r"|runtime_weights_(conv|depthwise)"
 )
 

@@ -84,6 +84,13 @@ def unread_piece(net):
     return then(net, net.put(Layer("", op, (image(net),), (Tensor(),) * 2)).port(1), "Floor")
 
 
+def empty_pieces(net):
+    x, op = image(net), operation("Splitter axis=2 sizes=1,0,3 parts=3")
+    first, empty, last = net.put(Layer("", op, (x,), (Tensor(),) * 3)).ports
+    nothing = then(net, x, "StridedSlice begin=2 end=2 axes=2", "Floor")
+    return then(net, last, ("Concat axis=2", empty, nothing, first))
+
+
 def second_piece(*steps):
     def make(net):
         op = operation("Splitter axis=2 sizes=1,3")
@@ -164,6 +171,7 @@ NEIGHBOURHOODS = {
         tensor=Tensor(dtype=FLOAT32),
     ),
     "empty part": lambda net: then(net, image(net), ("Concat", net.weights(1, 4, 4, 0))),
+    "computed empty parts": empty_pieces,
     "rank 6 transpose": in_rank_six("Transpose axes=5,0,3,4,1,2"),
     "rank 6 arithmetic": in_rank_six("Floor", "Softmax axis=2", "Mean axes=1,4 keep_dims=true"),
     "rank 6 movers": in_rank_six("ReverseV2 axes=1,5", "Tile multiples=1,2,1,1,1,1"),
