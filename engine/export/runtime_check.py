@@ -1,6 +1,7 @@
 """Checking a written file in LiteRT or ONNX Runtime, as its user would run it."""
 
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -95,7 +96,7 @@ class RuntimeCheck:
         sample, retried = self._samples[index], self._fallback[index]
         verb = f"crashed (status {failure.status}) on" if failure.status else "refuses"
         refusal = f"{self._title} {verb} the written file" + f" at {sample.size}" * bool(index)
-        cause = failure.message[:_MAX_MESSAGE]
+        cause = textwrap.shorten(failure.message, _MAX_MESSAGE, placeholder=" …")
         inherited = self._is_same_fault(failure, self._original_result(index))
         if failure in self._reported:
             return None if isinstance(retried, Failure) else retried
