@@ -6,6 +6,7 @@ from support.networks import small_classifier
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_random_actions_raise_nothing(user, window, tmp_path, seed):
     """pytest-qt fails the test for an exception in any slot, or in any background job."""
     save(small_classifier(), model := tmp_path / "model.armnn")

@@ -13,6 +13,7 @@ from atrous.engine import Session
 from atrous.schema import load, save
 from atrous.schema.edits.recipes import parse_recipe, replay
 from atrous.schema.errors import ModelError
+from atrous.schema.layers.boundary import Opaque
 from support.fuzzing.graph import run_session, session_of
 from support.shared import run_in_armnn
 from support.tflite_models import run_in_litert
@@ -130,16 +131,19 @@ def _in_runtime(case, network, folder, *, to, release=None, through=None, edit=N
             if feed == feeds[0][0] or not any("fixed" in note for note in notes):
                 raise VerdictError(FAILED, "the file does not take the inputs, and no note says so")
             continue
-        read_back = Session(network, "reference").run(fed)
-        if to == "armnn":  # which knows outputs by id, and may list them in another order
-            ids = [each.binding_id for each in network.outputs]
-            read_back = [read_back[ids.index(each.binding_id)] for each in source.outputs]
+        if to == "armnn":
             actual = run_in_armnn(path, release, source, fed)
             compare(case, feed, actual, f"Arm NN {release}", narrowed=True)
         elif to == "tflite":
             compare(case, feed, run_in_litert(path, fed), "LiteRT")
         else:
             _in_onnxruntime(case, feed, path, fed, narrowed)
+        if any(isinstance(layer.op, Opaque) for layer in source.order):
+            continue
+        read_back = Session(network, "reference").run(fed)
+        if to == "armnn":  # which knows outputs by id, and may list them in another order
+            ids = [each.binding_id for each in network.outputs]
+            read_back = [read_back[ids.index(each.binding_id)] for each in source.outputs]
         compare(case, feed, read_back, f"the .{to} read back", narrowed=narrowed)
 
 

@@ -26,6 +26,7 @@ def verdicts(tmp_path_factory):
 
 
 # One test, so that parallel runs do not each generate the cases again.
+@pytest.mark.slow
 def test_node_cases_are_read_saved_and_written_afresh(verdicts, tmp_path):
     assert {case.name for case, outcome in verdicts if outcome == "wrong"} <= DISPUTED
     excluded = {
