@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from atrous.schema.formats.tflite import operators
+from atrous.schema.formats.tflite import operators, quirks
 from atrous.schema.formats.tflite.export_ops import operator_for
 from atrous.schema.formats.tflite.origin import FileOrigin
 from atrous.schema.formats.tflite.type_rules import with_kernel_types
@@ -96,6 +96,8 @@ class Decompositions:
             was = None
         if result := with_kernel_types(rewriter, name, was):
             return result
+        if is_a(rewriter, StridedSlice):
+            return quirks.empty_slice(rewriter)
         if is_a(rewriter, Indexing) and movement.may_count_from_the_end(rewriter):
             return movement.indices_from_start(rewriter)
         return None
@@ -131,13 +133,17 @@ def _for_any_size(rewriter: Rewriter[Operation]) -> Rewrite | None:
     op, is_static = rewriter.op, not ports_in(rewriter.layer, Role.DYNAMIC)
     match op:
         case StridedSlice() if is_static and rewriter.info().rank:
-            return None if _is_spelled_out(op, rewriter.info().rank) else resizable.strided_slice
+            return None if _is_explicit(op, rewriter.info().rank) else resizable.strided_slice
         case Pad() if is_static and min(op.pads, default=0) < 0:
             return resizable.crop_then_pad
         case _ if not has_dynamic_dims(rewriter.network, first_axis=1):
             return None  # a batch alone follows the -1 of a Reshape
         case Pad(mode=PadMode.EDGE | PadMode.WRAP) if is_static and any(op.pads):
             return resizable.pad_by_joining
+        case Elementwise() if len(op.slots) > 1 and rewriter.output.rank > _most_broadcast_axes(op):
+            return resizable.on_flat_operands
+        case ScatterNd():
+            return _for_scatter(rewriter, op, computed_shapes=True)
         case ChannelShuffle():
             return movement.shuffle_by_gathering
         case ArgMinMax(keep_dims=True):
@@ -147,10 +153,14 @@ def _for_any_size(rewriter: Rewriter[Operation]) -> Rewrite | None:
     return None
 
 
+def _most_broadcast_axes(op: Elementwise) -> int:
+    return _BROADCAST_AXES.get(op.operation, 4) if isinstance(op, ElementwiseBinary) else 4
+
+
 def _for_many_axes(rewriter: Rewriter[Operation]) -> Rewrite | None:
     op, rank = rewriter.op, max(info.rank for info in (*rewriter.inputs, *rewriter.outputs) if info)
     if isinstance(op, Elementwise) and len(op.slots) > 1:
-        most = _BROADCAST_AXES.get(op.operation, 4) if isinstance(op, ElementwiseBinary) else 4
+        most = _most_broadcast_axes(op)
         return partial(axes.merged_broadcast, most=most) if rank > most else None
     if rank > _MOST_DELEGATED_AXES:
         if isinstance(op, Reordering):
@@ -162,7 +172,7 @@ def _for_many_axes(rewriter: Rewriter[Operation]) -> Rewrite | None:
     if rank <= _MOST_AXES:
         return None
     if isinstance(op, BatchMatMul):
-        rewriter.refuse(f"its matrix product takes at most {_MOST_AXES} axes, not {rank}")
+        return movement.matrices_last if op.channels_last else axes.matmul_on_three_axes
     if isinstance(op, Slicing):
         return partial(axes.plain_slices, most=_MOST_AXES)
     return axes.pad_axis_by_axis if isinstance(op, Pad) else None
@@ -270,11 +280,11 @@ def _for_movers(rewriter: Rewriter[Operation]) -> Rewrite | None:
         case ReverseV2() if len(op.axes) != 1:
             return movement.reverse_each_axis
         case StridedSlice() if not ports_in(rewriter.layer, Role.DYNAMIC):
-            return None if _is_spelled_out(op, rewriter.info().rank) else movement.slice_every_axis
+            return None if _is_explicit(op, rewriter.info().rank) else movement.slice_every_axis
     return None
 
 
-def _is_spelled_out(op: StridedSlice, rank: int) -> bool:
+def _is_explicit(op: StridedSlice, rank: int) -> bool:
     """Whether it has one entry for each axis and nothing else, all within int32."""
     if op.axes or op.ellipsis_mask or op.new_axis_mask:
         return False
@@ -303,11 +313,13 @@ def _for_pad(op: Pad, x: TensorInfo) -> Rewrite | None:
     return None if mirrors and fits else movement.pad_by_gathering
 
 
-def _for_scatter(rewriter: Rewriter[Operation], op: ScatterNd) -> Rewrite | None:
+def _for_scatter(
+    rewriter: Rewriter[Operation], op: ScatterNd, *, computed_shapes: bool = False
+) -> Rewrite | None:
     """None only for a scatter that adds its updates to zeros, as the operator does."""
     base = rewriter.builder[rewriter.x.layer].op
     if rewriter.info(1).dtype != INT32:
         return movement.with_int32_indices
     if op.function is Scatter.ADD and isinstance(base, Fill) and base.value == 0:
         return None
-    return movement.scatter_onto_zeros
+    return partial(movement.scatter_onto_zeros, computed_shapes=computed_shapes)

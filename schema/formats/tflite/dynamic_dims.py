@@ -126,7 +126,7 @@ def _sliding(rewriter: Rewriter[Sliding]) -> Port | None:
     if not is_a(rewriter, Pooling) or rewriter.edited.whole_map:
         return None
     pool = rewriter.op
-    if pool.kind is PoolKind.L2 or not pool.counts(window).all():
+    if not pool.counts(window).all():
         return None
     is_same = padding is NamedPadding.SAME or (not is_strided and operators.is_same_padding(window))
     is_padded = any(pool.padding) or padding in (NamedPadding.SAME, NamedPadding.SAME_LOWER)

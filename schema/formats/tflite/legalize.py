@@ -86,7 +86,8 @@ def _fix_sizes(legalization: Legalization, names: Collection[str]) -> None:
     sizes = {name: n for name, n in dynamic_dims(legalization.network).items() if name in names}
     legalization.network = bind(legalization.network, sizes, fix=True)
     legalization.notes += [
-        f"The dynamic dimension '{name}' is fixed at {size}." for name, size in sizes.items()
+        f"The size of the dynamic dimension '{name}' is fixed at {size}."
+        for name, size in sizes.items()
     ]
 
 

@@ -1,4 +1,4 @@
-"""What LiteRT cannot load, though the format can hold it."""
+"""Quirks: what LiteRT gets wrong or cannot load, though the format can hold it."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,14 +10,31 @@ from atrous.schema.formats.tflite.records import OPERATOR_NAMES
 from atrous.schema.formats.tflite.type_rules import has_16_bit_offset
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
+from atrous.schema.ir.queries import ports_in
 from atrous.schema.layers.boundary import Input, Opaque, Output
 from atrous.schema.layers.conversion import Dequantize, Quantize
 from atrous.schema.layers.elementwise import ElementwiseBinary
+from atrous.schema.layers.indexing import StridedSlice
+from atrous.schema.layers.operation import Role
 from atrous.schema.layers.shapes import Rank, Shape
 from atrous.schema.passes.legalization import Legalization
+from atrous.schema.passes.rewriter import Rewriter
 from atrous.schema.tensors import FLOAT32, INT16, Quantization, TensorInfo
 
 _REGISTERED_CUSTOM = ("AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess")
+
+
+def empty_slice(rewriter: Rewriter[StridedSlice]) -> Port | None:
+    """A slice that ends at 0 -> one with a stride of 2 there, which is as empty.
+
+    XNNPACK takes such an end for the end of the axis, but leaves strides to LiteRT's own kernel.
+    """
+    op = rewriter.op
+    if set(op.stride) != {1} or ports_in(rewriter.layer, Role.DYNAMIC):
+        return None
+    masked = op.end_mask | op.shrink_axis_mask
+    stride = tuple(1 + (end == 0 and not masked >> at & 1) for at, end in enumerate(op.end))
+    return None if stride == op.stride else rewriter.clone_with(stride=stride)
 
 
 def remove_16_bit_zero_points(legalization: Legalization, kept: Collection[LayerId]) -> None:

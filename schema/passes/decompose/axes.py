@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.schema.ir.graph import Port
+from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.indexing import Gather, Slice, Slicing, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, Splitter, Stack
 from atrous.schema.layers.normalization import LogSoftmax, Softmax
@@ -15,7 +16,7 @@ from atrous.schema.layers.operation import with_size
 from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.reduction import ArgMinMax, Mean, Reduce, Reducing, Reduction
 from atrous.schema.layers.reshaping import Reordering, ReverseV2, Transpose
-from atrous.schema.layers.shapes import Tile
+from atrous.schema.layers.shapes import BroadcastTo, Tile
 from atrous.schema.passes.decompose.arithmetic import MUL, linear
 from atrous.schema.passes.decompose.movement import may_count_from_the_end
 from atrous.schema.passes.decompose.types import computes
@@ -89,6 +90,19 @@ def merged_broadcast(rewriter: Rewriter, most: int) -> Port:
         for slot in range(len(shapes))
     ]
     return rewriter.reshape(rewriter.add(rewriter.op, *operands, like=rewriter.output), whole)
+
+
+def matmul_on_three_axes(rewriter: Rewriter[BatchMatMul]) -> Port:
+    """A BatchMatMul, with its batch axes broadcast and merged into one."""
+    batch, operands = rewriter.output.shape[:-2], []
+    for slot in (0, 1):
+        x, shape = rewriter.port(slot), rewriter.info(slot).shape
+        count = math.prod(shape[:-2])
+        if count not in (1, math.prod(batch)):
+            x, count = rewriter.add(BroadcastTo((*batch, *shape[-2:])), x), math.prod(batch)
+        operands.append(rewriter.reshape(x, (count, *shape[-2:])))
+    product = rewriter.add(rewriter.op, *operands, like=rewriter.output)
+    return rewriter.reshape(product, rewriter.output.shape)
 
 
 def transpose_in_steps(rewriter: Rewriter[Reordering]) -> Port:

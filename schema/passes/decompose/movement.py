@@ -33,7 +33,7 @@ from atrous.schema.layers.reshaping import (
     inverse_order,
 )
 from atrous.schema.layers.resize import Interpolation, Resize
-from atrous.schema.layers.shapes import Fill
+from atrous.schema.layers.shapes import Fill, Shape
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
 from atrous.schema.passes.decompose.types import computes, computes_fractions, converted
 from atrous.schema.passes.rewriter import Result, Rewriter
@@ -236,12 +236,20 @@ def indices_from_start(rewriter: Rewriter[Indexing]) -> Port:
     return rewriter.add(op, rewriter.x, wrapped, *rewriter.operands[2:])
 
 
-@computes
-def scatter_onto_zeros(rewriter: Rewriter[ScatterNd]) -> Port:
+def scatter_onto_zeros(rewriter: Rewriter[ScatterNd], *, computed_shapes: bool = False) -> Result:
     """A ScatterNd, for formats in which it can only add updates to a tensor of zeros."""
+    return computes(functools.partial(_scatter, computed_shapes=computed_shapes))(rewriter)
+
+
+def _scatter(rewriter: Rewriter[ScatterNd], computed_shapes: bool) -> Port:
+    def filled(slot: int, value: float) -> Port:
+        if computed_shapes:
+            shape = rewriter.add(Shape(), rewriter.port(slot))
+            return rewriter.add(Fill((), value), shape, like=rewriter.output)
+        return rewriter.add(Fill(rewriter.info(slot).shape, value), like=rewriter.output)
 
     def scattered(updates: Port) -> Port:
-        zeros = rewriter.add(Fill(rewriter.output.shape), like=rewriter.output)
+        zeros = filled(0, 0)
         op = ScatterNd(Scatter.ADD, negative_indices=may_count_from_the_end(rewriter))
         return rewriter.add(op, zeros, rewriter.port(1), updates)
 
@@ -250,7 +258,7 @@ def scatter_onto_zeros(rewriter: Rewriter[ScatterNd]) -> Port:
         return rewriter.binary(Binary(function.value), rewriter.x, scattered(rewriter.port(2)))
     if function is not Scatter.UPDATE:
         rewriter.refuse(f"it cannot scatter by {function}")
-    hits = scattered(rewriter.add(Fill(rewriter.info(2).shape, 1), like=rewriter.output))
+    hits = scattered(filled(2, 1))
     untouched = rewriter.add(
         Comparison(), hits, rewriter.constant(np.zeros((), rewriter.output.dtype))
     )

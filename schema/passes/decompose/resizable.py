@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 from atrous.schema.ir.graph import Port
 from atrous.schema.layers.conversion import Cast
 from atrous.schema.layers.convolution import Convolution
-from atrous.schema.layers.elementwise import Binary, Floor
+from atrous.schema.layers.elementwise import Binary, Floor, Unary
 from atrous.schema.layers.geometry import NamedPadding, Sliding, Window
 from atrous.schema.layers.indexing import Gather, Indexing, Slice, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter
-from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.operation import Elementwise, Operation
 from atrous.schema.layers.pooling import Pooling, Pooling2d, PoolKind, Rounding
 from atrous.schema.layers.reduction import ArgMinMax, Reduce, Reduction
 from atrous.schema.layers.reshaping import ExpandDims, Flatten, Reshape, Reshaping
@@ -129,6 +129,24 @@ def broadcast(rewriter: Rewriter[BroadcastTo]) -> Port:
     return rewriter.add(BroadcastTo(), rewriter.x, shape)
 
 
+def on_flat_operands(rewriter: Rewriter[Elementwise]) -> Port:
+    """An element-wise layer of many axes -> the same on vectors, each broadcast beforehand."""
+    ports = [port for port in rewriter.operands if port]
+    shapes = [info.shape for info in rewriter.inputs if info]
+    ends = list(itertools.accumulate(map(len, shapes)))
+    entries = [
+        next(
+            end + axis
+            for shape, end in zip(shapes, ends, strict=True)
+            if -axis <= len(shape) and shape[axis] == rewriter.output.shape[axis]
+        )
+        for axis in range(-rewriter.output.rank, 0)
+    ]
+    whole = _picked(rewriter, entries, *(rewriter.add(Shape(), port) for port in ports))
+    flat = (rewriter.add(Reshape((-1,)), rewriter.add(BroadcastTo(), x, whole)) for x in ports)
+    return rewriter.add(Reshape(), rewriter.add(rewriter.op, *flat, like=rewriter.output), whole)
+
+
 def strided_slice(rewriter: Rewriter[StridedSlice]) -> Port:
     """A StridedSlice -> one with an entry for each axis, and an ExpandDims for each new one."""
     op, rank = rewriter.op, rewriter.info().rank
@@ -146,8 +164,8 @@ def strided_slice(rewriter: Rewriter[StridedSlice]) -> Port:
             masks["shrink_axis_mask"] |= 1 << axis
     computed = [_slice_bounds(rewriter, name) for name in ("begin", "end")]
     begin, end = ([0] * rank if port else n for port, n in zip(computed, (begin, end), strict=True))
-    spelled_out = StridedSlice(tuple(begin), tuple(end), tuple(stride), (), **masks)
-    sliced = rewriter.add(spelled_out, rewriter.x, *(computed if any(computed) else ()))
+    explicit = StridedSlice(tuple(begin), tuple(end), tuple(stride), (), **masks)
+    sliced = rewriter.add(explicit, rewriter.x, *(computed if any(computed) else ()))
     remaining = (part for part in subscript if not isinstance(part, int))
     return _expanded(rewriter, sliced, [at for at, part in enumerate(remaining) if part is None])
 
@@ -261,13 +279,14 @@ def explicit_pad(rewriter: Rewriter[Convolution]) -> Port:
 
 
 def pool(rewriter: Rewriter[Pooling]) -> Port:
-    """A channels-last maximum or average -> a Pad, and a pool that neither pads nor rounds up.
+    """A channels-last pool -> a Pad, and a pool that neither pads nor rounds up.
 
     Where windows differ in how many elements count, the average is divided by that of ones.
     """
     op, window = rewriter.op, windows.window_of(rewriter)
     overhang, is_max = op.rounding is Rounding.CEILING, op.kind is PoolKind.MAX
-    if is_max or (op.count_padding and not overhang and windows.is_contiguous(window)):
+    counts_all = op.count_padding and not overhang and windows.is_contiguous(window)
+    if is_max or (counts_all and op.kind is PoolKind.AVERAGE):
         value = windows.lowest(rewriter) if is_max else 0.0
         return _pooled(
             rewriter, _padded(rewriter, rewriter.x, window, value, overhang=overhang), window
@@ -281,8 +300,10 @@ def pool(rewriter: Rewriter[Pooling]) -> Port:
     if overhang:
         pads = np.pad(_overhang(window)[:, None], ((1, 1), (1, 0)))
         ones = rewriter.add(Pad(tuple(pads.ravel().tolist())), ones)
+    x = rewriter.binary(MUL, x, x) if op.kind is PoolKind.L2 else x
     total = _pooled(rewriter, _padded(rewriter, x, window, 0.0, overhang=overhang), window)
     mean = rewriter.binary(DIV, total, _pooled(rewriter, ones, window))
+    mean = rewriter.unary(Unary.SQRT, mean) if op.kind is PoolKind.L2 else mean
     return converted(rewriter, mean, _REAL, rewriter.output)
 
 
@@ -290,7 +311,8 @@ def _pooled(rewriter: Rewriter[Pooling], x: Port, window: Window) -> Port:
     """The pool without padding. A dilated or 3-D one is made of slices, and gives sums."""
     op = rewriter.op
     if windows.is_contiguous(window):
-        return rewriter.add(Pooling2d(op.stride, kind=op.kind, size=op.size), x)
+        kind = PoolKind.MAX if op.kind is PoolKind.MAX else PoolKind.AVERAGE
+        return rewriter.add(Pooling2d(op.stride, kind=kind, size=op.size), x)
     combine = functools.partial(rewriter.binary, Binary.MAXIMUM if op.kind is PoolKind.MAX else ADD)
     for side, (span, step) in enumerate(zip(window.span, window.stride, strict=True)):
         starts = range(0, span, window.dilation[side])

@@ -8,6 +8,7 @@ from atrous.schema import ModelError, load, save
 from atrous.schema.ir.graph import Tensor
 from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.convolution import Convolution2d
+from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.elementwise import Binary, Comparison, ElementwiseBinary
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.indexing import Slice, StridedSlice
@@ -90,6 +91,7 @@ MANY_AXES = {
     "tile": (Tile((1, 2, 1, 3, 1, 1, 1)), SEVEN),
     "broadcast": (BroadcastTo((2, 3, 2, 4, 2, 3, 2)), SEVEN),
     "concat": (Concat(4), SEVEN, SEVEN),
+    "matrix product": (BatchMatMul(transpose_y=True), SEVEN, (3, 1, 1, 2, 4, 2)),
     "slope": (Prelu(), SEVEN, (3, 2)),
     "comparison": (Comparison(), SEVEN, (3, 2)),
     **{each: (ElementwiseBinary(each), SEVEN, (2, 3, 1)) for each in Binary if each != "Power"},
@@ -104,6 +106,14 @@ MANY_AXES = {
 def test_more_axes_than_a_kernel_takes(case, tmp_path):
     (op, *shapes), net = MANY_AXES[case], SeededBuilder()
     assert_written_rightly(net.returning(net.add(op, *map(net.input, shapes))), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "op", [StridedSlice((0, 1), (0, 3), (1, 1)), StridedSlice((2,), (1,)), Slice((0, 0), (0, 2))]
+)
+def test_an_empty_slice_is_empty_under_the_default_delegate(op, tmp_path):
+    net = SeededBuilder()
+    assert_written_rightly(net.returning(net.add(op, net.input((3, 4)))), tmp_path)
 
 
 def test_layouts_are_converted_once_and_activations_fused(tmp_path):

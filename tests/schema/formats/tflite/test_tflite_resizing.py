@@ -60,6 +60,7 @@ CASES = {
     "dilated maximum": "y = MaxPool<kernel_shape=[2,3], dilations=[2,2], strides=[2,1]>(x)",
     "3-D average": """u = Unsqueeze(x, two)
         y = AveragePool<kernel_shape=[1,3,2], strides=[1,2,2], pads=[0,1,0,0,1,1]>(u)""",
+    "L2": "y = LpPool<kernel_shape=[2,3], strides=[2,2], pads=[0,1,1,1]>(x)",
     "global": "g = GlobalAveragePool(x)  y = Mul(x, g)",
     "pixel shuffle": 'y = DepthToSpace<blocksize=2, mode="CRD">(x)',
     **{
@@ -93,6 +94,10 @@ CASES = {
     "fill": "s = Shape(x)  f = ConstantOfShape<value=float[1]{2}>(s)  y = Sub(f, x)",
     "range": """s = Shape(x)  n = Gather(s, last)  r = Range(start, n, step)  f = Cast<to=1>(r)
         y = Add(x, f)""",
+    "five axes": """u = Unsqueeze(x, zero)  m = ReduceMean(x, two)  g = Greater(u, m)
+        y = Where(g, u, m)""",
+    "scatter": """at = Unsqueeze(zero, one)  t = Slice(x, minus, far, zero)  n = Neg(t)
+        y = ScatterND(x, at, n)""",
     "arg max": "a = ArgMax<axis=1>(x)  y = Cast<to=1>(a)",
     "normalization": "y = InstanceNormalization(x, ones, ones)",
 }
@@ -119,8 +124,8 @@ def test_the_file_is_right_at_other_sizes(case, tmp_path):
 
 
 def test_what_depends_on_the_size_is_refused_by_layer(tmp_path):
-    body = """u = Unsqueeze(x, zero)  m = ReduceMax(u, two)  [wide] g = Greater(u, m)
-        [shrink] r = Resize<mode="linear", antialias=1>(x, , uneven)  y = Identity(r)"""
+    body = """[shrink] r = Resize<mode="linear", antialias=1>(x, , uneven)
+        u = Unsqueeze(r, ends)  [wide] y = Slice(u, one, far, minus)"""
     network = load(with_dynamic_image(tmp_path, body))
     assert {network[at].name for at in legalize(network).refusals} == {"wide", "shrink"}
     with pytest.raises(ModelError, match=r"cannot be written as TFLite: .*dynamic dimension"):
