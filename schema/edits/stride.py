@@ -27,7 +27,10 @@ def set_output_stride(network: Network, stride: int) -> Network:
     while maps.coarsest < stride:
         rest = stride // maps.coarsest
         factor = next((factor for factor in (2, 3, 5, 7) if rest % factor == 0), rest)
-        maps = FeatureMaps(_repaired(maps.network, coarsen(maps, factor)))
+        coarser = _repaired(maps.network, coarsen(maps, factor))
+        if factor == rest:
+            return coarser
+        maps = _feature_maps(coarser)
     return maps.network
 
 

@@ -41,7 +41,7 @@ class Role(Enum):
     DATA = "data"
     WEIGHT = "weight"
     # An optional input whose computed value overrides the parameter of the same name.
-    DYNAMIC = "wired"
+    DYNAMIC = "dynamic"
 
 
 class Slot(NamedTuple):

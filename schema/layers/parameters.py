@@ -140,6 +140,7 @@ def format_value(value: Any) -> str:
 
 
 def check_ranges(op: Operation) -> None:
+    """Raise LayerError, with a repair, for the first parameter that is out of its bounds."""
     for name, parameter in parameters_of(type(op)).items():
         value = getattr(op, name)
         if isinstance(value, Enum | bool):
@@ -165,6 +166,7 @@ def _out_of_range(op: Operation, parameter: Parameter, numbers: tuple[Any, ...])
 
 
 def with_dynamic_value(op: Op, name: str, value: Array) -> Op:
+    """The operation with this value for a dynamic parameter, or LayerError."""
     parameter = parameters_of(type(op))[name]
     assert parameter.scalar
     require(value.size <= limits.MAX_OUTPUTS_PER_LAYER, f"its {name} has {value.size} values")
@@ -175,6 +177,6 @@ def with_dynamic_value(op: Op, name: str, value: Array) -> Op:
     bound = replace(op, **changes)
     try:
         check_ranges(bound)
-    except LayerError as error:  # its remedy would set a parameter that the wire overrides
+    except LayerError as error:  # its remedy would set a parameter that the input overrides
         raise LayerError(str(error)) from None
     return bound

@@ -250,8 +250,8 @@ class QuantizedLstm(Recurrent):
 
 def _rounding(scale: float, zero_point: int = 0, dtype: DType = INT16) -> Callable[[Array], Array]:
     """A function that gives the nearest numbers that such a tensor can hold."""
-    grid = Quantization.per_tensor(np.float32(scale).item(), zero_point)
-    return lambda x: grid.dequantize(grid.quantize(x, dtype))
+    steps = Quantization.per_tensor(np.float32(scale).item(), zero_point)
+    return lambda x: steps.dequantize(steps.quantize(x, dtype))
 
 
 def _accumulated(total: Array, x: Array, matrix: Array, rounded: Callable[[Array], Array]) -> Array:

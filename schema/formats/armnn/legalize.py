@@ -6,7 +6,7 @@ from atrous.schema.formats.armnn import bindings, quirks, type_rules, weights
 from atrous.schema.formats.armnn.decompositions import decomposition
 from atrous.schema.formats.armnn.export_ops import export_op
 from atrous.schema.formats.armnn.narrowing import narrow
-from atrous.schema.formats.armnn.origin import file_origin, origin_of
+from atrous.schema.formats.armnn.origin import Adapter, file_origin, origin_of
 from atrous.schema.formats.armnn.records import (
     NEW,
     NO_ARITHMETIC,
@@ -14,7 +14,7 @@ from atrous.schema.formats.armnn.records import (
     WEIGHTS_AS_INPUTS,
     Target,
 )
-from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_layers, upstream
 from atrous.schema.layers.boundary import Constant, Opaque
@@ -79,6 +79,12 @@ class _ArmnnLegalization(Legalization):
         ends = self.network.inputs + self.network.outputs
         if self._file is None and any(not each.shape for each in ends):
             self.notes.append("A scalar input or output has shape [1].")
+        widened = [each for each in self._must_fold if self.original[each].op == Dequantize()]
+        if widened and not strict:
+            self.notes.append(
+                f"{len(widened)} compressed weights and biases are stored as float32, "
+                "since Arm NN needs plain constants there."
+            )
         if not strict:
             self._note_quirks()
         return self
@@ -166,9 +172,21 @@ def _behind_embedded_weights(network: Network, target: Target) -> set[LayerId]:
         op = layer.op
         is_planar = isinstance(op, Convolution2d) and op.layout.channels_first
         embeds = target.strict and (target.release == OLD or is_planar)
+        embeds |= is_planar and _would_transpose_weights(network, layer)
         if embeds or op.type_name not in WEIGHTS_AS_INPUTS:
             sources += [
                 port.layer for slot in weights.embeddable(op) if (port := layer.input(slot))
             ]
     computed = [each for each in sources if not isinstance(network[each].op, Constant)]
     return upstream(network, computed) & constant_layers(network) if computed else set()
+
+
+def _would_transpose_weights(network: Network, layer: Layer) -> bool:
+    """Whether an edit made a convolution NCHW whose weights are computed, as float16 ones are.
+
+    Arm NN 23.08 takes them in that layout only as a plain constant, or behind a Transpose.
+    """
+    source = network[port.layer] if (port := layer.input(1)) else None
+    if source is None or isinstance(source.op, Constant):
+        return False
+    return source.origin is not Adapter.WEIGHT_ORDER

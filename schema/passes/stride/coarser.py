@@ -7,8 +7,9 @@ from atrous.schema.ir.graph import Layer, Port, Tensor, Use
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import Names, ports_in
 from atrous.schema.layers.geometry import Layout, Sliding
-from atrous.schema.layers.operation import Role
+from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.pooling import Pooling2d
+from atrous.schema.layers.reshaping import ExpandDims, Squeeze
 from atrous.schema.passes.stride.feature_maps import FeatureMaps
 from atrous.schema.passes.stride.windows import Line, has_windows, lines_of, with_lines
 
@@ -17,10 +18,8 @@ def coarsen(maps: FeatureMaps, factor: int) -> Network:
     """Give the last layers before the dilated ones this stride, and divide the dilations by it."""
     network, builder = maps.network, Builder(maps.network)
     dilated = [layer for layer in network.order if _is_dilated(maps, layer)]
-    resolutions = {maps.resolution(axis) for layer in dilated for _, axis in image_axes(layer)}
-    resolutions = {
-        resolution for resolution in resolutions if maps.stride(resolution) == maps.coarsest
-    }
+    axes = (axis for layer in dilated for _, axis in image_axes(layer))
+    resolutions = {maps.resolution(axis) for axis in axes if maps.stride(axis) == maps.coarsest}
     thinnable = _thinnable(maps, factor, resolutions)
     thin: dict[Port, Layout] = {}
     names = Names(network.order)
@@ -33,11 +32,13 @@ def coarsen(maps: FeatureMaps, factor: int) -> Network:
         elif layouts := [thin[port] for port in layer.inputs if port in thin]:
             for slot, port in enumerate(layer.inputs):
                 if port and port not in thin and port in _maps_read(maps, layer, resolutions):
-                    pool = Pooling2d((factor, factor), size=(1, 1), layout=layouts[0])
-                    name = names.fresh(f"{layer.name}_shortcut")
-                    shortcut = builder.add(
-                        pool, port, name=name, tensor=Tensor(name), before=layer.id
-                    )
+                    shortcut = port
+                    for op in _subsampling(maps, port, resolutions, factor, layouts[0]):
+                        name = names.fresh(f"{layer.name}_shortcut")
+                        tensor = Tensor(name)
+                        shortcut = builder.add(
+                            op, shortcut, name=name, tensor=tensor, before=layer.id
+                        )
                     builder.connect(Use(layer.id, slot), shortcut)
             thin.update(dict.fromkeys(layer.ports, _layout_after(maps, layer, resolutions)))
     if not any(layer.inputs[0] in thin for layer in dilated):
@@ -46,6 +47,17 @@ def coarsen(maps: FeatureMaps, factor: int) -> Network:
             f"the layers at stride {maps.coarsest} do not end in dilations that {factor} divides"
         )
     return builder.finish()
+
+
+def _subsampling(
+    maps: FeatureMaps, port: Port, resolutions: set[Axis], factor: int, layout: Layout
+) -> list[Operation]:
+    """Layers that keep every n-th position. A sequence is an image of one row meanwhile."""
+    info, axes = maps.network.info(port), _axes_on(maps, port, resolutions)
+    if not (info and info.rank == 3 and axes in ((1,), (2,))):
+        return [Pooling2d((factor, factor), size=(1, 1), layout=layout)]
+    layout = Layout.NCHW if axes == (2,) else Layout.NHWC
+    return [ExpandDims(axes), Pooling2d((1, factor), size=(1, 1), layout=layout), Squeeze(axes)]
 
 
 def _is_dilated(maps: FeatureMaps, layer: Layer) -> bool:

@@ -5,13 +5,14 @@ import pytest
 
 from atrous.engine import Session
 from atrous.engine.planner import make_plan
+from atrous.schema import load, save
 from atrous.schema.analysis.layout import guess_layout, layout_of
 from atrous.schema.edits.parameters import edit_together, set_parameters
 from atrous.schema.ir.dynamic_dims import bind
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.activation import Prelu
 from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
-from atrous.schema.layers.convolution import Convolution3d
+from atrous.schema.layers.convolution import Convolution2d, Convolution3d
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import Binary, Comparison, ElementwiseBinary, Relation, Select
 from atrous.schema.layers.geometry import Layout, Layout3d
@@ -74,20 +75,20 @@ def resize_to_own_shape(net, x):
     return net.add(Resize(), x, doubled)
 
 
-def spelt_out_shuffle(net, x):
+def decomposed_shuffle(net, x):
     groups = net.add(Transpose((0, 1, 2, 4, 3)), net.add(Reshape((2, 6, 5, 2, 2)), x))
     return net.add(Reshape((2, 6, 5, 4)), groups)
 
 
 MIDDLES = {
-    "spelt-out shuffle": spelt_out_shuffle,
+    "decomposed shuffle": decomposed_shuffle,
     "vector": lambda net, x: net.add(ElementwiseBinary(), net.weights(4), x),
     "matrix": lambda net, x: net.add(ElementwiseBinary(Binary.SUB), x, net.weights(5, 4)),
     "scalar": lambda net, x: net.add(ElementwiseBinary(), x, net.weights(1)),
     "computed vector": lambda net, x: net.add(ElementwiseBinary(), x, net.add(Mean((0, 1, 2)), x)),
     "prelu": lambda net, x: net.add(Prelu(), x, net.weights(1, 1, 4)),
     "pad": lambda net, x: net.add(Pad((0, 0, 1, 2, 3, 0, 0, 0)), x),
-    "wired pad": lambda net, x: net.add(Pad(), x, net.constant([0, 0, 1, 2, 3, 0, 0, 0])),
+    "dynamic pad": lambda net, x: net.add(Pad(), x, net.constant([0, 0, 1, 2, 3, 0, 0, 0])),
     "softmax": lambda net, x: net.add(Softmax(), x),
     "mean": lambda net, x: net.add(Mean((1,), keep_dims=True), x),
     "slice": lambda net, x: net.add(Slice((0, 1, 2, 0), (-1, 3, 2, 4)), x),
@@ -295,3 +296,17 @@ def test_layouts_are_guessed_on_both_sides_of_a_transpose():
     ports = (x, converted[id_of(converted, "conv")].port(), converted.output_layers[0].input(0))
     assert [guess_layout(converted, port) for port in ports] == ["NHWC", "NCHW", "NHWC"]
     assert guess_layout(converted) is Layout.NCHW
+
+
+def test_float16_weights_are_not_transposed_at_run_time_in_an_armnn_file(tmp_path):
+    net = SeededBuilder()
+    stored = net.constant(net.random.standard_normal((32, 3, 3, 4)).astype(np.float16))
+    x = net.add(Convolution2d(), net.input((1, 5, 6, 4)), net.add(Dequantize(), stored))
+    save(net.returning(x), tmp_path / "nhwc.armnn")
+    network = load(tmp_path / "nhwc.armnn")
+    assert "Dequantize" in types(network)
+    notes = save(convert_layout(network, Layout.NCHW), tmp_path / "nchw.armnn")
+    converted = load(tmp_path / "nchw.armnn")
+    assert transposes(converted) == 2
+    assert any("stored as float32" in note for note in notes)
+    assert_same_results(network, converted)

@@ -6,7 +6,7 @@ from atrous.schema import ModelError
 from atrous.schema.diagnosis import find_problems
 from atrous.schema.edits.stride import set_output_stride, stride_to_dilation
 from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
-from atrous.schema.layers.convolution import TransposeConvolution2d
+from atrous.schema.layers.convolution import Convolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 from atrous.schema.layers.geometry import Layout, NamedPadding
@@ -14,6 +14,7 @@ from atrous.schema.layers.indexing import Slice
 from atrous.schema.layers.joining import Pad
 from atrous.schema.layers.pooling import Pooling2d, PoolKind, Rounding
 from atrous.schema.layers.reduction import Mean
+from atrous.schema.layers.reshaping import ExpandDims, Squeeze
 from atrous.schema.layers.resize import Interpolation, Resize
 from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.passes.stride import output_stride
@@ -235,3 +236,19 @@ def test_learnt_upsampling_is_refused_by_name():
     network = net.returning(net.add(TransposeConvolution2d(stride=(2, 2)), x, weights, name="up"))
     with pytest.raises(ModelError, match=r"'up'.*retraining"):
         set_output_stride(network, 1)
+
+
+def test_the_shortcuts_of_a_sequence_follow_a_coarser_stride():
+    net = SeededBuilder()
+    x = net.input((1, 32, 3))
+    for dilation in (1, 2, 4):
+        row = net.add(ExpandDims((1,)), x)
+        settings = {"dilation": (1, dilation), "padding": (0, 0, dilation, dilation)}
+        row = net.add(Convolution2d(**settings), row, net.weights(3, 1, 3, 3))
+        x = net.add(ElementwiseBinary(), x, net.add(Squeeze((1,)), row), name=f"add{dilation}")
+    network = net.returning(net.add(Mean((1,)), x))
+    for stride in (2, 4):
+        coarser = set_output_stride(network, stride)
+        assert not find_problems(coarser)
+        sampled = value_of(network, "add4")[:, ::stride]
+        assert_outputs_close([sampled], [value_of(coarser, "add4")], steps=0)
