@@ -137,7 +137,7 @@ class Importer:
         statics = [each for each in inputs if isinstance(each, Static)]
         if len(statics) < len(inputs) or operator_of(node) not in IMPORTERS:
             return None
-        scratch = Scope(scope.opsets, scope.values)
+        scratch = Scope(scope.opsets, scope.values, scope.quantizations)
         results = self._results(node, scratch, depth)
         if any(node.output[len(results) :]):
             return None

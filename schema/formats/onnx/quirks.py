@@ -30,25 +30,41 @@ def breaks_auto_pad(op: Sliding, span: Dimensions) -> bool:
     return skips or max(op.dilation) > 1
 
 
-def shield_float_weights(graph: GraphProto, original: Container[str]) -> None:
-    """Put a Sum of one term between DequantizeLinear and a node with new float weights.
+def shield_from_rounding(graph: GraphProto, original: Container[str]) -> None:
+    """Put a Sum of one term where ONNX Runtime's optimizer would round an operand to 8 bits.
 
-    Before a QuantizeLinear, ONNX Runtime's optimizer would round those weights to 8 bits.
+    It does so to float weights between DequantizeLinear and QuantizeLinear, and to the 16-bit
+    input of a product with quantized weights. Nodes on the ``original`` weights are left to it.
     """
-    floats = {each.name for each in graph.initializer if each.data_type == TensorProto.FLOAT}
-    dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    types = {each.name: each.data_type for each in graph.initializer}
+    dequantized: dict[str, NodeProto] = {}
+    for node in graph.node:
+        if node.op_type == "DequantizeLinear":
+            dequantized[node.output[0]] = node
+        elif node.op_type == "Identity" and node.input[0] in dequantized:
+            dequantized[node.output[0]] = dequantized[node.input[0]]
     quantized = set()  # at once, or after a clamp
     for node in reversed(graph.node):
-        clamps = node.op_type in ("Relu", "Clip") and node.output[0] in quantized
+        clamps = node.op_type in ("Relu", "Clip", "Identity") and node.output[0] in quantized
         if clamps or node.op_type == "QuantizeLinear":
             quantized.add(node.input[0])
+
+    def endangered(node: NodeProto) -> int | None:
+        x, weights = node.input[:2]
+        if weights in dequantized:
+            wide = types.get(dequantized[x].input[-1]) in (TensorProto.INT16, TensorProto.UINT16)
+            is_new = dequantized[weights].input[0] not in original
+            return 1 if wide and is_new and node.op_type in ("Gemm", "MatMul") else None
+        is_float = types.get(weights) == TensorProto.FLOAT and weights not in original
+        return 0 if is_float and node.output[0] in quantized and node.op_type != "MatMul" else None
+
     names, nodes = Names(defined_names(graph)), list[NodeProto]()
     for node in graph.node:
-        if operator_of(node) in ("Conv", "ConvTranspose", "Gemm") and node.output[0] in quantized:
-            x, weights = node.input[:2]
-            if x in dequantized and weights in floats and weights not in original:
-                node.input[0] = names.take(f"{x}/float")
-                nodes.append(helper.make_node("Sum", [x], node.input[:1]))
+        weighted = operator_of(node) in ("Conv", "ConvTranspose", "Gemm", "MatMul")
+        if weighted and node.input[0] in dequantized and (slot := endangered(node)) is not None:
+            shielded = names.take(f"{node.input[slot]}/float")
+            nodes.append(helper.make_node("Sum", [node.input[slot]], [shielded]))
+            node.input[slot] = shielded
         nodes.append(node)
     del graph.node[:]
     graph.node.extend(nodes)
@@ -58,7 +74,8 @@ def requantize_moved_int8(graph: GraphProto) -> None:
     """Put QuantizeLinear and DequantizeLinear after each node that moves dequantized int8.
 
     ONNX Runtime's optimizer adds the pair where it is missing. From opset 21 it states the type
-    int8 on it, then turns its zero point into uint8, and rejects its own work.
+    int8 on it, then turns its zero point into uint8, and rejects its own work. It would put such a
+    Reshape before a MatMul that it fuses with an Add, so that Add becomes a Sum.
     """
     signed = {
         each.name
@@ -71,10 +88,17 @@ def requantize_moved_int8(graph: GraphProto) -> None:
             readers[name].add(node.op_type)
     names, nodes = Names(defined_names(graph)), list[NodeProto]()
     grids: dict[str, list[str]] = {}  # the scale and zero point of each dequantized tensor
+    products = set()
     for node in graph.node:
         nodes.append(node)
+        if operator_of(node) == "MatMul" and node.input[0] in grids:
+            products.add(node.output[0])
+        if operator_of(node) == "Add" and products.intersection(node.input):
+            node.op_type = "Sum"
         if operator_of(node) == "DequantizeLinear" and signed.intersection(node.input[2:]):
             grids[node.output[0]] = node.input[1:]
+        if operator_of(node) == "Identity" and node.input[0] in grids:
+            grids[node.output[0]] = grids[node.input[0]]
         if operator_of(node) not in _PROPAGATED or not (grid := grids.get(node.input[0])):
             continue
         if readers[real := node.output[0]] != {"QuantizeLinear"}:

@@ -9,6 +9,7 @@ from atrous.schema.formats.onnx.origin import FileRecord, Group
 from atrous.schema.formats.onnx.protos import domain_of, opsets_of, subgraphs
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import same_type, stored_constant
 from atrous.schema.layers.boundary import Opaque
 from atrous.schema.layers.geometry import Sliding
 
@@ -83,7 +84,9 @@ class _Comparison:
         old, new = self.before[layer_id], self.now.layers.get(layer_id)
         if new is None or isinstance(new.op, Opaque) or not same_meaning(old, new):
             return False
-        then, now = (each.analysis.resolved.get(layer_id) for each in (self.before, self.now))
+        if stored_constant(self.now, new.port()):  # a Dequantize whose input was folded
+            return False
+        then, now = (each.resolved(layer_id) for each in (self.before, self.now))
         if then and now and isinstance(then.op, Sliding) and isinstance(now.op, Sliding):
             # A named padding may stand for other numbers than the file's by now.
             return then.op.padding == now.op.padding or _pads_itself(old)
@@ -109,8 +112,7 @@ class _Comparison:
         then, now = self.before.info(old), self.now.info(new)
         if then is None or now is None:
             return True
-        same_type = (then.dtype, then.quantization) == (now.dtype, now.quantization)
-        return same_type and (
+        return same_type(then, now) and (
             then.shape == now.shape if self.group.sized else then.rank == now.rank
         )
 

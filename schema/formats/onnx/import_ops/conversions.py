@@ -71,10 +71,11 @@ def _quantize(node: ImportContext) -> Value:
     if dtype.kind not in "iu" or not all(map(is_native, (node.dtype(0), node.dtype(1)))):
         raise UnsupportedError("no layer computes with its type")
     quantization, static = _fitted(node, stated_quantization(node)), node.static(0)
+    carried = quantization if node.scope.quantizations.get(node.proto.output[0]) else None
     if static and quantization:
         with np.errstate(all="ignore"):
-            return Static(quantization.quantize(static.values, dtype, ties_to_even=True))
-    if quantization and node.scope.quantizations.get(node.proto.output[0]):
+            return Static(quantization.quantize(static.values, dtype, ties_to_even=True), carried)
+    if carried:
         op = Quantize(ties_to_even=True)
         return node.add(op, node.input(), dtype=dtype, quantization=quantization)
     # Something reads these integers as they are, so they carry no scale.

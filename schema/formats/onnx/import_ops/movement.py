@@ -140,23 +140,27 @@ def _slice(node: ImportContext) -> Port:
     if len(end) == len(stride):  # ONNX Runtime takes the largest integer for "all the way"
         pairs = zip(numbers[1], end, stride, strict=True)
         end = tuple(-_FAR if step < 0 and raw in _LARGEST else at for raw, at, step in pairs)
-    if _starts_before_axis(node):
-        along = node.optional(3) or node.constant(range(len(node.numbers(1))), INT64)
+    # A backward slice that starts before its axis takes the first element; in Python, none.
+    starts = _clamped_starts(node)
+    if starts != node.numbers(1) and not (dynamics[0] or node.scope.dynamic_image):
+        begin = starts
+        node.holds_sizes()
+    elif starts != node.numbers(1):
+        along = node.optional(3) or node.constant(range(len(starts)), INT64)
         shape = node.add(Shape(), node.input(), dtype=INT64)
-        sizes = node.add(Gather(negative_indices=True), shape, along)
-        starts = node.cast(node.input(1), INT64)
-        first = node.binary(Binary.MAXIMUM, starts, node.unary(Unary.NEG, sizes))
+        least = node.unary(Unary.NEG, node.add(Gather(negative_indices=True), shape, along))
+        first = node.binary(Binary.MAXIMUM, node.cast(node.input(1), INT64), least)
         dynamics = (first, *dynamics[1:])
     return node.add(StridedSlice(begin, end, stride, axes), node.input(), *dynamics)
 
 
-def _starts_before_axis(node: ImportContext) -> bool:
-    """Whether a backward slice does. ONNX then starts at the first element, and Python nowhere."""
-    x, starts, steps = node.info(), node.numbers(1), node.numbers(4)
-    entries = zip(starts, steps, node.numbers(3) or range(len(starts)), strict=False)
-    return x is not None and any(
-        step < 0 and start < -x.shape[node.axis(axis, x.rank)] for start, step, axis in entries
-    )
+def _clamped_starts(node: ImportContext) -> Dimensions:
+    x, starts = node.info(), list(node.numbers(1))
+    entries = zip(starts, node.numbers(4), node.numbers(3) or range(len(starts)), strict=False)
+    for index, (start, step, axis) in enumerate(entries):
+        if x and step < 0 and -x.rank <= axis < x.rank and x.shape[axis]:
+            starts[index] = max(start, -x.shape[axis])
+    return tuple(starts)
 
 
 @imports("Pad")

@@ -1,5 +1,7 @@
 """Normalizations, softmax among them."""
 
+import math
+
 import numpy as np
 
 from atrous.schema.formats.onnx.import_context import ImportContext, imports
@@ -128,8 +130,14 @@ def _local_response(node: ImportContext) -> Port:
 @imports("Softmax", "LogSoftmax")
 def _softmax(node: ImportContext) -> Port:
     kind, x = Softmax if node.operator == "Softmax" else LogSoftmax, node.input()
-    opset = node.integer("opset", node.opset)  # QLinearSoftmax states whose meaning it has
-    axis = node.integer("axis", -1 if opset >= 13 else 1)
+    axis, opset = node.integer("axis", -1 if node.opset >= 13 else 1), node.opset
+    # QLinearSoftmax states whose meaning it has. They agree if all later axes have size 1.
+    if node.states("opset"):
+        info = node.info()
+        if info and not node.scope.dynamic_image and math.prod(info.shape[axis:][1:]) == 1:
+            node.holds_sizes()
+        else:
+            opset = node.integer("opset")
     if opset >= 13 or axis in (-1, node.rank(usual=0) - 1):
         return node.add(kind(axis=axis), x)
     # Before opset 13 it spans the axis and all later ones.
