@@ -24,7 +24,7 @@ _REPORT_SECONDS = 0.05
 _ULPS = 4  # by which two runtimes' results of one layer differ, typically at most
 # Runtimes approximate these to a share of 1, however small the result.
 _APPROXIMATED = {
-    *(Function.SIGMOID, Function.TANH, Function.SOFT_RELU, Function.ELU),
+    *(Function.SIGMOID, Function.TANH, Function.SOFT_RELU, Function.ELU, Function.SILU),
     *(Function.GELU, Function.GELU_TANH, Function.HARD_SWISH, Function.HARD_SIGMOID),
     *(Unary.ERF, Unary.SIN, Unary.COS, Unary.LOG),
 }

@@ -32,6 +32,7 @@ class Function(StrEnum):
     HARD_SIGMOID = "HardSigmoid"
     GELU = "Gelu"
     GELU_TANH = "GeluTanh"
+    SILU = "SiLU"
 
 
 def sigmoid(x: Array) -> Array:
@@ -63,6 +64,7 @@ _FORMULAS: dict[Function, Callable[[Array, float, float], Array]] = {
     Function.HARD_SIGMOID: lambda x, a, b: np.clip(a * x + b, 0, 1),
     Function.GELU: lambda x, a, b: x / 2 * (1 + erf(x / math.sqrt(2))),
     Function.GELU_TANH: lambda x, a, b: _gelu_tanh(x),
+    Function.SILU: lambda x, a, b: x * sigmoid(x),
 }
 
 

@@ -156,6 +156,8 @@ def _for_parameters(rewriter: Rewriter) -> Rewrite | None:
     match op:
         case Activation(function=Function.HARD_SIGMOID | Function.GELU_TANH):
             return elementary.activation
+        case Activation(function=Function.SILU):
+            return arithmetic.activation
         case ElementwiseUnary():
             return _UNARY.get(op.operation)
         case ElementwiseBinary(operation=Binary.FLOOR_MOD):

@@ -66,6 +66,8 @@ def _function(rewriter: Rewriter[Activation]) -> Port:
             )
         case Function.HARD_SIGMOID:
             return clamped(rewriter, linear(rewriter, x, a, b), 0, 1)
+        case Function.SILU:
+            return rewriter.binary(MUL, x, rewriter.add(Activation(Function.SIGMOID), x))
         case Function.ELU:
             below = rewriter.add(Activation(Function.ELU), clamped(rewriter, x, -math.inf, 0))
             return rewriter.binary(ADD, rewriter.add(Activation(), x), linear(rewriter, below, a))

@@ -7,7 +7,7 @@ import numpy as np
 
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.inference import Resolved
-from atrous.schema.layers.activation import Activation, Function, sigmoid
+from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.operation import Elementwise
 from atrous.schema.layers.reshaping import Reshaping
 from atrous.schema.passes.recognize.composite import Composite, Kind
@@ -25,7 +25,7 @@ _SCALE = np.maximum(np.abs(_PROBE), 1)
 
 class _Function(NamedTuple):
     kind: Kind
-    op: Activation | None
+    op: Activation
     values: Array
 
 
@@ -35,7 +35,7 @@ def _as_layer(kind: Kind, function: Function) -> _Function:
 
 with np.errstate(over="ignore"):
     _FUNCTIONS = (
-        _Function(Kind.SILU, None, _PROBE * sigmoid(_PROBE)),
+        _as_layer(Kind.SILU, Function.SILU),
         _as_layer(Kind.GELU, Function.GELU),
         _as_layer(Kind.GELU, Function.GELU_TANH),
         _as_layer(Kind.HARD_SWISH, Function.HARD_SWISH),

@@ -52,6 +52,7 @@ CASES = [
     (Activation(Function.HARD_SWISH), [PAIR], [-1 / 3, 4]),
     (Activation(Function.HARD_SIGMOID, 0.2, 0.5), [PAIR], [0.1, 1]),
     (Activation(Function.GELU), [floats([1, -1])], [0.8413447, -0.1586553]),
+    (Activation(Function.SILU), [floats([1, -1])], [0.731059, -0.268941]),
     (Activation(Function.GELU_TANH), [floats([1, -1])], [0.841192, -0.158808]),
     (Prelu(), [floats([[-2], [4]]), floats([0.5, 2])], [[-1, -4], [4, 4]]),
     (ElementwiseUnary(Unary.RSQRT), [floats([4])], [0.5]),

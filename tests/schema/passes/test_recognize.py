@@ -46,8 +46,8 @@ def channel_norm(x):
 
 # The formula, what it is, and whether one layer computes the same.
 FORMS = [
-    (silu, Kind.SILU, False),
-    (lambda x: x / (x.unary("Neg").unary("Exp") + 1), Kind.SILU, False),
+    (silu, Kind.SILU, True),
+    (lambda x: x / (x.unary("Neg").unary("Exp") + 1), Kind.SILU, True),
     (gelu, Kind.GELU, True),
     (lambda x: x * 0.5 + x * 0.5 * (x * 0.5**0.5).unary("Erf"), Kind.GELU, True),
     (tanh_gelu, Kind.GELU, True),
@@ -77,7 +77,7 @@ def test_a_composite_is_found_however_it_is_written(formula, kind, is_one_layer)
     assert found.result == network.output_layers[0].inputs[0]
     assert all(f"in {kind}" in caption(network, each).detail for each in found.layers)
     steps = planned_steps(network)
-    assert (len(steps) == 1) == is_one_layer
+    assert (len(steps) == 1) == (is_one_layer and kind is not Kind.SILU)  # cpu has no kernel for it
     assert {layer for step in steps for layer in step.layers} >= set(found.layers)
 
 

@@ -101,6 +101,7 @@ INLINE float4 activate(Activation activation, float4 x) {
     switch (activation.function) {
         case FUNCTION_LEAKY_RELU: return x > 0.0f ? x : a * x;
         case FUNCTION_SIGMOID: return 1.0f / (1.0f + exp(-x));
+        case FUNCTION_SILU: return x / (1.0f + exp(-x));
         case FUNCTION_TANH: return a * tanh(b * x);
         case FUNCTION_LINEAR: return a * x + b;
         case FUNCTION_SOFT_RELU: return bounded(x, 0.0f, INFINITY) + log1p(exp(-fabs(x)));

@@ -67,6 +67,8 @@ def _activation(context: ExportContext[Activation]) -> str:
             return context.node("HardSwish", x)
         case Function.HARD_SWISH:
             return context.node("Mul", x, context.node("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+        case Function.SILU:
+            return context.node("Mul", x, context.node("Sigmoid", x))
         case Function.GELU | Function.GELU_TANH:
             return _gelu(context, x, exact=function is Function.GELU)
     return context.node(_PLAIN[function], x)

@@ -33,6 +33,8 @@ def has_no_kernel(network, layer):
         return len(op.axes) > 1 and (transposed or max(op.axes) - min(op.axes) >= len(op.axes))
     if isinstance(op, BatchNormalization):
         return x.quantization is not None
+    if isinstance(op, Activation):
+        return op.function is Function.SILU
     return op.moves_data and any(
         network.info(y).quantization != x.quantization for y in layer.ports
     )
