@@ -154,14 +154,18 @@ class RuntimeCheck:
             return
         worst = largest(wrong)
         check = Check.of(title, self._network, worst, sample.size)
+        warn: Callable[[str], None] = self._findings.doubt
         if self._original_differs(index, worst):
             warning = f"{check.place} and Atrous differ by {worst}, as they do on the original."
+            if (before := self._original_outputs(index)) and not beyond(compare(before, outputs)):
+                warning += " There, the two files agree."
+                warn = self._findings.warnings.append
         elif self._tolerance.in_steps and np.isfinite(worst.excess):
             warning = f"{check.place} differs by {worst}, more than rounding usually explains."
         else:
             raise off_error(check, worst)
         self._findings.checks.append(check)
-        self._findings.doubt(warning)
+        warn(warning)
 
     def _original_differs(self, index: int, worst: Difference) -> bool:
         """Whether the runtime and Atrous disagree about as much on the original file."""

@@ -266,8 +266,10 @@ def test_a_difference_that_the_original_shows_too_only_warns(path, monkeypatch):
         export(network, path)
     child_running(monkeypatch, path.parent, "y = x.clip(0) + np.float32(0.1)")
     report = export(network, path)
-    assert "as they do on the original" in report.warnings[0]
-    assert not report.verified
+    assert "as they do on the original. There, the two files agree" in report.warnings[0]
+    assert report.verified
+    child_running(monkeypatch, path.parent, "y = x.clip(0) + np.float32(0.1 + 0.1 * original)")
+    assert not export(network, path).verified
 
 
 def test_the_runtimes_own_spread_is_allowed_and_no_more(path, monkeypatch):
