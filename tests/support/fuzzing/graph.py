@@ -108,9 +108,10 @@ class Graph:
 
     def add_input(self, shape, dtype=np.float32, below=8):
         """A new input. Integers are from 0 to `below`."""
+        dtype = np.dtype(dtype).name  # ONNX Runtime's int64 is a C type that LiteRT does not take
         shapes = [[sizes.get(size, size) for size in shape] for sizes in self.sizes]
         arrays = [
-            self.normal(*each) if dtype == np.float32 else self.rng.integers(0, below, each)
+            self.normal(*each) if dtype == "float32" else self.rng.integers(0, below, each)
             for each in shapes
         ]
         value = Value(f"input{len(self.inputs)}", [np.asarray(each, dtype) for each in arrays])
