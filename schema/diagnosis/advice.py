@@ -8,12 +8,11 @@ from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.inference import Fix, Problem
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import (
-    free_binding_id,
     output_for,
     ports_in,
     with_parameters,
 )
-from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.boundary import Constant, Input
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.layers.operation import Role
@@ -35,10 +34,6 @@ def explained(network: Network, problem: Problem) -> Problem:
     layer = network[problem.layer]
     if problem.fix or problem.warning:
         return problem
-    if isinstance(layer.op, Input | Output) and "binding id" in problem.message:
-        free = free_binding_id(network.order, type(layer.op))
-        fix = Fix(f"Use binding id {free}", (with_parameters(layer, binding_id=free),))
-        return replace(problem, fix=fix)
     x = network.info(layer.input(0))
     if x is None or not all(network.info(port) for port in layer.inputs if port):
         return problem

@@ -133,15 +133,17 @@ def _reuse_tensors(new: Outcome, old: Outcome | None) -> Outcome:
 
 
 def _repeated_bindings(order: Sequence[Layer]) -> list[Problem]:
+    ends = [(layer, layer.op) for layer in order if isinstance(layer.op, Input | Output)]
+    highest = {type(op): op.binding_id for _, op in sorted(ends, key=lambda end: end[1].binding_id)}
     taken: set[tuple[type, int]] = set()
     problems = []
-    for layer in order:
-        if isinstance(layer.op, Input | Output):
-            key = (type(layer.op), layer.op.binding_id)
-            if key in taken:
-                message = f"another {layer.op.type_name} has binding id {layer.op.binding_id} too"
-                problems.append(Problem(layer.id, message))
-            taken.add(key)
+    for layer, op in ends:
+        if (type(op), op.binding_id) in taken:
+            free = highest[type(op)] + 1
+            fix = Fix(f"Use binding id {free}", (replace(layer, op=replace(op, binding_id=free)),))
+            message = f"another {op.type_name} has binding id {op.binding_id} too"
+            problems.append(Problem(layer.id, message, fix))
+        taken.add((type(op), op.binding_id))
     return problems
 
 

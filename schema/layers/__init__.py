@@ -1,4 +1,4 @@
-"""The vocabulary: one module per family, and one declaration per layer."""
+"""The layer types: a module for each family. ``operation.py`` lists what each declares."""
 
 import functools
 import importlib

@@ -17,6 +17,8 @@ from atrous.schema.tensors import Array, Dimensions
 
 
 class Function(StrEnum):
+    """The activation functions, by Arm NN's names."""
+
     RELU = "ReLu"
     BOUNDED_RELU = "BoundedReLu"
     LEAKY_RELU = "LeakyReLu"
@@ -36,10 +38,12 @@ class Function(StrEnum):
 
 
 def sigmoid(x: Array) -> Array:
+    """The logistic function."""
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def erf(x: Array) -> Array:
+    """The error function, which NumPy lacks."""
     exact = np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size)
     return exact.reshape(x.shape).astype(np.result_type(x, np.float32))
 

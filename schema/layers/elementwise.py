@@ -19,6 +19,8 @@ from atrous.schema.tensors import BOOL, Array, TensorInfo
 
 
 class Unary(StrEnum):
+    """The functions of one number."""
+
     ABS = "Abs"
     RSQRT = "Rsqrt"
     SQRT = "Sqrt"
@@ -83,6 +85,8 @@ class Floor(Elementwise):
 
 
 class Binary(StrEnum):
+    """The arithmetic on two numbers."""
+
     ADD = "Add"
     SUB = "Sub"
     MUL = "Mul"
@@ -149,6 +153,8 @@ class ElementwiseBinary(Elementwise):
 
 
 class Relation(StrEnum):
+    """The comparisons of two numbers."""
+
     EQUAL = "Equal"
     GREATER = "Greater"
     GREATER_OR_EQUAL = "GreaterOrEqual"
@@ -158,6 +164,8 @@ class Relation(StrEnum):
 
 
 class Logic(StrEnum):
+    """The functions of two truth values."""
+
     AND = "LogicalAnd"
     OR = "LogicalOr"
 

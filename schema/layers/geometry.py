@@ -42,6 +42,7 @@ class AxisOrder(StrEnum):
         return shape[0], shape[1:-1], shape[-1]
 
     def shape(self, batch: int, spatial: Dimensions, channels: int) -> Dimensions:
+        """The shape with these sizes."""
         return (batch, channels, *spatial) if self.channels_first else (batch, *spatial, channels)
 
     def to_channels_last(self, x: Array) -> Array:
@@ -52,11 +53,15 @@ class AxisOrder(StrEnum):
 
 
 class Layout(AxisOrder):
+    """The order of an image's axes."""
+
     NHWC = "NHWC"
     NCHW = "NCHW"
 
 
 class Layout3d(AxisOrder):
+    """The order of a volume's axes."""
+
     NDHWC = "NDHWC"
     NCDHW = "NCDHW"
 
@@ -75,6 +80,7 @@ class NamedPadding(StrEnum):
     SAME_LOWER = "same_lower"  # ONNX's SAME_LOWER: an odd element goes at the start
 
     def amounts(self, size: int, span: int, stride: int) -> tuple[int, int]:
+        """The padding before and after an axis."""
         if self is NamedPadding.VALID:
             return 0, 0
         if self is NamedPadding.CENTRED:
@@ -83,6 +89,7 @@ class NamedPadding(StrEnum):
         return self.share(total)
 
     def share(self, total: int) -> tuple[int, int]:
+        """A total padding, divided between start and end."""
         less, more = total // 2, total - total // 2
         return (more, less) if self is NamedPadding.SAME_LOWER else (less, more)
 
@@ -134,6 +141,7 @@ class Window:
 
 
 def spans(kernel: Dimensions, dilation: Dimensions) -> Dimensions:
+    """How many positions a dilated kernel covers on each axis."""
     return tuple((size - 1) * rate + 1 for size, rate in zip(kernel, dilation, strict=True))
 
 
@@ -161,6 +169,7 @@ class Sliding(Operation):
         return tuple(itertools.chain(*map(self._named_amounts, image, span, self.stride)))
 
     def window(self, x: Dimensions, weights: Dimensions = ()) -> Window:
+        """The window, given the shapes of the input and the weights."""
         return _shared_window(self, x, weights)
 
     def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:

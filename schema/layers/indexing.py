@@ -285,6 +285,8 @@ class GatherNd(Indexing, DataMovement):
 
 
 class Scatter(StrEnum):
+    """How an update combines with the old value."""
+
     UPDATE = "Update"
     ADD = "Add"
     SUB = "Sub"

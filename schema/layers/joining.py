@@ -139,6 +139,8 @@ class Splitter(AlongAxis, DataMovement):
 
 
 class PadMode(StrEnum):
+    """What fills a border."""
+
     CONSTANT = "Constant"
     REFLECT = "Reflect"
     SYMMETRIC = "Symmetric"
@@ -163,6 +165,7 @@ class Pad(Operation):
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
+        """The padding before and after each axis."""
         return list(zip(self.pads[::2], self.pads[1::2], strict=True))
 
     def infer(self, x: TensorInfo) -> TensorInfo:

@@ -121,6 +121,8 @@ class L2Normalization(_OverChannels):
 
 
 class Neighbourhood(StrEnum):
+    """Where a local response normalization sums."""
+
     ACROSS = "Across"  # channels
     WITHIN = "Within"  # one channel's image
 

@@ -31,12 +31,16 @@ from atrous.schema.tensors import Array, Dimensions, TensorInfo
 
 
 class PoolKind(StrEnum):
+    """What a pool makes of a window."""
+
     MAX = "Max"
     AVERAGE = "Average"
     L2 = "L2"  # the root of the mean square
 
 
 class Rounding(StrEnum):
+    """Whether a last window that overhangs counts (Ceiling) or not."""
+
     FLOOR = "Floor"
     CEILING = "Ceiling"
 

@@ -83,6 +83,8 @@ class Mean(Reducing):
 
 
 class Reduction(StrEnum):
+    """What a Reduce makes of its axes."""
+
     SUM = "Sum"
     MAX = "Max"
     MEAN = "Mean"
@@ -120,6 +122,8 @@ class Reduce(Reducing):
 
 
 class Extreme(StrEnum):
+    """Which end of the order an ArgMinMax finds."""
+
     MAX = "Max"
     MIN = "Min"
 

@@ -47,6 +47,7 @@ class Reshaping(DataMovement):
     permutable = False
 
     def reshaped(self, shape: Dimensions) -> Dimensions:
+        """The shape of the output, or LayerError."""
         raise NotImplementedError
 
     def infer(self, x: TensorInfo) -> TensorInfo:

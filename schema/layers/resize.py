@@ -32,6 +32,8 @@ _TIE = 1e-6  # how near to a half ONNX Runtime takes a position to be one
 
 
 class Interpolation(StrEnum):
+    """How a Resize blends neighbours."""
+
     NEAREST = "NearestNeighbor"
     BILINEAR = "Bilinear"
     BICUBIC = "Bicubic"
@@ -49,6 +51,8 @@ class Coordinates(StrEnum):
 
 
 class Nearest(StrEnum):
+    """How a position is rounded to its nearest neighbour."""
+
     FLOOR = "floor"
     CEIL = "ceil"
     ROUND_PREFER_FLOOR = "round_prefer_floor"
