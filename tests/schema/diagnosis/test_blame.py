@@ -281,3 +281,12 @@ def test_an_open_batch_stays_open_with_minus_one():
 def test_a_bad_shape_is_explained(text, message):
     with pytest.raises(ModelError, match=message):
         set_input_shapes(segmenter(), [text])
+
+
+def test_a_repeated_binding_id_is_offered_a_free_one():
+    net = SeededBuilder()
+    first, second = net.input((1, 2)), net.input((1, 2))
+    net.update(second.layer, op=net[first.layer].op)
+    network = net.returning(first, second)
+    assert [problem.fix.label for problem in find_problems(network)] == ["Use binding id 1"]
+    assert [each.binding_id for each in fix_all(network).inputs] == [0, 1]
