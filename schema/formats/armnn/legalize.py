@@ -1,6 +1,9 @@
 """Legalization: a network rewritten until the format holds it and, if asked, a release runs it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
 
 from atrous.schema.formats.armnn import bindings, quirks, type_rules, weights
 from atrous.schema.formats.armnn.decompositions import decomposition
@@ -14,13 +17,16 @@ from atrous.schema.formats.armnn.records import (
     WEIGHTS_AS_INPUTS,
     Target,
 )
+from atrous.schema.formats.armnn.tensors import is_plain_narrow
 from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_layers, upstream
 from atrous.schema.layers.boundary import Constant, Opaque
-from atrous.schema.layers.conversion import Dequantize
+from atrous.schema.layers.conversion import Cast, Dequantize
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.shapes import Fill
+from atrous.schema.layers.traits import ScaleRule
 from atrous.schema.passes.constants import folded, is_foldable
 from atrous.schema.passes.decompose import types
 from atrous.schema.passes.legalization import Legalization
@@ -69,6 +75,7 @@ class _ArmnnLegalization(Legalization):
             for each in clipped
             if each in self.network.layers
         ]
+        self._note_overflows()
         bindings.note_unread_inputs(self)
         if release == OLD and strict:
             earlier = self.network.layers
@@ -157,12 +164,34 @@ class _ArmnnLegalization(Legalization):
             self._quirks[fault].update(dict.fromkeys(constants))
         for fault, layers in self._quirks.items():
             if layers:
-                first, *others = dict.fromkeys(map(self.source_of, layers))
-                more = f" and {len(others)} more" if others else ""
                 self.notes.append(
-                    f"{fault}: {self.label(first)}{more}. "
+                    f"{fault}: {self._labels(layers)}. "
                     "Saving for that release works around this where it can."
                 )
+
+    def _note_overflows(self) -> None:
+        if layers := [
+            layer_id
+            for layer_id, resolved in self.original.analysis.resolved.items()
+            if _may_overflow(resolved)
+        ]:
+            self.notes.append(
+                "In Arm NN, an 8- or 16-bit integer that overflows is clamped and does not wrap: "
+                f"{self._labels(layers)}."
+            )
+
+    def _labels(self, layers: Iterable[LayerId]) -> str:
+        first, *others = dict.fromkeys(map(self.source_of, layers))
+        return f"{self.label(first)} and {len(others)} more" if others else self.label(first)
+
+
+def _may_overflow(resolved: Resolved) -> bool:
+    """Whether the layer computes plain narrow integers, or casts other integers to them."""
+    if not any(map(is_plain_narrow, resolved.outputs)):
+        return False
+    if isinstance(resolved.op, Cast) and (x := resolved.inputs[0]):
+        return x.dtype.kind in "iu" and not np.can_cast(x.dtype, resolved.outputs[0].dtype)
+    return resolved.op.scale_rule is ScaleRule.FREE
 
 
 def _behind_embedded_weights(network: Network, target: Target) -> set[LayerId]:

@@ -59,6 +59,11 @@ def can_store(tensor: TensorInfo) -> bool:
     return tensor.dtype in _NAMES and not (grid and grid.axis is not None and any(grid.zero_points))
 
 
+def is_plain_narrow(tensor: TensorInfo) -> bool:
+    """Whether it holds plain 8- or 16-bit integers, which a file has as quantized by 1."""
+    return tensor.dtype in (INT8, UINT8, INT16) and tensor.quantization is None
+
+
 def storable_shape(shape: Dimensions) -> Dimensions:
     """The shape that a file holds: one axis for a scalar, or for a rank past the limit."""
     return shape if 1 <= len(shape) <= MAX_RANK else (math.prod(shape),)

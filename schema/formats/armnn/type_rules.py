@@ -5,21 +5,32 @@ import numpy as np
 from atrous.schema.formats.armnn.origin import origin_of
 from atrous.schema.formats.armnn.quirks import Quirk
 from atrous.schema.formats.armnn.records import NEW, OLD
-from atrous.schema.formats.armnn.tensors import SOFTMAX_QUANTIZATION
+from atrous.schema.formats.armnn.tensors import SOFTMAX_QUANTIZATION, is_plain_narrow
 from atrous.schema.ir.graph import Port
+from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.conversion import Cast, Conversion, Dequantize, Quantize
 from atrous.schema.layers.convolution import (
     Convolution2d,
     Convolution3d,
 )
-from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
-from atrous.schema.layers.elementwise import Comparison, ElementwiseUnary, Relation, Unary
+from atrous.schema.layers.elementwise import (
+    Binary,
+    Comparison,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    Relation,
+    Unary,
+)
 from atrous.schema.layers.indexing import Indexing
 from atrous.schema.layers.joining import Concat, Pad, PadMode
 from atrous.schema.layers.normalization import Softmax
+from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.pooling import Pooling, PoolKind
 from atrous.schema.layers.recurrent import Recurrent
-from atrous.schema.layers.reduction import ArgMinMax
+from atrous.schema.layers.reduction import ArgMinMax, Reduce, Reduction
+from atrous.schema.layers.resize import Interpolation, Resize
 from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.layers.traits import Category, ScaleRule
 from atrous.schema.layers.views import ViewConcat
@@ -61,6 +72,10 @@ def in_types(rewriter: Rewriter, release: str) -> Quirk | None:
         return None
     if isinstance(op, Conversion):
         return _in_conversion(rewriter, release)
+    if is_plain_narrow(rewriter.output) and not _gives_whole_numbers(op):
+        fault = f"has no {op.type_name} that gives {rewriter.output.dtype} without a scale"
+        # Sums of products overflow, and Arm NN would clamp them where Atrous wraps.
+        return Quirk(fault, None if isinstance(op, Weighted | BatchMatMul) else types.in_float)
     if is_a(rewriter, Weighted):
         return _in_weights(rewriter, release)
     inputs = list(types.numeric_inputs(rewriter).values())
@@ -78,6 +93,24 @@ def in_types(rewriter: Rewriter, release: str) -> Quirk | None:
         workaround = elementary.through_masks if infos[-1].dtype == BOOL else types.in_float
         return Quirk(f"has no {op.type_name} for {names} values", workaround)
     return _in_scales(rewriter, infos)
+
+
+def _gives_whole_numbers(op: Operation) -> bool:
+    """Whether integers give no fractions, which Arm NN would round and Atrous drops."""
+    match op:
+        case ElementwiseBinary():
+            return op.operation not in (Binary.DIV, Binary.POWER)
+        case ElementwiseUnary():
+            return op.operation in (Unary.ABS, Unary.NEG)
+        case Activation():
+            return op.clamp is not None and all(np.floor(each) == each for each in op.clamp)
+        case Pooling():
+            return op.kind is PoolKind.MAX
+        case Resize():
+            return op.method is Interpolation.NEAREST
+        case Reduce():
+            return op.operation is not Reduction.MEAN
+    return op.category in (Category.MOVEMENT, Category.SHAPE)
 
 
 def _is_boolean_constant(rewriter: Rewriter, slot: int) -> bool:

@@ -293,6 +293,11 @@ def test_unread_input_is_reported(tmp_path):
         (lambda net: net.input((1,) * 6, name="x"), "23.08", "'x' .* cannot hold"),
         (lambda net: net.input((2,), np.dtype("u4"), name="x"), "23.08", "'x' .* cannot hold"),
         (
+            lambda net: net.conv(net.input((1, 2, 2, 1), INT8), 1, 1, name="conv"),
+            "23.08",
+            "'conv' .* gives int8 without a scale",
+        ),
+        (
             lambda net: net.add(Opaque("Foo", (TensorInfo((1,)),)), image(net), name="foo"),
             "23.08",
             "'foo' .* unsupported",
@@ -369,6 +374,18 @@ def test_legalize_finds_every_refusal():
     refusals = legalize(network, "20.08").refusals
     assert [network[each].name for each in refusals] == ["log", "cos"]
     assert not legalize(network, "23.08").refusals
+
+
+@pytest.mark.parametrize("text", ["ElementwiseBinary operation=Div", "Mean axes=1"])
+def test_plain_narrow_integers_drop_their_fractions(text, tmp_path):
+    net, path = SeededBuilder(), tmp_path / "net.armnn"
+    divisor = [net.constant(np.int8([3]))] if "Div" in text else []
+    network = net.returning(then(net, net.input((2, 3), INT8), (text, *divisor)))
+    [note] = save(network, path)
+    assert "overflows is clamped" in note
+    inputs = [np.int8([[5, 0, 0], [-8, 0, 0]])]
+    [result] = Session(load(path), "reference").run(inputs)
+    assert result.reshape(2, -1)[:, 0].tolist() == [1, -2]
 
 
 @needs_shared
