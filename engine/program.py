@@ -1,19 +1,14 @@
 """The contract between a session and a backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from atrous.schema.ir.graph import LayerId, Port
+from atrous.schema.progress import Progress as Progress
+from atrous.schema.progress import no_progress as no_progress
 from atrous.schema.tensors import Array
-
-# Long work reports (done, total, what it is doing). The callback may raise Cancelled to stop it.
-Progress = Callable[[int, int, str], None]
-
-
-def no_progress(done: int, total: int, doing: str) -> None:
-    """The Progress of callers who do not watch."""
 
 
 class Cancelled(Exception):  # noqa: N818 - not an error

@@ -102,6 +102,10 @@ class Activation(Elementwise):
             return -abs(self.a), abs(self.a)
         return (0, 1) if self.function is Function.SIGMOID else None
 
+    @property
+    def quantizable(self) -> bool:
+        return self.function not in (Function.SOFT_RELU, Function.SQRT)
+
     def evaluate(self, x: Array) -> Array:
         return _FORMULAS[self.function](x, self.a, self.b)
 

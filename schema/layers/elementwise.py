@@ -62,6 +62,10 @@ class ElementwiseUnary(Elementwise):
     scale_rule = ScaleRule.FREE
     operation: Unary = Unary.ABS
 
+    @property
+    def quantizable(self) -> bool:
+        return self.operation is Unary.ABS
+
     def infer(self, x: TensorInfo) -> TensorInfo:
         if self.operation is not Unary.LOGICAL_NOT:
             require_numbers(x)
@@ -76,6 +80,7 @@ class Floor(Elementwise):
     """Rounds each element down."""
 
     scale_rule = ScaleRule.FREE
+    quantizable = False
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         return x.with_shape(x.shape)
@@ -124,6 +129,10 @@ class ElementwiseBinary(Elementwise):
     scale_rule = ScaleRule.FREE
     slots = (Slot("x"), Slot("y"))
     operation: Binary = Binary.ADD
+
+    @property
+    def quantizable(self) -> bool:
+        return self.operation not in (Binary.DIV, Binary.POWER, Binary.FLOOR_DIV, Binary.FLOOR_MOD)
 
     def infer(self, x: TensorInfo, y: TensorInfo) -> TensorInfo:
         require_numbers(x)
@@ -186,6 +195,7 @@ _PREDICATES: dict[Relation | Logic, Callable[[Array, Array], Array]] = {
 class _Predicate(Elementwise):
     abstract = True
     scale_rule = ScaleRule.FREE
+    quantizable = False
     slots = (Slot("x"), Slot("y"))
     operation: Relation | Logic
 
@@ -216,6 +226,7 @@ class Select(Elementwise):
     """Takes x where the condition holds, and y elsewhere."""
 
     scale_rule = ScaleRule.FREE
+    quantizable = False
     slots = (Slot("condition", is_index=True), Slot("x"), Slot("y"))
 
     def infer(self, condition: TensorInfo, x: TensorInfo, y: TensorInfo) -> TensorInfo:

@@ -311,6 +311,7 @@ class ScatterNd(Indexing):
     permutable = False
     category = Category.MOVEMENT
     scale_rule = ScaleRule.FREE
+    quantizable = False
     slots = (Slot("x"), Slot("indices", is_index=True), Slot("updates"))
     function: Scatter = Scatter.UPDATE
 

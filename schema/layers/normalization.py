@@ -55,6 +55,7 @@ class BatchNormalization(_OverChannels):
     """``(x - mean) / sqrt(variance + eps) * gamma + beta``, with stored statistics per channel."""
 
     scale_rule = ScaleRule.FREE
+    quantizable = False
     initializable = True
     slots = (Slot("x"), weight("mean"), weight("variance"), weight("beta"), weight("gamma"))
     eps: float = 1e-5
@@ -90,6 +91,7 @@ class InstanceNormalization(_OverChannels):
     """Gives each channel of each image mean ``beta`` and deviation ``gamma``."""
 
     scale_rule = ScaleRule.FREE
+    quantizable = False
     gamma: float = 1.0
     beta: float = 0.0
     eps: float = 1e-5
@@ -132,6 +134,7 @@ class Normalization(_OverChannels):
     """Local response: ``x * (k + alpha * sum(x²)) ** -beta``, ``size // 2`` neighbours each way."""
 
     scale_rule = ScaleRule.FREE
+    quantizable = False
     neighbourhood: Neighbourhood = Neighbourhood.ACROSS
     size: Count = 5
     alpha: float = 1e-4
@@ -164,6 +167,7 @@ class LayerNormalization(Operation):
 
     permutable = False
     scale_rule = ScaleRule.FREE
+    quantizable = False
     initializable = True
     category = Category.NORMALIZATION
     slots = (Slot("x"), weight("gamma"), weight("beta", optional=True))

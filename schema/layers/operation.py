@@ -98,6 +98,11 @@ class Operation:
         """The real numbers that its quantized output spans, under ``ScaleRule.FIXED``."""
         return None
 
+    @property
+    def quantizable(self) -> bool:
+        """Whether runtimes commonly have integer kernels for it. If not, it stays in float."""
+        return self.scale_rule is not ScaleRule.DECLARED
+
     def fixed_quantization(self, dtype: DType) -> Quantization | None:
         """The quantization that ``fixed_range`` gives in this type. 16 bits are symmetric."""
         if self.fixed_range is None:

@@ -92,6 +92,7 @@ class Recurrent(Operation):
     permutable = False
     category = Category.RECURRENT
     scale_rule = ScaleRule.FREE
+    quantizable = False
     slots = (Slot("x"), Slot("output_state"), Slot("cell_state"), *_WEIGHT_SLOTS)
 
     def by_slot(self, inputs: Sequence[T | None]) -> dict[str, T]:
