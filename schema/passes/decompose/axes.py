@@ -77,9 +77,9 @@ def merged_broadcast(rewriter: Rewriter, most: int) -> Port:
     """An element-wise layer, with neighbouring axes that broadcast alike merged into one."""
     whole = rewriter.output.shape
     shapes = [(1,) * (len(whole) - info.rank) + info.shape for info in rewriter.inputs if info]
-    columns = (sizes for sizes in zip(*shapes, strict=True) if max(sizes) > 1)
+    columns = (sizes for sizes in zip(*shapes, strict=True) if set(sizes) != {1})
     runs = [
-        list(run) for _, run in itertools.groupby(columns, lambda sizes: [n > 1 for n in sizes])
+        list(run) for _, run in itertools.groupby(columns, lambda sizes: [n != 1 for n in sizes])
     ]
     if len(runs) > most:
         rewriter.refuse(f"it broadcasts over more than {most} axes")

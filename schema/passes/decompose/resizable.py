@@ -235,13 +235,15 @@ def pad_by_joining(rewriter: Rewriter[Pad]) -> Port:
     """A Pad that repeats the edge or wraps round -> a Concat of slices, for each axis."""
     x = rewriter.x
     for axis, (before, after) in enumerate(rewriter.op.pairs):
+        if not (before or after):
+            continue
         if rewriter.op.mode is PadMode.EDGE:
             head = [rewriter.slice(x, axis, 0, 1)] * before
             tail = [rewriter.slice(x, axis, -1, _FAR)] * after
         else:
             head = [rewriter.slice(x, axis, -before, _FAR)] * bool(before)
             tail = [rewriter.slice(x, axis, 0, after)] * bool(after)
-        x = rewriter.add(Concat(axis), *head, x, *tail) if before or after else x
+        x = rewriter.add(Concat(axis), *head, x, *tail)
     return x
 
 
@@ -323,10 +325,15 @@ def _pooled(rewriter: Rewriter[Pooling], x: Port, window: Window) -> Port:
 
 def resized_size(rewriter: Rewriter[Resize]) -> Port:
     """The height and width that a channels-last Resize gives."""
-    if not all(rewriter.op.scale):
+    factors = rewriter.op.scale
+    if not any(factors):
         return parameter(rewriter, "size")
     image = cast(rewriter, _sizes(rewriter, (1, 2)), FLOAT32)
-    return cast(rewriter, _apply(rewriter, image, (MUL, parameter(rewriter, "scale", FLOAT32))))
+    scaled = cast(rewriter, _apply(rewriter, image, (MUL, parameter(rewriter, "scale", FLOAT32))))
+    if all(factors):
+        return scaled
+    entries = [side if factor else 2 + side for side, factor in enumerate(factors)]
+    return _picked(rewriter, entries, scaled, parameter(rewriter, "size"))
 
 
 def resize_by_gathering(rewriter: Rewriter[Resize]) -> Port:
@@ -364,7 +371,7 @@ def _positions(rewriter: Rewriter[Resize], side: int, length: Port, count: Port)
             _apply(rewriter, gaps, (Binary.MAXIMUM, 1)),
         )
         return _apply(rewriter, outputs, (MUL, reach), (DIV, steps))
-    if all(rewriter.op.scale):
+    if rewriter.op.scale[side]:
         factor = _picked(rewriter, side, parameter(rewriter, "scale", FLOAT32))
     else:
         factor = _apply(rewriter, count, (DIV, length))

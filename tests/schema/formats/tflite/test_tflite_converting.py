@@ -92,6 +92,7 @@ MANY_AXES = {
     "broadcast": (BroadcastTo((2, 3, 2, 4, 2, 3, 2)), SEVEN),
     "concat": (Concat(4), SEVEN, SEVEN),
     "matrix product": (BatchMatMul(transpose_y=True), SEVEN, (3, 1, 1, 2, 4, 2)),
+    "empty": (Comparison(), (0, *SEVEN[1:]), (3, 2)),
     "slope": (Prelu(), SEVEN, (3, 2)),
     "comparison": (Comparison(), SEVEN, (3, 2)),
     **{each: (ElementwiseBinary(each), SEVEN, (2, 3, 1)) for each in Binary if each != "Power"},

@@ -37,6 +37,7 @@ CONSTANTS = {
     "border": [0, 0, 1, 2, 0, 0, 3, 0],
     "crop": [0, 0, -1, 2, 0, 0, -2, 0],
     "seven": [0, 0, 1, 2, 0, 0, 1],
+    "rows": [0, 0, 1, 0, 0, 0, 2, 0],
     "start": np.int64(0),
     "step": np.int64(1),
     "last": np.int64(-1),
@@ -86,6 +87,9 @@ CASES = {
     "equal split": "a, b = Split<axis=2, num_outputs=2>(x)  y = Concat<axis=2>(b, a)",
     "last column": "y = Gather<axis=3>(x, last)",
     **{f"{mode} pad": f'y = Pad<mode="{mode}">(x, border)' for mode in ("reflect", "edge", "wrap")},
+    "edge pad of rows": 'y = Pad<mode="edge">(x, rows)',
+    "1-D resize": """r = Reshape(x, copies)  n = Shape<end=2>(x)  s = Concat<axis=0>(n, three)
+        y = Resize<mode="linear">(r, , , s)""",
     "crop": "y = Pad(x, crop)",
     "computed pad": f"{HALF}  p = Concat<axis=0>(seven, half)  y = Pad(x, p)",
     "expand": "s = Shape(x)  g = GlobalMaxPool(x)  y = Expand(g, s)",
