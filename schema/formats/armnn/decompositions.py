@@ -75,7 +75,7 @@ def decomposition(rewriter: Rewriter) -> Rewrite | None:
     is_own = origin_of(rewriter.layer) or rewriter.layer.origin is Adapter.ZEROS
     stays_dynamic = isinstance(rewriter.op, Fill | ReverseV2) and is_own
     if ports_in(rewriter.layer, Role.DYNAMIC) and not stays_dynamic:
-        return movement.without_wires
+        return movement.with_static_parameters
     if not all(can_store(info) for info in (*rewriter.inputs, *rewriter.outputs) if info):
         return _in_storable_types
     return (

@@ -106,7 +106,7 @@ class Decompositions:
         layer = rewriter.layer
         stays_dynamic = self.resizable or (self.file and self.file.keeps_dynamic_parameters(layer))
         if ports_in(layer, Role.DYNAMIC) and not stays_dynamic:
-            return movement.without_wires
+            return movement.with_static_parameters
         if _lacks_an_axis(rewriter):
             return movement.then_reshape
         if isinstance(rewriter.op, Indexing) and rewriter.info(1).dtype not in (INT32, INT64):

@@ -45,7 +45,7 @@ def plain_reshape(rewriter: Rewriter) -> Port:
     return rewriter.reshape(rewriter.x, rewriter.output.shape)
 
 
-def without_wires(rewriter: Rewriter) -> Result:
+def with_static_parameters(rewriter: Rewriter) -> Result:
     """The layer with its computed parameters as numbers."""
     if isinstance(rewriter.op, Reshaping):
         return plain_reshape(rewriter)

@@ -11,12 +11,9 @@ from atrous.schema.ir.network import Network
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
-from atrous.schema.layers.elementwise import Comparison
-from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter
 from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, UINT8, DType, Quantization, TensorInfo
 
-_NOT_NUMBERS = ("indices", "condition")
 _WORTH_KEEPING_COMPRESSED = 1024  # elements
 
 
@@ -25,12 +22,13 @@ def numeric_inputs(rewriter: Rewriter) -> dict[int, TensorInfo]:
     return {
         slot: info
         for slot, info in enumerate(rewriter.inputs)
-        if info and rewriter.op.slot(slot).name not in _NOT_NUMBERS
+        if info and not rewriter.op.slot(slot).is_index
     }
 
 
 def numeric_outputs(rewriter: Rewriter) -> tuple[TensorInfo, ...]:
-    return () if isinstance(rewriter.op, ArgMinMax | Comparison) else rewriter.outputs
+    """The outputs, unless they are indices or Booleans."""
+    return () if rewriter.op.index_outputs else rewriter.outputs
 
 
 def is_encoded(info: TensorInfo) -> bool:

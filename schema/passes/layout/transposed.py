@@ -60,7 +60,9 @@ class TransposedTensors:
         """The original tensor, transposed by ``order``; one of lower rank is broadcast first."""
         current, info = self.current(port), self._network.info(port)
         if order and info and info.rank < len(order):
-            return self._widen(port, order, reader) if info.size > 1 else self.get(port, (), reader)
+            return (
+                self._widen(port, order, reader) if info.size != 1 else self.get(port, (), reader)
+            )
         if current.order == order:
             return current.port
         root = self.root(port)
