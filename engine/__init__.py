@@ -2,13 +2,12 @@
 
 from atrous.engine.backends import BACKENDS, choose_method, list_devices
 from atrous.engine.inputs import (
-    NORMALIZATIONS,
-    RESIZINGS,
     read_inputs,
     sample_inputs,
     write_outputs,
 )
 from atrous.engine.memory import footprint
+from atrous.engine.preprocessing import NORMALIZATIONS, RESIZINGS, Normalization, Preprocessing
 from atrous.engine.program import Cancelled, Progress
 from atrous.engine.session import Session, require_runnable
 from atrous.engine.workload import RunConfig, Workload
@@ -18,6 +17,8 @@ __all__ = [
     "NORMALIZATIONS",
     "RESIZINGS",
     "Cancelled",
+    "Normalization",
+    "Preprocessing",
     "Progress",
     "RunConfig",
     "Session",

@@ -5,47 +5,27 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from atrous.engine.pictures import decode_picture, pixel_values
+from atrous.engine.pictures import decode_picture, picture_layout
+from atrous.engine.preprocessing import Normalization, Preprocessing
 from atrous.schema.errors import ModelError, naming
 from atrous.schema.files import replacing
 from atrous.schema.ir.dynamic_dims import bind_to_shapes
 from atrous.schema.ir.network import Binding, Network
-from atrous.schema.layers.geometry import Layout
 from atrous.schema.tensors import Array, Dimensions, Symbol, TensorInfo, format_shape
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm")
-_CHANNELS = (1, 3, 4)
 _SIZE_MULTIPLES = (1, 2, 4, 8, 16, 32, 64, 128)
 
-
-@dataclass(frozen=True)
-class Normalization:
-    """``(pixel - mean) / deviation``, for pixels from 0 to 255."""
-
-    description: str
-    mean: tuple[float, ...]
-    deviation: tuple[float, ...]
-
-
-NORMALIZATIONS = {
-    "signed": Normalization("-1 to 1", (127.5,), (127.5,)),
-    "unit": Normalization("0 to 1", (0,), (255,)),
-    "imagenet": Normalization("ImageNet", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
-    "raw": Normalization("0 to 255", (0,), (1,)),
-}
-RESIZINGS: dict[str, Callable[[Image.Image, tuple[int, int], Image.Resampling], Image.Image]] = {
-    "stretch": Image.Image.resize,
-    "crop": ImageOps.fit,
-    "letterbox": ImageOps.pad,
-}
+Assume = Callable[[str], object]  # is told each guess
 
 
 def sample_inputs(network: Network, seed: int = 0) -> list[Array]:
@@ -69,20 +49,56 @@ def sample_inputs(network: Network, seed: int = 0) -> list[Array]:
 def read_inputs(
     network: Network,
     path: str | os.PathLike[str],
-    normalization: str | None = None,
-    resizing: str = "stretch",
+    normalization: str | Normalization | None = None,
+    resizing: str | None = "stretch",
+    assume: Assume = lambda guess: None,
 ) -> list[Array]:
-    """The network's inputs from an ``.npz`` (keyed by name or binding id), ``.npy`` or picture."""
+    """The network's inputs from an ``.npz`` (keyed by name or binding id), ``.npy`` or picture.
+
+    ``assume`` is told whatever had to be guessed about a picture.
+    """
+    if is_picture(path):
+        preprocessing = Preprocessing.of(network, normalization, resizing)
+        return [picture_input(network, Path(path), preprocessing, assume)]
+    with reading(path):
+        arrays = read_arrays(network, Path(path))
+        bind_to_shapes(network, [array.shape for array in arrays])
+        return arrays
+
+
+def picture_input(
+    network: Network, path: Path, preprocessing: Preprocessing, assume: Assume
+) -> Array:
+    """A picture as the network's only input, at its own size as far as the network allows."""
+    with open_picture(path) as picture:
+        info = sized_for(network, picture.size, assume)
+        size, channels = size_and_channels(info)
+        resized = preprocessing.resize(decode_picture(picture, channels, assume), size)
+    for guess in preprocessing.assumed:
+        assume(guess)
+    return preprocessing.to_input(resized, info)
+
+
+def is_picture(path: str | os.PathLike[str]) -> bool:
+    """Whether an input file is read as a picture, and not as arrays."""
+    return Path(path).suffix.lower() not in ARRAY_SUFFIXES
+
+
+@contextmanager
+def open_picture(path: Path) -> Iterator[Image.Image]:
+    """The picture in a file, upright."""
+    # Given a name, Pillow maps the file, and garbles a TIFF that is stored turned.
+    with reading(path), path.open("rb") as file, Image.open(file) as picture:
+        ImageOps.exif_transpose(picture, in_place=True)
+        yield picture
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn whatever Pillow and NumPy raise about a file into a ModelError that names it."""
     with naming(path):
         try:
-            if Path(path).suffix.lower() in ARRAY_SUFFIXES:
-                arrays = _read_arrays(network, Path(path))
-            else:
-                # Given a name, Pillow maps the file, and garbles a TIFF that is stored turned.
-                with Path(path).open("rb") as file, Image.open(file) as picture:
-                    ImageOps.exif_transpose(picture, in_place=True)
-                    info = _sized_for(network, picture.size)
-                    arrays = [picture_to_input(picture, info, normalization, resizing)]
+            yield
         except UnidentifiedImageError:
             raise ModelError("it is neither a picture nor an .npy or .npz file") from None
         except OSError as error:
@@ -101,8 +117,6 @@ def read_inputs(
             raise ModelError(
                 f"it is damaged, too large or holds no plain arrays: {error}"
             ) from None
-        bind_to_shapes(network, [array.shape for array in arrays])
-        return arrays
 
 
 def write_outputs(network: Network, outputs: Sequence[Array], path: str | os.PathLike[str]) -> None:
@@ -113,42 +127,24 @@ def write_outputs(network: Network, outputs: Sequence[Array], path: str | os.Pat
         np.savez(file, **arrays)
 
 
-def picture_layout(shape: Dimensions) -> Layout | None:
-    """The layout in which a tensor of this shape holds pictures, if it can."""
-    fitting = [each for each in Layout if len(shape) == 4 and shape[each.channel_axis] in _CHANNELS]
-    return min(fitting, key=lambda each: isinstance(shape[each.channel_axis], Symbol), default=None)
-
-
-def picture_to_input(
-    picture: Image.Image,
-    info: TensorInfo,
-    normalization: str | None = None,
-    resizing: str = "stretch",
-) -> Array:
-    """With no normalization, floats span -1 to 1 and 8-bit inputs their whole range."""
+def size_and_channels(info: TensorInfo) -> tuple[tuple[int, int], int]:
+    """The width and height, and the channels, of the pictures that an input takes."""
     layout = picture_layout(info.shape)
     if layout is None:
         raise ModelError(f"a picture does not fit an input of {format_shape(info.shape)}")
-    batch, (height, width), channels = layout.sizes(info.shape)
-    resize = RESIZINGS[resizing]
-    resized = resize(decode_picture(picture, channels), (width, height), Image.Resampling.BILINEAR)
-    pixels = pixel_values(resized, channels)[np.newaxis]
-    if normalization is None and info.dtype.itemsize == 1 and info.dtype.kind in "iu":
-        stored = (np.rint(pixels).clip(0, 255) + np.iinfo(info.dtype).min).astype(info.dtype)
-    else:
-        preset = NORMALIZATIONS[normalization or "signed"]
-        mean, deviation = (np.resize(each, channels) for each in (preset.mean, preset.deviation))
-        stored = info.from_real(((pixels - mean) / deviation).astype(np.float32))
-    return np.ascontiguousarray(layout.from_channels_last(stored.repeat(batch, 0)))
+    _, (height, width), channels = layout.sizes(info.shape)
+    return (int(width), int(height)), channels
 
 
-def _sized_for(network: Network, size: tuple[int, int]) -> TensorInfo:
-    """The only input, with its dynamic height and width as near a picture's as will work."""
+def sized_for(network: Network, size: tuple[int, int], assume: Assume) -> TensorInfo:
+    """The only input, with its dynamic width and height as near to ``size`` as will work."""
     info = _info(network, _only_input(network))
-    for shape in dict.fromkeys(_shapes_near(info.shape, *size)):
+    for tried, shape in enumerate(dict.fromkeys(_shapes_near(info.shape, *size))):
         if len(bind_to_shapes(network, [shape]).analysis.problems) <= len(
             network.analysis.problems
         ):
+            if tried:
+                assume(f"an input of {format_shape(shape)}, the nearest size that works")
             return replace(info, shape=shape)
     return info
 
@@ -174,7 +170,8 @@ def _shapes_near(shape: Dimensions, width: int, height: int) -> Iterator[Dimensi
         yield layout.shape(batch, (near(rows, height, step), near(columns, width, step)), channels)
 
 
-def _read_arrays(network: Network, path: Path) -> list[Array]:
+def read_arrays(network: Network, path: Path) -> list[Array]:
+    """An array for each input, as an ``.npy`` or ``.npz`` file stores them."""
     with path.open("rb") as file:
         loaded = np.load(file)
         if isinstance(loaded, np.ndarray):

@@ -1,17 +1,28 @@
 """The pixels of a picture, from 0 to 255, whatever its depth, palette or transparency."""
 
+from collections.abc import Callable
+
 import numpy as np
 from PIL import Image, ImageOps
 
 from atrous.schema.errors import ModelError
-from atrous.schema.tensors import Array
+from atrous.schema.layers.geometry import Layout
+from atrous.schema.tensors import Array, Dimensions, Symbol
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _WHITE = 255
 _OVERSHOOT = 0.1  # of the range: filters leave a float picture a little outside it
 
 
-def decode_picture(picture: Image.Image, channels: int) -> Image.Image:
+def picture_layout(shape: Dimensions) -> Layout | None:
+    """The layout in which a tensor of this shape holds pictures, if it can."""
+    fitting = [each for each in Layout if len(shape) == 4 and shape[each.channel_axis] in _MODES]
+    return min(fitting, key=lambda each: isinstance(shape[each.channel_axis], Symbol), default=None)
+
+
+def decode_picture(
+    picture: Image.Image, channels: int, assume: Callable[[str], object]
+) -> Image.Image:
     """The picture upright, with these channels; or as float grey, if it has more than 8 bits.
 
     Without a channel for it, transparency shows a white background.
@@ -20,7 +31,7 @@ def decode_picture(picture: Image.Image, channels: int) -> Image.Image:
     assert upright
     if picture.mode[0] in "IF":
         stored = np.asarray(upright)
-        grey = stored.astype(np.float32) * _WHITE / _full_scale(picture, stored)
+        grey = stored.astype(np.float32) * _WHITE / _full_scale(picture, stored, assume)
         if "transparency" in picture.info:
             grey[stored == picture.info["transparency"]] = _WHITE
         return Image.fromarray(grey)
@@ -41,7 +52,7 @@ def pixel_values(decoded: Image.Image, channels: int) -> Array:
     return pixels
 
 
-def _full_scale(picture: Image.Image, stored: Array) -> int:
+def _full_scale(picture: Image.Image, stored: Array, assume: Callable[[str], object]) -> int:
     """The value of white. Floats and 32-bit integers do not declare it, so their values decide."""
     if picture.mode.startswith("I;16") or (picture.mode == "I" and picture.format == "PPM"):
         return 2**16 - 1
@@ -52,6 +63,7 @@ def _full_scale(picture: Image.Image, stored: Array) -> int:
         # Values from -1 to 1 must not pass for a black picture from 0 to 255.
         if high <= scale * (1 + margin):
             if low >= -scale * margin:
+                assume(f"white is {scale} in a picture that does not declare its range")
                 return scale
             break
     raise ModelError(

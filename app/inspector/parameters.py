@@ -12,7 +12,7 @@ from atrous.app.inspector.fields import Field, NumbersField, ShapeField, field_f
 from atrous.app.inspector.footprint import Footprint
 from atrous.app.inspector.section import Section
 from atrous.app.widgets import Text, sentence
-from atrous.engine.inputs import picture_layout
+from atrous.engine.pictures import picture_layout
 from atrous.schema import Network
 from atrous.schema.edits.commands import Command, SetInputShapes, SetParameters
 from atrous.schema.edits.parameters import Storage, settings_of

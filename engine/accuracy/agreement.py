@@ -3,19 +3,16 @@
 import os
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import output_deviations, worst
-from atrous.engine.accuracy.input_adaptation import inputs_for_both
 from atrous.engine.accuracy.postprocess import agreement, decode_outputs
+from atrous.engine.accuracy.samples import Samples
 from atrous.engine.accuracy.tensors import saturation, tensor_info
-from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.program import Progress, no_progress
 from atrous.engine.workload import Workload
 from atrous.schema.analysis.matching import match_layers
-from atrous.schema.errors import ModelError, naming
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Input
@@ -87,57 +84,37 @@ class _SaturationCounter:
 def measure_agreement(
     before: Network | Workload,
     after: Network | Workload,
-    folder: str | os.PathLike[str],
+    folder: str | os.PathLike[str] | Samples,
     normalization: str | None = None,
-    resizing: str = "stretch",
+    resizing: str | None = "stretch",
     progress: Progress = no_progress,
 ) -> Agreement:
     """Run both on each picture, ``.npy`` and ``.npz`` in the folder and those below it."""
-    paths = input_files(Path(folder))
-    progress(0, len(paths), "Planning")
-    before, after = (
-        each if isinstance(each, Workload) else Workload(each) for each in (before, after)
+    before, after = Workload.of(before), Workload.of(after)
+    samples = (
+        folder
+        if isinstance(folder, Samples)
+        else Samples(folder, before.network, normalization, resizing)
     )
+    progress(0, len(samples), "Planning")
     old, new = _SaturationCounter(before), _SaturationCounter(after)
-    files, skipped, measure = [], [], None
-    for done, path in enumerate(paths):
-        progress(done, len(paths), f"Running {path.name}")
-        try:
-            with naming(path):
-                inputs = inputs_for_both(
-                    before.network, after.network, path, normalization, resizing
-                )
-                old_outputs, new_outputs = old.run(inputs[0]), new.run(inputs[1])
-        except ModelError as error:
-            skipped.append(str(error))
-            continue
+
+    def run_both(name: str) -> tuple[list[Array], list[Array]]:
+        inputs = [samples.read(each.network, name).inputs for each in (before, after)]
+        return old.run(inputs[0]), new.run(inputs[1])
+
+    files, measure = [], None
+    skipped: dict[str, str] = {}
+    for name, (old_outputs, new_outputs) in samples.map(run_both, progress, "Running", skipped):
         first, second = old.session.network, new.session.network
         prediction = decode_outputs(first, old_outputs)
         share = agreement(prediction, decode_outputs(second, new_outputs))
         measure = prediction.measure if prediction and share is not None else measure
         drift = worst(output_deviations(first, old_outputs, second, new_outputs))
-        files.append(FileAgreement(str(path.relative_to(folder)), share, drift))
-    if not files:
-        raise ModelError(f"none of its {len(paths)} files can be used: {skipped[0]}", path=folder)
+        files.append(FileAgreement(name, share, drift))
     matches, baseline = match_layers(before.network, after.network), old.saturation()
     saturated = (
         Saturated(port, baseline.get(Port(matches.get(port.layer, port.layer), port.output)), share)
         for port, share in new.saturation().items()
     )
-    return Agreement(measure, tuple(files), tuple(skipped), tuple(saturated))
-
-
-def input_files(folder: Path) -> list[Path]:
-    """The pictures and arrays in a folder and below it, hidden ones apart."""
-    if not folder.is_dir():
-        raise ModelError("there is no such folder", path=folder)
-    paths = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in ARRAY_SUFFIXES + PICTURE_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.is_file()
-    )
-    if not paths:
-        raise ModelError("it holds no pictures, .npy or .npz files", path=folder)
-    return paths
+    return Agreement(measure, tuple(files), tuple(skipped.values()), tuple(saturated))

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from atrous.engine.accuracy.tensors import channels_last, resample, tensor_info
-from atrous.engine.inputs import ARRAY_SUFFIXES, picture_layout, read_inputs, sample_inputs
+from atrous.engine.accuracy.tensors import resample, tensor_info
+from atrous.engine.inputs import Assume, is_picture, picture_input, read_inputs, sample_inputs
+from atrous.engine.pictures import picture_layout
+from atrous.engine.preprocessing import Preprocessing
 from atrous.engine.workload import Workload
 from atrous.schema.analysis.layout import guess_layout
 from atrous.schema.analysis.matching import matching_boundaries
@@ -19,7 +21,10 @@ from atrous.schema.tensors import Array, Symbol, TensorInfo, format_shape
 
 
 def adapt_inputs(arrays: Sequence[Array], source: Network, target: Network) -> list[Array]:
-    """Inputs of ``source`` as inputs of ``target``; ModelError if they cannot mean the same."""
+    """Inputs of ``source`` as inputs of ``target``; ModelError if they cannot mean the same.
+
+    Floats for a quantized input are its real values.
+    """
     if len(arrays) != len(target.input_layers):
         raise ModelError(f"one network has {len(arrays)} inputs and the other {len(target.inputs)}")
     given = {layer.id: array for layer, array in zip(source.input_layers, arrays, strict=True)}
@@ -32,11 +37,15 @@ def adapt_inputs(arrays: Sequence[Array], source: Network, target: Network) -> l
 
 def _adapt(array: Array, source: Network, old: Port, target: Network, new: Port) -> Array:
     had, wanted = tensor_info(source, old), tensor_info(target, new)
+    if array.dtype != had.dtype:
+        had = TensorInfo(array.shape, array.dtype)
     same_type = (had.dtype, had.quantization) == (wanted.dtype, wanted.quantization)
     same_layout = array.ndim != 4 or guess_layout(source, old) == guess_layout(target, new)
-    if same_type and same_layout and _takes(wanted, array):
-        return array
-    real = channels_last(source, old, array)
+    if same_layout and _takes(wanted, array):
+        return array if same_type else wanted.from_real(_rescale(had.to_real(array), had, wanted))
+    real = had.to_real(array)
+    if real.ndim == 4:
+        real = guess_layout(source, old).to_channels_last(real)
     if real.ndim == wanted.rank == 4:
         layout = guess_layout(target, new)
         batch, size, channels = layout.sizes(wanted.shape)
@@ -79,7 +88,8 @@ def inputs_for_both(
     after: Network,
     path: Path | None = None,
     normalization: str | None = None,
-    resizing: str = "stretch",
+    resizing: str | None = "stretch",
+    assume: Assume = lambda guess: None,
 ) -> tuple[list[Array], list[Array]]:
     """The same input for two networks: from a file that fits the first, or random."""
     if path is None:
@@ -91,10 +101,11 @@ def inputs_for_both(
             return adapt_inputs(second, after, before), second
         first = sample_inputs(before)
     else:
-        first = read_inputs(before, path, normalization, resizing)
+        first = read_inputs(before, path, normalization, resizing, assume)
     second = adapt_inputs(first, before, after)
-    if path and path.suffix.lower() not in ARRAY_SUFFIXES and first[0].size != second[0].size:
-        second = read_inputs(after, path, normalization, resizing)  # sharper than resizing twice
+    if path and is_picture(path) and first[0].size != second[0].size:  # sharper than resizing twice
+        preprocessing = Preprocessing.of(before, normalization, resizing)
+        second = [picture_input(after, path, preprocessing, assume)]
     return first, second
 
 

@@ -6,19 +6,9 @@ from PIL import Image
 
 from atrous.engine.inputs import read_inputs
 from atrous.schema import ModelError, load
-from atrous.schema.tensors import FLOAT32, INT8, UINT8, Quantization, Symbol
-from support.networks import SeededBuilder
+from atrous.schema.tensors import INT8, UINT8, Quantization, Symbol
+from support.networks import taking
 from support.onnx_models import model_of, stored
-
-
-def taking(*shapes, dtype=FLOAT32, quantization=None, names="ab"):
-    net = SeededBuilder()
-    names = names[: len(shapes)]
-    ports = [
-        net.input(shape, dtype, quantization, name=name)
-        for shape, name in zip(shapes, names, strict=True)
-    ]
-    return net.returning(*ports)
 
 
 @pytest.mark.parametrize("keys", [("0", "1"), ("a", "b"), ("a", "1")])

@@ -11,6 +11,7 @@ from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.pooling import Pooling2d, PoolKind
 from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.tensors import FLOAT32
 
 
 class SeededBuilder(Builder):
@@ -39,6 +40,17 @@ class SeededBuilder(Builder):
         for index, port in enumerate(ports):
             self.output(port, name=f"output{index or ''}")
         return self.finish()
+
+
+def taking(*shapes, dtype=FLOAT32, quantization=None, names="ab"):
+    """A network that returns its inputs."""
+    net = SeededBuilder()
+    names = names[: len(shapes)]
+    ports = [
+        net.input(shape, dtype, quantization, name=name)
+        for shape, name in zip(shapes, names, strict=True)
+    ]
+    return net.returning(*ports)
 
 
 def small_classifier(size=32, seed=0):

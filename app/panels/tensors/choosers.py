@@ -13,7 +13,7 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import choose_input, choose_labels, narrow
 from atrous.app.widgets import Chooser
 from atrous.engine.backends import BACKENDS, installed_backends
-from atrous.engine.inputs import NORMALIZATIONS, RESIZINGS
+from atrous.engine.preprocessing import NORMALIZATIONS, RESIZINGS
 from atrous.schema.formats import FORMATS, load
 from atrous.schema.ir.network import Network
 

@@ -1,0 +1,296 @@
+"""A folder of pictures or arrays, as inputs for a network and for any edit of it."""
+
+import copy
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from PIL import Image
+
+from atrous.engine.accuracy.input_adaptation import adapt_inputs
+from atrous.engine.accuracy.tensors import tensor_info
+from atrous.engine.inputs import (
+    ARRAY_SUFFIXES,
+    PICTURE_SUFFIXES,
+    is_picture,
+    open_picture,
+    read_arrays,
+    reading,
+    size_and_channels,
+    sized_for,
+)
+from atrous.engine.pictures import decode_picture
+from atrous.engine.preprocessing import Normalization, Placement, Preprocessing
+from atrous.engine.program import Progress, no_progress
+from atrous.schema.errors import ModelError, naming
+from atrous.schema.formats.metadata import read_metadata
+from atrous.schema.ir.dynamic_dims import bind_to_shapes
+from atrous.schema.ir.network import Network
+from atrous.schema.tensors import Array, Symbol, TensorInfo, format_shape
+
+CACHE_BYTES = 256 * 2**20
+MAX_FILES = 2_000_000
+_KEPT_WHOLE = 512 * 512  # pixels; a larger picture is cached at the input's size
+_LONGEST_SIDE = 640  # of a dynamic input
+_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One file, as a network's inputs."""
+
+    name: str  # its path within the folder
+    inputs: list[Array]  # stored values, ready for ``Session.run``
+    placement: Placement
+
+
+class _Cache:
+    """Keeps what comes first, until it is full: passes in order would defeat any eviction."""
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self.kept: dict[Hashable, object] = {}
+        self._lock = threading.Lock()
+
+    def keep(self, key: Hashable, value: object, size: int) -> None:
+        with self._lock:
+            if size <= self.room and key not in self.kept:
+                self.kept[key] = value
+                self.room -= size
+
+
+class Samples:
+    """The pictures, ``.npy`` and ``.npz`` files in a folder and below it, or in its ``images/``.
+
+    ``network`` settles the preprocessing and the meaning of stored arrays. Any edit of it gets the
+    same real values, in its own size, layout and type. Files are decoded once while they fit in
+    ``cache_bytes``, and the rest on each use. Any thread may read.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        network: Network,
+        normalization: str | Normalization | None = None,
+        resizing: str | None = None,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        self.folder, self.network = Path(folder), network
+        self.preprocessing = Preprocessing.of(network, normalization, resizing)
+        files = input_files(subfolder(self.folder, "images") or self.folder)
+        self.names = tuple(each.relative_to(self.folder).as_posix() for each in files)
+        self._all = self.names
+        self._cache = _Cache(cache_bytes)
+        self._guesses: dict[str, None] = {}
+        self._inputs: WeakKeyDictionary[Network, TensorInfo] = WeakKeyDictionary()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def has_pictures(self) -> bool:
+        """Whether the preprocessing applies to any file."""
+        return any(map(is_picture, self.names))
+
+    @property
+    def assumed(self) -> list[str]:
+        """What was guessed about the preprocessing, and about the files read so far."""
+        return [*(self.preprocessing.assumed if self.has_pictures else ()), *self._guesses]
+
+    def only(self, names: Iterable[str]) -> Self:
+        """These files, in this order. The cache is shared."""
+        part = copy.copy(self)
+        part.names = tuple(names)
+        return part
+
+    def split(self, count: int, seed: int = 0) -> tuple[Self, Self]:
+        """``count`` files at random, and the rest. A larger count takes the same ones and more."""
+
+        def rank(name: str) -> bytes:
+            return hashlib.sha256(os.fsencode(f"{seed} {name}")).digest()
+
+        shuffled = sorted(self.names, key=rank)
+        return self.only(shuffled[:count]), self.only(shuffled[count:])
+
+    def read(self, network: Network, name: str) -> Sample:
+        """One file as this network's inputs; ModelError, naming the file, if it is unfit."""
+        with naming(self.folder / name):
+            if not is_picture(name):
+                stored = self.cached(name, lambda: self._read_arrays(name), _bytes_of)
+                return Sample(name, adapt_inputs(stored, self.network, network), Placement())
+            info = self._picture_input(network)
+            resized, placement = self._resized(name, *size_and_channels(info))
+            return Sample(name, [self.preprocessing.to_input(resized, info)], placement)
+
+    def stream(
+        self,
+        network: Network,
+        progress: Progress = no_progress,
+        doing: str = "Reading",
+        skipped: dict[str, str] | None = None,
+    ) -> Iterator[Sample]:
+        """Each file in turn, as this network's inputs. The rest is as for ``map``."""
+        found = self.map(lambda name: self.read(network, name), progress, doing, skipped)
+        return (sample for _, sample in found)
+
+    def map(
+        self,
+        work: Callable[[str], T],
+        progress: Progress = no_progress,
+        doing: str = "Reading",
+        skipped: dict[str, str] | None = None,
+    ) -> Iterator[tuple[str, T]]:
+        """Each name, with what ``work`` makes of it. ``progress`` may cancel before each.
+
+        An unfit file raises ModelError or, given ``skipped``, leaves its message there by its name.
+        It is an error all the same if no file is fit.
+        """
+        faults = []
+        for done, name in enumerate(self.names):
+            progress(done, len(self), doing)
+            try:
+                with naming(self.folder / name):
+                    result = work(name)
+            except ModelError as error:
+                if skipped is None:
+                    raise
+                skipped[name] = str(error)
+                faults.append(skipped[name])
+            else:
+                yield name, result
+        if faults and len(faults) == len(self):
+            reason = f"none of its {len(self)} files can be used: {faults[0]}"
+            raise ModelError(reason, path=self.folder)
+
+    def cached(self, key: Hashable, make: Callable[[], T], size: Callable[[T], int]) -> T:
+        """What ``make`` returns, kept under the same limit as the samples."""
+        if key in self._cache.kept:
+            return cast(T, self._cache.kept[key])
+        value = make()
+        self._cache.keep(key, value, size(value))
+        return value
+
+    def _assume(self, guess: str) -> None:
+        self._guesses[guess] = None
+
+    def _resized(
+        self, name: str, size: tuple[int, int], channels: int
+    ) -> tuple[Image.Image, Placement]:
+        kept = self._cache.kept
+        if found := kept.get((name, channels, size)):
+            return cast(tuple[Image.Image, Placement], found)
+        decoded = kept.get((name, channels))
+        if not isinstance(decoded, Image.Image):
+            with open_picture(self.folder / name) as picture:
+                decoded = decode_picture(picture, channels, self._assume)
+        with reading(self.folder / name):
+            resized = self.preprocessing.resize(decoded, size)
+        result = resized, self.preprocessing.placement(decoded.size, size)
+        # Pillow stores four bytes for a pixel.
+        if (pixels := decoded.width * decoded.height) <= _KEPT_WHOLE:
+            self._cache.keep((name, channels), decoded, 4 * pixels)
+        else:
+            self._cache.keep((name, channels, size), result, 4 * size[0] * size[1])
+        return result
+
+    def _picture_input(self, network: Network) -> TensorInfo:
+        """The input, with one size for all pictures if it is dynamic: each size needs a plan."""
+        if network not in self._inputs:
+            network.require_valid()
+            shape = network.inputs[0].shape if network.inputs else None
+            is_dynamic = shape and any(isinstance(size, Symbol) for size in shape[1:])
+            info = sized_for(network, self._usual_size() if is_dynamic else (1, 1), lambda _: None)
+            if is_dynamic:
+                self._assume(f"the dynamic input is {format_shape(info.shape)} for all pictures")
+            self._inputs[network] = info
+        return self._inputs[network]
+
+    def _usual_size(self) -> tuple[int, int]:
+        if stated := read_metadata(self.network).picture_size:
+            return stated[1], stated[0]
+
+        def size_of(name: str) -> tuple[int, int]:
+            with open_picture(self.folder / name) as picture:
+                return picture.size
+
+        _, size = next(self.only(filter(is_picture, self._all)).map(size_of, skipped={}))
+        scale = min(1, _LONGEST_SIDE / max(size))
+        return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+    def _read_arrays(self, name: str) -> list[Array]:
+        network = self.network
+        with reading(self.folder / name):
+            arrays = read_arrays(network, self.folder / name)
+        for position, layer in enumerate(network.input_layers):
+            try:
+                arrays[position] = self._fitted(
+                    arrays[position], tensor_info(network, layer.port())
+                )
+            except ModelError as error:
+                raise network.error(layer.id, error.reason) from None
+        bind_to_shapes(network, [each.shape for each in arrays])
+        return arrays
+
+    def _fitted(self, array: Array, info: TensorInfo) -> Array:
+        """Real values as float32, or stored ones; with the input's axes of size 1."""
+        if array.dtype.kind == "f" and (info.quantization or info.dtype.kind == "f"):
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32, copy=False)
+            if not np.isfinite(array).all():
+                raise ModelError("its array holds a NaN or an infinity")
+        elif array.dtype != info.dtype:
+            whole = array.dtype.kind in "biu" and info.dtype.kind in "biu"
+            if not whole or not np.array_equal(array.astype(info.dtype), array):
+                raise ModelError(f"it takes {info.dtype.name} values, not {array.dtype.name}")
+            array = array.astype(info.dtype)
+        if array.squeeze().shape == tuple(size for size in info.shape if size != 1):
+            return array.reshape(info.shape)
+        return array[np.newaxis] if array.ndim == info.rank - 1 else array
+
+
+def _bytes_of(arrays: list[Array]) -> int:
+    return sum(each.nbytes for each in arrays)
+
+
+def subfolder(folder: Path, name: str) -> Path | None:
+    """The folder of this name directly inside another, in any letter case."""
+    with reading(folder):
+        entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    return next((each for each in entries if each.name.lower() == name and each.is_dir()), None)
+
+
+def visible_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """The files with these suffixes in a folder and below it, hidden ones apart, in order."""
+    found: list[Path] = []
+    entered = set()
+    for place, folders, files in os.walk(folder, followlinks=True):
+        entered.add(os.path.realpath(place))
+        folders[:] = [
+            each
+            for each in folders
+            if not each.startswith(".")
+            and each not in _LITTER
+            and os.path.realpath(Path(place, each)) not in entered
+        ]
+        wanted = (each for each in files if each.lower().endswith(suffixes) and each[0] != ".")
+        found += (path for each in wanted if (path := Path(place, each)).is_file())
+        if len(found) > MAX_FILES:
+            raise ModelError(f"it holds more than the limit of {MAX_FILES:,} files", path=folder)
+    return sorted(found)
+
+
+def input_files(folder: Path) -> list[Path]:
+    """The pictures and arrays in a folder and below it, hidden ones apart."""
+    if not folder.is_dir():
+        raise ModelError("there is no such folder", path=folder)
+    if paths := visible_files(folder, ARRAY_SUFFIXES + PICTURE_SUFFIXES):
+        return paths
+    raise ModelError("it holds no pictures, .npy or .npz files", path=folder)

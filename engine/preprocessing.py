@@ -1,0 +1,199 @@
+"""How a picture becomes an input: its resizing and normalization, given or assumed."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from atrous.engine.detectors import find_head
+from atrous.engine.pictures import picture_layout, pixel_values
+from atrous.schema.errors import ModelError
+from atrous.schema.formats.metadata import read_metadata
+from atrous.schema.ir.network import Network
+from atrous.schema.tensors import Array, TensorInfo
+
+RESIZINGS = ("stretch", "crop", "letterbox")
+_YOLO_GREY = 114
+_WHITE = 255
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """``(pixel - mean) / deviation``, for pixels from 0 to 255: one value, or one per channel."""
+
+    description: str
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    @classmethod
+    def of(cls, mean: tuple[float, ...], deviation: tuple[float, ...]) -> Self:
+        """From stated values. Deviations below 1 are for pixels from 0 to 1, as in torchvision."""
+        if not all(len(each) in (1, 3, 4) for each in (mean, deviation)):
+            raise ModelError("a mean and a deviation have one value each, or one for each channel")
+        if not all(map(math.isfinite, mean + deviation)) or min(deviation) <= 0:
+            raise ModelError("a mean must be finite, and a deviation above 0")
+        scale = _WHITE if max(deviation) < 1 else 1
+        stated = [", ".join(f"{each:g}" for each in values) for values in (mean, deviation)]
+        return cls(
+            f"mean {stated[0]} and deviation {stated[1]}, of pixels from 0 to {_WHITE // scale}",
+            tuple(each * scale for each in mean),
+            tuple(each * scale for each in deviation),
+        )
+
+    @staticmethod
+    def parse(text: str) -> "Normalization":
+        """The one with this name, or one typed as ``MEAN/DEVIATION``."""
+        if preset := NORMALIZATIONS.get(text.strip().lower()):
+            return preset
+        try:
+            mean, deviation = (
+                tuple(map(float, re.findall(r"[^\s,;()\[\]]+", part))) for part in text.split("/")
+            )
+        except ValueError:
+            raise ModelError(
+                f"'{text}' is no normalization: choose from {', '.join(NORMALIZATIONS)}, "
+                "or give MEAN/DEVIATION, as in 127.5/127.5 or 0.5,0.4,0.4/0.2,0.2,0.2"
+            ) from None
+        return Normalization.of(mean, deviation)
+
+
+NORMALIZATIONS = {
+    "signed": Normalization("-1 to 1", (127.5,), (127.5,)),
+    "unit": Normalization("0 to 1", (0,), (255,)),
+    "imagenet": Normalization("ImageNet", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "raw": Normalization("0 to 255", (0,), (1,)),
+}
+
+
+class Placement(NamedTuple):
+    """Where a whole picture lies in an input, in shares of the input's height and width.
+
+    A letterboxed picture lies inside 0 to 1, and a cropped one reaches beyond.
+    """
+
+    top: float = 0
+    left: float = 0
+    height: float = 1
+    width: float = 1
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The way from a picture to real values. It stays the same through a network's edits."""
+
+    normalization: Normalization
+    resizing: str = "stretch"
+    padding: int = 0  # the grey of a letterbox's bars
+    bytes_are_pixels: bool = False  # for 8-bit inputs without a scale
+    normalization_origin: str = "given"  # or "metadata", or "assumed"
+    resizing_origin: str = "given"
+
+    @classmethod
+    def of(
+        cls,
+        network: Network,
+        normalization: str | Normalization | None = None,
+        resizing: str | None = None,
+    ) -> Self:
+        """What is given; the rest from the network's metadata, or assumed from its form."""
+        if resizing is not None and resizing not in RESIZINGS:
+            raise ModelError(f"'{resizing}' is no resizing: choose from {', '.join(RESIZINGS)}")
+        task, head = read_metadata(network).ultralytics_task, find_head(network)
+        is_yolo = bool(task or (head and head.is_yolo))
+        if isinstance(normalization, str):
+            normalization = Normalization.parse(normalization)
+        chosen, origin = (normalization, "given") if normalization else _default(network, is_yolo)
+        return cls(
+            chosen,
+            resizing or ("crop" if task == "classify" else "letterbox" if is_yolo else "stretch"),
+            _YOLO_GREY if is_yolo else 0,
+            normalization is None,
+            origin,
+            "given" if resizing else "metadata" if task else "assumed",
+        )
+
+    @property
+    def assumed(self) -> list[str]:
+        """What nobody stated."""
+        return [text for text, origin in self._parts() if origin == "assumed"]
+
+    def __str__(self) -> str:
+        origins = {"given": "", "metadata": " (from the metadata)", "assumed": " (assumed)"}
+        return "; ".join(text + origins[origin] for text, origin in self._parts())
+
+    def resize(self, decoded: Image.Image, size: tuple[int, int]) -> Image.Image:
+        """A decoded picture at this width and height."""
+        if self.resizing == "letterbox":
+            grey = (self.padding,) * 3 + (0,) * (decoded.mode == "RGBA")
+            fill = grey if decoded.mode.startswith("RGB") else self.padding
+            return ImageOps.pad(decoded, size, Image.Resampling.BILINEAR, fill)
+        if self.resizing == "crop":
+            return ImageOps.fit(decoded, size, Image.Resampling.BILINEAR)
+        return decoded.resize(size, Image.Resampling.BILINEAR)
+
+    def placement(self, picture: tuple[int, int], size: tuple[int, int]) -> Placement:
+        """Where ``resize`` puts a picture. Both sizes are a width and a height."""
+        if self.resizing == "stretch":
+            return Placement()
+        room = np.array(size)
+        scales = room / picture
+        if self.resizing == "crop":
+            extent = scales.max() * np.array(picture)
+            start = (room - extent) / 2
+        else:
+            extent = np.rint(scales.min() * np.array(picture)).clip(1)
+            start = np.rint((room - extent) / 2)
+        return Placement(*(start / room)[::-1].tolist(), *(extent / room)[::-1].tolist())
+
+    def to_input(self, resized: Image.Image, info: TensorInfo) -> Array:
+        """A picture of the input's size as its stored values, once for each item of the batch."""
+        layout = picture_layout(info.shape)
+        assert layout
+        batch, _, channels = layout.sizes(info.shape)
+        pixels = pixel_values(resized, channels)[np.newaxis]
+        if self.bytes_are_pixels and _is_8_bit(info) and not info.quantization:
+            stored = np.rint(pixels).clip(0, _WHITE) + np.iinfo(info.dtype).min
+            return np.ascontiguousarray(
+                layout.from_channels_last(stored.repeat(batch, 0)), info.dtype
+            )
+        mean, deviation = (
+            np.resize(each, channels)
+            for each in (self.normalization.mean, self.normalization.deviation)
+        )
+        stored = info.from_real(((pixels - mean) / deviation).astype(np.float32))
+        return np.ascontiguousarray(layout.from_channels_last(stored.repeat(batch, 0)))
+
+    def _parts(self) -> list[tuple[str, str]]:
+        grey = f" on grey {self.padding}" * (self.resizing == "letterbox" and self.padding > 0)
+        return [
+            (f"normalization: {self.normalization.description}", self.normalization_origin),
+            (f"resizing: {self.resizing}{grey}", self.resizing_origin),
+        ]
+
+
+def _is_8_bit(info: TensorInfo) -> bool:
+    return info.dtype.itemsize == 1 and info.dtype.kind in "iu"
+
+
+def _default(network: Network, is_yolo: bool) -> tuple[Normalization, str]:
+    metadata, stated = read_metadata(network), None
+    with suppress(ModelError):
+        stated = Normalization.of(metadata.mean, metadata.deviation)
+    if metadata.ultralytics_task:
+        stated = NORMALIZATIONS["unit"]
+    info = network.info(network.input_layers[0].port()) if network.input_layers else None
+    per_channel = stated and max(len(set(stated.mean)), len(set(stated.deviation))) > 1
+    # TFLite's own libraries feed pixels to an 8-bit input, whatever mean its metadata has.
+    if info and _is_8_bit(info) and not (per_channel and info.quantization):
+        name, whole = "the pixels over the input's whole range", NORMALIZATIONS["signed"]
+        mean, deviation = whole.mean, whole.deviation
+        if steps := info.quantization:
+            mean, deviation = (steps.zero_point - np.iinfo(info.dtype).min,), (1 / steps.scale,)
+        return Normalization(name, mean, deviation), "metadata" if stated else "assumed"
+    if stated:
+        return stated, "metadata"
+    return NORMALIZATIONS["unit" if is_yolo else "signed"], "assumed"
