@@ -1,6 +1,7 @@
 """Decompositions of the layers that the format cannot hold, whichever release reads it."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -18,7 +19,7 @@ from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.blocks import DepthToSpace
 from atrous.schema.layers.conversion import Conversion
 from atrous.schema.layers.convolution import Convolution2d, TransposeConvolution2d
-from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.elementwise import (
     Binary,
     ElementwiseBinary,
@@ -288,6 +289,8 @@ def _for_high_ranks(rewriter: Rewriter) -> Rewrite | None:
         return partial(axes.merged_broadcast, most=MAX_RANK)
     if isinstance(op, Concat | Splitter | Softmax | LogSoftmax | ArgMinMax | ChannelShuffle):
         return axes.on_middle_axis
+    if isinstance(op, BatchMatMul) and not op.channels_last and _batches_merge(rewriter):
+        return _with_one_batch_axis
     for kind, rewrite in (
         (Reordering, axes.transpose_in_steps),
         (Slicing, plain_slices),
@@ -301,3 +304,19 @@ def _for_high_ranks(rewriter: Rewriter) -> Rewrite | None:
         if isinstance(op, kind):
             return rewrite
     return rewriter.refuse(f"it has a tensor of rank {rank}, and the limit there is {MAX_RANK}")
+
+
+def _batches_merge(rewriter: Rewriter) -> bool:
+    """Whether each input of a BatchMatMul has either one matrix, or one for each result."""
+    count = math.prod(rewriter.output.shape[:-2])
+    return all(math.prod(rewriter.info(slot).shape[:-2]) in (1, count) for slot in (0, 1))
+
+
+def _with_one_batch_axis(rewriter: Rewriter[BatchMatMul]) -> Port:
+    shapes = (rewriter.info(slot).shape for slot in (0, 1))
+    x, y = (
+        rewriter.reshape(rewriter.port(slot), (math.prod(shape[:-2]), *shape[-2:]))
+        for slot, shape in enumerate(shapes)
+    )
+    product = rewriter.add(rewriter.op, x, y, like=rewriter.output)
+    return rewriter.reshape(product, rewriter.output.shape)

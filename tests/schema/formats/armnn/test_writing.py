@@ -175,6 +175,7 @@ NEIGHBOURHOODS = {
     "rank 6 transpose": in_rank_six("Transpose axes=5,0,3,4,1,2"),
     "rank 6 arithmetic": in_rank_six("Floor", "Softmax axis=2", "Mean axes=1,4 keep_dims=true"),
     "rank 6 movers": in_rank_six("ReverseV2 axes=1,5", "Tile multiples=1,2,1,1,1,1"),
+    "rank 6 product": lambda net: in_rank_six(("BatchMatMul", net.weights(4, 3)))(net),
     "compressed weights": lambda net: then(
         net,
         net.input((1, 32, 2, 2)),
