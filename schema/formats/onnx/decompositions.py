@@ -8,13 +8,11 @@ import numpy as np
 from atrous.schema.formats.onnx.export_context import NEEDS_STATIC_SHAPE
 from atrous.schema.formats.onnx.export_ops.recurrent import has_native_form
 from atrous.schema.formats.onnx.probe import Probe
-from atrous.schema.formats.onnx.quirks import SAME_PADDINGS, breaks_auto_pad, pads_follow_size
-from atrous.schema.ir.graph import Port
+from atrous.schema.formats.onnx.quirks import breaks_auto_pad, pads_follow_size
 from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
-from atrous.schema.layers.elementwise import Binary
-from atrous.schema.layers.geometry import NamedPadding, Sliding
-from atrous.schema.layers.joining import Pad, PadMode, Stack
+from atrous.schema.layers.geometry import Sliding
+from atrous.schema.layers.joining import Pad, PadMode
 from atrous.schema.layers.normalization import (
     BatchNormalization,
     L2Normalization,
@@ -25,11 +23,8 @@ from atrous.schema.layers.pooling import Pooling, PoolKind, Rounding
 from atrous.schema.layers.recurrent import Lstm, QuantizedLstm, UnidirectionalSequenceLstm
 from atrous.schema.layers.reshaping import ChannelShuffle
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
-from atrous.schema.layers.shapes import Fill, Shape
-from atrous.schema.passes.decompose import arithmetic, movement, recurrent, windows
-from atrous.schema.passes.decompose.types import computes_fractions
+from atrous.schema.passes.decompose import arithmetic, movement, recurrent, resizable, windows
 from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
-from atrous.schema.tensors import INT64, TensorInfo
 
 
 class Decompositions:
@@ -76,7 +71,7 @@ class Decompositions:
         op, rewrite = rewriter.op, None
         if is_a(rewriter, Convolution) and not isinstance(op, TransposeConvolution2d):
             needed = _lacks_auto_pad(rewriter) and self._dynamic_axes(rewriter) - {1}
-            return _pad_at_run_time if needed else None
+            return resizable.explicit_pad if needed else None
         if is_a(rewriter, Pooling):
             if self._dynamic_axes(rewriter) - {1}:
                 return _for_dynamic_pool(rewriter)
@@ -136,19 +131,16 @@ def _for_static_pool(rewriter: Rewriter[Pooling], opset: int) -> Rewrite | None:
 
 
 def _for_dynamic_pool(rewriter: Rewriter[Pooling]) -> Rewrite | None:
-    op = rewriter.edited
-    is_l2, slides = op.kind is PoolKind.L2, not op.whole_map and all(op.stride)
-    if not slides and (is_l2 or not op.whole_map):
-        rewriter.refuse(NEEDS_STATIC_SHAPE)
-    if is_l2:
-        return windows.plain_pool
-    if not slides or not (_lacks_auto_pad(rewriter) or _pads_too_widely(rewriter)):
+    op, window = rewriter.edited, windows.window_of(rewriter)
+    is_l2 = op.kind is PoolKind.L2
+    if op.whole_map and not is_l2:
         return None
-    if op.rounding is Rounding.CEILING and op.padding not in SAME_PADDINGS:
+    # A window of padding alone gives 0, or is dropped if it is the last.
+    misses_image = (np.maximum(window.before, window.after) >= window.span).any()
+    if op.whole_map or not all(op.stride) or misses_image:
         rewriter.refuse(NEEDS_STATIC_SHAPE)
-    meets_image = rewriter.op.counts(windows.window_of(rewriter)).all()
-    plain = meets_image if op.kind is PoolKind.MAX else op.count_padding
-    return _pad_at_run_time if plain else _pool_with_mask
+    unfit = is_l2 or _lacks_auto_pad(rewriter) or _pads_too_widely(rewriter)
+    return resizable.pool if unfit else None
 
 
 def _pads_too_widely(rewriter: Rewriter[Pooling]) -> bool:
@@ -161,47 +153,6 @@ def _lacks_auto_pad(rewriter: Rewriter[Sliding]) -> bool:
     """Whether its pads follow the image's size, in a way that ONNX Runtime has no name for."""
     op, span = rewriter.edited, windows.window_of(rewriter).span
     return pads_follow_size(op, span) and breaks_auto_pad(op, span)
-
-
-def _pad_at_run_time(rewriter: Rewriter[Sliding]) -> Port:
-    """layer(x, padding) -> layer(Pad(x)), with pads that suit any size of image."""
-    is_max = is_a(rewriter, Pooling) and rewriter.op.kind is PoolKind.MAX
-    return _on_padded(rewriter, rewriter.x, windows.lowest(rewriter) if is_max else 0.0)
-
-
-@computes_fractions
-def _pool_with_mask(rewriter: Rewriter[Pooling]) -> Port:
-    """A pool that ignores its padding, with the same pool of ones to tell where that is."""
-    shape = rewriter.add(Shape(), rewriter.x, like=TensorInfo((), INT64))
-    shares = _on_padded(rewriter, rewriter.add(Fill(value=1), shape, like=rewriter.output), 0.0)
-    if rewriter.op.kind is PoolKind.MAX:
-        return rewriter.binary(Binary.MUL, _pad_at_run_time(rewriter), shares)
-    divisors = rewriter.binary(Binary.MAXIMUM, shares, 1e-30)  # an empty window gives 0
-    return rewriter.binary(Binary.DIV, _pad_at_run_time(rewriter), divisors)
-
-
-def _on_padded(rewriter: Rewriter[Sliding], x: Port, value: float) -> Port:
-    op, window = rewriter.edited, windows.window_of(rewriter)
-
-    def per_axis(values: tuple[int, ...], other: int) -> Port:
-        return rewriter.constant(np.array(op.layout.shape(other, values, other), INT64))
-
-    if pads_follow_size(op, window.span):
-        # In all, max(span - 1 - (size - 1) % stride, 0).
-        zero, one, two = (rewriter.constant(np.int64(each)) for each in range(3))
-        size = rewriter.add(Shape(), x, like=TensorInfo((), INT64))
-        last = rewriter.binary(Binary.SUB, size, one)
-        spare = rewriter.binary(Binary.FLOOR_MOD, last, per_axis(window.stride, 1))
-        reach = per_axis(tuple(span - 1 for span in window.span), 0)
-        total = rewriter.binary(Binary.MAXIMUM, rewriter.binary(Binary.SUB, reach, spare), zero)
-        less = rewriter.binary(Binary.DIV, total, two)
-        sides = [less, rewriter.binary(Binary.SUB, total, less)]
-        pads = rewriter.add(Stack(1), *(sides if op.padding is NamedPadding.SAME else sides[::-1]))
-        x = rewriter.add(Pad((), value), x, pads)
-    else:
-        x = windows.padded(rewriter, x, window.before, window.after, value)
-    rounding = {"rounding": Rounding.FLOOR} if isinstance(op, Pooling) else {}
-    return rewriter.clone_with(x, padding=NamedPadding.VALID, **rounding)
 
 
 def _resizes_natively(rewriter: Rewriter[Resize]) -> bool:

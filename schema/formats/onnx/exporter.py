@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
 from onnx import GraphProto, NodeProto
 
+from atrous.schema.analysis.layout import layout_of
 from atrous.schema.formats.onnx.export_context import EXPORTERS, ExportContext
 from atrous.schema.formats.onnx.export_graph import ExportGraph
 from atrous.schema.formats.onnx.export_tensors import Tensors
@@ -18,7 +20,7 @@ from atrous.schema.formats.onnx.protos import (
     renamed,
     subgraphs,
 )
-from atrous.schema.formats.onnx.type_rules import moves_any_type
+from atrous.schema.formats.onnx.type_rules import lacks_float64, moves_any_type
 from atrous.schema.formats.onnx.untouched import (
     Untouched,
     means_the_same,
@@ -35,6 +37,7 @@ from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import ExpandDims, Squeeze
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import UnsupportedLayerError
+from atrous.schema.tensors import FLOAT32
 
 _OLDEST_OPSET = 7  # for new nodes: before it, broadcasting had other rules
 _GLUE = ("Cast", "Flatten", "Pad", "Reshape", "Shape", "Slice", "Concat", "Transpose", "Unsqueeze")
@@ -52,7 +55,7 @@ class Exporter:
         self.graph = ExportGraph(opset, self.old_names | self.inner_names)
         self.tensors, self.probe = Tensors(self.network, record, self.graph), Probe(self.network)
         self.ends: dict[LayerId, str] = {}  # the names of the inputs and outputs
-        self.in_floats: list[LayerId] = []  # layers of wide integers that are computed in floats
+        self.in_floats: list[LayerId] = []  # layers that lose precision in float32
         self._untouched = untouched_groups(self.network, record, opset) if record else []
         self._repeated = {layer_id for each in self._untouched for layer_id in each.group.layers}
 
@@ -204,10 +207,13 @@ class Exporter:
         elif unrounded := self._unrounded_input(context):
             context.unrounded = unrounded
         context.in_storage = self._moves_integers(context)
-        if not getattr(layer.op, "layout", Layout.NCHW).channels_first:
+        if not (layout_of(layer) or Layout.NCHW).channels_first:
             context.refuse("its channels come last, and the shape of its input is not known")
-        declared, results = context.dtype, function(context)
-        if declared.kind in "iu" and declared.itemsize >= 4 and context.dtype.kind == "f":
+        declared = context.dtype
+        if declared == np.float64 and lacks_float64(layer.op):
+            context.dtype = FLOAT32
+        results = function(context)
+        if declared != context.dtype == FLOAT32 and declared.itemsize >= 4:
             self.in_floats.append(layer.id)
         for port, result in zip(
             ports, [results] if isinstance(results, str) else results, strict=True

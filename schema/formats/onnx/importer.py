@@ -8,6 +8,7 @@ from functools import partial
 from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, helper
 
 from atrous.schema import limits
+from atrous.schema.analysis.layout import layout_of
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.onnx.import_context import IMPORTERS, ImportContext
 from atrous.schema.formats.onnx.import_ops.expansions import (
@@ -197,6 +198,6 @@ def _name_layers(layers: list[Layer], name: str, scope: Scope) -> list[LayerId]:
 def _importance(layer: Layer) -> tuple[bool, ...]:
     op = layer.op
     return (
-        hasattr(op, "layout") or any(slot.role is Role.WEIGHT for slot in op.slots),
+        bool(layout_of(layer)) or any(slot.role is Role.WEIGHT for slot in op.slots),
         not isinstance(op, Conversion | Shape) and not op.moves_data,
     )

@@ -1,7 +1,7 @@
 """Where ONNX Runtime departs from the standard, and the ways around it."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
@@ -30,38 +30,51 @@ def breaks_auto_pad(op: Sliding, span: Dimensions) -> bool:
     return skips or max(op.dilation) > 1
 
 
-def shield_from_rounding(graph: GraphProto, original: Container[str]) -> None:
-    """Put a Sum of one term where ONNX Runtime's optimizer would round an operand to 8 bits.
+def shield_from_optimizer(graph: GraphProto, original: Container[str]) -> None:
+    """Put a Sum of one term before each operand that ONNX Runtime's optimizer would mistreat.
 
-    It does so to float weights between DequantizeLinear and QuantizeLinear, and to the 16-bit
-    input of a product with quantized weights. Nodes on the ``original`` weights are left to it.
+    Nodes on the ``original`` weights are left to its rounding, as their author may have meant.
     """
     types = {each.name: each.data_type for each in graph.initializer}
-    dequantized: dict[str, NodeProto] = {}
+    producers: defaultdict[str, NodeProto] = defaultdict(NodeProto)
     for node in graph.node:
-        if node.op_type == "DequantizeLinear":
-            dequantized[node.output[0]] = node
-        elif node.op_type == "Identity" and node.input[0] in dequantized:
-            dequantized[node.output[0]] = dequantized[node.input[0]]
+        source = producers[node.input[0]] if node.op_type == "Identity" else node
+        producers.update(dict.fromkeys(node.output, source))
+    grids = {
+        name: types.get(node.input[-1])
+        for name, node in producers.items()
+        if node.op_type == "DequantizeLinear"
+    }
+    has_16_bits = not {TensorProto.INT16, TensorProto.UINT16}.isdisjoint(grids.values())
     quantized = set()  # at once, or after a clamp
     for node in reversed(graph.node):
         clamps = node.op_type in ("Relu", "Clip", "Identity") and node.output[0] in quantized
         if clamps or node.op_type == "QuantizeLinear":
             quantized.add(node.input[0])
 
-    def endangered(node: NodeProto) -> int | None:
-        x, weights = node.input[:2]
-        if weights in dequantized:
-            wide = types.get(dequantized[x].input[-1]) in (TensorProto.INT16, TensorProto.UINT16)
-            is_new = dequantized[weights].input[0] not in original
-            return 1 if wide and is_new and node.op_type in ("Gemm", "MatMul") else None
+    def endangered(node: NodeProto) -> Iterator[int]:
+        (x, weights), is_matmul = node.input[:2], node.op_type == "MatMul"
+        # It rounds float weights between conversions to 8 bits.
         is_float = types.get(weights) == TensorProto.FLOAT and weights not in original
-        return 0 if is_float and node.output[0] in quantized and node.op_type != "MatMul" else None
+        if is_float and x in grids and node.output[0] in quantized and not is_matmul:
+            yield 0
+        # It rounds the input of a product with 8-bit weights to 8 bits.
+        is_new = weights in grids and producers[weights].input[0] not in original
+        is_wide = has_16_bits and grids.get(x) not in (TensorProto.INT8, TensorProto.UINT8)
+        if is_new and is_wide and node.op_type in ("Gemm", "MatMul"):
+            yield 1
+        # It crashes on MatMul(Cast(Transpose(integers))).
+        for slot, cast in enumerate((producers[x], producers[weights]) if is_matmul else ()):
+            to_float = any(
+                (each.name, each.i) == ("to", TensorProto.FLOAT) for each in cast.attribute
+            )
+            if to_float and producers[cast.input[0]].op_type == "Transpose":
+                yield slot
 
     names, nodes = Names(defined_names(graph)), list[NodeProto]()
     for node in graph.node:
         weighted = operator_of(node) in ("Conv", "ConvTranspose", "Gemm", "MatMul")
-        if weighted and node.input[0] in dequantized and (slot := endangered(node)) is not None:
+        for slot in list(endangered(node)) if weighted else ():
             shielded = names.take(f"{node.input[slot]}/float")
             nodes.append(helper.make_node("Sum", [node.input[slot]], [shielded]))
             node.input[slot] = shielded

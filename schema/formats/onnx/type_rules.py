@@ -5,10 +5,11 @@ import numpy as np
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import Graph
-from atrous.schema.layers.activation import Activation, Prelu
+from atrous.schema.layers.activation import Activation, Function, Prelu
 from atrous.schema.layers.conversion import Cast
 from atrous.schema.layers.dense import BatchMatMul
-from atrous.schema.layers.elementwise import ElementwiseBinary
+from atrous.schema.layers.elementwise import ElementwiseBinary, ElementwiseUnary, Unary
+from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.joining import Concat, Pad, Splitter
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.operation import Operation
@@ -16,6 +17,7 @@ from atrous.schema.layers.pooling import Pooling
 from atrous.schema.layers.reduction import Reducing
 from atrous.schema.layers.reshaping import Reordering, Reshaping
 from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.traits import Category
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.patterns import Op, Value
 from atrous.schema.tensors import INT8, UINT8
@@ -25,6 +27,14 @@ def has_quantized_kernel(op: Operation) -> bool:
     """Whether it runs on integers between DequantizeLinear and QuantizeLinear, at any scales."""
     computing = Weighted | BatchMatMul | ElementwiseBinary | Activation | Prelu | Softmax
     return isinstance(op, computing | Pooling | Reducing | Resize | Concat | Pad)
+
+
+def lacks_float64(op: Operation) -> bool:
+    """Whether it has no kernel for float64."""
+    if isinstance(op, Activation):
+        return not op.clamp and op.function not in (Function.SIGMOID, Function.TANH)
+    computes = op.category is Category.NORMALIZATION and not isinstance(op, Softmax)
+    return computes or isinstance(op, Sliding | Resize) or op == ElementwiseUnary(Unary.ERF)
 
 
 def moves_any_type(op: Operation) -> bool:

@@ -19,7 +19,7 @@ from atrous.schema.formats.onnx.protos import (
     opsets_of,
     stored_shape,
 )
-from atrous.schema.formats.onnx.quirks import requantize_moved_int8, shield_from_rounding
+from atrous.schema.formats.onnx.quirks import requantize_moved_int8, shield_from_optimizer
 from atrous.schema.formats.onnx.stored_shapes import StoredShapes
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
@@ -51,7 +51,7 @@ class _Writer:
         payloads = self._add_initializers(model.graph, needed, granted)
         self._add_value_records(model, granted)
         if not (self.record and self.record.is_unedited(self.network)):
-            shield_from_rounding(model.graph, self.old_names)
+            shield_from_optimizer(model.graph, self.old_names)
             if self.graph.opset >= 21:
                 requantize_moved_int8(model.graph)
         return model, payloads

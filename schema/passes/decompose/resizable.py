@@ -250,22 +250,34 @@ def pad_by_joining(rewriter: Rewriter[Pad]) -> Port:
 def _padded(
     rewriter: Rewriter[Sliding], x: Port, window: Window, value: float, *, overhang: bool = False
 ) -> Port:
-    """A channels-last image with the layer's padding, which for SAME follows the size.
+    """An image with the layer's padding, which for SAME follows the size.
 
     ``overhang`` adds what a pool that rounds up may reach past that.
     """
     padding, stride, span = rewriter.edited.padding, np.array(window.stride), np.array(window.span)
     if padding in (NamedPadding.SAME, NamedPadding.SAME_LOWER) and stride.max() > 1:
-        image = _sizes(rewriter, range(1, len(span) + 1))
+        image = _sizes(rewriter, _image_axes(rewriter))
         short = _apply(rewriter, image, (SUB, 1), (Binary.FLOOR_MOD, stride), (MUL, -1))
         total = _apply(rewriter, short, (ADD, span - 1), (Binary.MAXIMUM, 0))
         before = _apply(rewriter, total, (ADD, padding is NamedPadding.SAME_LOWER), (DIV, 2))
         after, zero = _apply(rewriter, total, (SUB, before)), rewriter.constant(np.zeros(1, INT32))
-        rows = [(0, 0), *((1 + at, 1 + at + len(span)) for at in range(len(span))), (0, 0)]
+        starts = np.arange(1, 1 + len(span))
+        rows = _margins(rewriter, starts, starts + len(span))
         return rewriter.add(Pad((), value), x, _picked(rewriter, rows, zero, before, after))
     ends = _overhang(window) + window.after if overhang else window.after
-    pads = (0, 0, *map(int, itertools.chain(*zip(window.before, ends, strict=True))), 0, 0)
+    pads = tuple(_margins(rewriter, window.before, ends).ravel().tolist())
     return rewriter.add(Pad(pads, value), x) if any(pads) else x
+
+
+def _image_axes(rewriter: Rewriter[Sliding]) -> list[int]:
+    return list(rewriter.op.layout.sizes(tuple(range(rewriter.info().rank)))[1])
+
+
+def _margins(rewriter: Rewriter[Sliding], before: ArrayLike, after: ArrayLike) -> Array:
+    """A row for each axis, with these numbers for the image's and zeros for the others."""
+    rows = np.zeros((rewriter.info().rank, 2), int)
+    rows[_image_axes(rewriter), 0], rows[_image_axes(rewriter), 1] = before, after
+    return rows
 
 
 def _overhang(window: Window) -> Array:
@@ -275,36 +287,37 @@ def _overhang(window: Window) -> Array:
 
 
 def explicit_pad(rewriter: Rewriter[Convolution]) -> Port:
-    """A channels-last convolution -> a Pad, and one without padding."""
+    """A convolution -> a Pad, and one without padding."""
     padded = _padded(rewriter, rewriter.x, windows.window_of(rewriter), 0.0)
     return rewriter.clone_with(padded, padding=NamedPadding.VALID)
 
 
 def pool(rewriter: Rewriter[Pooling]) -> Port:
-    """A channels-last pool -> a Pad, and a pool that neither pads nor rounds up.
+    """A pool -> a Pad, and a pool that neither pads nor rounds up.
 
     Where windows differ in how many elements count, the average is divided by that of ones.
     """
     op, window = rewriter.op, windows.window_of(rewriter)
-    overhang, is_max = op.rounding is Rounding.CEILING, op.kind is PoolKind.MAX
+    fits = rewriter.edited.padding in (NamedPadding.SAME, NamedPadding.SAME_LOWER)
+    overhang, is_max = op.rounding is Rounding.CEILING and not fits, op.kind is PoolKind.MAX
     counts_all = op.count_padding and not overhang and windows.is_contiguous(window)
     if is_max or (counts_all and op.kind is PoolKind.AVERAGE):
         value = windows.lowest(rewriter) if is_max else 0.0
         return _pooled(
             rewriter, _padded(rewriter, rewriter.x, window, value, overhang=overhang), window
         )
-    x, spatial = (
-        converted(rewriter, rewriter.x, rewriter.info(), _REAL),
-        np.pad([1] * len(window.span), 1),
-    )
+    x = converted(rewriter, rewriter.x, rewriter.info(), _REAL)
+    spatial = _margins(rewriter, 1, 1)[:, 0]
     shape = _apply(rewriter, _sizes(rewriter), (MUL, spatial), (ADD, 1 - spatial))
     ones = _padded(rewriter, rewriter.add(Fill((), 1), shape), window, float(op.count_padding))
     if overhang:
-        pads = np.pad(_overhang(window)[:, None], ((1, 1), (1, 0)))
+        pads = _margins(rewriter, 0, _overhang(window))
         ones = rewriter.add(Pad(tuple(pads.ravel().tolist())), ones)
     x = rewriter.binary(MUL, x, x) if op.kind is PoolKind.L2 else x
     total = _pooled(rewriter, _padded(rewriter, x, window, 0.0, overhang=overhang), window)
-    mean = rewriter.binary(DIV, total, _pooled(rewriter, ones, window))
+    # A window of padding alone gives 0.
+    counts = _apply(rewriter, _pooled(rewriter, ones, window), (Binary.MAXIMUM, 1e-30))
+    mean = rewriter.binary(DIV, total, counts)
     mean = rewriter.unary(Unary.SQRT, mean) if op.kind is PoolKind.L2 else mean
     return converted(rewriter, mean, _REAL, rewriter.output)
 
@@ -314,11 +327,12 @@ def _pooled(rewriter: Rewriter[Pooling], x: Port, window: Window) -> Port:
     op = rewriter.op
     if windows.is_contiguous(window):
         kind = PoolKind.MAX if op.kind is PoolKind.MAX else PoolKind.AVERAGE
-        return rewriter.add(Pooling2d(op.stride, kind=kind, size=op.size), x)
+        return rewriter.add(Pooling2d(op.stride, layout=op.layout, kind=kind, size=op.size), x)
     combine = functools.partial(rewriter.binary, Binary.MAXIMUM if op.kind is PoolKind.MAX else ADD)
-    for side, (span, step) in enumerate(zip(window.span, window.stride, strict=True)):
+    for side, axis in enumerate(_image_axes(rewriter)):
+        span, step = window.span[side], window.stride[side]
         starts = range(0, span, window.dilation[side])
-        taps = [rewriter.slice(x, side + 1, at, (at + 1 - span) or _FAR, step) for at in starts]
+        taps = [rewriter.slice(x, axis, at, (at + 1 - span) or _FAR, step) for at in starts]
         x = functools.reduce(combine, taps)
     return x
 

@@ -41,7 +41,7 @@ def _image_axes(rewriter: Rewriter) -> Dimensions:
     return axes
 
 
-def padded(
+def _padded(
     rewriter: Rewriter, x: Port, before: Dimensions, after: Dimensions, value: float = 0.0
 ) -> Port:
     """An image with these margins, in the layout of the layer."""
@@ -53,7 +53,7 @@ def padded(
 def explicit_pad(rewriter: Rewriter) -> Port:
     """A convolution without padding, after a Pad."""
     window = window_of(rewriter)
-    x = padded(rewriter, rewriter.x, window.before, window.after)
+    x = _padded(rewriter, rewriter.x, window.before, window.after)
     return rewriter.clone_with(x, padding=NamedPadding.VALID)
 
 
@@ -146,13 +146,13 @@ def explicit_crop(rewriter: Rewriter) -> Port:
         for after, step in zip(window.after, window.stride, strict=True)
     ]
     zeros, extra = zip(*more, strict=True)
-    x = padded(rewriter, rewriter.x, (0, 0), zeros)
+    x = _padded(rewriter, rewriter.x, (0, 0), zeros)
     y = rewriter.clone_with(x, padding=NamedPadding.VALID, output_padding=extra)
     crops = [
         (-before, -max(after, 0)) for before, after in zip(window.before, window.after, strict=True)
     ]
     starts, ends = zip(*crops, strict=True)
-    return padded(rewriter, y, starts, ends)
+    return _padded(rewriter, y, starts, ends)
 
 
 def pool_as_reduction(rewriter: Rewriter) -> Port:
@@ -199,7 +199,7 @@ def _rescaled_pool(rewriter: Rewriter) -> Port:
 
 def _pool_padded(rewriter: Rewriter) -> Port:
     window, is_max = window_of(rewriter), rewriter.op.kind is PoolKind.MAX
-    x = padded(
+    x = _padded(
         rewriter,
         rewriter.x,
         window.before,

@@ -88,6 +88,9 @@ def _split(context: ExportContext[Splitter]) -> list[str]:
     own, count = context.edited, len(context.layer.outputs)
     inputs, attributes = [context.x()], dict[str, object](axis=context.op.axis)
     equal = not own.sizes and not context.layer.input(1)
+    dynamic_axes = context.probe.dynamic_axes(context.port()) if context.resolved else ()
+    if equal and context.op.axis in dynamic_axes and not context.origin.op_type:
+        context.graph.need(18)  # the first in which the last part may be smaller
     if equal and (context.opset >= 18 or len(set(context.op.sizes)) <= 1):
         attributes["num_outputs"] = count if context.opset >= 18 else None
     elif context.opset < 13:
@@ -184,6 +187,8 @@ def _pad(context: ExportContext[Pad]) -> str:
         context.refuse("the shape of its input is not known")
     if op.mode is PadMode.WRAP:
         context.graph.need(19)
+    if context.dtype.itemsize == 2:  # ONNX Runtime pads no 16-bit integers
+        context.in_floats()
     if context.dtype.kind != "f":
         context.graph.need(13)
     mode = onnx_name(PAD_MODES, op.mode)
@@ -256,6 +261,8 @@ def _times(context: ExportContext[Operation], size: _Size, factor: int, over: in
 
 @exports
 def _space_to_batch(context: ExportContext[SpaceToBatchNd]) -> str:
+    if context.dtype.itemsize == 2:
+        context.in_floats()
     block, pads, x = _block(context), context.op.pads, context.x()
     if computed := context.dynamic("pads"):
         x = context.pad_by(x, _sizes(context, 0, 0, 0, 0, context.reshape(computed, (-1,))))

@@ -10,6 +10,7 @@ from atrous.schema.formats.onnx.export_context import (
     exports,
     unless,
 )
+from atrous.schema.formats.onnx.export_tensors import real_dtype
 from atrous.schema.formats.onnx.operators import AUTO_PADS, INTERPOLATIONS, WEIGHT_ORDERS, onnx_name
 from atrous.schema.formats.onnx.quirks import breaks_auto_pad, pads_follow_size
 from atrous.schema.formats.onnx.type_rules import as_8_bit
@@ -205,8 +206,16 @@ def _amounts(context: ExportContext[Resize]) -> tuple[str, str]:
     return "", context.node("Concat", leading, dynamic or context.integers(size), axis=0)
 
 
+def _choose_product_type(context: ExportContext[Operation]) -> None:
+    """MatMul takes no narrow integers, and fractions must not be cut before they are used."""
+    operands = filter(None, map(context.known, range(3)))
+    if context.dtype.itemsize < 4 or any(real_dtype(each).kind == "f" for each in operands):
+        context.in_floats()
+
+
 @exports
 def _dense(context: ExportContext[FullyConnected]) -> str:
+    _choose_product_type(context)
     x, bias, info = context.x(), context.vector(2), context.known()
     is_matrix = info.rank == 2 if info else context.origin.op_type == "Gemm"
     if not is_matrix and not context.op.keep_dims:
@@ -227,6 +236,7 @@ def _product(context: ExportContext[BatchMatMul]) -> str:
     flipped = context.op.transpose_x or context.op.transpose_y
     if not flipped and (integers := _integer_operands(context)):
         return context.node("MatMulInteger", *integers)
+    _choose_product_type(context)
 
     def operand(slot: int, flipped: bool) -> str:
         if not flipped:

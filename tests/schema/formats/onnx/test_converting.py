@@ -68,7 +68,7 @@ def test_the_resize_mode_is_kept(coordinates, expected, out):
     assert_written_rightly(net.returning(y), out, [row], [result])
 
 
-def test_open_sizes_stay_open(out):
+def test_dynamic_dimensions_stay_dynamic(out):
     net = SeededBuilder()
     x = net.input((Symbol("batch"), Symbol("height", 8), Symbol("width", 8), 3))
     y = net.conv(x, 3, 4, stride=(2, 2))
@@ -77,7 +77,7 @@ def test_open_sizes_stay_open(out):
     assert_written_rightly(net.returning(y), out, [normal(3, 9, 6, 3)])
 
 
-def test_an_equivalent_that_needs_numbers_asks_for_them(out):
+def test_a_decomposition_that_needs_numbers_asks_for_them(out):
     net = SeededBuilder()
     x = net.input((1, Symbol("height", 8), 8, 3))
     network = net.returning(net.add(Pad(mode=PadMode.SYMMETRIC), x, name="mirror"))

@@ -183,7 +183,7 @@ COMPUTED = """(float[batch,3,height,width] x) => (float[batch,?] y) {
 }"""
 
 
-def test_open_sizes_follow_the_arrays(tmp_path):
+def test_dynamic_dimensions_follow_the_arrays(tmp_path):
     path = stored(tmp_path, model_of(COMPUTED, zero=0, first=[0], rest=[-1]))
     network = load(path)
     assert dynamic_dims(network) == {"batch": 1, "height": 224, "width": 224}

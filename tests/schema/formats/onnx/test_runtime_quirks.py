@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from atrous.schema import load, save
+from atrous.schema import ModelError, load, save
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.formats.onnx import legalize
 from atrous.schema.ir.graph import Layer, Tensor
@@ -16,9 +16,10 @@ from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.indexing import Slice, StridedSlice
-from atrous.schema.layers.joining import Pad, PadMode, Stack
-from atrous.schema.layers.pooling import Pooling2d, PoolKind
+from atrous.schema.layers.joining import Pad, PadMode, Splitter, Stack
+from atrous.schema.layers.pooling import Pooling2d, PoolKind, Rounding
 from atrous.schema.layers.recurrent import GATES, UnidirectionalSequenceLstm
+from atrous.schema.layers.reshaping import Transpose
 from atrous.schema.layers.shapes import Fill, Shape
 from atrous.schema.passes.fold import fold
 from atrous.schema.tensors import FLOAT32, INT8, INT16, Quantization, Symbol
@@ -68,7 +69,7 @@ WINDOWS = [  # size, stride, dilation
     ((2, 3), (5, 4), (1, 1)),
     ((3, 3), (2, 2), (1, 1)),
     ((3, 3), (2, 3), (2, 2)),
-    ((3, 2), (1, 1), (4, 3)),
+    ((3, 2), (1, 1), (4, 1)),
 ]
 
 
@@ -90,6 +91,14 @@ def test_a_quantized_pool_follows_the_size_too(kind, out):
     op = Pooling2d((4, 4), padding=NamedPadding.SAME, kind=kind, size=(3, 3))
     network = net.returning(net.add(op, dynamic_image(net, INT8, GRID)))
     assert_runs_by_default(network, out, *([integers(np.int8, 1, *size, 2)] for size in SIZES))
+
+
+@pytest.mark.parametrize("kind", PoolKind)
+def test_a_widely_padded_pool_rounds_up_at_every_size(kind, out):
+    net = SeededBuilder()
+    op = Pooling2d((2, 3), (2, 2), (3, 3, 1, 3), kind=kind, size=(3, 3), rounding=Rounding.CEILING)
+    network = net.returning(net.add(op, dynamic_image(net)))
+    assert_runs_by_default(network, out, *images(SIZES[2:]))
 
 
 def test_a_size_behind_strides_is_still_dynamic(out):
@@ -151,6 +160,19 @@ def test_slices_and_mirrors_follow_the_size(out):
     save(network := net.returning(*results), out)
     for inputs in images(SIZES[1:]):
         assert_outputs_close(run_in_onnxruntime(out, inputs), run(network, inputs))
+
+
+def test_a_dynamic_axis_splits_unevenly_too(out):
+    net = SeededBuilder()
+    layer = Layer("", Splitter(0, (), 2), (net.input((Symbol("n", 4), 2)),), (Tensor(),) * 2)
+    assert_runs_by_default(net.returning(*net.put(layer).ports), out, [normal(5, 2)])
+
+
+def test_a_dynamic_pool_that_may_drop_a_window_is_refused(out):
+    net = SeededBuilder()
+    network = net.returning(net.add(Pooling2d(padding=(1, 4, 1, 4)), dynamic_image(net)))
+    with pytest.raises(ModelError, match="--input-shape"):
+        save(network, out)
 
 
 def test_an_empty_backward_slice_stays_empty(out):
@@ -233,6 +255,20 @@ def test_integers_that_are_computed_in_floats_get_a_note(out):
     weights = net.constant(integers(np.int32, 2, 1, 1, 2))
     y = net.add(Convolution2d(), net.input((1, 4, 4, 2), np.dtype("int32")), weights, name="wide")
     assert any("'wide'" in note and "float32" in note for note in save(net.returning(y), out))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "float64"])
+def test_types_that_lack_a_kernel_still_run(dtype, out):
+    net = SeededBuilder()
+    x = net.input((1, 3, 3, 2), np.dtype(dtype))
+    turned = net.add(Transpose((0, 1, 3, 2)), x)
+    results = (
+        net.add(FullyConnected(keep_dims=True), turned, net.constant(np.float32([[0.5, 1.5, 2]]))),
+        net.add(Convolution2d(), x, net.constant(np.float32([[[[0.5, 2]]]]))),
+        net.add(Pad(), x),
+    )
+    inputs = [np.arange(18).reshape(1, 3, 3, 2).astype(dtype)]
+    assert_runs_by_default(net.returning(*results), out, inputs)
 
 
 BYTES = {"s": 0.05, "z": np.uint8(100), "t": 1 / 256, "u": np.uint8(0), "r": 0.07}

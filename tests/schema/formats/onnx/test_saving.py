@@ -110,14 +110,14 @@ def test_removing_a_pool_updates_the_stored_shapes(tmp_path, out):
     assert "p" not in shapes(after)
 
 
-def test_open_sizes_stay_open_after_an_edit(tmp_path, out):
+def test_dynamic_dimensions_stay_dynamic_after_an_edit(tmp_path, out):
     network = edited(load(stored(tmp_path, classifier("N", "side"))), "conv", "stride=2")
     stated = shapes(assert_written_rightly(network, out, [normal(3, 3, 18, 18)]))
     assert (stated["x"], stated["y"]) == (("N", 3, "side", "side"), ("N", 5))
     assert [isinstance(size, str) for size in stated["c"]] == [True, False, True, True]
 
 
-def test_fixing_open_sizes_fixes_the_stored_shapes(tmp_path, out):
+def test_fixing_dynamic_dimensions_fixes_the_stored_shapes(tmp_path, out):
     network = set_input_shapes(load(stored(tmp_path, classifier("N", "side"))), ["2,3,20,20"])
     stated = shapes(assert_written_rightly(network, out))
     assert (stated["x"], stated["c"], stated["y"]) == ((2, 3, 20, 20), (2, 4, 10, 10), (2, 5))
@@ -210,7 +210,7 @@ def test_the_opset_rises_only_for_a_layer_that_needs_it(tmp_path, out):
     assert_written_rightly(cubic, out)
 
 
-def test_functions_are_spelled_out_when_the_opset_rises(tmp_path, out):
+def test_functions_are_decomposed_when_the_opset_rises(tmp_path, out):
     function = """<domain: "custom", opset_import: ["": 17]>
         Rows (a) => (c) { c = ReduceMax <axes=[2]> (a) }"""
     graph = """(float[1,2,8,8] x) => (float[?,?,?,?] y) {
@@ -263,7 +263,7 @@ def test_shapes_follow_an_edit_through_an_opaque_standard_operator(tmp_path, out
     assert shapes(onnx.load(out))["y"] == (1, 4, 4, 4)
 
 
-def test_sizes_behind_a_custom_operator_are_left_open_once_its_input_changes(tmp_path, out):
+def test_sizes_behind_a_custom_operator_are_left_dynamic_once_its_input_changes(tmp_path, out):
     graph = """(float[1,3,9,9] x) => (float[1,4,7,7] y) <float[1,4,7,7] m> {
         [conv] c = Conv (x, w)  m = custom.Magic (c)  [last] y = Relu (m)
     }"""
