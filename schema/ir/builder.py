@@ -42,8 +42,6 @@ class Builder:
         """The input slots that read a tensor."""
         return list(self._uses.get(port, ()))
 
-    uses = readers
-
     def info(self, port: Port | None) -> TensorInfo | None:
         """The derived tensor; None if unconnected, or behind a broken or opaque layer."""
         if port is None or port.layer not in self.layers:

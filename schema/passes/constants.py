@@ -95,24 +95,24 @@ class ConstantEvaluator:
             return None
 
 
-def fold_layer(rewriter: Rewriter[Operation], constants: ConstantEvaluator) -> Result | None:
+def fold_layer(rw: Rewriter[Operation], constants: ConstantEvaluator) -> Result | None:
     """A layer of constants -> its results, as Constant layers."""
-    if (values := constants.results(rewriter.layer.id)) is None:
+    if (values := constants.results(rw.layer.id)) is None:
         return None
-    pairs = zip(values, rewriter.outputs, strict=True)
-    ports = [rewriter.constant(value, info.quantization) for value, info in pairs]
+    pairs = zip(values, rw.outputs, strict=True)
+    ports = [rw.constant(value, info.quantization) for value, info in pairs]
     return ports[0] if len(ports) == 1 else ports
 
 
-def is_foldable(rewriter: Rewriter[Operation], *, from_shapes: bool = True) -> bool:
+def is_foldable(rw: Rewriter[Operation], *, from_shapes: bool = True) -> bool:
     """Whether a layer reads only Constant layers or, if allowed, follows from shapes."""
-    if from_shapes and all(info.value is not None for info in rewriter.outputs):
+    if from_shapes and all(info.value is not None for info in rw.outputs):
         return True
-    given = (slot for slot, info in enumerate(rewriter.inputs) if info)
-    return all(rewriter.constant_value(slot) is not None for slot in given)
+    given = (slot for slot, info in enumerate(rw.inputs) if info)
+    return all(rw.constant_value(slot) is not None for slot in given)
 
 
-def folded(rewriter: Rewriter[Operation]) -> Result:
+def folded(rw: Rewriter[Operation]) -> Result:
     """``fold_layer`` as a decomposition, for a target whose shapes are final."""
-    constants = ConstantEvaluator(rewriter.builder, shapes_are_final=lambda _: True)
-    return fold_layer(rewriter, constants) or rewriter.refuse("its result cannot be computed")
+    constants = ConstantEvaluator(rw.builder, shapes_are_final=lambda _: True)
+    return fold_layer(rw, constants) or rw.refuse("its result cannot be computed")

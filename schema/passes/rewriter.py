@@ -21,7 +21,7 @@ from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.tensors import Array, Dimensions, Quantization, Symbol, TensorInfo
 
-Op = TypeVar("Op", bound=Operation, covariant=True, default=Any)
+Op = TypeVar("Op", bound=Operation, covariant=True, default=Operation)
 
 Result = Port | list[Port]
 Operand = Port | ArrayLike
@@ -164,9 +164,9 @@ Rule = Callable[[Rewriter[Operation]], Result | None]  # None leaves the layer a
 Rewrite = Callable[[Rewriter[Any]], Result]
 
 
-def is_a(rewriter: Rewriter[Operation], kind: type[Op]) -> TypeGuard[Rewriter[Op]]:
+def is_a(rw: Rewriter[Operation], kind: type[Op]) -> TypeGuard[Rewriter[Op]]:
     """Whether the layer's operator is of this type. Type checkers then know it too."""
-    return isinstance(rewriter.op, kind)
+    return isinstance(rw.op, kind)
 
 
 def rule(function: Callable[[Rewriter[Op]], Result | None]) -> Rule:
@@ -174,8 +174,8 @@ def rule(function: Callable[[Rewriter[Op]], Result | None]) -> Rule:
     (kind,) = get_args(next(iter(get_type_hints(function).values())))
 
     @functools.wraps(function)
-    def on_its_kind(rewriter: Rewriter[Operation]) -> Result | None:
-        return function(rewriter) if is_a(rewriter, kind) else None
+    def on_its_kind(rw: Rewriter[Operation]) -> Result | None:
+        return function(rw) if is_a(rw, kind) else None
 
     return on_its_kind
 
@@ -198,16 +198,16 @@ def sweep(network: Network, apply: Rule, layer_ids: Iterable[LayerId] | None = N
             continue
         if isinstance(network[layer_id].op, Input | Output | Constant):
             continue
-        rewriter: Rewriter[Operation] = Rewriter(network, builder, layer_id)
+        rw: Rewriter[Operation] = Rewriter(network, builder, layer_id)
         try:
-            result = apply(rewriter)
+            result = apply(rw)
         except UnsupportedLayerError as error:
             result, refused[layer_id] = None, str(error)
         if result is not None:
-            rewriter.replace_op(result)
-            rewritten[layer_id] = rewriter.added
-            released += rewriter.layer.inputs
-        released += map(Port, rewriter.added)
+            rw.replace_op(result)
+            rewritten[layer_id] = rw.added
+            released += rw.layer.inputs
+        released += map(Port, rw.added)
     builder.prune(released)
     return Sweep(builder.finish() if rewritten else network, rewritten, refused)
 

@@ -69,91 +69,84 @@ _UNARY: Mapping[Unary, Rewrite] = {
 _SLICE_RANK = 4
 
 
-def decomposition(rewriter: Rewriter) -> Rewrite | None:
+def decomposition(rw: Rewriter) -> Rewrite | None:
     """The rewrite for a layer that the format cannot hold; None for one that it can."""
-    if not all(info.size for info in (*rewriter.inputs, *rewriter.outputs) if info):
+    if not all(info.size for info in (*rw.inputs, *rw.outputs) if info):
         return _without_empty_tensors
-    is_own = origin_of(rewriter.layer) or rewriter.layer.origin is Adapter.ZEROS
-    stays_dynamic = isinstance(rewriter.op, Fill | ReverseV2) and is_own
-    if ports_in(rewriter.layer, Role.DYNAMIC) and not stays_dynamic:
+    is_own = origin_of(rw.layer) or rw.layer.origin is Adapter.ZEROS
+    stays_dynamic = isinstance(rw.op, Fill | ReverseV2) and is_own
+    if ports_in(rw.layer, Role.DYNAMIC) and not stays_dynamic:
         return movement.with_static_parameters
-    if not all(can_store(info) for info in (*rewriter.inputs, *rewriter.outputs) if info):
+    if not all(can_store(info) for info in (*rw.inputs, *rw.outputs) if info):
         return _in_storable_types
     return (
-        _ALWAYS.get(type(rewriter.op))
-        or _for_scalars(rewriter)
-        or _for_weights(rewriter)
-        or _for_parameters(rewriter)
-        or _for_high_ranks(rewriter)
+        _ALWAYS.get(type(rw.op))
+        or _for_scalars(rw)
+        or _for_weights(rw)
+        or _for_parameters(rw)
+        or _for_high_ranks(rw)
     )
 
 
-def _without_empty_tensors(rewriter: Rewriter) -> Result:
+def _without_empty_tensors(rw: Rewriter) -> Result:
     """An empty result as a constant, which a Concat then leaves out and other readers fold."""
-    if not any(info.size for info in rewriter.outputs):
+    if not any(info.size for info in rw.outputs):
         return [
-            rewriter.constant(np.empty(info.shape, info.dtype), info.quantization)
-            for info in rewriter.outputs
+            rw.constant(np.empty(info.shape, info.dtype), info.quantization) for info in rw.outputs
         ]
-    if is_a(rewriter, Splitter):
-        return movement.split_by_slicing(rewriter)
-    if not isinstance(rewriter.op, Concat):
-        rewriter.refuse("it has no empty tensors")
-    filled = [
-        rewriter.port(slot) for slot, info in enumerate(rewriter.inputs) if info and info.size
-    ]
-    return rewriter.add(rewriter.op, *filled)
+    if is_a(rw, Splitter):
+        return movement.split_by_slicing(rw)
+    if not isinstance(rw.op, Concat):
+        rw.refuse("it has no empty tensors")
+    filled = [rw.port(slot) for slot, info in enumerate(rw.inputs) if info and info.size]
+    return rw.add(rw.op, *filled)
 
 
-def _in_storable_types(rewriter: Rewriter) -> Result:
-    if constants.is_foldable(rewriter) and all(map(can_store, rewriter.outputs)):
-        return constants.folded(rewriter)
-    if isinstance(rewriter.op, Conversion):
-        info = next(each for each in (rewriter.info(), rewriter.output) if not can_store(each))
+def _in_storable_types(rw: Rewriter) -> Result:
+    if constants.is_foldable(rw) and all(map(can_store, rw.outputs)):
+        return constants.folded(rw)
+    if isinstance(rw.op, Conversion):
+        info = next(each for each in (rw.info(), rw.output) if not can_store(each))
         with_zeros = " with a zero point for each channel" if info.quantization else ""
-        rewriter.refuse(f"the format has no {info.dtype}{with_zeros}")
-    return types.in_float(rewriter)
+        rw.refuse(f"the format has no {info.dtype}{with_zeros}")
+    return types.in_float(rw)
 
 
-def _is_stored_as_vector(rewriter: Rewriter, slot: int) -> bool:
+def _is_stored_as_vector(rw: Rewriter, slot: int) -> bool:
     """Whether this input is a scalar that the file will hold with shape [1]."""
-    port = rewriter.port(slot)
-    origin = (
-        origin_of(rewriter.network[port.layer]) if port.layer in rewriter.network.layers else None
-    )
+    port = rw.port(slot)
+    origin = origin_of(rw.network[port.layer]) if port.layer in rw.network.layers else None
     stored = origin.outputs[port.output :] if origin else ()
-    return not rewriter.info(slot).shape and not (
-        stored and stored[0].info["dimensionality"] == SCALAR
-    )
+    return not rw.info(slot).shape and not (stored and stored[0].info["dimensionality"] == SCALAR)
 
 
-def _for_scalars(rewriter: Rewriter) -> Rewrite | None:
-    match rewriter.op:
-        case Gather() if _is_stored_as_vector(rewriter, 1):
+def _for_scalars(rw: Rewriter) -> Rewrite | None:
+    match rw.op:
+        case Gather() if _is_stored_as_vector(rw, 1):
             return axes.gather_flat
-        case Stack() if not rewriter.info().shape:
+        case Stack() if not rw.info().shape:
             return axes.stack_as_concat
-        case Reordering() | Reducing() | Slicing() | Pad() | Tile() if not rewriter.info().shape:
+        case Reordering() | Reducing() | Slicing() | Pad() | Tile() if not rw.info().shape:
             return movement.plain_reshape
     return None
 
 
-def _for_weights(rewriter: Rewriter) -> Rewrite | None:
+def _for_weights(rw: Rewriter) -> Rewrite | None:
     """The rewrite for computed weights in a kind of record that can only embed them."""
-    slots = [slot for slot in weights.embeddable(rewriter.op) if rewriter.inputs[slot]]
-    if rewriter.op.type_name in WEIGHTS_AS_INPUTS or all(
-        rewriter.constant_value(slot) is not None for slot in slots
+    slots = [slot for slot in weights.embeddable(rw.op) if rw.inputs[slot]]
+    if rw.op.type_name in WEIGHTS_AS_INPUTS or all(
+        rw.constant_value(slot) is not None for slot in slots
     ):
         return None
-    if isinstance(rewriter.op, BatchNormalization):
+    if isinstance(rw.op, BatchNormalization):
         return arithmetic.batch_normalization
-    if isinstance(rewriter.op, Recurrent) and not isinstance(rewriter.op, QLstm):
+    if isinstance(rw.op, Recurrent) and not isinstance(rw.op, QLstm):
         return recurrent.unrolled_lstm
-    return rewriter.refuse("its weights must be constants")
+    return rw.refuse("its weights must be constants")
 
 
-def _for_parameters(rewriter: Rewriter) -> Rewrite | None:
-    op = rewriter.op
+def _for_parameters(rw: Rewriter) -> Rewrite | None:
+    op = rw.op
     match op:
         case Activation(function=Function.HARD_SIGMOID | Function.GELU_TANH):
             return elementary.activation
@@ -164,7 +157,7 @@ def _for_parameters(rewriter: Rewriter) -> Rewrite | None:
         case ElementwiseBinary(operation=Binary.FLOOR_MOD):
             return elementary.binary
         case Convolution2d() if op.groups > 1:
-            is_depthwise = rewriter.info(1).shape[3] == 1
+            is_depthwise = rw.info(1).shape[3] == 1
             return windows.as_depthwise if is_depthwise else windows.one_per_group
         case FullyConnected(keep_dims=True):
             return dense_on_rows
@@ -180,35 +173,35 @@ def _for_parameters(rewriter: Rewriter) -> Rewrite | None:
             return movement.crop_then_pad
         case Pad(mode=PadMode.EDGE | PadMode.WRAP):
             return movement.pad_by_gathering
-    if is_a(rewriter, TransposeConvolution2d):
-        return _for_transposed(rewriter)
-    if is_a(rewriter, Pooling):
-        return _for_pooling(rewriter)
-    if is_a(rewriter, Resize):
-        return _for_resize(rewriter)
-    if is_a(rewriter, Indexing) and rewriter.info(1).value is None:
-        return movement.indices_from_start if movement.may_count_from_the_end(rewriter) else None
+    if is_a(rw, TransposeConvolution2d):
+        return _for_transposed(rw)
+    if is_a(rw, Pooling):
+        return _for_pooling(rw)
+    if is_a(rw, Resize):
+        return _for_resize(rw)
+    if is_a(rw, Indexing) and rw.info(1).value is None:
+        return movement.indices_from_start if movement.may_count_from_the_end(rw) else None
     return None
 
 
-def _for_pooling(rewriter: Rewriter[Pooling]) -> Rewrite | None:
-    if rewriter.edited.whole_map:
+def _for_pooling(rw: Rewriter[Pooling]) -> Rewrite | None:
+    if rw.edited.whole_map:
         return Rewriter.clone_with
-    return windows.plain_pool if max(rewriter.edited.dilation) > 1 else None
+    return windows.plain_pool if max(rw.edited.dilation) > 1 else None
 
 
-def _without_kept_axis(rewriter: Rewriter[ArgMinMax]) -> Port:
+def _without_kept_axis(rw: Rewriter[ArgMinMax]) -> Port:
     """An ArgMinMax without keep_dims. As int64 cannot be reshaped, its input gets the axis."""
-    if rewriter.output.dtype != INT64:
-        return movement.then_reshape(rewriter, keep_dims=False)
-    shape, axis = rewriter.info().shape, rewriter.op.axis % rewriter.info().rank
-    x = rewriter.reshape(rewriter.x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
-    return rewriter.clone_with(x, axis=axis, keep_dims=False)
+    if rw.output.dtype != INT64:
+        return movement.then_reshape(rw, keep_dims=False)
+    shape, axis = rw.info().shape, rw.op.axis % rw.info().rank
+    x = rw.reshape(rw.x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
+    return rw.clone_with(x, axis=axis, keep_dims=False)
 
 
-def plain_slices(rewriter: Rewriter[Slicing]) -> Port:
+def plain_slices(rw: Rewriter[Slicing]) -> Port:
     """Any slicing, as slices of few enough axes with an explicit range for each."""
-    return axes.plain_slices(rewriter, _SLICE_RANK)
+    return axes.plain_slices(rw, _SLICE_RANK)
 
 
 def _fits_descriptor(op: StridedSlice) -> bool:
@@ -216,20 +209,18 @@ def _fits_descriptor(op: StridedSlice) -> bool:
     return not op.axes and bool(op.stride) and all(-(2**31) <= each < 2**31 for each in numbers)
 
 
-def dense_on_rows(rewriter: Rewriter[FullyConnected]) -> Port:
+def dense_on_rows(rw: Rewriter[FullyConnected]) -> Port:
     """A FullyConnected of a matrix, between Reshapes."""
-    depth = rewriter.info(1).shape[1]
-    matrix = rewriter.info().size // depth, depth
-    if rewriter.info().shape == matrix:
-        return rewriter.clone_with(keep_dims=False)
-    product = rewriter.clone_with(rewriter.reshape(rewriter.x, matrix), keep_dims=False)
-    return (
-        product if rewriter.output.rank == 2 else rewriter.reshape(product, rewriter.output.shape)
-    )
+    depth = rw.info(1).shape[1]
+    matrix = rw.info().size // depth, depth
+    if rw.info().shape == matrix:
+        return rw.clone_with(keep_dims=False)
+    product = rw.clone_with(rw.reshape(rw.x, matrix), keep_dims=False)
+    return product if rw.output.rank == 2 else rw.reshape(product, rw.output.shape)
 
 
-def _for_transposed(rewriter: Rewriter[TransposeConvolution2d]) -> Rewrite | None:
-    op, window = rewriter.op, windows.window_of(rewriter)
+def _for_transposed(rw: Rewriter[TransposeConvolution2d]) -> Rewrite | None:
+    op, window = rw.op, windows.window_of(rw)
     if op.groups > 1:
         return windows.one_per_group
     if max(op.dilation) > 1:
@@ -244,30 +235,30 @@ def _for_transposed(rewriter: Rewriter[TransposeConvolution2d]) -> Rewrite | Non
     )
 
 
-def _with_longer_kernel(rewriter: Rewriter[TransposeConvolution2d]) -> Port:
+def _with_longer_kernel(rw: Rewriter[TransposeConvolution2d]) -> Port:
     """A transposed convolution with zeros at its kernel's end, for rows past the full result."""
-    window, stored = windows.window_of(rewriter), rewriter.info(1)
+    window, stored = windows.window_of(rw), rw.info(1)
     rows, columns = (max(-after, 0) for after in window.after)
-    longer = rewriter.add(Pad((0, 0, 0, rows, 0, columns, 0, 0)), rewriter.port(1), like=stored)
+    longer = rw.add(Pad((0, 0, 0, rows, 0, columns, 0, 0)), rw.port(1), like=stored)
     padding = window.before[0], window.after[0] + rows, window.before[1], window.after[1] + columns
-    op = replace(rewriter.op, padding=padding, output_padding=(0, 0))
-    return rewriter.add(op, rewriter.x, longer, rewriter.operands[2])
+    op = replace(rw.op, padding=padding, output_padding=(0, 0))
+    return rw.add(op, rw.x, longer, rw.operands[2])
 
 
-def _for_resize(rewriter: Rewriter[Resize]) -> Rewrite | None:
-    op = rewriter.op
+def _for_resize(rw: Rewriter[Resize]) -> Rewrite | None:
+    op = rw.op
     native = [
         Resize(op.size, method=method, coordinates=coordinates, nearest=nearest, layout=op.layout)
         for (method, _, _), (coordinates, nearest) in RESIZE_MODES.items()
     ]
-    if rewriter.edited in native:
+    if rw.edited in native:
         return None
-    image = op.layout.sizes(rewriter.info().shape)[1]
+    image = op.layout.sizes(rw.info().shape)[1]
     for candidate in sorted(native, key=lambda each: each.coordinates is not op.coordinates):
         if candidate.method is op.method and all(
             _samples_alike(op, candidate, axis, length) for axis, length in enumerate(image)
         ):
-            return lambda rewriter: rewriter.add(candidate, rewriter.x)
+            return lambda rw: rw.add(candidate, rw.x)
     return movement.resize_by_gathering
 
 
@@ -280,16 +271,16 @@ def _samples_alike(one: Resize, other: Resize, axis: int, length: int) -> bool:
     return bool(np.allclose(first, second, rtol=0, atol=1e-5))
 
 
-def _for_high_ranks(rewriter: Rewriter) -> Rewrite | None:
+def _for_high_ranks(rw: Rewriter) -> Rewrite | None:
     """The rewrite for tensors past the rank limit, which are stored flat for Reshapes alone."""
-    op, rank = rewriter.op, max(info.rank for info in (*rewriter.inputs, *rewriter.outputs) if info)
+    op, rank = rw.op, max(info.rank for info in (*rw.inputs, *rw.outputs) if info)
     if rank <= MAX_RANK or isinstance(op, Reshape):
         return None
     if isinstance(op, Elementwise):
         return partial(axes.merged_broadcast, most=MAX_RANK)
     if isinstance(op, Concat | Splitter | Softmax | LogSoftmax | ArgMinMax | ChannelShuffle):
         return axes.on_middle_axis
-    if isinstance(op, BatchMatMul) and not op.channels_last and _batches_merge(rewriter):
+    if isinstance(op, BatchMatMul) and not op.channels_last and _batches_merge(rw):
         return _with_one_batch_axis
     for kind, rewrite in (
         (Reordering, axes.transpose_in_steps),
@@ -303,20 +294,20 @@ def _for_high_ranks(rewriter: Rewriter) -> Rewrite | None:
     ):
         if isinstance(op, kind):
             return rewrite
-    return rewriter.refuse(f"it has a tensor of rank {rank}, and the limit there is {MAX_RANK}")
+    return rw.refuse(f"it has a tensor of rank {rank}, and the limit there is {MAX_RANK}")
 
 
-def _batches_merge(rewriter: Rewriter) -> bool:
+def _batches_merge(rw: Rewriter) -> bool:
     """Whether each input of a BatchMatMul has either one matrix, or one for each result."""
-    count = math.prod(rewriter.output.shape[:-2])
-    return all(math.prod(rewriter.info(slot).shape[:-2]) in (1, count) for slot in (0, 1))
+    count = math.prod(rw.output.shape[:-2])
+    return all(math.prod(rw.info(slot).shape[:-2]) in (1, count) for slot in (0, 1))
 
 
-def _with_one_batch_axis(rewriter: Rewriter[BatchMatMul]) -> Port:
-    shapes = (rewriter.info(slot).shape for slot in (0, 1))
+def _with_one_batch_axis(rw: Rewriter[BatchMatMul]) -> Port:
+    shapes = (rw.info(slot).shape for slot in (0, 1))
     x, y = (
-        rewriter.reshape(rewriter.port(slot), (math.prod(shape[:-2]), *shape[-2:]))
+        rw.reshape(rw.port(slot), (math.prod(shape[:-2]), *shape[-2:]))
         for slot, shape in enumerate(shapes)
     )
-    product = rewriter.add(rewriter.op, x, y, like=rewriter.output)
-    return rewriter.reshape(product, rewriter.output.shape)
+    product = rw.add(rw.op, x, y, like=rw.output)
+    return rw.reshape(product, rw.output.shape)

@@ -10,13 +10,7 @@ from atrous.schema.formats.armnn.decompositions import decomposition
 from atrous.schema.formats.armnn.export_ops import export_op
 from atrous.schema.formats.armnn.narrowing import narrow
 from atrous.schema.formats.armnn.origin import Adapter, file_origin, origin_of
-from atrous.schema.formats.armnn.records import (
-    NEW,
-    NO_ARITHMETIC,
-    OLD,
-    WEIGHTS_AS_INPUTS,
-    Target,
-)
+from atrous.schema.formats.armnn.records import NEW, NO_ARITHMETIC, OLD, WEIGHTS_AS_INPUTS, Target
 from atrous.schema.formats.armnn.tensors import is_plain_narrow
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.inference import Resolved
@@ -96,39 +90,39 @@ class _ArmnnLegalization(Legalization):
             self._note_quirks()
         return self
 
-    def _rule(self, rewriter: Rewriter) -> Result | None:
-        layer, release = rewriter.layer, self._for.release
+    def _rule(self, rw: Rewriter) -> Result | None:
+        layer, release = rw.layer, self._for.release
         was = self.original.layers.get(layer.id)
         # Only a layer that the network came with has an encoding to be faithful to.
         strict = self._for.strict or was is None or was.op is not layer.op
-        if self._folds(rewriter, strict):
-            return folded(rewriter)
-        if rewrite := decomposition(rewriter):
-            return rewrite(rewriter)
-        export_op(layer, rewriter.resolved, self._for)  # it refuses what has no descriptor
-        quirk = quirks.in_function(rewriter, release) or type_rules.in_types(rewriter, release)
-        if not strict and (quirk := quirk or quirks.in_encoding(rewriter, release)):
+        if self._folds(rw, strict):
+            return folded(rw)
+        if rewrite := decomposition(rw):
+            return rewrite(rw)
+        export_op(layer, rw.resolved, self._for)  # it refuses what has no descriptor
+        quirk = quirks.in_function(rw, release) or type_rules.in_types(rw, release)
+        if not strict and (quirk := quirk or quirks.in_encoding(rw, release)):
             self._quirks[f"{self.target} {quirk.fault}"][layer.id] = None
         if quirk is None or not strict:
             return None
         if quirk.workaround is None:
-            rewriter.refuse(f"that release {quirk.fault}")
-        return quirk.workaround(rewriter)
+            rw.refuse(f"that release {quirk.fault}")
+        return quirk.workaround(rw)
 
-    def _folds(self, rewriter: Rewriter, strict: bool) -> bool:
+    def _folds(self, rw: Rewriter, strict: bool) -> bool:
         """Whether to write the layer's results in its place."""
-        if not is_foldable(rewriter, from_shapes=self._folds_shapes):
+        if not is_foldable(rw, from_shapes=self._folds_shapes):
             return False
-        if rewriter.layer.id in self._must_fold:
+        if rw.layer.id in self._must_fold:
             return True
-        is_added = rewriter.layer.id not in self.original.layers
-        is_stored = origin_of(rewriter.layer) and (not is_added or isinstance(rewriter.op, Fill))
+        is_added = rw.layer.id not in self.original.layers
+        is_stored = origin_of(rw.layer) and (not is_added or isinstance(rw.op, Fill))
         if is_stored or not strict:
             return False
-        if isinstance(rewriter.op, Dequantize) and rewriter.info().size >= _SMALL_CONSTANT:
-            return self._for.release == OLD or not type_rules.reads_back(rewriter.info())
-        given = sum(info.size for info in rewriter.inputs if info)
-        made = sum(info.size for info in rewriter.outputs)
+        if isinstance(rw.op, Dequantize) and rw.info().size >= _SMALL_CONSTANT:
+            return self._for.release == OLD or not type_rules.reads_back(rw.info())
+        given = sum(info.size for info in rw.inputs if info)
+        made = sum(info.size for info in rw.outputs)
         return is_added or made <= max(given, _SMALL_CONSTANT)
 
     def _note_generation(self) -> None:

@@ -83,10 +83,10 @@ class Quirk(NamedTuple):
     workaround: Rewrite | None = None
 
 
-def _shape_from_rank(rewriter: Rewriter) -> Port:
+def _shape_from_rank(rw: Rewriter) -> Port:
     """A Shape, as a constant plus a Rank, since Arm NN drops an input that nothing reads."""
-    rest = rewriter.constant(np.array(rewriter.info().shape, INT32) - rewriter.info().rank)
-    return rewriter.add(ElementwiseBinary(Binary.ADD), rest, rewriter.add(Rank(), rewriter.x))
+    rest = rw.constant(np.array(rw.info().shape, INT32) - rw.info().rank)
+    return rw.add(ElementwiseBinary(Binary.ADD), rest, rw.add(Rank(), rw.x))
 
 
 _NEWER_THAN_OLD: dict[type, Rewrite | None] = {
@@ -103,43 +103,41 @@ _NEWER_THAN_OLD: dict[type, Rewrite | None] = {
 }
 
 
-def in_function(rewriter: Rewriter, release: str) -> Quirk | None:
+def in_function(rw: Rewriter, release: str) -> Quirk | None:
     """The quirk that the layer meets in any data type."""
-    old = _in_old_release(rewriter) if release == OLD else None
-    in_itself = old or _in_arithmetic(rewriter) or _in_ranks(rewriter) or _in_movers(rewriter)
-    return in_itself or _in_lstm(rewriter) or _in_fusion(rewriter, release) or _in_source(rewriter)
+    old = _in_old_release(rw) if release == OLD else None
+    in_itself = old or _in_arithmetic(rw) or _in_ranks(rw) or _in_movers(rw)
+    return in_itself or _in_lstm(rw) or _in_fusion(rw, release) or _in_source(rw)
 
 
-def in_encoding(rewriter: Rewriter, release: str) -> Quirk | None:
+def in_encoding(rw: Rewriter, release: str) -> Quirk | None:
     """The quirk that lies in how the file stored the layer, which only a faithful save keeps."""
-    stored = stored_record(rewriter.layer)
+    stored = stored_record(rw.layer)
     if release == OLD and stored.kind in ("ElementwiseUnary", "ElementwiseBinary"):
         return Quirk(f"cannot read an {stored.kind}")
     if stored.kind == "UnidirectionalSequenceLstm" and len(stored.outputs) == 1:
         return Quirk(f"refuses a {stored.kind} that has one output")
-    if isinstance(rewriter.op, Convolution2d) and rewriter.op.layout.channels_first:
-        adapter = rewriter.builder[rewriter.port(1).layer]
+    if isinstance(rw.op, Convolution2d) and rw.op.layout.channels_first:
+        adapter = rw.builder[rw.port(1).layer]
         source = adapter.input(0) if adapter.origin is Adapter.WEIGHT_ORDER else None
         if (
             source
-            and rewriter.builder[source.layer].op == Dequantize()
-            and stored_constant(rewriter.builder, source)
+            and rw.builder[source.layer].op == Dequantize()
+            and stored_constant(rw.builder, source)
         ):
             return Quirk("refuses an NCHW convolution whose weights are a dequantized constant")
     return None
 
 
-def _in_fusion(rewriter: Rewriter, release: str) -> Quirk | None:
+def _in_fusion(rw: Rewriter, release: str) -> Quirk | None:
     """The quirk of two layers that Arm NN's optimizer merges although it should not."""
-    op = rewriter.op
+    op = rw.op
     if not isinstance(op, Convolution2d | DepthwiseConvolution2d | Pooling2d | BatchNormalization):
         return None
-    producer = rewriter.builder[rewriter.x.layer]
+    producer = rw.builder[rw.x.layer]
     if isinstance(op, BatchNormalization):
         fuses = release != OLD and isinstance(producer.op, Convolution2d | DepthwiseConvolution2d)
-        if fuses and not all(
-            _is_own_constant(rewriter, port) for port in producer.inputs[1:] if port
-        ):
+        if fuses and not all(_is_own_constant(rw, port) for port in producer.inputs[1:] if port):
             return Quirk("folds a normalization into shared or computed weights", _kept_apart)
     elif isinstance(pad := producer.op, Pad) and len(pad.pads) == 8:
         batch, _, channels = op.layout.sizes(tuple(map(any, pad.pairs)))
@@ -151,13 +149,13 @@ def _in_fusion(rewriter: Rewriter, release: str) -> Quirk | None:
     return None
 
 
-def _in_source(rewriter: Rewriter) -> Quirk | None:
+def _in_source(rw: Rewriter) -> Quirk | None:
     """The quirk of a layer that the deserializer checks against its source's first output."""
-    op = rewriter.edited
+    op = rw.edited
     if not isinstance(op, Stack | Reshape):
         return None
-    for port, given in zip(rewriter.operands, rewriter.inputs, strict=True):
-        first = rewriter.builder.info(Port(port.layer)) if port and port.output else None
+    for port, given in zip(rw.operands, rw.inputs, strict=True):
+        first = rw.builder.info(Port(port.layer)) if port and port.output else None
         if first is None or given is None:
             continue
         fault = f"takes the input of a {op.type_name} to be the first output of its source"
@@ -171,28 +169,25 @@ def _in_source(rewriter: Rewriter) -> Quirk | None:
     return None
 
 
-def _behind_copy(rewriter: Rewriter[Reshape]) -> Port:
-    whole = rewriter.info().shape
-    return rewriter.clone_with(rewriter.add(Slice((0,) * len(whole), whole), rewriter.x))
+def _behind_copy(rw: Rewriter[Reshape]) -> Port:
+    whole = rw.info().shape
+    return rw.clone_with(rw.add(Slice((0,) * len(whole), whole), rw.x))
 
 
-def _is_own_constant(rewriter: Rewriter, port: Port) -> bool:
-    return (
-        isinstance(rewriter.builder[port.layer].op, Constant)
-        and len(rewriter.builder.readers(port)) == 1
-    )
+def _is_own_constant(rw: Rewriter, port: Port) -> bool:
+    return isinstance(rw.builder[port.layer].op, Constant) and len(rw.builder.readers(port)) == 1
 
 
-def _kept_apart(rewriter: Rewriter) -> Port:
-    return rewriter.clone_with(rewriter.add(Activation(Function.LINEAR, 1.0, 0.0), rewriter.x))
+def _kept_apart(rw: Rewriter) -> Port:
+    return rw.clone_with(rw.add(Activation(Function.LINEAR, 1.0, 0.0), rw.x))
 
 
-def _in_old_release(rewriter: Rewriter) -> Quirk | None:
-    op = rewriter.op
+def _in_old_release(rw: Rewriter) -> Quirk | None:
+    op = rw.op
     if type(op) in _NEWER_THAN_OLD:
         return Quirk(f"has no {op.type_name} layer", _NEWER_THAN_OLD[type(op)])
-    if is_a(rewriter, BatchMatMul):
-        return Quirk("has no BatchMatMul layer", _without_matmul(rewriter))
+    if is_a(rw, BatchMatMul):
+        return Quirk("has no BatchMatMul layer", _without_matmul(rw))
     match op:
         case ElementwiseUnary(operation=Unary.LOGICAL_NOT):
             return Quirk("has no LogicalNot", elementary.through_masks)
@@ -201,71 +196,67 @@ def _in_old_release(rewriter: Rewriter) -> Quirk | None:
             return Quirk(f"cannot read an ElementwiseUnary, so has no {op.operation}", workaround)
         case ElementwiseBinary(operation=Binary.SQUARED_DIFFERENCE | Binary.POWER):
             return Quirk(f"has no {op.operation}", elementary.binary)
-        case ElementwiseBinary() | Prelu() if _ranks_differ(rewriter):
+        case ElementwiseBinary() | Prelu() if _ranks_differ(rw):
             return Quirk("broadcasts only between equal ranks", axes.same_rank)
         case Pooling(kind=PoolKind.L2):
             return Quirk("aborts on L2 pooling", windows.plain_pool)
         case Fill() if op.value != 1:
             return Quirk("reads every Fill value as 1", _scaled_ones)
-        case Softmax() if op.axis not in (-1, rewriter.info().rank - 1):
+        case Softmax() if op.axis not in (-1, rw.info().rank - 1):
             return Quirk("ignores a Softmax's axis", movement.on_last_axis)
         case Pad() if op.mode is not PadMode.CONSTANT:
             return Quirk("ignores a Pad's mode", movement.pad_by_gathering)
         case Gather() if op.axis:
             return Quirk("gathers on axis 0 only", partial(axes.gather_flat, first_axis=True))
-        case Gather() if rewriter.edited != op:
+        case Gather() if rw.edited != op:
             return Quirk("gathers on axis 0 only", Rewriter.clone_with)
         case DetectionPostProcess() if op.iou_threshold < 1 and op.max_detections > 1:
             return Quirk("lets boxes that are already suppressed suppress others")
-        case TransposeConvolution2d() if rewriter.info().shape[0] > 1:
+        case TransposeConvolution2d() if rw.info().shape[0] > 1:
             return Quirk("takes only a batch of 1 in a TransposeConvolution2d", _item_by_item)
-        case Weighted() if _has_computed_weights(rewriter):
+        case Weighted() if _has_computed_weights(rw):
             workaround = elementary.dense_as_matmul if isinstance(op, FullyConnected) else None
             return Quirk("takes only constant weights", workaround)
     return None
 
 
-def _item_by_item(rewriter: Rewriter) -> Port:
-    items = (
-        rewriter.slice(rewriter.x, 0, index, index + 1) for index in range(rewriter.info().shape[0])
-    )
-    return rewriter.add(Concat(0), *map(rewriter.clone_with, items))
+def _item_by_item(rw: Rewriter) -> Port:
+    items = (rw.slice(rw.x, 0, index, index + 1) for index in range(rw.info().shape[0]))
+    return rw.add(Concat(0), *map(rw.clone_with, items))
 
 
-def _scaled_ones(rewriter: Rewriter[Fill]) -> Result:
-    if rewriter.output.dtype.kind != "f":
-        return constants.folded(rewriter)
-    ones = rewriter.add(
-        replace(rewriter.op, value=1.0), *rewriter.layer.inputs, like=rewriter.output
-    )
-    return rewriter.add(Activation(Function.LINEAR, 0.0, rewriter.op.value), ones)
+def _scaled_ones(rw: Rewriter[Fill]) -> Result:
+    if rw.output.dtype.kind != "f":
+        return constants.folded(rw)
+    ones = rw.add(replace(rw.op, value=1.0), *rw.layer.inputs, like=rw.output)
+    return rw.add(Activation(Function.LINEAR, 0.0, rw.op.value), ones)
 
 
-def _has_computed_weights(rewriter: Rewriter) -> bool:
-    slots = (slot for slot in weights.embeddable(rewriter.op) if rewriter.inputs[slot])
-    return any(rewriter.constant_value(slot) is None for slot in slots)
+def _has_computed_weights(rw: Rewriter) -> bool:
+    slots = (slot for slot in weights.embeddable(rw.op) if rw.inputs[slot])
+    return any(rw.constant_value(slot) is None for slot in slots)
 
 
-def _ranks_differ(rewriter: Rewriter) -> bool:
-    return max(rewriter.info(0).rank, 1) != max(rewriter.info(1).rank, 1)
+def _ranks_differ(rw: Rewriter) -> bool:
+    return max(rw.info(0).rank, 1) != max(rw.info(1).rank, 1)
 
 
-def _multiplies_by_weights(rewriter: Rewriter[BatchMatMul]) -> bool:
-    is_matrix = rewriter.info(1).rank == 2 and rewriter.info(1).value is not None
-    return bool(is_matrix and rewriter.op.is_plain and not rewriter.op.transpose_x)
+def _multiplies_by_weights(rw: Rewriter[BatchMatMul]) -> bool:
+    is_matrix = rw.info(1).rank == 2 and rw.info(1).value is not None
+    return bool(is_matrix and rw.op.is_plain and not rw.op.transpose_x)
 
 
-def _without_matmul(rewriter: Rewriter[BatchMatMul]) -> Rewrite | None:
-    if rewriter.op.adjoint_x or rewriter.op.adjoint_y:
+def _without_matmul(rw: Rewriter[BatchMatMul]) -> Rewrite | None:
+    if rw.op.adjoint_x or rw.op.adjoint_y:
         return None
-    if rewriter.op.channels_last:
+    if rw.op.channels_last:
         return movement.matrices_last
-    by_weights = _multiplies_by_weights(rewriter)
+    by_weights = _multiplies_by_weights(rw)
     return movement.matmul_as_dense if by_weights else elementary.matmul_by_broadcasting
 
 
-def _in_arithmetic(rewriter: Rewriter) -> Quirk | None:
-    op = rewriter.op
+def _in_arithmetic(rw: Rewriter) -> Quirk | None:
+    op = rw.op
     match op:
         case Activation(function=Function.SOFT_RELU | Function.GELU):
             return Quirk(f"reads {op.function} as Sigmoid", elementary.activation)
@@ -273,50 +264,48 @@ def _in_arithmetic(rewriter: Rewriter) -> Quirk | None:
             return Quirk("has no FloorDiv", elementary.binary)
         case Normalization(neighbourhood=Neighbourhood.WITHIN, layout=Layout.NHWC):
             return Quirk("normalizes within a channel correctly only in NCHW", _in_nchw)
-        case Pooling() if is_a(rewriter, Pooling) and _has_window_past_the_end(rewriter):
+        case Pooling() if is_a(rw, Pooling) and _has_window_past_the_end(rw):
             return Quirk("mishandles a window that lies in the end padding", windows.plain_pool)
-        case DetectionPostProcess() if _has_other_columns(rewriter, op):
+        case DetectionPostProcess() if _has_other_columns(rw, op):
             return Quirk("takes four encodings a box, and a background score", _with_usual_columns)
     return None
 
 
-def _in_nchw(rewriter: Rewriter) -> Port:
-    planar = rewriter.clone_with(
-        rewriter.add(Transpose(NHWC_TO_NCHW), rewriter.x), layout=Layout.NCHW
-    )
-    return rewriter.add(Transpose(NCHW_TO_NHWC), planar)
+def _in_nchw(rw: Rewriter) -> Port:
+    planar = rw.clone_with(rw.add(Transpose(NHWC_TO_NCHW), rw.x), layout=Layout.NCHW)
+    return rw.add(Transpose(NCHW_TO_NHWC), planar)
 
 
-def _has_window_past_the_end(rewriter: Rewriter[Pooling]) -> bool:
-    window = windows.window_of(rewriter)
+def _has_window_past_the_end(rw: Rewriter[Pooling]) -> bool:
+    window = windows.window_of(rw)
     fields = zip(window.output, window.stride, window.before, window.image, strict=True)
     return any((count - 1) * step - before >= size for count, step, before, size in fields)
 
 
-def _has_other_columns(rewriter: Rewriter, op: DetectionPostProcess) -> bool:
-    columns = rewriter.info(0).shape[2], rewriter.info(1).shape[2], rewriter.info(2).shape[1:]
+def _has_other_columns(rw: Rewriter, op: DetectionPostProcess) -> bool:
+    columns = rw.info(0).shape[2], rw.info(1).shape[2], rw.info(2).shape[1:]
     return columns != (4, op.classes + 1, (4,))
 
 
-def _with_usual_columns(rewriter: Rewriter[DetectionPostProcess]) -> list[Port]:
-    missing = rewriter.op.classes + 1 - rewriter.info(1).shape[2]
-    encodings = rewriter.slice(rewriter.x, 2, 0, 4)
-    scores = rewriter.add(Pad((0, 0, 0, 0, missing, 0)), rewriter.port(1))
-    anchors = rewriter.reshape(rewriter.port(2), (-1, 4))
-    return rewriter.add_several(rewriter.op, encodings, scores, anchors, like=rewriter.outputs)
+def _with_usual_columns(rw: Rewriter[DetectionPostProcess]) -> list[Port]:
+    missing = rw.op.classes + 1 - rw.info(1).shape[2]
+    encodings = rw.slice(rw.x, 2, 0, 4)
+    scores = rw.add(Pad((0, 0, 0, 0, missing, 0)), rw.port(1))
+    anchors = rw.reshape(rw.port(2), (-1, 4))
+    return rw.add_several(rw.op, encodings, scores, anchors, like=rw.outputs)
 
 
-def _in_ranks(rewriter: Rewriter) -> Quirk | None:
-    op, rank = rewriter.op, rewriter.inputs[0].rank if rewriter.inputs and rewriter.inputs[0] else 0
+def _in_ranks(rw: Rewriter) -> Quirk | None:
+    op, rank = rw.op, rw.inputs[0].rank if rw.inputs and rw.inputs[0] else 0
     workaround: Rewrite
     match op:
-        case Comparison() | LogicalBinary() | BatchMatMul() if _ranks_differ(rewriter):
-            by_weights = is_a(rewriter, BatchMatMul) and _multiplies_by_weights(rewriter)
+        case Comparison() | LogicalBinary() | BatchMatMul() if _ranks_differ(rw):
+            by_weights = is_a(rw, BatchMatMul) and _multiplies_by_weights(rw)
             workaround = movement.matmul_as_dense if by_weights else axes.same_rank
             return Quirk(f"needs equal ranks in a {op.type_name}", workaround)
         case FullyConnected() if rank not in (2, 4):
             workaround = dense_on_rows
-        case BatchNormalization() if {rewriter.info(slot).rank for slot in range(1, 5)} != {1}:
+        case BatchNormalization() if {rw.info(slot).rank for slot in range(1, 5)} != {1}:
             return Quirk("takes statistics as vectors", arithmetic.batch_normalization)
         case BatchNormalization() if rank != 4:
             workaround = arithmetic.batch_normalization
@@ -339,23 +328,23 @@ def _in_ranks(rewriter: Rewriter) -> Quirk | None:
     return Quirk(f"cannot run a {op.type_name} of rank {rank}", workaround)
 
 
-def _in_movers(rewriter: Rewriter) -> Quirk | None:
-    op = rewriter.op
+def _in_movers(rw: Rewriter) -> Quirk | None:
+    op = rw.op
     match op:
         case ScatterNd():
             overwrites = op.function is Scatter.UPDATE
             return Quirk("has no ScatterNd layer", axes.scatter_as_gather if overwrites else None)
-        case StridedSlice() if not _is_explicit(op, rewriter.info().rank):
+        case StridedSlice() if not _is_explicit(op, rw.info().rank):
             return Quirk("needs a StridedSlice's range for each axis", plain_slices)
-        case Pad() if op.mode is not PadMode.CONSTANT and _mirrors_twice(op, rewriter.info()):
+        case Pad() if op.mode is not PadMode.CONSTANT and _mirrors_twice(op, rw.info()):
             return Quirk("cannot mirror more than the whole tensor", movement.pad_by_gathering)
-        case Indexing() if is_a(rewriter, Indexing) and movement.may_count_from_the_end(rewriter):
+        case Indexing() if is_a(rw, Indexing) and movement.may_count_from_the_end(rw):
             return Quirk("takes no negative indices", movement.indices_from_start)
-        case Splitter() | ViewSplitter() if _has_overwriting_output(rewriter):
+        case Splitter() | ViewSplitter() if _has_overwriting_output(rw):
             return Quirk(
                 "lets a Splitter's unread output overwrite another", movement.split_by_slicing
             )
-        case ViewSplitter() if _views_overlap(rewriter, op):
+        case ViewSplitter() if _views_overlap(rw, op):
             return Quirk("fills only one of two overlapping views", movement.split_by_slicing)
     return None
 
@@ -373,29 +362,26 @@ def _mirrors_twice(op: Pad, x: TensorInfo) -> bool:
     return any(max(pair) > size for pair, size in zip(op.pairs, room, strict=True))
 
 
-def _views_overlap(rewriter: Rewriter, op: ViewSplitter) -> bool:
-    covered = np.zeros(rewriter.info().shape, bool)
+def _views_overlap(rw: Rewriter, op: ViewSplitter) -> bool:
+    covered = np.zeros(rw.info().shape, bool)
     for view in op.evaluate(covered):
         view[...] = True
-    return int(covered.sum()) < sum(info.size for info in rewriter.outputs)
+    return int(covered.sum()) < sum(info.size for info in rw.outputs)
 
 
-def _has_overwriting_output(rewriter: Rewriter) -> bool:
+def _has_overwriting_output(rw: Rewriter) -> bool:
     """Whether an unread output, which shares its memory with a later one, overwrites that."""
-    if (
-        isinstance(rewriter.op, Splitter)
-        and math.prod(rewriter.info().shape[: rewriter.op.axis]) == 1
-    ):
+    if isinstance(rw.op, Splitter) and math.prod(rw.info().shape[: rw.op.axis]) == 1:
         return False
-    read = [bool(rewriter.builder.readers(port)) for port in rewriter.layer.ports]
-    return read != sorted(read, reverse=True) and len({info.shape for info in rewriter.outputs}) > 1
+    read = [bool(rw.builder.readers(port)) for port in rw.layer.ports]
+    return read != sorted(read, reverse=True) and len({info.shape for info in rw.outputs}) > 1
 
 
-def _in_lstm(rewriter: Rewriter) -> Quirk | None:
-    op = rewriter.op
+def _in_lstm(rw: Rewriter) -> Quirk | None:
+    op = rw.op
     if not isinstance(op, Recurrent):
         return None
-    given = op.by_slot(rewriter.inputs)
+    given = op.by_slot(rw.inputs)
     if isinstance(op, Lstm) and "input_to_input" in given and "cell_to_input" not in given:
         names = [f"cell_to_{gate}" for gate in ("input", "forget", "output")]
         fault = "cannot load an Lstm that has neither CIFG nor peepholes"
@@ -405,27 +391,25 @@ def _in_lstm(rewriter: Rewriter) -> Quirk | None:
         return Quirk("cannot load a projection without a bias", workaround)
     if not isinstance(op, UnidirectionalSequenceLstm):
         return None
-    if any(port in rewriter.network.uses for port in rewriter.layer.ports[:2]):
+    if any(port in rw.network.uses for port in rw.layer.ports[:2]):
         return Quirk("never writes a sequence's last states", recurrent.unrolled_lstm)
-    if not op.time_major and len(rewriter.builder.readers(rewriter.x)) > 1:
+    if not op.time_major and len(rw.builder.readers(rw.x)) > 1:
         return Quirk(
             "reorders a batch-major sequence in place, under its other readers", _time_major
         )
     return None
 
 
-def _with_zeros(rewriter: Rewriter[Recurrent], names: list[str], like: str) -> list[Port]:
+def _with_zeros(rw: Rewriter[Recurrent], names: list[str], like: str) -> list[Port]:
     """The LSTM with zeros for these vectors, as long as ``like`` has rows."""
-    rows, operands = rewriter.op.by_slot(rewriter.inputs)[like].shape[0], rewriter.operands
-    zeros = rewriter.info().from_real(np.zeros(rows, FLOAT32))
-    for slot in itertools.compress(itertools.count(), (s.name in names for s in rewriter.op.slots)):
-        operands[slot] = rewriter.constant(zeros, rewriter.info().quantization)
-    return rewriter.add_several(rewriter.op, *operands, like=rewriter.outputs)
+    rows, operands = rw.op.by_slot(rw.inputs)[like].shape[0], rw.operands
+    zeros = rw.info().from_real(np.zeros(rows, FLOAT32))
+    for slot in itertools.compress(itertools.count(), (s.name in names for s in rw.op.slots)):
+        operands[slot] = rw.constant(zeros, rw.info().quantization)
+    return rw.add_several(rw.op, *operands, like=rw.outputs)
 
 
-def _time_major(rewriter: Rewriter[UnidirectionalSequenceLstm]) -> list[Port]:
-    swap, op = Transpose((1, 0, 2)), replace(rewriter.op, time_major=True)
-    *states, sequence = rewriter.add_several(
-        op, rewriter.add(swap, rewriter.x), *rewriter.operands[1:], like=rewriter.outputs
-    )
-    return [*states, rewriter.add(swap, sequence)]
+def _time_major(rw: Rewriter[UnidirectionalSequenceLstm]) -> list[Port]:
+    swap, op = Transpose((1, 0, 2)), replace(rw.op, time_major=True)
+    *states, sequence = rw.add_several(op, rw.add(swap, rw.x), *rw.operands[1:], like=rw.outputs)
+    return [*states, rw.add(swap, sequence)]

@@ -9,10 +9,7 @@ from atrous.schema.formats.armnn.tensors import SOFTMAX_QUANTIZATION, is_plain_n
 from atrous.schema.ir.graph import Port
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.conversion import Cast, Conversion, Dequantize, Quantize
-from atrous.schema.layers.convolution import (
-    Convolution2d,
-    Convolution3d,
-)
+from atrous.schema.layers.convolution import Convolution2d, Convolution3d
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import (
@@ -63,36 +60,36 @@ _BIAS_SCALE_TOLERANCE = 1e-6  # 20.08's
 _REAL = TensorInfo((), FLOAT32)
 
 
-def in_types(rewriter: Rewriter, release: str) -> Quirk | None:
+def in_types(rw: Rewriter, release: str) -> Quirk | None:
     """The quirk that the layer meets because of its tensors' types or scales."""
-    op = rewriter.op
-    if any(_is_boolean_constant(rewriter, slot) for slot in range(len(rewriter.inputs))):
+    op = rw.op
+    if any(_is_boolean_constant(rw, slot) for slot in range(len(rw.inputs))):
         return Quirk("has no Boolean constants", elementary.through_masks)
     if op.type_name in _ANY_TYPE or op == ElementwiseUnary(Unary.LOGICAL_NOT):
         return None
     if isinstance(op, Conversion):
-        return _in_conversion(rewriter, release)
-    if is_plain_narrow(rewriter.output) and not _gives_whole_numbers(op):
-        fault = f"has no {op.type_name} that gives {rewriter.output.dtype} without a scale"
+        return _in_conversion(rw, release)
+    if is_plain_narrow(rw.output) and not _gives_whole_numbers(op):
+        fault = f"has no {op.type_name} that gives {rw.output.dtype} without a scale"
         # Sums of products overflow, and Arm NN would clamp them where Atrous wraps.
         return Quirk(fault, None if isinstance(op, Weighted | BatchMatMul) else types.in_float)
-    if is_a(rewriter, Weighted):
-        return _in_weights(rewriter, release)
-    inputs = list(types.numeric_inputs(rewriter).values())
-    infos = [*inputs, *types.numeric_outputs(rewriter)]
-    if isinstance(op, Indexing) and rewriter.info(1).dtype != INT32:
+    if is_a(rw, Weighted):
+        return _in_weights(rw, release)
+    inputs = list(types.numeric_inputs(rw).values())
+    infos = [*inputs, *types.numeric_outputs(rw)]
+    if isinstance(op, Indexing) and rw.info(1).dtype != INT32:
         return Quirk("takes only int32 indices", movement.with_int32_indices)
-    if rewriter.output.dtype == INT64 and (release == OLD or not isinstance(op, ArgMinMax)):
+    if rw.output.dtype == INT64 and (release == OLD or not isinstance(op, ArgMinMax)):
         return Quirk(f"has no {op.type_name} that gives int64")
-    if isinstance(op, Recurrent) and origin_of(rewriter.layer) and rewriter.info().dtype == FLOAT32:
+    if isinstance(op, Recurrent) and origin_of(rw.layer) and rw.info().dtype == FLOAT32:
         return None  # its weights may be 8-bit
     if isinstance(op, DetectionPostProcess):
         infos = inputs
-    if not _computes_in(rewriter, infos, release):
+    if not _computes_in(rw, infos, release):
         names = " and ".join(dict.fromkeys(info.dtype.name for info in infos))
         workaround = elementary.through_masks if infos[-1].dtype == BOOL else types.in_float
         return Quirk(f"has no {op.type_name} for {names} values", workaround)
-    return _in_scales(rewriter, infos)
+    return _in_scales(rw, infos)
 
 
 def _gives_whole_numbers(op: Operation) -> bool:
@@ -113,13 +110,13 @@ def _gives_whole_numbers(op: Operation) -> bool:
     return op.category in (Category.MOVEMENT, Category.SHAPE)
 
 
-def _is_boolean_constant(rewriter: Rewriter, slot: int) -> bool:
-    value = rewriter.constant_value(slot)
-    return value is not None and value.dtype == BOOL and rewriter.output.dtype == BOOL
+def _is_boolean_constant(rw: Rewriter, slot: int) -> bool:
+    value = rw.constant_value(slot)
+    return value is not None and value.dtype == BOOL and rw.output.dtype == BOOL
 
 
-def _computes_in(rewriter: Rewriter, infos: list[TensorInfo], release: str) -> bool:
-    dtype, kind = infos[0].dtype, rewriter.op.type_name
+def _computes_in(rw: Rewriter, infos: list[TensorInfo], release: str) -> bool:
+    dtype, kind = infos[0].dtype, rw.op.type_name
     if any(info.dtype != dtype or _is_per_axis(info) for info in infos) or dtype == INT64:
         return False
     if dtype == BOOL:
@@ -133,10 +130,10 @@ def _is_per_axis(info: TensorInfo) -> bool:
     return info.quantization is not None and info.quantization.axis is not None
 
 
-def _in_scales(rewriter: Rewriter, infos: list[TensorInfo]) -> Quirk | None:
-    op = rewriter.op
-    is_forced = isinstance(op, Softmax) and rewriter.output.dtype == UINT8
-    if is_forced and rewriter.output.quantization != SOFTMAX_QUANTIZATION:
+def _in_scales(rw: Rewriter, infos: list[TensorInfo]) -> Quirk | None:
+    op = rw.op
+    is_forced = isinstance(op, Softmax) and rw.output.dtype == UINT8
+    if is_forced and rw.output.quantization != SOFTMAX_QUANTIZATION:
         return Quirk("forces the scale of a QAsymmU8 Softmax to 1/256", types.in_float)
     moves = op.category is Category.MOVEMENT and op.scale_rule is ScaleRule.KEPT
     copies = moves and not isinstance(op, Concat | ViewConcat)  # those requantize their inputs
@@ -146,35 +143,28 @@ def _in_scales(rewriter: Rewriter, infos: list[TensorInfo]) -> Quirk | None:
     return None
 
 
-def _with_quantize(rewriter: Rewriter) -> Result:
+def _with_quantize(rw: Rewriter) -> Result:
     """A copy and then a Quantize; the other way round if the first would change a Pad's value."""
-    x, y = rewriter.info(), rewriter.output
-    if isinstance(rewriter.op, Pad) and rewriter.op.mode is PadMode.CONSTANT:
-        value = np.array(rewriter.op.value, FLOAT32)
+    x, y = rw.info(), rw.output
+    if isinstance(rw.op, Pad) and rw.op.mode is PadMode.CONSTANT:
+        value = np.array(rw.op.value, FLOAT32)
         if y.from_real(x.to_real(x.from_real(value))) != y.from_real(value):
-            return types.in_type(rewriter, y)
-    return types.in_type(rewriter, x)
+            return types.in_type(rw, y)
+    return types.in_type(rw, x)
 
 
-def _in_conversion(rewriter: Rewriter, release: str) -> Quirk | None:
-    source, target = rewriter.info(), rewriter.output
-    if isinstance(rewriter.op, StoredCast):
+def _in_conversion(rw: Rewriter, release: str) -> Quirk | None:
+    source, target = rw.info(), rw.output
+    if isinstance(rw.op, StoredCast):
         return Quirk("has no Cast layer") if release == OLD else None
-    is_stored = rewriter.constant_value(0) is not None
-    if (
-        is_stored
-        and release == NEW
-        and isinstance(rewriter.op, Dequantize)
-        and not reads_back(source)
-    ):
+    is_stored = rw.constant_value(0) is not None
+    if is_stored and release == NEW and isinstance(rw.op, Dequantize) and not reads_back(source):
         return Quirk(f"misreads a Dequantize of a {source.dtype} constant", constants.folded)
-    widens = isinstance(rewriter.op, Dequantize) and (source.dtype, release) == (FLOAT16, NEW)
-    if (widens and target.dtype.kind == "f") or type(rewriter.op) is _converter(
-        source, target, release
-    ):
+    widens = isinstance(rw.op, Dequantize) and (source.dtype, release) == (FLOAT16, NEW)
+    if (widens and target.dtype.kind == "f") or type(rw.op) is _converter(source, target, release):
         return None
-    fault = f"has no {rewriter.op.type_name} from {source.dtype} to {target.dtype}"
-    return Quirk(fault, constants.folded if is_stored else _other_conversion(rewriter, release))
+    fault = f"has no {rw.op.type_name} from {source.dtype} to {target.dtype}"
+    return Quirk(fault, constants.folded if is_stored else _other_conversion(rw, release))
 
 
 def reads_back(constant: TensorInfo) -> bool:
@@ -197,8 +187,8 @@ def _converter(source: TensorInfo, target: TensorInfo, release: str) -> type | N
     return None if source.quantization or rounds else Cast
 
 
-def _other_conversion(rewriter: Rewriter, release: str) -> Rewrite | None:
-    source, target = rewriter.info(), rewriter.output
+def _other_conversion(rw: Rewriter, release: str) -> Rewrite | None:
+    source, target = rw.info(), rw.output
     if (source.dtype, source.quantization) == (target.dtype, target.quantization):
         return movement.plain_reshape
     if source.dtype == BOOL:
@@ -211,47 +201,40 @@ def _other_conversion(rewriter: Rewriter, release: str) -> Rewrite | None:
     if is_plain_int32 and release == OLD and (target.dtype.kind == "f" or target.quantization):
         return elementary.cast_by_lookup
     if direct := _converter(source, target, release):
-        return lambda rewriter: rewriter.add(direct(), rewriter.x)
+        return lambda rw: rw.add(direct(), rw.x)
     for middle in (_REAL, TensorInfo((), INT32)):
         if _converter(source, middle, release) and _converter(middle, target, release):
-            return lambda rewriter: rewriter.add(
-                Cast(), rewriter.add(Cast(), rewriter.x, like=middle)
-            )
+            return lambda rw: rw.add(Cast(), rw.add(Cast(), rw.x, like=middle))
     return None
 
 
-def _times_one(rewriter: Rewriter) -> Port:
+def _times_one(rw: Rewriter) -> Port:
     """A Cast between float types, as a FullyConnected by 1, whose output may have the other."""
-    column, one = (
-        rewriter.reshape(rewriter.x, (rewriter.output.size, 1)),
-        np.ones((1, 1), rewriter.info().dtype),
-    )
-    product = rewriter.add(FullyConnected(), column, rewriter.constant(one), like=rewriter.output)
-    return rewriter.reshape(product, rewriter.output.shape)
+    column, one = (rw.reshape(rw.x, (rw.output.size, 1)), np.ones((1, 1), rw.info().dtype))
+    product = rw.add(FullyConnected(), column, rw.constant(one), like=rw.output)
+    return rw.reshape(product, rw.output.shape)
 
 
-def _as_comparison(rewriter: Rewriter) -> Port:
-    source = rewriter.info()
-    zero = rewriter.constant(source.from_real(np.zeros((), FLOAT32)), source.quantization)
-    return rewriter.add(Comparison(Relation.NOT_EQUAL), rewriter.x, zero)
+def _as_comparison(rw: Rewriter) -> Port:
+    source = rw.info()
+    zero = rw.constant(source.from_real(np.zeros((), FLOAT32)), source.quantization)
+    return rw.add(Comparison(Relation.NOT_EQUAL), rw.x, zero)
 
 
-def _in_weights(rewriter: Rewriter[Weighted], release: str) -> Quirk | None:
-    x, weights, bias, op = rewriter.info(), rewriter.info(1), rewriter.inputs[2], rewriter.op
+def _in_weights(rw: Rewriter[Weighted], release: str) -> Quirk | None:
+    x, weights, bias, op = rw.info(), rw.info(1), rw.inputs[2], rw.op
     fault = f"has no {op.type_name} for {x.dtype} values with these weights and outputs"
     if x.dtype.kind == "f":
-        may_differ = (
-            isinstance(op, Convolution2d | FullyConnected) and rewriter.output.dtype.kind == "f"
-        )
-        same = {info.dtype for info in (weights, bias or x, x if may_differ else rewriter.output)}
+        may_differ = isinstance(op, Convolution2d | FullyConnected) and rw.output.dtype.kind == "f"
+        same = {info.dtype for info in (weights, bias or x, x if may_differ else rw.output)}
         if same != {x.dtype}:
             return Quirk(fault, types.in_float)
-    elif not _takes_quantized(rewriter):
+    elif not _takes_quantized(rw):
         is_eight_bit = {x.dtype, weights.dtype} <= {INT8, UINT8}
         as_convolution = isinstance(op, FullyConnected) and is_eight_bit
-        fits = as_convolution and rewriter.constant_value(1) is not None
+        fits = as_convolution and rw.constant_value(1) is not None
         return Quirk(fault, _as_convolution if fits else types.in_float)
-    elif bias and not _is_usable_bias(rewriter, bias, release):
+    elif bias and not _is_usable_bias(rw, bias, release):
         workaround = types.in_float if bias.value is None else _with_usual_bias
         return Quirk("takes only an int32 bias of scale input × weight, and no offset", workaround)
     if bias and bias.rank != 1:
@@ -259,11 +242,11 @@ def _in_weights(rewriter: Rewriter[Weighted], release: str) -> Quirk | None:
     return None
 
 
-def _takes_quantized(rewriter: Rewriter[Weighted]) -> bool:
-    x, weights, op = rewriter.info(), rewriter.info(1), rewriter.op
-    if not (x.quantization and weights.quantization and rewriter.output.quantization):
+def _takes_quantized(rw: Rewriter[Weighted]) -> bool:
+    x, weights, op = rw.info(), rw.info(1), rw.op
+    if not (x.quantization and weights.quantization and rw.output.quantization):
         return False
-    if x.dtype != rewriter.output.dtype or x.dtype == INT32 or _is_per_axis(x):
+    if x.dtype != rw.output.dtype or x.dtype == INT32 or _is_per_axis(x):
         return False
     if isinstance(op, FullyConnected | Convolution3d) or x.dtype.itemsize > 1:
         return weights.dtype == x.dtype and not _is_per_axis(weights)
@@ -271,15 +254,15 @@ def _takes_quantized(rewriter: Rewriter[Weighted]) -> bool:
     return by_output or (weights.dtype.itemsize == 1 and not _is_per_axis(weights))
 
 
-def _bias_quantization(rewriter: Rewriter) -> Quantization:
-    x, weights = rewriter.info().quantization, rewriter.info(1).quantization
+def _bias_quantization(rw: Rewriter) -> Quantization:
+    x, weights = rw.info().quantization, rw.info(1).quantization
     assert x
     assert weights
     return bias_quantization(x, weights)
 
 
-def _is_usable_bias(rewriter: Rewriter, bias: TensorInfo, release: str) -> bool:
-    given, usual = bias.quantization, _bias_quantization(rewriter)
+def _is_usable_bias(rw: Rewriter, bias: TensorInfo, release: str) -> bool:
+    given, usual = bias.quantization, _bias_quantization(rw)
     if bias.dtype != INT32 or given is None or any(given.zero_points):
         return False
     if (len(given.scales), given.axis is None) != (len(usual.scales), usual.axis is None):
@@ -287,33 +270,26 @@ def _is_usable_bias(rewriter: Rewriter, bias: TensorInfo, release: str) -> bool:
     return release == NEW or np.allclose(given.scales, usual.scales, 0, _BIAS_SCALE_TOLERANCE)
 
 
-def _with_usual_bias(rewriter: Rewriter) -> Port:
-    bias, usual = rewriter.info(2), _bias_quantization(rewriter)
+def _with_usual_bias(rw: Rewriter) -> Port:
+    bias, usual = rw.info(2), _bias_quantization(rw)
     assert bias.value is not None
     value = usual.quantize(bias.to_real(bias.value).ravel(), INT32)
-    return rewriter.add(rewriter.op, rewriter.x, rewriter.port(1), rewriter.constant(value, usual))
+    return rw.add(rw.op, rw.x, rw.port(1), rw.constant(value, usual))
 
 
-def _with_flat_bias(rewriter: Rewriter) -> Port:
-    if rewriter.info(2).quantization and rewriter.info(2).value is not None:
-        return _with_usual_bias(rewriter)
-    return rewriter.add(
-        rewriter.op,
-        rewriter.x,
-        rewriter.port(1),
-        rewriter.reshape(rewriter.port(2), (rewriter.info(2).size,)),
-    )
+def _with_flat_bias(rw: Rewriter) -> Port:
+    if rw.info(2).quantization and rw.info(2).value is not None:
+        return _with_usual_bias(rw)
+    return rw.add(rw.op, rw.x, rw.port(1), rw.reshape(rw.port(2), (rw.info(2).size,)))
 
 
-def _as_convolution(rewriter: Rewriter) -> Port:
+def _as_convolution(rw: Rewriter) -> Port:
     """A FullyConnected as a 1×1 convolution, which takes per-axis scales and mixed signs."""
-    weights, matrix = rewriter.info(1), rewriter.constant_value(1)
+    weights, matrix = rw.info(1), rw.constant_value(1)
     assert matrix is not None
     if weights.quantization and weights.quantization.axis:
-        rewriter.refuse("its weights' scales are not by output")
-    kernel = rewriter.constant(matrix[:, None, None], weights.quantization)
-    image = rewriter.reshape(rewriter.x, (rewriter.output.shape[0], 1, 1, matrix.shape[1]))
-    product = rewriter.add(
-        Convolution2d(), image, kernel, rewriter.operands[2], like=rewriter.output
-    )
-    return rewriter.reshape(product, rewriter.output.shape)
+        rw.refuse("its weights' scales are not by output")
+    kernel = rw.constant(matrix[:, None, None], weights.quantization)
+    image = rw.reshape(rw.x, (rw.output.shape[0], 1, 1, matrix.shape[1]))
+    product = rw.add(Convolution2d(), image, kernel, rw.operands[2], like=rw.output)
+    return rw.reshape(product, rw.output.shape)

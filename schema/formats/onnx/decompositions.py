@@ -33,23 +33,23 @@ class Decompositions:
     def __init__(self, opset: int) -> None:
         self._opset, self._probe = opset, lru_cache(1)(Probe)
 
-    def __call__(self, rewriter: Rewriter[Operation]) -> Result | None:
-        rewrite = self._for_any_size(rewriter) or self._by_size(rewriter)
-        return rewrite(rewriter) if rewrite else None
+    def __call__(self, rw: Rewriter[Operation]) -> Result | None:
+        rewrite = self._for_any_size(rw) or self._by_size(rw)
+        return rewrite(rw) if rewrite else None
 
-    def _dynamic_axes(self, rewriter: Rewriter[Operation]) -> set[int]:
-        x = rewriter.network[rewriter.layer.id].inputs[0]
-        return self._probe(rewriter.network).dynamic_axes(x) - {0} if x else set()
+    def _dynamic_axes(self, rw: Rewriter[Operation]) -> set[int]:
+        x = rw.network[rw.layer.id].inputs[0]
+        return self._probe(rw.network).dynamic_axes(x) - {0} if x else set()
 
-    def _for_any_size(self, rewriter: Rewriter[Operation]) -> Rewrite | None:
-        match op := rewriter.op:
-            case BatchNormalization() if rewriter.info().rank == 1:
+    def _for_any_size(self, rw: Rewriter[Operation]) -> Rewrite | None:
+        match op := rw.op:
+            case BatchNormalization() if rw.info().rank == 1:
                 return arithmetic.batch_normalization
             case L2Normalization():
                 return arithmetic.l2_normalization
             case LayerNormalization():
-                shapes = {info.shape for info in rewriter.inputs[1:] if info}
-                if self._opset < 17 or shapes - {rewriter.info().shape[op.axis :]}:
+                shapes = {info.shape for info in rw.inputs[1:] if info}
+                if self._opset < 17 or shapes - {rw.info().shape[op.axis :]}:
                     return arithmetic.layer_normalization
             case BatchMatMul(channels_last=True):
                 return movement.matrices_last
@@ -61,55 +61,53 @@ class Decompositions:
                 same = {"coordinates": Coordinates.HALF_PIXEL, "nearest": Nearest.ROUND_PREFER_CEIL}
                 return lambda each: each.update(op=replace(each.edited, **same))
             case TransposeConvolution2d():
-                after = op.window(rewriter.info().shape, rewriter.info(1).shape).after
+                after = op.window(rw.info().shape, rw.info(1).shape).after
                 if any(-crop >= stride for crop, stride in zip(after, op.stride, strict=True)):
                     return windows.explicit_crop
         return None
 
-    def _by_size(self, rewriter: Rewriter[Operation]) -> Rewrite | None:
+    def _by_size(self, rw: Rewriter[Operation]) -> Rewrite | None:
         """The decompositions whose need, or whose form, depends on the size of the input."""
-        op, rewrite = rewriter.op, None
-        if is_a(rewriter, Convolution) and not isinstance(op, TransposeConvolution2d):
-            needed = _lacks_auto_pad(rewriter) and self._dynamic_axes(rewriter) - {1}
+        op, rewrite = rw.op, None
+        if is_a(rw, Convolution) and not isinstance(op, TransposeConvolution2d):
+            needed = _lacks_auto_pad(rw) and self._dynamic_axes(rw) - {1}
             return resizable.explicit_pad if needed else None
-        if is_a(rewriter, Pooling):
-            if self._dynamic_axes(rewriter) - {1}:
-                return _for_dynamic_pool(rewriter)
-            return _for_static_pool(rewriter, self._opset)
-        if isinstance(op, UnidirectionalSequenceLstm) and not has_native_form(
-            op, rewriter.operands
-        ):
+        if is_a(rw, Pooling):
+            if self._dynamic_axes(rw) - {1}:
+                return _for_dynamic_pool(rw)
+            return _for_static_pool(rw, self._opset)
+        if isinstance(op, UnidirectionalSequenceLstm) and not has_native_form(op, rw.operands):
             rewrite = recurrent.unrolled_lstm
         elif isinstance(op, ChannelShuffle):
-            dynamic = self._dynamic_axes(rewriter)
+            dynamic = self._dynamic_axes(rw)
             if dynamic and op.axis not in dynamic:
                 return movement.shuffle_by_gathering
             rewrite = movement.channel_shuffle
-        elif is_a(rewriter, Pad) and not self._pads_natively(rewriter):
+        elif is_a(rw, Pad) and not self._pads_natively(rw):
             rewrite = movement.pad_by_gathering
-        elif is_a(rewriter, Resize) and not _resizes_natively(rewriter):
+        elif is_a(rw, Resize) and not _resizes_natively(rw):
             # A tie matters less than a dynamic dimension.
-            return None if self._dynamic_axes(rewriter) else movement.resize_by_gathering
-        if rewrite and self._dynamic_axes(rewriter):
-            rewriter.refuse(NEEDS_STATIC_SHAPE)
+            return None if self._dynamic_axes(rw) else movement.resize_by_gathering
+        if rewrite and self._dynamic_axes(rw):
+            rw.refuse(NEEDS_STATIC_SHAPE)
         return rewrite
 
-    def _pads_natively(self, rewriter: Rewriter[Pad]) -> bool:
-        op = rewriter.op
+    def _pads_natively(self, rw: Rewriter[Pad]) -> bool:
+        op = rw.op
         if op.mode in (PadMode.CONSTANT, PadMode.SYMMETRIC):
             return op.mode is PadMode.CONSTANT
-        dynamic, sizes = self._dynamic_axes(rewriter), rewriter.info().shape
+        dynamic, sizes = self._dynamic_axes(rw), rw.info().shape
         return (op.mode is not PadMode.WRAP or self._opset >= 19 or bool(dynamic)) and all(
             min(pair) >= 0 and (op.mode is PadMode.EDGE or axis in dynamic or max(pair) < size)
             for axis, (size, pair) in enumerate(zip(sizes, op.pairs, strict=True))
         )
 
 
-def _for_static_pool(rewriter: Rewriter[Pooling], opset: int) -> Rewrite | None:
-    op, window = rewriter.op, windows.window_of(rewriter)
+def _for_static_pool(rw: Rewriter[Pooling], opset: int) -> Rewrite | None:
+    op, window = rw.op, windows.window_of(rw)
     if op.kind is PoolKind.L2:
         return windows.plain_pool
-    if rewriter.edited.whole_map:
+    if rw.edited.whole_map:
         return None
     sizes = zip(window.image, window.before, window.after, window.span, op.stride, strict=True)
     room = [(size + before + after - span) / stride for size, before, after, span, stride in sizes]
@@ -122,7 +120,7 @@ def _for_static_pool(rewriter: Rewriter[Pooling], opset: int) -> Rewrite | None:
     overhangs = rounded.tolist() != np.floor(room).tolist()
     dilated = window.span != window.kernel
     unfit = (
-        _pads_too_widely(rewriter)
+        _pads_too_widely(rw)
         or min(room) < 0
         or (overhangs and (opset < 10 or (op.count_padding and op.kind is PoolKind.AVERAGE)))
         or (dilated and opset < (10 if op.kind is PoolKind.MAX else 19))
@@ -130,34 +128,34 @@ def _for_static_pool(rewriter: Rewriter[Pooling], opset: int) -> Rewrite | None:
     return windows.plain_pool if unfit else None
 
 
-def _for_dynamic_pool(rewriter: Rewriter[Pooling]) -> Rewrite | None:
-    op, window = rewriter.edited, windows.window_of(rewriter)
+def _for_dynamic_pool(rw: Rewriter[Pooling]) -> Rewrite | None:
+    op, window = rw.edited, windows.window_of(rw)
     is_l2 = op.kind is PoolKind.L2
     if op.whole_map and not is_l2:
         return None
     # A window of padding alone gives 0, or is dropped if it is the last.
     misses_image = (np.maximum(window.before, window.after) >= window.span).any()
     if op.whole_map or not all(op.stride) or misses_image:
-        rewriter.refuse(NEEDS_STATIC_SHAPE)
-    unfit = is_l2 or _lacks_auto_pad(rewriter) or _pads_too_widely(rewriter)
+        rw.refuse(NEEDS_STATIC_SHAPE)
+    unfit = is_l2 or _lacks_auto_pad(rw) or _pads_too_widely(rw)
     return resizable.pool if unfit else None
 
 
-def _pads_too_widely(rewriter: Rewriter[Pooling]) -> bool:
-    window = windows.window_of(rewriter)
+def _pads_too_widely(rw: Rewriter[Pooling]) -> bool:
+    window = windows.window_of(rw)
     wide = np.maximum(window.before, window.after) >= window.kernel
-    return bool(wide.any() or not rewriter.op.counts(window).all())
+    return bool(wide.any() or not rw.op.counts(window).all())
 
 
-def _lacks_auto_pad(rewriter: Rewriter[Sliding]) -> bool:
+def _lacks_auto_pad(rw: Rewriter[Sliding]) -> bool:
     """Whether its pads follow the image's size, in a way that ONNX Runtime has no name for."""
-    op, span = rewriter.edited, windows.window_of(rewriter).span
+    op, span = rw.edited, windows.window_of(rw).span
     return pads_follow_size(op, span) and breaks_auto_pad(op, span)
 
 
-def _resizes_natively(rewriter: Rewriter[Resize]) -> bool:
+def _resizes_natively(rw: Rewriter[Resize]) -> bool:
     """Whether ONNX Runtime picks the same pixels. It divides by a scale, which can tip a tie."""
-    op = rewriter.op
+    op = rw.op
     if op.coordinates is Coordinates.TF_HALF_PIXEL_FOR_NN:
         return False
     if op.method is not Interpolation.NEAREST:
@@ -165,5 +163,5 @@ def _resizes_natively(rewriter: Rewriter[Resize]) -> bool:
     as_written = replace(op, onnx_ties=True)
     return all(
         np.array_equal(op.taps(axis, size)[0], as_written.taps(axis, size)[0])
-        for axis, size in enumerate(op.layout.sizes(rewriter.info().shape)[1])
+        for axis, size in enumerate(op.layout.sizes(rw.info().shape)[1])
     )

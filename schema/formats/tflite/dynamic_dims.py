@@ -38,23 +38,21 @@ class RunTimeSizes:
     samples: Sequence[Network]  # the network at several sizes, with its channels last
     file: FileOrigin | None
 
-    def __call__(self, rewriter: Rewriter[Operation]) -> Result | None:
-        layer, first = rewriter.layer, self.samples[0].layers.get(rewriter.layer.id)
+    def __call__(self, rw: Rewriter[Operation]) -> Result | None:
+        layer, first = rw.layer, self.samples[0].layers.get(rw.layer.id)
         if first is None or first.op is not layer.op:  # this rule made it
             return None
         if self.file and self.file.keeps_dynamic_parameters(layer):
             return None
         seen = [each for sample in self.samples if (each := sample.resolved(layer.id))]
-        if result := _for_varying_shapes(rewriter, seen):
+        if result := _for_varying_shapes(rw, seen):
             return result
         if not ports_in(layer, Role.DYNAMIC):
             return None
-        varies = any(each.op != rewriter.op for each in seen)
-        if varies and (result := _with_computed_parameters(rewriter, seen)):
+        varies = any(each.op != rw.op for each in seen)
+        if varies and (result := _with_computed_parameters(rw, seen)):
             return result
-        copies = rewriter.add_several(
-            replace(rewriter.static_op), *rewriter.operands, like=rewriter.outputs
-        )
+        copies = rw.add_several(replace(rw.static_op), *rw.operands, like=rw.outputs)
         return copies[0] if len(copies) == 1 else copies
 
 
@@ -63,43 +61,43 @@ def _varying_axes(infos: Sequence[TensorInfo | None]) -> set[int]:
     return {axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1}
 
 
-def _for_varying_shapes(rewriter: Rewriter[Operation], seen: Sequence[Resolved]) -> Result | None:
+def _for_varying_shapes(rw: Rewriter[Operation], seen: Sequence[Resolved]) -> Result | None:
     axes = _varying_axes([each.inputs[0] for each in seen if each.inputs])
     results = _varying_axes([each.outputs[0] for each in seen])
-    if is_a(rewriter, Reshaping):
-        return _reshape(rewriter, results)
-    if is_a(rewriter, BroadcastTo) and results:
-        return resizable.broadcast(rewriter)
-    if is_a(rewriter, Splitter) and rewriter.op.axis in axes:
-        return resizable.split(rewriter)
-    if is_a(rewriter, Indexing) and movement.may_count_from_the_end(rewriter):
-        op = rewriter.op
-        indexed = [op.axis] if isinstance(op, Gather) else range(rewriter.info(1).shape[-1])
-        return resizable.indices_from_start(rewriter) if axes.intersection(indexed) else None
-    if is_a(rewriter, Resize) and (axes | results) & {1, 2}:
-        return _resize(rewriter, seen, results)
-    if is_a(rewriter, Sliding) and axes - {0}:
-        return _sliding(rewriter)
+    if is_a(rw, Reshaping):
+        return _reshape(rw, results)
+    if is_a(rw, BroadcastTo) and results:
+        return resizable.broadcast(rw)
+    if is_a(rw, Splitter) and rw.op.axis in axes:
+        return resizable.split(rw)
+    if is_a(rw, Indexing) and movement.may_count_from_the_end(rw):
+        op = rw.op
+        indexed = [op.axis] if isinstance(op, Gather) else range(rw.info(1).shape[-1])
+        return resizable.indices_from_start(rw) if axes.intersection(indexed) else None
+    if is_a(rw, Resize) and (axes | results) & {1, 2}:
+        return _resize(rw, seen, results)
+    if is_a(rw, Sliding) and axes - {0}:
+        return _sliding(rw)
     return None
 
 
-def _reshape(rewriter: Rewriter[Reshaping], varying: set[int]) -> Port | None:
-    op, shape = rewriter.op, rewriter.output.shape
-    is_computed = bool(ports_in(rewriter.layer, Role.DYNAMIC))
+def _reshape(rw: Rewriter[Reshaping], varying: set[int]) -> Port | None:
+    op, shape = rw.op, rw.output.shape
+    is_computed = bool(ports_in(rw.layer, Role.DYNAMIC))
     is_plain = (
         isinstance(op, Reshape) and not is_computed and not (op.zero_copies and 0 in op.shape)
     )
     if is_plain or isinstance(op, Squeeze | ExpandDims):
         return None
     if len(varying) > 1 or (varying and 0 in shape):
-        return resizable.reshape(rewriter)
+        return resizable.reshape(rw)
     sizes = tuple(-1 if axis in varying else int(size) for axis, size in enumerate(shape))
-    return rewriter.add(Reshape(sizes), rewriter.x)
+    return rw.add(Reshape(sizes), rw.x)
 
 
-def _resize(rewriter: Rewriter[Resize], seen: Sequence[Resolved], varying: set[int]) -> Port:
+def _resize(rw: Rewriter[Resize], seen: Sequence[Resolved], varying: set[int]) -> Port:
     """The operator, where one mode of it samples alike at every size; else gathers."""
-    op, modes = rewriter.op, set()
+    op, modes = rw.op, set()
     for each in seen:
         assert isinstance(each.op, Resize)
         assert each.inputs[0]
@@ -107,25 +105,25 @@ def _resize(rewriter: Rewriter[Resize], seen: Sequence[Resolved], varying: set[i
     mode, *others = modes
     # The operator derives its step from the rounded size, which a fraction's differs from.
     is_exact = op.coordinates is Coordinates.ALIGN_CORNERS or not any(n % 1 for n in op.scale)
-    if mode is None or others or not is_exact or resizable.dynamic_port(rewriter, "scale"):
-        return resizable.resize_by_gathering(rewriter)
+    if mode is None or others or not is_exact or resizable.dynamic_port(rw, "scale"):
+        return resizable.resize_by_gathering(rw)
     native = operators.resize_of(op.method, mode)
     if varying & {1, 2}:
-        return rewriter.add(native, rewriter.x, resizable.resized_size(rewriter))
-    return rewriter.add(replace(native, size=op.size), rewriter.x)
+        return rw.add(native, rw.x, resizable.resized_size(rw))
+    return rw.add(replace(native, size=op.size), rw.x)
 
 
-def _sliding(rewriter: Rewriter[Sliding]) -> Port | None:
+def _sliding(rw: Rewriter[Sliding]) -> Port | None:
     """A window that neither SAME nor VALID places at every size, after a Pad."""
-    op, padding, window = rewriter.op, rewriter.edited.padding, windows.window_of(rewriter)
+    op, padding, window = rw.op, rw.edited.padding, windows.window_of(rw)
     is_strided = max(op.stride) > 1
-    if is_a(rewriter, Convolution):
+    if is_a(rw, Convolution):
         follows_size = padding is NamedPadding.SAME_LOWER and is_strided
         is_forward = not isinstance(op, TransposeConvolution2d)
-        return resizable.explicit_pad(rewriter) if follows_size and is_forward else None
-    if not is_a(rewriter, Pooling) or rewriter.edited.whole_map:
+        return resizable.explicit_pad(rw) if follows_size and is_forward else None
+    if not is_a(rw, Pooling) or rw.edited.whole_map:
         return None
-    pool = rewriter.op
+    pool = rw.op
     if not pool.counts(window).all():
         return None
     is_same = padding is NamedPadding.SAME or (not is_strided and operators.is_same_padding(window))
@@ -133,35 +131,32 @@ def _sliding(rewriter: Rewriter[Sliding]) -> Port | None:
     counts_padding = pool.count_padding and pool.kind is not PoolKind.MAX
     rounds_up = pool.rounding is Rounding.CEILING and is_strided
     is_placed = not rounds_up and (not is_padded or (is_same and not counts_padding))
-    return None if is_placed and windows.is_contiguous(window) else resizable.pool(rewriter)
+    return None if is_placed and windows.is_contiguous(window) else resizable.pool(rw)
 
 
-def _with_computed_parameters(
-    rewriter: Rewriter[Operation], seen: Sequence[Resolved]
-) -> Port | None:
+def _with_computed_parameters(rw: Rewriter[Operation], seen: Sequence[Resolved]) -> Port | None:
     """The layer with its dynamic parameters as its operator takes them, if that takes any."""
-    op = rewriter.op
-    if is_a(rewriter, StridedSlice):
-        return resizable.strided_slice(rewriter)
+    op = rw.op
+    if is_a(rw, StridedSlice):
+        return resizable.strided_slice(rw)
     match op:
         case Fill():
-            shape = resizable.parameter(rewriter, "shape")
-            return rewriter.add(replace(op, shape=()), shape, like=rewriter.output)
+            shape = resizable.parameter(rw, "shape")
+            return rw.add(replace(op, shape=()), shape, like=rw.output)
         case Tile():
-            return rewriter.add(Tile(), rewriter.x, resizable.parameter(rewriter, "multiples"))
+            return rw.add(Tile(), rw.x, resizable.parameter(rw, "multiples"))
         case Slice():
-            bounds = (resizable.parameter(rewriter, name) for name in ("begin", "size"))
-            return rewriter.add(Slice(), rewriter.x, *bounds)
+            bounds = (resizable.parameter(rw, name) for name in ("begin", "size"))
+            return rw.add(Slice(), rw.x, *bounds)
         case Pad() if all(min(_pads(each.op)) >= 0 for each in seen):
-            pairs = rewriter.add(Reshape((-1, 2)), resizable.parameter(rewriter, "pads"))
-            return rewriter.add(replace(op, pads=()), rewriter.x, pairs)
+            pairs = rw.add(Reshape((-1, 2)), resizable.parameter(rw, "pads"))
+            return rw.add(replace(op, pads=()), rw.x, pairs)
         case Range():
-            dtype, ports = rewriter.output.dtype, rewriter.layer.inputs
+            dtype, ports = rw.output.dtype, rw.layer.inputs
             scalars = (
-                port and resizable.cast(rewriter, rewriter.add(Reshape(()), port), dtype)
-                for port in ports
+                port and resizable.cast(rw, rw.add(Reshape(()), port), dtype) for port in ports
             )
-            return rewriter.add(replace(rewriter.edited), *scalars, like=rewriter.output)
+            return rw.add(replace(rw.edited), *scalars, like=rw.output)
     return None
 
 

@@ -145,9 +145,9 @@ def _refuse_unwritable(legalization: Legalization, file: FileOrigin | None) -> N
 
 
 @rule
-def _flat_normalization(rewriter: Rewriter[InstanceNormalization]) -> Result | None:
+def _flat_normalization(rw: Rewriter[InstanceNormalization]) -> Result | None:
     """A flattened group normalization -> arithmetic, which needs no transposes of its own."""
-    return arithmetic.instance_normalization(rewriter) if rewriter.info().rank == 3 else None
+    return arithmetic.instance_normalization(rw) if rw.info().rank == 3 else None
 
 
 def _mixes_signs(network: Network) -> bool:

@@ -17,65 +17,63 @@ from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, UINT8, DType, Quantiza
 _WORTH_KEEPING_COMPRESSED = 1024  # elements
 
 
-def numeric_inputs(rewriter: Rewriter) -> dict[int, TensorInfo]:
+def numeric_inputs(rw: Rewriter) -> dict[int, TensorInfo]:
     """By slot, the inputs that the layer computes with."""
     return {
-        slot: info
-        for slot, info in enumerate(rewriter.inputs)
-        if info and not rewriter.op.slot(slot).is_index
+        slot: info for slot, info in enumerate(rw.inputs) if info and not rw.op.slot(slot).is_index
     }
 
 
-def numeric_outputs(rewriter: Rewriter) -> tuple[TensorInfo, ...]:
+def numeric_outputs(rw: Rewriter) -> tuple[TensorInfo, ...]:
     """The outputs, unless they are indices or Booleans."""
-    return () if rewriter.op.index_outputs else rewriter.outputs
+    return () if rw.op.index_outputs else rw.outputs
 
 
 def is_encoded(info: TensorInfo) -> bool:
     return info.quantization is not None or info.dtype == FLOAT16
 
 
-def converted(rewriter: Rewriter, port: Port, source: TensorInfo, target: TensorInfo) -> Port:
+def converted(rw: Rewriter, port: Port, source: TensorInfo, target: TensorInfo) -> Port:
     """The same numbers in the type of ``target``."""
     if (source.dtype, source.quantization) == (target.dtype, target.quantization):
         return port
-    if source.value is not None and isinstance(rewriter.builder[port.layer].op, Constant):
+    if source.value is not None and isinstance(rw.builder[port.layer].op, Constant):
         compact = source.dtype.itemsize <= 2 and source.size >= _WORTH_KEEPING_COMPRESSED
         if not (compact and is_encoded(source) and target.dtype == FLOAT32):
             value = target.from_real(source.to_real(source.value))
-            return rewriter.constant(value, target.quantization)
+            return rw.constant(value, target.quantization)
     if target.quantization:
-        return rewriter.add(Quantize(), port, like=target)
+        return rw.add(Quantize(), port, like=target)
     widens = is_encoded(source) and target.dtype == FLOAT32
-    return rewriter.add(Dequantize() if widens else Cast(), port, like=target)
+    return rw.add(Dequantize() if widens else Cast(), port, like=target)
 
 
-def in_type(rewriter: Rewriter, inner: TensorInfo) -> Result:
+def in_type(rw: Rewriter, inner: TensorInfo) -> Result:
     """Convert the inputs to the type of ``inner``, compute in it, and convert the results."""
-    operands = rewriter.operands
-    for slot, info in numeric_inputs(rewriter).items():
-        operands[slot] = converted(rewriter, rewriter.port(slot), info, inner)
-    if not numeric_outputs(rewriter):
-        return rewriter.add(rewriter.op, *operands, like=rewriter.output)
-    dynamic = rewriter.layer.inputs[len(operands) :]
-    op = rewriter.edited if any(dynamic) else rewriter.static_op
-    results = rewriter.add_several(op, *operands, *dynamic, like=[inner] * len(rewriter.outputs))
-    pairs = zip(results, rewriter.outputs, strict=True)
-    ports = [converted(rewriter, port, inner, info) for port, info in pairs]
+    operands = rw.operands
+    for slot, info in numeric_inputs(rw).items():
+        operands[slot] = converted(rw, rw.port(slot), info, inner)
+    if not numeric_outputs(rw):
+        return rw.add(rw.op, *operands, like=rw.output)
+    dynamic = rw.layer.inputs[len(operands) :]
+    op = rw.edited if any(dynamic) else rw.static_op
+    results = rw.add_several(op, *operands, *dynamic, like=[inner] * len(rw.outputs))
+    pairs = zip(results, rw.outputs, strict=True)
+    ports = [converted(rw, port, inner, info) for port, info in pairs]
     return ports[0] if len(ports) == 1 else ports
 
 
-def in_float(rewriter: Rewriter, dtype: DType = FLOAT32) -> Result:
-    return in_type(rewriter, TensorInfo((), dtype))
+def in_float(rw: Rewriter, dtype: DType = FLOAT32) -> Result:
+    return in_type(rw, TensorInfo((), dtype))
 
 
 def computes(rewrite: Rewrite) -> Rewrite:
     """For rewrites into arithmetic, whose steps have no quantization of their own."""
 
     @functools.wraps(rewrite)
-    def on_plain_numbers(rewriter: Rewriter) -> Result:
-        infos = (*numeric_inputs(rewriter).values(), *rewriter.outputs)
-        return in_float(rewriter) if any(map(is_encoded, infos)) else rewrite(rewriter)
+    def on_plain_numbers(rw: Rewriter) -> Result:
+        infos = (*numeric_inputs(rw).values(), *rw.outputs)
+        return in_float(rw) if any(map(is_encoded, infos)) else rewrite(rw)
 
     return on_plain_numbers
 
@@ -84,13 +82,9 @@ def computes_fractions(rewrite: Rewrite) -> Rewrite:
     """As ``computes``, for rewrites whose steps would be wrong on plain integers too."""
 
     @functools.wraps(rewrite)
-    def on_floats(rewriter: Rewriter) -> Result:
-        infos = (*numeric_inputs(rewriter).values(), *rewriter.outputs)
-        return (
-            rewrite(rewriter)
-            if all(info.dtype == FLOAT32 for info in infos)
-            else in_float(rewriter)
-        )
+    def on_floats(rw: Rewriter) -> Result:
+        infos = (*numeric_inputs(rw).values(), *rw.outputs)
+        return rewrite(rw) if all(info.dtype == FLOAT32 for info in infos) else in_float(rw)
 
     return on_floats
 
@@ -129,7 +123,7 @@ def to_signed(network: Network) -> Network:
         shifted = tuple(zero - 128 for zero in info.quantization.zero_points)
         quantization: Quantization = replace(info.quantization, zero_points=shifted)
         tensor = replace(layer.outputs[port.output], dtype=INT8, quantization=quantization)
-        readers = builder.uses(port)
+        readers = builder.readers(port)
         ends = [use for use in readers if isinstance(builder[use.layer].op, Output)]
         if isinstance(layer.op, Input):
             name = f"{layer.name}/int8"

@@ -23,34 +23,34 @@ def fold_normalization(network: Network) -> Network:
 
 
 @rule
-def _fold_affine(rewriter: Rewriter[Weighted]) -> Result | None:
+def _fold_affine(rw: Rewriter[Weighted]) -> Result | None:
     """Weighted(x) * scale + shift -> Weighted(x), with the weights and bias scaled."""
-    network, builder, layer = rewriter.network, rewriter.builder, rewriter.layer
+    network, builder, layer = rw.network, rw.builder, rw.layer
     if not all(stored_constant(network, port) for port in layer.inputs[1:] if port):
         return None
-    total, last = _affine_chain(rewriter)
+    total, last = _affine_chain(rw)
     if last == layer.port():
         return None
     result, tensor = network.analysis.tensors[last], network[last.layer].outputs[0]
     if result.quantization or layer.outputs[0].dtype:
         tensor = replace(tensor, dtype=result.dtype, quantization=result.quantization)
-    inputs = rewriter.x, *_new_weights(rewriter, total)
+    inputs = rw.x, *_new_weights(rw, total)
     builder.redirect(last, layer.port())
     builder.prune([last])
-    return rewriter.update(inputs=inputs, outputs=(tensor,))
+    return rw.update(inputs=inputs, outputs=(tensor,))
 
 
-def _affine_chain(rewriter: Rewriter[Weighted]) -> tuple[Affine, Port]:
+def _affine_chain(rw: Rewriter[Weighted]) -> tuple[Affine, Port]:
     """The affine layers that follow, as one scale and shift, and the tensor where they end."""
-    network, axis, last = rewriter.network, rewriter.op.channel_axis, rewriter.layer.port()
-    channels = rewriter.output.shape[axis]
+    network, axis, last = rw.network, rw.op.channel_axis, rw.layer.port()
+    channels = rw.output.shape[axis]
     total = Affine(np.ones(channels), np.zeros(channels))
-    while reader := only_reader(rewriter.builder, last):
+    while reader := only_reader(rw.builder, last):
         then = channel_affine(network, reader.id, last, axis)
         if then is None or not _may_skip(network, last, reader.port()):
             break
         merged = Affine(total.scale * then.scale, total.shift * then.scale + then.shift)
-        if not (np.isfinite(merged).all() and _can_scale(rewriter, merged.scale)):
+        if not (np.isfinite(merged).all() and _can_scale(rw, merged.scale)):
             break
         total, last = merged, reader.port()
     return total, last
@@ -87,9 +87,9 @@ def _may_skip(network: Network, between: Port, after: Port) -> bool:
     return info.quantization.axis is None and limits.min < info.quantization.zero_point < limits.max
 
 
-def _can_scale(rewriter: Rewriter[Weighted], scale: Array) -> bool:
+def _can_scale(rw: Rewriter[Weighted], scale: Array) -> bool:
     """Quantized weights are scaled only through their scales, never rounded again."""
-    weights = rewriter.info(1)
+    weights = rw.info(1)
     if weights.quantization is None or (scale == 1).all():
         return True
     assert weights.value is not None
@@ -98,23 +98,23 @@ def _can_scale(rewriter: Rewriter[Weighted], scale: Array) -> bool:
         and not any(weights.quantization.zero_points)
         and weights.value.min() > -128
     )
-    per_filter = weights.quantization.axis == rewriter.op.filter_axis
+    per_filter = weights.quantization.axis == rw.op.filter_axis
     uniform = weights.quantization.axis is None and len(set(np.abs(scale))) == 1
     return bool(scale.all() and (per_filter or uniform) and (reversible or scale.min() > 0))
 
 
-def _new_weights(rewriter: Rewriter[Weighted], total: Affine) -> tuple[Port, Port]:
-    network, builder, layer = rewriter.network, rewriter.builder, rewriter.layer
-    port, weights = rewriter.port(1), rewriter.info(1)
+def _new_weights(rw: Rewriter[Weighted], total: Affine) -> tuple[Port, Port]:
+    network, builder, layer = rw.network, rw.builder, rw.layer
+    port, weights = rw.port(1), rw.info(1)
     if not (total.scale == 1).all():
         if scales := weights.quantization:
             assert weights.value is not None
-            value = scale_filters(rewriter.op, weights.value, np.sign(total.scale))
+            value = scale_filters(rw.op, weights.value, np.sign(total.scale))
             factors = np.abs(total.scale)[: len(scales.scales)]
             new_scales = (factors * scales.scales).astype(FLOAT32).tolist()
             weights = replace(weights, quantization=replace(scales, scales=tuple(new_scales)))
         else:
-            value = scale_filters(rewriter.op, real_values(network, port), total.scale)
+            value = scale_filters(rw.op, real_values(network, port), total.scale)
         name = (stored_constant(network, port) or layer).name
         stored = value.astype(weights.dtype)
         port = builder.constant(stored, weights.quantization, name=name, before=layer.id)
@@ -122,5 +122,5 @@ def _new_weights(rewriter: Rewriter[Weighted], total: Affine) -> tuple[Port, Por
     bias = total.shift + (real_values(network, layer.input(2)).ravel() * total.scale if old else 0)
     name = old.name if old else f"{layer.name}_bias"
     return port, builder.constant(
-        *stored_bias(bias, rewriter.info(), weights), name=name, before=layer.id
+        *stored_bias(bias, rw.info(), weights), name=name, before=layer.id
     )

@@ -58,11 +58,11 @@ def padding_after(pad: Pad, convolution: Convolution) -> Dimensions | None:
 
 
 @rule
-def _fold_pad(rewriter: Rewriter[Convolution]) -> Result | None:
+def _fold_pad(rw: Rewriter[Convolution]) -> Result | None:
     """Convolution(Pad(x)) -> Convolution(x), with more padding."""
-    network, own = rewriter.network, rewriter.edited
-    match = _PAD.match(network, rewriter.x)
-    if not match or not same_type(match.info(_X), rewriter.info()):
+    network, own = rw.network, rw.edited
+    match = _PAD.match(network, rw.x)
+    if not match or not same_type(match.info(_X), rw.info()):
         return None
     follows_size = (
         own.padding in (NamedPadding.SAME, NamedPadding.SAME_LOWER) and max(own.stride) > 1
@@ -70,19 +70,19 @@ def _fold_pad(rewriter: Rewriter[Convolution]) -> Result | None:
     varies = follows_size or not _has_fixed_pads(network, match.layer(_PAD))
     if varies and has_dynamic_dims(network, first_axis=1):
         return None
-    pads = padding_after(match.op(_PAD), rewriter.op)
-    return _absorb(rewriter, match.layer(_PAD), rewriter.op, pads) if pads else None
+    pads = padding_after(match.op(_PAD), rw.op)
+    return _absorb(rw, match.layer(_PAD), rw.op, pads) if pads else None
 
 
 @rule
-def _pad_after_transposing(rewriter: Rewriter[Convolution]) -> Result | None:
+def _pad_after_transposing(rw: Rewriter[Convolution]) -> Result | None:
     """Convolution(Transpose(Pad(x))) -> Convolution(Pad(Transpose(x))), as converters leave it."""
-    network, builder = rewriter.network, rewriter.builder
-    match = _TRANSPOSED_PAD.match(network, rewriter.x, closed=True)
-    if not match or isinstance(rewriter.op, TransposeConvolution2d):
+    network, builder = rw.network, rw.builder
+    match = _TRANSPOSED_PAD.match(network, rw.x, closed=True)
+    if not match or isinstance(rw.op, TransposeConvolution2d):
         return None
     turn, pad = match.layers
-    types = all(same_type(match.info(_X), info) for info in (match.info(_PAD), rewriter.info()))
+    types = all(same_type(match.info(_X), info) for info in (match.info(_PAD), rw.info()))
     if not (types and only_reader(network, turn.port()) and _has_fixed_pads(network, pad)):
         return None
     turned, padded = match.op(_TRANSPOSED_PAD), match.op(_PAD)
@@ -90,15 +90,15 @@ def _pad_after_transposing(rewriter: Rewriter[Convolution]) -> Result | None:
     x = builder.add(turned, match.port(_X), name=turn.name, before=turn.id)
     builder.update(turn.id, op=replace(padded, pads=pads), inputs=(x,), origin=None)
     builder.prune([pad.port()])
-    return rewriter.update()
+    return rw.update()
 
 
 @rule
-def _fold_space_to_batch(rewriter: Rewriter[Convolution]) -> Result | None:
+def _fold_space_to_batch(rw: Rewriter[Convolution]) -> Result | None:
     """BatchToSpace(Convolution(SpaceToBatch(x))) -> Convolution(x), dilated."""
-    network, builder, op = rewriter.network, rewriter.builder, rewriter.op
-    match = _SPACE_TO_BATCH.match(network, network[rewriter.layer.id].inputs[0])
-    end = _closing_layer(rewriter) if match else None
+    network, builder, op = rw.network, rw.builder, rw.op
+    match = _SPACE_TO_BATCH.match(network, network[rw.layer.id].inputs[0])
+    end = _closing_layer(rw) if match else None
     after = network.resolved(end.id) if end else None
     if not (match and end and after and isinstance(after.op, BatchToSpaceNd)):
         return None
@@ -109,7 +109,7 @@ def _fold_space_to_batch(rewriter: Rewriter[Convolution]) -> Result | None:
         op.stride != (1, 1)
         or isinstance(op, TransposeConvolution2d)
         or (after.op.block, after.op.layout, before.layout) != (before.block, op.layout, op.layout)
-        or not same_type(match.info(_X), rewriter.info())
+        or not same_type(match.info(_X), rw.info())
         or not same_type(after.inputs[0], after.outputs[0])
         or min(pads) < 0
     ):
@@ -117,7 +117,7 @@ def _fold_space_to_batch(rewriter: Rewriter[Convolution]) -> Result | None:
     dilation = tuple(rate * size for rate, size in zip(op.dilation, before.block, strict=True))
     builder.redirect(end.port(), builder[end.id].inputs[0])
     builder.prune([end.port()])
-    return _absorb(rewriter, match.layer(_SPACE_TO_BATCH), replace(op, dilation=dilation), pads)
+    return _absorb(rw, match.layer(_SPACE_TO_BATCH), replace(op, dilation=dilation), pads)
 
 
 def _has_fixed_pads(network: Network, pad: Layer) -> bool:
@@ -125,11 +125,11 @@ def _has_fixed_pads(network: Network, pad: Layer) -> bool:
     return pads is None or not network[pads.layer].inputs
 
 
-def _closing_layer(rewriter: Rewriter[Convolution]) -> Layer | None:
+def _closing_layer(rw: Rewriter[Convolution]) -> Layer | None:
     """The first layer after a convolution that does not treat all pixels alike."""
-    network, port = rewriter.network, rewriter.layer.port()
-    while (reader := only_reader(rewriter.builder, port)) and network.resolved(reader.id):
-        if not _treats_pixels_alike(network, network[reader.id], port, rewriter.op.channel_axis):
+    network, port = rw.network, rw.layer.port()
+    while (reader := only_reader(rw.builder, port)) and network.resolved(reader.id):
+        if not _treats_pixels_alike(network, network[reader.id], port, rw.op.channel_axis):
             return reader
         port = reader.port()
     return None
@@ -149,12 +149,12 @@ def _treats_pixels_alike(network: Network, layer: Layer, x: Port, channel_axis: 
 
 
 def _absorb(
-    rewriter: Rewriter[Convolution], source: Layer, op: Convolution, pads: Sequence[int]
+    rw: Rewriter[Convolution], source: Layer, op: Convolution, pads: Sequence[int]
 ) -> Result:
     """The convolution, on the input of the layer before it."""
-    network = rewriter.network
+    network = rw.network
     x = network.info(source.inputs[0])
     assert x
-    op = replace(op, padding=padding_for(network, op, x.shape, rewriter.info(1).shape, pads))
-    inputs = rewriter.builder[source.id].inputs[0], *rewriter.layer.inputs[1:]
-    return rewriter.update(op=op, inputs=inputs)
+    op = replace(op, padding=padding_for(network, op, x.shape, rw.info(1).shape, pads))
+    inputs = rw.builder[source.id].inputs[0], *rw.layer.inputs[1:]
+    return rw.update(op=op, inputs=inputs)

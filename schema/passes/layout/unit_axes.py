@@ -24,14 +24,14 @@ def _slides_along_a_line(resolved: Resolved) -> bool:
 
 
 @rule
-def _unit_axis(rewriter: Rewriter[Reshape]) -> Result | None:
+def _unit_axis(rw: Rewriter[Reshape]) -> Result | None:
     """Reshape(x) -> ExpandDims(x) or Squeeze(x), where it only adds or drops one axis."""
-    x, y = rewriter.info(), rewriter.output
+    x, y = rw.info(), rw.output
     line, image = sorted((x.shape, y.shape), key=len)
     if len(image) != 4 or not same_type(x, y):
         return None
     for axis in (2, 1, 3):
         if image == (*line[:axis], 1, *line[axis:]):
             op = Squeeze((axis,)) if x.rank == 4 else ExpandDims((axis,))
-            return rewriter.update(op=op, inputs=(rewriter.x,), origin=None)
+            return rw.update(op=op, inputs=(rw.x,), origin=None)
     return None
