@@ -96,6 +96,8 @@ class Decompositions:
             was = None
         if result := with_kernel_types(rewriter, name, was):
             return result
+        if result := quirks.empty_constants(rewriter):
+            return result
         if is_a(rewriter, StridedSlice):
             return quirks.empty_slice(rewriter)
         if is_a(rewriter, Indexing) and movement.may_count_from_the_end(rewriter):

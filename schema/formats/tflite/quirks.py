@@ -11,14 +11,14 @@ from atrous.schema.formats.tflite.type_rules import has_16_bit_offset
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.ir.queries import ports_in
-from atrous.schema.layers.boundary import Input, Opaque, Output
+from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
 from atrous.schema.layers.conversion import Dequantize, Quantize
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.indexing import StridedSlice
-from atrous.schema.layers.operation import Role
-from atrous.schema.layers.shapes import Rank, Shape
+from atrous.schema.layers.operation import Operation, Role
+from atrous.schema.layers.shapes import Fill, Rank, Shape
 from atrous.schema.passes.legalization import Legalization
-from atrous.schema.passes.rewriter import Rewriter
+from atrous.schema.passes.rewriter import Result, Rewriter
 from atrous.schema.tensors import FLOAT32, INT16, Quantization, TensorInfo
 
 _REGISTERED_CUSTOM = ("AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess")
@@ -35,6 +35,23 @@ def empty_slice(rewriter: Rewriter[StridedSlice]) -> Port | None:
     masked = op.end_mask | op.shrink_axis_mask
     stride = tuple(1 + (end == 0 and not masked >> at & 1) for at, end in enumerate(op.end))
     return None if stride == op.stride else rewriter.clone_with(stride=stride)
+
+
+def empty_constants(rewriter: Rewriter[Operation]) -> Result | None:
+    """A layer that reads empty constants -> the same, reading empty Fills.
+
+    Such a constant has no buffer, and XNNPACK crashes on it.
+    """
+    inputs = list(rewriter.layer.inputs)
+    for slot, (port, info) in enumerate(zip(inputs, rewriter.inputs, strict=False)):
+        if (
+            port
+            and info
+            and not info.size
+            and isinstance(rewriter.builder[port.layer].op, Constant)
+        ):
+            inputs[slot] = rewriter.add(Fill(info.shape), like=info)
+    return rewriter.update(inputs=tuple(inputs)) if rewriter.added else None
 
 
 def remove_16_bit_zero_points(legalization: Legalization, kept: Collection[LayerId]) -> None:

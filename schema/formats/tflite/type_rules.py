@@ -75,6 +75,7 @@ _DYNAMIC_RANGE = _names("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
 _BIAS_SCALE_TOLERANCE = 1e-5
 # The type of the bias for each type of input, and the largest that leaves the sums some room.
 _BIAS = {INT8: (INT32, 2**30), UINT8: (INT32, 2**30), INT16: (INT64, 2**46)}
+_MOST_GAIN = 128  # of the products' scale over the output's; XNNPACK fails from twice this
 _NAMED_IN_A_NOTE = 3
 
 
@@ -163,11 +164,18 @@ def _quantized(rewriter: Rewriter[Operation], name: str, infos: list[TensorInfo]
         )
         return None if _uniform(infos) or joins_bytes else types.in_type(rewriter, output)
     native = all(_has_kernels(info) and info.dtype == output.dtype for info in infos) and (
-        name in _ANY_SCALES[output.dtype]
+        (name in _ANY_SCALES[output.dtype] and _can_rescale(name, infos))
         or (name in _BLENDING and _uniform(infos))
         or output.quantization == rewriter.op.fixed_quantization(output.dtype)
     )
     return None if native else types.in_float(rewriter)
+
+
+def _can_rescale(name: str, infos: list[TensorInfo]) -> bool:
+    """Whether the scales are within the kernel's reach. Past it, ADD and SUB abort the process."""
+    *given, result = (info.quantization.scale for info in infos if info.quantization)
+    most = 2**14 if infos[-1].dtype == INT16 else 2**19
+    return name not in ("ADD", "SUB") or max(given) < most * result
 
 
 def _conversion(rewriter: Rewriter[Operation]) -> Result | None:
@@ -215,11 +223,15 @@ def _weighted(rewriter: Rewriter[Weighted], name: str, was: Resolved | None) -> 
         return types.in_float(rewriter)
     assert x.quantization
     assert weights.quantization
+    assert y.quantization
     wanted, (dtype, largest) = (
         bias_quantization(x.quantization, weights.quantization),
         _BIAS[x.dtype],
     )
-    if _fits_accumulator(bias, dtype, wanted) if bias else not needs_bias:
+    if max(wanted.scales) >= _MOST_GAIN * y.quantization.scale:
+        return types.in_float(rewriter)
+    # Without an int64 bias, the int16 kernels may sum in 32 bits.
+    if _fits_accumulator(bias, dtype, wanted) if bias else not (needs_bias or x.dtype == INT16):
         return None
     if bias and bias.value is None:
         return types.in_float(rewriter)

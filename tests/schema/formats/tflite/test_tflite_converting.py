@@ -18,7 +18,7 @@ from atrous.schema.layers.reduction import ArgMinMax, Mean, Reduce
 from atrous.schema.layers.reshaping import ReverseV2, Transpose
 from atrous.schema.layers.shapes import BroadcastTo, Tile
 from atrous.schema.passes.layout.convert import convert_layout
-from atrous.schema.tensors import INT8, UINT8, Quantization, symbol_names
+from atrous.schema.tensors import INT8, INT16, UINT8, Quantization, symbol_names
 from support import armnn_cases, random_networks
 from support.networks import SeededBuilder, small_classifier
 from support.onnx_models import model_of, run_in_onnxruntime, stored
@@ -115,6 +115,25 @@ def test_more_axes_than_a_kernel_takes(case, tmp_path):
 def test_an_empty_slice_is_empty_under_the_default_delegate(op, tmp_path):
     net = SeededBuilder()
     assert_written_rightly(net.returning(net.add(op, net.input((3, 4)))), tmp_path)
+
+
+def test_an_empty_constant_runs_under_the_default_delegate(tmp_path):
+    net = SeededBuilder()
+    y = net.add(ElementwiseBinary(), net.constant(np.zeros((0, 4), np.float32)), net.input((1, 4)))
+    assert operators(assert_written_rightly(net.returning(y), tmp_path)) == ["FILL", "ADD"]
+
+
+@pytest.mark.parametrize("dtype", [INT8, INT16])
+@pytest.mark.parametrize("op", [ElementwiseBinary(), Convolution2d()], ids=["add", "convolution"])
+def test_scales_too_far_apart_for_the_kernel_are_computed_in_floats(op, dtype, tmp_path):
+    net, coarse = SeededBuilder(), Quantization.per_tensor(1)
+    x = net.input((1, 2, 2, 3), dtype, coarse)
+    other = (
+        net.constant(np.ones((1, 1, 1, 3), INT8), coarse) if op.slots[1].name == "weights" else x
+    )
+    fine = Quantization.per_tensor(1e-6 if dtype == INT8 else 5e-5)
+    y = net.add(op, x, other, tensor=Tensor("", dtype, fine))
+    assert "DEQUANTIZE" in operators(assert_written_rightly(net.returning(y), tmp_path))
 
 
 def test_layouts_are_converted_once_and_activations_fused(tmp_path):

@@ -42,7 +42,6 @@ EDITS = [
     ("DEPTHWISE_CONV_2D", "depth_multiplier=2"),
     ("DEPTHWISE_CONV_2D", "padding=0,2,1,0"),
     ("FULLY_CONNECTED", "filters=8"),
-    ("FULLY_CONNECTED", "bias=false"),
 ]
 
 
