@@ -180,18 +180,22 @@ def refuse_size_dependent(attempts: Sequence[Legalization], samples: Sequence[Ne
         for layer_id, reason in attempt.refusals.items():
             main.refuse(layer_id, reason)
     for attempt, sample in zip(attempts, samples, strict=True):
-        for port, info in sample.analysis.tensors.items():
-            written = attempt.network.info(port)
-            if written and written.shape != info.shape:
-                main.refuse(port.layer, _SIZE_DEPENDENT)
-                break
-        for problem in sample.analysis.problems:
-            if not problem.warning:
-                main.refuse(problem.layer, _SIZE_DEPENDENT)
+        refuse_other_shapes(main, attempt.network, sample)
     first, *others = (_forms(attempt, main, samples[0]) for attempt in attempts)
     for layer_id, form in first.items():
         if any(other.get(layer_id) != form for other in others):
             main.refuse(layer_id, _SIZE_DEPENDENT)
+
+
+def refuse_other_shapes(legalization: Legalization, written: Network, wanted: Network) -> None:
+    """Refuse the layers broken at this size, and the first whose shape is not as wanted."""
+    for problem in written.analysis.problems:
+        if not problem.warning:
+            legalization.refuse(problem.layer, _SIZE_DEPENDENT)
+    for port, info in wanted.analysis.tensors.items():
+        if (got := written.info(port)) and got.shape != info.shape:
+            legalization.refuse(port.layer, _SIZE_DEPENDENT)
+            return
 
 
 def _forms(

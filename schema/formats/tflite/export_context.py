@@ -18,7 +18,7 @@ from atrous.schema.layers.operation import Operation
 from atrous.schema.passes.rewriter import UnsupportedLayerError
 from atrous.schema.tensors import INT32, Array, DType, TensorInfo
 
-SHAPES_UNKNOWN = "its shapes are not known, which its edit needs"
+SHAPES_UNKNOWN = "it was edited, and its shapes are not known"
 
 Op = TypeVar("Op", bound=Operation, covariant=True)
 

@@ -70,11 +70,14 @@ def _at_any_size(
     kept = _prepare(legalization, file)
     samples = [bind(legalization.network, trial) for trial in trials]
     attempts = [legalization, *(Legalization(sample, _TARGET) for sample in samples[1:])]
+    # The stored size shows what varies too, but may be too small to decompose at.
+    as_stored = bind(legalization.network, stored)
     for attempt in attempts:
-        attempt.apply(resizing.RunTimeSizes(samples, file), keep=kept)
+        attempt.apply(resizing.RunTimeSizes([*samples, as_stored], file), keep=kept)
         attempt.apply(Decompositions(file, resizable=True), keep=kept)
     resizing.refuse_size_dependent(attempts, samples)
     legalization.network = bind(legalization.network, stored)
+    resizing.refuse_other_shapes(legalization, legalization.network, as_stored)
     if file is None:
         legalization.notes.append(
             f"The file stores {_listed(stored)}. LiteRT can resize these dynamic dimensions."

@@ -144,6 +144,13 @@ def test_a_dimension_that_the_network_pins_is_fixed_and_the_others_are_not(tmp_p
     assert main.tensors[main.inputs[0]].shapeSignature.tolist() == [1, 4, -1, -1]
 
 
+def test_a_size_that_differs_only_at_the_stored_batch_fixes_that(tmp_path):
+    graph = '(float[N,4] x) => (float[] y) { s = Slice(x, zero, two)  y = Pad<mode="edge">(s, by) }'
+    network = load(stored(tmp_path, model_of(graph, zero=[0], two=[2], by=[1, 0, 2, 0])))
+    assert "'N' is fixed at 1" in " ".join(legalize(network).notes)
+    assert_written_rightly(network, tmp_path)
+
+
 def test_an_edit_of_a_resizable_file_holds_at_other_sizes(tmp_path):
     model = Model()
     options = record("Pool2DOptions", strideH=2, strideW=2, filterHeight=3, filterWidth=3)
