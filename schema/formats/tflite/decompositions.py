@@ -14,20 +14,9 @@ from atrous.schema.layers.blocks import DepthToSpace
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.convolution import Convolution, Convolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
-from atrous.schema.layers.elementwise import (
-    Binary,
-    ElementwiseBinary,
-    ElementwiseUnary,
-    Unary,
-)
+from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
 from atrous.schema.layers.geometry import NamedPadding, Sliding
-from atrous.schema.layers.indexing import (
-    Indexing,
-    Scatter,
-    ScatterNd,
-    Slicing,
-    StridedSlice,
-)
+from atrous.schema.layers.indexing import Indexing, Scatter, ScatterNd, Slicing, StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter
 from atrous.schema.layers.normalization import (
     BatchNormalization,
@@ -85,67 +74,67 @@ class Decompositions:
     # Whether the result must hold at other sizes. Its dynamic parameters are then in TFLite's form.
     resizable: bool = False
 
-    def __call__(self, rewriter: Rewriter[Operation]) -> Result | None:
-        if rewrite := self._rewrite(rewriter):
-            return rewrite(rewriter)
-        name = operator_for(rewriter.op, rewriter.inputs)
+    def __call__(self, rw: Rewriter[Operation]) -> Result | None:
+        if rewrite := self._rewrite(rw):
+            return rewrite(rw)
+        name = operator_for(rw.op, rw.inputs)
         if name is None:
-            rewriter.refuse("it has no such operator")
-        was = self.file.resolved_as_read(rewriter.layer) if self.file else None
+            rw.refuse("it has no such operator")
+        was = self.file.resolved_as_read(rw.layer) if self.file else None
         if was and operator_for(was.op, was.inputs) != name:
             was = None
-        if result := with_kernel_types(rewriter, name, was):
+        if result := with_kernel_types(rw, name, was):
             return result
-        if result := quirks.empty_constants(rewriter):
+        if result := quirks.empty_constants(rw):
             return result
-        if is_a(rewriter, StridedSlice):
-            return quirks.empty_slice(rewriter)
-        if is_a(rewriter, Indexing) and movement.may_count_from_the_end(rewriter):
-            return movement.indices_from_start(rewriter)
+        if is_a(rw, StridedSlice):
+            return quirks.empty_slice(rw)
+        if is_a(rw, Indexing) and movement.may_count_from_the_end(rw):
+            return movement.indices_from_start(rw)
         return None
 
-    def _rewrite(self, rewriter: Rewriter[Operation]) -> Rewrite | None:
-        layer = rewriter.layer
+    def _rewrite(self, rw: Rewriter[Operation]) -> Rewrite | None:
+        layer = rw.layer
         stays_dynamic = self.resizable or (self.file and self.file.keeps_dynamic_parameters(layer))
         if ports_in(layer, Role.DYNAMIC) and not stays_dynamic:
             return movement.with_static_parameters
-        if _lacks_an_axis(rewriter):
+        if _lacks_an_axis(rw):
             return movement.then_reshape
-        if isinstance(rewriter.op, Indexing) and rewriter.info(1).dtype not in (INT32, INT64):
+        if isinstance(rw.op, Indexing) and rw.info(1).dtype not in (INT32, INT64):
             return movement.with_int32_indices
         return (
-            (_for_any_size(rewriter) if self.resizable else None)
-            or _ALWAYS.get(type(rewriter.op))
-            or _for_many_axes(rewriter)
-            or _for_windows(rewriter)
-            or _for_others(rewriter)
+            (_for_any_size(rw) if self.resizable else None)
+            or _ALWAYS.get(type(rw.op))
+            or _for_many_axes(rw)
+            or _for_windows(rw)
+            or _for_others(rw)
         )
 
 
-def _lacks_an_axis(rewriter: Rewriter[Operation]) -> bool:
+def _lacks_an_axis(rw: Rewriter[Operation]) -> bool:
     """Whether the layer declares [1] for what an operator gives as a scalar."""
-    if not (rewriter.layer.outputs[0].at_least_1d and rewriter.output.shape == (1,)):
+    if not (rw.layer.outputs[0].at_least_1d and rw.output.shape == (1,)):
         return False
-    derived = rewriter.op.infer(*rewriter.inputs)
+    derived = rw.op.infer(*rw.inputs)
     return isinstance(derived, TensorInfo) and not derived.shape
 
 
-def _for_any_size(rewriter: Rewriter[Operation]) -> Rewrite | None:
+def _for_any_size(rw: Rewriter[Operation]) -> Rewrite | None:
     """What takes the place of a decomposition that would store sizes."""
-    op, is_static = rewriter.op, not ports_in(rewriter.layer, Role.DYNAMIC)
+    op, is_static = rw.op, not ports_in(rw.layer, Role.DYNAMIC)
     match op:
-        case StridedSlice() if is_static and rewriter.info().rank:
-            return None if _is_explicit(op, rewriter.info().rank) else resizable.strided_slice
+        case StridedSlice() if is_static and rw.info().rank:
+            return None if _is_explicit(op, rw.info().rank) else resizable.strided_slice
         case Pad() if is_static and min(op.pads, default=0) < 0:
             return resizable.crop_then_pad
-        case _ if not has_dynamic_dims(rewriter.network, first_axis=1):
+        case _ if not has_dynamic_dims(rw.network, first_axis=1):
             return None  # a batch alone follows the -1 of a Reshape
         case Pad(mode=PadMode.EDGE | PadMode.WRAP) if is_static and any(op.pads):
             return resizable.pad_by_joining
-        case Elementwise() if len(op.slots) > 1 and rewriter.output.rank > _most_broadcast_axes(op):
+        case Elementwise() if len(op.slots) > 1 and rw.output.rank > _most_broadcast_axes(op):
             return resizable.on_flat_operands
         case ScatterNd():
-            return _for_scatter(rewriter, op, computed_shapes=True)
+            return _for_scatter(rw, op, computed_shapes=True)
         case ChannelShuffle():
             return movement.shuffle_by_gathering
         case ArgMinMax(keep_dims=True):
@@ -159,8 +148,8 @@ def _most_broadcast_axes(op: Elementwise) -> int:
     return _BROADCAST_AXES.get(op.operation, 4) if isinstance(op, ElementwiseBinary) else 4
 
 
-def _for_many_axes(rewriter: Rewriter[Operation]) -> Rewrite | None:
-    op, rank = rewriter.op, max(info.rank for info in (*rewriter.inputs, *rewriter.outputs) if info)
+def _for_many_axes(rw: Rewriter[Operation]) -> Rewrite | None:
+    op, rank = rw.op, max(info.rank for info in (*rw.inputs, *rw.outputs) if info)
     if isinstance(op, Elementwise) and len(op.slots) > 1:
         most = _most_broadcast_axes(op)
         return partial(axes.merged_broadcast, most=most) if rank > most else None
@@ -180,35 +169,31 @@ def _for_many_axes(rewriter: Rewriter[Operation]) -> Rewrite | None:
     return axes.pad_axis_by_axis if isinstance(op, Pad) else None
 
 
-def _for_windows(rewriter: Rewriter[Operation]) -> Rewrite | None:
-    if is_a(rewriter, TransposeConvolution2d):
-        return _for_transposed(rewriter)
-    if is_a(rewriter, Pooling):
-        return _for_pool(rewriter)
-    if not is_a(rewriter, Convolution):
+def _for_windows(rw: Rewriter[Operation]) -> Rewrite | None:
+    if is_a(rw, TransposeConvolution2d):
+        return _for_transposed(rw)
+    if is_a(rw, Pooling):
+        return _for_pool(rw)
+    if not is_a(rw, Convolution):
         return None
-    op = rewriter.op
-    if (
-        isinstance(op, Convolution2d)
-        and 1 < op.groups == rewriter.info().shape[-1]
-        and rewriter.stored(1)
-    ):
+    op = rw.op
+    if isinstance(op, Convolution2d) and 1 < op.groups == rw.info().shape[-1] and rw.stored(1):
         return windows.as_depthwise
-    return windows.explicit_pad if any(op.padding) and not _is_same(rewriter) else None
+    return windows.explicit_pad if any(op.padding) and not _is_same(rw) else None
 
 
-def _is_same(rewriter: Rewriter[Sliding]) -> bool:
+def _is_same(rw: Rewriter[Sliding]) -> bool:
     """Whether the padding is SAME. With a stride, numbers may equal it only at this size."""
-    if rewriter.edited.padding is NamedPadding.SAME:
+    if rw.edited.padding is NamedPadding.SAME:
         return True
-    follows_size = max(rewriter.op.stride) > 1 and has_dynamic_dims(rewriter.network, first_axis=1)
-    return not follows_size and operators.is_same_padding(windows.window_of(rewriter))
+    follows_size = max(rw.op.stride) > 1 and has_dynamic_dims(rw.network, first_axis=1)
+    return not follows_size and operators.is_same_padding(windows.window_of(rw))
 
 
-def _for_transposed(rewriter: Rewriter[TransposeConvolution2d]) -> Rewrite | None:
-    if rewriter.op.groups > 1:
+def _for_transposed(rw: Rewriter[TransposeConvolution2d]) -> Rewrite | None:
+    if rw.op.groups > 1:
         return windows.one_per_group
-    window = windows.window_of(rewriter)
+    window = windows.window_of(rw)
     if window.span != window.kernel:
         return windows.spread_kernel
     pairs = zip(window.after, window.stride, strict=True)
@@ -216,24 +201,24 @@ def _for_transposed(rewriter: Rewriter[TransposeConvolution2d]) -> Rewrite | Non
     return None if valid or operators.is_transposed_same(window) else windows.explicit_crop
 
 
-def _for_pool(rewriter: Rewriter[Pooling]) -> Rewrite | None:
-    op, window = rewriter.op, windows.window_of(rewriter)
+def _for_pool(rw: Rewriter[Pooling]) -> Rewrite | None:
+    op, window = rw.op, windows.window_of(rw)
     padded = any(window.before) or any(windows.reach_after(window))
     planar = isinstance(op, Pooling2d) and window.span == window.kernel
     if op.kind is not PoolKind.L2 and window.kernel == window.image and not padded:
-        is_dynamic = has_dynamic_dims(rewriter.network, first_axis=1)
-        rescales = rewriter.info().quantization != rewriter.output.quantization
-        if (rewriter.edited.whole_map and is_dynamic) or rescales or not planar:
+        is_dynamic = has_dynamic_dims(rw.network, first_axis=1)
+        rescales = rw.info().quantization != rw.output.quantization
+        if (rw.edited.whole_map and is_dynamic) or rescales or not planar:
             return windows.pool_as_reduction
     counts_padding = op.count_padding and op.kind is not PoolKind.MAX and any(op.padding)
-    native = planar and (not padded or (_is_same(rewriter) and not counts_padding))
+    native = planar and (not padded or (_is_same(rw) and not counts_padding))
     return None if native else windows.plain_pool
 
 
-def _for_others(rewriter: Rewriter[Operation]) -> Rewrite | None:
-    op, rank = rewriter.op, rewriter.inputs[0].rank if rewriter.inputs and rewriter.inputs[0] else 0
+def _for_others(rw: Rewriter[Operation]) -> Rewrite | None:
+    op, rank = rw.op, rw.inputs[0].rank if rw.inputs and rw.inputs[0] else 0
     match op:
-        case Activation() if not operators.plain_name(op) or _clamps_integers(op, rewriter.info()):
+        case Activation() if not operators.plain_name(op) or _clamps_integers(op, rw.info()):
             return arithmetic.activation
         case ElementwiseUnary():
             return _UNARY.get(op.operation)
@@ -250,26 +235,26 @@ def _for_others(rewriter: Rewriter[Operation]) -> Rewrite | None:
         case Recurrent() if not isinstance(op, QLstm):
             return recurrent.unrolled_lstm
         case BatchMatMul():
-            return _for_matmul(rewriter, op)
+            return _for_matmul(rw, op)
         case ArgMinMax(keep_dims=True):
             return partial(movement.then_reshape, keep_dims=False)
         case Reducing() if not rank:
             return movement.plain_reshape
-        case Resize() if operators.resize_mode(op, rewriter.info().shape[1:3]) is None:
+        case Resize() if operators.resize_mode(op, rw.info().shape[1:3]) is None:
             return movement.resize_by_gathering
         case Pad():
-            return _for_pad(op, rewriter.info())
+            return _for_pad(op, rw.info())
         case ScatterNd():
-            return _for_scatter(rewriter, op)
-    return _for_movers(rewriter)
+            return _for_scatter(rw, op)
+    return _for_movers(rw)
 
 
 def _clamps_integers(op: Activation, x: TensorInfo) -> bool:
     return bool(op.clamp) and x.dtype.kind in "iu" and not x.quantization
 
 
-def _for_movers(rewriter: Rewriter[Operation]) -> Rewrite | None:
-    op = rewriter.op
+def _for_movers(rw: Rewriter[Operation]) -> Rewrite | None:
+    op = rw.op
     match op:
         case Reshape():
             return movement.plain_reshape if op.zero_copies and 0 in op.shape else None
@@ -281,8 +266,8 @@ def _for_movers(rewriter: Rewriter[Operation]) -> Rewrite | None:
             return movement.block_major
         case ReverseV2() if len(op.axes) != 1:
             return movement.reverse_each_axis
-        case StridedSlice() if not ports_in(rewriter.layer, Role.DYNAMIC):
-            return None if _is_explicit(op, rewriter.info().rank) else movement.slice_every_axis
+        case StridedSlice() if not ports_in(rw.layer, Role.DYNAMIC):
+            return None if _is_explicit(op, rw.info().rank) else movement.slice_every_axis
     return None
 
 
@@ -294,13 +279,13 @@ def _is_explicit(op: StridedSlice, rank: int) -> bool:
     return len(op.begin) == len(op.stride) == rank > 0 and largest < 2**31
 
 
-def _for_matmul(rewriter: Rewriter[Operation], op: BatchMatMul) -> Rewrite | None:
+def _for_matmul(rw: Rewriter[Operation], op: BatchMatMul) -> Rewrite | None:
     if op.adjoint_x or op.adjoint_y:
-        rewriter.refuse("it has no operator for the adjugate of a matrix")
+        rw.refuse("it has no operator for the adjugate of a matrix")
     if op.channels_last:
         return movement.matrices_last
-    weights = rewriter.builder[rewriter.port(1).layer].op
-    by_weights = rewriter.info(1).rank == 2 and isinstance(weights, Constant)
+    weights = rw.builder[rw.port(1).layer].op
+    by_weights = rw.info(1).rank == 2 and isinstance(weights, Constant)
     return movement.matmul_as_dense if by_weights and not op.transpose_x else None
 
 
@@ -316,11 +301,11 @@ def _for_pad(op: Pad, x: TensorInfo) -> Rewrite | None:
 
 
 def _for_scatter(
-    rewriter: Rewriter[Operation], op: ScatterNd, *, computed_shapes: bool = False
+    rw: Rewriter[Operation], op: ScatterNd, *, computed_shapes: bool = False
 ) -> Rewrite | None:
     """None only for a scatter that adds its updates to zeros, as the operator does."""
-    base = rewriter.builder[rewriter.x.layer].op
-    if rewriter.info(1).dtype != INT32:
+    base = rw.builder[rw.x.layer].op
+    if rw.info(1).dtype != INT32:
         return movement.with_int32_indices
     if op.function is Scatter.ADD and isinstance(base, Fill) and base.value == 0:
         return None

@@ -24,34 +24,29 @@ from atrous.schema.tensors import FLOAT32, INT16, Quantization, TensorInfo
 _REGISTERED_CUSTOM = ("AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess")
 
 
-def empty_slice(rewriter: Rewriter[StridedSlice]) -> Port | None:
+def empty_slice(rw: Rewriter[StridedSlice]) -> Port | None:
     """A slice that ends at 0 -> one with a stride of 2 there, which is as empty.
 
     XNNPACK takes such an end for the end of the axis, but leaves strides to LiteRT's own kernel.
     """
-    op = rewriter.op
-    if set(op.stride) != {1} or ports_in(rewriter.layer, Role.DYNAMIC):
+    op = rw.op
+    if set(op.stride) != {1} or ports_in(rw.layer, Role.DYNAMIC):
         return None
     masked = op.end_mask | op.shrink_axis_mask
     stride = tuple(1 + (end == 0 and not masked >> at & 1) for at, end in enumerate(op.end))
-    return None if stride == op.stride else rewriter.clone_with(stride=stride)
+    return None if stride == op.stride else rw.clone_with(stride=stride)
 
 
-def empty_constants(rewriter: Rewriter[Operation]) -> Result | None:
+def empty_constants(rw: Rewriter[Operation]) -> Result | None:
     """A layer that reads empty constants -> the same, reading empty Fills.
 
     Such a constant has no buffer, and XNNPACK crashes on it.
     """
-    inputs = list(rewriter.layer.inputs)
-    for slot, (port, info) in enumerate(zip(inputs, rewriter.inputs, strict=False)):
-        if (
-            port
-            and info
-            and not info.size
-            and isinstance(rewriter.builder[port.layer].op, Constant)
-        ):
-            inputs[slot] = rewriter.add(Fill(info.shape), like=info)
-    return rewriter.update(inputs=tuple(inputs)) if rewriter.added else None
+    inputs = list(rw.layer.inputs)
+    for slot, (port, info) in enumerate(zip(inputs, rw.inputs, strict=False)):
+        if port and info and not info.size and isinstance(rw.builder[port.layer].op, Constant):
+            inputs[slot] = rw.add(Fill(info.shape), like=info)
+    return rw.update(inputs=tuple(inputs)) if rw.added else None
 
 
 def remove_16_bit_zero_points(legalization: Legalization, kept: Collection[LayerId]) -> None:

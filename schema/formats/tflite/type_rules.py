@@ -79,43 +79,41 @@ _MOST_GAIN = 128  # of the products' scale over the output's; XNNPACK fails from
 _NAMED_IN_A_NOTE = 3
 
 
-def with_kernel_types(
-    rewriter: Rewriter[Operation], name: str, was: Resolved | None
-) -> Result | None:
+def with_kernel_types(rw: Rewriter[Operation], name: str, was: Resolved | None) -> Result | None:
     """The layer in types that LiteRT's operator ``name`` has a kernel for; None if it has them.
 
     ``was`` is the layer as a file had it, which shows kernels that are not listed here.
     """
-    if was and _types(was) == _types(rewriter.resolved):
+    if was and _types(was) == _types(rw.resolved):
         return None
-    if is_a(rewriter, DetectionPostProcess):
-        return _detection(rewriter)
-    infos = [*types.numeric_inputs(rewriter).values(), *types.numeric_outputs(rewriter)]
-    for info in (*filter(None, rewriter.inputs), *rewriter.outputs):
+    if is_a(rw, DetectionPostProcess):
+        return _detection(rw)
+    infos = [*types.numeric_inputs(rw).values(), *types.numeric_outputs(rw)]
+    for info in (*filter(None, rw.inputs), *rw.outputs):
         if info.dtype not in TYPE_CODES or info.dtype == np.uint64:
-            rewriter.refuse(f"LiteRT cannot compute with {info.dtype.name} values")
+            rw.refuse(f"LiteRT cannot compute with {info.dtype.name} values")
     if name in ("CAST", "QUANTIZE", "DEQUANTIZE"):
-        return _conversion(rewriter)
-    if is_a(rewriter, Weighted) and name != "CONV_3D":
-        return _weighted(rewriter, name, was)
-    if name in ("SHAPE", "RANK", "ARG_MAX", "ARG_MIN") and not _is_index_type(rewriter, name):
-        index = rewriter.add(rewriter.op, rewriter.x, like=TensorInfo((), INT32))
-        return types.converted(rewriter, index, TensorInfo((), INT32), rewriter.output)
+        return _conversion(rw)
+    if is_a(rw, Weighted) and name != "CONV_3D":
+        return _weighted(rw, name, was)
+    if name in ("SHAPE", "RANK", "ARG_MAX", "ARG_MIN") and not _is_index_type(rw, name):
+        index = rw.add(rw.op, rw.x, like=TensorInfo((), INT32))
+        return types.converted(rw, index, TensorInfo((), INT32), rw.output)
     is_copy = name in _ANY_TYPE and _uniform(infos) and not has_16_bit_offset(infos[0])
     if name in ("SHAPE", "RANK") or is_copy:
         return None
     if any(info.quantization for info in infos):
-        return _quantized(rewriter, name, infos)
-    return _plain(rewriter, name, infos)
+        return _quantized(rw, name, infos)
+    return _plain(rw, name, infos)
 
 
 def _uniform(infos: list[TensorInfo]) -> bool:
     return len({(info.dtype, info.quantization) for info in infos}) == 1
 
 
-def _is_index_type(rewriter: Rewriter[Operation], name: str) -> bool:
+def _is_index_type(rw: Rewriter[Operation], name: str) -> bool:
     allowed = (INT32,) if name == "RANK" else (INT32, INT64)
-    return rewriter.output.dtype in allowed and not rewriter.output.quantization
+    return rw.output.dtype in allowed and not rw.output.quantization
 
 
 def _types(layer: Resolved) -> list[object]:
@@ -142,33 +140,33 @@ def _is_dynamic_range(layer: Resolved) -> bool:
     return bool(multiplies and x and weights and x.dtype == FLOAT32 and weights.quantization)
 
 
-def _plain(rewriter: Rewriter[Operation], name: str, infos: list[TensorInfo]) -> Result | None:
+def _plain(rw: Rewriter[Operation], name: str, infos: list[TensorInfo]) -> Result | None:
     dtype = np.result_type(*(info.dtype for info in infos))
     takes_floats = not name.startswith(("LOGICAL", "REDUCE_A"))
     if name in _PLAIN.get(dtype, ()) or name in _ANY_TYPE or (dtype == FLOAT32 and takes_floats):
-        return None if _uniform(infos) else types.in_float(rewriter, dtype)
+        return None if _uniform(infos) else types.in_float(rw, dtype)
     if not takes_floats:
-        return types.in_float(rewriter, BOOL)
+        return types.in_float(rw, BOOL)
     narrow = dtype.kind in "biu" and (dtype.itemsize < 4 or dtype == INT64)
-    return types.in_float(rewriter, INT32 if narrow and name in _PLAIN[INT32] else FLOAT32)
+    return types.in_float(rw, INT32 if narrow and name in _PLAIN[INT32] else FLOAT32)
 
 
-def _quantized(rewriter: Rewriter[Operation], name: str, infos: list[TensorInfo]) -> Result | None:
+def _quantized(rw: Rewriter[Operation], name: str, infos: list[TensorInfo]) -> Result | None:
     # A split cannot take on the scales of all its pieces beforehand.
-    output = infos[0] if len(rewriter.outputs) > 1 else infos[-1]
+    output = infos[0] if len(rw.outputs) > 1 else infos[-1]
     if not _has_kernels(output) or (output.dtype == INT16 and name in _NOT_INT16):
-        return types.in_float(rewriter)
+        return types.in_float(rw)
     if name in _SELECTING | _ANY_TYPE:
         joins_bytes = name == "CONCATENATION" and all(
             _has_kernels(info) and info.dtype == UINT8 for info in infos
         )
-        return None if _uniform(infos) or joins_bytes else types.in_type(rewriter, output)
+        return None if _uniform(infos) or joins_bytes else types.in_type(rw, output)
     native = all(_has_kernels(info) and info.dtype == output.dtype for info in infos) and (
         (name in _ANY_SCALES[output.dtype] and _can_rescale(name, infos))
         or (name in _BLENDING and _uniform(infos))
-        or output.quantization == rewriter.op.fixed_quantization(output.dtype)
+        or output.quantization == rw.op.fixed_quantization(output.dtype)
     )
-    return None if native else types.in_float(rewriter)
+    return None if native else types.in_float(rw)
 
 
 def _can_rescale(name: str, infos: list[TensorInfo]) -> bool:
@@ -178,35 +176,33 @@ def _can_rescale(name: str, infos: list[TensorInfo]) -> bool:
     return name not in ("ADD", "SUB") or max(given) < most * result
 
 
-def _conversion(rewriter: Rewriter[Operation]) -> Result | None:
-    source, target = rewriter.info(), rewriter.output
+def _conversion(rw: Rewriter[Operation]) -> Result | None:
+    source, target = rw.info(), rw.output
     if target.quantization:
         if target.dtype.itemsize > 2:
-            rewriter.refuse(f"LiteRT cannot quantize to {target.dtype.name}")
+            rw.refuse(f"LiteRT cannot quantize to {target.dtype.name}")
         mixed = {source.dtype, target.dtype} == {UINT8, INT16}
         requantizes = _has_kernels(source) and _has_kernels(target) and not mixed
         direct = source.dtype == FLOAT32 or requantizes
         wanted: type = Quantize
     elif source.quantization:
         if source.value is not None and source.dtype not in (INT8, UINT8):
-            return rewriter.constant(target.from_real(source.to_real(source.value)))
+            return rw.constant(target.from_real(source.to_real(source.value)))
         if source.dtype.itemsize > 2:
-            rewriter.refuse(f"LiteRT cannot dequantize {source.dtype.name}")
+            rw.refuse(f"LiteRT cannot dequantize {source.dtype.name}")
         direct, wanted = target.dtype == FLOAT32, Dequantize
     else:
         widens = (source.dtype, target.dtype) == (FLOAT16, FLOAT32)
         direct, wanted = True, Dequantize if widens else Cast
     if not direct:
         real = TensorInfo((), FLOAT32)
-        return types.converted(
-            rewriter, types.converted(rewriter, rewriter.x, source, real), real, target
-        )
-    return None if isinstance(rewriter.op, wanted) else rewriter.add(wanted(), rewriter.x)
+        return types.converted(rw, types.converted(rw, rw.x, source, real), real, target)
+    return None if isinstance(rw.op, wanted) else rw.add(wanted(), rw.x)
 
 
-def _weighted(rewriter: Rewriter[Weighted], name: str, was: Resolved | None) -> Result | None:
-    x, weights, bias, y = rewriter.info(0), rewriter.info(1), rewriter.inputs[2], rewriter.output
-    axis = rewriter.op.filter_axis
+def _weighted(rw: Rewriter[Weighted], name: str, was: Resolved | None) -> Result | None:
+    x, weights, bias, y = rw.info(0), rw.info(1), rw.inputs[2], rw.output
+    axis = rw.op.filter_axis
     channels, needs_bias = weights.shape[axis], name.endswith("CONV_2D")
     # Such a kernel quantizes its input as it runs, so only a layer that had one gets one.
     stays_dynamic_range = (
@@ -215,12 +211,12 @@ def _weighted(rewriter: Rewriter[Weighted], name: str, was: Resolved | None) -> 
     floats = (x, y, bias or y, y if stays_dynamic_range else weights)
     if all(info.dtype == FLOAT32 for info in floats):
         if bias and bias.rank != 1:
-            return _with_bias(rewriter, rewriter.reshape(rewriter.port(2), (channels,)))
+            return _with_bias(rw, rw.reshape(rw.port(2), (channels,)))
         if bias is None and needs_bias:
-            return _with_bias(rewriter, rewriter.constant(np.zeros(channels, FLOAT32)))
+            return _with_bias(rw, rw.constant(np.zeros(channels, FLOAT32)))
         return None
     if not _has_integer_kernel(x, weights, y, axis):
-        return types.in_float(rewriter)
+        return types.in_float(rw)
     assert x.quantization
     assert weights.quantization
     assert y.quantization
@@ -229,18 +225,18 @@ def _weighted(rewriter: Rewriter[Weighted], name: str, was: Resolved | None) -> 
         _BIAS[x.dtype],
     )
     if max(wanted.scales) >= _MOST_GAIN * y.quantization.scale:
-        return types.in_float(rewriter)
+        return types.in_float(rw)
     # Without an int64 bias, the int16 kernels may sum in 32 bits.
     if _fits_accumulator(bias, dtype, wanted) if bias else not (needs_bias or x.dtype == INT16):
         return None
     if bias and bias.value is None:
-        return types.in_float(rewriter)
+        return types.in_float(rw)
     real = (
         bias.to_real(bias.value).ravel() if bias and bias.value is not None else np.zeros(channels)
     )
     if not (np.abs(real) < np.array(wanted.scales) * largest).all():
-        return types.in_float(rewriter)
-    return _with_bias(rewriter, rewriter.constant(wanted.quantize(real, dtype), wanted))
+        return types.in_float(rw)
+    return _with_bias(rw, rw.constant(wanted.quantize(real, dtype), wanted))
 
 
 def _is_symmetric(weights: TensorInfo, axis: int) -> bool:
@@ -268,24 +264,22 @@ def _fits_accumulator(bias: TensorInfo, dtype: DType, wanted: Quantization) -> b
     )
 
 
-def _with_bias(rewriter: Rewriter[Weighted], bias: Port) -> Port:
-    return rewriter.add(rewriter.edited, rewriter.x, rewriter.port(1), bias)
+def _with_bias(rw: Rewriter[Weighted], bias: Port) -> Port:
+    return rw.add(rw.edited, rw.x, rw.port(1), bias)
 
 
-def _detection(rewriter: Rewriter[DetectionPostProcess]) -> Result | None:
+def _detection(rw: Rewriter[DetectionPostProcess]) -> Result | None:
     """The layer in floats throughout, or uint8 throughout, and with a matrix of anchors."""
-    if any(info.dtype != FLOAT32 for info in rewriter.outputs):
-        return types.in_float(rewriter)
-    dtypes = {info.dtype for info in rewriter.inputs if info}
-    quantized = dtypes == {UINT8} and all(info and info.quantization for info in rewriter.inputs)
+    if any(info.dtype != FLOAT32 for info in rw.outputs):
+        return types.in_float(rw)
+    dtypes = {info.dtype for info in rw.inputs if info}
+    quantized = dtypes == {UINT8} and all(info and info.quantization for info in rw.inputs)
     if not quantized and dtypes != {FLOAT32}:
-        return types.in_float(rewriter)
-    if rewriter.info(2).rank == 2:
+        return types.in_float(rw)
+    if rw.info(2).rank == 2:
         return None
-    anchors = rewriter.add(Reshape((-1, 4)), rewriter.port(2))
-    return rewriter.add_several(
-        rewriter.op, rewriter.x, rewriter.port(1), anchors, like=rewriter.outputs
-    )
+    anchors = rw.add(Reshape((-1, 4)), rw.port(2))
+    return rw.add_several(rw.op, rw.x, rw.port(1), anchors, like=rw.outputs)
 
 
 def note_lost_types(legalization: Legalization, file: FileOrigin | None) -> None:
