@@ -4,7 +4,7 @@ import sys
 
 
 def printable(text: object) -> str:
-    """The text on one line, with its control characters spelt out."""
+    """The text on one line, with its control characters written out."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 

@@ -46,10 +46,12 @@ class Symbol(int):
 
 
 def symbol_names(shape: Dimensions) -> tuple[str | None, ...]:
+    """For each axis, the name of its dynamic dimension, or None."""
     return tuple(size.name if isinstance(size, Symbol) else None for size in shape)
 
 
 def format_shape(shape: Dimensions) -> str:
+    """A shape as users read it, such as ``n=1×224×224×3``."""
     sizes = (f"{size.name}={size}" if isinstance(size, Symbol) else str(size) for size in shape)
     return "×".join(sizes) or "scalar"
 

@@ -16,6 +16,7 @@ _UNWRAPPED = 100_000  # the width of a pipe, where a row must stay on one line
 
 
 def print_line(text: str = "") -> None:
+    """Print one line, with its control characters made visible."""
     _print_encodable(printable(text))
 
 
@@ -30,6 +31,7 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 def print_json(data: object) -> None:
+    """Print a record as JSON."""
     print(json.dumps(data, indent=2))
 
 

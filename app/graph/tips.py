@@ -15,6 +15,7 @@ from atrous.schema.ir.network import Network
 
 
 def node_tip(picture: Picture, node: LayerId, problems: Sequence[Problem]) -> str:
+    """The tooltip of a node."""
     network = picture.network
     title, detail, name = caption(network, node)
     resolved, field = network.analysis.resolved.get(node), receptive_fields(network).get(node)
@@ -35,6 +36,7 @@ def node_tip(picture: Picture, node: LayerId, problems: Sequence[Problem]) -> st
 
 
 def wire_tip(network: Network, link: Link) -> str:
+    """The tooltip of a wire."""
     info = network.info(link.port)
     rows = [("Tensor", f"{info}, {units.size(info.nbytes)}" if info else "unknown")]
     if info and info.quantization and info.quantization.axis is None:

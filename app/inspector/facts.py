@@ -17,6 +17,7 @@ _MOST_LISTED = 8
 
 
 def tensor_text(network: Network, port: Port | None) -> str:
+    """A tensor's shape and type, or why they are not known."""
     info = network.info(port)
     return str(info) if info else "unknown" if port else "not connected"
 
@@ -24,6 +25,7 @@ def tensor_text(network: Network, port: Port | None) -> str:
 def layer_facts(
     network: Network, layer: Layer, field: ReceptiveField | None, profiler: Profiler
 ) -> dict[str, str]:
+    """The rows that describe one layer."""
     slots = range(max(len(layer.inputs), len(layer.op.slots)))
     inputs = [layer.input(slot) for slot in slots if layer.op.slot(slot).role is Role.DATA]
     strides = dict.fromkeys(f"{each:.3g}" for each in field.stride or ()) if field else {}
@@ -39,6 +41,7 @@ def layer_facts(
 
 
 def edge_facts(network: Network, edge: Use) -> dict[str, str]:
+    """The rows that describe a connection."""
     reader = network[edge.layer]
     port = reader.input(edge.slot)
     source, info = port and network.layers.get(port.layer), network.info(port)
@@ -54,6 +57,7 @@ def edge_facts(network: Network, edge: Use) -> dict[str, str]:
 
 
 def network_facts(network: Network, profiler: Profiler) -> dict[str, str]:
+    """The rows that describe the whole network."""
     return {
         "Format": network.source.generation if network.source else "none yet",
         "Layers": f"{len(network.listed):,}",
@@ -64,10 +68,12 @@ def network_facts(network: Network, profiler: Profiler) -> dict[str, str]:
 
 
 def network_notes(network: Network) -> list[str]:
+    """What the importer had to say about the file."""
     return [sentence(note) for note in network.source.notes] if network.source else []
 
 
 def cost_facts(network: Network, layers: Sequence[Layer], profiler: Profiler) -> dict[str, str]:
+    """The rows for the work, weights and time of these layers."""
     resolved = network.analysis.resolved
     macs = sum(resolved[layer.id].macs for layer in layers if layer.id in resolved)
     constants = {stored_constant(network, port) for layer in layers for port in layer.inputs}

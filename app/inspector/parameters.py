@@ -40,7 +40,7 @@ def axis_names(shape: Dimensions) -> list[str]:
 
 
 def resize_input(network: Network, layer: Layer, shape: Dimensions) -> SetInputShapes:
-    """An open size that keeps its value stays open."""
+    """A dynamic dimension that keeps its value stays dynamic."""
     assert isinstance(layer.op, Input)
     pairs = zip(shape, layer.op.shape, strict=True)
     sizes = tuple(-1 if isinstance(old, Symbol) and new == old else new for new, old in pairs)

@@ -63,7 +63,7 @@ def fix_layers(network: Network, layer_ids: Collection[LayerId]) -> Network:
     offered = {each.layer: each.fix for each in reversed(find_problems(network)) if each.fix}
     for layer_id in layer_ids:
         if layer_id not in offered:
-            raise ModelError(f"{network.label(layer_id)} has no problem with a fix")
+            raise network.error(layer_id, "it has no problem with a fix")
     return _apply(network, [offered[layer_id] for layer_id in layer_ids])
 
 

@@ -21,12 +21,15 @@ _MOST_OPERANDS = 4
 
 
 class Caption(NamedTuple):
+    """The three texts on a node."""
+
     title: str
     detail: str
     name: str
 
 
 def caption(network: Network, layer_id: LayerId) -> Caption:
+    """The texts on a layer's node."""
     layer = network[layer_id]
     composite = recognize(network).get(layer_id)
     detail = "  ".join(
@@ -47,6 +50,7 @@ def one_line(text: str) -> str:
 
 
 def shape_text(network: Network, port: Port) -> str:
+    """The shape that is written on a wire."""
     info = network.info(port)
     return format_shape(info.shape) if info else "?"
 

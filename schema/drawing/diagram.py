@@ -12,6 +12,8 @@ from atrous.schema.layers.operation import Role
 
 
 class Link(NamedTuple):
+    """A connection from a tensor to an input slot."""
+
     port: Port
     use: Use
 
@@ -26,6 +28,8 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagram:
+    """The nodes and links of a network's picture, without their places."""
+
     nodes: tuple[LayerId, ...]  # in execution order
     links: tuple[Link, ...]  # in the order of their targets
     hosts: Mapping[LayerId, LayerId]  # for each folded layer, the node that stands for it
@@ -57,6 +61,7 @@ def connected_alike(first: Network, second: Network) -> bool:
 
 
 def diagram_of(network: Network) -> Diagram:
+    """The diagram of a network."""
     hosts = _folded_layers(network)
     shown = [layer for layer in network.order if layer.id not in hosts]
     links = (

@@ -21,6 +21,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Point(NamedTuple):
+    """A place in the drawing."""
+
     x: float
     y: float
 
@@ -35,6 +37,8 @@ class Curve(NamedTuple):
 
 
 class Wire(NamedTuple):
+    """The path of a link."""
+
     link: Link
     points: tuple[Point, ...]  # from the producer's lower edge to the consumer's upper edge
 
@@ -49,6 +53,8 @@ class Wire(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Drawing:
+    """A diagram with the places of its nodes and long wires."""
+
     diagram: Diagram
     # The middle of each node's upper edge. Layers that an edit removed keep theirs, for undo.
     places: Mapping[LayerId, Point]

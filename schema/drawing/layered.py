@@ -44,6 +44,7 @@ class _Strand:
 
 
 def lay_out(network: Network) -> Drawing:
+    """A drawing of the diagram in rows, from inputs to outputs."""
     diagram = diagram_of(network)
     if not diagram.nodes:
         return Drawing(diagram, {}, {})

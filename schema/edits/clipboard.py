@@ -88,7 +88,7 @@ def _with_copies(network: Network, layers: Sequence[Layer]) -> Network:
 def _refuse_opaque(network: Network, layers: Sequence[Layer]) -> None:
     for layer in layers:
         if isinstance(layer.op, Opaque):
-            raise ModelError(f"{network.label(layer.id)} is unsupported, so it cannot be copied")
+            raise network.error(layer.id, "it is unsupported, so it cannot be copied")
 
 
 def _record(layer: Layer, places: dict[LayerId, int]) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def _find_input(network: Network, name: str) -> Layer:
     except ModelError:
         raise ModelError(f"the network has no input '{name}': it has {known}") from None
     if layer not in inputs:
-        raise ModelError(f"{network.label(layer.id)} is no input: the network has {known}")
+        raise network.error(layer.id, f"it is no input: the network has {known}")
     return layer
 
 

@@ -154,7 +154,7 @@ def _changed(network: Network, layer: Layer, values: Mapping[str, Any]) -> list[
                 raise ModelError("the shape of its input is not known")
             *constants, changed = with_new_weights(network, changed, x, sizes, keep=True)
         except ModelError as error:
-            raise ModelError(f"{network.label(layer.id)}: {error}") from None
+            raise network.error(layer.id, str(error)) from None
     same = (changed.op, changed.inputs, changed.outputs) == (layer.op, layer.inputs, layer.outputs)
     return [] if same else [*constants, changed]
 

@@ -40,7 +40,7 @@ def stride_to_dilation(network: Network, layer_id: LayerId) -> Network:
     layer, maps = network[layer_id], _feature_maps(network)
     subsamples = any(ratio > 1 for *_, ratio in maps.resamplings(layer))
     if not (isinstance(layer.op, Sliding) and subsamples):
-        raise ModelError(f"{network.label(layer_id)} has no stride to turn into dilation")
+        raise network.error(layer_id, "it has no stride to turn into dilation")
     return _repaired(maps.network, refine(maps, chosen=layer_id))
 
 

@@ -29,6 +29,7 @@ from atrous.schema.passes.quantization import follow_types
 
 
 def empty_network() -> Network:
+    """A network with no layers."""
     return Network()
 
 
@@ -104,7 +105,7 @@ def disconnect(network: Network, use: Use) -> Network:
     layer, builder = network[use.layer], Builder(network)
     if layer.input(use.slot) is None:
         name = layer.op.slot(use.slot).name
-        raise ModelError(f"{network.label(layer.id)}: its input '{name}' is not connected")
+        raise network.error(layer.id, f"its input '{name}' is not connected")
     if layer.op.variadic:
         builder.update(layer.id, inputs=layer.inputs[: use.slot] + layer.inputs[use.slot + 1 :])
     else:
@@ -120,11 +121,11 @@ def rename(network: Network, layer_id: LayerId, name: str) -> Network:
     if name == layer.name:
         return network
     if not name.strip():
-        raise ModelError(f"{network.label(layer_id)} cannot be given an empty name")
+        raise network.error(layer_id, "it cannot be given an empty name")
     if isinstance(layer.op, Input | Output):
         for other in (*network.input_layers, *network.output_layers):
             if other.name == name:
-                raise ModelError(f"{network.label(other.id)} has the name '{name}' already")
+                raise network.error(other.id, f"it has the name '{name}' already")
     follows = isinstance(layer.op, Input)
     outputs = (
         replace(e, name=name) if follows or e.name == layer.name else e for e in layer.outputs
@@ -136,7 +137,7 @@ def rename(network: Network, layer_id: LayerId, name: str) -> Network:
 def mark_output(network: Network, source: Port) -> Network:
     """Make a tensor an output of the network, after those that it has."""
     if any(layer.input(0) == source for layer in network.output_layers):
-        raise ModelError(f"{network.label(source.layer)} is an output already")
+        raise network.error(source.layer, "it is an output already")
     return network.with_layers(output_for(network, source))
 
 
@@ -149,7 +150,7 @@ def remove_output(network: Network, layer_id: LayerId) -> Network:
         if layer.id == layer_id or any(port and port.layer == layer_id for port in layer.inputs)
     ]
     if not outputs:
-        raise ModelError(f"{network.label(layer_id)} is no output")
+        raise network.error(layer_id, "it is no output")
     builder = Builder(network)
     for layer in outputs:
         builder.remove(layer.id)
@@ -189,9 +190,9 @@ def reinitialise(network: Network, layer_ids: Collection[LayerId]) -> Network:
     for layer in (layer for layer in network.order if layer.id in chosen):
         x = network.info(layer.input(0))
         if not layer.op.initializable:
-            raise ModelError(f"{network.label(layer.id)} has no weights that can be made anew")
+            raise network.error(layer.id, "it has no weights that can be made anew")
         if x is None:
-            raise ModelError(f"{network.label(layer.id)}: the shape of its input is not known")
+            raise network.error(layer.id, "the shape of its input is not known")
         network = with_replacements(network, with_new_weights(network, layer, x, {}))
     return network
 

@@ -115,7 +115,7 @@ def _find(network: Network, layer_id: LayerId, slot: str) -> tuple[Port, Layer]:
     constant = stored_constant(network, slots.get(slot))
     if constant is None:
         known = ", ".join(slots) or "none"
-        raise ModelError(f"{network.label(layer_id)} has no constant '{slot}'; it has {known}")
+        raise network.error(layer_id, f"it has no constant '{slot}'; it has {known}")
     return slots[slot], constant
 
 

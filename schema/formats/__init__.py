@@ -30,6 +30,7 @@ RELEASES = ("20.08", "23.08")
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
+    """The format that a path's suffix names: a key of FORMATS."""
     name = Path(path).suffix.lower().removeprefix(".")
     if name not in FORMATS:
         raise ModelError(f"its suffix is none of .{', .'.join(FORMATS)}", path=path)

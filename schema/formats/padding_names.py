@@ -12,7 +12,7 @@ def name_paddings(network: Network, preferred: NamedPadding) -> Network:
     """Numbers that fit several names become ``valid``, else ``preferred`` (same or centred)."""
     names = [NamedPadding.VALID, preferred, NamedPadding.SAME, NamedPadding.CENTRED]
     inputs = (each.shape or () for each in network.inputs)
-    open_image = any(isinstance(size, Symbol) for shape in inputs for size in shape[1:])
+    dynamic_image = any(isinstance(size, Symbol) for shape in inputs for size in shape[1:])
     renamed = []
     for layer_id, resolved in network.analysis.resolved.items():
         layer = network[layer_id]
@@ -23,7 +23,7 @@ def name_paddings(network: Network, preferred: NamedPadding) -> Network:
         # At other image sizes, `same` with a stride would give other numbers than the file's.
         follows_size = max(op.stride) > 1 and not isinstance(op, TransposeConvolution2d)
         for name in names:
-            if name is NamedPadding.SAME and open_image and follows_size:
+            if name is NamedPadding.SAME and dynamic_image and follows_size:
                 continue
             if replace(op, padding=name).pads(*shapes) == op.padding:
                 renamed.append(replace(layer, op=replace(op, padding=name)))

@@ -29,6 +29,8 @@ class Fix:
 
 @dataclass(frozen=True)
 class Problem:
+    """An error or warning at a layer, perhaps with a fix."""
+
     layer: LayerId
     message: str
     fix: Fix | None = None
@@ -39,8 +41,8 @@ class Problem:
 class Resolved:
     """A layer with all its sizes known: what backends and writers work from.
 
-    ``op`` has numbers in place of named paddings and wired parameters. ``inputs`` has an entry for
-    each slot but the wired ones, and None for an optional one that is absent.
+    ``op`` has numbers in place of named paddings and dynamic parameters. ``inputs`` has an entry
+    for each slot but the dynamic ones, and None for an optional one that is absent.
     """
 
     op: Operation
@@ -67,6 +69,8 @@ class Resolved:
 
 @dataclass(frozen=True)
 class Analysis:
+    """What shape inference finds in a network."""
+
     tensors: Mapping[Port, TensorInfo]
     resolved: Mapping[LayerId, Resolved]  # without broken and opaque layers, or those behind them
     problems: tuple[Problem, ...]

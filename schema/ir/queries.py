@@ -61,6 +61,7 @@ def with_replacements(network: Network, layers: Iterable[Layer]) -> Network:
 
 
 def ports_in(layer: Layer, role: Role) -> list[Port]:
+    """The tensors that a layer reads in slots of this role."""
     slot = layer.op.slot
     return [port for index, port in enumerate(layer.inputs) if port and slot(index).role is role]
 
@@ -80,6 +81,7 @@ def stored_constant(graph: Graph, port: Port | None) -> Layer | None:
 
 
 def constant_info(layer: Layer) -> TensorInfo:
+    """The tensor of a Constant layer, with its values."""
     assert isinstance(layer.op, Constant)
     value = layer.op.value
     return TensorInfo(value.shape, value.dtype, layer.outputs[0].quantization, value)
@@ -103,13 +105,14 @@ def reworked_constant(builder: Builder, port: Port, rework: Reworking, before: L
 
 
 def same_type(first: TensorInfo | None, second: TensorInfo | None) -> bool:
+    """Whether two tensors are known, and have the same type and quantization."""
     if first is None or second is None:
         return False
     return (first.dtype, first.quantization) == (second.dtype, second.quantization)
 
 
 def has_dynamic_dims(network: Network, *, first_axis: int = 0) -> bool:
-    """Whether derived sizes may be mere stand-ins. From axis 1, an open batch does not count."""
+    """Whether derived sizes may be mere stand-ins. From axis 1, a dynamic batch does not count."""
     shapes = (layer.op.shape for layer in network.input_layers if isinstance(layer.op, Input))
     return any(isinstance(size, Symbol) for shape in shapes for size in shape[first_axis:])
 
@@ -124,6 +127,7 @@ def real_values(graph: Graph, port: Port | None) -> Array:
 
 
 def free_binding_id(layers: Iterable[Layer], kind: type[Input] | type[Output]) -> int:
+    """A binding id that no Input, or no Output, has yet."""
     ops = (layer.op for layer in layers)
     return 1 + max((op.binding_id for op in ops if isinstance(op, kind)), default=-1)
 

@@ -32,6 +32,7 @@ def _without_outputs(layers: list[Layer]) -> list[Layer]:
 
 
 def find_layer(network: Network, pattern: str) -> Layer:
+    """The one layer that ``find_layers`` gives; ModelError if there are several."""
     first, *others = find_layers(network, pattern)
     if others:
         example = f"@{network.positions[first.id]}"

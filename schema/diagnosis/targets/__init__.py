@@ -34,6 +34,7 @@ TARGETS = {name: target.title for name, target in _TARGETS.items()}
 
 
 def target_warnings(network: Network, name: str) -> list[Problem]:
+    """The warnings for one of TARGETS."""
     if name not in _TARGETS:
         raise ModelError(f"there is no target '{name}': choose from {', '.join(TARGETS)}")
     return list(_TARGETS[name].warnings(network, TARGETS[name]))

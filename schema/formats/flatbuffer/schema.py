@@ -16,6 +16,8 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
+    """A number or enum type."""
+
     flags: Any  # the runtime's description of the type
     names: tuple[str, ...] = ()  # of an enumeration's values, from 0
 
@@ -27,21 +29,29 @@ class Scalar:
 
 @dataclass(frozen=True, eq=False)
 class Struct:
+    """A struct type, which is stored inline."""
+
     packer: struct.Struct
 
 
 @dataclass(frozen=True, eq=False)
 class String:
+    """The string type."""
+
     pass
 
 
 @dataclass(frozen=True, eq=False)
 class Union:
+    """A union of tables."""
+
     members: Mapping[int, "Table"]  # by tag
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
+    """A field of a table."""
+
     name: str
     slot: int  # of a union's value; its tag is in the slot before
     type: "Scalar | Struct | String | Union | Table"
@@ -52,6 +62,8 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A table type."""
+
     name: str
     attributes: Mapping[str, str]
     fields: dict[str, Field] = field(default_factory=dict)
@@ -70,6 +82,8 @@ _FIELD = re.compile(r"(\w+): (\[?)(\w+)\]?(?: = ([\w.+-]+))?([^;]*);")
 
 
 class Schema:
+    """The types of an ``.fbs`` text."""
+
     def __init__(self, text: str) -> None:
         self.types: dict[str, Any] = {"string": String()}
         for name in _NUMBERS.split():

@@ -1,4 +1,4 @@
-"""Activations and normalizations, spelled out in element-wise layers and reductions."""
+"""Activations and normalizations, as element-wise layers and reductions."""
 
 import math
 from dataclasses import replace
@@ -32,11 +32,13 @@ _ERF_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
 
 def linear(rw: Rewriter, x: Port, factor: float, offset: float = 0.0) -> Port:
+    """``x * factor + offset``, with no layer that would change nothing."""
     scaled = x if factor == 1 else rw.binary(MUL, x, factor)
     return scaled if offset == 0 else rw.binary(ADD, scaled, offset)
 
 
 def clamped(rw: Rewriter, x: Port, lowest: float, highest: float) -> Port:
+    """``x`` between two bounds, with no layer for one that its type cannot pass."""
     dtype = rw.info().dtype
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     floored = x if lowest <= limits.min else rw.binary(Binary.MAXIMUM, x, lowest)
@@ -80,11 +82,13 @@ def _function(rw: Rewriter[Activation]) -> Port:
 
 @computes_fractions
 def reciprocal(rw: Rewriter) -> Port:
+    """Reciprocal(x) -> 1 / x"""
     return rw.binary(DIV, 1, rw.x)
 
 
 @computes_fractions
 def erf(rw: Rewriter) -> Port:
+    """Erf, as a polynomial times a bell curve."""
     x = rw.x
     t = rw.binary(DIV, 1, linear(rw, rw.unary(Unary.ABS, x), _ERF_P, 1))
     series = linear(rw, t, _ERF_TERMS[0])
@@ -107,6 +111,7 @@ def _per_channel_shape(rw: Rewriter[BatchNormalization]) -> Dimensions:
 
 @computes_fractions
 def batch_normalization(rw: Rewriter[BatchNormalization]) -> Port:
+    """BatchNormalization(x) -> x * scale + shift"""
     stored = (rw.stored(slot) for slot in range(1, 5))
     values = [
         each.to_real(each.value).astype(np.float64) if each and each.value is not None else None
@@ -125,7 +130,8 @@ def batch_normalization(rw: Rewriter[BatchNormalization]) -> Port:
     return rw.binary(ADD, rw.binary(MUL, rw.x, factor), offset)
 
 
-def standardised(rw: Rewriter, x: Port, axes: Dimensions, eps: float) -> Port:
+def standardized(rw: Rewriter, x: Port, axes: Dimensions, eps: float) -> Port:
+    """``x`` with mean 0 and variance 1 over these axes."""
     if not axes:  # which would mean all of them to a Mean
         return rw.binary(SUB, x, x)
     centred = rw.binary(SUB, x, rw.add(Mean(axes, keep_dims=True), x))
@@ -135,20 +141,23 @@ def standardised(rw: Rewriter, x: Port, axes: Dimensions, eps: float) -> Port:
 
 @computes_fractions
 def instance_normalization(rw: Rewriter[InstanceNormalization]) -> Port:
+    """InstanceNormalization, as means and arithmetic."""
     op = rw.op
     axes = op.layout.sizes(tuple(range(rw.info().rank)))[1]
-    return linear(rw, standardised(rw, rw.x, axes, op.eps), op.gamma, op.beta)
+    return linear(rw, standardized(rw, rw.x, axes, op.eps), op.gamma, op.beta)
 
 
 @computes_fractions
 def layer_normalization(rw: Rewriter[LayerNormalization]) -> Port:
+    """LayerNormalization, as means and arithmetic."""
     axes = tuple(range(rw.info().rank))[rw.op.axis :]
-    scaled = rw.binary(MUL, standardised(rw, rw.x, axes, rw.op.eps), rw.port(1))
+    scaled = rw.binary(MUL, standardized(rw, rw.x, axes, rw.op.eps), rw.port(1))
     return rw.binary(ADD, scaled, rw.port(2)) if rw.inputs[2] else scaled
 
 
 @computes_fractions
 def l2_normalization(rw: Rewriter[L2Normalization]) -> Port:
+    """L2Normalization(x) -> x * rsqrt(max(sum(x²), eps))"""
     total = Reduce((rw.op.layout.channel_axis,), keep_dims=True)
     squares = rw.add(total, rw.binary(MUL, rw.x, rw.x))
     inverse = rw.unary(Unary.RSQRT, rw.binary(Binary.MAXIMUM, squares, rw.op.eps))
@@ -157,6 +166,7 @@ def l2_normalization(rw: Rewriter[L2Normalization]) -> Port:
 
 @computes_fractions
 def normalization_within_channel(rw: Rewriter[Normalization]) -> Port:
+    """Local response normalization over an image, as an average pool of squares."""
     op, side = rw.op, rw.op.size // 2 * 2 + 1
     pool = Pooling2d((1, 1), padding=NamedPadding.CENTRED, layout=op.layout, size=(side, side))
     pool = replace(pool, kind=PoolKind.AVERAGE, count_padding=True)

@@ -23,7 +23,7 @@ from atrous.schema.passes.decompose.types import computes
 from atrous.schema.passes.rewriter import Result, Rewriter
 from atrous.schema.tensors import INT32, Array, Dimensions
 
-_MAX_FACTORS = 64  # of a product that is spelt out
+_MAX_FACTORS = 64  # of a product that is written out
 
 
 def around(shape: Dimensions, axis: int) -> tuple[int, int, int]:
@@ -147,6 +147,7 @@ def _sliced(rw: Rewriter, x: Port, ranges: list[range]) -> Port:
 
 
 def reverse_by_slicing(rw: Rewriter[ReverseV2]) -> Port:
+    """ReverseV2, as a StridedSlice that steps backwards."""
     count = len(rw.op.axes)
     everything = (1 << count) - 1
     backwards = StridedSlice((0,) * count, (0,) * count, (-1,) * count, rw.op.axes)
@@ -154,6 +155,7 @@ def reverse_by_slicing(rw: Rewriter[ReverseV2]) -> Port:
 
 
 def pad_axis_by_axis(rw: Rewriter[Pad]) -> Port:
+    """A Pad, as one of three axes for each padded axis."""
     pairs = rw.op.pairs
     lengths = {axis: rw.output.shape[axis] for axis, pair in enumerate(pairs) if any(pair)}
     return _axis_by_axis(
@@ -162,6 +164,7 @@ def pad_axis_by_axis(rw: Rewriter[Pad]) -> Port:
 
 
 def tile_by_gathering(rw: Rewriter) -> Port:
+    """A Tile, as a Gather for each tiled axis."""
     shape, tiled = rw.info().shape, rw.output.shape
 
     def step(x: Port, axis: int) -> Port:
@@ -172,6 +175,7 @@ def tile_by_gathering(rw: Rewriter) -> Port:
 
 
 def broadcast_as_tile(rw: Rewriter) -> Port:
+    """BroadcastTo(x) -> Tile(Reshape(x))"""
     whole = rw.output.shape
     shape = (1,) * (len(whole) - rw.info().rank) + rw.info().shape
     multiples = tuple(int(size // each) for size, each in zip(whole, shape, strict=True))
@@ -179,6 +183,7 @@ def broadcast_as_tile(rw: Rewriter) -> Port:
 
 
 def stack_as_concat(rw: Rewriter[Stack]) -> Port:
+    """A Stack, as a Concat of matrices."""
     shape, axis = rw.info().shape, rw.op.axis
     rows = math.prod(shape[:axis]), math.prod(shape[axis:])
     parts = [rw.reshape(rw.port(slot), rows) for slot in range(len(rw.inputs))]
@@ -208,6 +213,7 @@ def _flat_positions(rw: Rewriter) -> tuple[int, Array]:
 
 
 def gather_nd_as_gather(rw: Rewriter) -> Port:
+    """A GatherNd by constant indices, as a Gather of rows."""
     count, positions = _flat_positions(rw)
     rows = rw.reshape(rw.x, (count, rw.info().size // count))
     return rw.reshape(rw.add(Gather(0), rows, rw.constant(positions)), rw.output.shape)

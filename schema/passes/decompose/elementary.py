@@ -198,6 +198,7 @@ def through_masks(rw: Rewriter) -> Port:
 
 
 def cast_of_booleans(rw: Rewriter) -> Port:
+    """A Cast from Booleans, as one from their mask of ones and zeros."""
     return rw.add(Cast(), _mask(rw, rw.x), like=rw.output)
 
 
@@ -237,6 +238,7 @@ def _swap(rank: int) -> Transpose:
 
 @computes
 def dense_as_matmul(rw: Rewriter[FullyConnected]) -> Port:
+    """FullyConnected(x) -> BatchMatMul(x, weights) + bias"""
     rows = rw.reshape(rw.x, (-1, rw.info(1).shape[1]))
     product = rw.add(BatchMatMul(transpose_y=True), rows, rw.port(1))
     return rw.binary(ADD, product, rw.port(2)) if rw.inputs[2] else product

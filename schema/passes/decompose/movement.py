@@ -59,6 +59,7 @@ def then_reshape(rw: Rewriter, **changes: Any) -> Port:
 
 
 def on_last_axis(rw: Rewriter[AlongAxis]) -> Port:
+    """A layer along any axis, as the same along the last, between two Transposes."""
     order = list(range(rw.info().rank))
     order[rw.op.axis], order[-1] = order[-1], order[rw.op.axis]
     swap = Transpose(tuple(order))
@@ -66,13 +67,14 @@ def on_last_axis(rw: Rewriter[AlongAxis]) -> Port:
 
 
 def channel_shuffle(rw: Rewriter[ChannelShuffle]) -> Port:
+    """ChannelShuffle(x) -> Reshape(Transpose(Reshape(x)))"""
     shape, axis, groups = rw.info().shape, rw.op.axis, rw.op.groups
     runs = (math.prod(shape[:axis]), groups, shape[axis] // groups, math.prod(shape[axis + 1 :]))
     return rw.reshape(rw.add(Transpose((0, 2, 1, 3)), rw.reshape(rw.x, runs)), shape)
 
 
 def shuffle_by_gathering(rw: Rewriter[ChannelShuffle]) -> Port:
-    """A ChannelShuffle that leaves the other sizes open."""
+    """A ChannelShuffle that leaves the other dimensions dynamic."""
     runs = np.arange(rw.info().shape[rw.op.axis]).reshape(rw.op.groups, -1)
     return _gather(rw, rw.x, rw.op.axis, runs.T.ravel())
 
@@ -85,6 +87,7 @@ def block_major(rw: Rewriter[DepthToSpace]) -> Port:
 
 
 def reverse_each_axis(rw: Rewriter[ReverseV2]) -> Port:
+    """A ReverseV2, as one for each of its axes."""
     return functools.reduce(lambda x, axis: rw.add(ReverseV2((axis,)), x), rw.op.axes, rw.x)
 
 

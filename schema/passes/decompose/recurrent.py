@@ -13,7 +13,7 @@ from atrous.schema.layers.recurrent import (
     UnidirectionalSequenceLstm,
 )
 from atrous.schema.layers.reshaping import Squeeze
-from atrous.schema.passes.decompose.arithmetic import ADD, MUL, SUB, clamped, standardised
+from atrous.schema.passes.decompose.arithmetic import ADD, MUL, SUB, clamped, standardized
 from atrous.schema.passes.decompose.types import computes_fractions
 from atrous.schema.passes.rewriter import Rewriter
 
@@ -57,7 +57,7 @@ def _step(
         if peephole := given.get(f"cell_to_{name}"):
             total = rw.binary(ADD, total, rw.binary(MUL, cell, peephole))
         if norm:
-            scaled = rw.binary(MUL, standardised(rw, total, (1,), _LEAST_VARIANCE), norm)
+            scaled = rw.binary(MUL, standardized(rw, total, (1,), _LEAST_VARIANCE), norm)
             total = rw.binary(ADD, scaled, bias)
         return activated(total, function)
 

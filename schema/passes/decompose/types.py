@@ -30,6 +30,7 @@ def numeric_outputs(rw: Rewriter) -> tuple[TensorInfo, ...]:
 
 
 def is_encoded(info: TensorInfo) -> bool:
+    """Whether a tensor is quantized or float16, and so not stored as it is computed with."""
     return info.quantization is not None or info.dtype == FLOAT16
 
 
@@ -64,6 +65,7 @@ def in_type(rw: Rewriter, inner: TensorInfo) -> Result:
 
 
 def in_float(rw: Rewriter, dtype: DType = FLOAT32) -> Result:
+    """The layer computed in floats, between conversions."""
     return in_type(rw, TensorInfo((), dtype))
 
 

@@ -26,6 +26,7 @@ from atrous.schema.tensors import Array, Dimensions, Quantization, TensorInfo
 
 
 def window_of(rw: Rewriter[Sliding]) -> Window:
+    """The sliding window of a convolution or pool."""
     weights = rw.info(1).shape if len(rw.inputs) > 1 else ()
     window: Window = rw.op.window(rw.info().shape, weights)
     return window

@@ -9,6 +9,8 @@ from atrous.schema.tensors import Array
 
 
 class Kind(StrEnum):
+    """The operations that are recognized, as users see them named."""
+
     LAYER_NORM = "LayerNorm"
     GELU = "GELU"
     SILU = "SiLU"

@@ -211,4 +211,4 @@ class _Refinement:
                 raise self._cannot_follow(layer, "may not work on a finer map")
 
     def _cannot_follow(self, layer: Layer, why: str) -> ModelError:
-        return ModelError(f"{self._network.label(layer.id)} cannot follow the new stride: it {why}")
+        return self._network.error(layer.id, f"it cannot follow the new stride, since it {why}")

@@ -50,6 +50,7 @@ def is_byte(value: Value) -> bool:
 
 
 def is_number(value: Value) -> bool:
+    """Whether kernels can read or write the tensor: float32, or quantized to 8 bits."""
     return is_float(value) or is_byte(value)
 
 
