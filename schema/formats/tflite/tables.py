@@ -16,6 +16,7 @@ from atrous.schema.formats.tflite import metadata, records
 from atrous.schema.formats.tflite.container import Container, buffers_outside
 from atrous.schema.formats.tflite.operators import DETECTION
 from atrous.schema.formats.tflite.records import numbers
+from atrous.schema.ir.graph import LayerId
 from atrous.schema.tensors import INT32, Array, TensorInfo
 
 _OPERATOR_TENSORS = ("inputs", "outputs", "intermediates")
@@ -32,6 +33,7 @@ class Tables:
         self.model.buffers = list(self.model.buffers or [schema.BufferT()])
         self.model.operatorCodes = list(self.model.operatorCodes or ())
         self.main.tensors, self.main.operators = list(self.main.tensors or ()), []
+        self.layers: list[Sequence[LayerId]] = []  # for each operator, those that it stands for
         self._codes = {
             (records.operator_name(code), code.version): index
             for index, code in enumerate(self.model.operatorCodes)

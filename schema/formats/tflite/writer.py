@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -51,6 +51,35 @@ def write(network: Network, path: Path, release: str | None = None) -> list[str]
     return legalization.notes
 
 
+class WrittenOperator(NamedTuple):
+    """An operator of a written file, by which a tool's findings lead back to the layers."""
+
+    name: str  # such as CONV_2D
+    output: str  # its first tensor's name
+    layers: tuple[LayerId, ...]  # those of the network that it does the work of
+
+
+def write_mapped(network: Network, path: Path) -> list[WrittenOperator]:
+    """Write a TFLite file, and return the operators of its main subgraph, in their order."""
+    legalization, tables = _export(network)
+    legalization.require_legal()
+    pack(tables.finish(), path)
+    written = []
+    for record, layers in zip(tables.main.operators, tables.layers, strict=True):
+        code, outputs = (
+            tables.model.operatorCodes[record.opcodeIndex],
+            records.numbers(record.outputs),
+        )
+        name = tables.main.tensors[outputs[0]].name if outputs else ""
+        working = (
+            each for each in layers if not isinstance(legalization.network[each].op, Constant)
+        )
+        sources = tuple(dict.fromkeys(map(legalization.source_of, working)))
+        output = name if isinstance(name, str) else records.text(name)
+        written.append(WrittenOperator(records.operator_name(code), output, sources))
+    return written
+
+
 def _export(original: Network) -> tuple[Legalization, Tables]:
     """Legalize, and fill the tables. Behind an opaque layer, only that shows what is refused."""
     file, legalization = file_origin(original), rewrite_layers(original)
@@ -90,6 +119,7 @@ def _write_operators(tensors: TensorExporter, legalization: Legalization) -> Non
     for layer in network.order:
         if layer.id in done or isinstance(layer.op, Input | Output):
             continue
+        layers = [layer.id]
         try:
             if isinstance(layer.op, Opaque):
                 _write_opaque(tensors, layer)
@@ -97,11 +127,14 @@ def _write_operators(tensors: TensorExporter, legalization: Legalization) -> Non
                 # By the first layer that gives one of its outputs, all its inputs are there.
                 if any(port.layer == layer.id for port in group.outputs):
                     _write_as_read(tensors, group)
-                    done.update(group.layers)
+                    layers = list(group.layers)
             elif not isinstance(layer.op, Constant) and not _is_scatter_base(network, layer):
-                done.update(_write_layer(tensors, layer, untouched))
+                layers += _write_layer(tensors, layer, untouched)
         except UnsupportedLayerError as error:
             legalization.refuse(layer.id, str(error))
+        done.update(layers)
+        tables = tensors.tables
+        tables.layers += [layers] * (len(tables.main.operators) - len(tables.layers))
 
 
 def _write_as_read(tensors: TensorExporter, group: Group) -> None:
