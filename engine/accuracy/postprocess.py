@@ -1,23 +1,27 @@
 """Decoding outputs into predictions: top labels, a segmentation map or detection boxes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from atrous.engine.accuracy.drift import output_port
-from atrous.engine.accuracy.labels import Labels
-from atrous.engine.accuracy.tensors import channels_last, resample
+from atrous.engine.accuracy.boxes import decode_boxes
+from atrous.engine.accuracy.labels import MAX_CLASSES, ClassNames, Labels, embedded_labels
+from atrous.engine.accuracy.tensors import channels_last, output_ports, resample
+from atrous.engine.detectors import find_head, picture_size
 from atrous.schema.errors import ModelError
+from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
-from atrous.schema.layers.detection import DetectionPostProcess
+from atrous.schema.layers.activation import Activation, Function
+from atrous.schema.layers.weighted import Weighted
 from atrous.schema.tensors import Array
 
+TASKS = ("classify", "segment", "detect")
+CONFIDENT = 0.5  # weaker detections come and go with rounding
 _TOP = 5
-_CONFIDENT = 0.5  # weaker detections come and go with rounding
 _SAME_BOX = 0.5  # intersection over union
-_MOST_CLASSES = 2**16
+_UNKNOWN = ClassNames(())
 
 
 class Entry(NamedTuple):
@@ -47,14 +51,26 @@ class Box(NamedTuple):
         return height * width and height * width / (areas - height * width)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Decoded:
+    names: ClassNames = _UNKNOWN  # none if the count of classes is unknown
+    note: str = ""  # why the labels were not used
+    guesses: tuple[str, ...] = ()  # about the outputs' form
+
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        """Whatever was guessed on the way from the outputs."""
+        return self.guesses + self.names.assumed
+
+
 @dataclass(frozen=True, eq=False)
-class TopLabels:
+class TopLabels(_Decoded):
     """A classifier's prediction."""
 
+    task: ClassVar[str] = "classify"
     measure: ClassVar[str] = "top-1"
     entries: tuple[Entry, ...]  # of the batch's first item, with probabilities
     best: Array  # the class of each item
-    note: str = ""  # why the labels were not used
 
     def agreement(self, other: "TopLabels") -> float:
         """The share of the batch with the same best class."""
@@ -62,13 +78,13 @@ class TopLabels:
 
 
 @dataclass(frozen=True, eq=False)
-class Segmentation:
+class Segmentation(_Decoded):
     """A class for each pixel."""
 
+    task: ClassVar[str] = "segment"
     measure: ClassVar[str] = "per-pixel"
     entries: tuple[Entry, ...]  # the classes present, with their shares of the pixels
     classes: Array  # [height, width]
-    note: str = ""
 
     def agreement(self, other: "Segmentation") -> float:
         """The share of pixels with the same class."""
@@ -76,12 +92,12 @@ class Segmentation:
 
 
 @dataclass(frozen=True, eq=False)
-class Detections:
+class Detections(_Decoded):
     """A detector's boxes."""
 
+    task: ClassVar[str] = "detect"
     measure: ClassVar[str] = "detection"
     boxes: tuple[Box, ...]
-    note: str = ""
 
     def agreement(self, other: "Detections") -> float:
         """The share of confident boxes, on either side, that the other side has too."""
@@ -89,7 +105,7 @@ class Detections:
             any(box.index == each.index and box.overlap(each) >= _SAME_BOX for each in theirs.boxes)
             for ours, theirs in ((self, other), (other, self))
             for box in ours.boxes
-            if box.score >= _CONFIDENT
+            if box.score >= CONFIDENT
         ]
         return sum(found) / len(found) if found else 1.0
 
@@ -98,18 +114,31 @@ Prediction = TopLabels | Segmentation | Detections
 
 
 def decode_outputs(
-    network: Network, outputs: Sequence[Array], labels: Labels | None = None
+    network: Network,
+    outputs: Sequence[Array],
+    labels: Labels | None = None,
+    task: str | None = None,
 ) -> Prediction | None:
-    """The prediction, of the kind that the outputs' shapes suggest; None if they suggest none."""
-    ports = [output_port(network, position) for position in range(len(outputs))]
-    reals = {
-        port: channels_last(network, port, each) for port, each in zip(ports, outputs, strict=True)
-    }
-    for layer in (network[port.layer] for port in ports):
-        if isinstance(layer.op, DetectionPostProcess) and reals.keys() >= set(layer.ports):
-            return _detections([reals[port] for port in layer.ports], layer.op.classes, labels)
-    predictions = (_decode_one(real, labels) for real in reals.values() if real.size)
-    return next(filter(None, predictions), None)
+    """The prediction for this task, or for the one that the outputs suggest; None if there is none.
+
+    Without ``labels``, names come from the network's metadata.
+    """
+    labels = labels or embedded_labels(network)
+    ports = output_ports(network)
+    reals = [channels_last(network, *each) for each in zip(ports, outputs, strict=True)]
+    if task in (None, "detect"):
+        try:
+            found = _detections(network, reals, labels, sure=task is not None)
+        except ModelError:
+            if task:
+                raise
+            found = None
+        if found or task:
+            return found
+    if task == "classify" and len(reals) == 1 and np.atleast_2d(reals[0])[0].size == 1:
+        return _one_score(reals[0].reshape(-1, 1), _ends_in_sigmoid(network, ports[0]), labels)
+    predictions = (_decode_one(real, labels) for real in reals if real.size)
+    return next((each for each in predictions if each and task in (None, each.task)), None)
 
 
 def agreement(before: Prediction | None, after: Prediction | None) -> float | None:
@@ -144,43 +173,63 @@ def _are_probabilities(values: Array) -> bool:
     return bool(values.min() >= 0 and values.max() <= 1)
 
 
-def _names(labels: Labels | None, classes: int) -> tuple[dict[int, str], str]:
+def _names(labels: Labels | None, classes: int | None) -> tuple[ClassNames, str]:
+    unnamed = ClassNames(("",) * (classes or 0))
     try:
-        return dict(enumerate(labels.names(classes))) if labels else {}, ""
+        return labels.fit(classes) if labels else unnamed, ""
     except ModelError as error:
-        return {}, str(error)
+        return unnamed, str(error)
 
 
-def _largest(scores: Array, names: dict[int, str], count: int) -> tuple[Entry, ...]:
+def _largest(scores: Array, names: ClassNames, count: int) -> tuple[Entry, ...]:
     order = np.argsort(-scores, kind="stable")[:count].tolist()
-    return tuple(Entry(each, names.get(each, str(each)), float(scores[each])) for each in order)
+    return tuple(Entry(each, names.name(each), float(scores[each])) for each in order)
 
 
 def _top_labels(rows: Array, labels: Labels | None) -> TopLabels:
-    scores = np.nan_to_num(rows[0]).astype(np.float64)
+    scores = rows[0].astype(np.float64)
     if not _are_probabilities(scores):
+        scores = np.nan_to_num(rows[0]).astype(np.float64)
         scores = np.exp(scores - scores.max())
         scores /= scores.sum()
     names, note = _names(labels, len(scores))
-    return TopLabels(_largest(scores, names, _TOP), rows.argmax(-1), note)
+    return TopLabels(_largest(scores, names, _TOP), rows.argmax(-1), names=names, note=note)
+
+
+def _one_score(scores: Array, is_probability: bool, labels: Labels | None) -> TopLabels:
+    found = _top_labels(np.hstack([(1 - scores) * is_probability, scores]), labels)
+    kind = "probability" if is_probability else "logit"
+    return replace(found, guesses=(f"the only output is the {kind} of class 1",))
+
+
+def _ends_in_sigmoid(network: Network, port: Port | None) -> bool:
+    """Whether the last layer before this tensor that computes anything is a sigmoid."""
+    while port and not isinstance(op := network[port.layer].op, Activation | Weighted):
+        port = next(iter(network[port.layer].inputs), None)
+    return bool(port and isinstance(op, Activation) and op.function is Function.SIGMOID)
 
 
 def _segmentation(found: Array, classes: int | None, labels: Labels | None) -> Segmentation | None:
-    found = found.astype(np.int64)
-    if found.min() < 0 or found.max() >= _MOST_CLASSES:
+    found = found.astype(np.int64, copy=False)
+    if found.min() < 0 or found.max() >= MAX_CLASSES:
         return None
     shares = np.bincount(found.ravel()) / found.size
-    # A map of class numbers does not say how many there are.
-    names, note = _names(labels, classes or (max(labels.candidates[0]) + 1 if labels else 0))
-    return Segmentation(_largest(shares, names, int(np.count_nonzero(shares))), found, note)
+    names, note = _names(labels, classes)  # a map of class numbers does not say how many there are
+    entries = _largest(shares, names, int(np.count_nonzero(shares)))
+    return Segmentation(entries, found, names=names, note=note)
 
 
-def _detections(outputs: Sequence[Array], classes: int, labels: Labels | None) -> Detections:
-    corners, indices, scores, count = outputs
-    names, note = _names(labels, classes)
-    rows = zip(corners[0].tolist(), map(int, indices[0]), scores[0].tolist(), strict=True)
-    boxes = [
-        Box(top, left, bottom, right, index, names.get(index, str(index)), score)
+def _detections(
+    network: Network, reals: Sequence[Array], labels: Labels | None, sure: bool
+) -> Detections | None:
+    count = len(labels) if labels else None
+    if (head := find_head(network, count, sure=sure)) is None:
+        return None
+    found = decode_boxes(head, [reals[each] for each in head.outputs], picture_size(network), count)
+    names, note = _names(labels, found.class_count)
+    rows = zip(found.corners.tolist(), found.classes.tolist(), found.scores.tolist(), strict=True)
+    boxes = tuple(
+        Box(top, left, bottom, right, index, names.name(index), score)
         for (top, left, bottom, right), index, score in rows
-    ]
-    return Detections(tuple(boxes[: int(count[0])]), note)
+    )
+    return Detections(boxes, names=names, note=note, guesses=found.assumed)

@@ -87,7 +87,7 @@ class Samples:
         self.preprocessing = Preprocessing.of(network, normalization, resizing)
         files = input_files(subfolder(self.folder, "images") or self.folder)
         self.names = tuple(each.relative_to(self.folder).as_posix() for each in files)
-        self._all = self.names
+        self.all_names = self.names  # a part has the whole folder's
         self._cache = _Cache(cache_bytes)
         self._guesses: dict[str, None] = {}
         self._inputs: WeakKeyDictionary[Network, TensorInfo] = WeakKeyDictionary()
@@ -221,7 +221,7 @@ class Samples:
             with open_picture(self.folder / name) as picture:
                 return picture.size
 
-        _, size = next(self.only(filter(is_picture, self._all)).map(size_of, skipped={}))
+        _, size = next(self.only(filter(is_picture, self.all_names)).map(size_of, skipped={}))
         scale = min(1, _LONGEST_SIDE / max(size))
         return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 

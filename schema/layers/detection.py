@@ -104,17 +104,24 @@ class DetectionPostProcess(Operation):
 
     def _suppress(self, boxes: Array, scores: Array, limit: int) -> list[int]:
         candidates = np.flatnonzero(scores >= self.score_threshold)
-        candidates = candidates[np.argsort(-scores[candidates], kind="stable")]
-        top, left, bottom, right = np.ascontiguousarray(boxes[candidates].T)
-        areas = (bottom - top) * (right - left)
-        alive = np.ones(len(candidates), bool)
-        kept: list[int] = []
-        while len(kept) < limit and alive.any():
-            best = alive.argmax()
-            kept.append(int(candidates[best]))
-            height = np.minimum(bottom, bottom[best]) - np.maximum(top, top[best])
-            width = np.minimum(right, right[best]) - np.maximum(left, left[best])
-            shared = np.maximum(height, 0) * np.maximum(width, 0)
-            alive &= ~(shared / (areas + areas[best] - shared) > self.iou_threshold)
-            alive[best] = False
-        return kept
+        return suppress(boxes, scores, candidates, self.iou_threshold, limit)
+
+
+def suppress(
+    boxes: Array, scores: Array, candidates: Array, overlap: float, limit: int
+) -> list[int]:
+    """Non-maximum suppression: the best candidates that overlap no better one, best first."""
+    candidates = candidates[np.argsort(-scores[candidates], kind="stable")]
+    top, left, bottom, right = np.ascontiguousarray(boxes[candidates].T)
+    areas = (bottom - top) * (right - left)
+    alive = np.ones(len(candidates), bool)
+    kept: list[int] = []
+    while len(kept) < limit and alive.any():
+        best = alive.argmax()
+        kept.append(int(candidates[best]))
+        height = np.minimum(bottom, bottom[best]) - np.maximum(top, top[best])
+        width = np.minimum(right, right[best]) - np.maximum(left, left[best])
+        shared = np.maximum(height, 0) * np.maximum(width, 0)
+        alive &= ~(shared / (areas + areas[best] - shared) > overlap)
+        alive[best] = False
+    return kept

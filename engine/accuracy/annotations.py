@@ -1,0 +1,140 @@
+"""Reading what is true of a picture: YOLO's label text, COCO's JSON, and masks."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from atrous.engine.inputs import is_picture, open_picture, reading
+from atrous.engine.text_files import read_text
+from atrous.schema.errors import ModelError, naming
+from atrous.schema.tensors import Array
+
+_MOST_TEXT_BYTES = 2**24
+_MOST_JSON_BYTES = 2**30
+_OVERSHOOT = 0.5  # of the picture, for a box that reaches beyond it
+
+
+class Object(NamedTuple):
+    """A labelled box. Its corners are shares of the picture's height and width."""
+
+    top: float
+    left: float
+    bottom: float
+    right: float
+    category: int
+    is_crowd: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class CocoFile:
+    """The categories of a COCO file, and the objects in each picture by its file's name."""
+
+    categories: dict[int, str]
+    objects: dict[str, list[Object]]
+
+
+def read_yolo(path: Path) -> list[Object]:
+    """The rows of ``class x y width height``. A row that is an outline gives the box around it."""
+    objects: list[Object] = []
+    with naming(path):
+        for number, line in enumerate(read_text(path, _MOST_TEXT_BYTES).splitlines(), 1):
+            values = _numbers(line.partition("#")[0])
+            is_title = not objects and sum(map(math.isfinite, values)) < min(len(values), 4)
+            if values and not is_title:
+                try:
+                    objects.append(_yolo_object(values))
+                except ModelError as error:
+                    raise ModelError(f"line {number}: {error.reason}") from None
+    return objects
+
+
+def _numbers(line: str) -> list[float]:
+    """A row's cells, with NaN for text. Commas are decimal if something else divides cells."""
+    cells = re.findall(r"""[^\s;|"']+""", line)
+    if len(cells) < 5 or any(each.startswith(",") or each.endswith(",") for each in cells):
+        quoted = re.findall(r'"([^"]*)"|([^\s;|,"]+)', line)
+        cells = [inside or bare for inside, bare in quoted if inside or bare]
+
+    def number(cell: str) -> float:
+        try:
+            return float(cell.replace(",", "."))
+        except ValueError:
+            return math.nan
+
+    return list(map(number, cells))
+
+
+def _yolo_object(values: list[float]) -> Object:
+    if len(values) < 5 or not all(map(math.isfinite, values)):
+        raise ModelError("it is not 'class x y width height', all numbers")
+    if not values[0].is_integer() or values[0] < 0:
+        raise ModelError(f"its class, {values[0]:g}, is no whole number from 0")
+    is_outline = len(values) >= 7 and len(values) % 2 and max(values[1:]) <= 1 + _OVERSHOOT
+    shares = values[1:] if is_outline else values[1:5]  # a score or keypoints may follow
+    if not -_OVERSHOOT <= min(shares) <= max(shares) <= 1 + _OVERSHOOT:
+        raise ModelError("its box is not in shares of the picture, from 0 to 1")
+    if is_outline:
+        xs, ys = shares[::2], shares[1::2]
+        return Object(min(ys), min(xs), max(ys), max(xs), int(values[0]))
+    x, y, width, height = shares
+    return Object(y - height / 2, x - width / 2, y + height / 2, x + width / 2, int(values[0]))
+
+
+def read_coco(path: Path) -> CocoFile | None:
+    """A COCO file's boxes; None for JSON of another kind."""
+    with naming(path):
+        try:
+            data = json.loads(read_text(path, _MOST_JSON_BYTES))
+        except (ValueError, RecursionError) as error:
+            raise ModelError(f"it is no valid JSON: {error}") from None
+        if not isinstance(data, dict) or not {"images", "annotations", "categories"} <= set(data):
+            return None
+        try:
+            pictures = {each["id"]: each for each in data["images"]}
+            objects = defaultdict(list)
+            for each in data["annotations"]:
+                picture = pictures[each["image_id"]]
+                x, y, width, height = (
+                    float(value) / float(picture[side])
+                    for value, side in zip(each["bbox"], ("width", "height") * 2, strict=True)
+                )
+                kind = int(each["category_id"]), bool(each.get("iscrowd"))
+                objects[picture["id"]].append(Object(y, x, y + height, x + width, *kind))
+            return CocoFile(
+                {int(each["id"]): str(each.get("name", "")) for each in data["categories"]},
+                {_base_name(each["file_name"]): objects[key] for key, each in pictures.items()},
+            )
+        except KeyError as error:
+            raise ModelError(f"it is no complete COCO file: {error} is missing") from None
+        except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            raise ModelError(f"it is no valid COCO file: {error}") from None
+
+
+def _base_name(path: str) -> str:
+    return PurePosixPath(path.replace("\\", "/")).name.lower()
+
+
+def read_mask(path: Path) -> Array:
+    """The class number of each pixel."""
+    mask: Array
+    if is_picture(path):
+        with open_picture(path) as picture:
+            mask = np.asarray(picture)
+    else:
+        with reading(path):
+            mask = np.asarray(np.load(path)).squeeze()
+    if mask.ndim == 3 and is_picture(path):
+        colours = mask[..., : 3 if mask.shape[2] > 2 else 1]
+        if (colours != colours[..., :1]).any():
+            reason = "it holds colours, not class numbers: save it as a grey or palette picture"
+            raise ModelError(reason, path=path)
+        mask = mask[..., 0]
+    if mask.ndim != 2 or not mask.size or mask.dtype.kind not in "biu" or mask.min() < 0:
+        raise ModelError("it holds no class number for each pixel", path=path)
+    return mask.astype(np.uint8) if mask.dtype == bool else mask

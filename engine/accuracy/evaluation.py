@@ -1,0 +1,237 @@
+"""A network's accuracy on a labelled folder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from atrous.engine.accuracy.intervals import jackknife_groups, jackknife_margin, wilson_interval
+from atrous.engine.accuracy.labels import (
+    ClassNames,
+    Labels,
+    embedded_labels,
+    folder_labels,
+    read_labels,
+)
+from atrous.engine.accuracy.postprocess import TASKS, Prediction, decode_outputs
+from atrous.engine.accuracy.samples import Samples, subfolder
+from atrous.engine.accuracy.tasks import TASK_TYPES
+from atrous.engine.accuracy.tasks.task import AnyTask, ClassScore, SampleScore
+from atrous.engine.preprocessing import Placement
+from atrous.engine.program import Progress, no_progress
+from atrous.engine.workload import Workload
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.network import Network
+from atrous.schema.tensors import format_shape
+
+_NEEDS = {"classify": "class scores", "segment": "map of classes", "detect": "boxes"}
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """How well a network answers some samples. Metrics are fractions."""
+
+    task: str
+    samples: tuple[SampleScore[Any], ...]
+    names: ClassNames
+    skipped: dict[str, str] = field(default_factory=dict)  # the message for each file's name
+    assumed: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    is_agreement: bool = False  # another network's answers stood in for labels
+
+    @property
+    def count(self) -> int:
+        """How many samples were scored."""
+        return len(self.samples)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The task's metrics, by their keys."""
+        return self._totals[0]
+
+    @property
+    def classes(self) -> dict[int, ClassScore]:
+        """The first metric for each class that the samples hold, by its index."""
+        return self._totals[1]
+
+    @property
+    def score(self) -> float:
+        """The first metric."""
+        return next(iter(self.metrics.values()))
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """The metrics' names for people, by their keys."""
+        titles = TASK_TYPES[self.task].metric_titles
+        return {key: title + " agreement" * self.is_agreement for key, title in titles.items()}
+
+    @property
+    def title(self) -> str:
+        """The first metric's name for people."""
+        return next(iter(self.titles.values()))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The first metric's 95% confidence interval."""
+        if self.task == "classify":
+            return wilson_interval(self.score, self.count)
+        margin = jackknife_margin(self.replicates)
+        return max(self.score - margin, 0), min(self.score + margin, 1)
+
+    @cached_property
+    def replicates(self) -> list[float]:
+        """The first metric, with each group of samples left out in turn."""
+        ordered = sorted(self.samples, key=lambda each: each.name)
+        parts = ([ordered[each] for each in rest] for rest in jackknife_groups(self.count))
+        return [next(iter(self._metrics(part)[0].values())) for part in parts]
+
+    @cached_property
+    def _totals(self) -> tuple[dict[str, float], dict[int, ClassScore]]:
+        return self._metrics(self.samples)
+
+    def _metrics(
+        self, samples: Sequence[SampleScore[Any]]
+    ) -> tuple[dict[str, float], dict[int, ClassScore]]:
+        return TASK_TYPES[self.task].metrics([each.tally for each in samples])
+
+    def __str__(self) -> str:
+        return ", ".join(f"{self.titles[key]} {value:.1%}" for key, value in self.metrics.items())
+
+    def joined(self, other: "Evaluation") -> "Evaluation":
+        """The result over its samples and those of another evaluation of the same network."""
+        return Evaluation(
+            self.task,
+            tuple({each.name: each for each in self.samples + other.samples}.values()),
+            self.names,
+            self.skipped | other.skipped,
+            tuple(dict.fromkeys(self.assumed + other.assumed)),
+            tuple(dict.fromkeys(self.warnings + other.warnings)),
+            self.is_agreement,
+        )
+
+
+def evaluate(
+    network: Network | Workload,
+    data: Samples | str | os.PathLike[str],
+    task: str | None = None,
+    labels: Labels | str | os.PathLike[str] | None = None,
+    progress: Progress = no_progress,
+    reference: Network | Workload | None = None,
+) -> Evaluation:
+    """Run a network on a labelled folder, and score its answers.
+
+    The outputs choose the task unless it is given. Class names come from ``labels``, the model's
+    metadata or a label file in the folder. With a ``reference``, its answers stand in for labels.
+    """
+    workload = Workload.of(network)
+    samples = data if isinstance(data, Samples) else Samples(data, workload.network)
+    progress(0, len(samples), "Planning")
+    predictor = Predictor(workload, samples, task, labels)
+    judge = predictor.judge(labelled=reference is None)
+    teacher = None
+    if reference is not None:
+        teacher = Predictor(Workload.of(reference), samples, predictor.task, labels)
+
+    def truth(name: str) -> object:
+        if teacher is None:
+            return judge.truth(name)
+        key = "answer", teacher.workload.network, teacher.workload.config.backend, name
+        return samples.cached(key, lambda: answer_of(teacher, name), _size_of)
+
+    def answer_of(teacher: Predictor, name: str) -> object:
+        prediction, placement = teacher.predict(name)
+        if prediction is None:
+            raise ModelError("the reference's outputs for it hold a NaN")
+        return judge.as_truth(prediction, placement)
+
+    def score(name: str) -> SampleScore[Any]:
+        return judge.judge(name, truth(name), *predictor.predict(name))
+
+    skipped: dict[str, str] = {}
+    scores = tuple(each for _, each in samples.map(score, progress, "Evaluating", skipped))
+    warnings = [*judge.warnings, *judge.doubts([each.tally for each in scores])]
+    if predictor.failures:
+        warnings.append(f"the outputs hold a NaN for {predictor.failures} samples: all are wrong")
+    assumed = (*samples.assumed, *predictor.assumed, *judge.assumed)
+    return Evaluation(
+        predictor.task, scores, judge.names, skipped, assumed, tuple(warnings), teacher is not None
+    )
+
+
+def _size_of(truth: object) -> int:
+    return truth.nbytes if isinstance(truth, np.ndarray) else 256 * np.size(np.array(truth))
+
+
+class Predictor:
+    """Runs a network on a folder's samples, and decodes its answers for one task."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        samples: Samples,
+        task: str | None = None,
+        labels: Labels | str | os.PathLike[str] | None = None,
+    ) -> None:
+        if task not in (None, *TASKS):
+            raise ModelError(f"'{task}' is no task: choose from {', '.join(TASKS)}")
+        self.workload, self.samples, self.failures = workload, samples, 0
+        given = labels if labels is None or isinstance(labels, Labels) else read_labels(labels)
+        self.labels = given or embedded_labels(workload.network) or embedded_labels(samples.network)
+        session = workload.session
+        _, outputs = next(
+            samples.map(
+                lambda name: session.run(samples.read(workload.network, name).inputs), skipped={}
+            )
+        )
+        first = decode_outputs(session.network, outputs, self.labels, task)
+        # A shape that says nothing is a detector's, if the folder is.
+        if first is None and task is None and _has_boxes(samples):
+            first = decode_outputs(session.network, outputs, self.labels, "detect")
+        if first is None:
+            shapes = ", ".join(format_shape(each.shape) for each in outputs)
+            needed = _NEEDS[task] if task else "class scores, map of classes or boxes"
+            raise ModelError(f"the network's outputs ({shapes}) are no {needed}")
+        if given and first.note:
+            raise ModelError(first.note)
+        self.task, self.names = first.task, first.names
+        if self.task == "classify" and not any(self.names.lines):
+            self.labels = samples.cached("labels", lambda: folder_labels(samples.folder), _nothing)
+            first = decode_outputs(session.network, outputs, self.labels, self.task) or first
+            self.names = first.names
+        self.assumed = dict.fromkeys(first.assumed)
+
+    def judge(self, *, labelled: bool) -> AnyTask:
+        """The task, which has read the folder's labels if it is to use them."""
+
+        def make() -> AnyTask:
+            judge = TASK_TYPES[self.task](self.samples, self.names)
+            if labelled:
+                judge.read_folder()
+            return judge
+
+        key = self.task, self.names.lines, self.names.shift, labelled
+        return self.samples.cached(key, make, _nothing)
+
+    def predict(self, name: str) -> tuple[Prediction | None, Placement]:
+        """The answer for a sample, or None if the outputs hold a NaN; and where its picture lay."""
+        sample, session = self.samples.read(self.workload.network, name), self.workload.session
+        outputs = session.run(sample.inputs)
+        if any(each.dtype.kind == "f" and np.isnan(each).any() for each in outputs):
+            self.failures += 1
+            return None, sample.placement
+        prediction = decode_outputs(session.network, outputs, self.labels, self.task)
+        self.assumed |= dict.fromkeys(prediction.assumed if prediction else ())
+        return prediction, sample.placement
+
+
+def _nothing(_: object) -> int:
+    """The size of what is kept whatever the cache's limit."""
+    return 0
+
+
+def _has_boxes(samples: Samples) -> bool:
+    folders = (subfolder(samples.folder, name) for name in ("labels", "annotations"))
+    return any(folders) or any(samples.folder.glob("*.json"))
