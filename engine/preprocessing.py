@@ -87,7 +87,7 @@ class Preprocessing:
 
     normalization: Normalization
     resizing: str = "stretch"
-    padding: int = 0  # the grey of a letterbox's bars
+    like_yolo: bool = False  # a letterbox has grey bars, and the odd pixel goes to the second
     bytes_are_pixels: bool = False  # for 8-bit inputs without a scale
     normalization_origin: str = "given"  # or "metadata", or "assumed"
     resizing_origin: str = "given"
@@ -110,7 +110,7 @@ class Preprocessing:
         return cls(
             chosen,
             resizing or ("crop" if task == "classify" else "letterbox" if is_yolo else "stretch"),
-            _YOLO_GREY if is_yolo else 0,
+            is_yolo,
             normalization is None,
             origin,
             "given" if resizing else "metadata" if task else "assumed",
@@ -128,9 +128,12 @@ class Preprocessing:
     def resize(self, decoded: Image.Image, size: tuple[int, int]) -> Image.Image:
         """A decoded picture at this width and height."""
         if self.resizing == "letterbox":
-            grey = (self.padding,) * 3 + (0,) * (decoded.mode == "RGBA")
-            fill = grey if decoded.mode.startswith("RGB") else self.padding
-            return ImageOps.pad(decoded, size, Image.Resampling.BILINEAR, fill)
+            grey = _YOLO_GREY * self.like_yolo
+            fill = (grey, grey, grey, 0) if decoded.mode.startswith("RGB") else grey
+            boxed = Image.new(decoded.mode, size, fill)
+            start, extent = (each.astype(int).tolist() for each in self._box(decoded.size, size))
+            boxed.paste(decoded.resize(tuple(extent), Image.Resampling.BILINEAR), tuple(start))
+            return boxed
         if self.resizing == "crop":
             return ImageOps.fit(decoded, size, Image.Resampling.BILINEAR)
         return decoded.resize(size, Image.Resampling.BILINEAR)
@@ -139,15 +142,8 @@ class Preprocessing:
         """Where ``resize`` puts a picture. Both sizes are a width and a height."""
         if self.resizing == "stretch":
             return Placement()
-        room = np.array(size)
-        scales = room / picture
-        if self.resizing == "crop":
-            extent = scales.max() * np.array(picture)
-            start = (room - extent) / 2
-        else:
-            extent = np.rint(scales.min() * np.array(picture)).clip(1)
-            start = np.rint((room - extent) / 2)
-        return Placement(*(start / room)[::-1].tolist(), *(extent / room)[::-1].tolist())
+        start, extent = ((each / size)[::-1].tolist() for each in self._box(picture, size))
+        return Placement(*start, *extent)
 
     def to_input(self, resized: Image.Image, info: TensorInfo) -> Array:
         """A picture of the input's size as its stored values, once for each item of the batch."""
@@ -167,8 +163,17 @@ class Preprocessing:
         stored = info.from_real(((pixels - mean) / deviation).astype(np.float32))
         return np.ascontiguousarray(layout.from_channels_last(stored.repeat(batch, 0)))
 
+    def _box(self, picture: tuple[int, int], size: tuple[int, int]) -> tuple[Array, Array]:
+        """The start and extent in pixels, x first, of a picture that keeps its aspect ratio."""
+        scales = np.divide(size, picture)
+        if self.resizing == "crop":
+            extent = scales.max() * np.array(picture)
+            return (size - extent) / 2, extent
+        extent = np.rint(scales.min() * np.array(picture)).clip(1)
+        return (np.floor if self.like_yolo else np.rint)((size - extent) / 2), extent
+
     def _parts(self) -> list[tuple[str, str]]:
-        grey = f" on grey {self.padding}" * (self.resizing == "letterbox" and self.padding > 0)
+        grey = f" on grey {_YOLO_GREY}" * (self.resizing == "letterbox" and self.like_yolo)
         return [
             (f"normalization: {self.normalization.description}", self.normalization_origin),
             (f"resizing: {self.resizing}{grey}", self.resizing_origin),

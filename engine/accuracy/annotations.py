@@ -29,6 +29,7 @@ class Object(NamedTuple):
     right: float
     category: int
     is_crowd: bool = False
+    score: float = 1.0  # below 1 for a network's answer
 
 
 @dataclass(frozen=True, eq=False)

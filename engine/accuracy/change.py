@@ -52,12 +52,15 @@ class AccuracyChange:
         changed = ((a, b) for a, b in pairs if (a.score, a.answer) != (b.score, b.answer))
         return sorted(changed, key=lambda pair: pair[1].score - pair[0].score)
 
+    @property
+    def summary(self) -> str:
+        """The change in words, with its interval."""
+        interval = f"{0 - self.high:+.1f} to {0 - self.low:+.1f}"
+        return f"{0 - self.drop:+.1f} points ({interval}), {self.verdict}"
+
     def __str__(self) -> str:
-        return (
-            f"{self.after.title} {self.before.score:.1%} to {self.after.score:.1%}: "
-            f"{0 - self.drop:+.1f} points ({0 - self.high:+.1f} to {0 - self.low:+.1f}), "
-            f"{self.verdict}"
-        )
+        scores = f"{self.before.score:.1%} to {self.after.score:.1%}"
+        return f"{self.after.title} {scores}, {self.summary}"
 
 
 def compare_accuracy(before: Evaluation, after: Evaluation) -> AccuracyChange:

@@ -9,25 +9,15 @@ from typing import Any
 import numpy as np
 
 from atrous.engine.accuracy.intervals import jackknife_groups, jackknife_margin, wilson_interval
-from atrous.engine.accuracy.labels import (
-    ClassNames,
-    Labels,
-    embedded_labels,
-    folder_labels,
-    read_labels,
-)
-from atrous.engine.accuracy.postprocess import TASKS, Prediction, decode_outputs
-from atrous.engine.accuracy.samples import Samples, subfolder
+from atrous.engine.accuracy.labels import ClassNames, Labels
+from atrous.engine.accuracy.predictor import Predictor
+from atrous.engine.accuracy.samples import Samples
 from atrous.engine.accuracy.tasks import TASK_TYPES
-from atrous.engine.accuracy.tasks.task import AnyTask, ClassScore, SampleScore
-from atrous.engine.preprocessing import Placement
+from atrous.engine.accuracy.tasks.task import ClassScore, SampleScore
 from atrous.engine.program import Progress, no_progress
 from atrous.engine.workload import Workload
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
-from atrous.schema.tensors import format_shape
-
-_NEEDS = {"classify": "class scores", "segment": "map of classes", "detect": "boxes"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +29,8 @@ class Evaluation:
     names: ClassNames
     skipped: dict[str, str] = field(default_factory=dict)  # the message for each file's name
     assumed: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    mismatches: tuple[str, ...] = ()  # between the folder's classes and the network's
+    failures: int = 0  # samples whose outputs held a NaN
     is_agreement: bool = False  # another network's answers stood in for labels
 
     @property
@@ -72,6 +63,13 @@ class Evaluation:
     def title(self) -> str:
         """The first metric's name for people."""
         return next(iter(self.titles.values()))
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to doubt the figures."""
+        doubts = TASK_TYPES[self.task].doubts([each.tally for each in self.samples])
+        failed = f"the outputs hold a NaN for {self.failures} samples, which count as wrong"
+        return [*self.mismatches, *doubts, *[failed] * bool(self.failures)]
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -108,7 +106,8 @@ class Evaluation:
             self.names,
             self.skipped | other.skipped,
             tuple(dict.fromkeys(self.assumed + other.assumed)),
-            tuple(dict.fromkeys(self.warnings + other.warnings)),
+            self.mismatches,
+            self.failures + other.failures,
             self.is_agreement,
         )
 
@@ -152,86 +151,21 @@ def evaluate(
 
     skipped: dict[str, str] = {}
     scores = tuple(each for _, each in samples.map(score, progress, "Evaluating", skipped))
-    warnings = [*judge.warnings, *judge.doubts([each.tally for each in scores])]
-    if predictor.failures:
-        warnings.append(f"the outputs hold a NaN for {predictor.failures} samples: all are wrong")
-    assumed = (*samples.assumed, *predictor.assumed, *judge.assumed)
     return Evaluation(
-        predictor.task, scores, judge.names, skipped, assumed, tuple(warnings), teacher is not None
+        predictor.task,
+        scores,
+        judge.names,
+        skipped,
+        (*samples.assumed, *predictor.assumed, *judge.assumed),
+        tuple(judge.warnings),
+        predictor.failures,
+        teacher is not None,
     )
 
 
 def _size_of(truth: object) -> int:
-    return truth.nbytes if isinstance(truth, np.ndarray) else 256 * np.size(np.array(truth))
-
-
-class Predictor:
-    """Runs a network on a folder's samples, and decodes its answers for one task."""
-
-    def __init__(
-        self,
-        workload: Workload,
-        samples: Samples,
-        task: str | None = None,
-        labels: Labels | str | os.PathLike[str] | None = None,
-    ) -> None:
-        if task not in (None, *TASKS):
-            raise ModelError(f"'{task}' is no task: choose from {', '.join(TASKS)}")
-        self.workload, self.samples, self.failures = workload, samples, 0
-        given = labels if labels is None or isinstance(labels, Labels) else read_labels(labels)
-        self.labels = given or embedded_labels(workload.network) or embedded_labels(samples.network)
-        session = workload.session
-        _, outputs = next(
-            samples.map(
-                lambda name: session.run(samples.read(workload.network, name).inputs), skipped={}
-            )
-        )
-        first = decode_outputs(session.network, outputs, self.labels, task)
-        # A shape that says nothing is a detector's, if the folder is.
-        if first is None and task is None and _has_boxes(samples):
-            first = decode_outputs(session.network, outputs, self.labels, "detect")
-        if first is None:
-            shapes = ", ".join(format_shape(each.shape) for each in outputs)
-            needed = _NEEDS[task] if task else "class scores, map of classes or boxes"
-            raise ModelError(f"the network's outputs ({shapes}) are no {needed}")
-        if given and first.note:
-            raise ModelError(first.note)
-        self.task, self.names = first.task, first.names
-        if self.task == "classify" and not any(self.names.lines):
-            self.labels = samples.cached("labels", lambda: folder_labels(samples.folder), _nothing)
-            first = decode_outputs(session.network, outputs, self.labels, self.task) or first
-            self.names = first.names
-        self.assumed = dict.fromkeys(first.assumed)
-
-    def judge(self, *, labelled: bool) -> AnyTask:
-        """The task, which has read the folder's labels if it is to use them."""
-
-        def make() -> AnyTask:
-            judge = TASK_TYPES[self.task](self.samples, self.names)
-            if labelled:
-                judge.read_folder()
-            return judge
-
-        key = self.task, self.names.lines, self.names.shift, labelled
-        return self.samples.cached(key, make, _nothing)
-
-    def predict(self, name: str) -> tuple[Prediction | None, Placement]:
-        """The answer for a sample, or None if the outputs hold a NaN; and where its picture lay."""
-        sample, session = self.samples.read(self.workload.network, name), self.workload.session
-        outputs = session.run(sample.inputs)
-        if any(each.dtype.kind == "f" and np.isnan(each).any() for each in outputs):
-            self.failures += 1
-            return None, sample.placement
-        prediction = decode_outputs(session.network, outputs, self.labels, self.task)
-        self.assumed |= dict.fromkeys(prediction.assumed if prediction else ())
-        return prediction, sample.placement
-
-
-def _nothing(_: object) -> int:
-    """The size of what is kept whatever the cache's limit."""
-    return 0
-
-
-def _has_boxes(samples: Samples) -> bool:
-    folders = (subfolder(samples.folder, name) for name in ("labels", "annotations"))
-    return any(folders) or any(samples.folder.glob("*.json"))
+    return (
+        truth.nbytes
+        if isinstance(truth, np.ndarray)
+        else 256 * len(truth if isinstance(truth, list) else [0])
+    )

@@ -5,7 +5,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -25,7 +25,7 @@ from atrous.engine.inputs import (
     size_and_channels,
     sized_for,
 )
-from atrous.engine.pictures import decode_picture
+from atrous.engine.pictures import decode_picture, pixel_values
 from atrous.engine.preprocessing import Normalization, Placement, Preprocessing
 from atrous.engine.program import Progress, no_progress
 from atrous.schema.errors import ModelError, naming
@@ -38,6 +38,7 @@ CACHE_BYTES = 256 * 2**20
 MAX_FILES = 2_000_000
 _KEPT_WHOLE = 512 * 512  # pixels; a larger picture is cached at the input's size
 _LONGEST_SIDE = 640  # of a dynamic input
+_SHOWN_SIDE = 1024
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
 
 T = TypeVar("T")
@@ -50,6 +51,15 @@ class Sample:
     name: str  # its path within the folder
     inputs: list[Array]  # stored values, ready for ``Session.run``
     placement: Placement
+
+
+class NoUsableFileError(ModelError):
+    """Every one of some samples is unfit."""
+
+    def __init__(self, faults: dict[str, str], folder: Path) -> None:
+        first = next(iter(faults.values()))
+        super().__init__(f"none of its {len(faults)} files can be used: {first}", path=folder)
+        self.faults = faults
 
 
 class _Cache:
@@ -111,6 +121,17 @@ class Samples:
         part.names = tuple(names)
         return part
 
+    def normalized(self, normalization: Normalization) -> Self:
+        """These files with another normalization. The cache is shared."""
+        other = copy.copy(self)
+        other.preprocessing = replace(
+            self.preprocessing,
+            normalization=normalization,
+            bytes_are_pixels=False,
+            normalization_origin="given",
+        )
+        return other
+
     def split(self, count: int, seed: int = 0) -> tuple[Self, Self]:
         """``count`` files at random, and the rest. A larger count takes the same ones and more."""
 
@@ -153,7 +174,7 @@ class Samples:
         An unfit file raises ModelError or, given ``skipped``, leaves its message there by its name.
         It is an error all the same if no file is fit.
         """
-        faults = []
+        faults = {}
         for done, name in enumerate(self.names):
             progress(done, len(self), doing)
             try:
@@ -162,16 +183,23 @@ class Samples:
             except ModelError as error:
                 if skipped is None:
                     raise
-                skipped[name] = str(error)
-                faults.append(skipped[name])
+                skipped[name] = faults[name] = str(error)
             else:
                 yield name, result
         if faults and len(faults) == len(self):
-            reason = f"none of its {len(self)} files can be used: {faults[0]}"
-            raise ModelError(reason, path=self.folder)
+            raise NoUsableFileError(faults, self.folder)
 
-    def cached(self, key: Hashable, make: Callable[[], T], size: Callable[[T], int]) -> T:
-        """What ``make`` returns, kept under the same limit as the samples."""
+    def picture(self, name: str) -> Array:
+        """A picture to be shown, whole: rows of red, green and blue bytes."""
+        with open_picture(self.folder / name) as picture:
+            decoded = decode_picture(picture, 3, self._assume)
+        decoded.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
+        return pixel_values(decoded, 3).clip(0, 255).astype(np.uint8)
+
+    def cached(
+        self, key: Hashable, make: Callable[[], T], size: Callable[[T], int] = lambda _: 0
+    ) -> T:
+        """What ``make`` returns. With a ``size``, it is kept only within the cache's limit."""
         if key in self._cache.kept:
             return cast(T, self._cache.kept[key])
         value = make()

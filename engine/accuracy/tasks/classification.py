@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import ClassVar, NamedTuple
 
 from atrous.engine.accuracy.class_matching import match_folders
+from atrous.engine.accuracy.labels import ClassNames
 from atrous.engine.accuracy.postprocess import TopLabels
 from atrous.engine.accuracy.tasks.task import ClassScore, SampleScore, Task, UnlabelledError
 from atrous.engine.preprocessing import Placement
@@ -42,6 +43,10 @@ class ClassificationTask(Task[TopLabels, int, Ranking]):
             raise UnlabelledError(reason, path=self.samples.folder)
         with naming(self.samples.folder):
             self._matching = match_folders(sorted(set(self._folders.values())), self.names)
+        if not any(self.names.lines):
+            folders = {index: folder for folder, index in self._matching.indices.items()}
+            lines = (folders.get(index, str(index)) for index in range(len(self.names)))
+            self.names = ClassNames(tuple(lines))
         self.assumed += self._matching.assumed
         self.warnings += (
             f"the folder '{folder}' {reason}" for folder, reason in self._matching.unmatched.items()
@@ -75,7 +80,8 @@ class ClassificationTask(Task[TopLabels, int, Ranking]):
             {each: ClassScore(right[each] / count, count) for each, count in counts.items()},
         )
 
-    def doubts(self, tallies: Sequence[Ranking]) -> list[str]:
+    @staticmethod
+    def doubts(tallies: Sequence[Ranking]) -> list[str]:
         pairs = [(each.best[0] - each.truth, each.truth) for each in tallies if each.best]
         for shift in (1, -1):
             shifted = [truth for offset, truth in pairs if offset == shift]

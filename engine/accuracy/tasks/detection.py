@@ -119,7 +119,7 @@ class DetectionTask(Task[Detections, list[Object], Matches]):
 
     def as_truth(self, prediction: Detections, placement: Placement) -> list[Object]:
         boxes = _on_picture(prediction.boxes, placement)
-        return [Object(*each[:5]) for each in boxes if each.score >= CONFIDENT]
+        return [Object(*each[:5], score=each.score) for each in boxes if each.score >= CONFIDENT]
 
     def judge(
         self, name: str, truth: list[Object], prediction: Detections | None, placement: Placement
@@ -156,7 +156,8 @@ class DetectionTask(Task[Detections, list[Object], Matches]):
             {key: ClassScore(score, counts[key]) for key, score in scores},
         )
 
-    def doubts(self, tallies: Sequence[Matches]) -> list[str]:
+    @staticmethod
+    def doubts(tallies: Sequence[Matches]) -> list[str]:
         has_objects = any(_objects(record) for each in tallies for record in each.values())
         return [] if has_objects else ["no picture has an object to find, so mAP means nothing"]
 

@@ -73,7 +73,8 @@ class Task(ABC, Generic[PredictionT, TruthT, TallyT]):
     def metrics(tallies: Sequence[TallyT]) -> tuple[dict[str, float], dict[int, ClassScore]]:
         """The metrics over some samples, and the first for each class that they hold."""
 
-    def doubts(self, tallies: Sequence[TallyT]) -> list[str]:
+    @staticmethod
+    def doubts(tallies: Sequence[TallyT]) -> list[str]:
         """Signs in the results that the folder was misread."""
         return []
 
