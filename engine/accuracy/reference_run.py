@@ -17,7 +17,7 @@ from atrous.schema.ir.network import Network
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.elementwise import ElementwiseUnary, Unary
 from atrous.schema.layers.operation import Operation
-from atrous.schema.layers.recurrent import Recurrent
+from atrous.schema.layers.traits import Category
 from atrous.schema.tensors import Array
 
 _REPORT_SECONDS = 0.05
@@ -98,7 +98,7 @@ def _is_approximated(op: Operation) -> bool:
         return op.function in _APPROXIMATED
     if isinstance(op, ElementwiseUnary):
         return op.operation in _APPROXIMATED
-    return isinstance(op, Recurrent)
+    return op.category is Category.RECURRENT
 
 
 def _perturb(values: Array, random: np.random.Generator, approximated: bool) -> Array:

@@ -22,7 +22,6 @@ from atrous.schema.ir.queries import (
     with_replacements,
 )
 from atrous.schema.layers.boundary import Constant, Input, Output
-from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.operation import Role
 from atrous.schema.passes.initialization import is_untrained, with_new_weights
 from atrous.schema.passes.quantization import follow_types
@@ -224,8 +223,7 @@ def _new_layers(
     if isinstance(op, Constant):
         op, tensor = replace(op, untrained=True), replace(tensor, dtype=op.value.dtype)
     outputs: tuple[Tensor, ...] = () if isinstance(op, Output) else (tensor,)
-    if isinstance(op, Splitter):
-        outputs += (replace(tensor, name=f"{name}_2"),)
+    outputs += tuple(replace(tensor, name=f"{name}_{n + 1}") for n in range(1, op.output_count))
     reads = op.slots and op.slots[0].role is Role.DATA
     if source and not reads:
         raise ModelError(f"{op.type_name} takes no input")

@@ -176,9 +176,9 @@ class Network:
     def _only_holds_weights(self, layer: Layer) -> bool:
         if not isinstance(layer.op, Constant):
             return False
-        uses = self.uses.get(layer.port(), ())
-        return bool(uses) and all(
-            self[use.layer].op.slot(use.slot).role is not Role.DATA for use in uses
+        readers = [(self[use.layer].op, use.slot) for use in self.uses.get(layer.port(), ())]
+        return bool(readers) and not any(
+            op.lists_constants or op.slot(slot).role is Role.DATA for op, slot in readers
         )
 
     def _binding(self, layer: Layer, port: Port | None) -> Binding:

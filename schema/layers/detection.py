@@ -32,6 +32,7 @@ class DetectionPostProcess(Operation):
     permutable = False
     category = Category.DETECTION
     scale_rule = ScaleRule.DECLARED
+    output_count = 4
     slots = (Slot("encodings"), Slot("scores"), weight("anchors"))
     max_detections: Count = 10
     max_classes_per_detection: Count = 1

@@ -104,6 +104,7 @@ class Splitter(AlongAxis, DataMovement):
     With no sizes it makes ``parts`` equal pieces, of which the last may be smaller.
     """
 
+    output_count = 2
     slots = (Slot("x"), dynamic("sizes"))
     axis: int = -1
     sizes: Annotated[tuple[int, ...], Bounds(-1)] = ()

@@ -76,6 +76,7 @@ class Operation:
     abstract: ClassVar[bool] = True  # not inherited: marks a base that is no layer itself
     slots: ClassVar[tuple[Slot, ...]] = (Slot("x"),)
     variadic: ClassVar[bool] = False  # the last slot repeats
+    output_count: ClassVar[int] = 1  # of a new layer, where its parameters can change that
     moves_data: ClassVar[bool] = False  # outputs are copies of input elements, with no arithmetic
     category: ClassVar[Category]
     permutable: ClassVar[bool]  # it has ``permute``; a layer with a layout changes that instead
@@ -84,6 +85,9 @@ class Operation:
     index_outputs: ClassVar[tuple[int, ...]] = ()
     holds_sizes: ClassVar[bool] = False  # has parameters to repair after a change of input size
     initializable: ClassVar[bool] = False  # has weights, and the editor can make new ones
+    lists_constants: ClassVar[bool] = (
+        False  # its constant inputs are listed, and ``@N`` counts them
+    )
     in_palette: ClassVar[bool] = True  # False for what only importers make
     # The type that a new layer declares for its output, if that does not follow the input's.
     preset_type: ClassVar[tuple[DType, Quantization | None] | None] = None

@@ -192,6 +192,8 @@ class _RealLstm(Recurrent):
 class Lstm(_RealLstm):
     """One step of an LSTM. The outputs are scratch space, both states, and the output."""
 
+    output_count = 4
+
     def infer(self, *inputs: Any) -> Sequence[TensorInfo]:
         output, cell = self._states(inputs)
         gates = 4 if "input_to_input" in self.by_slot(inputs) else 3
@@ -207,6 +209,7 @@ class Lstm(_RealLstm):
 class UnidirectionalSequenceLstm(_RealLstm):
     """An LSTM over [batch, time, inputs]. The outputs are both last states, and the sequence."""
 
+    output_count = 3
     time_major: bool = False  # the time axis comes first
 
     def infer(self, *inputs: Any) -> Sequence[TensorInfo]:
@@ -239,6 +242,7 @@ class QuantizedLstm(Recurrent):
     It is computed in real numbers, where devices use 16-bit fixed point.
     """
 
+    output_count = 2
     slots = (Slot("x"), Slot("cell_state"), Slot("output_state"), *map(weight, _GATE_WEIGHTS))
 
     def infer(self, *inputs: Any) -> Sequence[TensorInfo]:
@@ -269,6 +273,7 @@ class QLstm(Recurrent):
     count only with layer normalization.
     """
 
+    output_count = 3
     cell_clip: Clip = 0.0
     projection_clip: Clip = 0.0
     gate_scales: Annotated[tuple[float, float, float, float], Bounds(0)] = (2**-12,) * 4  # GATES

@@ -41,7 +41,9 @@ from atrous.schema.layers.recurrent import QLstm, Recurrent
 from atrous.schema.layers.reduction import ArgMinMax, Reducing
 from atrous.schema.layers.reshaping import ChannelShuffle, Reordering, Reshape, Reshaping, ReverseV2
 from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.sequences import DynamicQuantizedLstm, Gru, Rnn, SequenceLstm
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
+from atrous.schema.layers.sorting import TopK
 from atrous.schema.passes import constants
 from atrous.schema.passes.decompose import (
     arithmetic,
@@ -49,6 +51,8 @@ from atrous.schema.passes.decompose import (
     elementary,
     movement,
     recurrent,
+    sequences,
+    sorting,
     types,
     windows,
 )
@@ -60,6 +64,8 @@ _ALWAYS: Mapping[type, Rewrite] = {
     LayerNormalization: arithmetic.layer_normalization,
     Range: constants.folded,
     Select: elementary.select,
+    TopK: sorting.top_k_by_elimination,
+    **dict.fromkeys((Rnn, Gru, SequenceLstm, DynamicQuantizedLstm), sequences.unrolled),
 }
 _UNARY: Mapping[Unary, Rewrite] = {
     Unary.ERF: arithmetic.erf,

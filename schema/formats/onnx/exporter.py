@@ -37,7 +37,7 @@ from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import ExpandDims, Squeeze
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import UnsupportedLayerError
-from atrous.schema.tensors import FLOAT32
+from atrous.schema.tensors import FLOAT32, INT64
 
 _OLDEST_OPSET = 7  # for new nodes: before it, broadcasting had other rules
 _GLUE = ("Cast", "Flatten", "Pad", "Reshape", "Shape", "Slice", "Concat", "Transpose", "Unsqueeze")
@@ -224,7 +224,8 @@ class Exporter:
             if context.in_storage:
                 self.graph.give_name(result, self.tensors.names[port])
             else:
-                self.tensors.define(port, result, context.dtype)
+                is_index = len(ports) > 1 and port.output in layer.op.index_outputs
+                self.tensors.define(port, result, INT64 if is_index else context.dtype)
         self._title_nodes(context)
 
     def _around_one_dimensional(self, layer: Layer) -> tuple[Layer, Layer] | None:

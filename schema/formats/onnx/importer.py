@@ -154,6 +154,8 @@ class Importer:
 
     def _affords(self, limit: int, resolved: Resolved) -> bool:
         """Whether a layer is small enough to fold. If so, its cost is taken from the budget."""
+        if resolved.op.lists_constants:  # folding would take layers from the list
+            return False
         sizes = [info.size for info in resolved.outputs]
         if max(sizes) > limit or sum(sizes) + resolved.macs > self._elements_left:
             return False

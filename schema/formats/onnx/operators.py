@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+from atrous.schema.layers.activation import Function
 from atrous.schema.layers.elementwise import Binary, Logic, Relation, Unary
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.indexing import Scatter
@@ -46,6 +47,18 @@ AUTO_PADS = {
     "SAME_LOWER": NamedPadding.SAME_LOWER,
 }
 LSTM_GATES = ("input", "output", "forget", "cell")  # in the order of ONNX's weights
+# The activations of recurrent operators, with the defaults of the constants that each takes.
+CELL_FUNCTIONS: dict[str, tuple[Function, tuple[float, ...]]] = {
+    "Relu": (Function.RELU, ()),
+    "Sigmoid": (Function.SIGMOID, ()),
+    "Softplus": (Function.SOFT_RELU, ()),
+    "Tanh": (Function.TANH, ()),
+    "ScaledTanh": (Function.TANH, (1.0, 1.0)),
+    "Affine": (Function.LINEAR, (1.0, 0.0)),
+    "HardSigmoid": (Function.HARD_SIGMOID, (0.2, 0.5)),
+    "LeakyRelu": (Function.LEAKY_RELU, (0.01,)),
+    "Elu": (Function.ELU, (1.0,)),
+}
 # From ONNX's order of the weights' axes to each layer's.
 WEIGHT_ORDERS = {
     "Convolution2d": (0, 2, 3, 1),

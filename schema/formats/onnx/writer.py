@@ -25,6 +25,8 @@ from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
+_CONTRIB = "com.microsoft"  # the domain of ONNX Runtime's own operators
+
 
 def write(network: Network, path: Path, release: str | None) -> list[str]:
     """Write a network as an ONNX file, and return the notes for the user."""
@@ -91,6 +93,8 @@ class _Writer:
             _import(model, "", opset)
             needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
             model.ir_version = max(model.ir_version, needed)
+        if any(node.domain == _CONTRIB for node in nodes) and not self.record:
+            _import(model, _CONTRIB, 1)
         if functions := self.graph.functions:
             _import(model, detection.DOMAIN, 1)
             model.ir_version = max(model.ir_version, 8)  # the first with functions

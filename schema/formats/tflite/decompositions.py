@@ -31,7 +31,7 @@ from atrous.schema.layers.normalization import (
 from atrous.schema.layers.operation import Elementwise, Operation, Role
 from atrous.schema.layers.pooling import Pooling, Pooling2d, PoolKind
 from atrous.schema.layers.recurrent import QLstm, Recurrent
-from atrous.schema.layers.reduction import ArgMinMax, Reducing
+from atrous.schema.layers.reduction import ArgMinMax, Extreme, Reducing
 from atrous.schema.layers.reshaping import (
     ChannelShuffle,
     ExpandDims,
@@ -42,9 +42,20 @@ from atrous.schema.layers.reshaping import (
     Squeeze,
 )
 from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.sequences import SequenceLayer
 from atrous.schema.layers.shapes import Fill
+from atrous.schema.layers.sorting import TopK
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
-from atrous.schema.passes.decompose import arithmetic, axes, movement, recurrent, resizable, windows
+from atrous.schema.passes.decompose import (
+    arithmetic,
+    axes,
+    movement,
+    recurrent,
+    resizable,
+    sequences,
+    sorting,
+    windows,
+)
 from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
 from atrous.schema.tensors import INT32, INT64, TensorInfo
 
@@ -234,6 +245,11 @@ def _for_others(rw: Rewriter[Operation]) -> Rewrite | None:
             return arithmetic.normalization_within_channel
         case Recurrent() if not isinstance(op, QLstm):
             return recurrent.unrolled_lstm
+        case SequenceLayer():
+            return sequences.unrolled
+        case TopK():
+            form = op.axis, op.function, rw.outputs[1].dtype
+            return None if form == (rank - 1, Extreme.MAX, INT32) else sorting.largest_on_last_axis
         case BatchMatMul():
             return _for_matmul(rw, op)
         case ArgMinMax(keep_dims=True):

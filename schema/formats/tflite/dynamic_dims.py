@@ -20,10 +20,11 @@ from atrous.schema.layers.pooling import Pooling, PoolKind, Rounding
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, Reshaping, Squeeze
 from atrous.schema.layers.resize import Coordinates, Resize
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
+from atrous.schema.layers.sorting import TopK
 from atrous.schema.passes.decompose import movement, resizable, windows
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import Result, Rewriter, is_a
-from atrous.schema.tensors import Dimensions, TensorInfo
+from atrous.schema.tensors import INT32, Dimensions, TensorInfo
 
 _SIZE_DEPENDENT = (
     "its operators would depend on the size of a dynamic dimension: "
@@ -134,7 +135,7 @@ def _sliding(rw: Rewriter[Sliding]) -> Port | None:
     return None if is_placed and windows.is_contiguous(window) else resizable.pool(rw)
 
 
-def _with_computed_parameters(rw: Rewriter[Operation], seen: Sequence[Resolved]) -> Port | None:
+def _with_computed_parameters(rw: Rewriter[Operation], seen: Sequence[Resolved]) -> Result | None:
     """The layer with its dynamic parameters as its operator takes them, if that takes any."""
     op = rw.op
     if is_a(rw, StridedSlice):
@@ -151,6 +152,9 @@ def _with_computed_parameters(rw: Rewriter[Operation], seen: Sequence[Resolved])
         case Pad() if all(min(_pads(each.op)) >= 0 for each in seen):
             pairs = rw.add(Reshape((-1, 2)), resizable.parameter(rw, "pads"))
             return rw.add(replace(op, pads=()), rw.x, pairs)
+        case TopK():
+            k = rw.add(Reshape(()), resizable.cast(rw, rw.port(1), INT32))
+            return rw.add_several(op, rw.x, k, like=rw.outputs)
         case Range():
             dtype, ports = rw.output.dtype, rw.layer.inputs
             scalars = (

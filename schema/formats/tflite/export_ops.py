@@ -42,6 +42,7 @@ from atrous.schema.layers.reshaping import (
 )
 from atrous.schema.layers.resize import Coordinates, Interpolation, Resize
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
+from atrous.schema.layers.sorting import TopK
 from atrous.schema.passes.decompose.windows import reach_after
 from atrous.schema.tensors import BOOL, INT32, INT64, TensorInfo
 
@@ -79,6 +80,7 @@ _BY_TYPE: dict[type[Operation], str] = {
     Stack: "PACK",
     StridedSlice: "STRIDED_SLICE",
     Tile: "TILE",
+    TopK: "TOPK_V2",
     Transpose: "TRANSPOSE",
     TransposeConvolution2d: "TRANSPOSE_CONV",
 }
@@ -183,6 +185,7 @@ _PARAMETERS = {
     "REVERSE_V2": ("axes",),
     "SLICE": ("begin", "size"),
     "TILE": ("multiples",),
+    "TOPK_V2": ("k",),
 }
 
 

@@ -45,6 +45,7 @@ from atrous.schema.layers.reduction import ArgMinMax, Extreme, Mean, Reduce, Red
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, ReverseV2, Squeeze, Transpose
 from atrous.schema.layers.resize import Coordinates, Interpolation
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Shape, Tile
+from atrous.schema.layers.sorting import TopK
 from atrous.schema.tensors import INT32
 
 Importer = Callable[[ImportContext], None]
@@ -424,6 +425,12 @@ def _reduce(context: ImportContext) -> None:
 def _arg_extreme(context: ImportContext) -> None:
     function = Extreme.MAX if context.kind == "ARG_MAX" else Extreme.MIN
     context.result(ArgMinMax(function, context.integers(1, 1)[0]), context.port(0))
+
+
+@imports("TOPK_V2")
+def _top_k(context: ImportContext) -> None:
+    k = 1 if context.value(1) is None else context.integers(1, 1)[0]
+    context.result(TopK(k), context.port(0), context.port(1), count=2)
 
 
 @imports("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")

@@ -25,8 +25,8 @@ def numeric_inputs(rw: Rewriter) -> dict[int, TensorInfo]:
 
 
 def numeric_outputs(rw: Rewriter) -> tuple[TensorInfo, ...]:
-    """The outputs, unless they are indices or Booleans."""
-    return () if rw.op.index_outputs else rw.outputs
+    """The outputs that are neither indices nor Booleans."""
+    return tuple(info for at, info in enumerate(rw.outputs) if at not in rw.op.index_outputs)
 
 
 def is_encoded(info: TensorInfo) -> bool:
@@ -54,13 +54,11 @@ def in_type(rw: Rewriter, inner: TensorInfo) -> Result:
     operands = rw.operands
     for slot, info in numeric_inputs(rw).items():
         operands[slot] = converted(rw, rw.port(slot), info, inner)
-    if not numeric_outputs(rw):
-        return rw.add(rw.op, *operands, like=rw.output)
     dynamic = rw.layer.inputs[len(operands) :]
     op = rw.edited if any(dynamic) else rw.static_op
-    results = rw.add_several(op, *operands, *dynamic, like=[inner] * len(rw.outputs))
-    pairs = zip(results, rw.outputs, strict=True)
-    ports = [converted(rw, port, inner, info) for port, info in pairs]
+    made = [info if at in op.index_outputs else inner for at, info in enumerate(rw.outputs)]
+    results = rw.add_several(op, *operands, *dynamic, like=made)
+    ports = [converted(rw, *each) for each in zip(results, made, rw.outputs, strict=True)]
     return ports[0] if len(ports) == 1 else ports
 
 

@@ -53,6 +53,7 @@ CASES = [
     ("Gather axis=1", X, np.array(2)),
     ("Gather axis=1", X, np.array([[2, 0], [1, 1]])),
     ("GatherNd", X, np.array([[1, 2], [0, 1], [1, 0]])),
+    ("Gru direction=bidirectional", (4, 2, 5), (2, 9, 5), (2, 9, 3), (2, 18)),
     ("InstanceNormalization layout=NCHW", X),
     ("LayerNormalization axis=2", X, (4, 5), (5,)),
     ("LogicalBinary", np.arange(6).reshape(2, 3) > 1, np.array([True, False, True])),
@@ -71,8 +72,10 @@ CASES = [
     ("Resize size=3,8 method=NearestNeighbor", X),
     ("Resize size=2,3 antialias=true", (1, 8, 9, 1)),
     ("ReverseV2 axes=1,-1", X),
+    ("Rnn time_major=false", (2, 4, 5), (1, 3, 5), (1, 3, 3)),
     ("ScatterNd", (4, 3), np.array([[2]]), (1, 3)),
     ("Select", np.arange(5) > 1, X, (4, 1)),
+    ("SequenceLstm direction=reverse", (4, 2, 5), (1, 12, 5), (1, 12, 3)),
     ("Slice begin=0,1,0,2 size=-1,2,3,-1", X),
     ("Softmax axis=1", X),
     ("SpaceToBatchNd", (1, 4, 6, 2)),
@@ -85,6 +88,7 @@ CASES = [
     ("StridedSlice begin=1,0 end=5,2 stride=2,1 axes=-1,1", X),
     ("StridedSlice begin=0,1 end=0,2 new_axis_mask=1", X),
     ("Tile multiples=1,2,1,3", X),
+    ("TopK k=2 axis=1", X),
     ("TransposeConvolution2d stride=2,2", (1, 3, 4, 2), (3, 3, 3, 2), (3,)),
     ("UnidirectionalSequenceLstm", (2, 4, 5), (2, 3), (2, 3), *LSTM_WEIGHTS),
     ("ViewConcat origins=0,2,0,0", (3, 1), (3, 2)),
@@ -95,9 +99,8 @@ CASES = [
 # Those that map no axes, and those that are defined on stored numbers only.
 WITHOUT_CASES = {
     *("Constant", "DetectionPostProcess", "Fill", "Input", "Opaque", "Output", "Range"),
-    *("Lstm", "QLstm", "QuantizedLstm", "Quantize", "StoredCast"),
+    *("DynamicQuantizedLstm", "Lstm", "QLstm", "QuantizedLstm", "Quantize", "StoredCast"),
 }
-OUTPUT_COUNTS = {"Splitter": 2, "UnidirectionalSequenceLstm": 3}
 
 
 def undeclared(kind):
@@ -137,7 +140,7 @@ class Case:
         name, *settings = text.split()
         kind, pairs = catalogue()[name], (each.split("=") for each in settings)
         self.random = np.random.default_rng(zlib.crc32(text.encode()))
-        self.tensors = (Tensor(),) * OUTPUT_COUNTS.get(name, 1)
+        self.tensors = (Tensor(),) * kind.output_count
         self.arrays = [self.noise(each) if isinstance(each, tuple) else each for each in inputs]
         if name == "BatchNormalization":
             self.arrays[2] = np.abs(self.arrays[2])

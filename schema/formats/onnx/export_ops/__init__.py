@@ -6,5 +6,7 @@ from atrous.schema.formats.onnx.export_ops import (  # noqa: F401
     movement,
     normalization,
     recurrent,
+    selection,
+    sequences,
     windows,
 )

@@ -9,5 +9,7 @@ from atrous.schema.formats.onnx.import_ops import (  # noqa: F401
     normalization,
     recurrent,
     resizing,
+    selection,
+    sequences,
     windows,
 )

@@ -5,7 +5,7 @@ from onnx import AttributeProto
 
 from atrous.schema.formats.onnx.import_context import ImportContext, imports
 from atrous.schema.formats.onnx.import_ops.movement import size_along
-from atrous.schema.formats.onnx.import_scope import UnsupportedError
+from atrous.schema.formats.onnx.import_ops.sequences import general_lstm
 from atrous.schema.formats.onnx.operators import LSTM_GATES
 from atrous.schema.ir.graph import Port, Tensor
 from atrous.schema.layers.indexing import Gather
@@ -22,10 +22,14 @@ _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, 
 def _lstm(node: ImportContext) -> list[Port]:
     directions = node.choice("direction", "forward", _BACKWARDS)
     usual = [b"Sigmoid", b"Tanh", b"Tanh"] * len(directions)
-    if node.attribute("activations", AttributeProto.STRINGS, usual) != usual:
-        raise UnsupportedError("it has activations of its own")
-    if node.states("clip") or node.flag("input_forget") or _has_lengths(node):
-        raise UnsupportedError("it clips, couples its gates or has sequence lengths")
+    if (
+        node.attribute("activations", AttributeProto.STRINGS, usual) != usual
+        or node.states("clip")
+        or node.flag("input_forget")
+        or not all(node.static(index) for index in (1, 2, 3, 4, 7) if node.has(index))
+        or _has_lengths(node)
+    ):
+        return general_lstm(node)
     time_axis = int(node.flag("layout"))
     op = UnidirectionalSequenceLstm(time_major=not time_axis)
     runs = []
@@ -45,7 +49,7 @@ def _lstm(node: ImportContext) -> list[Port]:
 
 def _has_lengths(node: ImportContext) -> bool:
     """Whether any sequence may be shorter than the input."""
-    if not node.has(4) or node.rank(usual=3) != 3:
+    if not node.has(4) or node.scope.dynamic_image or not node.info() or node.rank() != 3:
         return node.has(4)
     return bool((node.known(4, "sequence length") != node.shape()[node.flag("layout")]).any())
 
