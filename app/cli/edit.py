@@ -1,10 +1,10 @@
 """``atrous edit``: apply edits in the order given, and write the result once it has no errors."""
 
 import argparse
-import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ from atrous.schema.edits import (
     COMMANDS,
     AcceptFixes,
     AppliedEdit,
+    Command,
+    DataCommand,
     Editor,
     Fold,
     read_recipe,
@@ -102,15 +104,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _check_usage(arguments)
+    _check_data_settings(arguments)
     if arguments.output:
         format_of(arguments.output)  # before the wait for a large model
     network = None if arguments.new else load(arguments.model)
     print_notes(network.source.notes if network and network.source else ())
-    report = functools.partial(_report, verify=not arguments.no_verify)
-    editor = Editor(network, fix=arguments.fix, on_edit=report)
+    editor: Editor = Editor(
+        network,
+        fix=arguments.fix,
+        on_edit=lambda edit: _report(editor, edit, verify=not arguments.no_verify),
+    )
     with naming(arguments.model or arguments.output), _offering_fixes(editor):
         for name, *words in _sets_together(arguments.edits):
-            _follow(editor, name, words)
+            _follow(editor, name, words, arguments)
         if arguments.fix:
             editor.accept_fixes()
         if arguments.output:
@@ -146,6 +152,16 @@ def _check_usage(arguments: argparse.Namespace) -> None:
                 arguments.usage_error(f"--{error.reason}")
 
 
+def _check_data_settings(arguments: argparse.Namespace) -> None:
+    names = {words[0] for words in arguments.edits}
+    kinds = [kind for kind in COMMANDS.values() if issubclass(kind, DataCommand)]
+    for setting in dict.fromkeys(each.name for kind in kinds for each in fields(kind)):
+        takers = [kind.verb for kind in kinds if setting in {each.name for each in fields(kind)}]
+        if getattr(arguments, setting, None) is not None and names.isdisjoint([*takers, "recipe"]):
+            option = setting.replace("_", "-")
+            arguments.usage_error(f"--{option} goes with --{' or --'.join(takers)}")
+
+
 def _sets_together(edits: Sequence[list[str]]) -> list[list[str]]:
     """Join neighbouring settings of one layer into one edit, and shapes likewise."""
     joined: list[list[str]] = []
@@ -158,32 +174,37 @@ def _sets_together(edits: Sequence[list[str]]) -> list[list[str]]:
     return joined
 
 
-def _follow(editor: Editor, name: str, words: list[str]) -> None:
-    match name:
-        case "recipe":
-            recipe = read_recipe(words[0])
-            with naming(words[0]):
-                editor.replay(recipe)
-            print_line(f"Replay {words[0]}: {len(recipe)} edit{'s' * (len(recipe) != 1)}")
-        case "export-weights":
-            editor.export_weights(*words)
-        case "fold-only":
-            editor.apply(Fold(words))
-        case _:
-            editor.apply(COMMANDS[name].from_option(words))
+def _follow(editor: Editor, name: str, words: list[str], arguments: argparse.Namespace) -> None:
+    def completed(edit: Command) -> Command:
+        return edit.with_settings(**vars(arguments)) if isinstance(edit, DataCommand) else edit
+
+    with progress_bar() as editor.progress:
+        match name:
+            case "recipe":
+                recipe = list(map(completed, read_recipe(words[0])))
+                with naming(words[0]):
+                    editor.replay(recipe)
+                print_line(f"Replay {words[0]}: {len(recipe)} edit{'s' * (len(recipe) != 1)}")
+            case "export-weights":
+                editor.export_weights(*words)
+            case "fold-only":
+                editor.apply(Fold(words))
+            case _:
+                editor.apply(completed(COMMANDS[name].from_option(words)))
 
 
-def _report(edit: AppliedEdit, *, verify: bool) -> None:
-    command, before, after = edit
+def _report(editor: Editor, edit: AppliedEdit, *, verify: bool) -> None:
+    command, before, after, report = edit
     if isinstance(command, AcceptFixes):
         for problem in find_problems(before):
             if problem.fix:
                 print_line(f"Fix {before.label(problem.layer)}: {problem.fix.label}")
         return
     print_line(f"{command.label}: {diff_networks(before, after)}")
+    for line in report.lines() if report else ():
+        print_line(f"  {line}")
     if command.is_rewrite and verify and after is not before:
-        with progress_bar() as progress:
-            check = check_rewrite(before, after, progress=progress)
+        check = check_rewrite(before, after, progress=editor.progress)
         if check.agrees is False:
             print_notes([f"warning: {check}"])
         else:

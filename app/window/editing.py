@@ -9,11 +9,13 @@ from PySide6.QtWidgets import QWidget
 
 from atrous.app.dialogs.palette import PaletteDialog
 from atrous.app.document import Document
+from atrous.app.jobs import Job
 from atrous.app.messages import ask, choose_to_open, choose_to_save, file_filter, present
 from atrous.app.widgets import counted, short_name
 from atrous.schema import ModelError, Network
 from atrous.schema.edits import commands
 from atrous.schema.edits.clipboard import copy_layers, holds_layers
+from atrous.schema.edits.command import EditContext
 from atrous.schema.edits.recipes import read_recipe, replay, write_recipe
 from atrous.schema.edits.references import reference, references, tensor_reference
 from atrous.schema.formats import naming
@@ -159,10 +161,10 @@ class Editing:
     def apply_recipe(self, path: Path) -> None:
         document, before = self._document, self._document.network
 
-        def work(_: object) -> tuple[list[commands.Command], Network]:
+        def work(job: Job) -> tuple[list[commands.Command], Network]:
             recipe = read_recipe(path)
             with naming(path):
-                return recipe, replay(before, recipe)
+                return recipe, replay(before, recipe, EditContext(document.original, job))
 
         def finish(outcome: tuple[list[commands.Command], Network]) -> None:
             recipe, after = outcome

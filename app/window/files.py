@@ -161,7 +161,7 @@ class Files(QObject):
             self._release, self._told = None, ()
             document.open(networks[0], journal.saved and journal.saved.path, journal.name)
             document.undo_stack.resetClean()  # the file may have been saved since
-            for (label, commands), network in zip(journal.entries, networks[1:], strict=True):
+            for (label, commands, _), network in zip(journal.entries, networks[1:], strict=True):
                 document.commit(commands, network, label)
             if journal.base and journal.base.path == EXAMPLE:
                 self._feed_example()

@@ -2,17 +2,19 @@
 
 Each window has a locked folder. It holds a copy of the model as it was opened, since saving
 replaces that, and a journal of the edits since. A folder whose lock is stale was left by a kill.
+An edit that needed samples is kept as its result, since their folder may be gone.
 """
 
 import json
 import shutil
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from PySide6.QtCore import QLockFile, QObject
 
@@ -21,11 +23,14 @@ from atrous.app.settings import state_folder
 from atrous.engine.program import Progress
 from atrous.schema import ModelError, Network, load
 from atrous.schema.edits.commands import Command, parse_command
+from atrous.schema.edits.data_command import DataCommand
+from atrous.schema.edits.patches import apply_patch, format_patch
 from atrous.schema.edits.recipes import replay
 from atrous.schema.files import replacing
 
 _VERSION = 1
 _JOURNAL = "journal.json"
+_PATCH = ".patch"
 
 
 class FileState(NamedTuple):
@@ -52,6 +57,7 @@ class JournalEntry(NamedTuple):
 
     label: str
     commands: Sequence[Command]
+    result: str = ""  # if they need samples, the file beside the journal that holds their patch
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,8 @@ class Journal:
         files = {"base": self.base, "saved": self.saved}
         states = {key: state and [str(state.path), state.stamp] for key, state in files.items()}
         edits = [
-            [label, [command.words() for command in commands]] for label, commands in self.entries
+            [label, [command.words() for command in commands], *filter(None, [result])]
+            for label, commands, result in self.entries
         ]
         return json.dumps({"version": _VERSION, "name": self.name, **states, "edits": edits})
 
@@ -82,9 +89,11 @@ class Journal:
             )
             entries = [
                 JournalEntry(
-                    str(label), [parse_command([str(word) for word in words]) for words in commands]
+                    str(label),
+                    [parse_command([str(word) for word in words]) for words in commands],
+                    *(Path(each).name for each in result),
                 )
-                for label, commands in stored["edits"]
+                for label, commands, *result in stored["edits"]
             ]
             journal = cls(str(stored["name"]), base, saved, entries)
             return journal if stored["version"] == _VERSION else None
@@ -101,6 +110,7 @@ class Store:
         self._claim.setStaleLockTime(0)  # stale only once its process is gone
         self._turn = threading.RLock()
         self._closed = False
+        self._result_names: WeakKeyDictionary[Network, str] = WeakKeyDictionary()
 
     def claim(self) -> bool:
         return self._claim.isLocked() or self._claim.tryLock(0)
@@ -118,12 +128,23 @@ class Store:
                 with replacing(self._copy_of(base)) as staged:
                     shutil.copyfile(base.path, staged)
 
-    def write(self, journal: Journal | None) -> None:
+    def result_name(self, after: Network) -> str:
+        """The file for the patch that leads to this network."""
+        return self._result_names.setdefault(after, f"{uuid.uuid4().hex}{_PATCH}")
+
+    def write(
+        self, journal: Journal | None, results: Iterable[tuple[Network, Network]] = ()
+    ) -> None:
+        """Store the journal and, once each, its results, as the networks before and after."""
         with self._turn:
             if journal is None:
                 (self.folder / _JOURNAL).unlink(missing_ok=True)
             elif not self._closed:
                 self.keep_base(journal.base)
+                for before, after in results:
+                    if not (path := self.folder / self.result_name(after)).exists():
+                        with replacing(path) as staged:
+                            staged.write_text(format_patch(before, after), "utf-8")
                 with replacing(self.folder / _JOURNAL) as staged:
                     staged.write_text(journal.as_text(), "utf-8")
 
@@ -140,10 +161,17 @@ class Store:
             # The file itself is better than its copy: it may have weights beside it.
             is_kept = not base.is_current and self._copy_of(base).exists()
             networks = [load(self._copy_of(base) if is_kept else base.path)]
-        for done, (label, commands) in enumerate(journal.entries):
+        for done, (label, commands, result) in enumerate(journal.entries):
             progress(done, len(journal.entries), "Replaying the edits")
             try:
-                networks.append(replay(networks[-1], commands))
+                if result:
+                    patch = (self.folder / result).read_text("utf-8")
+                    networks.append(apply_patch(networks[-1], patch))
+                    self._result_names[networks[-1]] = result
+                else:
+                    networks.append(replay(networks[-1], commands))
+            except OSError as error:
+                raise ModelError(f"cannot recover '{label}': {error}") from error
             except ModelError as error:
                 raise ModelError(f"cannot recover '{label}': {error.fault}") from error
         return networks
@@ -199,14 +227,20 @@ class Recovery(QObject):
 
     def _write(self) -> None:
         document, store, journal = self._document, self._store, None
+        results = []
         if document.modified:
-            made = document.edits[: document.undo_stack.index()]
-            entries = [JournalEntry(edit.text(), edit.commands) for edit in made]
+            entries = []
+            for edit in document.edits[: document.undo_stack.index()]:
+                name = ""
+                if any(isinstance(command, DataCommand) for command in edit.commands):
+                    name = store.result_name(edit.after)
+                    results.append((edit.before, edit.after))
+                entries.append(JournalEntry(edit.text(), edit.commands, name))
             journal = Journal(document.name, self._base, self.saved, entries)
 
         def work(_: object) -> None:
             try:
-                store.write(journal)
+                store.write(journal, results)
             except OSError as error:
                 if journal:
                     raise ModelError(str(error.strerror), path=store.folder) from error

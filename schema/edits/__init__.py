@@ -23,8 +23,9 @@ from atrous.schema.edits.commands import (
     SetParameters,
     StrideToDilation,
 )
-from atrous.schema.edits.editor import AppliedEdit, Editor
-from atrous.schema.edits.recipes import read_recipe, write_recipe
+from atrous.schema.edits.data_command import DataCommand
+from atrous.schema.edits.editor import Editor
+from atrous.schema.edits.recipes import AppliedEdit, read_recipe, write_recipe
 
 __all__ = [
     "COMMANDS",
@@ -34,6 +35,7 @@ __all__ = [
     "Command",
     "Connect",
     "ConvertLayout",
+    "DataCommand",
     "Disconnect",
     "Duplicate",
     "Editor",

@@ -1,7 +1,7 @@
 """Copying layers: within a network, or as text to another window or process."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +33,7 @@ def copy_layers(network: Network, layer_ids: Collection[LayerId]) -> str:
     layers = [layer for layer in network.order if layer.id in chosen]
     _refuse_opaque(network, layers)
     places = {layer.id: place for place, layer in enumerate(layers)}
-    records = [_record(layer, places) for layer in layers]
+    records = [layer_record(layer, places) for layer in layers]
     return json.dumps({"atrous_layers": _VERSION, "layers": records}, separators=(",", ":"))
 
 
@@ -91,13 +91,10 @@ def _refuse_opaque(network: Network, layers: Sequence[Layer]) -> None:
             raise network.error(layer.id, "it is unsupported, so it cannot be copied")
 
 
-def _record(layer: Layer, places: dict[LayerId, int]) -> dict[str, Any]:
-    op = layer.op
-    values: dict[str, Any] = {
-        name: format_value(getattr(op, name)) for name in parameters_of(type(op))
-    }
-    if isinstance(op, Constant):
-        values = {"value": encode_array(op.value), "untrained": op.untrained}
+def layer_record(
+    layer: Layer, places: Mapping[LayerId, int], *, with_operation: bool = True
+) -> dict[str, Any]:
+    """A layer as JSON's values. It knows the layers that it reads by their ``places``."""
     outputs = [
         {
             "name": tensor.name,
@@ -108,27 +105,36 @@ def _record(layer: Layer, places: dict[LayerId, int]) -> dict[str, Any]:
         for tensor in layer.outputs
     ]
     inputs = [port and [places.get(port.layer), port.output] for port in layer.inputs]
-    return {"type": op.type_name, "name": layer.name, "values": values} | {
-        "inputs": inputs,
-        "outputs": outputs,
-    }
+    values = {"values": _values(layer.op)} if with_operation else {}
+    record = {"type": layer.op.type_name, "name": layer.name, **values}
+    return record | {"inputs": inputs, "outputs": outputs}
+
+
+def _values(op: Operation) -> dict[str, Any]:
+    if isinstance(op, Constant):
+        return {"value": encode_array(op.value), "untrained": op.untrained}
+    return {name: format_value(getattr(op, name)) for name in parameters_of(type(op))}
+
+
+def read_operation(record: dict[str, Any]) -> Operation:
+    """The operation in a layer's record."""
+    kind, values = catalogue()[record["type"]], record["values"]
+    if kind is Constant:
+        return Constant(decode_array(values["value"]), bool(values["untrained"]))
+    return kind(**{name: parameters_of(kind)[name].parse(text) for name, text in values.items()})
 
 
 def _layer(record: dict[str, Any], earlier: Sequence[Layer], source: Port | None) -> Layer:
-    kind, values = catalogue()[record["type"]], record["values"]
-    op: Operation
-    if kind is Constant:
-        op = Constant(decode_array(values["value"]), bool(values["untrained"]))
-    else:
-        op = kind(**{name: parameters_of(kind)[name].parse(text) for name, text in values.items()})
     inputs = tuple(
         place and (source if place[0] is None else earlier[place[0]].port(int(place[1])))
         for place in record["inputs"]
     )
-    return Layer(str(record["name"]), op, inputs, tuple(map(_tensor, record["outputs"])))
+    outputs = tuple(map(read_tensor, record["outputs"]))
+    return Layer(str(record["name"]), read_operation(record), inputs, outputs)
 
 
-def _tensor(record: dict[str, Any]) -> Tensor:
+def read_tensor(record: dict[str, Any]) -> Tensor:
+    """One of the outputs in a layer's record."""
     quantization = None
     if record["quantization"]:
         scales, zero_points, axis = record["quantization"]

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum, auto
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from atrous.schema.edits.parameters import as_settings
 from atrous.schema.edits.references import SETTING
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
+from atrous.schema.progress import Progress, no_progress
 
 Words = tuple[str, ...]
 # The types of a command's fields that take several words. A command stores each as Words.
@@ -25,6 +26,28 @@ class Group(StrEnum):
     PARAMETERS = auto()
     REWRITES = auto()
     STRUCTURE = auto()
+    COMPRESSION = auto()
+
+
+class Report(Protocol):
+    """What an edit has found out."""
+
+    def lines(self) -> list[str]:
+        """The report, for people."""
+
+
+class EditContext(NamedTuple):
+    """What an edit may need besides the network that it changes."""
+
+    original: Network  # before all edits
+    progress: Progress = no_progress
+
+
+class EditResult(NamedTuple):
+    """An edited network, with the report of an edit that has one."""
+
+    network: Network
+    report: Report | None = None
 
 
 @dataclass(frozen=True)
@@ -43,11 +66,12 @@ class Command:
     needs_sound: ClassVar[bool] = False  # an Editor refuses it on a network with errors
 
     def __init_subclass__(
-        cls, verb: str, usage: str, group: Group | None, option: str | None = None
+        cls, verb: str = "", usage: str = "", group: Group | None = None, option: str | None = None
     ) -> None:
         cls.verb, cls.usage, cls.group = verb, usage, group
         cls.option = usage.replace("...", "") if option is None else option
-        COMMANDS[verb] = cls
+        if verb:
+            COMMANDS[verb] = cls
 
     def __post_init__(self) -> None:
         for name, hint in _hints(type(self)).items():
@@ -62,6 +86,16 @@ class Command:
     def apply(self, network: Network) -> Network:
         """The edited network, which may have problems. ModelError if the edit does not apply."""
         raise NotImplementedError
+
+    def run(self, network: Network, context: EditContext) -> EditResult:
+        """As ``apply``, for a caller who watches long edits and wants their reports."""
+        return EditResult(self.apply(network))
+
+    def with_references(self, translate: Callable[[str], str]) -> Self:
+        """The edit with each word that may name a layer translated."""
+        words = self.words()[1:]
+        translated = list(map(translate, words))
+        return self if translated == words else self.from_words(translated)
 
     def words(self) -> list[str]:
         """The verb and the arguments, as a recipe holds them."""

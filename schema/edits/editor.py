@@ -3,26 +3,19 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from atrous.schema.diagnosis import find_problems, require_sound
-from atrous.schema.edits.commands import AcceptFixes, Command, parse_command
-from atrous.schema.edits.recipes import format_recipe, replay
+from atrous.schema.edits.command import Command, EditContext
+from atrous.schema.edits.commands import AcceptFixes
+from atrous.schema.edits.recipes import AppliedEdit, format_recipe, replay
 from atrous.schema.edits.references import reference, resolve
 from atrous.schema.edits.structure import empty_network
 from atrous.schema.edits.weights import export_weights
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
+from atrous.schema.progress import Progress, no_progress
 
 _POSITION = re.compile(r"(@[0-9]+)(#[0-9]+)?")
-
-
-class AppliedEdit(NamedTuple):
-    """An edit, with the networks on either side of it."""
-
-    command: Command
-    before: Network
-    after: Network
 
 
 class Editor:
@@ -38,10 +31,12 @@ class Editor:
         *,
         fix: bool = False,
         on_edit: Callable[[AppliedEdit], None] | None = None,
+        progress: Progress = no_progress,
     ) -> None:
         self.original = self.network = empty_network() if network is None else network
         self.history: list[Command] = []
         self._fix, self._on_edit = fix, on_edit
+        self.progress = progress  # of the edits that need samples
 
     @property
     def recipe(self) -> str:
@@ -51,13 +46,12 @@ class Editor:
     def apply(self, *commands: Command) -> Network:
         """Make these edits in turn, and return the result. After a ModelError, those made stay."""
         for command in commands:
-            words = command.words()
-            by_name = list(map(self._by_name, words))
-            if command.is_rewrite and self._fix:
+            by_name = command.with_references(self._by_name)
+            if (command.is_rewrite or command.needs_sound) and self._fix:
                 self.accept_fixes()
             if command.needs_sound:
                 require_sound(self.network)
-            self._record(command if by_name == words else parse_command(by_name))
+            self._record(by_name)
         return self.network
 
     def accept_fixes(self) -> Network:
@@ -67,8 +61,12 @@ class Editor:
         return self.network
 
     def replay(self, recipe: Sequence[Command]) -> Network:
-        """Make a recipe's edits exactly as they were recorded, all or none."""
-        self.network = replay(self.network, recipe)
+        """Make a recipe's edits exactly as they were recorded, all or none.
+
+        ``on_edit`` sees only those that have a report.
+        """
+        context = EditContext(self.original, self.progress)
+        self.network = replay(self.network, recipe, context, self._on_edit)
         self.history += recipe
         return self.network
 
@@ -77,10 +75,11 @@ class Editor:
         export_weights(self.network, resolve(self.network, self._by_name(layer)).id, slot, path)
 
     def _record(self, command: Command) -> None:
-        before, self.network = self.network, command.apply(self.network)
+        before = self.network
+        self.network, report = command.run(before, EditContext(self.original, self.progress))
         self.history.append(command)
         if self._on_edit:
-            self._on_edit(AppliedEdit(command, before, self.network))
+            self._on_edit(AppliedEdit(command, before, self.network, report))
 
     def _by_name(self, word: str) -> str:
         match = _POSITION.fullmatch(word)

@@ -3,14 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
+from atrous.schema.edits.command import EditContext, Report
 from atrous.schema.edits.commands import Command, parse_command
 from atrous.schema.errors import ModelError
 from atrous.schema.files import replacing
 from atrous.schema.formats import naming
 from atrous.schema.ir.network import Network
+from atrous.schema.progress import Progress, no_progress
 
 VERSION = 1
 MAX_BYTES = 2**31
@@ -18,6 +21,15 @@ MAX_BYTES = 2**31
 _HEADER = re.compile(r"atrous\s+recipe\s+([0-9]{1,9})\s*(#.*)?", re.IGNORECASE)
 _WORD = re.compile(r"""\s*(?:(#.*)|("(?:[^"\\]++|\\.)*+")|'([^']*)'|([^\s"']\S*)|(\S))""")
 _PLAIN = re.compile(r"""[^\s"'#]\S*""")
+
+
+class AppliedEdit(NamedTuple):
+    """An edit, with the networks on either side of it."""
+
+    command: Command
+    before: Network
+    after: Network
+    report: Report | None = None
 
 
 def format_recipe(commands: Iterable[Command]) -> str:
@@ -64,20 +76,29 @@ def read_recipe(path: str | os.PathLike[str]) -> list[Command]:
             raise ModelError("it is no recipe: a recipe is text in UTF-8") from None
 
 
-def replay(network: Network, commands: Iterable[Command]) -> Network:
+def replay(
+    network: Network,
+    commands: Iterable[Command],
+    context: EditContext | None = None,
+    on_report: Callable[[AppliedEdit], None] | None = None,
+) -> Network:
     """The network after each edit in turn. ModelError names the first that no longer applies."""
+    context = context or EditContext(network)
     for number, command in enumerate(commands, 1):
         try:
-            network = command.apply(network)
+            after, report = command.run(network, context)
         except ModelError as error:
             reason = f"edit {number} ({command.label}) does not apply: {error.fault}"
             raise ModelError(reason, path=error.path) from error
+        if report and on_report:
+            on_report(AppliedEdit(command, network, after, report))
+        network = after
     return network
 
 
-def apply_recipe(network: Network, text: str) -> Network:
+def apply_recipe(network: Network, text: str, progress: Progress = no_progress) -> Network:
     """The network after a recipe's edits. It may have problems: see ``find_problems``."""
-    return replay(network, parse_recipe(text))
+    return replay(network, parse_recipe(text), EditContext(network, progress))
 
 
 def _quoted(word: str) -> str:

@@ -1,0 +1,1 @@
+"""Taking a network between floats and integers. The engine measures what these passes need."""
