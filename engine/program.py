@@ -62,6 +62,7 @@ class Program(ABC):
     removed: frozenset[LayerId] = frozenset()  # layers that the plan needs no time for
     device: str  # the processor's name
     activation_bytes: int = 0  # what the plan allocated; 0 if the backend does not say
+    notes: tuple[str, ...] = ()  # what the reader of its steps' times should know
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:

@@ -23,14 +23,16 @@ QT = [
     "libxkbcommon-x11-0",
     "libxkbcommon0",
 ]
-TEST_TOOLS = ["chromium", "flatbuffers-compiler", "pocl-opencl-icd", "xauth", "xvfb"]
+TEST_TOOLS = ["chromium", "flatbuffers-compiler", "xauth", "xvfb"]
+# PoCL and Mesa's llvmpipe run the GPU backends on the CPU.
+GPU_TOOLS = ["glslang-tools", "libegl-mesa0", "libgl1-mesa-dri", "libgles2", "pocl-opencl-icd"]
 
 
 def needed(target: str) -> list[str]:
     if target == "venv":
         has_pip = importlib.util.find_spec("ensurepip")
         return [] if has_pip else [f"python3.{sys.version_info.minor}-venv"]
-    return QT + TEST_TOOLS if target == "test" else QT
+    return QT + TEST_TOOLS + GPU_TOOLS if target == "test" else QT
 
 
 def installed() -> set[str]:

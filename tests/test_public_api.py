@@ -46,6 +46,6 @@ def test_every_public_name_is_documented(package):
 def test_importing_it_loads_no_compiler_runtime_or_toolkit():
     script = f"import sys, {', '.join(PUBLIC)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    heavy = {"numba", "onnx", "onnxruntime", "ai_edge_litert", "pyopencl", "PySide6"}
+    heavy = {"numba", "onnx", "onnxruntime", "ai_edge_litert", "pyopencl", "OpenGL", "PySide6"}
     assert "atrous.engine.profiling" in loaded
     assert heavy.isdisjoint(loaded)

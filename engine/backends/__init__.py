@@ -49,6 +49,7 @@ BACKENDS = {
     "cpu": Backend(f"{__name__}.cpu", warmup=f"{__name__}.cpu.warmup"),
     "reference": Backend(f"{__name__}.reference"),
     "opencl": Backend(f"{__name__}.opencl", "pyopencl", on_host=False, has_devices=True),
+    "gles": Backend(f"{__name__}.gles", "OpenGL", on_host=False, has_devices=True),
     "onnxruntime": Backend(f"{__name__}.runtimes.onnxruntime", "onnxruntime"),
     "litert": Backend(f"{__name__}.runtimes.litert", "ai_edge_litert"),
 }

@@ -9,6 +9,7 @@ from dataclasses import replace
 from atrous.engine.planner.composites import condense
 from atrous.engine.planner.fusion import fuse
 from atrous.engine.planner.layouts import arrange
+from atrous.engine.planner.matrices import fuse_matrix_products
 from atrous.engine.planner.nodes import Node, Plan, Value
 from atrous.engine.program import MethodChoice
 from atrous.schema.ir.graph import LayerId, Port
@@ -17,10 +18,24 @@ from atrous.schema.ir.network import Network
 __all__ = ["Node", "Plan", "Value", "make_plan", "planned_method"]
 
 
-def make_plan(network: Network, keep: frozenset[Port], has_kernel: Callable[[Node], bool]) -> Plan:
-    """A node that ``has_kernel`` refuses is never fused, so ``Node.evaluate`` can run it."""
+def make_plan(
+    network: Network,
+    keep: frozenset[Port],
+    has_kernel: Callable[[Node], bool],
+    *,
+    strided: bool = False,
+) -> Plan:
+    """The nodes of a run. With ``strided``, the backend takes a ``matrices.MatrixProduct``.
+
+    A node that ``has_kernel`` refuses is never fused, so ``Node.evaluate`` can run it.
+    """
     plan = _unfused(network, keep, has_kernel)
-    return fuse(replace(plan, nodes=_needed(plan)), has_kernel)
+    return _fused(replace(plan, nodes=_needed(plan)), has_kernel, strided)
+
+
+def _fused(plan: Plan, has_kernel: Callable[[Node], bool], strided: bool) -> Plan:
+    plan = fuse(plan, has_kernel)
+    return fuse_matrix_products(plan, has_kernel) if strided else plan
 
 
 def _unfused(network: Network, keep: frozenset[Port], has_kernel: Callable[[Node], bool]) -> Plan:
@@ -48,9 +63,11 @@ def planned_method(
     layer: LayerId,
     has_kernel: Callable[[Node], bool],
     choose: Callable[[Node], MethodChoice],
+    *,
+    strided: bool = False,
 ) -> MethodChoice:
     """What becomes of a layer in the plan: fused, removed, or whatever the backend chooses."""
-    for node in fuse(_unfused(network, frozenset(), has_kernel), has_kernel).nodes:
+    for node in _fused(_unfused(network, frozenset(), has_kernel), has_kernel, strided).nodes:
         if layer in node.layers[:1]:
             return choose(node)
         if layer in node.layers:

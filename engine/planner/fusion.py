@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from atrous.engine.planner.nodes import Node, Plan, Value, constant, same_type
+from atrous.engine.planner.nodes import Node, Plan, PostOp, Value, constant, same_type
 from atrous.engine.planner.weight_cache import derived
 from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.convolution import (
     Convolution,
 )
+from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 from atrous.schema.layers.joining import Pad
 from atrous.schema.layers.normalization import BatchNormalization
@@ -44,8 +45,9 @@ def fuse(plan: Plan, has_kernel: Callable[[Node], bool]) -> Plan:
 def _merge(
     node: Node, feeders: Iterator[Node], has_kernel: Callable[[Node], bool]
 ) -> tuple[Node, Node] | None:
+    rules = _padding, _channel_padding, _scale_and_shift, _residual, _activation, _post_op
     for feeder in feeders:
-        for rule in (_padding, _channel_padding, _scale_and_shift, _residual, _activation):
+        for rule in rules:
             merged = rule(feeder, node)
             if merged and has_kernel(merged):
                 return feeder, merged
@@ -77,13 +79,14 @@ def _extended(feeder: Node, node: Node) -> Node:
 
 def _is_open(feeder: Node, node: Node) -> bool:
     """Whether more can be appended to the feeder, with no change of shape or type."""
-    finished = feeder.activation or feeder.slope is not None
+    finished = feeder.activation or feeder.post_op or feeder.slope is not None
     return not finished and feeder.y.shape == node.y.shape and same_type(feeder.y, node.y)
 
 
 def _is_bare_float_product(feeder: Node, node: Node) -> bool:
     return (
         isinstance(feeder.op, Weighted)
+        and feeder.op.channel_axis == -1
         and _is_open(feeder, node)
         and not feeder.residual
         and node.y.info.dtype == FLOAT32
@@ -135,7 +138,9 @@ def _residual(feeder: Node, node: Node) -> Node | None:
 
 
 def _activation(feeder: Node, node: Node) -> Node | None:
-    takes_one = isinstance(feeder.op, Weighted | ElementwiseBinary | BatchNormalization)
+    takes_one = isinstance(
+        feeder.op, Weighted | BatchMatMul | ElementwiseBinary | BatchNormalization
+    )
     if not takes_one or node.inputs[0] is not feeder.y or not _is_open(feeder, node):
         return None
     if isinstance(node.op, Activation):
@@ -146,3 +151,16 @@ def _activation(feeder: Node, node: Node) -> Node | None:
         slope = _per_channel(node.operand(1), node.y.shape[-1])
         return None if slope is None else replace(_extended(feeder, node), slope=slope)
     return None
+
+
+def _post_op(feeder: Node, node: Node) -> Node | None:
+    op, y = node.op, node.y
+    if not isinstance(op, ElementwiseBinary) or op.operation not in (Binary.ADD, Binary.MUL):
+        return None
+    if not isinstance(feeder.op, Weighted) or feeder.residual or feeder.post_op:
+        return None
+    alike = all(value.shape == y.shape and same_type(value, y) for value in node.operands)
+    if not alike or y.info.dtype != FLOAT32 or node.has_epilogue:
+        return None
+    other = node.operand(1) if node.x is feeder.y else node.x
+    return replace(_extended(feeder, node), post_op=PostOp(op.operation, other))

@@ -6,7 +6,7 @@ NCHW network is converted at its ends and nowhere else.
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -130,7 +130,8 @@ class _LayoutAssignment:
     def _node(
         self, layer: Layer, resolved: Resolved, inputs: Sequence[PermutedValue | None]
     ) -> list[PermutedValue]:
-        op, order, after = _in_memory_order(resolved, inputs) or (resolved.op, (), ())
+        found = _in_memory_order(resolved, inputs, self._is_at_hand)
+        op, order, after = found or (resolved.op, (), ())
         values = tuple(
             each
             and (
@@ -153,6 +154,10 @@ class _LayoutAssignment:
         order = (*range(extra), *(axis + extra for axis in placed.order))
         value = placed.value.reshaped((1,) * extra + placed.value.shape)
         return PermutedValue(value, order, placed.transposes)
+
+    def _is_at_hand(self, placed: PermutedValue, order: Order) -> bool:
+        move = tuple(map(placed.order.index, order))
+        return placed.order == order or (placed.value, move) in self._conversions
 
     def _in_order(self, placed: PermutedValue, order: Dimensions) -> Value:
         value = placed.value
@@ -179,7 +184,9 @@ def _per_axis(info: TensorInfo) -> bool:
 
 
 def _in_memory_order(
-    resolved: Resolved, inputs: Sequence[PermutedValue | None]
+    resolved: Resolved,
+    inputs: Sequence[PermutedValue | None],
+    is_at_hand: Callable[[PermutedValue, Order], bool],
 ) -> tuple[Operation, Order, Order] | None:
     """The operation as it will run, with the orders of its input and output; None for their own."""
     op, shapes = resolved.op, shapes_of(resolved.inputs)
@@ -194,7 +201,11 @@ def _in_memory_order(
     computed = [each for each in operands if len(each.order) == rank and not each.value.is_constant]
     if not (computed and rank):
         return None
-    order = max(computed, key=lambda each: each.value.info.size).order
+    # The order in which least data has to move.
+    order = max(
+        dict.fromkeys(each.order for each in computed),
+        key=lambda order: sum(x.value.info.size for x in computed if is_at_hand(x, order)),
+    )
     is_over_rows = op.category is Category.NORMALIZATION  # its kernels take contiguous rows
     for each in op.axis_maps(shapes, shapes_of(resolved.outputs)) if is_over_rows else ():
         if each.effect is Effect.MIXED:

@@ -15,6 +15,7 @@ from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.elementwise import Binary
 from atrous.schema.layers.operation import LayerError, Operation
 from atrous.schema.layers.reshaping import inverse_order
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
@@ -87,12 +88,20 @@ class PermutedValue(NamedTuple):
         return np.array(tensor, order="C")
 
 
+class PostOp(NamedTuple):
+    """An Add or Mul with a tensor of the output's shape and type, as in a gate."""
+
+    operation: Binary
+    operand: Value
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """A resolved operation, with its axes as they lie in memory: any ``layout`` is NHWC.
 
     Fusion appends, in this order: adding ``residual``, then ``activation`` or a PReLU with one
     ``slope`` per channel. A residual may have fewer channels than the output; the rest are zeros.
+    A node without a residual may end in a ``post_op``.
     """
 
     op: Operation
@@ -102,6 +111,7 @@ class Node:
     residual: Value | None = None
     activation: Activation | None = None
     slope: Array | None = None
+    post_op: PostOp | None = None
 
     @property
     def x(self) -> Value:
@@ -119,7 +129,19 @@ class Node:
     @property
     def operands(self) -> list[Value]:
         """All that the node reads."""
-        return [value for value in (*self.inputs, self.residual) if value]
+        last = self.post_op.operand if self.post_op else None
+        return [value for value in (*self.inputs, self.residual, last) if value]
+
+    @property
+    def has_epilogue(self) -> bool:
+        """Whether fusion has appended anything."""
+        return bool(self.residual or self.activation or self.post_op) or self.slope is not None
+
+    @property
+    def macs(self) -> int:
+        """Its multiply-accumulates."""
+        inputs = [value.info if value else None for value in self.inputs]
+        return self.op.macs(inputs, [value.info for value in self.outputs])
 
     def evaluate(self, network: Network, arrays: Sequence[Array | None]) -> list[Array]:
         """Run an unfused node in NumPy."""

@@ -39,6 +39,7 @@ class ScriptedWorkload(Workload):
             removed=frozenset(),
             device="a script",
             activation_bytes=0,
+            notes=(),
             step_seconds=lambda: self.last,
         )
         self._session = SimpleNamespace(

@@ -1,17 +1,17 @@
 """What GPU backends share, whatever their interface.
 
-A backend brings a ``Device`` and a ``Lowering`` of the planner's nodes to launches of its kernels.
-``schedule`` adds the transfers, ``memory`` places the tensors, and ``program`` runs them.
+A backend brings a ``Device`` and the kernels. ``lowering`` turns the planner's nodes into launches
+of those, ``schedule`` adds the transfers, ``memory`` places the tensors, and ``program`` runs them.
 """
 
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from atrous.engine.backends.gpu import lowering
 from atrous.engine.backends.gpu.device import Device, GroupTooLargeError, Limits
-from atrous.engine.backends.gpu.launches import Lowering
+from atrous.engine.backends.gpu.lowering.tiling import TILE_QUADS
 from atrous.engine.backends.gpu.program import DeviceProgram
-from atrous.engine.backends.gpu.tiling import TILE_QUADS
 from atrous.engine.memory import live_bytes
 from atrous.engine.planner import planned_method
 from atrous.engine.program import MethodChoice, Options, Program
@@ -23,19 +23,23 @@ from atrous.schema.ir.network import Network
 _SCRATCH_SHARE = 0.18  # of the memory that a network cannot do without
 
 
-def build(network: Network, options: Options, device: Device, lowering: Lowering) -> Program:
+def build(network: Network, options: Options, device: Device) -> Program:
     """Plan a network for a device, with smaller work-groups if a kernel turns out to need them."""
     while True:
         limits = _limits_for(network, device)
         with contextlib.suppress(GroupTooLargeError), device.explaining():
-            return DeviceProgram(network, options, device, limits, lowering)
+            return DeviceProgram(network, options, device, limits)
 
 
-def method(network: Network, layer: LayerId, device: Device, lowering: Lowering) -> MethodChoice:
+def method(network: Network, layer: LayerId, device: Device) -> MethodChoice:
     """How the device would run a layer."""
     limits = _limits_for(network, device)
     return planned_method(
-        network, layer, lowering.has_kernel, lambda node: lowering.choose(node, limits)
+        network,
+        layer,
+        lambda node: not lowering.refusal(node, limits),
+        lambda node: lowering.choose(node, limits),
+        strided=True,
     )
 
 

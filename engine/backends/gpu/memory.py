@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from atrous.engine.backends.gpu.device import LINE, Buffer, Device
-from atrous.engine.backends.gpu.launches import Argument, Beside, Lowering, ceil_div
+from atrous.engine.backends.gpu.device import LINE, Binding, Buffer, Device
+from atrous.engine.backends.gpu.lowering.launches import Argument, Beside, ceil_div
+from atrous.engine.backends.gpu.lowering.structures import storage
 from atrous.engine.backends.gpu.schedule import TOO_LARGE_REMEDY, Task, mebibytes
 from atrous.engine.planner import Value
 from atrous.engine.planner.buffers import Lifetime, pack_buffers
@@ -71,10 +72,8 @@ def _pool_constants(device: Device, arrays: dict[int, Array]) -> list[_ConstantP
 class DeviceMemory:
     """A program's tensors, packed so that those never alive together share bytes."""
 
-    def __init__(
-        self, device: Device, tasks: Sequence[Task], kept: Iterable[Value], lowering: Lowering
-    ) -> None:
-        self._device, self._describe = device, lowering.describe
+    def __init__(self, device: Device, tasks: Sequence[Task], kept: Iterable[Value]) -> None:
+        self._device = device
         lifetimes: dict[Value, Lifetime] = {}
         constants: dict[int, Array] = {}
         for index, task in enumerate(tasks):
@@ -99,19 +98,19 @@ class DeviceMemory:
         self._tables: dict[int, Buffer] = {}
         self.total_bytes = self.activation_bytes + sum(pool.size for pool in self._pools)
 
-    def bind(self, argument: Argument) -> list[Buffer | bytes | None]:
+    def bind(self, argument: Argument) -> Binding | bytes:
         """What a kernel takes for one of a launch's arguments."""
         if isinstance(argument, bytes):
-            return [argument]
+            return argument
         if isinstance(argument, np.ndarray):
             if id(argument) not in self._tables:
                 self._tables[id(argument)] = self._device.constant(argument)
                 self.total_bytes += argument.nbytes
-            return [self._tables[id(argument)]]
+            return Binding(self._tables[id(argument)])
         value = argument.value if isinstance(argument, Beside) else argument
         buffer, offset = self._place(value)
         repeats = isinstance(argument, Beside) and buffer is self._place(argument.other)[0]
-        return [None if repeats else buffer, self._describe(value.info, offset)]
+        return Binding(buffer, storage(value.info, offset), repeats)
 
     def _place(self, value: Value) -> Place:
         return self._constants[id(value.array)] if value.is_constant else self.places[value.storage]

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from atrous.engine.backends.gpu import lowering
 from atrous.engine.backends.gpu.device import LINE, Limits
-from atrous.engine.backends.gpu.launches import Beside, Launch, Lowering
+from atrous.engine.backends.gpu.lowering.launches import Beside, Launch
 from atrous.engine.planner import Node, Plan, Value
 from atrous.engine.program import Step, StepKind
 from atrous.schema.ir.graph import LayerId
@@ -31,13 +32,13 @@ class Task(NamedTuple):
 
 
 def schedule(
-    network: Network, plan: Plan, limits: Limits, lowering: Lowering, methods: Mapping[LayerId, str]
+    network: Network, plan: Plan, limits: Limits, backend: str, methods: Mapping[LayerId, str]
 ) -> list[Task]:
     """The tasks of one run, in order."""
-    scheduler = _Scheduler(network, plan, limits, lowering)
+    scheduler = _Scheduler(network, plan, limits)
     for node in plan.nodes:
-        method = _forced_method(network, node, limits, lowering, methods)
-        if lowering.refusal(node):
+        method = _forced_method(network, node, limits, backend, methods)
+        if lowering.refusal(node, limits):
             scheduler.add_on_host(node)
         else:
             scheduler.add_on_device(node, method)
@@ -47,13 +48,13 @@ def schedule(
 
 
 def _forced_method(
-    network: Network, node: Node, limits: Limits, lowering: Lowering, methods: Mapping[LayerId, str]
+    network: Network, node: Node, limits: Limits, backend: str, methods: Mapping[LayerId, str]
 ) -> str:
     method = methods.get(node.layers[0], "") if node.layers else ""
     if method and method not in (allowed := lowering.choose(node, limits).alternatives):
         raise network.error(
             node.layers[0],
-            f"{lowering.backend} has no method '{method}' for it: choose from {', '.join(allowed)}",
+            f"{backend} has no method '{method}' for it: choose from {', '.join(allowed)}",
         )
     return method
 
@@ -64,8 +65,8 @@ def mebibytes(size: int) -> str:
 
 
 class _Scheduler:
-    def __init__(self, network: Network, plan: Plan, limits: Limits, lowering: Lowering) -> None:
-        self._network, self._limits, self._lowering = network, limits, lowering
+    def __init__(self, network: Network, plan: Plan, limits: Limits) -> None:
+        self._network, self._limits = network, limits
         self.tasks: list[Task] = []
         self._inputs = set(plan.inputs)
         self._on_host, self._on_device = set(plan.inputs), set[Value]()
@@ -75,7 +76,7 @@ class _Scheduler:
     def add_on_device(self, node: Node, method: str) -> None:
         about = self._note_maker(node)
         self._require_room(about, (*node.operands, *node.outputs))
-        name, launches = self._lowering.lower(node, method, self._limits)
+        name, launches = lowering.lower(node, method, self._limits)
         kind = StepKind.KERNEL if node.layers else StepKind.CONVERSION
         task = Task(Step(node.layers, name, kind), node, tuple(launches))
         self._require_room(about, task.on_device)  # packed weights are larger

@@ -1,12 +1,10 @@
 """The ``opencl`` backend: the shared GPU scheduling, on OpenCL.
 
-``lowering`` turns the planner's nodes into launches of the kernels in ``kernels/``, and ``driver``
-is the device.
+``driver`` is the device, and ``kernels/`` has the kernels.
 """
 
 from atrous.engine.backends import gpu
 from atrous.engine.backends.gpu.device import Device
-from atrous.engine.backends.opencl.lowering import LOWERING
 from atrous.engine.program import MethodChoice, Options, Program
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
@@ -25,12 +23,12 @@ _NO_DEVICE = (
 
 def build(network: Network, options: Options) -> Program:
     """Plan a network for the chosen device."""
-    return gpu.build(network, options, find_device(options.device), LOWERING)
+    return gpu.build(network, options, find_device(options.device))
 
 
 def method(network: Network, layer: LayerId, options: Options) -> MethodChoice:
     """How the chosen device would run a layer."""
-    return gpu.method(network, layer, find_device(options.device), LOWERING)
+    return gpu.method(network, layer, find_device(options.device))
 
 
 def devices() -> list[str]:

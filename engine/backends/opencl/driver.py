@@ -4,31 +4,36 @@ import contextlib
 import functools
 import threading
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from importlib import resources
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from atrous.engine.backends.gpu.device import (
+    Binding,
     Buffer,
     Device,
     Enqueue,
     Event,
     GroupTooLargeError,
+    Library,
     Limits,
     Queue,
+    build_failure,
+    distinct_names,
+    failure,
+    group_size_within,
 )
+from atrous.engine.backends.gpu.lowering.definitions import preamble
 from atrous.engine.backends.opencl import native
-from atrous.engine.backends.opencl.libraries import Library, source
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array
 
-_LARGEST_GROUP = 256  # larger ones leave a work-item too few registers
-_LOCAL_BYTES_PER_ITEM = 64  # the most that any kernel takes in a large work-group
-_LOG_LINES = 12
+_LAYER_FILES = ("common", "elementwise", "movement", "sampling", "reduction", "matrices")
+_PRODUCT_FILES = ("common", "products", "direct", "gemm", "depthwise")
 _NO_BUFFER = np.uintp(0).tobytes()  # pyopencl refuses None in its releases of 2024 and 2025
 _OUT_OF_MEMORY = ("ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY")
 
@@ -43,33 +48,35 @@ def all_devices() -> list[Device]:
                 found += platform.get_devices()
     usable = [each for each in found if each.available and each.compiler_available]
     usable.sort(key=lambda each: (_is_cpu(each), each.host_unified_memory, -each.max_compute_units))
-    seen: Counter[str] = Counter()
-    devices: list[Device] = []
-    for handle in usable:
-        name = handle.name.strip()
-        seen[name] += 1
-        devices.append(OpenClDevice(handle, f"{name} #{seen[name]}" if seen[name] > 1 else name))
-    return devices
+    names = distinct_names([handle.name.strip() for handle in usable])
+    return list(map(OpenClDevice, usable, names))
+
+
+def source(library: Library, limits: Limits) -> str:
+    """A library's OpenCL C."""
+    folder = resources.files("atrous.engine.backends.opencl") / "kernels"
+    names = _LAYER_FILES if library is Library.LAYERS else _PRODUCT_FILES
+    files = (
+        f'#line 1 "{name}.cl"\n' + (folder / f"{name}.cl").read_text("utf-8") for name in names
+    )
+    return preamble(library, limits) + "".join(files)
 
 
 def _is_cpu(handle: Any) -> bool:
     return not handle.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR)
 
 
-def _power_of_two_within(limit: int) -> int:
-    return 1 << (limit.bit_length() - 1)
-
-
 class OpenClDevice(Device):
     """An OpenCL device, with its context and built libraries."""
 
+    backend = "opencl"
+
     def __init__(self, handle: Any, name: str) -> None:
         self.handle, self.name = handle, name
-        room = handle.local_mem_size // _LOCAL_BYTES_PER_ITEM
-        items = min(_LARGEST_GROUP, handle.max_work_group_size, handle.max_work_item_sizes[0], room)
+        items = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
         self.limits = Limits(
             compute_units=handle.max_compute_units,
-            group_size=_power_of_two_within(items),
+            group_size=group_size_within(items, handle.local_mem_size),
             largest_buffer=handle.max_mem_alloc_size,
             memory=handle.global_mem_size,
             native_half="cl_khr_fp16" in handle.extensions.split(),
@@ -115,13 +122,8 @@ class OpenClDevice(Device):
         try:
             yield
         except cl.Error as error:
-            if any(word in str(error) for word in _OUT_OF_MEMORY):
-                advice = "Close other programs that use it, make the input smaller, or choose"
-            else:
-                advice = "Update its driver, or choose"
-            raise ModelError(
-                f"OpenCL failed on {self.name}: {error}. {advice} another device or the cpu backend"
-            ) from error
+            is_full = any(word in str(error) for word in _OUT_OF_MEMORY)
+            raise failure(self, "OpenCL", str(error), is_full=is_full) from error
         except OSError as error:
             raise ModelError(
                 f"pyopencl cannot write its cache ({error}): set XDG_CACHE_HOME to a folder that "
@@ -140,23 +142,30 @@ class OpenClDevice(Device):
         options = ["-cl-std=CL1.2", "-w"]
         if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        text = source(library, size, native_half=self.limits.native_half)
+        text = source(library, self.limits)
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program = cl.Program(self.context, text).build(options)
         except cl.Error as error:
-            log = "\n".join([line for line in str(error).splitlines() if line][:_LOG_LINES])
-            raise ModelError(
-                f"{self.name} could not build the kernels, which need OpenCL C 1.2. Update its "
-                f"driver, or choose another device or the cpu backend. The compiler said:\n{log}"
-            ) from error
+            raise build_failure(self, "OpenCL C 1.2", str(error)) from error
         # What a kernel allows depends on the registers that this compiler gave it.
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
         allowed = min(k.get_work_group_info(query, self.handle) for k in program.all_kernels())
         if allowed < size:
-            self.limits = replace(self.limits, group_size=_power_of_two_within(allowed))
+            self.limits = replace(self.limits, group_size=group_size_within(allowed))
             raise GroupTooLargeError
         return program
+
+
+def _flattened(arguments: Sequence[Binding | bytes]) -> Iterator[Buffer | bytes]:
+    """Each buffer makes a launch dearer, so one that repeats goes as a null pointer."""
+    for each in arguments:
+        if isinstance(each, bytes):
+            yield each
+        else:
+            yield _NO_BUFFER if each.repeated else each.buffer
+            if each.storage:
+                yield each.storage
 
 
 class OpenClQueue(Queue):
@@ -166,15 +175,11 @@ class OpenClQueue(Queue):
         self._device, self._handle, self._timed = device, handle, timed
 
     def launcher(
-        self,
-        library: str | None,
-        kernel: str,
-        groups: int,
-        arguments: Sequence[Buffer | bytes | None],
+        self, library: Library, kernel: str, groups: int, arguments: Sequence[Binding | bytes]
     ) -> Enqueue:
-        bound = self._device.kernel(Library(library or Library.LAYERS), kernel)
-        for index, argument in enumerate(arguments):
-            bound.set_arg(index, _NO_BUFFER if argument is None else argument)
+        bound = self._device.kernel(library, kernel)
+        for index, argument in enumerate(_flattened(arguments)):
+            bound.set_arg(index, argument)
         size = self._device.limits.group_size
         with_event: Enqueue = functools.partial(
             cl.enqueue_nd_range_kernel, self._handle, bound, (groups * size,), (size,)

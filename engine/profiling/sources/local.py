@@ -84,8 +84,6 @@ class Samples:
         """Run a few times untimed, and return roughly what a run takes."""
         report()
         self.workload.run()  # which may build kernels
-        if not self._traced:
-            self.workload.session.program.step_seconds()  # a device starts its clocks on demand
         times: list[float] = []
         while len(times) < _WARM_UP_RUNS and sum(times) < 20 * _WARM_UP_SECONDS:
             report()
@@ -137,6 +135,7 @@ class Samples:
             busy=self.starved or _erratic(total),
             stable=self.stable,
             activation_bytes=program.activation_bytes,
+            notes=program.notes,
         )
 
     def _timed_run(self) -> float:

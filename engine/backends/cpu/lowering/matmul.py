@@ -23,7 +23,8 @@ def supports(node: Node) -> bool:
     op = node.op
     assert isinstance(op, BatchMatMul)
     few = math.prod(node.y.shape[:-2]) <= _MOST_MATRICES
-    return op.is_plain and few and all(map(is_number, (*node.operands, node.y)))
+    is_plain = op.is_plain and not node.has_epilogue
+    return is_plain and few and all(map(is_number, (*node.operands, node.y)))
 
 
 def _matrices(schedule: Schedule, value: Value, transposed: bool) -> View:

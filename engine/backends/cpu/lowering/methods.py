@@ -51,7 +51,7 @@ def _family(node: Node) -> Family | None:
 
 
 def has_kernel(node: Node) -> bool:
-    if not all(value.info.size for value in (*node.operands, *node.outputs)):
+    if node.post_op or not all(value.info.size for value in (*node.operands, *node.outputs)):
         return False
     if not isinstance(node.op, weights.OPERATIONS):
         family = _family(node)

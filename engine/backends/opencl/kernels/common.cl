@@ -1,7 +1,7 @@
 // Tensors and activations, which every library starts with.
 //
 // The build defines GROUP, the size of all work-groups (a power of two), and the codes of
-// libraries.py: TYPE_*, FUNCTION_* and so on. All ranges have one dimension.
+// definitions.py: TYPE_*, FUNCTION_* and so on. All ranges have one dimension.
 
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define INLINE static inline __attribute__((always_inline))
@@ -34,6 +34,11 @@ typedef struct {
     int stride_y, stride_x, dilation_y, dilation_x;
     int top, left;
 } Window;
+
+// A box's axes, innermost first. Each has its size in x, which is 0 past the last.
+typedef struct {
+    int4 each[MAX_RANK];
+} Axes;
 
 // Where the first tap of an output pixel falls, and the first row of its image in the batch.
 typedef struct {

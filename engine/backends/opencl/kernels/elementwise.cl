@@ -45,12 +45,8 @@ INLINE float apply_binary(int operation, float a, float b) {
     }
 }
 
-// The output's axes, innermost first, with each operand's stride: 0 where it is broadcast.
-typedef struct {
-    int rank, sizes[MAX_RANK], a_strides[MAX_RANK], b_strides[MAX_RANK];
-} Broadcast;
-
-KERNEL binary(TENSOR(a), TENSOR(b), TENSOR(y), int count, Broadcast axes, int operation,
+// With its size, an axis has each operand's stride: 0 where that is broadcast.
+KERNEL binary(TENSOR(a), TENSOR(b), TENSOR(y), int count, Axes axes, int operation,
               Activation activation) {
     OPEN(a);
     OPEN(b);
@@ -60,11 +56,11 @@ KERNEL binary(TENSOR(a), TENSOR(b), TENSOR(y), int count, Broadcast axes, int op
     uint rest = index, at_a = 0, at_b = 0;
 #pragma unroll
     for (int axis = 0; axis < MAX_RANK; axis++) {
-        if (axis < axes.rank) {
-            const uint outer = rest / (uint)axes.sizes[axis];
-            const uint here = rest - outer * axes.sizes[axis];
-            at_a += here * axes.a_strides[axis];
-            at_b += here * axes.b_strides[axis];
+        if (axes.each[axis].x) {
+            const uint outer = rest / (uint)axes.each[axis].x;
+            const uint here = rest - outer * axes.each[axis].x;
+            at_a += here * axes.each[axis].y;
+            at_b += here * axes.each[axis].z;
             rest = outer;
         }
     }

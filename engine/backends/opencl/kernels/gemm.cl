@@ -43,9 +43,9 @@ INLINE void fetch(Share *share, Tensor x, Tensor weights, Window window, Product
     }
 }
 
-// Each part takes `part_quads` of the inner dimension. `partial` is [parts, pixels, groups, quads].
-INLINE void multiply(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads,
-                     local Tiles *tiles, bool plain) {
+// Each part takes `part_quads` of the inner dimension. With several, `y` takes their sums as
+// [parts, pixels, groups, quads], which are the `x` of `gemm_finish`.
+INLINE void multiply(PRODUCT_ARGUMENTS, int parts, int part_quads, local Tiles *tiles, bool plain) {
     OPEN(x);
     OPEN(weights);
     const int item = get_local_id(0), lane = item % TILE_QUADS, row = item / TILE_QUADS;
@@ -105,34 +105,33 @@ INLINE void multiply(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_qua
         if (parts == 1) {
             FINISH(sums[0], pixel, group, quad);
         } else {
-            OPEN(partial);
             const int run = (part * window.out_pixels + pixel) * product.groups + group;
-            ((global Sum *)partial.data)[run * product.filter_quads + quad] = sums[0];
+            ((global Sum *)BESIDE(y, x).data)[run * product.filter_quads + quad] = sums[0];
         }
 #pragma unroll
         for (int i = 1; i < ITEM_PIXELS; i++) sums[i - 1] = sums[i];
     }
 }
 
-KERNEL gemm_plain(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
+KERNEL gemm_plain(PRODUCT_ARGUMENTS, int parts, int part_quads) {
     local Tiles tiles;
-    multiply(PRODUCT_VALUES, PASS_ON(partial), parts, part_quads, &tiles, true);
+    multiply(PRODUCT_VALUES, parts, part_quads, &tiles, true);
 }
 
-KERNEL gemm(PRODUCT_ARGUMENTS, TENSOR(partial), int parts, int part_quads) {
+KERNEL gemm(PRODUCT_ARGUMENTS, int parts, int part_quads) {
     local Tiles tiles;
-    multiply(PRODUCT_VALUES, PASS_ON(partial), parts, part_quads, &tiles, false);
+    multiply(PRODUCT_VALUES, parts, part_quads, &tiles, false);
 }
 
-KERNEL gemm_finish(PRODUCT_ARGUMENTS, TENSOR(partial), int parts) {
-    OPEN(partial);
+KERNEL gemm_finish(PRODUCT_ARGUMENTS, int parts) {
+    OPEN(x);
     const uint index = get_global_id(0);
     const uint count = window.out_pixels * product.groups * product.filter_quads;
     if (index >= count) return;
     Sum sum = 0;
 #pragma unroll 8
     for (int part = 0; part < parts; part++) {
-        sum += ((global const Sum *)partial.data)[part * count + index];
+        sum += ((global const Sum *)x.data)[part * count + index];
     }
     const uint run = index / (uint)product.filter_quads, pixel = run / (uint)product.groups;
     FINISH(sum, pixel, run - pixel * product.groups, index - run * product.filter_quads);

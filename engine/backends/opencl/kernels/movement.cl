@@ -4,12 +4,8 @@
 // `offsets` says what that adds to the index in the source and in the target. A negative source is
 // padding.
 
-typedef struct {
-    int rank, sizes[MAX_RANK];
-} Box;
-
 // `width` is the size of elements that are copied as they are, or 0 if they change type.
-KERNEL move(TENSOR(x), TENSOR(y), int count, Box box, global const int2 *offsets, int width,
+KERNEL move(TENSOR(x), TENSOR(y), int count, Axes box, global const int2 *offsets, int width,
             float padding) {
     OPEN(x);
     OPEN(y);
@@ -19,12 +15,13 @@ KERNEL move(TENSOR(x), TENSOR(y), int count, Box box, global const int2 *offsets
     int signs = 0;
 #pragma unroll
     for (int axis = 0; axis < MAX_RANK; axis++) {
-        if (axis < box.rank) {
-            const uint outer = rest / (uint)box.sizes[axis];
-            const int2 offset = offsets[rest - outer * box.sizes[axis]];
+        const uint size = box.each[axis].x;
+        if (size) {
+            const uint outer = rest / size;
+            const int2 offset = offsets[rest - outer * size];
             at += offset;
             signs |= offset.x;
-            offsets += box.sizes[axis];
+            offsets += size;
             rest = outer;
         }
     }

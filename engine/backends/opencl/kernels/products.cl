@@ -25,7 +25,7 @@ INLINE Quad read_quad(Tensor tensor, int quad) {
     return (bytes ^ flip_of(tensor)) - ((int)tensor.zero_point + flip_of(tensor));
 }
 
-#elif defined(OPERANDS_FLOAT16) && defined(NATIVE_HALF)
+#elif defined(OPERANDS_FLOAT16) && NATIVE_HALF
 
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 typedef half Operand;
@@ -99,7 +99,8 @@ typedef struct {
     int groups;
     int depth, depth_quads;     // a group's input channels
     int filters, filter_quads;  // and its output channels
-    int residual_channels;      // 0 if there is no residual
+    int second_channels;        // of a residual or a gate; 0 if there is none
+    int second_role;
     int has_slopes;
     int spread_y, spread_x;  // the stride of a transposed convolution, else 1
 } Product;
@@ -122,12 +123,12 @@ INLINE int group_index(Window window, Product product, Corner corner, int tap_y,
 // `factors` holds rows of one quad for each quad of filters: the biases, then for bytes the scales
 // of the sums, then any slopes of a PReLU.
 #define PRODUCT_ARGUMENTS                                                                   \
-    TENSOR(x), TENSOR(weights), TENSOR(factors), TENSOR(residual), TENSOR(y), Window window, \
+    TENSOR(x), TENSOR(weights), TENSOR(factors), TENSOR(y), TENSOR(second), Window window,  \
         Product product, Activation activation
 
 #define PASS_ON(name) name##_buffer, name##_storage
 #define PRODUCT_VALUES                                                                      \
-    PASS_ON(x), PASS_ON(weights), PASS_ON(factors), PASS_ON(residual), PASS_ON(y), window, \
+    PASS_ON(x), PASS_ON(weights), PASS_ON(factors), PASS_ON(y), PASS_ON(second), window,    \
         product, activation
 
 // Each buffer makes a launch dearer, so one that repeats another comes as a null pointer.
@@ -136,11 +137,11 @@ INLINE int group_index(Window window, Product product, Corner corner, int tap_y,
 
 #define FINISH(sum, pixel, group, quad)                                                     \
     finish(sum, pixel, group, quad, (global const float4 *)BESIDE(factors, weights).data, \
-           BESIDE(residual, x), BESIDE(y, x), product, activation)
+           BESIDE(second, x), BESIDE(y, x), product, activation)
 
 // Turns the sums for a quad of filters into outputs.
 INLINE void finish(Sum sum, int pixel, int group, int quad, global const float4 *factors,
-                   Tensor residual, Tensor y, Product product, Activation activation) {
+                   Tensor second, Tensor y, Product product, Activation activation) {
     const int row = product.groups * product.filter_quads;
     const int channel = group * product.filters + 4 * quad, left = product.filters - 4 * quad;
     factors += group * product.filter_quads + quad;
@@ -151,15 +152,19 @@ INLINE void finish(Sum sum, int pixel, int group, int quad, global const float4 
     float4 value = sum + factors[0];
 #endif
 
-    const int present = min(left, product.residual_channels - channel);
+    const int present = min(left, product.second_channels - channel);
+    float4 other = 0.0f;
     if (present > 0) {
         global const float *terms =
-            (global const float *)residual.data + pixel * product.residual_channels + channel;
-        value += (float4)(terms[0], present > 1 ? terms[1] : 0.0f, present > 2 ? terms[2] : 0.0f,
-                          present > 3 ? terms[3] : 0.0f);
+            (global const float *)second.data + pixel * product.second_channels + channel;
+        other = (float4)(terms[0], present > 1 ? terms[1] : 0.0f, present > 2 ? terms[2] : 0.0f,
+                         present > 3 ? terms[3] : 0.0f);
     }
+    if (product.second_role == SECOND_RESIDUAL) value += other;
     if (product.has_slopes) value = value < 0.0f ? value * factors[row] : value;
     value = activate(activation, value);
+    if (product.second_role == SECOND_POST_ADD) value += other;
+    if (product.second_role == SECOND_POST_MUL) value *= other;
 
     const int index = pixel * product.groups * product.filters + channel;
     if (y.type == TYPE_FLOAT32 && product.filters % 4 == 0) {

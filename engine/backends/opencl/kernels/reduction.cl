@@ -88,6 +88,33 @@ KERNEL softmax(TENSOR(x), TENSOR(y), Lines lines, float beta, int logarithm) {
     }
 }
 
+// Standardizes each line or, unless `centred`, scales it to unit length. `factors` has a gamma and
+// a beta for each position if `varying`, and else one pair for all.
+KERNEL normalize_lines(TENSOR(x), TENSOR(y), Lines lines, global const float2 *factors, int varying,
+                       int centred, float eps) {
+    local float sums[GROUP], squares[GROUP];
+    OPEN(x);
+    OPEN(y);
+    const Part part = part_of(lines);
+    // Summing differences from the first element keeps an offset from costing digits.
+    const float first = centred && part.stop ? load(x, AT(0)) : 0.0f;
+    float total = 0.0f, spread = 0.0f;
+    FOR_POSITIONS(position) total += load(x, AT(position)) - first;
+    total = across_slices(REDUCTION_SUM, total, sums, lines.line_bits);
+    const float mean = centred ? first + total / lines.length : 0.0f;
+    FOR_POSITIONS(position) {
+        const float deviation = load(x, AT(position)) - mean;
+        spread += deviation * deviation;
+    }
+    spread = across_slices(REDUCTION_SUM, spread, squares, lines.line_bits);
+    const float scale =
+        1.0f / sqrt(centred ? spread / lines.length + eps : combine(REDUCTION_MAX, spread, eps));
+    FOR_POSITIONS(position) {
+        const float2 factor = factors[position * varying];
+        store(y, AT(position), (load(x, AT(position)) - mean) * scale * factor.x + factor.y);
+    }
+}
+
 // One work-item takes a whole line. `sign` is -1 for the smallest; the first NaN beats everything.
 KERNEL find_extreme(TENSOR(x), TENSOR(y), Lines lines, float sign, int wide_indices) {
     OPEN(x);

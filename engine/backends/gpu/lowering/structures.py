@@ -1,14 +1,14 @@
-"""Arguments packed as the structures that the OpenCL kernels take."""
+"""Arguments packed as the structures that the kernels take."""
 
 import array
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
 from atrous.engine.backends.gpu.device import LINE
-from atrous.engine.backends.opencl.libraries import StorageType, code
+from atrous.engine.backends.gpu.lowering.definitions import StorageType, code
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.geometry import Window
 from atrous.schema.limits import MAX_RANK
@@ -40,9 +40,12 @@ def floats(*numbers: float) -> bytes:
     return array.array("f", numbers).tobytes()  # unlike struct, it lets a huge bound overflow
 
 
-def per_axis(numbers: Iterable[int]) -> bytes:
-    """A number for each axis, padded to the highest rank."""
-    return ints(*[*numbers, *[0] * MAX_RANK][:MAX_RANK])
+def axes(rows: Sequence[Sequence[int]]) -> bytes:
+    """Up to four numbers for each axis, the first its size. Axes past the rank have size 0."""
+    table = np.zeros((MAX_RANK, 4), np.int32)
+    for padded, row in zip(table, rows, strict=False):
+        padded[: len(row)] = row
+    return table.tobytes()
 
 
 def storage(info: TensorInfo, offset: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Lowering the layers that only move elements, all to the one kernel of movement.cl."""
+"""Lowering the layers that only move elements, all to the one kernel ``move``."""
 
 import itertools
 import math
@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from atrous.engine.backends.gpu.device import Limits
-from atrous.engine.backends.gpu.launches import Launch, Work, per_element
-from atrous.engine.backends.opencl.structures import floats, ints, per_axis
+from atrous.engine.backends.gpu.lowering import structures
+from atrous.engine.backends.gpu.lowering.launches import Launch, Work, per_element
+from atrous.engine.backends.gpu.lowering.structures import floats, ints
 from atrous.engine.planner import Node, Value
+from atrous.engine.planner.matrices import Strided
 from atrous.engine.planner.nodes import same_type
-from atrous.schema.layers import blocks, joining, reshaping
-from atrous.schema.layers.indexing import Slicing
+from atrous.schema.layers import blocks, joining, reshaping, shapes
+from atrous.schema.layers.indexing import Gather, Slicing
 from atrous.schema.layers.operation import Operation
 from atrous.schema.tensors import Array, Dimensions
 
@@ -24,8 +26,8 @@ Move = tuple[Value, Offsets, Value, Offsets]  # from where, and to where
 PADDING = -1
 
 
-def _strides(shape: Dimensions) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+def _strides(shape: Dimensions) -> Dimensions:
+    return Strided.dense(shape).strides
 
 
 def _picking(shape: Dimensions, indices: Sequence[Array]) -> Offsets:
@@ -76,6 +78,18 @@ def _shuffle(op: reshaping.ChannelShuffle, node: Node) -> list[Move]:
     indices = [np.arange(size) for size in node.x.shape]
     indices[op.axis] = indices[op.axis].reshape(op.groups, -1).T.ravel()
     return _selected(node, indices)
+
+
+def _gather(op: Gather, node: Node) -> list[Move]:
+    indices = [np.arange(size) for size in node.x.shape]
+    indices[op.axis] = indices[op.axis][node.operand(1).array.ravel()]
+    return _selected(node, indices)
+
+
+def _repeat(op: shapes.Tile | shapes.BroadcastTo, node: Node) -> list[Move]:
+    shape = (1,) * (len(node.y.shape) - len(node.x.shape)) + node.x.shape
+    indices = [np.arange(size) % own for size, own in zip(node.y.shape, shape, strict=True)]
+    return [(node.x, _picking(shape, indices), node.y, whole(node.y.shape))]
 
 
 def _pad(op: joining.Pad, node: Node) -> list[Move]:
@@ -163,6 +177,9 @@ _MOVES: dict[type[Operation], tuple[str, Callable[[Any, Node], list[Move]]]] = {
     reshaping.ReverseV2: ("reverse", _reverse),
     reshaping.ChannelShuffle: ("shuffle", _shuffle),
     Slicing: ("slice", _slice),
+    Gather: ("gather", _gather),
+    shapes.Tile: ("repeat", _repeat),
+    shapes.BroadcastTo: ("repeat", _repeat),
     joining.Pad: ("pad", _pad),
     joining.Concat: ("join", _join),
     joining.Stack: ("join", _join),
@@ -190,6 +207,7 @@ def launch(move: Move, padding: float, limits: Limits) -> Launch:
     axes = [axis for axis in reversed(axes) if axis.any()] or [np.zeros((1, 2))]
     sizes = list(map(len, axes))
     count, width = math.prod(sizes), x.info.dtype.itemsize if same_type(x, y) else 0
-    box, table = ints(len(sizes)) + per_axis(sizes), np.concatenate(axes).astype(np.int32)
+    box = structures.axes([[size] for size in sizes])
+    table = np.concatenate(axes).astype(np.int32)
     arguments = x, y, ints(count), box, table, ints(width), floats(padding)
     return per_element("move", count, limits, *arguments)

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from atrous.engine.backends.gpu.device import Limits
-from atrous.engine.backends.gpu.launches import bits_for, ceil_div
+from atrous.engine.backends.gpu.lowering.launches import bits_for, ceil_div
 
 TILE_QUADS = 16  # a GEMM tile's width, in quads of filters
 TILE_DEPTH = 4  # and its depth, in quads of input channels
 ITEM_PIXELS = 8  # what each of its work-items makes
+ATTENTION_SLICES = 32  # the most work-items that share one of its sums over the keys
 
 _GROUPS_PER_UNIT = 2  # as many as a compute unit has registers for
 _MOST_LANE_BITS = 3  # eight quads of weights make a cache line
@@ -71,11 +72,21 @@ class Gemm(NamedTuple):
         return max(turns, _LONE_TILE_COST) * tile + _LAUNCH_COST * (self.parts > 1)
 
 
+def is_too_long(extent: Extent, limits: Limits) -> bool:
+    """Whether no tiling keeps each work-item's loops within the device's limit."""
+    return extent.taps > limits.longest_walk or _least_parts(extent, limits) > 1 << _MOST_SLICE_BITS
+
+
+def _least_parts(extent: Extent, limits: Limits) -> int:
+    return ceil_div(extent.inner_quads, limits.longest_walk)
+
+
 def direct_tiling(extent: Extent, limits: Limits) -> Direct:
     """The direct method's tiling, with as many slices as leave each work-group a place."""
     bits = bits_for(limits.group_size)
     most_slice_bits = min(bits_for(extent.inner_quads), _MOST_SLICE_BITS, bits - 1)
     shapes = [_squarish(extent, bits - slice_bits) for slice_bits in range(most_slice_bits + 1)]
+    shapes = shapes[bits_for(_least_parts(extent, limits)) :]
     room = _GROUPS_PER_UNIT * limits.compute_units
     fitting = [shape for shape in shapes if shape.work_groups(extent, limits) <= room]
     return fitting[-1] if fitting else shapes[0]
@@ -88,11 +99,12 @@ def _squarish(extent: Extent, cell_bits: int) -> Direct:
 
 
 def gemm_tiling(extent: Extent, limits: Limits) -> Gemm:
-    """GEMM's tiling: whole, or as many parts as fill the device and fit the scratch memory."""
-    whole = Gemm.cut(extent, 1)
+    """GEMM's tiling: fewest parts, or as many as fill the device and fit the scratch memory."""
+    least = _least_parts(extent, limits)
+    whole = Gemm.cut(extent, least)
     filling = _GROUPS_PER_UNIT * limits.compute_units // whole.work_groups(extent, limits)
     fitting = limits.scratch_bytes // (16 * extent.output_quads)
-    cuts = whole, Gemm.cut(extent, max(min(filling, fitting), 1))
+    cuts = whole, Gemm.cut(extent, max(min(least * filling, fitting), least))
     return min(cuts, key=lambda cut: cut.cost(extent, limits))
 
 

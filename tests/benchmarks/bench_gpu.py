@@ -1,12 +1,13 @@
-"""The opencl backend beside PyTorch with cuDNN: float32 without TF32, batch 1, array to array.
+"""The GPU backends beside PyTorch with cuDNN: float32 without TF32, batch 1, array to array.
 
-Usage: python -m benchmarks opencl [MODEL ...]
+Usage: python -m benchmarks gpu [MODEL ...]
 """
 
 import importlib.util
 import sys
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +15,26 @@ import numpy as np
 from atrous.engine.backends import list_devices
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.memory import live_bytes
+from atrous.engine.program import StepKind
 from atrous.engine.session import Session
 from atrous.schema import ModelError, load
 from atrous.schema.analysis.summary import weight_bytes
 from benchmarks.targets import report
 from support.compare import assert_outputs_close
-from support.shared import MODELS
+from support.shared import SHARED
 
-NAMES = ["mobilenet_v2_f32_onnx.onnx", "resnet18_f32_onnx.onnx", "deeplabv3_257_f32_onnx.onnx"]
+BACKENDS = ("opencl", "gles")
+CONVOLUTIONAL = {"opencl / eager": 0.75, "gles / opencl": 1.25, "gles / eager": 1}
+OTHERS = {"opencl / eager": 0.5, "opencl / graph": 1.25}
+TARGETS = {
+    "models/mobilenet_v2_f32_onnx.onnx": CONVOLUTIONAL,
+    "models/resnet18_f32_onnx.onnx": CONVOLUTIONAL,
+    "models/deeplabv3_257_f32_onnx.onnx": CONVOLUTIONAL,
+    "zoo/yolov8n.onnx": OTHERS,
+    "zoo/mobilevit_xxs.onnx": OTHERS,
+    "zoo/deit_tiny.onnx": OTHERS,
+}
+RATIOS = ("opencl / eager", "opencl / graph", "gles / opencl", "gles / eager", "gles / graph")
 ROUNDS, RUNS_PER_TURN = 20, 20
 
 
@@ -71,38 +84,36 @@ def median_ms(runners):
     return {name: 1e3 * float(np.median(each)) for name, each in times.items()}
 
 
-def measure(path, device):
-    network = load(path)
+def measure(path, targets, devices):
+    network, name = load(path), path.stem
     (image,) = inputs = sample_inputs(network)
-    session, profiled = (Session(network, "opencl", device=device) for _ in range(2))
-    profiled.run(inputs)
-    profiled.program.step_seconds()
-    runners = {"opencl": lambda: session.run(inputs), "timed": lambda: profiled.run(inputs)}
+    sessions = {each: Session(network, each, device=devices[each]) for each in BACKENDS}
+    runners = {each: partial(session.run, inputs) for each, session in sessions.items()}
     runners |= torch_runners(network, image)
     expected = Session(network, "reference").run(inputs)
     for run in runners.values():
         assert_outputs_close(run(), expected, float32=1e-4)
 
-    name, ms = path.stem, median_ms(runners)
-    report(f"{name}: opencl", ms["opencl"], "ms")
-    report(f"{name}: PyTorch eager", ms["eager"], "ms")
-    report(f"{name}: PyTorch as a CUDA graph", ms["graph"], "ms")
-    report(f"{name}: opencl / eager", ms["opencl"] / ms["eager"], "×", at_most=0.75)
-    report(f"{name}: opencl / CUDA graph", ms["opencl"] / ms["graph"], "×")
-    report(f"{name}: opencl while every step is timed", ms["timed"], "ms")
-    samples = [(profiled.run(inputs), profiled.program.step_seconds())[1] for _ in range(50)]
-    by_kind = Counter()
-    for step, seconds in zip(profiled.program.steps, np.median(samples, 0), strict=True):
-        by_kind[step.kind] += 1e3 * seconds
-    for kind, total in by_kind.items():
-        report(f"{name}:   of which {kind}", total, "ms")
+    ms = median_ms(runners)
+    for each, figure in ms.items():
+        report(f"{name}: {each}", figure, "ms")
+    for ratio in RATIOS:
+        ours, theirs = ratio.split(" / ")
+        report(f"{name}: {ratio}", ms[ours] / ms[theirs], "×", at_most=targets.get(ratio))
     least = weight_bytes(network) + max(live_bytes(network).values())
-    share = session.program.device_bytes / least
-    report(f"{name}: device memory / (weights + live tensors)", share, "×", at_most=1.25)
+    for backend, session in sessions.items():
+        program, what = session.program, f"{name}: {backend}"
+        kinds = Counter(step.kind for step in program.steps)
+        report(f"{what}, steps", kinds.total() - kinds[StepKind.GAP])
+        report(f"{what}, steps in NumPy", kinds[StepKind.NUMPY], at_most=0)
+        seconds = np.median([program.step_seconds() for _ in range(30)], 0)
+        report(f"{what}, sum of the timed steps", 1e3 * seconds.sum(), "ms")
+        share = program.device_bytes / least
+        report(f"{what}, memory / (weights + live tensors)", share, "×", at_most=1.25)
 
 
-def nvidia_device():
-    """The card that both can use, or SystemExit(0) with the reason why there is none."""
+def nvidia_devices():
+    """Each backend's name for PyTorch's card, or SystemExit(0) with the reason why not."""
     if importlib.util.find_spec("torch") is None:
         leave("PyTorch is not installed: pip install torch, on a machine with an NVIDIA GPU")
     import torch
@@ -110,13 +121,15 @@ def nvidia_device():
     if not torch.cuda.is_available():
         leave("PyTorch sees no NVIDIA GPU")
     card = torch.cuda.get_device_name()
-    try:
-        if card not in list_devices("opencl"):
-            leave(f"OpenCL does not list {card}: docs/opencl.md has the remedy")
-    except ModelError as error:
-        leave(error)
+    devices = {}
+    for backend in BACKENDS:
+        try:
+            names = [name for name in list_devices(backend) if name.startswith(card)]
+        except ModelError as error:
+            leave(error)
+        devices[backend] = names[0] if names else leave(f"{backend} lacks {card}: see docs/gpu.md")
     print(f"{card}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
-    return card
+    return devices
 
 
 def leave(reason):
@@ -125,8 +138,9 @@ def leave(reason):
 
 
 if __name__ == "__main__":
-    card = nvidia_device()
-    if not sys.argv[1:] and not MODELS.is_dir():
+    devices = nvidia_devices()
+    if not sys.argv[1:] and not SHARED.is_dir():
         leave("../shared is absent, and no model was named")
-    for model in map(Path, sys.argv[1:]) if sys.argv[1:] else (MODELS / name for name in NAMES):
-        measure(model, card)
+    named = {Path(each): {} for each in sys.argv[1:]}
+    for model, targets in (named or {SHARED / k: v for k, v in TARGETS.items()}).items():
+        measure(model, targets, devices)

@@ -7,12 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from atrous.engine.backends.gpu import tiling
-from atrous.engine.backends.gpu.device import Limits
-from atrous.engine.backends.gpu.launches import Argument, Beside, Launch, Work, ceil_div
-from atrous.engine.backends.opencl import movement, structures
-from atrous.engine.backends.opencl.libraries import Library
-from atrous.engine.backends.opencl.structures import ints
+from atrous.engine.backends.gpu.device import Library, Limits
+from atrous.engine.backends.gpu.lowering import movement, structures, tiling
+from atrous.engine.backends.gpu.lowering.definitions import Second, code
+from atrous.engine.backends.gpu.lowering.launches import Argument, Beside, Launch, Work, ceil_div
+from atrous.engine.backends.gpu.lowering.structures import ints
 from atrous.engine.planner import Node, Value
 from atrous.engine.planner.nodes import constant
 from atrous.engine.planner.weight_cache import derived
@@ -24,10 +23,12 @@ from atrous.schema.layers.convolution import (
     TransposeConvolution2d,
 )
 from atrous.schema.layers.dense import FullyConnected
+from atrous.schema.layers.elementwise import Binary
 from atrous.schema.layers.geometry import Window
 from atrous.schema.tensors import FLOAT16, FLOAT32, Array, TensorInfo
 
 PRODUCTS = (Convolution2d, DepthwiseConvolution2d, TransposeConvolution2d, FullyConnected)
+_POST_OPS = {Binary.ADD: Second.POST_ADD, Binary.MUL: Second.POST_MUL}
 _MOST_BYTE_PRODUCTS = 2**31 // 255**2  # more could overflow a sum
 
 
@@ -46,6 +47,11 @@ def lower(node: Node, method: str, limits: Limits) -> Work:
     lowering = {"depthwise": _depthwise, "direct": _direct, "gemm": _gemm}[method]
     packing = [movement.launch(move, 0, limits) for move in product.packing_moves()]
     return Work(f"{method} {node.x.info.dtype.name}", packing + lowering(product, limits))
+
+
+def is_too_long(node: Node, limits: Limits) -> bool:
+    """Whether its sums would take a work-item's loops past the device's limit."""
+    return tiling.is_too_long(_Product(node, channelwise=False).extent, limits)
 
 
 def _is_depthwise(node: Node) -> bool:
@@ -74,24 +80,35 @@ def _gemm(product: "_Product", limits: Limits) -> list[Launch]:
     cut = tiling.gemm_tiling(product.extent, limits)
     groups = cut.work_groups(product.extent, limits)
     if cut.parts == 1:
-        return [product.launch(product.kernel("gemm"), groups, product.node.y, *map(ints, cut))]
+        return [product.launch(product.kernel("gemm"), groups, *map(ints, cut))]
     partial = Value(TensorInfo((cut.parts, product.extent.output_quads, 4)))
     finishers = ceil_div(product.extent.output_quads, limits.group_size)
     return [
-        product.launch(product.kernel("gemm"), groups, partial, *map(ints, cut)),
-        product.launch("gemm_finish", finishers, partial, ints(cut.parts)),
+        product.launch(product.kernel("gemm"), groups, *map(ints, cut), y=partial),
+        product.launch("gemm_finish", finishers, ints(cut.parts), x=partial),
     ]
 
 
 @dataclass(frozen=True)
 class _Product:
-    """A node in the terms of products.cl. A dense layer is a 1×1 convolution of single pixels."""
+    """A node in the kernels' terms. A dense layer is a 1×1 convolution of single pixels."""
 
     node: Node
     channelwise: bool  # for the depthwise kernel, to which all filters are one group
 
-    def launch(self, kernel: str, groups: int, *more: Argument) -> Launch:
-        return Launch(kernel, groups, (*self._arguments, *more), self._library)
+    def launch(
+        self,
+        kernel: str,
+        groups: int,
+        *more: Argument,
+        x: Value | None = None,
+        y: Value | None = None,
+    ) -> Launch:
+        """``x`` and ``y`` take the places of the node's own."""
+        x, y, weights = x or self.node.x, y or self.node.y, self._packed_weights
+        tensors = x, weights, Beside(self._factors, weights), Beside(y, x)
+        arguments = *tensors, Beside(self._second or x, x), *self._structures, *more
+        return Launch(kernel, groups, arguments, self._library)
 
     def kernel(self, method: str) -> str:
         if self.channelwise:
@@ -186,9 +203,14 @@ class _Product:
         )
         return Library.BYTES if exact else Library.MIXED
 
+    @property
+    def _second(self) -> Value | None:
+        return self.node.post_op.operand if self.node.post_op else self.node.residual
+
     @cached_property
-    def _arguments(self) -> tuple[Argument, ...]:
+    def _structures(self) -> tuple[bytes, ...]:
         node, extent = self.node, self.extent
+        role = _POST_OPS[node.post_op.operation] if node.post_op else Second.RESIDUAL
         batch = extent.pixels // math.prod(self._window.output)
         product = ints(
             extent.groups,
@@ -196,16 +218,12 @@ class _Product:
             extent.depth_quads,
             self._outputs // extent.groups,
             extent.filter_quads,
-            node.residual.shape[-1] if node.residual else 0,
+            self._second.shape[-1] if self._second else 0,
+            code(role),
             node.slope is not None,
             *self._spread,
         )
         return (
-            node.x,
-            self._packed_weights,
-            Beside(self._factors, self._packed_weights),
-            Beside(node.residual or node.x, node.x),
-            Beside(node.y, node.x),
             structures.window(self._window, batch, self._channels),
             product,
             structures.activation(node.activation),
@@ -227,7 +245,7 @@ class _Product:
             packed[:, :, :depth, : filters.shape[1]] = filters.transpose(0, 2, 3, 1)
             return packed
 
-        how = "opencl", self._filter_axis, groups, self.channelwise
+        how = "gpu", self._filter_axis, groups, self.channelwise
         return constant(derived(how, [source], pack), self._weights.info if as_stored else None)
 
     @cached_property
