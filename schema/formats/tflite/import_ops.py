@@ -172,6 +172,22 @@ def _transposed_convolution(context: ImportContext) -> None:
     context.result(op, context.port(2), context.port(1), context.optional(3))
 
 
+@imports("Convolution2DTransposeBias")
+def _mediapipe_transposed_convolution(context: ImportContext) -> None:
+    """Its options are three integers. LiteRT takes the output's size from the file."""
+    encoded = bytes(records.numbers(context.origin.record.customOptions))
+    _require(len(encoded) >= 12, "its options are incomplete")
+    padding, columns, rows = struct.unpack_from("<3i", encoded)
+    _require(padding in (1, 2) and len(context.outputs) == 1, "its options are unusual")
+    named = NamedPadding.SAME if padding == 1 else NamedPadding.VALID
+    op = TransposeConvolution2d((rows, columns), padding=named)
+    x, weights = context.tensors.derived(context.index(0)), context.shape(1)
+    y = context.tensors.stored_info(context.outputs[0])
+    if x and y and min(op.stride) > 0 and x.rank == len(weights) == y.rank == 4:
+        op = _with_output_size(op, x.shape, weights, y.shape)
+    context.result(op, context.port(0), context.port(1), context.optional(2))
+
+
 def _output_shape(context: ImportContext) -> tuple[int, ...]:
     if context.value(0) is not None:
         return context.integers(0, 4)

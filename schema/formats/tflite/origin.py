@@ -19,7 +19,13 @@ from atrous.schema.layers.operation import Role
 from atrous.schema.tensors import DType, Quantization
 
 # The records of these repeat something of their inputs' sizes.
-_SIZED = ("DEPTHWISE_CONV_2D", "SCATTER_ND", "SPLIT", "TRANSPOSE_CONV")
+_SIZED = (
+    "Convolution2DTransposeBias",
+    "DEPTHWISE_CONV_2D",
+    "SCATTER_ND",
+    "SPLIT",
+    "TRANSPOSE_CONV",
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ai_edge_litert import schema_py_generated as schema
+
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.tflite import metadata, records
 from atrous.schema.formats.tflite.container import Container, unpack
 from atrous.schema.formats.tflite.import_context import ImportContext, TensorImporter
 from atrous.schema.formats.tflite.import_ops import IMPORTERS
-from atrous.schema.formats.tflite.operators import DETECTION
 from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin, TensorOrigin
 from atrous.schema.formats.tflite.records import UnsupportedError
 from atrous.schema.ir.builder import Builder
@@ -108,7 +109,8 @@ def _read_operator(tensors: TensorImporter, record: Any) -> Group:
         tensors.record(index)
     context = ImportContext(tensors, origin)
     try:
-        if origin.name not in IMPORTERS or bool(code.customCode) != (origin.name == DETECTION):
+        is_builtin = hasattr(schema.BuiltinOperator, origin.name)
+        if origin.name not in IMPORTERS or bool(code.customCode) == is_builtin:
             raise UnsupportedError("a custom operator" if code.customCode else "")
         IMPORTERS[origin.name](context)
         if len(context.results) != len(context.outputs) or not context.results:
