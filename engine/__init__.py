@@ -1,6 +1,7 @@
 """Running a network. ``profiling``, ``accuracy`` and ``export`` build on this."""
 
 from atrous.engine.backends import BACKENDS, choose_method, list_devices
+from atrous.engine.backends.runtimes.vela import VelaOptions
 from atrous.engine.inputs import (
     read_inputs,
     sample_inputs,
@@ -22,6 +23,7 @@ __all__ = [
     "Progress",
     "RunConfig",
     "Session",
+    "VelaOptions",
     "Workload",
     "choose_method",
     "footprint",

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from atrous.engine.backends import DEFAULT_BACKEND, find_backend
+from atrous.engine.backends.runtimes.vela import VelaOptions
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.session import Session
 from atrous.schema.ir.dynamic_dims import bind_to_shapes
@@ -15,12 +16,13 @@ from atrous.schema.tensors import Array
 
 @dataclass(frozen=True)
 class RunConfig:
-    """How to run or time a network: the arguments of a Session."""
+    """How to run or time a network: the arguments of a Session, and a device's own settings."""
 
     backend: str = DEFAULT_BACKEND
     threads: int | None = None
     device: str | None = None
     methods: Mapping[LayerId, str] = field(default_factory=dict)
+    vela: VelaOptions = field(default_factory=VelaOptions)  # for ethos-u
 
     @property
     def runnable(self) -> "RunConfig":

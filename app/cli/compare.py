@@ -134,7 +134,9 @@ def _exceeded_limits(
 ) -> Iterator[str]:
     slowdown, limit = comparison.difference.ratio - 1, arguments.max_slowdown
     is_real = comparison.difference.verdict in (Verdict.SLOWER, Verdict.NONE)
-    if limit is not None and slowdown > limit and is_real:
+    if limit is not None and not comparison.difference.is_comparable:
+        yield "the times cannot be compared, so the limit on slowdown is not met"
+    elif limit is not None and slowdown > limit and is_real:
         yield f"B is {slowdown:.1%} slower, and the limit is {limit * 100:g}%"
     if (limit := arguments.max_drift) is not None:
         found = agreement.worst.drift if agreement else worst(drift.outputs) if drift else None
@@ -210,7 +212,11 @@ def _print_verdict(comparison: ProfileComparison, arguments: argparse.Namespace)
         ("B", arguments.b, comparison.after),
     ):
         print_line(f"{side}: {path.name}, {total_macs(profile.network) / 1e6:,.2f} MMAC")
-        print_line(f"   {measurement.describe(profile.total)}; {profile.whose}")
+        print_line(f"   {measurement.describe(profile)}; {profile.whose}")
+        measurement.print_fallbacks(profile, "   ")
     found = comparison.difference
+    if not found.is_comparable:
+        print_line(f"Verdict: {found.verdict}. The times cannot be compared.")
+        return
     interval = "" if found.verdict is Verdict.NONE else f" ({found.low:.3f} to {found.high:.3f})"
     print_line(f"Verdict: {found.verdict}. B takes {found.ratio:.3f} times A's time{interval}.")

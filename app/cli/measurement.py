@@ -3,13 +3,14 @@
 import argparse
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from atrous.app.cli import options
-from atrous.app.cli.output import print_notes
+from atrous.app.cli.output import print_line, print_notes
 from atrous.engine import RunConfig, Workload, require_runnable
-from atrous.engine.profiling import REPORT_SUFFIXES, Budget, Timing
+from atrous.engine.profiling import REPORT_SUFFIXES, Budget, Profile
 from atrous.schema import LayerId, Network, layer_title, load, naming, repair_sizes, require_sound
 from atrous.schema.edits import SetInputShapes
 
@@ -43,6 +44,7 @@ def add_report(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
     options.add_backend(parser)
+    options.add_vela(parser)
     parser.add_argument(
         "--runs", type=options.positive, metavar="N", help="default: until the figure is stable"
     )
@@ -64,7 +66,9 @@ def budget(arguments: argparse.Namespace) -> Budget:
 
 def config(arguments: argparse.Namespace) -> RunConfig:
     """The configuration that the options ask for."""
-    return RunConfig(arguments.backend, arguments.threads, arguments.device)
+    return RunConfig(
+        arguments.backend, arguments.threads, arguments.device, vela=options.vela(arguments)
+    )
 
 
 def read_network(path: Path, shapes: Sequence[str]) -> Network:
@@ -105,12 +109,34 @@ def some(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + more
 
 
-def describe(timing: Timing) -> str:
-    """A timing in a line."""
-    return (
-        f"median {timing.median_ms:.3f} ms, minimum {timing.min_ms:.3f}, "
-        f"spread {timing.spread_ms:.3f}, {timing.runs:,} run{'s' * (timing.runs != 1)}"
+def describe(profile: Profile) -> str:
+    """The time of a run, and the device's own figures, in a line."""
+    total = profile.total
+    if profile.time_ms is None:
+        time = "no time"
+    elif profile.estimated:
+        time = f"{'at least ' * bool(profile.fallbacks)}{total.median_ms:.3f} ms"
+    else:
+        time = (
+            f"median {total.median_ms:.3f} ms, minimum {total.min_ms:.3f}, "
+            f"spread {total.spread_ms:.3f}, {total.runs:,} run{'s' * (total.runs != 1)}"
+        )
+    figures = (
+        (profile.cycles, "cycles"),
+        (profile.memory_bytes, "bytes of RAM"),
+        (profile.flash_bytes, "bytes of flash"),
     )
+    return ", ".join([time, *(f"{each:,} {unit}" for each, unit in figures if each is not None)])
+
+
+def print_fallbacks(profile: Profile, indent: str = "") -> None:
+    """A line for each cause of fallbacks, with the layers that have it."""
+    network, by_cause = profile.network, defaultdict(list)
+    for each in profile.fallbacks:
+        name = f"@{positions(network, [each.layer])} {title(network, each.layer)}"
+        by_cause[profile.explain(each)].append(name)
+    for cause, names in by_cause.items():
+        print_line(f"{indent}{some(names, 3)}: {cause}")
 
 
 def positions(network: Network, layers: Sequence[LayerId]) -> str:

@@ -12,11 +12,12 @@ from atrous.engine import (
     NORMALIZATIONS,
     RESIZINGS,
     RunConfig,
+    VelaOptions,
     list_devices,
     read_inputs,
     sample_inputs,
 )
-from atrous.schema import RELEASES, Network
+from atrous.schema import RELEASES, ModelError, Network
 
 
 class _DeviceOrList(argparse.Action):
@@ -64,6 +65,31 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
         action=_DeviceOrList,
         help="a backend's device, by position or part of its name; 'list' shows them",
     )
+
+
+def add_vela(parser: argparse.ArgumentParser) -> None:
+    """Add the options of ``--backend ethos-u``."""
+    group = parser.add_argument_group("with --backend ethos-u")
+    group.add_argument("--vela-config", type=Path, metavar="FILE", help="default: Arm's vela.ini")
+    group.add_argument("--system-config", metavar="NAME", help="a system in that file")
+    group.add_argument("--memory-mode", metavar="NAME", help="a memory mode in that file")
+    group.add_argument(
+        "--optimize-size", action="store_true", help="for the least SRAM, not the fewest cycles"
+    )
+
+
+def vela(arguments: argparse.Namespace) -> VelaOptions:
+    """What the options of ``add_vela`` ask for. They are refused where they would do nothing."""
+    chosen = VelaOptions(
+        arguments.vela_config,
+        arguments.system_config,
+        arguments.memory_mode,
+        arguments.optimize_size,
+    )
+    names = filter(None, (arguments.backend, getattr(arguments, "backend_b", None)))
+    if chosen != VelaOptions() and not any(BACKENDS[name].uses_vela for name in names):
+        raise ModelError("Vela's options need --backend ethos-u")
+    return chosen
 
 
 def add_release(parser: argparse.ArgumentParser) -> None:

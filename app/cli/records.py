@@ -29,7 +29,7 @@ def profile_record(profile: Profile) -> Record:
     memory = footprint(network)
     removed = (layer.id for layer in network.listed if layer.id in profile.removed)
     return {
-        **asdict(profile.total),
+        **{key: _finite(value) for key, value in asdict(profile.total).items()},
         "backend": profile.backend,
         "device": profile.device,
         "threads": profile.threads,
@@ -39,7 +39,12 @@ def profile_record(profile: Profile) -> Record:
         "stable": profile.stable,
         "macs": total_macs(network),
         "peak_activation_bytes": memory.peak_bytes,
+        "peak_layers": layers_record(network, memory.held_at_peak),
         "weight_bytes": memory.weight_bytes,
+        "cycles": profile.cycles,
+        "memory_bytes": profile.memory_bytes,
+        "flash_bytes": profile.flash_bytes,
+        "fallbacks": _fallback_records(profile),
         "notes": list(profile.warnings),
         "steps": [
             {
@@ -50,6 +55,7 @@ def profile_record(profile: Profile) -> Record:
                 "min_ms": step.timing.min_ms,
                 "spread_ms": step.timing.spread_ms,
                 "macs": profile.macs(step),
+                "cycles": step.cycles,
                 "guessed": step.guessed,
             }
             for step in profile.steps
@@ -129,14 +135,31 @@ def sweep_record(point: SweepPoint) -> Record:
         "value": point.label,
         "problem": point.problem,
         "median_ms": point.median_ms,
-        "min_ms": comparison and comparison.after.total.min_ms,
-        "baseline_ms": comparison and comparison.before.total.median_ms,
-        "ratio": comparison and comparison.difference.ratio,
+        "min_ms": comparison and _finite(comparison.after.total.min_ms),
+        "baseline_ms": comparison and comparison.before.time_ms,
+        "cycles": comparison and comparison.after.cycles,
+        "memory_bytes": comparison and comparison.after.memory_bytes,
+        "flash_bytes": comparison and comparison.after.flash_bytes,
+        "fallbacks": comparison and _fallback_records(comparison.after),
+        "ratio": comparison and _finite(comparison.difference.ratio),
         "verdict": comparison and comparison.difference.verdict,
         "macs": point.macs,
         "drift": _deviation_record(point.deviation),
         "output_shapes": [each.shape for each in point.network.outputs],
     }
+
+
+def _fallback_records(profile: Profile) -> list[Record]:
+    network = profile.network
+    return [
+        {
+            "layer": network[each.layer].name,
+            "position": network.positions.get(each.layer),
+            "operator": each.operator,
+            "reason": each.reason,
+        }
+        for each in profile.fallbacks
+    ]
 
 
 def _layer_record(network: Network, layer_id: LayerId | None) -> Record | None:
@@ -148,7 +171,7 @@ def _layer_record(network: Network, layer_id: LayerId | None) -> Record | None:
 
 def _difference_record(difference: Difference) -> Record:
     interval = [_finite(difference.low), _finite(difference.high)]
-    return {"ratio": difference.ratio, "verdict": difference.verdict, "interval": interval}
+    return {"ratio": _finite(difference.ratio), "verdict": difference.verdict, "interval": interval}
 
 
 def _deviation_record(deviation: Deviation | None) -> Record | None:

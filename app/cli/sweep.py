@@ -52,29 +52,34 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_points(points: Sequence[SweepPoint]) -> None:
-    figures = ("Median ms", "Min ms", "Change", "MMAC")
-    headers = ("Value", *figures[:3], "Verdict", "MMAC", "Drift", "Outputs")
-    print_table(headers, map(_row, points), figures)
+    rows = list(map(_row, points))
+    headers = [*max(rows, key=lambda row: len(row))]
+    cells = ([row.get(header, "") for header in headers] for row in rows)
+    print_table(headers, cells, set(headers) - {"Value", "Verdict", "Drift", "Outputs"})
     print_line()
     for point in points:
         if point.problem:
             print_line(f"{point.label} breaks the network: {point.problem}")
+        elif point.comparison and point.comparison.fallbacks_differ:
+            measurement.print_fallbacks(point.comparison.after, f"With {point.label}, ")
     if comparison := next((point.comparison for point in points if point.comparison), None):
-        print_line(f"Unchanged: {measurement.describe(comparison.before.total)}")
+        print_line(f"Unchanged: {measurement.describe(comparison.before)}")
         print_line(f"Timings of {comparison.before.whose}")
 
 
-def _row(point: SweepPoint) -> tuple[object, ...]:
+def _row(point: SweepPoint) -> dict[str, object]:
     if point.comparison is None:
-        return point.label, "", "", "", "broken", "", "", ""
-    total, difference = point.comparison.after.total, point.comparison.difference
-    return (
-        point.label,
-        f"{total.median_ms:.3f}",
-        f"{total.min_ms:.3f}",
-        f"{difference.ratio - 1:+.1%}",
-        difference.verdict,
-        f"{(point.macs or 0) / 1e6:,.2f}",
-        point.deviation or "shapes differ",
-        ", ".join(format_shape(each.shape or ()) for each in point.network.outputs),
-    )
+        return {"Value": point.label, "Verdict": "broken"}
+    after, difference = point.comparison.after, point.comparison.difference
+    bound = "≥" * bool(after.fallbacks)
+    return {
+        "Value": point.label,
+        "Median ms": "" if after.time_ms is None else f"{bound}{after.time_ms:.3f}",
+        "Min ms": "" if after.time_ms is None else f"{bound}{after.total.min_ms:.3f}",
+        "Change": difference.change,
+        "Verdict": difference.verdict,
+        **{name: f"{figure:,}" for name, figure in after.device_figures.items()},
+        "MMAC": f"{(point.macs or 0) / 1e6:,.2f}",
+        "Drift": point.deviation or "shapes differ",
+        "Outputs": ", ".join(format_shape(each.shape or ()) for each in point.network.outputs),
+    }

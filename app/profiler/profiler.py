@@ -11,7 +11,7 @@ from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.profiler.baseline import Baseline
 from atrous.app.profiler.feed import Feed
-from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_between
+from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_between, main_figure
 from atrous.app.profiler.run_queue import RunQueue
 from atrous.app.settings import recall, remember
 from atrous.engine.accuracy.labels import Labels, read_labels
@@ -293,10 +293,11 @@ class Profiler(QObject):
     def _record_cost(self, result: Result, previous: Network) -> None:
         baseline, network = self.baseline, result.network
         was_baseline = baseline and (baseline.network, baseline.config) == (previous, self.config)
-        if before := NO_DIFFERENCE if was_baseline else self._differences.get(previous):
+        before = NO_DIFFERENCE if was_baseline else self._differences.get(previous)
+        if before and before.is_comparable and self._differences[network].is_comparable:
             self._costs[network] = cost_between(before, self._differences[network])
         elif network not in self._costs:
-            self._costs[network] = Cost(units.milliseconds(result.profile.total.median_ms), None)
+            self._costs[network] = Cost(main_figure(result.profile), None)
         self.cost_measured.emit()
 
     def _give_up(self, reason: str) -> None:

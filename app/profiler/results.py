@@ -38,19 +38,31 @@ class Result:
 
     @property
     def headline(self) -> str:
-        text = units.milliseconds(self.profile.total.median_ms)
+        text = main_figure(self.profile)
         if self.comparison is None:
             return text
-        before = self.comparison.before
+        before, difference = self.comparison.before, self.comparison.difference
         where = "" if _place(before) == _place(self.profile) else f" on {_place(before)}"
-        baseline = f"baseline {units.digits(before.total.median_ms)}{where}"
-        return f"{text} ({baseline}, {self.comparison.difference})"
+        old = main_figure(before)
+        if not difference.is_comparable:
+            return f"{text} (baseline {old}{where}, {difference})"
+        change = difference.change if self.profile.estimated else difference
+        return f"{text} (baseline {old.removesuffix(' ms')}{where}, {change})"
 
     @property
     def status(self) -> str:
-        busy = ["machine busy"] if self.profile.busy else []
-        sizes = units.macs(self.macs), f"peak {units.size(self.peak_bytes)}"
-        return " · ".join([self.headline, *busy, *sizes, self.profile.whose])
+        profile, ram = self.profile, self.profile.memory_bytes
+        parts = [
+            self.headline,
+            profile.busy and f"{'machine' if profile.on_host else 'device'} busy",
+            profile.cycles is not None and f"{profile.cycles:,} cycles",
+            units.macs(self.macs),
+            ram is None and f"peak {units.size(self.peak_bytes)}",
+            ram is not None and profile.time_ms is not None and f"RAM {units.size(ram)}",
+            profile.flash_bytes is not None and f"flash {units.size(profile.flash_bytes)}",
+            profile.whose,
+        ]
+        return " · ".join(each for each in parts if each)
 
     def seconds_in(self, network: Network) -> dict[LayerId, float | None]:
         """The layers' times, None for the removed, without those that an edit since has spoilt."""
@@ -60,6 +72,17 @@ class Result:
             return times
         old, new = self.network.analysis.resolved, network.analysis.resolved
         return {x: time for x, time in times.items() if x in new and old.get(x) is new[x]}
+
+
+def main_figure(profile: Profile) -> str:
+    """The time of a run or, from a device that gives none, its RAM."""
+    if not profile.runnable:
+        return "does not run"
+    if profile.time_ms is not None:
+        return "at least " * bool(profile.fallbacks) + units.milliseconds(profile.time_ms)
+    if profile.fallbacks or profile.memory_bytes is None:
+        return "nothing on the NPU"
+    return f"RAM {units.size(profile.memory_bytes)}"
 
 
 def removed_layers(profile: Profile) -> list[LayerId]:

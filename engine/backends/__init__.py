@@ -33,14 +33,22 @@ class Backend:
     on_host: bool = True  # it computes on this machine's CPU, whose threads and roofline apply
     has_devices: bool = False  # the user chooses among ``devices()``
     warmup: str | None = None  # a module whose ``warmup_command`` compiles its kernels beforehand
+    remedy: str = ""  # how to get its package, unless its module says so itself
+    uses_vela: bool = False  # ``RunConfig.vela`` applies, and an export can be compiled
 
     @property
     def is_installed(self) -> bool:
         """Whether its package is there. Nothing is imported."""
         return self.package is None or find_spec(self.package) is not None
 
+    def require_installed(self) -> None:
+        """Raise ModelError, with the remedy, if its package is missing."""
+        if self.remedy and not self.is_installed:
+            raise ModelError(self.remedy)
+
     def load(self) -> ModuleType:
         """Its module."""
+        self.require_installed()
         return importlib.import_module(self.module)
 
 
@@ -52,6 +60,23 @@ BACKENDS = {
     "gles": Backend(f"{__name__}.gles", "OpenGL", on_host=False, has_devices=True),
     "onnxruntime": Backend(f"{__name__}.runtimes.onnxruntime", "onnxruntime"),
     "litert": Backend(f"{__name__}.runtimes.litert", "ai_edge_litert"),
+    "ethos-u": Backend(
+        "atrous.engine.profiling.sources.ethos_u",
+        "ethosu",
+        runs=False,
+        on_host=False,
+        has_devices=True,
+        remedy="Ethos-U needs Vela, Arm's compiler: pip install ethos-u-vela (the extra ethos-u)",
+        uses_vela=True,
+    ),
+    "tflite-micro": Backend(
+        "atrous.engine.profiling.sources.tflite_micro",
+        "tflite_micro",
+        runs=False,
+        on_host=False,
+        remedy="tflite-micro is not installed: pip install tflite-micro (the extra tflite-micro), "
+        "which has wheels for Linux on x86-64",
+    ),
 }
 
 

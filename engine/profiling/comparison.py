@@ -1,7 +1,7 @@
 """Two workloads timed in turn, with a verdict for the whole and for each step."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from atrous.engine.program import Progress, no_progress
 from atrous.engine.timings.profile import Profile, TimedStep
 from atrous.engine.timings.statistics import (
     FEW_SAMPLES,
+    NOT_COMPARABLE,
     ONE_STEP,
     Difference,
     Verdict,
@@ -70,10 +71,26 @@ class ProfileComparison:
         """What differs between the two networks."""
         return diff_networks(self.before.network, self.after.network, self.matches).changes
 
+    @cached_property
+    def fallbacks_differ(self) -> bool:
+        """Whether the work that the two times leave out is not the same."""
+        old, new = (
+            {layer for each in side.fallbacks for layer in each.layers}
+            for side in (self.before, self.after)
+        )
+        return bool(old or new) and (
+            _work(self.before.network, old) != _work(self.after.network, new)
+            or any(each.before in old and each.after in new for each in self.changes)
+        )
+
     @property
     def warnings(self) -> tuple[str, ...]:
         """What the reader of these figures should know."""
         found = dict.fromkeys((*self.before.warnings, *self.after.warnings))
+        if self.fallbacks_differ and self.before.runnable and self.after.runnable:
+            found["The two leave different work to the CPU, so their times cannot be compared."] = (
+                None
+            )
         low, high = self.difference.low, self.difference.high
         few = self.after.total.runs < FEW_SAMPLES  # they can agree by luck
         doubtful = few or high > low * _DECISIVE_WIDTH or self.before.busy or self.after.busy
@@ -114,7 +131,15 @@ def compare(
         difference = plain_difference(first.total.median_ms, second.total.median_ms)
     matches = match_layers(first.network, second.network)
     rows = _compare_steps(old, new, matches)
-    return ProfileComparison(first, second, difference, tuple(rows), matches)
+    found = ProfileComparison(first, second, difference, tuple(rows), matches)
+    if first.time_ms is None or second.time_ms is None or found.fallbacks_differ:
+        return replace(found, difference=NOT_COMPARABLE)
+    return found
+
+
+def _work(network: Network, layers: Iterable[LayerId]) -> Counter[Hashable]:
+    resolved = ((network[each].op.type_name, network.resolved(each)) for each in layers)
+    return Counter((kind, each and (each.macs, each.bytes_moved)) for kind, each in resolved)
 
 
 def _compare_steps(

@@ -42,8 +42,8 @@ class SweepPoint:
 
     @property
     def median_ms(self) -> float | None:
-        """The time of a run; None if the value breaks the network."""
-        return self.comparison.after.total.median_ms if self.comparison else None
+        """The time of a run; None if the value breaks the network, or the device gives no time."""
+        return self.comparison.after.time_ms if self.comparison else None
 
     @property
     def macs(self) -> int | None:

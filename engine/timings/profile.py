@@ -22,6 +22,21 @@ class TimedStep:
     kind: StepKind
     timing: Timing
     guessed: bool = False  # an imported kernel that was given its layers by order or type
+    cycles: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fallback:
+    """An operator that an accelerator leaves to the CPU, or that a runtime lacks altogether."""
+
+    layers: tuple[LayerId, ...]  # its own, and those that are fused into it
+    operator: str  # as the runtime calls it
+    reason: str  # in the runtime's words
+
+    @property
+    def layer(self) -> LayerId:
+        """The layer to blame."""
+        return self.layers[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +44,7 @@ class Profile:
     """The time of a network's run and of each of its steps, and where they come from."""
 
     network: Network
-    total: Timing
+    total: Timing  # NaN, with no runs, if the device gives no time
     steps: tuple[TimedStep, ...]
     removed: frozenset[LayerId]  # layers that the runtime needs no time for
     backend: str  # or the runtime that an imported profile came from
@@ -43,6 +58,33 @@ class Profile:
     stable: bool = True  # False if the time budget ended before the median settled
     activation_bytes: int = 0  # what the plan allocated; 0 if the backend does not say
     notes: tuple[str, ...] = ()
+    # The device's own figures, where its source has them.
+    cycles: int | None = None
+    memory_bytes: int | None = None
+    flash_bytes: int | None = None
+    fallbacks: tuple[Fallback, ...] = ()  # their time is in no figure
+    runnable: bool = True  # False if the device has no way at all to run the fallbacks
+
+    @property
+    def time_ms(self) -> float | None:
+        """The median of a run, or None if there is no time. With fallbacks, a lower bound."""
+        return self.total.median_ms if self.total.runs else None
+
+    @property
+    def device_figures(self) -> dict[str, int]:
+        """Those of the device's own figures that it gives, by their titles."""
+        figures = {
+            "Cycles": self.cycles,
+            "RAM bytes": self.memory_bytes,
+            "Flash bytes": self.flash_bytes,
+        }
+        return {name: each for name, each in figures.items() if each is not None}
+
+    def explain(self, fallback: Fallback) -> str:
+        """What becomes of a fallback and why, to follow its layer's name."""
+        if self.runnable:
+            return f"{fallback.operator} falls back to the CPU: {fallback.reason}"
+        return f"{self.backend} cannot run this {fallback.operator}: {fallback.reason}"
 
     @property
     def whose(self) -> str:
@@ -57,7 +99,15 @@ class Profile:
     @property
     def warnings(self) -> tuple[str, ...]:
         """What the reader of these figures should know."""
-        return (BUSY_WARNING, *self.notes) if self.busy else self.notes
+        found = [BUSY_WARNING] if self.busy else []
+        if count := len(self.fallbacks):
+            operators = f"{count} operator{'s' * (count != 1)}"
+            found.append(
+                f"The CPU's time for {operators} is not known, and is in no figure."
+                if self.runnable
+                else f"The network does not run: {self.backend} refuses {operators}."
+            )
+        return (*found, *self.notes)
 
     @property
     def steps_ms(self) -> float:

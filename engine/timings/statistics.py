@@ -38,6 +38,9 @@ class Timing:
         ]
 
 
+NO_TIMING = Timing(math.nan, math.nan, math.nan, runs=0)  # of a device that gives no time
+
+
 class Verdict(StrEnum):
     """Whether a difference in time is more than noise."""
 
@@ -63,15 +66,28 @@ ONE_STEP = Evidence(confidence=0.999, margin=0.05, least_change=0.12)
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """The later time over the earlier, with its confidence interval."""
+    """The later time over the earlier, with its confidence interval; NaN if not comparable."""
 
     ratio: float
     low: float
     high: float
     verdict: Verdict
 
+    @property
+    def is_comparable(self) -> bool:
+        """Whether both sides have a time, and the two leave the same work out."""
+        return not math.isnan(self.ratio)
+
+    @property
+    def change(self) -> str:
+        """The change in time, such as "+12.0%"; empty if the times are not comparable."""
+        return f"{self.ratio - 1:+.1%}" if self.is_comparable else ""
+
     def __str__(self) -> str:
-        return f"{self.ratio - 1:+.1%}, {self.verdict}"
+        return f"{self.change}, {self.verdict}" if self.change else str(self.verdict)
+
+
+NOT_COMPARABLE = Difference(math.nan, math.nan, math.nan, Verdict.NONE)
 
 
 def median_interval(values: ArrayLike, confidence: float) -> tuple[float, float]:

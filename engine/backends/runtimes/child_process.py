@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 
+import psutil
+
 from atrous.engine.backends.runtimes import sessions
 from atrous.schema.formats import format_of
 from atrous.schema.tensors import Array
@@ -62,6 +64,16 @@ def run_in_child(
     ] + [Failure(last_line, status or 1)] * (len(runs) - len(results))
 
 
+def run_tool(command: Sequence[str], waiting: Callable[[], None]) -> tuple[int, str]:
+    """A command's exit status, and all that it printed. If ``waiting`` raises, it is killed."""
+    waiting()
+    with TemporaryFile() as log:
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as child:
+            status = _wait_for(child, waiting)
+        log.seek(0)
+        return status, log.read().decode(errors="replace").replace("\r\n", "\n")
+
+
 def _wait_for(child: subprocess.Popen[bytes], waiting: Callable[[], None]) -> int:
     try:
         while True:
@@ -70,4 +82,8 @@ def _wait_for(child: subprocess.Popen[bytes], waiting: Callable[[], None]) -> in
             except subprocess.TimeoutExpired:
                 waiting()
     finally:
-        child.kill()
+        if child.poll() is None:
+            with suppress(psutil.Error):
+                for each in psutil.Process(child.pid).children(recursive=True):
+                    each.kill()
+            child.kill()

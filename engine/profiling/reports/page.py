@@ -23,6 +23,7 @@ _COLUMNS = {
     "spread_ms": ("Spread ms", "{:.3f}"),
     "share": ("Share", "{:.1%}"),
     "macs": ("MACs", "{:,}"),
+    "cycles": ("Cycles", "{:,}"),
     "ratio": ("Ratio", "{:.2f}"),
     "verdict": ("Verdict", ""),
     "guessed": ("Guessed", ""),
@@ -60,11 +61,16 @@ def _figures(result: Profile | ProfileComparison) -> Iterator[tuple[str, str]]:
     memory = footprint(profile.network)
     if isinstance(result, ProfileComparison):
         yield "Verdict", str(result.difference)
-        yield "Baseline", f"{result.before.total.median_ms:.3f} ms"
-    yield "Median", f"{profile.total.median_ms:.3f} ms"
-    yield "Minimum", f"{profile.total.min_ms:.3f} ms"
-    yield "Spread", f"{profile.total.spread_ms:.3f} ms"
-    yield "Runs", f"{profile.total.runs:,}"
+        if result.before.time_ms is not None:
+            yield "Baseline", f"{result.before.time_ms:.3f} ms"
+    if profile.time_ms is not None:
+        yield "Estimate" if profile.estimated else "Median", f"{profile.time_ms:.3f} ms"
+    if profile.time_ms is not None and not profile.estimated:
+        yield "Minimum", f"{profile.total.min_ms:.3f} ms"
+        yield "Spread", f"{profile.total.spread_ms:.3f} ms"
+        yield "Runs", f"{profile.total.runs:,}"
+    for name, figure in profile.device_figures.items():
+        yield name, f"{figure:,}"
     yield "Work", f"{total_macs(profile.network) / 1e6:,.1f} MMAC"
     yield "Peak activations", f"{memory.peak_bytes / 1e6:,.2f} MB"
     yield "Weights", f"{memory.weight_bytes / 1e6:,.2f} MB"
@@ -76,6 +82,8 @@ def _sections(
     network = profile.network
     if isinstance(result, ProfileComparison):
         yield "Changes", _changes(result)
+    if profile.fallbacks:
+        yield "Fallbacks", _fallbacks(profile)
     if rows:
         steps = [
             plots.Bar(row.median_ms, row.baseline_ms, row.positions, _tip(row)) for row in rows
@@ -109,6 +117,16 @@ def _changes(comparison: ProfileComparison) -> str:
                 f"<li {mark}>{escape(f'{layer_title(network, layer_id)}: {change.text}')}</li>"
             )
     return f"<ul>{''.join(items)}</ul>" if items else "<p>No layer differs.</p>"
+
+
+def _fallbacks(profile: Profile) -> str:
+    network = profile.network
+    items = (
+        f"<li {plots.marked([network.positions[each.layer]])}>"
+        f"{escape(f'{layer_title(network, each.layer)}: {profile.explain(each)}')}</li>"
+        for each in profile.fallbacks
+    )
+    return f"<ul>{''.join(items)}</ul>"
 
 
 def _table(rows: Sequence[ReportRow]) -> str:

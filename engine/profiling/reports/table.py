@@ -44,6 +44,7 @@ def rows_of(result: Profile | ProfileComparison) -> list[ReportRow]:
                     "spread_ms": step.timing.spread_ms,
                     "share": step.timing.median_ms / whole,
                     "macs": result.macs(step),
+                    **({} if step.cycles is None else {"cycles": step.cycles}),
                     **(
                         {"guessed": "yes" if step.guessed else "no"} if result.imported_from else {}
                     ),
@@ -84,10 +85,10 @@ def csv_table(result: Profile | ProfileComparison) -> str:
     rows, text = rows_of(result), io.StringIO()
     if not rows:  # a runtime that gives only a total
         profile = result if isinstance(result, Profile) else result.after
-        before = (
-            {} if isinstance(result, Profile) else {"baseline_ms": result.before.total.median_ms}
-        )
-        figures: dict[str, Cell] = {**before, "median_ms": profile.total.median_ms}
+        before = {} if isinstance(result, Profile) else {"baseline_ms": result.before.time_ms}
+        sizes = {"memory_bytes": profile.memory_bytes, "flash_bytes": profile.flash_bytes}
+        given = {**before, "median_ms": profile.time_ms, **sizes}
+        figures: dict[str, Cell] = {key: each for key, each in given.items() if each is not None}
         rows = [
             ReportRow(
                 (), "(whole run)", "", profile.backend, profile.total.median_ms, None, figures

@@ -28,8 +28,8 @@ def chrome_trace(result: Profile | ProfileComparison) -> str:
 
 def _events(track_name: str, profile: Profile) -> Iterator[dict[str, Any]]:
     yield {"ph": "M", "name": "thread_name", "args": {"name": track_name}}
-    if not profile.steps:
-        yield {"ph": "X", "name": "whole run", "ts": 0, "dur": profile.total.median_ms * 1e3}
+    if not profile.steps and profile.time_ms is not None:
+        yield {"ph": "X", "name": "whole run", "ts": 0, "dur": profile.time_ms * 1e3}
     start = 0.0
     for row, step in zip(rows_of(profile), profile.steps, strict=True):
         details = {"positions": row.positions, "types": row.types, "kernel": row.kernel}
