@@ -11,7 +11,16 @@ from atrous.schema.errors import ModelError
 
 _QUANTITY = re.compile(r"((?:[0-9]{1,15}\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?) *([a-zμ%]*)")
 _MILLISECONDS = {"ms": 1.0, "s": 1e3, "us": 1e-3, "μs": 1e-3, "": 1.0}
-_BYTES = {"": 1.0, "B": 1.0, "kB": 1e3, "KiB": 2.0**10, "MB": 1e6, "MiB": 2.0**20, "GB": 1e9, "GiB": 2.0**30}
+_BYTES = {
+    "": 1.0,
+    "B": 1.0,
+    "kB": 1e3,
+    "KiB": 2.0**10,
+    "MB": 1e6,
+    "MiB": 2.0**20,
+    "GB": 1e9,
+    "GiB": 2.0**30,
+}
 
 
 @dataclass(frozen=True)

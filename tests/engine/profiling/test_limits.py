@@ -40,10 +40,20 @@ def test_without_the_devices_own_sizes_the_networks_count(tmp_path, capsys):
     assert Limits(memory_bytes=own.peak_bytes - 1).fits(found) is False
     assert Limits(flash_bytes=own.weight_bytes - 1).fits(found) is False
     save(network, tmp_path / "a.armnn")
-    words = ["profile", str(tmp_path / "a.armnn"), "--backend", "reference", "--runs", "1", "--json"]
+    words = [
+        "profile",
+        str(tmp_path / "a.armnn"),
+        "--backend",
+        "reference",
+        "--runs",
+        "1",
+        "--json",
+    ]
     assert main([*words, "--max-memory", "1MB", "--max-size", "1kB"]) == 1
     record = json.loads(capsys.readouterr().out)
-    assert record["exceeded"] == [f"flash is {own.weight_bytes:,} bytes, and the limit is 1,000 bytes"]
+    assert record["exceeded"] == [
+        f"flash is {own.weight_bytes:,} bytes, and the limit is 1,000 bytes"
+    ]
     assert [record[key] for key in ("cycles", "memory_bytes", "fallbacks")] == [None, None, []]
 
 

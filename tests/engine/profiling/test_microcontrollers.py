@@ -92,7 +92,9 @@ def test_the_figures_and_the_compiled_file_are_velas_own(tmp_path, config, words
 @needs_shared
 @pytest.mark.parametrize("name", ["int8.tflite", "int8-armnn.armnn", "int8_onnx.onnx"])
 def test_every_format_gives_the_same_cycles(name, capsys):
-    assert main(["profile", str(MODELS / f"tiny_vww_{name}"), "--backend", "ethos-u", "--json"]) == 0
+    assert (
+        main(["profile", str(MODELS / f"tiny_vww_{name}"), "--backend", "ethos-u", "--json"]) == 0
+    )
     found = json.loads(capsys.readouterr().out)
     assert (found["cycles"], found["memory_bytes"], found["fallbacks"]) == (220_870, 74_480, [])
 
@@ -124,7 +126,9 @@ def test_times_are_compared_only_while_the_cpus_work_stays_the_same():
 def test_a_float_model_has_no_time_and_meets_no_limit_on_it(capsys):
     save(FLOAT, "float.onnx")
     save(INT8, "int8.tflite")
-    assert main(["profile", "float.onnx", "--backend", "ethos-u", "--json", "--max-time", "1s"]) == 1
+    assert (
+        main(["profile", "float.onnx", "--backend", "ethos-u", "--json", "--max-time", "1s"]) == 1
+    )
     found = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
     assert (found["median_ms"], found["cycles"], found["fits"]) == (None, None, None)
     assert found["memory_bytes"] == found["peak_activation_bytes"] > 0
