@@ -1,17 +1,18 @@
 """What is wrong with a network, which layer is to blame, and how to mend it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from weakref import WeakKeyDictionary
 
 from atrous.schema.diagnosis.advice import Removal, explained, unfinished
 from atrous.schema.diagnosis.collisions import at_edited_layers
-from atrous.schema.diagnosis.shape_repair import repair_shapes
+from atrous.schema.diagnosis.sizes import repair_shapes
+from atrous.schema.diagnosis.sizes.findings import Finding, caveat_of
 from atrous.schema.diagnosis.targets import TARGETS, target_warnings
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.inference import Fix, Problem
-from atrous.schema.ir.lineage import has_errors, inherit
+from atrous.schema.ir.lineage import has_errors, inherit, with_caveats
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import upstream, with_replacements
 
@@ -84,8 +85,8 @@ def fix_all(network: Network) -> Network:
 
 def repair_sizes(network: Network) -> Network:
     """Accept only the fixes for sizes that are baked into layers."""
-    repaired, _ = repair_shapes(network)
-    return network if has_errors(repaired) and not has_errors(network) else repaired
+    repaired, stale = repair_shapes(network)
+    return network if _works_as_it_is(network, repaired, stale) else repaired
 
 
 def _apply(network: Network, fixes: list[Fix]) -> Network:
@@ -94,7 +95,14 @@ def _apply(network: Network, fixes: list[Fix]) -> Network:
         builder = Builder(fixed)
         builder.prune(unread)
         fixed = builder.finish()
-    return inherit(network, fixed, repaired=True)
+    caveats = {fix.layers[0].id: caveat_of(fix) for fix in fixes if fix.layers}
+    return with_caveats(inherit(network, fixed, repaired=True), caveats)
+
+
+def _works_as_it_is(network: Network, repaired: Network, stale: Mapping[LayerId, Finding]) -> bool:
+    """Whether the fixed sizes are what keeps a network working."""
+    breaks = has_errors(repaired) and not has_errors(network)
+    return breaks and not any(each.harmful for each in stale.values())
 
 
 def _with_other_batch(network: Network, repaired: Network) -> set[LayerId]:
@@ -109,12 +117,16 @@ def _blamed(network: Network) -> list[Problem]:
     """Shapes collide far from the constant that is at fault. Report that, and what it leaves."""
     repaired, stale = repair_shapes(network)
     errors = {problem.layer for problem in network.analysis.problems if not problem.warning}
-    if has_errors(repaired) and not errors and not any(each.harmful for each in stale.values()):
-        return list(network.analysis.problems)  # the fixed sizes are what keeps it working
+    if _works_as_it_is(network, repaired, stale):
+        return list(network.analysis.problems)
     causes = upstream(network, errors | _with_other_batch(network, repaired)) if stale else set()
-    problems = [
-        Problem(layer_id, message, fix, warning=not (harmful or layer_id in causes))
-        for layer_id, (message, fix, harmful) in stale.items()
-    ]
-    rest = [explained(repaired, problem) for problem in repaired.analysis.problems]
+    problems = [each.problem(key, is_cause=key in causes) for key, each in stale.items()]
+    problems += (
+        Problem(key, text, warning=True)
+        for key, text in network.lineage.caveats.items()
+        if key in network.layers and key not in stale
+    )
+    blocked = {each.layer for each in problems if not (each.fix or each.warning)}
+    rest = [explained(repaired, p) for p in repaired.analysis.problems if p.layer not in blocked]
+    rest = [each for each in rest if each.layer in network.layers]
     return problems + at_edited_layers(network, repaired, rest)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from atrous.schema.diagnosis.sizes.findings import InexactFix
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.inference import Fix, Problem
@@ -90,7 +91,9 @@ def _new_weights(network: Network, layer: Layer, x: TensorInfo) -> Fix | None:
 
 def _same_padding(network: Network, layer: Layer) -> Fix | None:
     padded = with_parameters(layer, padding=NamedPadding.SAME)
-    return Fix("Set padding to same", (padded,)) if _mends(network, [padded]) else None
+    caveat = "its kernel did not fit its map, and with `same` padding it computes something else"
+    fix = InexactFix("Set padding to same", (padded,), caveat)
+    return fix if _mends(network, [padded]) else None
 
 
 def _cause(network: Network, layer: Layer, x: TensorInfo) -> str | None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.inference import Problem
-from atrous.schema.ir.lineage import last_without_errors
+from atrous.schema.ir.lineage import is_repaired, last_without_errors
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input
 from atrous.schema.tensors import format_shape
@@ -38,7 +38,9 @@ def _culprits(valid: Network, network: Network, repaired: Network) -> dict[Layer
 def _was_edited(valid: Network, network: Network, layer_id: LayerId) -> bool:
     was, now = valid.layers.get(layer_id), network[layer_id]
     changed = was is None or (was.op, was.inputs[1:]) != (now.op, now.inputs[1:])
-    return changed and not isinstance(now.op, Input)
+    known = network.lineage.sized_for.get(layer_id)
+    by_fix = known is not None and is_repaired(layer_id, known)
+    return changed and not (by_fix or isinstance(now.op, Input))
 
 
 def _moved(network: Network, problem: Problem, culprit: Layer | None) -> Problem:

@@ -1,34 +1,40 @@
 """Changing the shapes of a network's inputs. Diagnosis then finds the constants left behind."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from atrous.schema.analysis.baked_size import at_baked_size
 from atrous.schema.analysis.layout import layout_from_shape
 from atrous.schema.errors import ModelError
+from atrous.schema.ir.dynamic_dims import dynamic_dims
 from atrous.schema.ir.graph import Layer
-from atrous.schema.ir.lineage import edit
+from atrous.schema.ir.lineage import inherit, with_caveats
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.boundary import Input
-from atrous.schema.layers.parameters import format_value, parameters_of
-from atrous.schema.tensors import Dimensions, format_shape
+from atrous.schema.layers.parameters import parameters_of
+from atrous.schema.tensors import Dimensions, Symbol, format_shape
 
 
-@edit
 def set_input_shapes(network: Network, shapes: Iterable[str]) -> Network:
     """The network with these input shapes: ``1,320,320,3`` or, of several, ``NAME=1,320,320,3``.
 
-    A size of -1 stays as it is, and dynamic if it was.
+    A size of -1 stays as it is, and dynamic if it was. A word makes a size dynamic.
     """
-    changed = []
+    changed, symbols = [], dynamic_dims(network)
     for text in shapes:
         name, _, sizes = text.rpartition("=")
         layer = _find_input(network, name)
         assert isinstance(layer.op, Input)
-        shape = _parse_shape(sizes, layer.op.shape, network.label(layer.id))
+        shape = _parse_shape(sizes, layer.op.shape, network.label(layer.id), symbols)
         if repr(shape) != repr(layer.op.shape):
             changed.append(replace(layer, op=replace(layer.op, shape=shape)))
-    return network.with_layers(*changed) if changed else network
+    if not changed:
+        return network
+    # What is said of a layer that is still traced will be derived anew.
+    before = with_caveats(network, dict.fromkeys(network.lineage.sized_for, ""))
+    return inherit(at_baked_size(before), before.with_layers(*changed))
 
 
 def _find_input(network: Network, name: str) -> Layer:
@@ -55,15 +61,39 @@ def _find_input(network: Network, name: str) -> Layer:
     return layer
 
 
-def _parse_shape(text: str, old: Dimensions, label: str) -> Dimensions:
-    sizes: Dimensions = parameters_of(Input)["shape"].parse(text)
+def _parse_shape(text: str, old: Dimensions, label: str, symbols: dict[str, int]) -> Dimensions:
+    entries = _entries(text)
+    names = {axis: each for axis, each in enumerate(entries) if each.isidentifier()}
+    numbers = ",".join("-1" if axis in names else each for axis, each in enumerate(entries))
+    try:
+        sizes: Dimensions = parameters_of(Input)["shape"].parse(numbers)
+    except ModelError:
+        raise ModelError(f"{label}: each size is a whole number or a name, not '{text}'") from None
     if len(sizes) != len(old):
         raise ModelError(f"{label} is {format_shape(old)}: give {len(old)} sizes, not '{text}'")
     if any(size < 1 and size != -1 for size in sizes):
         raise ModelError(f"{label}: each size must be at least 1, not '{text}'")
+    shape = tuple(
+        Symbol(names[axis], symbols.setdefault(names[axis], int(was)))
+        if axis in names
+        else (was if size == -1 else size)
+        for axis, (size, was) in enumerate(zip(sizes, old, strict=True))
+    )
     own, given = layout_from_shape(old), layout_from_shape(sizes)
     if own and given and own != given and old[own.channel_axis] == sizes[given.channel_axis]:
-        where, meant = "first" if own.channels_first else "last", own.shape(*given.sizes(sizes))
-        hint = f"did you mean {format_value(meant)}?"
-        raise ModelError(f"{label} is {format_shape(old)}, with its channels {where}; {hint}")
-    return tuple(was if size == -1 else size for size, was in zip(sizes, old, strict=True))
+        order = own.shape(*given.sizes(tuple(range(len(old)))))
+        where = "first" if own.channels_first else "last"
+        hint = f"did you mean {','.join(entries[axis] for axis in order)}?"
+        if old[own.channel_axis] != sizes[own.channel_axis]:
+            raise ModelError(f"{label} is {format_shape(old)}, with its channels {where}; {hint}")
+    return shape
+
+
+def _entries(text: str) -> list[str]:
+    """The sizes and names in a shape. An x separates them, unless it is part of a name."""
+    words = re.findall(r"[^\s,;×]+", text.strip().strip("[]()"))
+    entries = []
+    for word in words:
+        is_name = len(words) > 1 and word.isidentifier() and word.lower() != "x"
+        entries += [word] if is_name else re.findall("[^xX]+", word)
+    return entries

@@ -5,11 +5,17 @@ all of it.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Concatenate, ParamSpec
 
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.network import Lineage, Network, SizedFor
+from atrous.schema.ir.queries import downstream, stored_constant
+from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.geometry import Sliding
+from atrous.schema.layers.operation import Operation, Role
+from atrous.schema.layers.weighted import Weighted
+from atrous.schema.tensors import symbol_names
 
 P = ParamSpec("P")
 Edit = Callable[Concatenate[Network, P], Network]
@@ -24,10 +30,30 @@ def has_errors(network: Network) -> bool:
     return network.has_errors
 
 
+def independent_layers(network: Network) -> set[LayerId]:
+    """The layers that depend on no input of the network."""
+    return network.layers.keys() - downstream(network, (each.id for each in network.input_layers))
+
+
 def fitted_in(network: Network, layer: Layer) -> Network | None:
     """The earlier network for whose shapes the layer's sizes were chosen."""
     known = network.lineage.sized_for.get(layer.id)
-    return known.network if known and known.op == layer.op else None
+    is_kept = known and _same_op(known.op, layer.op) and known.tables == _tables(network, layer)
+    return known.network if known and is_kept else None
+
+
+def has_other_sizes(network: Network, earlier: Network) -> bool:
+    """Whether any tensor has another shape than it had, or has lost its shape."""
+    tensors = network.analysis.tensors
+    for port, old in earlier.analysis.tensors.items():
+        new = tensors.get(port)
+        if new is old or port.layer not in network.layers:
+            continue
+        if new is None or new.shape != old.shape:
+            return True
+        if symbol_names(new.shape) != symbol_names(old.shape):
+            return True
+    return False
 
 
 def inherit(before: Network, after: Network, *, repaired: bool = False) -> Network:
@@ -37,21 +63,35 @@ def inherit(before: Network, after: Network, *, repaired: bool = False) -> Netwo
     # An ancestor needs no lineage of its own, and one would keep the whole history alive.
     broken, parent = before.has_errors, before.with_lineage(Lineage())
     valid = before.lineage.last_valid if broken else parent
-    sized_for = {}
+    known, constants = before.lineage.sized_for, independent_layers(before)
+    sized_for: dict[LayerId, SizedFor] = {}
     for layer in after.layers.values():
-        if not layer.op.holds_sizes or layer.id not in before.layers:
+        was = before.layers.get(layer.id)
+        if was is None or not (was.id in known or _may_hold_sizes(before, was, constants)):
             continue
-        was = before[layer.id]
-        if was.op == layer.op or repaired:
-            if earlier := fitted_in(before, was):
-                sized_for[layer.id] = SizedFor(layer.op, earlier)
-            elif was.op == layer.op and before.resolved(layer.id):
-                sized_for[layer.id] = SizedFor(layer.op, parent)
-    known = before.lineage.sized_for
-    lineage = Lineage(
-        known if sized_for == known else sized_for, valid if after.has_errors else None
-    )
-    return after.with_lineage(lineage)
+        tables = _tables(after, layer)
+        is_same = _same_op(was.op, layer.op) and _tables(before, was) == tables
+        if (is_same or repaired) and (earlier := fitted_in(before, was)):
+            sized_for[layer.id] = SizedFor(layer.op, tables, earlier)
+        elif is_same and before.resolved(layer.id):
+            sized_for[layer.id] = SizedFor(layer.op, tables, parent)
+    earlier_caveats = before.lineage.caveats
+    caveats = {
+        key: text
+        for key, text in {**earlier_caveats, **after.lineage.caveats}.items()
+        if key in after.layers and key in before.layers
+        if repaired or earlier_caveats.get(key) != text or after[key].op == before[key].op
+    }
+    kept = known if sized_for == known else _with_few_ancestors(sized_for, before, parent)
+    return after.with_lineage(Lineage(kept, valid if after.has_errors else None, caveats))
+
+
+def with_caveats(network: Network, caveats: Mapping[LayerId, str]) -> Network:
+    """The network with these warnings on its layers. An empty text removes a layer's."""
+    merged = {key: text for key, text in {**network.lineage.caveats, **caveats}.items() if text}
+    if merged == network.lineage.caveats:
+        return network
+    return network.with_lineage(network.lineage._replace(caveats=merged))
 
 
 def inherit_across_layouts(before: Network, after: Network) -> Network:
@@ -63,9 +103,54 @@ def inherit_across_layouts(before: Network, after: Network) -> Network:
 
     if after is before:
         return after
-    known = before.lineage.sized_for.items()
+    known = before.lineage.sized_for.items() if after.has_errors else ()
     kept = {key: each for key, each in known if key in after.layers and reads_alike(key)}
-    return after.with_lineage(Lineage(kept))
+    return after.with_lineage(Lineage(kept, None, before.lineage.caveats))
+
+
+def _may_hold_sizes(network: Network, layer: Layer, constants: set[LayerId]) -> bool:
+    """Whether a layer's parameters or tables could depend on the sizes of the inputs."""
+    op = layer.op
+    if isinstance(op, Weighted):
+        y = network.info(layer.port()) if isinstance(op, Sliding) else None
+        return isinstance(op, Sliding) and y is not None and 1 in op.layout.sizes(y.shape)[1]
+    if isinstance(op, Input | Sliding) or any(slot.role is Role.DYNAMIC for slot in op.slots):
+        return True
+    return layer.id not in constants and any(p and p.layer in constants for p in layer.inputs)
+
+
+def _same_op(first: Operation, second: Operation) -> bool:
+    # A dynamic dimension equals the number that stands in for it.
+    is_input = isinstance(first, Input)
+    return first is second or (repr(first) == repr(second) if is_input else first == second)
+
+
+def _tables(network: Network, layer: Layer) -> tuple[Operation, ...]:
+    if isinstance(layer.op, Weighted):
+        return ()
+    stored = (stored_constant(network, port) for port in layer.inputs)
+    return tuple(each.op for each in stored if each)
+
+
+def _with_few_ancestors(
+    sized_for: Mapping[LayerId, SizedFor], before: Network, parent: Network
+) -> Mapping[LayerId, SizedFor]:
+    """Let the parent stand for every ancestor of the same sizes, as each one costs a trace."""
+    ancestors = {each.network for each in sized_for.values()}
+    if parent not in ancestors or len(ancestors) == 1:
+        return sized_for
+    alike = {each for each in ancestors if not has_other_sizes(before, each)}
+    alike -= {each.network for key, each in sized_for.items() if is_repaired(key, each)}
+    return {
+        key: each._replace(network=parent) if each.network in alike else each
+        for key, each in sized_for.items()
+    }
+
+
+def is_repaired(layer_id: LayerId, known: SizedFor) -> bool:
+    """Whether a fix has changed a layer since its sizes were chosen."""
+    old = known.network[layer_id]
+    return not _same_op(old.op, known.op) or _tables(known.network, old) != known.tables
 
 
 def edit(function: Edit[P]) -> Edit[P]:

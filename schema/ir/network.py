@@ -43,6 +43,7 @@ class SizedFor(NamedTuple):
     """A layer's operation, and the earlier network for whose shapes its sizes were chosen."""
 
     op: Operation
+    tables: tuple[Operation, ...]  # the constants that it reads
     network: "Network"
 
 
@@ -51,6 +52,7 @@ class Lineage(NamedTuple):
 
     sized_for: Mapping[LayerId, SizedFor] = {}
     last_valid: "Network | None" = None  # for a network with errors, the latest that had none
+    caveats: Mapping[LayerId, str] = {}  # what accepted fixes guessed, or changed in the results
 
 
 @dataclass(frozen=True, eq=False, repr=False)

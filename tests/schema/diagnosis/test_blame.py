@@ -4,10 +4,8 @@ import pytest
 from atrous.schema import ModelError
 from atrous.schema.diagnosis import apply_fix, find_problems, fix_all, require_sound
 from atrous.schema.edits.input_size import set_input_shapes
-from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
 from atrous.schema.layers.dense import FullyConnected
-from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import Layout, NamedPadding
 from atrous.schema.layers.indexing import Slice, StridedSlice
@@ -222,18 +220,14 @@ def test_a_dense_layer_that_needs_retraining_is_called_out_at_once(batch):
             require_sound(each)
 
 
-def test_an_anchor_table_and_a_learnt_map_are_called_out():
+def test_a_table_that_no_rule_gives_and_that_cannot_be_interpolated_is_called_out():
     net = SeededBuilder()
-    x = net.input((1, 2, 2, 4))
-    boxes = net.add(Reshape((1, 4, 4)), x)
-    inputs = boxes, boxes, net.weights(4, 4)
-    detect = net.put(Layer("detect", DetectionPostProcess(classes=3), inputs, (Tensor(),) * 4))
-    placed = net.add(
-        ElementwiseBinary(), x, net.constant(np.ones((2, 2, 4), np.float32)), name="add"
-    )
-    problems = problems_by_name(resized(net.returning(*detect.ports, placed), 1, 3, 3, 4))
-    assert "anchors" in problems["detect"].message
-    assert all("retraining" in problems[name].message for name in ("detect", "add"))
+    x = net.input((1, 3, 3), np.dtype(np.int32))
+    table = net.constant(np.int32([[4, 1, 7], [0, 9, 2], [5, 3, 8]]))
+    network = net.returning(net.add(ElementwiseBinary(), x, table, name="add"))
+    [problem] = find_problems(resized(network, 1, 4, 4))
+    assert (problem.warning, problem.fix) == (False, None)
+    assert "no rule gives one of 4×4" in problem.message
 
 
 @pytest.mark.parametrize(
@@ -273,7 +267,7 @@ def test_an_open_batch_stays_open_with_minus_one():
         ("320,320", "is 1×17×17×3: give 4 sizes"),
         ("1,0,4,3", "at least 1"),
         ("1,3,40,50", "channels last; did you mean 1,40,50,3"),
-        ("1,a,4,3", "whole numbers"),
+        ("1,2.5,4,3", "whole number or a name"),
         ("image=1,4,4,3", "no input 'image': it has 'input'"),
         ("stem=1,4,4,3", "'stem'.* is no input"),
     ],
