@@ -86,6 +86,13 @@ def choose_to_open(
     present(dialog)
 
 
+def choose_folder(parent: QWidget, title: str, chosen: Callable[[Path], object]) -> None:
+    """Ask for a folder that exists."""
+    dialog = _file_dialog(parent, title, [], chosen)
+    dialog.setFileMode(QFileDialog.FileMode.Directory)
+    present(dialog)
+
+
 def choose_to_save(
     parent: QWidget,
     title: str,

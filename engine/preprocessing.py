@@ -196,7 +196,7 @@ def _default(network: Network, is_yolo: bool) -> tuple[Normalization, str]:
     if info and _is_8_bit(info) and not (per_channel and info.quantization):
         name, whole = "the pixels over the input's whole range", NORMALIZATIONS["signed"]
         mean, deviation = whole.mean, whole.deviation
-        if steps := info.quantization:
+        if (steps := info.quantization) and steps.scale > 0:
             mean, deviation = (steps.zero_point - np.iinfo(info.dtype).min,), (1 / steps.scale,)
         return Normalization(name, mean, deviation), "metadata" if stated else "assumed"
     if stated:

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QHBoxLayout, QWidget
 
 from atrous.app.jobs import Job
 from atrous.app.messages import choose_to_open, file_filter
+from atrous.app.profiler.data_dialog import LABEL_FILES
 from atrous.app.profiler.profiler import Profiler
 from atrous.app.widgets import Chooser, counted
 from atrous.engine.backends import BACKENDS, DEFAULT_BACKEND, list_devices
@@ -135,5 +136,4 @@ def choose_input(profiler: Profiler, parent: QWidget) -> None:
 
 def choose_labels(profiler: Profiler, parent: QWidget) -> None:
     """Ask for a file of class names."""
-    kinds = [file_filter("Labels", [".txt", ".csv", ".json", ".pbtxt", ".names"])]
-    choose_to_open(parent, "Open Labels", kinds, profiler.open_labels)
+    choose_to_open(parent, "Open Labels", LABEL_FILES, profiler.open_labels)

@@ -10,11 +10,15 @@ from atrous.app import units
 from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.profiler.baseline import Baseline
+from atrous.app.profiler.data import Data
 from atrous.app.profiler.feed import Feed
 from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_between, main_figure
 from atrous.app.profiler.run_queue import RunQueue
+from atrous.app.profiler.scores import Scores, Subject
 from atrous.app.settings import recall, remember
-from atrous.engine.accuracy.labels import Labels, read_labels
+from atrous.engine.accuracy.change import AccuracyChange
+from atrous.engine.accuracy.evaluation import Evaluation
+from atrous.engine.accuracy.labels import read_labels
 from atrous.engine.backends import DEFAULT_BACKEND
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.profiling.comparison import compare
@@ -44,7 +48,9 @@ class Profiler(QObject):
     status_changed = Signal(str)
     cost_measured = Signal()
     message = Signal(str)
-    file_opened = Signal(str)  # "input", "labels" or "profile"
+    file_opened = Signal(
+        str
+    )  # "input", "sample" (an input to look at), "labels", "data" or "profile"
 
     def __init__(self, document: Document, parent: QObject | None = None) -> None:
         super().__init__(parent or document)
@@ -53,7 +59,8 @@ class Profiler(QObject):
         self.live = recall("live", True)
         self.config = RunConfig()
         self.feed = Feed()
-        self.labels: Labels | None = None
+        self.data = Data(document)
+        self.scores = Scores(self.data, self.queue)
         self.baseline: Baseline | None = None
         self.result: Result | None = None
         self.obstacle = ""  # why the last measurement failed
@@ -66,6 +73,8 @@ class Profiler(QObject):
         self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._pause.timeout.connect(self._measure_live)
         self._lane.cancelled.connect(self._announce)
+        self.data.changed.connect(self._follow_data)
+        document.undo_stack.indexChanged.connect(self._score)
         document.opened.connect(self._start_afresh)
         document.changed.connect(self._start_again)
         self._start_afresh()
@@ -165,31 +174,46 @@ class Profiler(QObject):
         """What the edit that led to this network cost, if it was measured."""
         return self._costs.get(network)
 
+    def subject(self, network: Network) -> Subject:
+        """A network as ``scores`` knows it, on the chosen backend."""
+        return Subject.of(network, self.config)
+
+    @property
+    def accuracy(self) -> Evaluation | AccuracyChange | None:
+        """The accuracy of the network on screen as far as it is known, against the baseline's."""
+        now, baseline = self.subject(self.document.network), self.baseline
+        change = baseline and self.scores.change(Subject.of(baseline.network, baseline.config), now)
+        return change or self.scores.of(now).evaluation
+
     def open_file(self, path: Path) -> None:
-        """Take a picture or arrays as the input; any other file as a profile or as labels."""
+        """Take a folder as data, a picture or arrays as the input, else a profile or labels."""
+        if path.is_dir():
+            self.data.choose(replace(self.data.choice, folder=path.absolute()))
+            self.file_opened.emit("data")
+            return
         if path.suffix.lower() in ARRAY_SUFFIXES + PICTURE_SUFFIXES:
             self.open_input(path)
             return
         network = self.document.network
 
-        def read(job: Job) -> Result | Labels:
-            return _import(network, path) if looks_like_profile(path) else read_labels(path)
+        def read(job: Job) -> Result | Path:
+            return _import(network, path) if looks_like_profile(path) else _checked_labels(path)
 
         self._files["text"].start(f"Reading {path.name}", read, self._take_file)
 
-    def open_input(self, path: Path) -> None:
+    def open_input(self, path: Path, kind: str = "input") -> None:
         network = self.document.network
         feed = replace(self.feed, path=path, chosen_for=None)
 
         def take(_: object) -> None:
             self.set_feed(replace(self.feed, path=path, chosen_for=network))
-            self.file_opened.emit("input")
+            self.file_opened.emit(kind)
 
         self._files["input"].start(f"Reading {path.name}", lambda _: feed.arrays_for(network), take)
 
     def open_labels(self, path: Path) -> None:
         self._files["text"].start(
-            f"Reading {path.name}", lambda _: read_labels(path), self._take_file
+            f"Reading {path.name}", lambda _: _checked_labels(path), self._take_file
         )
 
     def import_profile(self, path: Path) -> None:
@@ -212,10 +236,9 @@ class Profiler(QObject):
             f"Writing {path.name}", write, lambda _: self.document.notice.emit(saved)
         )
 
-    def _take_file(self, content: Result | Labels) -> None:
-        if isinstance(content, Labels):
-            self.labels = content
-            self.workload_changed.emit()
+    def _take_file(self, content: Result | Path) -> None:
+        if isinstance(content, Path):
+            self.data.choose(replace(self.data.choice, labels=content))
         elif content.network is self.document.network:
             self.cancel()
             self._imported = content
@@ -223,16 +246,38 @@ class Profiler(QObject):
         else:
             self.message.emit("The network changed while its profile was read: import it again")
             return
-        self.file_opened.emit("labels" if isinstance(content, Labels) else "profile")
+        self.file_opened.emit("labels" if isinstance(content, Path) else "profile")
 
     def _start_afresh(self) -> None:
         for kind in ("input", "text"):
             self._files[kind].cancel()
         network = self.document.network
         self.config = replace(self.config, methods={})
-        self.feed, self.labels, self.result, self._imported = Feed(), None, None, None
+        self.feed, self.result, self._imported = Feed(), None, None
         self._set_baseline(None if obstacle_in(network) else Baseline(network, self.config))
         self._costs.clear()
+        self.data.start_afresh()
+
+    def _follow_data(self) -> None:
+        """A network that is being built from nothing settles its own preprocessing."""
+        choice = self.data.choice
+        is_settled = self.document.original.input_layers or choice.normalization or choice.resizing
+        self.feed = replace(
+            self.feed, preprocessing=self.data.preprocessing if is_settled else None
+        )
+        self._score()
+        self.workload_changed.emit()
+
+    def _score(self) -> None:
+        """Ask for the accuracy of the network on screen, once its time is known."""
+        document, baseline = self.document, self.baseline
+        if self.busy or self.obstacle or self.data.scorer is None:
+            return
+        now = self.subject(document.network)
+        before = Subject.of(baseline.network, baseline.config) if baseline else None
+        previous = next((each.before for each in document.edits if each.after is now.network), None)
+        edit = (self.subject(previous), now) if previous and not previous.has_errors else None
+        self.scores.want(baseline=(before, now), edit=edit)
 
     def _set_baseline(self, baseline: Baseline | None) -> None:
         self.baseline = baseline
@@ -241,6 +286,7 @@ class Profiler(QObject):
     def _start_again(self) -> None:
         network = self.document.network
         self._outdated, self.obstacle = True, obstacle_in(network)
+        self.scores.want(baseline=None, edit=None, panel=None)
         self._pause.stop()
         if self._imported and self._imported.network is network:
             self._lane.cancel()
@@ -333,6 +379,12 @@ class Profiler(QObject):
     def _announce(self) -> None:
         self.status_changed.emit(self.status_text)
         self.changed.emit()
+        self._score()
+
+
+def _checked_labels(path: Path) -> Path:
+    read_labels(path)
+    return path.absolute()
 
 
 def _import(network: Network, path: Path) -> Result:

@@ -9,6 +9,7 @@ from atrous.app.actions import Action
 from atrous.app.dialogs import rewrites
 from atrous.app.graph import COLOURINGS
 from atrous.app.profiler.choosers import choose_input, choose_labels
+from atrous.app.profiler.data_dialog import choose_data
 from atrous.app.settings import remember
 from atrous.app.theme import MODES, theme
 from atrous.app.window import handlers
@@ -181,6 +182,8 @@ def _profile(window: "MainWindow") -> Rows:
         None,
         Action("profile.input", "Choose &Input…", "Run on a picture, an .npy or an .npz",
                partial(choose_input, profiler, window), "", "", has_layers),
+        Action("profile.data", "Choose &Data…", "Test and calibration folders, and preprocessing",
+               partial(choose_data, profiler.data, window), "", "", has_layers),
         Action("profile.labels", "Open L&abels…", "Name the classes of the outputs",
                partial(choose_labels, profiler, window), "", "", has_layers),
         Action("profile.import", "I&mport Profile…", "Show times that a device measured",

@@ -81,7 +81,7 @@ class MainWindow(QMainWindow):
         self.files.offer_recovery()
 
     def open_files(self, paths: list[Path]) -> None:
-        """A model opens first. The other files are its recipe, input, labels or profile."""
+        """A model opens first. The other files are its recipe, input, data, labels or profile."""
         models = [path for path in paths if path.suffix.lower() in MODEL_SUFFIXES]
         others = [path for path in paths if path not in models]
         if models:
@@ -220,8 +220,8 @@ class MainWindow(QMainWindow):
         self._context_menu.popup(where)
 
     def _show_opened_file(self, kind: str) -> None:
-        if kind == "profile":
-            self.arrangement.reveal("Timings")
+        if panel := {"profile": "Timings", "data": "Accuracy", "sample": "Tensors"}.get(kind):
+            self.arrangement.reveal(panel)
 
     def _complain(self, message: str) -> None:
         complain(self, message)

@@ -7,6 +7,7 @@ from typing import Self
 from atrous.engine.accuracy.change import compare_accuracy
 from atrous.engine.accuracy.evaluation import Evaluation, evaluate
 from atrous.engine.accuracy.labels import Labels
+from atrous.engine.accuracy.predictor import Predictor
 from atrous.engine.accuracy.samples import Samples
 from atrous.engine.accuracy.tasks.task import UnlabelledError
 from atrous.engine.preprocessing import NORMALIZATIONS
@@ -34,6 +35,19 @@ class Scorer:
         except UnlabelledError:
             reference = self.reference(workload)
             return evaluate(workload, self.samples, self.task, self.labels, progress, reference)
+
+    def look(self, workload: Workload, name: str, *, with_truth: bool) -> tuple[object, object]:
+        """A sample's truth, if wanted, and the network's answer, both over the whole picture.
+
+        Each is a class, a mask or a list of ``Object``, by the task; or None.
+        """
+        predictor = Predictor(workload, self.samples.only([name]), self.task, self.labels)
+        judge, (prediction, placement) = (
+            predictor.judge(labelled=with_truth),
+            predictor.predict(name),
+        )
+        answer = None if prediction is None else judge.as_truth(prediction, placement)
+        return judge.truth(name) if with_truth else None, answer
 
     def on(self, samples: Samples) -> Self:
         """The same, for a part of the samples."""

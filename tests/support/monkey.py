@@ -107,6 +107,8 @@ class Monkey:
         folder = self.model.parent
         if dialog.acceptMode() == QFileDialog.AcceptMode.AcceptSave:
             path = folder / f"written{self.random.randrange(10**9)}"
+        elif dialog.fileMode() == QFileDialog.FileMode.Directory:
+            path = folder
         else:
             path = self.random.choice(sorted(each for each in folder.iterdir() if each.is_file()))
         dialog.selectFile(str(path))  # or a row that is selected would win over the name

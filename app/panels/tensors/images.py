@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from PIL import ImageColor
 from PySide6.QtCore import QPoint, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QToolTip, QWidget
@@ -10,8 +11,11 @@ from PySide6.QtWidgets import QToolTip, QWidget
 from atrous.app.graph.picture import font
 from atrous.app.theme import theme
 from atrous.engine.accuracy.postprocess import Box
+from atrous.engine.accuracy.tensors import as_channels, resample
+from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
+_OPACITY = 0.55
 # Okabe and Ito's hues, and then lighter and darker ones.
 _CLASS_COLOURS = (
     "#e69f00", "#56b4e9", "#009e73", "#f0e442", "#cc79a7", "#0072b2", "#d55e00",
@@ -22,6 +26,30 @@ _CLASS_COLOURS = (
 def class_colour(index: int) -> str:
     """A class's colour, the same on both sides. Class 0 is usually the background."""
     return _CLASS_COLOURS[(index - 1) % len(_CLASS_COLOURS)] if index else "#20242a"
+
+
+def input_picture(network: Network, inputs: Sequence[Array]) -> Array:
+    """The first input as the network saw it, stretched to the range of a picture."""
+    if not inputs:
+        return np.zeros((0, 0, 3), np.uint8)
+    port = network.input_layers[0].port()
+    planes = np.nan_to_num(as_channels(network, port, inputs[0]), posinf=0, neginf=0)
+    if not planes.size:
+        return np.zeros((0, 0, 3), np.uint8)
+    rgb = np.moveaxis(planes[:3] if len(planes) in (3, 4) else planes[[0, 0, 0]], 0, -1)
+    stretched: Array = (rgb - rgb.min()) * (255 / (np.ptp(rgb) or 1))
+    return stretched.astype(np.uint8)
+
+
+def overlay(pixels: Array, classes: Array) -> Array:
+    """A picture, tinted with each pixel's class."""
+    present, places = np.unique(classes, return_inverse=True)
+    inks = np.array([ImageColor.getrgb(class_colour(each)) for each in present.tolist()])
+    tints: Array = inks[places.reshape(classes.shape)]
+    if min(pixels.shape[:2]) < 2:
+        return tints.astype(np.uint8)
+    tints = resample(tints[None], pixels.shape[:2])[0]
+    return np.asarray(pixels * (1 - _OPACITY) + tints * _OPACITY, np.uint8)
 
 
 class ArrayImage(QWidget):
@@ -110,7 +138,8 @@ def _paint_box(painter: QPainter, box: Box, area: QRectF) -> None:
     width, height = area.width(), area.height()
     frame = QRectF(left * width, top * height, (right - left) * width, (bottom - top) * height)
     frame.translate(area.topLeft())
-    ink, text = QColor(class_colour(box.index + 1)), f" {box.label[:24]} {box.score:.0%} "
+    ink, text = QColor(class_colour(box.index + 1)), f" {box.label[:24]} "
+    text += f"{box.score:.0%} " * (box.score < 1)  # a label has no score
     painter.setPen(QPen(ink, 2))
     painter.drawRect(frame)
     tag = QRectF(frame.left(), frame.top(), painter.fontMetrics().horizontalAdvance(text), 13)

@@ -3,20 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from PIL import ImageColor
-
 from atrous.app import units
 from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.panels.panel import side_by_side
 from atrous.app.panels.table import Column, Table
-from atrous.app.panels.tensors.images import ArrayImage, class_colour
+from atrous.app.panels.tensors.images import ArrayImage, class_colour, input_picture, overlay
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import TensorView
 from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import output_deviations, output_port, worst
 from atrous.engine.accuracy.postprocess import (
+    CONFIDENT,
     Box,
     Detections,
     Entry,
@@ -25,12 +23,9 @@ from atrous.engine.accuracy.postprocess import (
     agreement,
     decode_outputs,
 )
-from atrous.engine.accuracy.tensors import as_channels, resample, tensor_info
+from atrous.engine.accuracy.tensors import tensor_info
 from atrous.engine.workload import Workload
 from atrous.schema.tensors import Array
-
-_WEAKEST_BOX = 0.5
-_OPACITY = 0.55
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +46,7 @@ class OutputsAnswer:
     drift: Deviation | None
     feed_name: str
     is_random: bool
+    assumed: list[str]
 
 
 class OutputsView(TensorView):
@@ -79,7 +75,11 @@ class OutputsView(TensorView):
                 _side_outputs(side.title if sides.before else "", workload, outputs, sides)
                 for side, workload, outputs in zip(sides.both, workloads, results, strict=True)
             ]
-            return OutputsAnswer(shown, drift, sides.feed.name, sides.feed.path is None)
+            assumed: list[str] = []
+            if sides.feed.path:
+                sides.feed.arrays_for(sides.after.network, assumed.append)
+            assumed += shown[-1].prediction.assumed if shown[-1].prediction else ()
+            return OutputsAnswer(shown, drift, sides.feed.name, sides.feed.path is None, assumed)
 
         return run
 
@@ -103,7 +103,7 @@ def _summary(answer: OutputsAnswer) -> list[str]:
         parts.append(f"drift {answer.drift}" if answer.drift else "the outputs' shapes differ")
     parts += dict.fromkeys(f"⚠ {each.note}" for each in predictions if each and each.note)
     on = "on random values: drop a picture here" if answer.is_random else f"on {answer.feed_name}"
-    return [*parts, on]
+    return [*parts, on, *(f"assumed {each}" for each in answer.assumed)]
 
 
 def _side_outputs(
@@ -111,9 +111,9 @@ def _side_outputs(
 ) -> SideOutputs:
     network = workload.network
     prediction = decode_outputs(network, outputs, sides.labels)
-    pixels = _input_picture(workload)
+    pixels = input_picture(network, workload.inputs)
     if isinstance(prediction, Segmentation):
-        pixels = _overlay(pixels, prediction.classes)
+        pixels = overlay(pixels, prediction.classes)
     ranges = []
     for position, (layer, stored) in enumerate(zip(network.output_layers, outputs, strict=True)):
         info = tensor_info(network, output_port(network, position))
@@ -123,33 +123,8 @@ def _side_outputs(
     return SideOutputs(title, prediction, pixels, ranges)
 
 
-def _input_picture(workload: Workload) -> Array:
-    """The first input as the network saw it, stretched to the range of a picture."""
-    if not workload.inputs:
-        return np.zeros((0, 0, 3), np.uint8)
-    port = workload.network.input_layers[0].port()
-    planes = np.nan_to_num(
-        as_channels(workload.network, port, workload.inputs[0]), posinf=0, neginf=0
-    )
-    if not planes.size:
-        return np.zeros((0, 0, 3), np.uint8)
-    rgb = np.moveaxis(planes[:3] if len(planes) in (3, 4) else planes[[0, 0, 0]], 0, -1)
-    stretched: Array = (rgb - rgb.min()) * (255 / (np.ptp(rgb) or 1))
-    return stretched.astype(np.uint8)
-
-
-def _overlay(pixels: Array, classes: Array) -> Array:
-    present, places = np.unique(classes, return_inverse=True)
-    inks = np.array([ImageColor.getrgb(class_colour(each)) for each in present.tolist()])
-    tints: Array = inks[places.reshape(classes.shape)]
-    if min(pixels.shape[:2]) < 2:
-        return tints.astype(np.uint8)
-    tints = resample(tints[None], pixels.shape[:2])[0]
-    return np.asarray(pixels * (1 - _OPACITY) + tints * _OPACITY, np.uint8)
-
-
 def _strong_boxes(prediction: Detections) -> list[Box]:
-    return [box for box in prediction.boxes if box.score >= _WEAKEST_BOX]
+    return [box for box in prediction.boxes if box.score >= CONFIDENT]
 
 
 def _show_picture(picture: ArrayImage, side: SideOutputs) -> None:

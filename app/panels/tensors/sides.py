@@ -55,7 +55,7 @@ class Sides:
         if before and (before.network, before.config) == (network, config):
             before = None
         after = Side(title, network, config)
-        return cls(before, after, profiler.feed, profiler.labels, profiler.queue)
+        return cls(before, after, profiler.feed, profiler.data.labels, profiler.queue)
 
     @property
     def key(self) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""What each of the Tensors panel's views provides."""
+"""What each view of the Tensors and Accuracy panels provides."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
@@ -43,6 +43,10 @@ class TensorView(QWidget):
     def present(self, answer: Any) -> str:
         """Show what ``work`` returned, and sum it up in a line."""
         raise NotImplementedError
+
+    def meanwhile(self, summary: str) -> str:
+        """The summary while the next answer is worked out, from the last one."""
+        return f"Running… Before: {summary}"
 
     def mark_selection(self) -> None:
         """Pick out the document's selection."""

@@ -4,14 +4,15 @@ from PIL import Image
 from PySide6.QtCore import QPoint
 from PySide6.QtTest import QTest
 
+from atrous.app.profiler.data_dialog import DataDialog
 from atrous.engine import Session
 from atrous.schema import load, save
 from atrous.schema.edits.commands import SetParameters
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.conversion import Quantize
-from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.tensors import INT8, Quantization, Symbol
+from support.data_folders import colour_segmenter
 from support.networks import SeededBuilder
 from support.shared import MODELS, needs_shared
 from support.workbench import (
@@ -19,7 +20,6 @@ from support.workbench import (
     PLAIN,
     answer_file_dialog,
     choose,
-    click_column,
     click_tab,
     column_texts,
     layer_id,
@@ -49,12 +49,6 @@ def flag(tmp_path):
     pixels[:, :8, 0] = pixels[:, 8:, 2] = 255
     Image.fromarray(pixels).save(tmp_path / "flag.png")
     return tmp_path / "flag.png"
-
-
-def colour_segmenter(size=(16, 16)):
-    net = SeededBuilder()
-    weights = net.constant(np.eye(3, dtype=np.float32).reshape(3, 1, 1, 3))
-    return net.returning(net.add(Convolution2d(), net.input((1, *size, 3)), weights, name="pick"))
 
 
 def test_a_classifier_shows_its_top_labels_before_and_after(bench, show, flag, tmp_path):
@@ -110,7 +104,11 @@ def test_the_presets_change_what_the_network_gets(bench, show, flag):
     bench.document.select([layer_id(bench.document, "input")])
     panel = show("Layer")
     assert "-1 to 1" in panel.summary.text()
-    panel.input_menu.presets["normalization", "raw"].trigger()
+    QTest.mouseClick(panel.data_button, LEFT)
+    dialog = bench.findChild(DataDialog)
+    assert "-1 to 1 (assumed)" in dialog.effect.text()
+    choose(dialog.normalization, "0 to 255")
+    QTest.mouseClick(dialog.ok, LEFT)
     assert "0 to 255" in show("Layer").summary.text()
 
 
@@ -154,23 +152,6 @@ def test_drift_against_another_backend_and_another_file(bench, show, tmp_path):
     choose(show("Drift").reference, "Another file…")
     answer_file_dialog(bench, tmp_path / "other.armnn")
     assert show("Drift").summary.text().endswith("reduce")
-
-
-def test_agreement_over_a_folder_and_a_click_looks_at_one_input(bench, show, flag):
-    Image.new("RGB", (16, 16), "lime").save(flag.with_name("green.png"))
-    flag.with_name("torn.jpg").write_bytes(b"no picture")
-    bench.document.open(colour_segmenter())
-    QTest.mouseClick(show("Folder").folder.choose, LEFT)
-    answer_file_dialog(bench, flag.parent)
-    assert "Make an edit" in show("Folder").hint.text()
-    set_layer(bench.document, "pick", "stride=10")
-    panel = show("Folder")
-    assert column_texts(panel.folder.files, "Input") == ["flag.png", "green.png"]
-    assert "100.0% per-pixel agreement over 2 inputs" in panel.summary.text()
-    assert "skipped 1" in panel.summary.text()
-    click_column(panel.folder.plot, 1)
-    assert panel.view is panel.outputs
-    assert "on green.png" in show("Outputs").summary.text()
 
 
 def test_after_cancel_the_panel_offers_to_run_again(bench, show, qtbot):

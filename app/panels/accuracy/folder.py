@@ -1,25 +1,24 @@
-"""Agreement with the reference over a folder of inputs."""
+"""Agreement with the reference over the test folder, which needs no labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFileDialog
 
 from atrous.app import units
-from atrous.app.document import Document
 from atrous.app.jobs import Job
-from atrous.app.messages import last_folder, present
+from atrous.app.panels.accuracy.scores import missing_data
 from atrous.app.panels.panel import side_by_side
 from atrous.app.panels.plots import Plot
 from atrous.app.panels.table import Column, Table
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, TensorView
+from atrous.app.profiler import Profiler
 from atrous.app.profiler.feed import Feed
 from atrous.app.theme import theme
-from atrous.app.widgets import button, counted, short_name
+from atrous.app.widgets import counted, short_name
 from atrous.engine.accuracy.agreement import Agreement, FileAgreement, Saturated, measure_agreement
 
 
@@ -54,46 +53,39 @@ _LAYERS: list[Column[Clipped]] = [
 class FolderView(TensorView):
     """The view of agreement over a folder."""
 
-    title = "Folder"
-    tip = "Does it still work? Agreement and drift over a folder of inputs"
+    title = "Agreement"
+    tip = "Agreement, drift and saturation over the test folder"
     input_chosen = Signal(Path)
 
-    def __init__(self, document: Document) -> None:
-        super().__init__(document)
-        self.folder: Path | None = None
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__(profiler.document)
+        self._data, self._scores = profiler.data, profiler.scores
         self.answer: FolderAnswer | None = None
         self.plot = Plot("Drift of each input")
         self.files, self.layers = Table("Inputs"), Table("Saturated layers")
         self.row.addWidget(side_by_side([self.plot, self.files, self.layers], [1, 1, 1]))
-        self.choose = button("Folder…", "Choose a folder of pictures, .npy or .npz", self._ask)
-        self.controls = [self.choose]
         self.plot.clicked.connect(self._look_at)
         self.files.confirmed.connect(self._look_at)
         self.layers.chosen.connect(self._select)
-        document.opened.connect(self._forget)
 
-    def set_folder(self, folder: Path | None) -> None:
-        self.folder = folder
-        self.changed.emit()
-
-    def question(self) -> Path | None:
-        return self.folder
+    def question(self) -> Hashable:
+        return self._data.scorer, self._scores.limit
 
     def missing(self, sides: Sides) -> str:
-        if self.folder is None:
-            return "Choose a folder of inputs, to see how often the network still agrees."
-        return "" if sides.before else NOTHING_TO_COMPARE.format("how often the two agree")
+        alone = "" if sides.before else NOTHING_TO_COMPARE.format("how often the two agree")
+        return missing_data(self._data) or alone
 
     def work(self, sides: Sides) -> Callable[[Job], FolderAnswer]:
-        folder, feed = self.folder, sides.feed
-        assert folder
+        assert self._data.scorer
+        samples, limit = self._data.scorer.samples, self._scores.limit
 
         def run(job: Job) -> FolderAnswer:
             before, after = replace(sides, feed=Feed()).workloads(job)
-            found = measure_agreement(before, after, folder, feed.normalization, feed.resizing, job)
+            part = samples.only(sorted(samples.split(limit)[0].names))
+            found = measure_agreement(before, after, part, progress=job)
             grown = sorted(found.saturated, key=lambda each: (each.before or 0) - each.after)
             clipped = [Clipped(short_name(after.network[each.port.layer]), each) for each in grown]
-            return FolderAnswer(folder, found, clipped)
+            return FolderAnswer(samples.folder, found, clipped)
 
         return run
 
@@ -138,15 +130,6 @@ class FolderView(TensorView):
         ]
         return units.tip(file.name, figures)
 
-    def _ask(self) -> None:
-        dialog = QFileDialog(self, "Folder of Inputs", str(self.folder or last_folder()))
-        dialog.setFileMode(QFileDialog.FileMode.Directory)
-        dialog.fileSelected.connect(self._take_folder)
-        present(dialog)
-
-    def _take_folder(self, name: str) -> None:
-        self.set_folder(Path(name))
-
     def _look_at(self, number: int) -> None:
         assert self.answer
         self.input_chosen.emit(self.answer.folder / self.answer.agreement.files[number].name)
@@ -154,7 +137,3 @@ class FolderView(TensorView):
     def _select(self, numbers: list[int]) -> None:
         assert self.answer
         self.document.select(self.answer.clipped[at].shares.port.layer for at in numbers)
-
-    def _forget(self) -> None:
-        self.answer = None
-        self.set_folder(None)

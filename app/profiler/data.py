@@ -1,0 +1,129 @@
+"""The data that every panel uses: chosen once, and remembered for each model."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+
+from atrous.app.document import Document
+from atrous.app.jobs import Job
+from atrous.app.settings import recall, remember
+from atrous.engine.accuracy.labels import Labels, read_labels
+from atrous.engine.accuracy.samples import Samples
+from atrous.engine.accuracy.scorer import Scorer
+from atrous.engine.preprocessing import Preprocessing
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.network import Network
+
+_MODELS_REMEMBERED = 50
+_PATHS = ("folder", "calibration", "labels")
+
+
+@dataclass(frozen=True)
+class DataChoice:
+    """What the user chose. None is nothing, or automatic."""
+
+    folder: Path | None = None  # the samples that accuracy is measured on
+    calibration: Path | None = None
+    labels: Path | None = None
+    task: str | None = None
+    normalization: str | None = None
+    resizing: str | None = None
+
+
+class Data(QObject):
+    """The choice, and what has been read for it."""
+
+    changed = Signal()  # the choice, and again once it has been read
+
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self._document = document
+        self._lane = document.jobs.lane()
+        self.choice = DataChoice()
+        self.labels: Labels | None = None
+        self.scorer: Scorer | None = None
+        self.failure = ""  # why the folder or the labels cannot be used
+        self._read_for: Network | None = None
+        self._lane.cancelled.connect(self._note_cancelled)
+        document.saved.connect(self._remember)
+
+    @property
+    def network(self) -> Network:
+        """The network that settles what is automatic: as it was opened, unless that was empty."""
+        original = self._document.original
+        return original if original.input_layers else self._document.network
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """What is done to a picture, with the automatic parts filled in."""
+        return Preprocessing.of(self.network, self.choice.normalization, self.choice.resizing)
+
+    def choose(self, choice: DataChoice) -> None:
+        """Take this choice, remember it for the model, and read its files in the background."""
+        self._read(choice)
+        self._remember()
+
+    def start_afresh(self) -> None:
+        """Take what was last chosen for the document's model."""
+        self._read(self._recalled())
+
+    def _read(self, choice: DataChoice) -> None:
+        is_same = replace(self.choice, calibration=choice.calibration) == choice
+        if choice != self.choice and is_same and self._read_for is self.network:
+            self.choice = choice
+            self.changed.emit()
+            return
+        self._lane.cancel()
+        self.choice, self.labels, self.scorer, self.failure = choice, None, None, ""
+        network = self._read_for = self.network
+
+        def read(job: Job) -> tuple[Labels | None, Scorer | None, str]:
+            labels = scorer = None
+            try:
+                labels = read_labels(choice.labels) if choice.labels else None
+                if choice.folder:
+                    samples = Samples(choice.folder, network, choice.normalization, choice.resizing)
+                    scorer = Scorer(samples, choice.task, labels)
+            except ModelError as error:
+                return labels, None, str(error)
+            return labels, scorer, ""
+
+        if choice.labels or choice.folder:
+            self._lane.start("Reading the data", read, self._take)
+        self.changed.emit()
+
+    def _take(self, found: tuple[Labels | None, Scorer | None, str]) -> None:
+        self.labels, self.scorer, self.failure = found
+        self.changed.emit()
+
+    def _note_cancelled(self) -> None:
+        self._take((None, None, "reading the data was cancelled"))
+
+    def _key(self) -> str:
+        """The start of the model's entry among those remembered."""
+        path = self._document.path
+        return f"{json.dumps(str(path.absolute()))} " if path else ""
+
+    def _remember(self) -> None:
+        if key := self._key():
+            entries = recall("data", list[str]())
+            others = [each for each in entries if not each.startswith(key)]
+            chosen = {name: str(each) for name, each in asdict(self.choice).items() if each}
+            updated = [key + json.dumps(chosen)] * bool(chosen) + others[:_MODELS_REMEMBERED]
+            if updated != entries:
+                remember(data=updated)
+
+    def _recalled(self) -> DataChoice:
+        key = self._key()
+        for entry in (each for each in recall("data", list[str]()) if key and each.startswith(key)):
+            with suppress(ValueError, TypeError, AttributeError, ModelError):  # a damaged entry
+                stored = json.loads(entry.removeprefix(key))
+                paths = {name: Path(stored[name]) for name in _PATHS if name in stored}
+                choice = DataChoice(**stored | paths)
+                Preprocessing.of(Network(), choice.normalization, choice.resizing)
+                if all(isinstance(each, str) for each in stored.values()):
+                    return choice
+        return DataChoice()
