@@ -41,6 +41,7 @@ EXAMPLES = """
   atrous edit model.onnx -o out.onnx --output-stride 8 --save-recipe stride8.recipe
   atrous edit retrained.onnx -o out.onnx --recipe stride8.recipe
   atrous edit model.onnx -o out.onnx --remove pool1 --insert ReLu6 @12 name=clamp
+  atrous edit model.tflite -o int8.tflite --quantize int8 --calibration photos --normalise signed
 
 LAYER is a name, else a glob, or @N for a position in `atrous info MODEL`.
 """
@@ -100,6 +101,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=(option.summary[:1].lower() + option.summary[1:-1]).replace("%", "%%"),
             default=argparse.SUPPRESS,
         )
+    _add_data_settings(groups["compression"])
+
+
+def _add_data_settings(group: argparse._ArgumentGroup) -> None:
+    """Each goes to every edit that has a setting of its name, those of a recipe too."""
+    group.add_argument(
+        "--calibration", type=Path, metavar="FOLDER", help="typical inputs: pictures or arrays"
+    )
+    group.add_argument("--normalise", help="how to scale a picture's values")
+    group.add_argument("--resize", help="how to fit a picture")
+    for name, kind in (("--keep-float", "float"), ("--keep-16-bit", "16 bits")):
+        help_text = f"leave a layer in {kind}; repeat it for more"
+        group.add_argument(name, action="append", metavar="LAYER", help=help_text)
+    group.add_argument(
+        "--max-drop", type=float, metavar="POINTS", help="give layers more bits until this holds"
+    )
+    group.add_argument("--promote", choices=("float", "int16"), help="which; default: float")
+    group.add_argument("--data", type=Path, metavar="FOLDER", help="labelled samples to judge by")
+    group.add_argument("--labels", type=Path, metavar="FILE", help="the names of their classes")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -25,6 +25,7 @@ from atrous.schema.edits.commands import (
 )
 from atrous.schema.edits.data_command import DataCommand
 from atrous.schema.edits.editor import Editor
+from atrous.schema.edits.quantization import DequantizeNetwork, QuantizeNetwork
 from atrous.schema.edits.recipes import AppliedEdit, read_recipe, write_recipe
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "Connect",
     "ConvertLayout",
     "DataCommand",
+    "DequantizeNetwork",
     "Disconnect",
     "Duplicate",
     "Editor",
@@ -45,6 +47,7 @@ __all__ = [
     "Insert",
     "MarkOutput",
     "Paste",
+    "QuantizeNetwork",
     "Reinitialise",
     "Remove",
     "RemoveOutput",

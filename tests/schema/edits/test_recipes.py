@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from atrous.schema import ModelError
-from atrous.schema.edits import commands
+from atrous.schema.edits import DequantizeNetwork, QuantizeNetwork, commands
 from atrous.schema.edits.clipboard import copy_layers
 from atrous.schema.edits.command import COMMANDS
 from atrous.schema.edits.recipes import (
@@ -68,6 +68,8 @@ def every_edit(network, folder):
         commands.Remove(("depthwise_relu",)),
         commands.RemoveOutput("output"),
         commands.Extract("input", "total"),
+        QuantizeNetwork("weights", keep_float=["new conv", "stem"]),
+        DequantizeNetwork(),
     ]
 
 
