@@ -23,8 +23,8 @@ _BISECTIONS = 2  # each trial chooses all weights anew
 class AccuracyLimit:
     """The most points of the task's first metric that quantization may cost.
 
-    It is measured on ``data``, or else on the calibration samples. Where those have no labels, the
-    float network's answers stand in for them, which overstates the loss.
+    It is measured on ``data``, or else on the calibration samples that were set aside. Where those
+    have no labels, the float network's answers stand in for them, which overstates the loss.
     """
 
     max_drop: float
@@ -55,7 +55,7 @@ def meet_limit(
     progress: Progress,
 ) -> Trial:
     """The trial within the limit that promotes few layers, those with the largest error first."""
-    data = limit.data or search.fit.only((*search.aside.names, *search.fit.names))
+    data = limit.data or search.aside or search.fit
     reference: Network | None = None
 
     def measure(network: Network) -> Evaluation:

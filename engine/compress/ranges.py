@@ -13,6 +13,7 @@ from atrous.schema.tensors import Array, DType, Quantization
 _OUTLIERS = 1e-5  # the share that a percentile range gives up, at each end
 _SHRINKINGS = np.geomspace(1, 1 / 16, 48)
 _HEADROOM_IN_16_BITS = 2  # one bit of fifteen is cheap insurance against unseen values
+_SMALL_TENSOR = 2048  # so few values, as of logits or a global pool, show too little of their tails
 _SMALLEST_WIDTH = 1e-6
 
 
@@ -47,9 +48,11 @@ def choose_scale(
 
 def _range(read: Read, seen: Distribution, levels: int, method: RangeMethod) -> tuple[float, float]:
     low, high = min(seen.low, 0), max(seen.high, 0)
+    if is_small := seen.size <= _SMALL_TENSOR:
+        low, high = min(seen.low - _spacing(seen.lows), 0), max(seen.high + _spacing(seen.highs, -1), 0)
     if read.activation:
         low, high = _without_flat_ends(read.activation, low, high, levels)
-    if method is RangeMethod.MIN_MAX or not read.may_clip:
+    if method is RangeMethod.MIN_MAX or is_small or not read.may_clip:
         return low, high
     values, shares = seen.histogram
     if method is RangeMethod.PERCENTILE:
@@ -60,6 +63,12 @@ def _range(read: Read, seen: Distribution, levels: int, method: RangeMethod) -> 
         high = highs[_errors(read.activation, values, shares, low, highs, levels).argmin()]
         low = lows[_errors(read.activation, values, shares, lows, high, levels).argmin()]
     return low, high
+
+
+def _spacing(extremes: Sequence[float], direction: int = 1) -> float:
+    """How far past the samples' extreme the next one may lie: as far as the runners-up spread."""
+    runners_up = sorted(extremes)[::direction][1:6]
+    return abs(runners_up[-1] - runners_up[0]) if runners_up else 0
 
 
 def _through(activation: Activation | None, values: Array) -> Array:

@@ -54,7 +54,9 @@ class Candidate:
         """Measure, in one pass, whatever ranges these schemes need and the statistics lack."""
         plans = (Plan(self.statistics.network, each.types, each.ends) for each in schemes)
         groups = (group for plan in plans for group in plan.groups)
-        self.statistics.observe(read.port for group in groups for read in group.reads)
+        ports = {read.port for group in groups for read in group.reads}
+        self.statistics.observe(ports)
+        self.statistics.require_finite(ports)
 
     def build(self, scheme: Scheme) -> Network:
         """The quantized network."""
@@ -81,10 +83,6 @@ class Candidate:
 
     def _scale(self, group: ScaleGroup) -> Quantization:
         reads = [(read, self.statistics[read.port]) for read in dict.fromkeys(group.reads)]
-        for read, seen in reads:
-            if seen.fault:
-                reason = f"{seen.fault} gives it a NaN or an infinity, which no scale can hold"
-                raise self.statistics.network.error(read.port.layer, reason)
         return choose_scale(reads, group.dtype, self.ranges)
 
 
@@ -100,7 +98,7 @@ class Search:
     def best(self, scheme: Scheme) -> Candidate:
         """The candidate with the least noise. With no samples set aside, it is the plainest."""
         plain = Candidate(self.statistics)
-        plain.simulate(scheme)  # a tensor that no scale can hold is reported before all else
+        plain.observe(scheme)
         if not self.aside:
             return plain
         narrow = [key for key, dtype in scheme.types.items() if dtype.itemsize == 1]

@@ -1,7 +1,7 @@
-"""Calibration: the distribution of each tensor's values over the samples, in constant memory."""
+"""Calibration: the distribution of each tensor's values over the samples, in little memory."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,8 +26,9 @@ _PRIMES = np.array([1, 7, 11, 13, 17, 23, 37, 53, 79, 113, 167, 251, 373, 557, 8
 class Distribution:
     """The extremes of a tensor, and a histogram whose bins are within 1% of their values."""
 
-    low: float = np.inf
-    high: float = -np.inf
+    lows: list[float] = field(default_factory=list)  # of each sample
+    highs: list[float] = field(default_factory=list)
+    size: int = 0  # of one sample's tensor
     counts: Array = field(default_factory=lambda: np.zeros(_BINS, np.uint32))
     peaks: Array | None = None  # the largest magnitude in each channel, if that was asked for
     fault: str = ""  # the first sample that gave a NaN or an infinity
@@ -40,7 +41,9 @@ class Distribution:
         if not np.isfinite([low, high]).all():
             self.fault = self.fault or name
             return
-        self.low, self.high = min(self.low, low), max(self.high, high)
+        self.lows.append(low)
+        self.highs.append(high)
+        self.size = values.size
         some = np.ascontiguousarray(spread(values, _COUNTED, turn), FLOAT32)
         self.counts += np.bincount(some.view(np.uint32) >> 16, minlength=_BINS).astype(np.uint32)
         if axis is not None:
@@ -49,6 +52,16 @@ class Distribution:
                 if other != axis % values.ndim:
                     peaks = peaks.max(other, keepdims=True)
             self.peaks = np.maximum(peaks.ravel(), 0 if self.peaks is None else self.peaks)
+
+    @property
+    def low(self) -> float:
+        """The smallest value."""
+        return min(self.lows, default=np.inf)
+
+    @property
+    def high(self) -> float:
+        """The largest value."""
+        return max(self.highs, default=-np.inf)
 
     @property
     def width(self) -> float:
@@ -80,6 +93,13 @@ class Statistics:
         other = Statistics(self.network, self._samples, progress)
         other.known = self.known
         return other
+
+    def require_finite(self, ports: Collection[Port]) -> None:
+        """Raise ModelError, naming the first layer and a sample, if a tensor was not finite."""
+        for port in (port for layer in self.network.order for port in layer.ports):
+            if port in ports and (sample := self[port].fault):
+                reason = f"{sample} gives it a NaN or an infinity, which no scale can hold"
+                raise self.network.error(port.layer, reason)
 
     def observe(self, ports: Iterable[Port], channels: Mapping[Port, int] | None = None) -> None:
         """Measure these tensors in one pass, and each channel's peak along the given axes."""

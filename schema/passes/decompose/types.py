@@ -1,6 +1,7 @@
 """Computing a layer in another type than its tensors are stored in."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Port, Tensor
 from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import constant_layers
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.boundary import Constant, Input, Output
-from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
+from atrous.schema.layers.conversion import Cast, Conversion, Dequantize, Quantize
 from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter
 from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, UINT8, DType, Quantization, TensorInfo
 
@@ -111,32 +113,49 @@ def absorb_quantization(network: Network) -> Network:
 
 def to_signed(network: Network) -> Network:
     """Store every quantized uint8 tensor as int8, but for the inputs and outputs themselves."""
-    builder = Builder(network)
-    unsigned = {
-        port: info
-        for port, info in network.analysis.tensors.items()
-        if info.dtype == UINT8 and info.quantization
-    }
-    for port, info in unsigned.items():
+    return _with_other_sign(network, _quantized_as(network, UINT8), INT8)
+
+
+def to_unsigned(network: Network) -> Network:
+    """Store int8 activations as uint8, but for the inputs and outputs. Weights stay as they are."""
+
+    constant = constant_layers(network)
+
+    def is_activation(port: Port) -> bool:
+        readers = (network[use.layer].op for use in network.readers(port))
+        joins = all(op.joins_inputs and not isinstance(op, Conversion) for op in readers)
+        return joins or port.layer not in constant
+
+    return _with_other_sign(network, list(filter(is_activation, _quantized_as(network, INT8))), UINT8)
+
+
+def _quantized_as(network: Network, dtype: DType) -> list[Port]:
+    tensors = network.analysis.tensors.items()
+    return [port for port, info in tensors if info.dtype == dtype and info.quantization]
+
+
+def _with_other_sign(network: Network, ports: Sequence[Port], dtype: DType) -> Network:
+    builder, shift = Builder(network), 128 if dtype == UINT8 else -128
+    for port in ports:
+        info, layer = network.analysis.tensors[port], builder[port.layer]
         assert info.quantization
-        layer = builder[port.layer]
-        shifted = tuple(zero - 128 for zero in info.quantization.zero_points)
+        shifted = tuple(zero + shift for zero in info.quantization.zero_points)
         quantization: Quantization = replace(info.quantization, zero_points=shifted)
-        tensor = replace(layer.outputs[port.output], dtype=INT8, quantization=quantization)
+        tensor = replace(layer.outputs[port.output], dtype=dtype, quantization=quantization)
         readers = builder.readers(port)
         ends = [use for use in readers if isinstance(builder[use.layer].op, Output)]
         if isinstance(layer.op, Input):
-            name = f"{layer.name}/int8"
-            signed = builder.add(Quantize(), port, name=name, tensor=replace(tensor, name=name))
+            name = f"{layer.name}/{dtype.name}"
+            inner = builder.add(Quantize(), port, name=name, tensor=replace(tensor, name=name))
             for use in set(readers) - set(ends):
-                builder.connect(use, signed)
+                builder.connect(use, inner)
             continue
         outputs = (*layer.outputs[: port.output], tensor, *layer.outputs[port.output + 1 :])
         op = layer.op
         if isinstance(op, Constant):
-            op = replace(op, value=np.asarray(op.value ^ np.uint8(128)).view(INT8))
+            op = replace(op, value=np.asarray(op.value.view(UINT8) ^ np.uint8(128)).view(dtype))
         builder.update(layer.id, op=op, outputs=outputs)
         for use in ends:
-            back = Tensor("", UINT8, info.quantization)
+            back = Tensor("", info.dtype, info.quantization)
             builder.connect(use, builder.add(Quantize(), port, tensor=back, before=use.layer))
-    return builder.finish()
+    return builder.finish() if ports else network

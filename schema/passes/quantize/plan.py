@@ -78,7 +78,7 @@ class Plan:
         self._wanted: dict[Use, ScaleGroup] = {}
         self._converted: dict[tuple[Port, DType], ScaleGroup] = {}
         for layer in network.order:
-            end = ends.get(layer.id)
+            end = ends.get(layer.id) if layer.inputs else None
             if (dtype := end.dtype if end else types.get(layer.id)) is not None:
                 self._add(layer, dtype)
                 continue
