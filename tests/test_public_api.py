@@ -15,6 +15,7 @@ PUBLIC = [
     "atrous.schema.edits",
     "atrous.engine",
     "atrous.engine.accuracy",
+    "atrous.engine.compress",
     "atrous.engine.export",
     "atrous.engine.profiling",
 ]

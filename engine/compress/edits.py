@@ -31,7 +31,9 @@ def solve_quantization(
     """The quantized network, with a ``Quantized`` as its report."""
     limit = None
     if command.max_drop is not None:
-        data = calibration_samples(command.with_settings(calibration=command.data), network, context)
+        data = calibration_samples(
+            command.with_settings(calibration=command.data), network, context
+        )
         limit = AccuracyLimit(
             command.max_drop, data, command.labels or None, command.promote == "int16"
         )

@@ -150,7 +150,9 @@ def _calibrate(
         raise ModelError("; ".join(["it has no layer to quantize", *obstacles]))
     fit, aside, notes = split_samples(samples, network, progress)
     search = Search(network, fit, aside, progress)
-    if scheme.types and (head := _observe(search, scheme) & scheme.types.keys() - {*request.chosen}):
+    if scheme.types and (
+        head := _observe(search, scheme) & scheme.types.keys() - {*request.chosen}
+    ):
         request = request.keeping(head, FLOAT32)
         scheme, why = request.scheme, "one scale cannot serve boxes, scores and classes"
         obstacles.append(f"Kept in float ({why}): {_named(network, head)}")
@@ -160,7 +162,11 @@ def _calibrate(
         trial = meet_limit(
             search, best, lambda layers: request.keeping(layers, wider).scheme, limit, progress
         )
-        best, scheme, request = trial.candidate, trial.scheme, request.keeping(trial.promoted, wider)
+        best, scheme, request = (
+            trial.candidate,
+            trial.scheme,
+            request.keeping(trial.promoted, wider),
+        )
         obstacles += _limit_notes(network, trial, limit)
     result = best.build(scheme)
     if request.default is None:

@@ -49,7 +49,10 @@ def choose_scale(
 def _range(read: Read, seen: Distribution, levels: int, method: RangeMethod) -> tuple[float, float]:
     low, high = min(seen.low, 0), max(seen.high, 0)
     if is_small := seen.size <= _SMALL_TENSOR:
-        low, high = min(seen.low - _spacing(seen.lows), 0), max(seen.high + _spacing(seen.highs, -1), 0)
+        low, high = (
+            min(seen.low - _spacing(seen.lows), 0),
+            max(seen.high + _spacing(seen.highs, -1), 0),
+        )
     if read.activation:
         low, high = _without_flat_ends(read.activation, low, high, levels)
     if method is RangeMethod.MIN_MAX or is_small or not read.may_clip:

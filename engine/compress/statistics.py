@@ -11,9 +11,9 @@ from atrous.engine.program import Progress
 from atrous.engine.session import Session
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import only_reader
 from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.normalization import Softmax
-from atrous.schema.ir.queries import only_reader
 from atrous.schema.tensors import FLOAT32, Array
 
 _BINS = 2**16  # one for each value of a float32's upper half, so no range need be known before

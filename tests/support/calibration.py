@@ -18,7 +18,10 @@ def write_arrays(folder, network, count=24, seed=0):
     random = np.random.default_rng(seed)
     for number in range(count):
         values = random.standard_normal(network.inputs[0].shape, np.float32)
-        np.save(folder / f"{number:03}.npy", values + random.standard_normal(values.shape[-1], np.float32))
+        np.save(
+            folder / f"{number:03}.npy",
+            values + random.standard_normal(values.shape[-1], np.float32),
+        )
     return folder
 
 
@@ -38,7 +41,10 @@ def samples_for(folder, network, count=24, seed=0):
 
 def real_outputs(network, samples, run=None):
     """The first output's real values for all samples. `run` stands in for Atrous's own session."""
-    run, info = run or Session(network, threads=1).run, network.info(network.output_layers[0].input(0))
+    run, info = (
+        run or Session(network, threads=1).run,
+        network.info(network.output_layers[0].input(0)),
+    )
     return np.array([info.to_real(run(each.inputs)[0]) for each in samples.stream(network)])
 
 
@@ -53,7 +59,9 @@ def small_detector(box_scale=640.0):
     x = net.conv(net.input((1, 16, 16, 3), name="image"), 3, 8, name="stem", stride=(2, 2))
     x = net.add(Activation(Function.SILU), x, name="silu")
     scale = net.constant(np.float32(box_scale / 4))
-    boxes = net.add(ElementwiseBinary(Binary.MUL), net.conv(x, 8, 4, name="box"), scale, name="size")
+    boxes = net.add(
+        ElementwiseBinary(Binary.MUL), net.conv(x, 8, 4, name="box"), scale, name="size"
+    )
     scores = net.add(Activation(Function.SIGMOID), net.conv(x, 8, 3, name="class"), name="scores")
     joined = net.add(Concat(-1), boxes, scores, name="join")
     return net.returning(net.add(Reshape((1, 64, 7)), joined, name="rows"))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.schema.ir.graph import Port
+from atrous.schema.ir.queries import same_type
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.elementwise import Binary, Unary
 from atrous.schema.layers.geometry import NamedPadding
@@ -47,7 +48,20 @@ def clamped(rw: Rewriter, x: Port, lowest: float, highest: float) -> Port:
 
 def activation(rw: Rewriter[Activation]) -> Result:
     """Any function that a parameter, or its rarity, keeps from being one operator."""
-    return _clamp(rw) if rw.op.clamp else _function(rw)
+    if not rw.op.clamp:
+        return _function(rw)
+    keeps_scale = rw.output.quantization and same_type(rw.info(), rw.output)
+    return _clamp_of_steps(rw) if keeps_scale else _clamp(rw)
+
+
+def _clamp_of_steps(rw: Rewriter[Activation]) -> Port:
+    """A quantized clamp -> Minimum(Maximum(x, low), high), in the same integers."""
+    assert rw.op.clamp
+    x, info = rw.x, rw.output
+    for operation, bound in zip((Binary.MAXIMUM, Binary.MINIMUM), rw.op.clamp, strict=True):
+        stored = info.from_real(np.array(bound, np.float32))
+        x = rw.binary(operation, x, rw.constant(stored, info.quantization))
+    return x
 
 
 @computes

@@ -126,7 +126,9 @@ def to_unsigned(network: Network) -> Network:
         joins = all(op.joins_inputs and not isinstance(op, Conversion) for op in readers)
         return joins or port.layer not in constant
 
-    return _with_other_sign(network, list(filter(is_activation, _quantized_as(network, INT8))), UINT8)
+    return _with_other_sign(
+        network, list(filter(is_activation, _quantized_as(network, INT8))), UINT8
+    )
 
 
 def _quantized_as(network: Network, dtype: DType) -> list[Port]:

@@ -39,44 +39,44 @@ def _with_whole_activations(network: Network, keep: Collection[LayerId]) -> Netw
     return builder.finish()
 
 
-def _integer_form(rewriter: Rewriter[Operation]) -> Result | None:
-    if rewriter.output.dtype != FLOAT32:
+def _integer_form(rw: Rewriter[Operation]) -> Result | None:
+    if rw.output.dtype != FLOAT32:
         return None
-    if is_a(rewriter, Activation):
-        return _activation(rewriter)
-    if is_a(rewriter, BatchNormalization):
-        return _batch_normalization(rewriter)
-    if rewriter.op == ElementwiseUnary(Unary.NEG):
-        return rewriter.binary(Binary.MUL, rewriter.x, -1)
-    if rewriter.op == ElementwiseBinary(Binary.DIV):
-        affine = rewriter.op.as_affine([None, rewriter.constant_value(1)], rewriter.info().rank)
-        return affine and rewriter.binary(Binary.MUL, rewriter.x, affine.scale)
+    if is_a(rw, Activation):
+        return _activation(rw)
+    if is_a(rw, BatchNormalization):
+        return _batch_normalization(rw)
+    if rw.op == ElementwiseUnary(Unary.NEG):
+        return rw.binary(Binary.MUL, rw.x, -1)
+    if rw.op == ElementwiseBinary(Binary.DIV):
+        affine = rw.op.as_affine([None, rw.constant_value(1)], rw.info().rank)
+        return affine and rw.binary(Binary.MUL, rw.x, affine.scale)
     return None
 
 
-def _activation(rewriter: Rewriter[Activation]) -> Result | None:
-    op, x = rewriter.op, rewriter.x
+def _activation(rw: Rewriter[Activation]) -> Result | None:
+    op, x = rw.op, rw.x
     match op.function:
         case Function.HARD_SIGMOID:  # through the one bounded clamp that every runtime fuses
-            sixfold = arithmetic.linear(rewriter, x, 6 * op.a, 6 * op.b)
-            clamped = rewriter.add(Activation(Function.BOUNDED_RELU, 6, 0), sixfold)
-            return arithmetic.linear(rewriter, clamped, 1 / 6)
+            sixfold = arithmetic.linear(rw, x, 6 * op.a, 6 * op.b)
+            clamped = rw.add(Activation(Function.BOUNDED_RELU, 6, 0), sixfold)
+            return arithmetic.linear(rw, clamped, 1 / 6)
         case Function.SQUARE:
-            return rewriter.binary(Binary.MUL, x, x)
+            return rw.binary(Binary.MUL, x, x)
         case Function.SILU | Function.LINEAR:
-            return arithmetic.activation(rewriter)
+            return arithmetic.activation(rw)
         case Function.TANH if (op.a, op.b) != (1, 1):
-            return arithmetic.activation(rewriter)
+            return arithmetic.activation(rw)
     return None
 
 
-def _batch_normalization(rewriter: Rewriter[BatchNormalization]) -> Result | None:
+def _batch_normalization(rw: Rewriter[BatchNormalization]) -> Result | None:
     """BatchNormalization(image) -> a 1×1 depthwise convolution, which has a scale per channel."""
-    layout = rewriter.op.layout
-    x = rewriter.network[rewriter.layer.id].inputs[0]
-    affine = x and channel_affine(rewriter.network, rewriter.layer.id, x, layout.channel_axis)
-    if not affine or rewriter.info().rank != 4:
-        return arithmetic.batch_normalization(rewriter)
-    weights = rewriter.constant(affine.scale.reshape(1, 1, 1, -1).astype(FLOAT32))
-    bias = rewriter.constant(affine.shift.astype(FLOAT32))
-    return rewriter.add(DepthwiseConvolution2d(layout=layout), rewriter.x, weights, bias)
+    layout = rw.op.layout
+    x = rw.network[rw.layer.id].inputs[0]
+    affine = x and channel_affine(rw.network, rw.layer.id, x, layout.channel_axis)
+    if not affine or rw.info().rank != 4:
+        return arithmetic.batch_normalization(rw)
+    weights = rw.constant(affine.scale.reshape(1, 1, 1, -1).astype(FLOAT32))
+    bias = rw.constant(affine.shift.astype(FLOAT32))
+    return rw.add(DepthwiseConvolution2d(layout=layout), rw.x, weights, bias)

@@ -109,21 +109,32 @@ def test_weights_have_a_scale_for_each_channel_and_the_pool_one_of_its_own(int8)
         scales = network.info(find_layer(network, name).input(1)).quantization
         assert (scales.axis, len(set(scales.scales)), set(scales.zero_points)) == (axis, count, {0})
     pool = find_layer(network, "pool")
-    assert network.info(pool.port()).quantization.scale < network.info(pool.input(0)).quantization.scale
+    assert (
+        network.info(pool.port()).quantization.scale
+        < network.info(pool.input(0)).quantization.scale
+    )
 
 
-def test_the_search_beats_min_max_and_nearest_rounding(int8, samples, unseen):
+def test_samples_make_better_weights_than_nearest_rounding(samples, unseen):
+    fitted, nearest = (quantize(NETWORK, "weights", each).network for each in (samples, None))
+    assert fidelity(fitted, NETWORK, unseen) > fidelity(nearest, NETWORK, unseen) + 3
+
+
+def test_with_too_few_samples_to_compare_methods_the_plainest_is_used(samples):
     plain = quantize(NETWORK, "int8", samples.only(samples.names[:7]))
-    assert plain.method == "min-max ranges; nearest rounding"
+    assert (plain.method, plain.sqnr_db) == ("min-max ranges; nearest rounding", None)
     assert "only 7 samples" in plain.notes[-1]
-    assert fidelity(int8.network, NETWORK, unseen) > fidelity(plain.network, NETWORK, unseen)
 
 
 def test_equalization_keeps_the_function_and_is_chosen_where_it_helps(tmp_path):
     net, gains = SeededBuilder(), np.geomspace(1, 0.02, 8, dtype=np.float32)
     weights = net.random.standard_normal((8, 3, 3, 3), np.float32) * gains[:, None, None, None]
     x = net.add(Convolution2d(), net.input((1, 8, 8, 3)), net.constant(weights))
-    x = net.add(DepthwiseConvolution2d(), net.add(Activation(), x), net.constant(1 / gains[None, None, None]))
+    x = net.add(
+        DepthwiseConvolution2d(),
+        net.add(Activation(), x),
+        net.constant(1 / gains[None, None, None]),
+    )
     network = net.returning(x)
     samples = samples_for(tmp_path, network)
     (link,) = find_links(network, network.layers)
@@ -150,9 +161,14 @@ def test_the_error_shares_find_the_sensitive_layers_and_a_limit_promotes_them(tm
     assert sum(shares.values()) == pytest.approx(1)
     assert shares["shrink"] + shares["restore"] > 0.95
     limited = quantize(network, "int8", samples, limit=AccuracyLimit(5))
-    assert (dtype_of(limited.network, "shrink"), dtype_of(limited.network, "dense")) == ("float32", "int8")
+    assert (dtype_of(limited.network, "shrink"), dtype_of(limited.network, "dense")) == (
+        "float32",
+        "int8",
+    )
     unseen = samples_for(tmp_path / "unseen", network, 40, seed=1)
-    answers = [real_outputs(each, unseen).argmax(-1) for each in (network, plain.network, limited.network)]
+    answers = [
+        real_outputs(each, unseen).argmax(-1) for each in (network, plain.network, limited.network)
+    ]
     assert np.mean(answers[0] == answers[1]) < 0.8 < 0.9 < np.mean(answers[0] == answers[2])
     assert "agreement" in " ".join(limited.notes)
 
@@ -164,7 +180,11 @@ def test_a_limit_is_judged_by_labels_and_may_promote_to_16_bits(tmp_path):
         (folder := tmp_path / "labelled" / str(answer.argmax())).mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes((samples.folder / name).read_bytes())
     edit = QuantizeNetwork(
-        "int8", max_drop=15, data=tmp_path / "labelled", promote="int16", calibration=write_arrays(tmp_path / "calibration", network)
+        "int8",
+        max_drop=15,
+        data=tmp_path / "labelled",
+        promote="int16",
+        calibration=write_arrays(tmp_path / "calibration", network),
     )
     reports = []
     result = Editor(network, on_edit=lambda made: reports.extend(made.report.lines())).apply(edit)
@@ -197,7 +217,9 @@ def test_calibrating_again_mends_stale_scales(int8, samples, unseen):
 def eight_bit_with_an_implied_relu(top):
     net = SeededBuilder()
     x = net.input((1, 6, 6, 3), INT8, Quantization.per_tensor(1 / 32, 3), name="x")
-    weights = net.constant(net.random.integers(-127, 127, (4, 1, 1, 3), INT8), Quantization.per_tensor(1 / 64))
+    weights = net.constant(
+        net.random.integers(-127, 127, (4, 1, 1, 3), INT8), Quantization.per_tensor(1 / 64)
+    )
     y = net.add(Convolution2d(), x, weights, name="conv")
     tensor = Tensor("", INT8, Quantization.per_tensor(top / 255, -128))
     net.update(y.layer, outputs=(tensor,))
@@ -226,7 +248,11 @@ def test_a_recipe_calibrates_a_retrained_model_and_a_patch_needs_no_folder(tmp_p
     retrained, pictures = small_classifier(16, seed=1), Samples(folder, NETWORK, "signed")
     assert fidelity(apply_recipe(retrained, editor.recipe), retrained, pictures) > 30
     patched = apply_patch(small_classifier(16), format_patch(NETWORK, editor.network))
-    for name, network in (("made", editor.network), ("again", apply_recipe(NETWORK, editor.recipe)), ("patched", patched)):
+    for name, network in (
+        ("made", editor.network),
+        ("again", apply_recipe(NETWORK, editor.recipe)),
+        ("patched", patched),
+    ):
         save(network, tmp_path / f"{name}.tflite")
         assert (tmp_path / f"{name}.tflite").read_bytes() == (tmp_path / "made.tflite").read_bytes()
     assert load(tmp_path / "patched.tflite").inputs[0].name == "input"
