@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from atrous.engine.backends import DEFAULT_BACKEND, find_backend
+from atrous.engine.control import State, build_program
 from atrous.engine.host import usable_cores
 from atrous.engine.memory import live_bytes
 from atrous.engine.program import Options, Program
@@ -51,6 +52,7 @@ class Session:
         }
         self._options = Options(self.threads, device, frozenset(keep), forced)
         self._lock = threading.Lock()
+        self._state: State = {}
         self._plan(network)
 
     def run(self, inputs: Sequence[ArrayLike]) -> list[Array]:
@@ -66,13 +68,21 @@ class Session:
         with self._lock:
             return self.program.tensor(port)
 
+    def reset(self) -> None:
+        """Give the variables their initial values again. Until then, runs carry them on."""
+        with self._lock:
+            self._state.clear()
+
     def cancel(self) -> None:
         """From another thread: make the run under way raise Cancelled."""
         self.program.cancel()
 
     def _plan(self, network: Network) -> None:
         require_runnable(network)
-        self.program: Program = find_backend(self.backend).load().build(network, self._options)
+        backend = find_backend(self.backend)
+        self.program: Program = build_program(
+            backend.load().build, network, self._options, self._state, inline=not backend.exports
+        )
         self.network = network  # with the dynamic dimensions of the last run
         self._bindings = network.inputs
         self._shapes = [binding.shape for binding in self._bindings]

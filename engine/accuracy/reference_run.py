@@ -14,7 +14,9 @@ from atrous.schema.errors import ModelError
 from atrous.schema.ir.dynamic_dims import bind_to_shapes
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
+from atrous.schema.ir.subgraphs import evaluate, running_subgraphs
 from atrous.schema.layers.activation import Activation, Function
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.elementwise import ElementwiseUnary, Unary
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.traits import Category
@@ -74,11 +76,18 @@ class ReferenceRun:
         require_runnable(self.network)
         reported = time.monotonic()
 
-        def after_layer(layer: Layer, results: list[Array]) -> list[Array]:
+        def report() -> None:
             nonlocal reported
             if time.monotonic() - reported > _REPORT_SECONDS:
                 self._waiting()
                 reported = time.monotonic()
+
+        def run_subgraph(network: Network, inputs: Sequence[Array]) -> list[Array]:
+            report()
+            return evaluate(network, inputs)
+
+        def after_layer(layer: Layer, results: list[Array]) -> list[Array]:
+            report()
             if random is None or layer.op.moves_data:
                 return results
             return [_perturb(each, random, _is_approximated(layer.op)) for each in results]
@@ -88,7 +97,7 @@ class ReferenceRun:
         options = Options(keep=frozenset(self.ports or ()))
         program = ReferenceProgram(self.network, options, after_layer)
         # On a busy machine, BLAS threads that wait for each other make the run many times slower.
-        with threadpool_limits(1, "blas"):
+        with threadpool_limits(1, "blas"), running_subgraphs(run_subgraph):
             outputs = program.run(inputs)
         return list(map(program.tensor, self.ports)) if self.ports else outputs
 
@@ -98,7 +107,7 @@ def _is_approximated(op: Operation) -> bool:
         return op.function in _APPROXIMATED
     if isinstance(op, ElementwiseUnary):
         return op.operation in _APPROXIMATED
-    return op.category is Category.RECURRENT
+    return op.category is Category.RECURRENT or isinstance(op, ControlFlow)
 
 
 def _perturb(values: Array, random: np.random.Generator, approximated: bool) -> Array:

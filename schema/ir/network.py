@@ -24,6 +24,8 @@ class Source:
     origin: Any = None  # whatever the vocabulary cannot hold; only the same format reads it
     extras: tuple[str, ...] = ()  # names for what `origin` holds and another format would drop
     path: Path | None = None  # absolute; the file may have changed since
+    signatures: tuple[str, ...] = ()  # of a TFLite file
+    signature: str | None = None  # the one that was asked for
 
 
 @dataclass(frozen=True)
@@ -178,9 +180,10 @@ class Network:
     def _only_holds_weights(self, layer: Layer) -> bool:
         if not isinstance(layer.op, Constant):
             return False
-        readers = [(self[use.layer].op, use.slot) for use in self.uses.get(layer.port(), ())]
+        readers = [(self[use.layer], use.slot) for use in self.uses.get(layer.port(), ())]
         return bool(readers) and not any(
-            op.lists_constants or op.slot(slot).role is Role.DATA for op, slot in readers
+            each.lists_constants or each.op.lists_constants or each.op.slot(slot).role is Role.DATA
+            for each, slot in readers
         )
 
     def _binding(self, layer: Layer, port: Port | None) -> Binding:

@@ -24,6 +24,7 @@ class Category(StrEnum):
     MOVEMENT = "Data movement"
     SHAPE = "Shapes and ranges"
     DETECTION = "Detection"
+    CONTROL = "Control flow and state"
 
 
 class ScaleRule(Enum):

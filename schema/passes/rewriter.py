@@ -19,6 +19,7 @@ from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.indexing import StridedSlice
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.layers.variables import Stateful
 from atrous.schema.tensors import Array, Dimensions, Quantization, Symbol, TensorInfo
 
 Op = TypeVar("Op", bound=Operation, covariant=True, default=Operation)
@@ -196,7 +197,7 @@ def sweep(network: Network, apply: Rule, layer_ids: Iterable[LayerId] | None = N
     for layer_id in network.analysis.resolved if layer_ids is None else layer_ids:
         if layer_id not in builder.layers or not network.resolved(layer_id):
             continue
-        if isinstance(network[layer_id].op, Input | Output | Constant):
+        if isinstance(network[layer_id].op, Input | Output | Constant | Stateful):
             continue
         rw: Rewriter[Operation] = Rewriter(network, builder, layer_id)
         try:

@@ -98,6 +98,8 @@ CASES = [
 ]
 # Those that map no axes, and those that are defined on stored numbers only.
 WITHOUT_CASES = {
+    *("Call", "If", "Loop", "Scan", "While"),
+    *("AssignVariable", "CallOnce", "ReadVariable", "Variable"),
     *("Constant", "DetectionPostProcess", "Fill", "Input", "Opaque", "Output", "Range"),
     *("DynamicQuantizedLstm", "Lstm", "QLstm", "QuantizedLstm", "Quantize", "StoredCast"),
 }
