@@ -67,11 +67,18 @@ def _profile(kernels: KernelMap, recording: Recording, file: str) -> Profile:
             f"{guesses} of the {len(steps)} kernels were matched to layers by order and type. "
             "They are marked as guesses."
         )
+    untimed = kernels.without_kernel()
+    if recording.is_cut and untimed:
+        first = kernels.network.label(min(untimed, key=kernels.network.positions.__getitem__))
+        notes.append(
+            f"The table is cut off, as logcat cuts a long message: {len(untimed)} layers have no "
+            f"time, from {first} on. Save it with --op_profiling_output_file instead."
+        )
     return Profile(
         kernels.network,
         recording.total,
         steps,
-        kernels.without_kernel(),
+        frozenset() if recording.is_cut else untimed,
         recording.runtime,
         recording.device,
         recording.threads,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from atrous.engine.timings.imported.recording import RecordedKernel, Recording
+from atrous.engine.timings.imported.recording import ONLY_QUEUED, RecordedKernel, Recording
 from atrous.engine.timings.statistics import Timing
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array, Dimensions
@@ -90,11 +90,31 @@ def _is_measurement(key: str, node: _Node) -> bool:
 
 
 def _seconds(event: _Node) -> Array:
-    """An event's own clock, which already holds its children's and its kernels' times."""
+    """An event's own clock, which on a CPU already holds its children's and its kernels' times."""
     clocks = list(event.children("Wall clock time")) or [event] * bool(event.get("raw"))
-    clocks = clocks or [each for key, each in event if "KernelTimer" in key]
+    clocks = clocks or list(_kernel_clocks(event, "KernelTimer"))
     if not clocks:
         raise ModelError("one of its events has no time")
+    return _sum(clocks)
+
+
+def _workload_seconds(event: _Node) -> Array:
+    """A GPU's own times, where it gave any: the event's clock stops once its kernels are queued."""
+    on_device = _device_seconds(event)
+    return on_device if on_device.any() else _seconds(event)
+
+
+def _device_seconds(event: _Node) -> Array:
+    return _sum(list(_kernel_clocks(event, "OpenClKernelTimer")))
+
+
+def _kernel_clocks(event: _Node, timer: str) -> Iterator[_Node]:
+    for key, child in event:
+        if isinstance(child, _Node):
+            yield from [child] if timer in key else _kernel_clocks(child, timer)
+
+
+def _sum(clocks: list[_Node]) -> Array:
     raw = [np.array(each.get("raw"), float) * _SECONDS[each.get("unit")] for each in clocks]
     return np.atleast_1d(np.sum(raw, axis=0))
 
@@ -103,7 +123,7 @@ def _recording(runs: list[_Node], shapes: dict[str, Dimensions]) -> Recording:
     kernels, backends, housekeeping, constants_run = [], [], 0.0, False
     for events in zip(*map(_events, runs), strict=True):
         key, event = events[0]
-        timing = Timing.of(np.concatenate([_seconds(each) for _, each in events]))
+        timing = Timing.of(np.concatenate([_workload_seconds(each) for _, each in events]))
         name, _, workload = key.removesuffix("_Execute").rpartition("_")
         parts = _WORKLOAD.fullmatch(workload.replace("\n", " "))
         assert parts
@@ -118,12 +138,19 @@ def _recording(runs: list[_Node], shapes: dict[str, Dimensions]) -> Recording:
         shape, whole = shapes.get(event.get("GUID")), "PreCompiled" in operator
         names = () if whole else names
         kernels.append(RecordedKernel(workload, operator, timing, names, shape, partition=whole))
-    note = f"{housekeeping:.3f} ms of the total went to copies, constants and allocation."
+    timed_on_gpu = any(_device_seconds(event).any() for run in runs for _, event in _events(run))
+    chores = "copies, constants and allocation" + ", and to waiting for the GPU" * timed_on_gpu
+    notes = [f"{housekeeping:.3f} ms of the total went to {chores}."] * bool(housekeeping)
+    if "GpuAcc" in backends and not timed_on_gpu:
+        notes.append(
+            f"{ONLY_QUEUED} Its OpenClKernelTimer entries are all zero or absent: "
+            "enable GpuAcc's KernelProfilingEnabled option."
+        )
     return Recording(
         "Arm NN",
         tuple(kernels),
         Timing.of(np.concatenate(list(map(_seconds, runs)))),
         ", ".join(filter(None, dict.fromkeys(backends))),
-        notes=(note,) * bool(housekeeping),
+        notes=tuple(notes),
         constants_run=constants_run,
     )

@@ -19,11 +19,13 @@ CONVERSIONS = frozenset({"transpose", "conversion", "reshape", "copy"})
 
 # By lower-case word: our layer types, and the operators of Arm NN, LiteRT, XNNPACK and ONNX.
 _WORDS = {
-    "convolution": "conv conv2d conv3d convolution convolution2d convolution3d",
-    "depthwise": "depthwiseconv2d depthwiseconvolution depthwiseconvolution2d dwconv",
+    "convolution": "conv conv2d conv3d convolution convolution2d convolution3d "
+    "conv1x1 convolutiondynamic convolutionwinograd4x46x6",
+    "depthwise": "depthwiseconv2d depthwiseconvolution depthwiseconvolution2d dwconv dwconv2d",
     "deconvolution": "convtranspose transposeconv transposeconvolution2d deconvolution "
-    "convolutiontransposed convolution2dtransposebias",
-    "dense": "fullyconnected gemm matmul batchmatmul batchmatrixmultiply",
+    "convolutiontransposed convolutiontransposeddynamic convolution2dtransposebias",
+    "dense": "fullyconnected gemm matmul batchmatmul batchmatrixmultiply "
+    "batchedmatmul matmulasconvolution",
     "pool": "pooling2d pooling3d maxpool averagepool lppool maxpool2d averagepool2d l2pool2d "
     "maxpooling averagepooling globalmaxpool globallppool",
     "reduction": "mean reduce sum reducemean reducesum reducemax reducemin reduceprod "

@@ -61,16 +61,19 @@ class KernelMap:
             self._place_by_name(placement)
         self._place_by_order(single)
         self._fill_merged_rows(single)
-        self._fill_partitions([each for each in self.placements if each.kernel.partition])
+        partitions = [each for each in self.placements if each.kernel.partition]
+        self._fill_partitions(partitions)
         self._absorb_fused()
+        self._fill_unnamed([each for each in partitions if not each.named])
         self._gather_decoding()
 
     def groups(self) -> list[list[int]]:
         """The kernels of each step, by index. A layer that takes several kernels is one step."""
-        by_owner: dict[KernelMatch, list[int]] = {}
+        by_owner: dict[KernelMatch | int, list[int]] = {}
         for index, each in enumerate(self.placements):
             owner = self.owners.get(each.layers[0], each) if each.layers else each
-            by_owner.setdefault(owner, []).append(index)
+            row = owner.kernel.row
+            by_owner.setdefault(owner if row is None else row, []).append(index)
         return list(by_owner.values())
 
     def steps(self) -> tuple[TimedStep, ...]:
@@ -204,12 +207,18 @@ class KernelMap:
                 each for name in placement.kernel.names for each in self._by_name.get(name, ())
             ]
             placement.named = bool(pending)
-            if not pending:
-                placement.guessed, pending = True, list(self.without_kernel())
             while pending:
                 if (layer_id := pending.pop()) not in self.owners:
                     self._claim(placement, layer_id)
                     pending += self.sources(layer_id)
+
+    def _fill_unnamed(self, partitions: list[KernelMatch]) -> None:
+        """Parts that name no output ran all that is left. Which ran what is not known."""
+        left = self.without_kernel()
+        for placement in partitions:
+            placement.guessed = True
+            for layer_id in left:
+                self._claim(placement, layer_id)
 
     def _absorb_fused(self) -> None:
         for placement in self.placements:  # a layer may have been lowered to other operators

@@ -39,7 +39,8 @@ def mismatches(kernels: KernelMap, recording: Recording) -> Iterator[str]:
                 f"and gives {format_shape(info.shape if info else ())} here"
             )
     # An operator that we do not know may be a fusion of anything.
-    if all(is_known(each.kernel.operator) or not each.kernel.names for each in working):
+    all_known = all(is_known(each.kernel.operator) or not each.kernel.names for each in working)
+    if all_known and not recording.is_cut:
         absent = kernels.without_kernel() & _needed(network)
         for layer_id, family in kernels.families.items():
             if layer_id in absent and family in LANDMARKS:

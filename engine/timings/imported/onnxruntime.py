@@ -1,5 +1,6 @@
 """ONNX Runtime's trace, as ``SessionOptions.enable_profiling`` writes it."""
 
+import bisect
 import json
 import math
 import re
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from atrous.engine.timings.imported.recording import RecordedKernel, Recording
+from atrous.engine.timings.imported.recording import ONLY_QUEUED, RecordedKernel, Recording
 from atrous.engine.timings.statistics import Timing
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array, Dimensions
@@ -22,6 +23,9 @@ _DECORATION = re.compile(
     r"|/[A-Z][A-Za-z0-9]*/?)$"
 )
 _CONTROL_FLOW = ("If", "Loop", "Scan")
+_QUEUES_WORK = re.compile("CUDA|ROCM|Dml|WebGpu|Tensorrt|MIGraphX", re.IGNORECASE)
+# A provider that compiles a whole part of the graph makes up a numbered operator for it.
+_COMPILED = re.compile("ExecutionProvider_|^TRTKernel|^OpenVINO-EP|^DmlFusedNode|_[0-9]+_[0-9]+$")
 
 Event = dict[str, Any]
 
@@ -37,6 +41,7 @@ def read_trace(text: str) -> tuple[Recording, list[Array]]:
     if not start:
         raise ModelError("the start of its list of events is missing")
     events: list[Event] = json.JSONDecoder(strict=False).raw_decode(text, start.start())[0]
+    timed_on_gpu = _take_device_times(events)
     by_node: dict[tuple[str, Any], list[Event]] = {}
     for event in _outermost_kernels(events):
         by_node.setdefault((event["name"], event["args"].get("node_index")), []).append(event)
@@ -52,17 +57,44 @@ def read_trace(text: str) -> tuple[Recording, list[Array]]:
     )
     providers = dict.fromkeys(each[0]["args"].get("provider") for each in by_node.values())
     device = ", ".join(filter(None, providers))
-    return Recording("ONNX Runtime", kernels, Timing.of(whole), device), seconds
+    note = f"{ONLY_QUEUED} The trace has no Kernel events, which need a build with GPU profiling."
+    only_queued = _QUEUES_WORK.search(device) and not timed_on_gpu
+    notes = (note,) if only_queued and not all(each.partition for each in kernels) else ()
+    return Recording("ONNX Runtime", kernels, Timing.of(whole), device, notes=notes), seconds
+
+
+def _take_device_times(events: Sequence[Event]) -> bool:
+    """Give each node that launched GPU kernels their time, as ``device_dur``. False if none did."""
+    calls: dict[str, list[Event]] = {}
+    for event in sorted(filter(_is_node, events), key=_start):
+        calls.setdefault(event["name"], []).append(event)
+    found, latest = False, None
+    for event in events:
+        if _is_node(event):
+            latest = event
+        elif event.get("cat") == "Kernel":
+            # Kernels start late, but before their node's next call. Old traces name no parent.
+            named = calls.get(event.get("args", {}).get("parent_name"), [])
+            earlier = bisect.bisect(named, _start(event), key=_start)
+            if parent := named[max(earlier - 1, 0)] if named else latest:
+                parent["device_dur"] = parent.get("device_dur", 0) + event["dur"]
+                found = True
+    return found
+
+
+def _is_node(event: Event) -> bool:
+    return event.get("cat") == "Node" and bool(event["name"].endswith(_SUFFIX))
+
+
+def _start(event: Event) -> float:
+    return float(event.get("ts", 0))
 
 
 def _outermost_kernels(events: Sequence[Event]) -> Iterator[Event]:
     """The time of a loop or branch holds that of the nodes in its body."""
-    kernels = (
-        each for each in events if each.get("cat") == "Node" and each["name"].endswith(_SUFFIX)
-    )
     covered = -math.inf
-    for event in sorted(kernels, key=lambda each: (each.get("ts", 0), not _has_body(each))):
-        if event.get("ts", 0) >= covered:
+    for event in sorted(filter(_is_node, events), key=lambda x: (_start(x), not _has_body(x))):
+        if _start(event) >= covered:
             yield event
             if _has_body(event):
                 covered = event["ts"] + event["dur"]
@@ -73,7 +105,7 @@ def _has_body(event: Event) -> bool:
 
 
 def _seconds(events: Sequence[Event]) -> Array:
-    return np.array([float(each["dur"]) * 1e-6 for each in events])
+    return np.array([float(each.get("device_dur") or each["dur"]) * 1e-6 for each in events])
 
 
 def _shape(details: Event, side: str, index: int) -> Dimensions | None:
@@ -92,8 +124,7 @@ def _kernel(event: Event, seconds: Array) -> RecordedKernel:
     if weights and weights[1:] == (1, 1, 1) and re.search("_(?:bn|mul)_nchwc", name):
         # A scaling, run as a depthwise convolution.
         operator = "BatchNormalization" if "_bn_nchwc" in name else "Mul"
-    # Another provider compiles a whole part of the graph into one node.
-    compiled = bool(re.search("ExecutionProvider_|^TRTKernel|^OpenVINO-EP", name + operator))
+    compiled = bool(_COMPILED.search(operator) or "ExecutionProvider_" in name)
     label = operator + " (NCHWc)" * blocked
     names = [] if compiled else names
     return RecordedKernel(

@@ -25,7 +25,7 @@ from support.foreign_profiles import (
     working_layers,
 )
 from support.networks import SeededBuilder, small_classifier
-from support.shared import ARMNN, CORPUS, MODELS, needs_shared, stored_arrays
+from support.shared import ARMNN, CORPUS, MODELS, SHARED, needs_shared, stored_arrays
 
 NETWORK = small_classifier()
 CONV = "RefConvolution2dWorkload_Execute"
@@ -224,6 +224,130 @@ def test_a_merged_litert_row_counts_each_call(imported):
     rows = [(*XNNPACK_ROWS[0], 2), ("CONV_2D", 1, "[b]:1")]
     profile = imported(litert_log(rows), convolutions(*"abc"))
     assert (step_names(profile), medians(profile)) == (["a+c", "b"], [1, 1])
+
+
+def test_a_gpu_is_timed_by_its_own_clock_and_not_by_the_queue(imported):
+    key, kernels = "ClConvolution2dWorkload_Execute", [f"OpenClKernelTimer/{n}: k" for n in (0, 1)]
+    text = armnn_profile([(key, [time], kernels) for time in (1000, 9000)])
+    queued = text.replace("[1000]", "[40]").replace("[9000]", "[40]")
+    assert medians(imported(queued, convolutions(*"ab"))) == [1, 9]
+    untimed = imported(re.sub(r"\[4?500.0\]", "[0]", queued), convolutions(*"ab"))
+    assert "time to enqueue" in " ".join(untimed.notes)
+
+
+def node_event(name, start, length, operator="Conv", provider="CUDAExecutionProvider"):
+    details = {"op_name": operator, "provider": provider}
+    return {
+        "cat": "Node",
+        "name": f"{name}_kernel_time",
+        "ts": start,
+        "dur": length,
+        "args": details,
+    }
+
+
+@pytest.mark.parametrize("names_parents", [True, False])
+def test_cuda_kernels_give_their_node_its_time_in_each_run(imported, names_parents):
+    events = []
+    for run, start in enumerate((0, 50_000, 100_000)):
+        for offset, name, length in ((0, "a", 500), (40, "b", 4500)):
+            details = {"parent_name": f"{name}_kernel_time"} if names_parents else {}
+            kernel = {"cat": "Kernel", "name": "k", "ts": start + 99, "dur": length * (run + 1)}
+            events += [node_event(name, start + offset, 30), *[kernel | {"args": details}] * 2]
+    profile = imported(json.dumps(events), convolutions(*"ab"))
+    assert (medians(profile), profile.notes) == ([2, 18], ())
+    nodes = [each for each in events if each["cat"] == "Node"]
+    assert "time to enqueue" in imported(json.dumps(nodes), convolutions(*"ab")).notes[0]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_compiled_parts_that_name_no_layer_are_one_row(imported, count):
+    names = [f"DmlFusedNode_0_{number}" for number in range(count)]
+    events = [node_event(name, 0, 600 // count, name, "DmlExecutionProvider") for name in names]
+    profile = imported(json.dumps(events), convolutions(*"abc"))
+    assert (step_names(profile), medians(profile)) == (["a+b+c"], [0.6])
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        ("", 0.75),
+        ("Inference (avg): 0.80 ms (50 runs)\n", 0.8),
+        (
+            "count=3 first=9000 curr=900 min=900 max=9000 avg=3200 std=4101\n"
+            "count=50 first=810 curr=800 min=790 max=830 avg=810 std=9\n",
+            0.81,
+        ),
+    ],
+)
+def test_litert_2_has_the_total_of_one_measured_run(imported, log, expected):
+    rows = [(f"Delegate/{XNNPACK[0]}", 0.25, f"[Delegate]:{index}", 4) for index in range(3)]
+    text = log + litert_table(rows, start_column=True) + "Timings (microseconds): count=3 curr=3000"
+    profile = imported(text, convolutions(*"abc"))
+    assert (profile.total.median_ms, medians(profile)) == (expected, [0.25] * 3)
+
+
+def in_delegate(label, number, time=1, calls=1):
+    return label, time, f"Delegate/{label}:{number}", calls
+
+
+def test_each_partition_numbers_its_kernels_anew(imported):
+    conv = XNNPACK[0]
+    rows = [in_delegate(conv, 0, 1, 2), in_delegate(conv, 1, 2, 2), ("CONV_2D", 3, "[c]:2")]
+    profile = imported(litert_log([*rows, in_delegate(conv, 2, 5)]), convolutions(*"abcdef"))
+    assert (step_names(profile), medians(profile)) == (["a+d", "b+e", "c", "f"], [2, 4, 3, 5])
+
+
+@pytest.mark.parametrize("form", [{}, {"csv": True}, {"start_column": True}])
+def test_the_gpu_delegate_fuses_layers_and_splits_them(imported, form):
+    labels = [
+        *("convolution_2d 0 -> relu 1", "conv1x1->dw_conv2d->conv1x1 -> add 7"),
+        *(
+            "winograd_4x4_to_36 8",
+            "convolution_winograd_4x4_6x6 8",
+            "winograd_36_to_4x4 8 -> relu 9",
+        ),
+        *("pooling_2d 10", "reshape 11", "fully_connected 12", "softmax 13"),
+    ]
+    profile = imported(litert_log([in_delegate(x, n) for n, x in enumerate(labels)], **form))
+    assert step_names(profile) == [FUSED[0], "+".join(FUSED[1:5]), *FUSED[5:]]
+    assert medians(profile) == [1, 1, 3, 1, 1, 1, 1]
+
+
+def test_a_kernel_that_missed_a_run_is_kept(imported):
+    rows = [in_delegate(XNNPACK[0], number, calls=number % 2) for number in range(3)]
+    profile = imported(litert_log(rows), convolutions(*"abc"))
+    assert medians(profile) == [1, 1, 1]
+    assert "missing for 2 of the kernels" in " ".join(profile.notes)
+
+
+def test_a_cut_table_names_what_is_missing_and_a_whole_one_is_another_models(imported):
+    text = litert_table([in_delegate(XNNPACK[0], 0)]).partition("\n\n")[0]
+    profile = imported(logcat(text.replace("50%", "12.5%") + "\n\tConvolu"), convolutions(*"abc"))
+    assert (step_names(profile), profile.removed) == (["a"], frozenset())
+    assert "2 layers have no time, from layer 'b'" in profile.notes[-1]
+    with pytest.raises(ModelError, match="another model"):
+        imported(re.sub(r"[0-9.]+%", "100%", text), convolutions(*"abc"))
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "model", "steps"),
+    [
+        ("armnn-gpu.json", "three.armnn", 3),
+        ("ort-cuda.json", "three.onnx", 3),
+        ("ort-directml.json", "three.onnx", 1),
+        ("litert2-log.txt", MODELS / "tiny_resnet8_f32.tflite", 20),
+        ("two-parts.txt", "two-parts.tflite", 25),
+        ("gpu-fused.txt", MODELS / "mobilenet_v1_025_f32.tflite", 30),
+        ("gpu-winograd.txt", MODELS / "resnet18_f32_onnx.onnx", 25),
+        ("zero-calls.txt", MODELS / "mobilenet_v1_025_f32.tflite", 31),
+        ("logcat-cut.txt", MODELS / "mobilenet_v1_025_f32.tflite", 10),
+    ],
+)
+def test_the_collected_profiles(name, model, steps):
+    folder = SHARED / "cases" / "profiles"
+    assert len(import_profile(load(folder / model), folder / name).steps) == steps
 
 
 def test_labels_do_not_look_like_a_profile(tmp_path):
