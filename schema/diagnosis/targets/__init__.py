@@ -15,6 +15,12 @@ class _Target(NamedTuple):
     warnings: Callable[[Network, str], Iterable[Problem]]
 
 
+def _compute_library(release: str, unit: str) -> _Target:
+    library = "Current Compute Library" if release == "current" else f"Compute Library {release}"
+    rules = partial(compute_library.warnings, release=release, unit=unit)
+    return _Target(f"{library} on {unit}", rules)
+
+
 _TARGETS = {
     "armnn-20.08": _Target(
         "Arm NN 20.08", partial(writers.warnings, suffix="armnn", release="20.08")
@@ -24,11 +30,11 @@ _TARGETS = {
     ),
     "litert": _Target("LiteRT", partial(writers.warnings, suffix="tflite")),
     "onnxruntime": _Target("ONNX Runtime", partial(writers.warnings, suffix="onnx")),
-    "neon": _Target("Compute Library on NEON", partial(compute_library.warnings, unit="NEON")),
-    "opencl": _Target(
-        "Compute Library on OpenCL", partial(compute_library.warnings, unit="OpenCL")
-    ),
-    "gles": _Target("Compute Library on GLES", partial(compute_library.warnings, unit="GLES")),
+    "neon-current": _compute_library("current", "NEON"),
+    "opencl-current": _compute_library("current", "OpenCL"),
+    "neon": _compute_library("20.08", "NEON"),
+    "opencl": _compute_library("20.08", "OpenCL"),
+    "gles": _compute_library("20.08", "GLES"),
 }
 TARGETS = {name: target.title for name, target in _TARGETS.items()}
 

@@ -4,6 +4,7 @@ import pytest
 from atrous.schema import ModelError, save
 from atrous.schema.diagnosis import TARGETS, find_problems
 from atrous.schema.layers.boundary import Opaque
+from atrous.schema.layers.convolution import Convolution3d, TransposeConvolution2d
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.tensors import INT8, TensorInfo
 from support.editing import edited, problems_by_name, residual_network
@@ -29,24 +30,23 @@ def convolution(channels=16, filters=16, kernel=3, size=12, *, depthwise=False, 
 @pytest.mark.parametrize(
     ("target", "parameters", "expected"),
     [
-        ("neon", {}, "by Winograd"),
+        ("neon", {}, None),
+        ("neon", {"kernel": 9, "filters": 4}, None),
         ("neon", {"dilation": (2, 2)}, "GEMM: dilation rules out the direct, FFT and Winograd"),
-        ("neon", {"channels": 8}, "by GEMM ("),
-        ("neon", {"stride": (2, 2)}, "by GEMM ("),
-        ("neon", {"kernel": 5}, "by GEMM ("),
-        ("neon", {"padding": (0, 1, 0, 1)}, "by GEMM ("),
-        ("neon", {"kernel": 9, "filters": 4}, "by FFT"),
-        ("neon", {"kernel": 9, "size": 400}, "by the direct method"),
-        ("neon", {"groups": 2}, "refuse it"),
-        ("neon", {"depthwise": True, "dilation": (2, 2)}, "with its assembly kernel"),
+        ("neon", {"groups": 2}, "20.08 on NEON would refuse it"),
+        ("neon", {"depthwise": True, "dilation": (2, 2)}, None),
         ("neon", {"depthwise": True, "dilation": (2, 3)}, "not use its assembly kernel"),
         ("neon", {"depthwise": True, "filters": 32}, "without its assembly kernel"),
-        ("opencl", {"padding": (0, 1, 0, 1)}, "by Winograd"),
+        ("neon-current", {}, None),
+        ("neon-current", {"dilation": (2, 2)}, "rules out the direct, indirect and Winograd"),
+        ("neon-current", {"groups": 2}, "refuse it"),
+        ("neon-current", {"depthwise": True, "dilation": (2, 3)}, None),
         ("opencl", {"dilation": (1, 2)}, "dilation rules out"),
         ("opencl", {"groups": 2}, "groups need NCHW"),
-        ("opencl", {"groups": 2, "layout": Layout.NCHW}, "by GEMM ("),
-        ("opencl", {"channels": 3, "filters": 64, "size": 224, "layout": Layout.NCHW}, "direct"),
-        ("opencl", {"depthwise": True, "kernel": 5}, "generic kernel"),
+        ("opencl", {"groups": 2, "layout": Layout.NCHW}, None),
+        ("opencl", {"depthwise": True, "kernel": 5}, None),
+        ("opencl-current", {"groups": 2}, "groups need NCHW (ClConv2d.cpp)"),
+        ("gles", {"layout": Layout.NCHW}, None),
         ("gles", {"dilation": (2, 2)}, "the direct method does not dilate"),
         ("gles", {"depthwise": True, "dilation": (2, 2)}, "refuse it: its depthwise convolution"),
         ("gles", {"depthwise": True, "kernel": 5}, "refuse it"),
@@ -54,17 +54,35 @@ def convolution(channels=16, filters=16, kernel=3, size=12, *, depthwise=False, 
     ],
     ids=str,
 )
-def test_what_compute_library_would_do(target, parameters, expected):
-    [problem] = find_problems(convolution(**parameters), target)
-    assert problem.warning
-    assert expected in problem.message
-    assert "(20.08, " in problem.message
+def test_compute_library_warns_only_of_bad_news(target, parameters, expected):
+    problems = find_problems(convolution(**parameters), target)
+    assert [each.warning and expected in each.message for each in problems] == [True] * bool(
+        expected
+    )
 
 
 def test_quantized_convolutions():
     network = quantized(convolution(), INT8)
-    assert "by GEMM" in problems_by_name(network, "neon")["conv"].message
+    assert not find_problems(network, "neon")
     assert "only floats" in problems_by_name(network, "gles")["conv"].message
+
+
+def single(op, x, weights):
+    net = SeededBuilder()
+    return net.returning(net.add(op, net.input(x), net.weights(*weights)))
+
+
+def test_the_current_compute_library_takes_more_than_the_old_one():
+    volume = (1, 6, 6, 6, 2), (2, 2, 2, 2, 2)
+    networks = [
+        single(Convolution3d(), *volume),
+        single(TransposeConvolution2d(), (1, 6, 6, 2), (2, 1, 3, 2)),
+        quantized(convolution(depthwise=True), INT8),
+    ]
+    assert [len(find_problems(each, "neon")) for each in networks] == [1, 1, 1]
+    assert not any(find_problems(each, "neon-current") for each in networks)
+    [problem] = find_problems(single(Convolution3d(dilation=(1, 2, 2)), *volume), "opencl-current")
+    assert "does not dilate" in problem.message
 
 
 def test_refusals_come_first():
