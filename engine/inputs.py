@@ -76,7 +76,7 @@ def picture_input(
         resized = preprocessing.resize(decode_picture(picture, channels, assume), size)
     for guess in preprocessing.assumed:
         assume(guess)
-    return preprocessing.to_input(resized, info)
+    return preprocessing.for_network(network).to_input(resized, info)
 
 
 def is_picture(path: str | os.PathLike[str]) -> bool:

@@ -1,9 +1,7 @@
 """How a picture becomes an input: its resizing and normalization, given or assumed."""
 
-import math
-import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +9,9 @@ from PIL import Image, ImageOps
 
 from atrous.engine.detectors import find_head
 from atrous.engine.pictures import picture_layout, pixel_values
+from atrous.schema.analysis.pixels import NORMALIZATIONS as NORMALIZATIONS
+from atrous.schema.analysis.pixels import WHITE, folded_normalization
+from atrous.schema.analysis.pixels import Normalization as Normalization
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.metadata import read_metadata
 from atrous.schema.ir.network import Network
@@ -18,55 +19,6 @@ from atrous.schema.tensors import Array, TensorInfo
 
 RESIZINGS = ("stretch", "crop", "letterbox")
 _YOLO_GREY = 114
-_WHITE = 255
-
-
-@dataclass(frozen=True)
-class Normalization:
-    """``(pixel - mean) / deviation``, for pixels from 0 to 255: one value, or one per channel."""
-
-    description: str
-    mean: tuple[float, ...]
-    deviation: tuple[float, ...]
-
-    @classmethod
-    def of(cls, mean: tuple[float, ...], deviation: tuple[float, ...]) -> Self:
-        """From stated values. Deviations below 1 are for pixels from 0 to 1, as in torchvision."""
-        if not all(len(each) in (1, 3, 4) for each in (mean, deviation)):
-            raise ModelError("a mean and a deviation have one value each, or one for each channel")
-        if not all(map(math.isfinite, mean + deviation)) or min(deviation) <= 0:
-            raise ModelError("a mean must be finite, and a deviation above 0")
-        scale = _WHITE if max(deviation) < 1 else 1
-        stated = [", ".join(f"{each:g}" for each in values) for values in (mean, deviation)]
-        return cls(
-            f"mean {stated[0]} and deviation {stated[1]}, of pixels from 0 to {_WHITE // scale}",
-            tuple(each * scale for each in mean),
-            tuple(each * scale for each in deviation),
-        )
-
-    @staticmethod
-    def parse(text: str) -> "Normalization":
-        """The one with this name, or one typed as ``MEAN/DEVIATION``."""
-        if preset := NORMALIZATIONS.get(text.strip().lower()):
-            return preset
-        try:
-            mean, deviation = (
-                tuple(map(float, re.findall(r"[^\s,;()\[\]]+", part))) for part in text.split("/")
-            )
-        except ValueError:
-            raise ModelError(
-                f"'{text}' is no normalization: choose from {', '.join(NORMALIZATIONS)}, "
-                "or give MEAN/DEVIATION, as in 127.5/127.5 or 0.5,0.4,0.4/0.2,0.2,0.2"
-            ) from None
-        return Normalization.of(mean, deviation)
-
-
-NORMALIZATIONS = {
-    "signed": Normalization("-1 to 1", (127.5,), (127.5,)),
-    "unit": Normalization("0 to 1", (0,), (255,)),
-    "imagenet": Normalization("ImageNet", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
-    "raw": Normalization("0 to 255", (0,), (1,)),
-}
 
 
 class Placement(NamedTuple):
@@ -114,7 +66,13 @@ class Preprocessing:
             normalization is None,
             origin,
             "given" if resizing else "metadata" if task else "assumed",
-        )
+        ).for_network(network)
+
+    def for_network(self, network: Network) -> Self:
+        """The same, but for a network that an edit has made normalize its pixels itself."""
+        if any(map(folded_normalization, network.input_layers)):
+            return replace(self, normalization=NORMALIZATIONS["raw"], normalization_origin="given")
+        return self
 
     @property
     def assumed(self) -> list[str]:
@@ -152,7 +110,7 @@ class Preprocessing:
         batch, _, channels = layout.sizes(info.shape)
         pixels = pixel_values(resized, channels)[np.newaxis]
         if self.bytes_are_pixels and _is_8_bit(info) and not info.quantization:
-            stored = np.rint(pixels).clip(0, _WHITE) + np.iinfo(info.dtype).min
+            stored = np.rint(pixels).clip(0, WHITE) + np.iinfo(info.dtype).min
             return np.ascontiguousarray(
                 layout.from_channels_last(stored.repeat(batch, 0)), info.dtype
             )

@@ -135,7 +135,7 @@ def run(arguments: argparse.Namespace) -> int:
         on_edit=lambda edit: _report(editor, edit, verify=not arguments.no_verify),
     )
     with naming(arguments.model or arguments.output), _offering_fixes(editor):
-        for name, *words in _sets_together(arguments.edits):
+        for name, *words in _sets_together(_io_types_last(arguments.edits)):
             _follow(editor, name, words, arguments)
         if arguments.fix:
             editor.accept_fixes()
@@ -180,6 +180,13 @@ def _check_data_settings(arguments: argparse.Namespace) -> None:
         if getattr(arguments, setting, None) is not None and names.isdisjoint([*takers, "recipe"]):
             option = setting.replace("_", "-")
             arguments.usage_error(f"--{option} goes with --{' or --'.join(takers)}")
+
+
+def _io_types_last(edits: Sequence[list[str]]) -> list[list[str]]:
+    """Put ``--io-type`` after the edits that give the inputs and outputs their scales."""
+    giving = ("quantize", "fold-preprocessing")
+    end = max((at + 1 for at, words in enumerate(edits) if words[0] in giving), default=0)
+    return [*sorted(edits[:end], key=lambda words: words[0] == "io-type"), *edits[end:]]
 
 
 def _sets_together(edits: Sequence[list[str]]) -> list[list[str]]:

@@ -13,11 +13,11 @@ from atrous.app.jobs import Job, Worker
 from atrous.app.messages import drop_stock_icons
 from atrous.app.widgets import Finding, Text, sentence
 from atrous.engine.accuracy.rewrite_check import RewriteCheck, check_rewrite
-from atrous.schema import Network
+from atrous.schema import ModelError, Network
 from atrous.schema.analysis.diff import Diff, diff_networks
 from atrous.schema.analysis.summary import total_macs
 from atrous.schema.diagnosis import find_problems
-from atrous.schema.edits.commands import Command
+from atrous.schema.edits.command import Command, EditContext
 from atrous.schema.tensors import format_shape
 
 _MOST_PROBLEMS = 3
@@ -38,6 +38,8 @@ class RewriteDialog(QDialog):
     Subclasses fill ``options``, give the ``commands`` that they stand for, and call ``preview``.
     """
 
+    compares = True  # False if the results are meant to change, or to be read in another way
+
     def __init__(
         self, parent: QWidget, document: Document, lanes: Sequence[Worker], title: str, purpose: str
     ) -> None:
@@ -53,7 +55,7 @@ class RewriteDialog(QDialog):
         self.effect, self.check = Text(), Finding()
         self.effect.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.effect.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
-        self.check.setMinimumHeight(3 * self.fontMetrics().lineSpacing())
+        self.check.setMinimumHeight(3 * self.fontMetrics().lineSpacing() * self.compares)
         standard = QDialogButtonBox.StandardButton
         buttons = QDialogButtonBox(standard.Ok | standard.Cancel)
         self.apply_button = buttons.button(standard.Ok)
@@ -81,7 +83,12 @@ class RewriteDialog(QDialog):
         self._checking.cancel()
         self.check.say("")
         self.apply_button.setEnabled(True)
-        work = partial(_rewrite, self.commands(), self.document.network)
+        try:
+            work = partial(_rewrite, self.commands(), self.document.network)
+        except ModelError as error:
+            self._rewriting.cancel()
+            self._refuse(error.reason)
+            return
         self._rewriting.start("Previewing", work, self._show_preview, self._refuse)
 
     def accept(self) -> None:
@@ -108,6 +115,8 @@ class RewriteDialog(QDialog):
             return
         self._say("\n".join(preview.lines))
         self.document.set_highlight((*preview.changes.modified, *preview.changes.removed))
+        if not self.compares:
+            return
         self.check.say("Running both networks, to check the numbers…")
         self._checking.start(
             "Checking", lambda job: check_rewrite(before, after, progress=job), self._show_check
@@ -131,12 +140,13 @@ class RewriteDialog(QDialog):
 
 
 def _rewrite(commands: Sequence[Command], before: Network, job: Job) -> Preview:
-    after = before
+    after, notes = before, []
     for command in commands:
-        after = command.apply(after)
+        after, report = command.run(after, EditContext(before, job))
+        notes += report.lines() if report else []
     changes = diff_networks(before, after)
     errors = [problem for problem in find_problems(after) if not problem.warning]
-    lines = [f"{sentence(str(changes))}; marked in the graph."]
+    lines = [f"{sentence(str(changes))}; marked in the graph.", *notes]
     if errors:
         shown = errors[:_MOST_PROBLEMS]
         lines += [f"It leaves a problem at {after.label(x.layer)}: {x.message}." for x in shown]

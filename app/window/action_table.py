@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from atrous.app.actions import Action
-from atrous.app.dialogs import rewrites
+from atrous.app.dialogs import deployment, rewrites
 from atrous.app.graph import COLOURINGS
 from atrous.app.profiler.choosers import choose_input, choose_labels
 from atrous.app.profiler.data_dialog import choose_data
@@ -124,6 +124,9 @@ def _layer(window: "MainWindow") -> Rows:
                editing.add, "plus-box-outline", "Ctrl+Shift+I"),
         Action("layer.insert", "&Insert…", "Insert a layer on the edge, or after the layer",
                editing.insert, "table-row-plus-after", "Ctrl+I", has_tensor),
+        Action("layer.replace", "Rep&lace…", "Replace every layer or composite of one kind",
+               partial(window.start_rewrite, deployment.ReplaceDialog), "find-replace", "Ctrl+H",
+               _has_layers(window)),
         Action("layer.connect", "&Connect", "Feed the second selected layer from the first",
                editing.join_selected, "vector-line", "Ctrl+J", _selected(window, 2)),
         None,
@@ -131,6 +134,8 @@ def _layer(window: "MainWindow") -> Rows:
                editing.mark_output, "", "", has_tensor),
         Action("layer.remove_output", "Re&move Output", "Remove it, and all that only it needs",
                editing.remove_output, "", "", is_or_feeds_output),
+        Action("layer.cut_after", "Cu&t After", "Make the selected layers the only outputs",
+               editing.cut_after, "", "", _selected(window)),
         Action("layer.extract", "E&xtract", "Keep only what lies between the selected layers",
                editing.extract, "crop", "", _selected(window)),
         None,
@@ -162,6 +167,8 @@ def _rewrite(window: "MainWindow") -> Rows:
                lambda: document.network.input_layers),
         Action("rewrite.layout", "&Layout…", "Convert the whole network to NHWC or NCHW",
                partial(start, rewrites.LayoutDialog), "swap-horizontal", "", has_layers),
+        Action("rewrite.ends", "Inputs &and Outputs…", "Set their layout and type, or take pixels",
+               partial(start, deployment.EndsDialog), "", "", has_layers),
         Action("rewrite.fold", "&Fold…", "Merge pads, normalizations and constants into layers",
                partial(start, rewrites.FoldDialog), "arrow-collapse-vertical", "", has_layers),
     ]

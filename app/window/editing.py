@@ -13,7 +13,7 @@ from atrous.app.jobs import Job
 from atrous.app.messages import ask, choose_to_open, choose_to_save, file_filter, present
 from atrous.app.widgets import counted, short_name
 from atrous.schema import ModelError, Network
-from atrous.schema.edits import commands
+from atrous.schema.edits import CutAfter, commands
 from atrous.schema.edits.clipboard import copy_layers, holds_layers
 from atrous.schema.edits.command import EditContext
 from atrous.schema.edits.recipes import read_recipe, replay, write_recipe
@@ -111,6 +111,9 @@ class Editing:
         network, selected = self._document.network, set(self._document.selection)
         ordered = [layer.id for layer in network.order if layer.id in selected]
         self._document.apply(commands.Extract(*references(network, [ordered[0], ordered[-1]])))
+
+    def cut_after(self) -> None:
+        self._document.apply(CutAfter(self._selected()))
 
     def reinitialise(self) -> None:
         self._document.apply(commands.Reinitialise(self._selected()))

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 _SUBMENUS = {"view.colour": "&Colour By", "view.theme": "&Theme"}
 _CONTEXT = (
     *("layer.edit", "layer.rename", "rewrite.dilate", None),
-    *("layer.insert", "layer.add", "layer.connect", None),
+    *("layer.insert", "layer.add", "layer.replace", "layer.connect", None),
     *("edit.copy", "edit.paste", "edit.duplicate", "edit.delete", None),
-    *("layer.mark_output", "layer.remove_output", "layer.extract", "edit.select_similar", None),
+    *("layer.mark_output", "layer.remove_output", "layer.cut_after", "layer.extract", None),
+    "edit.select_similar",
     "view.fit",
 )
 _TOOLBAR = (

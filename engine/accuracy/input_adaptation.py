@@ -12,6 +12,7 @@ from atrous.engine.preprocessing import Preprocessing
 from atrous.engine.workload import Workload
 from atrous.schema.analysis.layout import guess_layout
 from atrous.schema.analysis.matching import matching_boundaries
+from atrous.schema.analysis.pixels import Normalization, folded_normalization
 from atrous.schema.edits.input_size import set_input_shapes
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Port
@@ -39,6 +40,11 @@ def _adapt(array: Array, source: Network, old: Port, target: Network, new: Port)
     had, wanted = tensor_info(source, old), tensor_info(target, new)
     if array.dtype != had.dtype:
         had = TensorInfo(array.shape, array.dtype)
+    was, now = folded_normalization(source[old.layer]), folded_normalization(target[new.layer])
+    if was != now and array.ndim == 4:
+        layout = guess_layout(source, old)
+        real = _renormalized(layout.to_channels_last(had.to_real(array)), was, now)
+        array, had = np.ascontiguousarray(layout.from_channels_last(real)), TensorInfo(array.shape)
     same_type = (had.dtype, had.quantization) == (wanted.dtype, wanted.quantization)
     same_layout = array.ndim != 4 or guess_layout(source, old) == guess_layout(target, new)
     if same_layout and _takes(wanted, array):
@@ -60,6 +66,17 @@ def _adapt(array: Array, source: Network, old: Port, target: Network, new: Port)
         )
     real = _rescale(real.reshape(wanted.shape), had, wanted)
     return np.ascontiguousarray(wanted.from_real(real)).reshape(wanted.shape)
+
+
+def _renormalized(image: Array, was: Normalization | None, now: Normalization | None) -> Array:
+    """A channels-last image for a network that has folded in one normalization, not the other."""
+
+    def per_channel(values: tuple[float, ...]) -> Array:
+        return np.resize(np.array(values, np.float32), image.shape[-1])
+
+    if was:
+        image = (image - per_channel(was.mean)) / per_channel(was.deviation)
+    return image * per_channel(now.deviation) + per_channel(now.mean) if now else image
 
 
 def _takes(info: TensorInfo, array: Array) -> bool:

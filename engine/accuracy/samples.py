@@ -149,7 +149,8 @@ class Samples:
                 return Sample(name, adapt_inputs(stored, self.network, network), Placement())
             info = self._picture_input(network)
             resized, placement = self._resized(name, *size_and_channels(info))
-            return Sample(name, [self.preprocessing.to_input(resized, info)], placement)
+            preprocessing = self.preprocessing.for_network(network)
+            return Sample(name, [preprocessing.to_input(resized, info)], placement)
 
     def stream(
         self,

@@ -24,6 +24,13 @@ from atrous.schema.edits.commands import (
     StrideToDilation,
 )
 from atrous.schema.edits.data_command import DataCommand
+from atrous.schema.edits.deployment import (
+    CutAfter,
+    FoldPreprocessing,
+    Replace,
+    SetIoLayout,
+    SetIoType,
+)
 from atrous.schema.edits.editor import Editor
 from atrous.schema.edits.quantization import DequantizeNetwork, QuantizeNetwork
 from atrous.schema.edits.recipes import AppliedEdit, read_recipe, write_recipe
@@ -36,6 +43,7 @@ __all__ = [
     "Command",
     "Connect",
     "ConvertLayout",
+    "CutAfter",
     "DataCommand",
     "DequantizeNetwork",
     "Disconnect",
@@ -43,6 +51,7 @@ __all__ = [
     "Editor",
     "Extract",
     "Fold",
+    "FoldPreprocessing",
     "ImportWeights",
     "Insert",
     "MarkOutput",
@@ -52,7 +61,10 @@ __all__ = [
     "Remove",
     "RemoveOutput",
     "Rename",
+    "Replace",
     "SetInputShapes",
+    "SetIoLayout",
+    "SetIoType",
     "SetOutputStride",
     "SetParameters",
     "StrideToDilation",

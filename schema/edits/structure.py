@@ -183,6 +183,24 @@ def extract(network: Network, first: LayerId, last: LayerId) -> Network:
 
 
 @edit
+def cut_after(network: Network, sources: Iterable[Port]) -> Network:
+    """The network with these tensors as its only outputs, and without all that they do not need."""
+    wanted = list(dict.fromkeys(sources))
+    existing = {layer.input(0): layer for layer in reversed(network.output_layers)}
+    needed, builder = upstream(network, (port.layer for port in wanted)), Builder()
+    builder.source = network.source
+    for layer in network.layers.values():
+        if layer.id in needed:
+            builder.put(layer)
+    for number, port in enumerate(wanted):
+        output = existing.get(port) or output_for(Network(builder.layers), port)
+        op = Output(number)
+        builder.put(output if output.op == op else replace(output, op=op))
+    result = builder.finish()
+    return network if list(result.layers.items()) == list(network.layers.items()) else result
+
+
+@edit
 def reinitialise(network: Network, layer_ids: Collection[LayerId]) -> Network:
     """Give layers new, untrained weights that fit their inputs."""
     chosen = set(layer_ids)

@@ -36,6 +36,9 @@ class Input(_Boundary):
     slots = ()
     shape: Annotated[Dimensions, Bounds(0, 2**31 - 1)] = (1, 224, 224, 3)
     binding_id: BindingId = 0
+    # The normalization that an edit has folded into the network, which now takes pixels.
+    folded_mean: Annotated[tuple[float, ...], Hidden] = ()
+    folded_deviation: Annotated[tuple[float, ...], Hidden] = ()
 
     def infer(self) -> TensorInfo:
         return TensorInfo(self.shape)

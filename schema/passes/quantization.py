@@ -45,6 +45,23 @@ def stored_bias(real: Array, x: TensorInfo, weights: TensorInfo) -> Stored:
     return quantization.quantize(real.ravel(), INT64 if x.dtype == INT16 else INT32), quantization
 
 
+def real_range(info: TensorInfo) -> tuple[float, float]:
+    """The lowest and highest real number that a tensor with one scale can hold."""
+    assert info.quantization
+    limits, steps = np.iinfo(info.dtype), info.quantization
+    low, high = ((int(each) - steps.zero_point) * steps.scale for each in (limits.min, limits.max))
+    return low, high
+
+
+def spanning(low: float, high: float, dtype: DType) -> Quantization:
+    """The quantization whose range is this one, which holds 0. 16 bits are symmetric."""
+    limits = np.iinfo(dtype)
+    if limits.bits > 8:
+        return Quantization.per_tensor(float(np.float32(max(-low, high) / limits.max)))
+    scale = float(np.float32((high - low) / (limits.max - limits.min)))
+    return Quantization.per_tensor(scale, limits.min - round(low / scale))
+
+
 def follow_types(before: Network, after: Network) -> Network:
     """Where an edit gave a layer an input of another type or scale, let the layer follow."""
     types: dict[Port, TensorInfo] = {}

@@ -1,6 +1,13 @@
 """Seeded random steps, most of which apply to the network that they are drawn for."""
 
-from atrous.schema.edits import commands
+from atrous.schema.edits import (
+    CutAfter,
+    FoldPreprocessing,
+    Replace,
+    SetIoLayout,
+    SetIoType,
+    commands,
+)
 from atrous.schema.edits.clipboard import copy_layers
 from atrous.schema.edits.palette import palette
 from atrous.schema.edits.parameters import settings_of
@@ -98,5 +105,10 @@ def reckless_step(network, random):
         lambda: commands.Disconnect(named(), int(random.integers(2))),
         lambda: commands.Remove((named(),)),
         lambda: commands.AcceptFixes(),
+        lambda: Replace(pick(network.listed).op.type_name, pick(list(palette()))),
+        lambda: CutAfter((named(), named())),
+        lambda: SetIoLayout(pick(["NHWC", "NCHW"])),
+        lambda: SetIoType(pick(["float32", "int8", "uint8"])),
+        lambda: FoldPreprocessing(pick(["signed", "imagenet"])),
     ]
     return pick(choices)()

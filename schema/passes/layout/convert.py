@@ -59,13 +59,20 @@ def convert_layout(network: Network, layout: Layout) -> Network:
         if (own := layout_of(layer)) and own.channels_first != layout.channels_first
     ]
     switched = _switchable(network, switched)
-    if not switched and _transposes(network) < 2:
-        return network
-    if switched:
-        network = with_unit_axes(rewrite(network, recognize_shuffle))
+    if not switched:
+        return cancel_transposes(network)
+    return _convert_whole(with_unit_axes(rewrite(network, recognize_shuffle)), switched)
+
+
+def cancel_transposes(network: Network) -> Network:
+    """The network without the transposes that undo each other; the same object if none do."""
+    converted = _convert_whole(network, ()) if _transposes(network) > 1 else network
+    return converted if _transposes(converted) < _transposes(network) else network
+
+
+def _convert_whole(network: Network, switched: Collection[LayerId]) -> Network:
     permutable = {layer.id for layer in network.order if _is_permutable(layer)}
-    converted = _Conversion(network, switched, permutable, whole=True).run()
-    return converted if switched or _transposes(converted) < _transposes(network) else network
+    return _Conversion(network, switched, permutable, whole=True).run()
 
 
 def switch_layers(network: Network, layer_ids: Collection[LayerId]) -> Network:

@@ -30,6 +30,14 @@ def rewrites(network):
     middle = f"@{last // 2}"
     yield "--stride-to-dilation", f"@{strided[-1]}" if strided else middle
     yield "--extract", f"@{last // 3}", middle
+    yield "--replace", "Activation", "ReLu", "--cut-after", middle
+    yield (
+        "--io-layout",
+        "NHWC" if network.source.format == "onnx" else "NCHW",
+        "--io-type",
+        "float32",
+    )
+    yield "--fold-preprocessing", "signed", "--io-type", "uint8"
     yield "--remove", middle, "--insert", "ReLu", f"@{last // 3}", "--fix"
     if network.inputs and (shape := network.inputs[0].shape):
         larger = [size + 32 * (size > 4) for size in shape[1:]]

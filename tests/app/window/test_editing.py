@@ -116,6 +116,37 @@ def test_a_cancelled_rewrite_leaves_nothing(user, window):
     assert (user.document.modified, user.document.highlight) == (False, frozenset())
 
 
+def test_every_layer_like_the_selected_one_is_replaced_in_one_step(user, window):
+    user.click_layer("stem_relu")
+    user.menu("layer.replace")
+    user.choose(window.rewrite.new, "Sigmoid")
+    user.settle()
+    assert "Replaced 4 ReLu6 by Sigmoid" in window.rewrite.effect.text()
+    user.answer("Apply")
+    assert user.layer("reduce_relu").op.function == "Sigmoid"
+    assert len(user.document.edits) == 1
+
+
+def test_cutting_after_the_selection(user):
+    user.click_layer("stem_relu")
+    user.menu("layer.cut_after")
+    assert types(user) == ["Input", "Convolution2d", "Activation", "Output"]
+
+
+def test_the_inputs_and_outputs_are_chosen_together(user, window):
+    user.menu("rewrite.ends")
+    user.choose(window.rewrite.types, "uint8")
+    user.settle()
+    assert "no scale is known" in window.rewrite.effect.text()
+    user.choose(window.rewrite.layouts, "NCHW")
+    user.choose(window.rewrite.normalizations, "unit")
+    user.settle()
+    user.answer("Apply")
+    [image] = user.document.network.inputs
+    assert (image.shape[1], image.dtype.name, image.scale) == (3, "uint8", 1)
+    assert len(user.document.edits) == 1
+
+
 def test_a_rewrite_with_nothing_to_do_says_so(user, window):
     user.menu("rewrite.fold")
     user.settle()

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 from atrous.schema import ModelError
-from atrous.schema.edits import DequantizeNetwork, QuantizeNetwork, commands
+from atrous.schema.edits import (
+    CutAfter,
+    DequantizeNetwork,
+    FoldPreprocessing,
+    QuantizeNetwork,
+    Replace,
+    SetIoLayout,
+    SetIoType,
+    commands,
+)
 from atrous.schema.edits.clipboard import copy_layers
 from atrous.schema.edits.command import COMMANDS
 from atrous.schema.edits.recipes import (
@@ -70,6 +79,11 @@ def every_edit(network, folder):
         commands.Extract("input", "total"),
         QuantizeNetwork("weights", keep_float=["new conv", "stem"]),
         DequantizeNetwork(),
+        Replace("ReLu6", "LeakyReLu", ("stem_relu",), {"a": 0.2}),
+        CutAfter(("total", "stem")),
+        FoldPreprocessing("0/50,60,70"),
+        SetIoLayout("NCHW"),
+        SetIoType("uint8"),
     ]
 
 
