@@ -15,12 +15,13 @@ from atrous.schema.formats.armnn.tensors import is_plain_narrow
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
-from atrous.schema.ir.queries import constant_layers, upstream
+from atrous.schema.ir.queries import constant_layers, stored_constant, upstream
 from atrous.schema.layers.boundary import Constant, Opaque
 from atrous.schema.layers.conversion import Cast, Dequantize
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.shapes import Fill
 from atrous.schema.layers.traits import ScaleRule
+from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.constants import folded, is_foldable
 from atrous.schema.passes.decompose import types
 from atrous.schema.passes.legalization import Legalization
@@ -94,7 +95,7 @@ class _ArmnnLegalization(Legalization):
         layer, release = rw.layer, self._for.release
         was = self.original.layers.get(layer.id)
         # Only a layer that the network came with has an encoding to be faithful to.
-        strict = self._for.strict or was is None or was.op is not layer.op
+        strict = self._for.strict or was is None or was.op is not layer.op or _is_recoded(rw)
         if self._folds(rw, strict):
             return folded(rw)
         if rewrite := decomposition(rw):
@@ -177,6 +178,13 @@ class _ArmnnLegalization(Legalization):
     def _labels(self, layers: Iterable[LayerId]) -> str:
         first, *others = dict.fromkeys(map(self.source_of, layers))
         return f"{self.label(first)} and {len(others)} more" if others else self.label(first)
+
+
+def _is_recoded(rw: Rewriter) -> bool:
+    """Whether an edit has quantized the layer's weights, or made it to widen such weights."""
+    slot = 1 if isinstance(rw.op, Weighted) else 0 if isinstance(rw.op, Dequantize) else None
+    constant = None if slot is None else stored_constant(rw.builder, rw.layer.input(slot))
+    return bool(constant and constant.origin is None and constant.outputs[0].quantization)
 
 
 def _may_overflow(resolved: Resolved) -> bool:

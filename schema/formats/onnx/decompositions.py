@@ -11,7 +11,7 @@ from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.formats.onnx.quirks import breaks_auto_pad, pads_follow_size
 from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
-from atrous.schema.layers.geometry import Sliding
+from atrous.schema.layers.geometry import Layout, Sliding
 from atrous.schema.layers.joining import Pad, PadMode
 from atrous.schema.layers.normalization import (
     BatchNormalization,
@@ -19,9 +19,10 @@ from atrous.schema.layers.normalization import (
     LayerNormalization,
 )
 from atrous.schema.layers.operation import Operation
-from atrous.schema.layers.pooling import Pooling, PoolKind, Rounding
+from atrous.schema.layers.pooling import Pooling, Pooling2d, PoolKind, Rounding
 from atrous.schema.layers.recurrent import Lstm, QuantizedLstm, UnidirectionalSequenceLstm
-from atrous.schema.layers.reshaping import ChannelShuffle
+from atrous.schema.layers.reduction import Mean
+from atrous.schema.layers.reshaping import ChannelShuffle, Squeeze
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
 from atrous.schema.passes.decompose import arithmetic, movement, recurrent, resizable, windows
 from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
@@ -45,6 +46,8 @@ class Decompositions:
         match op := rw.op:
             case BatchNormalization() if rw.info().rank == 1:
                 return arithmetic.batch_normalization
+            case Mean(axes=(2, 3)) if rw.info().rank == 4 and _is_8_bit(rw):
+                return _mean_as_pool
             case L2Normalization():
                 return arithmetic.l2_normalization
             case LayerNormalization():
@@ -101,6 +104,17 @@ class Decompositions:
             min(pair) >= 0 and (op.mode is PadMode.EDGE or axis in dynamic or max(pair) < size)
             for axis, (size, pair) in enumerate(zip(sizes, op.pairs, strict=True))
         )
+
+
+def _is_8_bit(rw: Rewriter[Operation]) -> bool:
+    return all(info.quantization and info.dtype.itemsize == 1 for info in (rw.info(), rw.output))
+
+
+def _mean_as_pool(rw: Rewriter[Mean]) -> Result:
+    """Mean(image) -> GlobalAveragePool, for which ONNX Runtime has an integer kernel."""
+    pool = Pooling2d(kind=PoolKind.AVERAGE, layout=Layout.NCHW, whole_map=True)
+    pooled = rw.add(pool, rw.x, like=rw.output)
+    return pooled if rw.op.keep_dims else rw.add(Squeeze((2, 3)), pooled)
 
 
 def _for_static_pool(rw: Rewriter[Pooling], opset: int) -> Rewrite | None:

@@ -1,5 +1,7 @@
 """Legalization for ONNX: channels first, decompositions, and the oldest opset that will do."""
 
+from collections.abc import Collection
+
 from atrous.schema.analysis.layout import layout_of
 from atrous.schema.formats.onnx.decompositions import Decompositions
 from atrous.schema.formats.onnx.export_graph import OpsetTooOldError
@@ -7,12 +9,16 @@ from atrous.schema.formats.onnx.exporter import Exporter
 from atrous.schema.formats.onnx.origin import FileRecord, record_of
 from atrous.schema.formats.onnx.protos import opsets_of
 from atrous.schema.formats.onnx.untouched import untouched_groups
-from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.network import Network
+from atrous.schema.ir.queries import constant_layers, same_type
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.geometry import Layout
+from atrous.schema.layers.weighted import Weighted
+from atrous.schema.passes.decompose.types import to_unsigned
 from atrous.schema.passes.layout.convert import convert_layout, switch_layers
 from atrous.schema.passes.legalization import Legalization
+from atrous.schema.tensors import INT8
 
 DEFAULT_OPSET = 17
 _MOST_NAMED = 3
@@ -58,7 +64,34 @@ def _decompose(network: Network, record: FileRecord | None, opset: int) -> Legal
             "The inputs and outputs keep their shapes."
         )
     legalization.apply(Decompositions(opset), keep=keep)
+    _unsign_activations(legalization, record, keep)
     return legalization
+
+
+def _unsign_activations(
+    legalization: Legalization, record: FileRecord | None, keep: Collection[LayerId]
+) -> None:
+    """ONNX Runtime on x86 fuses no int8 layer next to a tensor that is read twice.
+
+    A file that was int8 as read stays as its author wrote it, unless it has been calibrated anew.
+    """
+    network, constant = legalization.network, constant_layers(legalization.network)
+    signed = [
+        layer.id
+        for layer in network.order
+        if layer.inputs and layer.id not in constant
+        if (info := network.info(layer.port())) and info.dtype == INT8 and info.quantization
+    ]
+    weighted = [Port(each) for each in signed if isinstance(network[each].op, Weighted)]
+    is_new = not record or not all(
+        same_type(record.as_read.info(p), network.info(p)) for p in weighted
+    )
+    if weighted and is_new and {*signed}.isdisjoint(keep) and not network.analysis.problems:
+        legalization.network = to_unsigned(network)
+        legalization.notes.append(
+            "ONNX Runtime has integer kernels for uint8 inputs with int8 weights, so inner int8 "
+            "tensors are uint8. Their values are the same."
+        )
 
 
 def _float_notes(legalization: Legalization, in_floats: list[LayerId]) -> list[str]:

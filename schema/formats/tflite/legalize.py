@@ -111,11 +111,12 @@ def _prepare(legalization: Legalization, file: FileOrigin | None) -> Collection[
         )
     if file is None:
         legalization.network = types.absorb_quantization(legalization.network)
-        if _mixes_signs(legalization.network):
-            legalization.network = types.to_signed(legalization.network)
-            notes.append(
-                "LiteRT takes int8 weights only with int8 inputs, so inner uint8 tensors are int8."
-            )
+    is_as_read = file and file.is_unedited(legalization.original)
+    if _mixes_signs(legalization.network) and not is_as_read:
+        legalization.network = types.to_signed(legalization.network)
+        notes.append(
+            "LiteRT takes int8 weights only with int8 inputs, so inner uint8 tensors are int8."
+        )
     network = legalization.network = _with_own_outputs(legalization.network, file)
     if file is None:
         return ()

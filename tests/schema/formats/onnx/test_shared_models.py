@@ -3,6 +3,7 @@ import pytest
 
 from atrous.engine import Session
 from atrous.schema import ModelError, load, save
+from atrous.schema.edits import DequantizeNetwork
 from support.compare import assert_outputs_close
 from support.onnx_models import assert_written_rightly, operators, run_in_onnxruntime
 from support.shared import CORPUS, MODELS, manifest, needs_shared, stored_arrays
@@ -31,8 +32,18 @@ def test_published_models_convert(model, tmp_path):
     network, path = load(model), tmp_path / "converted.onnx"
     save(network, path)
     onnx.checker.check_model(path, full_check=True)
-    outputs = run_in_onnxruntime(path, stored_arrays(model, "in", network.inputs), optimised=True)
+    inputs = stored_arrays(model, "in", network.inputs)
+    outputs = run_in_onnxruntime(path, inputs, optimised=True)
     expected = stored_arrays(model, "out", network.outputs)
+    if model.stem.startswith("mobilenet_v2_int8"):
+        # Fused kernels round their own way, and land nearer the exact result than the stored one.
+        assert_outputs_close(run_in_onnxruntime(path, inputs), expected, steps=5)
+        x, y = (
+            network.info(network.input_layers[0].port()),
+            network.info(network.output_layers[0].input(0)),
+        )
+        (exact,) = Session(DequantizeNetwork().apply(network)).run([x.to_real(inputs[0])])
+        expected = [y.from_real(exact)]
     if model.stem.startswith("ssd"):  # weaker detections come and go with the rounding
         assert outputs[1][0, :2].tolist() == expected[1][0, :2].tolist()
         assert abs(outputs[0][0, 0] - expected[0][0, 0]).max() < 0.01
