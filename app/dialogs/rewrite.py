@@ -17,7 +17,7 @@ from atrous.schema import ModelError, Network
 from atrous.schema.analysis.diff import Diff, diff_networks
 from atrous.schema.analysis.summary import total_macs
 from atrous.schema.diagnosis import find_problems
-from atrous.schema.edits.command import Command, EditContext
+from atrous.schema.edits.command import Command, EditContext, Report
 from atrous.schema.tensors import format_shape
 
 _MOST_PROBLEMS = 3
@@ -30,6 +30,7 @@ class Preview:
     after: Network
     changes: Diff
     lines: list[str]
+    reports: list[Report]
 
 
 class RewriteDialog(QDialog):
@@ -60,7 +61,7 @@ class RewriteDialog(QDialog):
         buttons = QDialogButtonBox(standard.Ok | standard.Cancel)
         self.apply_button = buttons.button(standard.Ok)
         self.apply_button.setText("Apply")
-        column = QVBoxLayout(self)
+        self.column = column = QVBoxLayout(self)
         column.setSpacing(10)
         column.addWidget(Text(purpose, muted=True))
         column.addLayout(self.options)
@@ -70,6 +71,7 @@ class RewriteDialog(QDialog):
         drop_stock_icons(self)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
+        self._rewriting.cancelled.connect(self._note_cancelled)
         document.opened.connect(self.reject)
         document.changed.connect(self.preview)
 
@@ -84,7 +86,7 @@ class RewriteDialog(QDialog):
         self.check.say("")
         self.apply_button.setEnabled(True)
         try:
-            work = partial(_rewrite, self.commands(), self.document.network)
+            work = partial(_rewrite, self.commands(), self.document.network, self.document.original)
         except ModelError as error:
             self._rewriting.cancel()
             self._refuse(error.reason)
@@ -105,14 +107,18 @@ class RewriteDialog(QDialog):
         super().done(result)
 
     def _show_preview(self, preview: Preview) -> None:
-        before, after = preview.before, preview.after
-        if after is before:
+        if preview.after is preview.before:
             self._refuse("This would change nothing")
             return
         self._preview = preview
         if self._accept_when_ready:
             self.accept()
-            return
+        else:
+            self.describe(preview)
+
+    def describe(self, preview: Preview) -> None:
+        """Say what the edit would do, mark its layers, and start to check it."""
+        before, after = preview.before, preview.after
         self._say("\n".join(preview.lines))
         self.document.set_highlight((*preview.changes.modified, *preview.changes.removed))
         if not self.compares:
@@ -125,6 +131,9 @@ class RewriteDialog(QDialog):
     def _show_check(self, check: RewriteCheck) -> None:
         self.check.say(check.summary, check.agrees)
         self._make_room()
+
+    def _note_cancelled(self) -> None:
+        self._refuse("It was cancelled. Change an option to start again")
 
     def _refuse(self, reason: str) -> None:
         self._say(sentence(reason.rstrip(".")) + ".")
@@ -139,11 +148,12 @@ class RewriteDialog(QDialog):
         self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
 
 
-def _rewrite(commands: Sequence[Command], before: Network, job: Job) -> Preview:
-    after, notes = before, []
+def _rewrite(commands: Sequence[Command], before: Network, original: Network, job: Job) -> Preview:
+    after, reports = before, []
     for command in commands:
-        after, report = command.run(after, EditContext(before, job))
-        notes += report.lines() if report else []
+        after, report = command.run(after, EditContext(original, job))
+        reports += [report] if report else []
+    notes = [line for report in reports for line in report.lines()]
     changes = diff_networks(before, after)
     errors = [problem for problem in find_problems(after) if not problem.warning]
     lines = [f"{sentence(str(changes))}; marked in the graph.", *notes]
@@ -153,7 +163,7 @@ def _rewrite(commands: Sequence[Command], before: Network, job: Job) -> Preview:
     else:
         lines += [_change("Work", units.macs(total_macs(before)), units.macs(total_macs(after)))]
         lines += [_change("Output", _shapes(before), _shapes(after))]
-    return Preview(commands, before, after, changes, lines)
+    return Preview(commands, before, after, changes, lines, reports)
 
 
 def _change(what: str, old: str, new: str) -> str:

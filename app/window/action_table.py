@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING
 
 from atrous.app.actions import Action
 from atrous.app.dialogs import deployment, rewrites
+from atrous.app.dialogs.quantize import QuantizeDialog
 from atrous.app.graph import COLOURINGS
 from atrous.app.profiler.choosers import choose_input, choose_labels
 from atrous.app.profiler.data_dialog import choose_data
 from atrous.app.settings import remember
 from atrous.app.theme import MODES, theme
 from atrous.app.window import handlers
+from atrous.schema.edits import DequantizeNetwork
 from atrous.schema.layers.boundary import Output
+from atrous.schema.passes.decompose.types import is_encoded
 
 if TYPE_CHECKING:
     from atrous.app.window.main import MainWindow
@@ -171,6 +174,12 @@ def _rewrite(window: "MainWindow") -> Rows:
                partial(start, deployment.EndsDialog), "", "", has_layers),
         Action("rewrite.fold", "&Fold…", "Merge pads, normalizations and constants into layers",
                partial(start, rewrites.FoldDialog), "arrow-collapse-vertical", "", has_layers),
+        None,
+        Action("rewrite.quantize", "&Quantize…", "Take the network to integers, or calibrate again",
+               partial(start, partial(QuantizeDialog, window.profiler.data)), "", "", has_layers),
+        Action("rewrite.dequantize", "D&equantize", "Take the network back to float32",
+               lambda: document.apply(DequantizeNetwork()), "", "",
+               lambda: any(map(is_encoded, document.network.analysis.tensors.values()))),
     ]
 
 

@@ -1,0 +1,184 @@
+"""Quantization, previewed with what it costs in accuracy and with each layer's share of that."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from PySide6.QtWidgets import QCheckBox, QDoubleSpinBox, QHBoxLayout, QWidget
+
+from atrous.app import units
+from atrous.app.dialogs.rewrite import Preview, RewriteDialog
+from atrous.app.document import Document
+from atrous.app.jobs import Job, Worker
+from atrous.app.panels.plots import Plot, select_by_click
+from atrous.app.profiler.data import Data
+from atrous.app.profiler.data_dialog import data_button
+from atrous.app.theme import theme
+from atrous.app.widgets import Chooser, Line, button, counted, sentence, short_name
+from atrous.engine.accuracy.change import AccuracyChange, compare_accuracy
+from atrous.engine.accuracy.scorer import Scorer
+from atrous.engine.compress import Precision, Quantized
+from atrous.schema import LayerId, ModelError
+from atrous.schema.edits import Command, QuantizeNetwork
+from atrous.schema.edits.references import references
+
+_PRECISIONS = {
+    Precision.INT8: "int8",
+    Precision.UINT8: "uint8, with int8 weights",
+    Precision.INT16X8: "int16, with int8 weights",
+    Precision.WEIGHTS: "int8 weights alone",
+    Precision.FLOAT16: "float16 weights alone",
+}
+_MORE_BITS = {"float": "float", "int16": "16 bits"}
+_SAMPLES_SCORED = 300  # in the preview; the Accuracy panel takes all
+
+
+class QuantizeDialog(RewriteDialog):
+    """The options of quantization. Its folders are the window's."""
+
+    def __init__(
+        self, data: Data, parent: QWidget, document: Document, lanes: Sequence[Worker]
+    ) -> None:
+        purpose = (
+            "Several methods are tried, and the best on samples set aside is kept. A quantized "
+            "network is calibrated again."
+        )
+        super().__init__(parent, document, lanes, "Quantize", purpose)
+        self.setMinimumWidth(500)
+        self._data, self._choice = data, data.choice
+        self._kept: dict[LayerId, str] = {}
+        self.shares: dict[LayerId, float] = {}
+        self.precisions, self.promotions = Chooser("The types"), Chooser("What such layers get")
+        for precision, title in _PRECISIONS.items():
+            self.precisions.addItem(title, precision.value)
+        for key, title in _MORE_BITS.items():
+            self.promotions.addItem(f"by keeping layers in {title}", key)
+        self.limited = QCheckBox("Lose at most")
+        self.max_drop = QDoubleSpinBox(suffix=" points", decimals=1, singleStep=0.5, value=1)
+        self.max_drop.setKeyboardTracking(False)
+        self.max_drop.setAccessibleName("The most accuracy to lose")
+        self.folder, self.kept = Line(), Line()
+        tip = "Do that to the layers selected in the plot or the graph"
+        self.keep_buttons = [
+            button(f"Keep in {title.title()}", tip, partial(self._keep, key))
+            for key, title in _MORE_BITS.items()
+        ]
+        self.clear = button("Clear", "Quantize all layers", partial(self._keep, None))
+        self.plot = Plot("Each layer's share of the error")
+        self.plot.setMinimumHeight(130)
+        self.options.addRow("To", self.precisions)
+        self.options.addRow("Calibration", _row(self.folder, data_button(data)))
+        self.options.addRow(self.limited, _row(self.max_drop, self.promotions))
+        self.options.addRow("By hand", _row(self.kept, *self.keep_buttons, self.clear))
+        self.column.insertWidget(self.column.indexOf(self.effect), self.plot, 2)
+        for signal in (self.precisions.activated, self.promotions.activated, self.limited.toggled):
+            signal.connect(self.preview)
+        self.max_drop.valueChanged.connect(self.preview)
+        self.plot.clicked.connect(self._click)
+        data.changed.connect(self._follow_data)
+        document.selection_changed.connect(self._follow_selection)
+
+    def commands(self) -> Sequence[Command]:
+        choice, network = self._choice, self.document.network
+        precision = Precision(self.precisions.currentData())
+        if choice.calibration is None and precision.activations is not None:
+            raise ModelError("choose a calibration folder of typical inputs, with Data…")
+
+        def kept(kind: str) -> tuple[str, ...]:
+            return references(network, [key for key in self._kept if self._kept[key] == kind])
+
+        command = QuantizeNetwork(precision, kept("float"), kept("int16"))
+        if precision is not Precision.FLOAT16:
+            command = command.with_settings(
+                calibration=choice.calibration,
+                normalise=choice.normalization,
+                resize=choice.resizing,
+            )
+        if self.limited.isChecked():
+            command = command.with_settings(
+                max_drop=self.max_drop.value(),
+                promote=self.promotions.currentData(),
+                data=choice.folder,
+                labels=choice.labels,
+            )
+        return [command]
+
+    def preview(self) -> None:
+        layers = self.document.network.layers
+        self._kept = {key: kind for key, kind in self._kept.items() if key in layers}
+        self.folder.setText(str(self._choice.calibration or "No folder"))
+        self.kept.setText(counted(len(self._kept), "layer") if self._kept else "None")
+        self.clear.setEnabled(bool(self._kept))
+        for each in (self.max_drop, self.promotions):
+            each.setEnabled(self.limited.isChecked())
+        self._draw({})
+        self._say("Quantizing…")
+        super().preview()
+
+    def describe(self, preview: Preview) -> None:
+        """The report, then the accuracy, then the plot."""
+        (result,) = preview.reports
+        assert isinstance(result, Quantized)
+        self._say("\n".join(result.lines()))
+
+        def plot() -> None:
+            self._checking.start("Finding sensitive layers", result.error_shares, self._draw)
+
+        def show(change: AccuracyChange | str) -> None:
+            self.check.say(sentence(str(change)))
+            self._make_room()
+            plot()
+
+        if scorer := self._data.scorer:
+            self.check.say("Measuring the accuracy…")
+            self._checking.start("Evaluating", partial(_change, scorer, preview), show, show)
+        else:
+            self.check.say("For its accuracy, choose a test folder with Data….")
+            plot()
+
+    def _draw(self, shares: dict[LayerId, float]) -> None:
+        self.shares, plot, colours = shares, self.plot, theme().colours
+        percents = [100 * share for share in shares.values()]
+        plot.start(len(shares), self._tip, "% of the error")
+        plot.add_bars(percents, colours.accent, 0.8)
+        plot.number_columns([self.document.network.positions.get(each) for each in shares])
+        plot.frame(max(percents, default=0))
+        plot.setVisible(bool(shares))
+        self._follow_selection()
+        self._make_room()
+
+    def _tip(self, number: int) -> str:
+        layer_id, share = list(self.shares.items())[number]
+        layer = self.document.network.layers.get(layer_id)
+        name = short_name(layer) if layer else "A part of a decomposed layer"
+        return units.tip(name, [("Share of the error", units.percent(share))])
+
+    def _click(self, number: int) -> None:
+        select_by_click(self.document, [list(self.shares)[number]])
+
+    def _keep(self, kind: str | None) -> None:
+        self._kept = self._kept | dict.fromkeys(self.document.selection, kind) if kind else {}
+        self.preview()
+
+    def _follow_selection(self) -> None:
+        selected = set(self.document.selection)
+        self.plot.highlight([at for at, each in enumerate(self.shares) if each in selected])
+        for each in self.keep_buttons:
+            each.setEnabled(bool(selected))
+
+    def _follow_data(self) -> None:
+        if self._choice != self._data.choice:
+            self._choice = self._data.choice
+            self.preview()
+
+
+def _row(first: QWidget, *others: QWidget) -> QHBoxLayout:
+    row = QHBoxLayout()
+    row.addWidget(first, 1)
+    for each in others:
+        row.addWidget(each)
+    return row
+
+
+def _change(scorer: Scorer, preview: Preview, job: Job) -> AccuracyChange:
+    part = scorer.on(scorer.samples.split(_SAMPLES_SCORED)[0])
+    return compare_accuracy(part(preview.before, job), part(preview.after, job))
