@@ -25,6 +25,7 @@ COMMANDS = {
     "edit": "change a model and save it",
     "convert": "write a model in another format, or for another Arm NN release",
     "profile": "time each layer",
+    "evaluate": "measure a model's accuracy on a labelled folder",
     "compare": "time two models against each other",
     "sweep": "time a layer with several values of a parameter",
 }
@@ -65,7 +66,7 @@ def _run_command(name: str, words: list[str]) -> int:
 def _open_window(words: list[str]) -> int:
     parser = _parser("atrous", "Edit and profile .armnn, .tflite and .onnx models.")
     parser.usage = "atrous [MODEL]\n       atrous COMMAND ..."
-    listing = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
     parser.epilog = f"commands (each has its own --help):\n{listing}"
     parser.add_argument("--version", action="version", version=f"atrous {version('atrous')}")
     parser.add_argument(

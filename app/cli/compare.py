@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from atrous.app.cli import measurement, options, records
+from atrous.app.cli import data, measurement, options, records
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
-from atrous.engine import BACKENDS, Workload
+from atrous.engine import BACKENDS, Progress, Workload
 from atrous.engine.accuracy import (
+    AccuracyChange,
     Agreement,
     Drift,
-    input_files,
+    Samples,
+    compare_accuracy,
+    evaluate,
     inputs_for_both,
     measure_agreement,
     measure_drift,
@@ -26,6 +29,7 @@ from atrous.schema import ModelError, Network, load, naming, total_macs
 EXAMPLES = """
   atrous compare model.tflite edited.armnn
   atrous compare float.onnx int8.tflite --inputs photos/ --min-agreement 95
+  atrous compare float.onnx int8.tflite --data val/ --labels labels.txt --max-drop 1
   atrous compare main.onnx branch.onnx --max-slowdown 10 --max-drift 0.1
   atrous compare model.onnx model.onnx --backend-b onnxruntime
 """
@@ -41,6 +45,11 @@ def percent(text: str) -> float:
     return share
 
 
+def points(text: str) -> float:
+    """Points of accuracy as typed."""
+    return round(100 * percent(text), 9)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", type=Path, metavar="A", help="the baseline, in any format")
     parser.add_argument("b", type=Path, metavar="B", help="the model to judge")
@@ -49,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--inputs", type=Path, metavar="FOLDER", help="how far do the answers agree on these?"
     )
+    data.add_arguments(parser)
     other = parser.add_argument_group("running B differently")
     other.add_argument("--backend-b", choices=BACKENDS)
     other.add_argument("--threads-b", type=options.positive, metavar="N")
@@ -60,30 +70,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--min-agreement", "with --inputs: fewer answers than this agree"),
     ):
         limits.add_argument(name, type=percent, metavar="PERCENT", help=meaning)
+    limits.add_argument(
+        "--max-drop", type=points, metavar="POINTS", help="with --data: B loses more accuracy"
+    )
     parser.set_defaults(refuse=parser.error)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.min_agreement is not None and arguments.inputs is None:
         arguments.refuse("--min-agreement needs --inputs")
-    if arguments.inputs:
-        input_files(arguments.inputs)  # a wrong folder is refused before the long work
-    before, after, mismatch = _open_workloads(arguments)
-    drift = agreement = None
+    if arguments.max_drop is not None and arguments.data is None:
+        arguments.refuse("--max-drop needs --data")
+    old, new = _open_networks(arguments)
+    before, after, mismatch = _workloads(old, new, arguments)
+    # A wrong folder is refused before the long work.
+    resizing = arguments.resize or "stretch"
+    inputs = arguments.inputs and Samples(arguments.inputs, old, arguments.normalise, resizing)
+    drift = agreement = accuracy = None
     with progress_bar() as progress:
+        if arguments.data:
+            sides = Workload(old, before.config), Workload(new, after.config)
+            accuracy = _measure_accuracy(*sides, arguments, progress)
         comparison = compare(before, after, measurement.budget(arguments), progress)
         if not mismatch:
             drift = measure_drift(before, after, progress)
-        if arguments.inputs:
-            preparation = arguments.normalise, arguments.resize
-            agreement = measure_agreement(before, after, arguments.inputs, *preparation, progress)
+        if inputs:
+            agreement = measure_agreement(before, after, inputs, progress=progress)
     exceeded = list(_exceeded_limits(arguments, comparison, drift, agreement))
+    if accuracy and (limit := arguments.max_drop) is not None and accuracy.drop > limit:
+        lost = f"{accuracy.drop:.3g} points of {accuracy.after.title}"
+        exceeded.append(f"B loses {lost}, and the limit is {limit:g}")
     if arguments.json:
         print_json(
             records.comparison_record(comparison)
             | {
                 "drift": drift and records.drift_record(after.network, drift),
                 "agreement": agreement and records.agreement_record(after.network, agreement),
+                "accuracy": accuracy and data.accuracy_record(accuracy),
                 "exceeded": exceeded,
             }
         )
@@ -94,22 +117,47 @@ def run(arguments: argparse.Namespace) -> int:
             _print_drift(after.network, drift, arguments.input)
         if agreement:
             _print_agreement(after.network, agreement)
+        if accuracy:
+            _print_losses(accuracy)
         _print_verdict(comparison, arguments)
-    skipped = [f"skipped {each}" for each in agreement.skipped] if agreement else []
-    print_notes([*comparison.warnings, *filter(None, [mismatch]), *skipped, *exceeded])
+        if accuracy:
+            print_line(f"Accuracy over {accuracy.after.count:,} samples: {accuracy}.")
+    notes = [*comparison.warnings, *filter(None, [mismatch])]
+    if agreement:
+        notes += (f"assumed {each}" for each in inputs.assumed)
+        notes += (f"skipped {each}" for each in agreement.skipped)
+    if accuracy:
+        notes += data.notes(accuracy.before, accuracy.after)
+    print_notes(dict.fromkeys([*notes, *exceeded]))
     if arguments.report:
-        write_report(comparison, arguments.report, f"{arguments.b.name} against {arguments.a.name}")
+        title = f"{arguments.b.name} against {arguments.a.name}"
+        write_report(comparison, arguments.report, title, accuracy)
     return 1 if exceeded else 0
 
 
-def _open_workloads(arguments: argparse.Namespace) -> tuple[Workload, Workload, str | None]:
-    """Both workloads and, if they cannot be given the same input, why."""
+def _measure_accuracy(
+    before: Workload, after: Workload, arguments: argparse.Namespace, progress: Progress
+) -> AccuracyChange:
+    samples = data.given_samples(before.network, arguments)
+    with naming(arguments.a):
+        old = evaluate(before, samples, arguments.task, arguments.labels, progress)
+    with naming(arguments.b):
+        return compare_accuracy(old, evaluate(after, samples, old.task, arguments.labels, progress))
+
+
+def _open_networks(arguments: argparse.Namespace) -> tuple[Network, Network]:
     old = measurement.read_network(arguments.a, arguments.input_shape)
     old, new = measurement.runnable(old, arguments.a), load(arguments.b)
     if arguments.input_shape:
         with naming(arguments.b):
             new = measurement.repaired(with_inputs_like(new, old), arguments.b)
-    new = measurement.runnable(new, arguments.b)
+    return old, measurement.runnable(new, arguments.b)
+
+
+def _workloads(
+    old: Network, new: Network, arguments: argparse.Namespace
+) -> tuple[Workload, Workload, str | None]:
+    """Both workloads and, if they cannot be given the same input, why."""
     first = measurement.config(arguments)
     second = replace(
         first,
@@ -118,7 +166,7 @@ def _open_workloads(arguments: argparse.Namespace) -> tuple[Workload, Workload, 
         device=arguments.device_b or first.device,
     )
     try:
-        given = inputs_for_both(old, new, arguments.input, arguments.normalise, arguments.resize)
+        given = inputs_for_both(old, new, arguments.input, *options.picture_options(old, arguments))
     except ModelError as error:
         if arguments.input:
             raise
@@ -203,6 +251,15 @@ def _print_agreement(network: Network, agreement: Agreement) -> None:
     for each in sorted(notable, key=lambda each: (each.before or 0) - each.after)[:_NAMED]:
         was = "" if each.before is None else f" (A: {each.before:.1%})"
         print_line(f"Saturated: {each.after:.1%}{was} of {network.label(each.port.layer)}")
+
+
+def _print_losses(accuracy: AccuracyChange) -> None:
+    for each in accuracy.classes[:_NAMED]:
+        if each.after < each.before:
+            figures = f"{each.before:.1%} to {each.after:.1%} over {each.samples:,} samples"
+            print_line(f"Lost most: {each.name}: {figures}")
+    if worse := [old.name for old, new in accuracy.changed if new.score < old.score]:
+        print_line(f"Worse on {measurement.some(worse, _NAMED)}")
 
 
 def _print_verdict(comparison: ProfileComparison, arguments: argparse.Namespace) -> None:

@@ -1,16 +1,20 @@
 """Arguments that several commands share."""
 
 import argparse
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from atrous.app.cli.output import print_line
+from atrous.app.cli.output import print_line, print_notes
 from atrous.engine import (
     BACKENDS,
     NORMALIZATIONS,
     RESIZINGS,
+    Normalization,
+    Preprocessing,
     RunConfig,
     VelaOptions,
     list_devices,
@@ -106,12 +110,27 @@ def add_input(parser: argparse.ArgumentParser, *, required: bool = False) -> Non
         metavar="FILE",
         help="an .npz (keyed by binding id or name), an .npy or a picture",
     )
+    add_preprocessing(parser)
+
+
+def normalization(text: str) -> str:
+    """A normalization as typed, if it can be read."""
+    try:
+        Normalization.parse(text)
+    except ModelError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
+
+
+def add_preprocessing(parser: argparse.ArgumentParser) -> None:
+    """Add ``--normalise`` and ``--resize``."""
     parser.add_argument(
-        "--normalise", choices=NORMALIZATIONS, help="how to scale a picture's values"
+        "--normalise",
+        type=normalization,
+        metavar="N",
+        help=f"how to scale a picture's values: {', '.join(NORMALIZATIONS)} or MEAN/DEVIATION",
     )
-    parser.add_argument(
-        "--resize", choices=RESIZINGS, default="stretch", help="how to fit a picture"
-    )
+    parser.add_argument("--resize", choices=RESIZINGS, help="how to fit a picture")
 
 
 def add_input_shape(parser: argparse.ArgumentParser) -> None:
@@ -129,4 +148,17 @@ def given_inputs(network: Network, arguments: argparse.Namespace) -> list[NDArra
     """What ``--input`` holds, or random values."""
     if arguments.input is None:
         return sample_inputs(network)
-    return read_inputs(network, arguments.input, arguments.normalise, arguments.resize)
+    return read_inputs(network, arguments.input, *picture_options(network, arguments))
+
+
+def picture_options(
+    network: Network, arguments: argparse.Namespace
+) -> tuple[str | None, str | None, Callable[[str], None]]:
+    """The last arguments of ``read_inputs``. Scripts count on ``--input`` being stretched."""
+    resizing = arguments.resize
+    usual = Preprocessing.of(network).resizing
+    if resizing is None and usual != "stretch":
+        resizing = "stretch"
+        if arguments.input and arguments.input.suffix.lower() not in (".npy", ".npz"):
+            print_notes([f"the picture is stretched, though this model expects --resize {usual}"])
+    return arguments.normalise, resizing, cache(lambda guess: print_notes([f"assumed {guess}"]))

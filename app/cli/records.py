@@ -5,8 +5,15 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from atrous.app.cli import data
 from atrous.engine import footprint
-from atrous.engine.accuracy import Agreement, Deviation, Drift, LayerDrift, worst
+from atrous.engine.accuracy import (
+    Agreement,
+    Deviation,
+    Drift,
+    LayerDrift,
+    worst,
+)
 from atrous.engine.profiling import Difference, Profile, ProfileComparison, SweepPoint
 from atrous.schema import LayerId, Network, total_macs
 
@@ -145,6 +152,7 @@ def sweep_record(point: SweepPoint) -> Record:
         "verdict": comparison and comparison.difference.verdict,
         "macs": point.macs,
         "drift": _deviation_record(point.deviation),
+        "accuracy": point.accuracy and data.accuracy_record(point.accuracy),
         "output_shapes": [each.shape for each in point.network.outputs],
     }
 

@@ -3,9 +3,10 @@
 import argparse
 from collections.abc import Sequence
 
-from atrous.app.cli import measurement, options
+from atrous.app.cli import data, measurement, options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
 from atrous.app.cli.records import layers_record, sweep_record
+from atrous.engine.accuracy import Scorer
 from atrous.engine.profiling import SweepPoint, needs_layer, sweep
 from atrous.schema import find_layers, format_shape, naming
 
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("values", nargs="*", metavar="PARAM=VALUE", help="one for each point")
     parser.add_argument("--fix", action="store_true", help="accept the fixes offered at each point")
     measurement.add_arguments(parser)
+    data.add_arguments(parser)
     parser.set_defaults(refuse=parser.error, budget=1.0)
 
 
@@ -36,11 +38,13 @@ def run(arguments: argparse.Namespace) -> int:
     if not values or not all("=" in value for value in values):
         arguments.refuse("give a layer and then each value as PARAM=VALUE, as in: @3 dilation=2")
     baseline = measurement.open_workload(arguments.model, arguments)
+    samples = arguments.data and data.given_samples(baseline.network, arguments)
+    scorer = Scorer(samples, arguments.task, arguments.labels) if samples else None
     with naming(arguments.model), progress_bar() as progress:
         found = [] if pattern is None else find_layers(baseline.network, pattern)
         layers = [layer.id for layer in found]
         budget = measurement.budget(arguments)
-        points = sweep(baseline, layers, values, budget, progress, fix=arguments.fix)
+        points = sweep(baseline, layers, values, budget, progress, fix=arguments.fix, scorer=scorer)
     if arguments.json:
         swept = layers_record(baseline.network, layers)
         print_json({**swept, "points": list(map(sweep_record, points))})
@@ -48,6 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         _print_points(points)
     measured = (point.comparison for point in points if point.comparison)
     print_notes(dict.fromkeys(note for each in measured for note in each.warnings))
+    print_notes(data.notes(*(each.accuracy.after for each in points if each.accuracy)))
     return 0
 
 
@@ -55,7 +60,7 @@ def _print_points(points: Sequence[SweepPoint]) -> None:
     rows = list(map(_row, points))
     headers = [*max(rows, key=lambda row: len(row))]
     cells = ([row.get(header, "") for header in headers] for row in rows)
-    print_table(headers, cells, set(headers) - {"Value", "Verdict", "Drift", "Outputs"})
+    print_table(headers, cells, set(headers) - {"Value", "Verdict", "Drift", "Accuracy", "Outputs"})
     print_line()
     for point in points:
         if point.problem:
@@ -71,6 +76,7 @@ def _row(point: SweepPoint) -> dict[str, object]:
     if point.comparison is None:
         return {"Value": point.label, "Verdict": "broken"}
     after, difference = point.comparison.after, point.comparison.difference
+    scored = point.accuracy
     bound = "≥" * bool(after.fallbacks)
     return {
         "Value": point.label,
@@ -81,5 +87,6 @@ def _row(point: SweepPoint) -> dict[str, object]:
         **{name: f"{figure:,}" for name, figure in after.device_figures.items()},
         "MMAC": f"{(point.macs or 0) / 1e6:,.2f}",
         "Drift": point.deviation or "shapes differ",
+        **({"Accuracy": f"{scored.after.score:.1%}: {scored.summary}"} if scored else {}),
         "Outputs": ", ".join(format_shape(each.shape or ()) for each in point.network.outputs),
     }

@@ -10,10 +10,12 @@ from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
 from atrous.app import units
 from atrous.app.jobs import Job
 from atrous.app.panels import sweep_values
+from atrous.app.panels.accuracy.scores import verdict_ink
 from atrous.app.panels.panel import Panel, side_by_side
 from atrous.app.panels.plots import Plot
 from atrous.app.panels.table import Column, Table
 from atrous.app.profiler import Profiler
+from atrous.app.profiler.scores import SAMPLE
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, button, counted, sentence, tooltip
 from atrous.engine.profiling.sources.source import LIVE
@@ -62,10 +64,21 @@ _COLUMNS: list[Column[SweepRow]] = [
     Column("ms", lambda each: each.point.median_ms, "00.000", units.digits),
     Column("Drift", lambda each: each.point.drift, "000.0%", units.percent),
 ]
+_ACCURACY: Column[SweepRow] = Column(
+    "Accuracy",
+    lambda each: each.point.accuracy and each.point.accuracy.after.score,
+    "100.0%",
+    units.percent,
+    lambda each: verdict_ink(each.point.accuracy) if each.point.accuracy else None,
+)
 _MEASURES: dict[str, Callable[[SweepPoint], float | None]] = {
     "ms": lambda point: point.median_ms,
     "MMAC": lambda point: None if point.macs is None else point.macs / 1e6,
     "output drift, %": lambda point: None if point.drift is None else min(100 * point.drift, 1e6),
+}
+# With data, accuracy takes the place of drift.
+_SCORED_MEASURES = dict(list(_MEASURES.items())[:-1]) | {
+    "accuracy, %": lambda point: point.accuracy and 100 * point.accuracy.after.score
 }
 
 
@@ -125,8 +138,13 @@ class SweepPanel(Panel):
         title = self.setting.currentText() + (f" of {whose}" if layers else "")
         run = self.run = SweepRun(title, tuple(each.id for each in layers), self.fix.isChecked())
         config, feed, report = profiler.config, profiler.feed, self._measured.emit
+        # Data that cannot be scored has its message in the Accuracy panel.
+        scorer = (
+            None if profiler.scores.of(profiler.subject(network)).failure else profiler.data.scorer
+        )
 
         def work(job: Job) -> None:
+            few = scorer and scorer.on(scorer.samples.split(SAMPLE)[0])
             workload = profiler.queue.workload(job, network, config, feed.arrays_or_random(network))
             typed = sweep_values.as_settings(setting, values, network, layers, config)
 
@@ -134,7 +152,7 @@ class SweepPanel(Panel):
                 if not job.cancelled:
                     report(run, SweepRow(typed[point.label], point))
 
-            sweep(workload, run.layers, list(typed), LIVE, job, pass_on, fix=run.fix)
+            sweep(workload, run.layers, list(typed), LIVE, job, pass_on, fix=run.fix, scorer=few)
 
         self._lane.start("Sweeping", profiler.queue.in_turn(work), self._finish, self._fail)
 
@@ -173,8 +191,10 @@ class SweepPanel(Panel):
         run = self.run
         self.start_button.setEnabled(self._can_start())
         if run and run.entries:
-            self.table.show_rows(_COLUMNS, run.entries, self._describe)
-            for plot, (name, measure) in zip(self.plots, _MEASURES.items(), strict=True):
+            scored = any(entry.point.accuracy for entry in run.entries)
+            self.table.show_rows(_COLUMNS + [_ACCURACY] * scored, run.entries, self._describe)
+            measures = _SCORED_MEASURES if scored else _MEASURES
+            for plot, (name, measure) in zip(self.plots, measures.items(), strict=True):
                 self._draw(plot, name, run, [measure(entry.point) for entry in run.entries])
             state = "measuring…" if self._lane.busy else "click a bar to apply it"
             self.show_content(f"{run.title}: {self._failure or state}")
@@ -227,6 +247,7 @@ class SweepPanel(Panel):
             ("Change", str(point.comparison.difference)),
             ("Work", units.macs(point.macs or 0)),
             ("Output drift", str(point.deviation or "the outputs' shapes differ")),
+            ("Accuracy", str(point.accuracy or "")),
         ]
         return units.tip(point.label, figures)
 

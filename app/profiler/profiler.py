@@ -228,9 +228,10 @@ class Profiler(QObject):
             return
 
         title, saved = self.document.name, f"Saved the report {path.name}"
+        accuracy = self.accuracy if self.is_current else None
 
         def write(job: Job) -> None:
-            write_report(result.comparison or result.profile, path, title)
+            write_report(result.comparison or result.profile, path, title, accuracy)
 
         self._files["report"].start(
             f"Writing {path.name}", write, lambda _: self.document.notice.emit(saved)

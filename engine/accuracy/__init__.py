@@ -10,6 +10,7 @@ from atrous.engine.accuracy.labels import read_labels
 from atrous.engine.accuracy.postprocess import TASKS
 from atrous.engine.accuracy.rewrite_check import RewriteCheck, check_rewrite
 from atrous.engine.accuracy.samples import Sample, Samples, input_files
+from atrous.engine.accuracy.scorer import Scorer, better_normalization
 
 __all__ = [
     "TASKS",
@@ -22,6 +23,8 @@ __all__ = [
     "RewriteCheck",
     "Sample",
     "Samples",
+    "Scorer",
+    "better_normalization",
     "check_rewrite",
     "compare_accuracy",
     "evaluate",

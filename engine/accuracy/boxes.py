@@ -93,9 +93,15 @@ def _from_grid(offsets: Array, size: tuple[int, int]) -> Array | None:
 
 
 def _boxes_and_scores(boxes: Array, scores: Array, size: Size, names: int | None) -> Boxes:
+    if (
+        scores.shape == boxes.shape
+        and scores.min() >= 0
+        and (boxes.min() < 0 or _sum_to_one(boxes))
+    ):
+        boxes, scores = scores, boxes  # four classes have the shape of boxes
     are_logits = scores.min() < -0.01 or scores.max() > 1.01
     are_corners = bool((boxes[:, 2:] >= boxes[:, :2]).all())
-    sum_to_one = scores.shape[1] > 1 and np.allclose(scores.sum(1), 1, atol=0.05)
+    sum_to_one = _sum_to_one(scores)
     if boxes.min() < 0 and not are_corners:
         raise ModelError("its boxes are offsets from anchors, which the model does not hold")
     if are_logits:
@@ -131,6 +137,10 @@ def _lists(boxes: Array, first: Array, second: Array, size: Size) -> Boxes:
     if boxes.max(initial=0) <= _LARGEST_SHARE:
         corners, units = boxes, f"{units}, y before x as in TensorFlow"
     return Boxes(corners, scores, classes.astype(int), None, (f"{Form.LISTS}, {units}",))
+
+
+def _sum_to_one(scores: Array) -> bool:
+    return scores.shape[1] > 1 and np.allclose(scores.sum(1), 1, atol=0.05)
 
 
 def _are_whole(values: Array) -> bool:

@@ -17,6 +17,7 @@ from atrous.schema.ir.network import Network
 
 _MOST_TRIED = 48  # samples for each other normalization
 _TRIED_SHARE = 1 / 24  # so that three others add an eighth to an evaluation
+_SUSPECT_SCORE = 0.15  # below it, the check is worth its time even on a small folder
 _FEWEST_TRIED = 8  # no fewer can show a gain beyond noise
 
 
@@ -71,7 +72,8 @@ def better_normalization(
 ) -> str | None:
     """The name of a normalization that beats the assumed one beyond noise, on a few samples."""
     preprocessing, workload = samples.preprocessing, Workload.of(network)
-    count = min(int(evaluation.count * _TRIED_SHARE), _MOST_TRIED)
+    share = 1 if evaluation.score < _SUSPECT_SCORE else _TRIED_SHARE
+    count = min(int(evaluation.count * share), _MOST_TRIED)
     is_assumed = samples.has_pictures and preprocessing.normalization_origin == "assumed"
     if not is_assumed or evaluation.is_agreement or count < _FEWEST_TRIED:
         return None

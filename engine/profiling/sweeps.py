@@ -5,9 +5,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from atrous.engine.accuracy.change import AccuracyChange, compare_accuracy
 from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import output_deviations, worst
 from atrous.engine.accuracy.input_adaptation import adapt_inputs
+from atrous.engine.accuracy.scorer import Scorer
 from atrous.engine.profiling.comparison import ProfileComparison, compare
 from atrous.engine.profiling.sources.source import Budget, TimingSource
 from atrous.engine.program import Progress, no_progress
@@ -39,6 +41,7 @@ class SweepPoint:
     problem: str | None = None  # why this value breaks the network
     comparison: ProfileComparison | None = None
     deviation: Deviation | None = None  # of the outputs; None if their shapes cannot be compared
+    accuracy: AccuracyChange | None = None
 
     @property
     def median_ms(self) -> float | None:
@@ -66,11 +69,13 @@ def sweep(
     *,
     fix: bool = False,
     source: TimingSource | None = None,
+    scorer: Scorer | None = None,
 ) -> list[SweepPoint]:
     """Time each value against the baseline: ``{"dilation": 2}``, or as text ``dilation=2``.
 
     A value that cannot be read raises ModelError before anything is measured. With ``fix``,
     the fixes offered for a value's problems are accepted, as they always are for ``input=``.
+    With a ``scorer``, each value's accuracy is compared with the baseline's.
     """
     baseline = Workload.of(baseline)
     if isinstance(layers, str):
@@ -78,6 +83,7 @@ def sweep(
     points = [_prepare(baseline, layers or (), value, fix) for value in values]
     progress(0, 0, "Planning")
     expected = baseline.run()
+    unchanged = scorer and scorer(baseline, progress)
     for index, point in enumerate(points):
 
         def report(done: int, total: int, doing: str, index: int = index) -> None:
@@ -94,6 +100,11 @@ def sweep(
                     baseline.network, expected, workload.network, workload.run()
                 )
                 points[index] = replace(point, comparison=comparison, deviation=worst(found))
+                if scorer and unchanged:
+                    same = point.network is baseline.network
+                    scored = unchanged if same else scorer(workload, report)
+                    accuracy = compare_accuracy(unchanged, scored)
+                    points[index] = replace(points[index], accuracy=accuracy)
             except ModelError as error:
                 points[index] = replace(point, problem=error.fault)
         if on_point:

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from atrous.engine.accuracy.change import AccuracyChange
+from atrous.engine.accuracy.evaluation import Evaluation
 from atrous.engine.profiling.comparison import ProfileComparison
 from atrous.engine.profiling.reports.page import html_page
 from atrous.engine.profiling.reports.table import csv_table
@@ -15,14 +17,17 @@ REPORT_SUFFIXES = (".html", ".htm", ".csv", ".json", ".trace")
 
 
 def write_report(
-    result: Profile | ProfileComparison, path: str | os.PathLike[str], title: str = ""
+    result: Profile | ProfileComparison,
+    path: str | os.PathLike[str],
+    title: str = "",
+    accuracy: Evaluation | AccuracyChange | None = None,
 ) -> None:
-    """Write a page, a table or a Chrome trace, atomically."""
+    """Write a page, a table or a Chrome trace, atomically. The first two show the accuracy."""
     match Path(path).suffix.lower():
         case ".html" | ".htm":
-            text = html_page(result, title or Path(path).stem)
+            text = html_page(result, title or Path(path).stem, accuracy)
         case ".csv":
-            text = csv_table(result)
+            text = csv_table(result, accuracy)
         case ".json" | ".trace":
             text = chrome_trace(result)
         case _:

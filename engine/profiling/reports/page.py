@@ -7,6 +7,8 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
+from atrous.engine.accuracy.change import AccuracyChange
+from atrous.engine.accuracy.evaluation import Evaluation
 from atrous.engine.memory import footprint
 from atrous.engine.profiling.comparison import ProfileComparison
 from atrous.engine.profiling.reports import plots
@@ -16,6 +18,7 @@ from atrous.engine.timings.profile import Profile
 from atrous.schema.analysis.summary import layer_title, total_macs
 from atrous.schema.drawing.svg import to_svg
 
+_LOSING_CLASSES = 5
 _COLUMNS = {
     "baseline_ms": ("Baseline ms", "{:.3f}"),
     "median_ms": ("Median ms", "{:.3f}"),
@@ -30,28 +33,35 @@ _COLUMNS = {
 }
 
 
-def html_page(result: Profile | ProfileComparison, title: str) -> str:
+def html_page(
+    result: Profile | ProfileComparison,
+    title: str,
+    accuracy: Evaluation | AccuracyChange | None = None,
+) -> str:
     """A report as one HTML page."""
     profile, rows = result if isinstance(result, Profile) else result.after, rows_of(result)
     style, script, page = (
         (files(__package__) / f"page.{kind}").read_text("utf-8") for kind in ("css", "js", "html")
     )
     seconds = {layer_id: ms / 1e3 for layer_id, ms in profile.layer_ms.items() if ms}
+    figures, sections = list(_figures(result)), list(_sections(result, profile, rows))
+    if accuracy:
+        scored = accuracy if isinstance(accuracy, Evaluation) else accuracy.after
+        figures.append((scored.title, f"{scored.score:.1%}"))
+        sections.insert(0, ("Accuracy", _accuracy(accuracy, scored)))
     return Template(page).substitute(
         title=escape(title),
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         figures="".join(
-            f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>"
-            for name, value in _figures(result)
+            f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in figures
         ),
         whose=escape(profile.whose),
         warnings="".join(f'<p class="warning">{escape(each)}</p>' for each in result.warnings),
         graph=to_svg(profile.network, seconds),
         sections="\n".join(
-            f"<section><h2>{heading}</h2>{body}</section>"
-            for heading, body in _sections(result, profile, rows)
+            f"<section><h2>{heading}</h2>{body}</section>" for heading, body in sections
         ),
     )
 
@@ -127,6 +137,19 @@ def _fallbacks(profile: Profile) -> str:
         for each in profile.fallbacks
     )
     return f"<ul>{''.join(items)}</ul>"
+
+
+def _accuracy(accuracy: Evaluation | AccuracyChange, scored: Evaluation) -> str:
+    lines = [f"Over {scored.count:,} samples: {accuracy}"]
+    if isinstance(accuracy, AccuracyChange):
+        lines += (
+            f"{each.name}: {each.before:.1%} to {each.after:.1%} over {each.samples:,} samples"
+            for each in accuracy.classes[:_LOSING_CLASSES]
+            if each.after < each.before
+        )
+    lines += (*(f"Assumed {each}" for each in scored.assumed), *scored.warnings)
+    lines += [f"Skipped {len(scored.skipped):,} files"] if scored.skipped else []
+    return f"<ul>{''.join(f'<li>{escape(each)}</li>' for each in lines)}</ul>"
 
 
 def _table(rows: Sequence[ReportRow]) -> str:

@@ -5,6 +5,8 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from atrous.engine.accuracy.change import AccuracyChange
+from atrous.engine.accuracy.evaluation import Evaluation
 from atrous.engine.profiling.comparison import ProfileComparison
 from atrous.engine.timings.profile import Profile
 from atrous.schema.analysis.summary import layer_title
@@ -80,8 +82,10 @@ def _describe(network: Network, layers: Sequence[LayerId]) -> tuple[tuple[int, .
     )
 
 
-def csv_table(result: Profile | ProfileComparison) -> str:
-    """A report as CSV."""
+def csv_table(
+    result: Profile | ProfileComparison, accuracy: Evaluation | AccuracyChange | None = None
+) -> str:
+    """A report as CSV. The whole network's accuracy stands in each row."""
     rows, text = rows_of(result), io.StringIO()
     if not rows:  # a runtime that gives only a total
         profile = result if isinstance(result, Profile) else result.after
@@ -94,12 +98,16 @@ def csv_table(result: Profile | ProfileComparison) -> str:
                 (), "(whole run)", "", profile.backend, profile.total.median_ms, None, figures
             )
         ]
+    scores = accuracy.metrics if isinstance(accuracy, Evaluation) else {}
+    if isinstance(accuracy, AccuracyChange):
+        scores = {f"baseline_{key}": value for key, value in accuracy.before.metrics.items()}
+        scores |= accuracy.after.metrics
     writer = csv.writer(text)
-    writer.writerow(["layers", "positions", "types", "kernel", *rows[0].figures])
+    writer.writerow(["layers", "positions", "types", "kernel", *rows[0].figures, *scores])
     for row in rows:
         positions = " ".join(map(str, row.positions))
         cells = (row.layers, positions, row.types, row.kernel, *row.figures.values())
-        writer.writerow(map(_inert, cells))
+        writer.writerow(map(_inert, (*cells, *scores.values())))
     return text.getvalue()
 
 

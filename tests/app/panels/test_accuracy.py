@@ -26,6 +26,7 @@ from support.workbench import (
     click_row,
     click_tab,
     column_texts,
+    layer_id,
     set_layer,
     settle,
 )
@@ -175,3 +176,20 @@ def test_without_labels_the_original_stands_in(bench, show, tmp_path):
     click_column(panel.folder.plot, 1)
     show("Agreement")
     assert bench.profiler.feed.name == "red.png"
+
+
+def test_a_sweep_and_a_report_show_the_accuracy(bench, show, tmp_path, qtbot):
+    bench.document.open(colour_segmenter())
+    bench.profiler.open_file(flags(tmp_path / "data"))
+    bench.profiler.set_live(True)
+    bench.document.select([layer_id(bench.document, "pick")])
+    panel = bench.open_panel("Sweep")
+    settle(qtbot, bench.profiler)
+    choose(panel.setting, "Stride")
+    panel.values.setText("1 1,7")
+    QTest.mouseClick(panel.start_button, LEFT)
+    settle(qtbot, bench.profiler)
+    assert column_texts(panel.table, "Accuracy") == ["100.0%", "72.5%"]  # 16 of 21, and 11 of 16
+    bench.profiler.save_report(tmp_path / "report.html")
+    settle(qtbot, bench.profiler)
+    assert "Over 2 samples: mIoU 100.0%" in (tmp_path / "report.html").read_text()
