@@ -17,6 +17,7 @@ from atrous.schema.tensors import Array
 
 _MOST_TEXT_BYTES = 2**24
 _MOST_JSON_BYTES = 2**30
+_NO_ROW = "it is not 'class x y width height', all numbers"
 _OVERSHOOT = 0.5  # of the picture, for a box that reaches beyond it
 
 
@@ -43,15 +44,18 @@ class CocoFile:
 def read_yolo(path: Path) -> list[Object]:
     """The rows of ``class x y width height``. A row that is an outline gives the box around it."""
     objects: list[Object] = []
+    title = None
     with naming(path):
         for number, line in enumerate(read_text(path, _MOST_TEXT_BYTES).splitlines(), 1):
-            values = _numbers(line.partition("#")[0])
-            is_title = not objects and sum(map(math.isfinite, values)) < min(len(values), 4)
-            if values and not is_title:
-                try:
-                    objects.append(_yolo_object(values))
-                except ModelError as error:
-                    raise ModelError(f"line {number}: {error.reason}") from None
+            values = _numbers(re.split("#|```", line)[0])
+            numbers = sum(map(math.isfinite, values))
+            if values and not objects and numbers < min(len(values), 4):
+                is_header = len(values) >= 5 and not numbers
+                title = None if is_header else number
+            elif values:
+                objects.append(_yolo_object(values, number))
+        if title and not objects:  # whatever it is, it does not say "no objects"
+            raise ModelError(f"line {title}: {_NO_ROW}")
     return objects
 
 
@@ -71,15 +75,15 @@ def _numbers(line: str) -> list[float]:
     return list(map(number, cells))
 
 
-def _yolo_object(values: list[float]) -> Object:
+def _yolo_object(values: list[float], line: int) -> Object:
     if len(values) < 5 or not all(map(math.isfinite, values)):
-        raise ModelError("it is not 'class x y width height', all numbers")
+        raise ModelError(f"line {line}: {_NO_ROW}")
     if not values[0].is_integer() or values[0] < 0:
-        raise ModelError(f"its class, {values[0]:g}, is no whole number from 0")
+        raise ModelError(f"line {line}: its class, {values[0]:g}, is no whole number from 0")
     is_outline = len(values) >= 7 and len(values) % 2 and max(values[1:]) <= 1 + _OVERSHOOT
     shares = values[1:] if is_outline else values[1:5]  # a score or keypoints may follow
     if not -_OVERSHOOT <= min(shares) <= max(shares) <= 1 + _OVERSHOOT:
-        raise ModelError("its box is not in shares of the picture, from 0 to 1")
+        raise ModelError(f"line {line}: its box is not in shares of the picture, from 0 to 1")
     if is_outline:
         xs, ys = shares[::2], shares[1::2]
         return Object(min(ys), min(xs), max(ys), max(xs), int(values[0]))

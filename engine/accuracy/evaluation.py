@@ -82,13 +82,18 @@ class Evaluation:
     @cached_property
     def replicates(self) -> list[float]:
         """The first metric, with each group of samples left out in turn."""
-        ordered = sorted(self.samples, key=lambda each: each.name)
+        ordered = self._ordered
         parts = ([ordered[each] for each in rest] for rest in jackknife_groups(self.count))
         return [next(iter(self._metrics(part)[0].values())) for part in parts]
 
     @cached_property
     def _totals(self) -> tuple[dict[str, float], dict[int, ClassScore]]:
-        return self._metrics(self.samples)
+        return self._metrics(self._ordered)
+
+    @property
+    def _ordered(self) -> list[SampleScore[Any]]:
+        """By name: boxes of equal scores make mAP depend on the order."""
+        return sorted(self.samples, key=lambda each: each.name)
 
     def _metrics(
         self, samples: Sequence[SampleScore[Any]]

@@ -155,9 +155,12 @@ def _from_yaml(text: str) -> list[Mapping[int, str]]:
     if not re.search(r"^names\s*:", text, re.MULTILINE):
         return []
     try:
-        data = yaml.load(text, yaml.BaseLoader)  # all text: a class may be called "no"
-    except (yaml.YAMLError, RecursionError):
-        return []
+        plain = re.sub("^```.*", "", text, flags=re.MULTILINE)
+        data = yaml.load(plain, yaml.BaseLoader)  # all text: a class may be called "no"
+    except (yaml.YAMLError, RecursionError) as error:
+        if _NUMBERED.fullmatch(text.strip().splitlines()[-1].strip()):
+            return []  # numbered lines under a title
+        raise ModelError(f"it is no valid YAML: {' '.join(str(error).split())}") from None
     names = data.get("names") if isinstance(data, dict) else None
     return _from_names(names) if isinstance(names, list | dict) else []
 

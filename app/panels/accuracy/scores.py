@@ -184,6 +184,8 @@ class ScoresView(TensorView):
             worst = sorted(found.samples, key=lambda each: each.score)
             rows = [SampleRow(x.name, x.truth, None, x.score, None, x.answer) for x in worst]
         self._rows = rows
+        cut = Qt.TextElideMode  # a label is known by its start, and a file by its end
+        self.samples.setTextElideMode(cut.ElideRight if found.task == "classify" else cut.ElideLeft)
         figures: list[Column[Any]] = _ANSWERS if found.task == "classify" else [*_SCORES]
 
         def in_use(columns: list[Column[Any]]) -> list[Column[Any]]:
@@ -207,7 +209,7 @@ class ScoresView(TensorView):
         over = counted(count, "sample")
         if score.tried < self._scores.total:
             over = f"{count:,} of {self._scores.total:,} samples"
-        parts = [str(change) if change else f"{first} ({low} to {high})", *others, over]
+        parts = [str(change) if change else f"{first} ({low} to {high})", over, *others]
         self._summary = " · ".join(parts) + "…" * self._scores.busy
         warnings = found.warnings + (
             [f"before: {before.failure}"] if before and before.failure else []

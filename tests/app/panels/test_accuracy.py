@@ -117,7 +117,7 @@ def test_a_sample_comes_first_and_a_button_scores_the_rest(bench, show, tmp_path
         bench.document.jobs.cancel()
     assert show().more.text() == "Resume"
     QTest.mouseClick(show().more, LEFT)
-    assert show().summary.text().endswith("· 9 samples")
+    assert "· 9 samples" in show().summary.text()
     assert not show().more.isVisible()
 
 

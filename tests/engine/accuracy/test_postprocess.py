@@ -27,6 +27,7 @@ FILES = {
     "synsets": "n02123045 cat\nn02077923 sea lion\nn01440764 tench, Tinca tinca",
     "python": "{0: 'cat',\n 1: 'sea lion',\n 2: 'tench, Tinca tinca'}",
     "yaml": "names:\n  0: cat\n  1: sea lion\n  2: tench, Tinca tinca",
+    "data set": "path: x\nnames: [cat, sea lion, 'tench, Tinca tinca']\nnc: 3",
     "json": '["cat", "sea lion", "tench, Tinca tinca"]',
     "keras": '{"0": ["n1", "cat"], "1": ["n2", "sea lion"], "2": ["n3", "tench, Tinca tinca"]}',
     "config": '{"id2label": {"0": "cat", "1": "sea lion", "2": "tench, Tinca tinca"}}',
