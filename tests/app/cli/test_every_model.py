@@ -58,6 +58,7 @@ def command_lines(model, network, folder):
     for words in rewrites(network):
         yield "edit", model, "-o", folder / f"out{model.suffix}", "--no-verify", *words
     yield "profile", model, *ONCE
+    yield "evaluate", model, "--data", folder / "data", "--threads", "1"
     yield "compare", model, model, *ONCE
     yield "sweep", model, "threads=1", *ONCE
 
@@ -76,6 +77,8 @@ def test_no_command_ends_in_a_traceback(model, tmp_path, monkeypatch, capsys):
         np.savez(tmp_path / "in.npz", **{str(each.binding_id): array for each, array in arrays})
     except ModelError:
         np.savez(tmp_path / "in.npz", np.zeros(1))
+    (tmp_path / "data" / "0").mkdir(parents=True)
+    (tmp_path / "data" / "0" / "in.npz").hardlink_to(tmp_path / "in.npz")
     # Networks are immutable, so one reading serves all commands.
     package = importlib.import_module(f"atrous.schema.formats{model.suffix}")
     read = package.read

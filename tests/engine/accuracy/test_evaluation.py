@@ -181,7 +181,9 @@ def test_yolo_text_as_people_save_it(tmp_path, text):
     assert read_yolo(tmp_path / "a.txt") == [pytest.approx((0.3, 0.4, 0.7, 0.6, 3, False, 1))]
 
 
-@pytest.mark.parametrize("text", ["cat .5 .5 .2 .4", "3 120 80 40 40", "3 .5 .5", "<xml/>", ".5 .5 .2 .4 3"])
+@pytest.mark.parametrize(
+    "text", ["cat .5 .5 .2 .4", "3 120 80 40 40", "3 .5 .5", "<xml/>", ".5 .5 .2 .4 3"]
+)
 def test_other_text_is_refused_with_its_line(tmp_path, text):
     (tmp_path / "a.txt").write_text(text)
     with pytest.raises(ModelError, match=r"a\.txt: line 1"):
