@@ -15,7 +15,7 @@ from atrous.schema.layers.indexing import Gather
 from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.shapes import Shape
-from atrous.schema.tensors import INT32, DType
+from atrous.schema.tensors import INT32, DType, TensorInfo
 
 
 def is_computable(sizes: Sequence[Size]) -> bool:
@@ -40,6 +40,15 @@ class Helpers:
     def constant(self, value: ArrayLike, dtype: DType = INT32) -> Port:
         """Add a constant."""
         return self.add(Constant(np.asarray(value, dtype)), dtype=dtype)
+
+    def stored(self, info: TensorInfo) -> Port:
+        """Add a constant that may be quantized."""
+        assert info.value is not None
+        port = self.constant(info.value, info.dtype)
+        layer = self._added.pop()
+        tensor = replace(layer.outputs[0], quantization=info.quantization)
+        self._added.append(replace(layer, outputs=(tensor,)))
+        return port
 
     def binary(self, operation: Binary, x: Port, y: Port) -> Port:
         """Add an element-wise operation."""

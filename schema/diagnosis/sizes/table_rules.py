@@ -7,7 +7,7 @@ the value of its place in the picture.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from atrous.schema.analysis.symbolic_sizes import Factor, Origin, derived, new_v
 from atrous.schema.layers.resize import Coordinates, Interpolation, Resize
 from atrous.schema.tensors import Array
 
+BICUBIC = Resize(method=Interpolation.BICUBIC, coordinates=Coordinates.HALF_PIXEL)
+INTERPOLATED = "no rule gives its table, so it is interpolated, which is inexact: check the accuracy"
 _MAX_ROLES = 64  # a table with more rows than this holds no coordinates
 _SLOPES = (1, 2, -1, -2)
 _CENTRES = (0, 0.5, 1)  # where in its cell a position lies
@@ -103,14 +105,11 @@ def interpolated(levels: Sequence[Level]) -> Table:
     for level in levels:
         values = level.values
         for axis, factor in enumerate(level.grid, 2):
-            size = (factor.new, factor.new)
-            op = Resize(size, method=Interpolation.BICUBIC, coordinates=Coordinates.HALF_PIXEL)
-            indices, weights = op.taps(0, factor.old)
+            indices, weights = replace(BICUBIC, size=(factor.new, 1)).taps(0, factor.old)
             lines = np.moveaxis(values, axis, -1)
             values = np.moveaxis((lines[..., indices] * weights).sum(-1), -1, axis)
         results.append(values)
-    caveat = "no rule gives its table, so it is interpolated, which is inexact: check the accuracy"
-    return Table(results, "learnt table", caveat)
+    return Table(results, "learnt table", INTERPOLATED)
 
 
 def _close(first: Array, second: Array, tolerance: float) -> bool:

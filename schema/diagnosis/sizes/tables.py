@@ -24,6 +24,8 @@ from atrous.schema.diagnosis.sizes.borders import moved_index
 from atrous.schema.diagnosis.sizes.findings import Finding, obstacle, warning
 from atrous.schema.diagnosis.sizes.run_time import Helpers, is_computable
 from atrous.schema.diagnosis.sizes.site import Site
+from atrous.schema.diagnosis.sizes.table_pieces import pieces_of, summed_axis
+from atrous.schema.diagnosis.sizes.dynamic_tables import computed_table
 from atrous.schema.diagnosis.sizes.table_rules import Level, Table, interpolated, regenerated
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.ir.queries import constant_info, stored_constant
@@ -35,7 +37,7 @@ from atrous.schema.layers.operation import Elementwise, shapes_of
 from atrous.schema.layers.shapes import BroadcastTo
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.constants import ConstantEvaluator
-from atrous.schema.tensors import FLOAT16, Array, Quantization, TensorInfo, format_shape
+from atrous.schema.tensors import FLOAT16, FLOAT32, Array, Quantization, TensorInfo, format_shape
 
 _FEW_INDICES = 4
 
@@ -96,7 +98,7 @@ def table(site: Site, slot: int) -> tuple[Finding | None, Table | None]:
         return None, None
     if any(map(became_dynamic, sizes)):
         return _dynamic_table(site, slot, old, sizes), None
-    pieces = list(_pieces(real(old), sizes))
+    pieces = list(pieces_of(real(old), sizes))
     levels = [each.level for each in pieces if each.level.grid]
     y_first = isinstance(site.layer.op, DetectionPostProcess)
     with np.errstate(all="ignore"):
@@ -112,7 +114,7 @@ def table(site: Site, slot: int) -> tuple[Finding | None, Table | None]:
         return obstacle(f"{stated}, and no rule gives one of {format_shape(shape)}"), None
     results = iter(made.levels)
     arrays = [each.restored(next(results) if each.level.grid else None) for each in pieces]
-    values = np.concatenate(arrays, _summed_axis(sizes) or 0)
+    values = np.concatenate(arrays, summed_axis(sizes) or 0)
     return replaced(site, slot, old, values, made.kind, made.caveat), made
 
 
@@ -205,51 +207,6 @@ def _sizes(site: Site, slot: int, was: TensorInfo) -> Sizes:
     return tuple(sizes)
 
 
-def _is_position(factor: Factor) -> bool:
-    return factor.origin is not None or factor.changed
-
-
-def _summed_axis(sizes: Sizes) -> int | None:
-    return next((axis for axis, size in enumerate(sizes) if len(terms_of(size)) > 1), None)
-
-
-class _Piece:
-    """The part of a table that belongs to one map, with its factors sorted as a Level has them."""
-
-    def __init__(self, values: Array, sizes: Sizes, follows: Sequence[bool]) -> None:
-        self._values, self._sizes = values, sizes
-        factors = [(each, follows[axis]) for axis, size in enumerate(sizes) for each in size]
-        kinds = [along + (along and _is_position(each)) for each, along in factors]
-        self._order = sorted(range(len(factors)), key=kinds.__getitem__)
-        self._factors = [factors[at][0] for at in self._order]
-        roles, columns, grid = (
-            tuple(factors[at][0] for at in self._order if kinds[at] == kind) for kind in range(3)
-        )
-        parted = values.reshape([each.old for each, _ in factors]).transpose(self._order)
-        shape = old_value(roles), old_value(columns), *(each.old for each in grid)
-        self.level = Level(parted.reshape(shape), grid)
-
-    def restored(self, new: Array | None) -> Array:
-        """The new values of the level, with the axes of the table."""
-        if new is None:
-            return self._values
-        parted = new.reshape([each.new for each in self._factors]).transpose(
-            np.argsort(self._order)
-        )
-        return parted.reshape([new_value(size) for size in self._sizes])
-
-
-def _pieces(values: Array, sizes: Sizes) -> Iterator[_Piece]:
-    follows, axis = [any(map(_is_position, size)) for size in sizes], _summed_axis(sizes)
-    if axis is None:
-        yield _Piece(values, sizes, follows)
-        return
-    terms = terms_of(sizes[axis])
-    ends = list(itertools.accumulate(map(old_value, terms)))
-    for term, part in zip(terms, np.split(values, ends[:-1], axis), strict=True):
-        yield _Piece(part, (*sizes[:axis], term, *sizes[axis + 1 :]), follows)
-
-
 def _shortened(site: Site, levels: Sequence[Level]) -> Table | None:
     """The first rows of a table of positions in a text, whose tokens do not scale as pixels do."""
     (factor, *others), *more = (each.grid for each in levels)
@@ -275,23 +232,22 @@ def _indices(site: Site, size: Size) -> Finding | None:
 
 
 def _dynamic_table(site: Site, slot: int, old: TensorInfo, sizes: Sizes) -> Finding | None:
-    values = real(old)
+    """A table for dynamic sizes is broadcast if it is uniform, and else computed at run time."""
+    values, port = real(old), site.layer.input(slot)
     row = values[tuple(slice(1 if is_dynamic(size) else None) for size in sizes)]
+    is_uniform = (values == row).all()
+    if is_uniform and isinstance(site.layer.op, Elementwise):
+        return replaced(site, slot, old, row, "uniform table")
     stated = f"its constant of {format_shape(old.shape)} has an entry for each position"
-    if not ((values == row).all() and is_computable(sizes)):
+    helpers, made = Helpers(site.layer), None
+    if is_computable(sizes) and is_uniform:
+        stored = _stored_like(old, row)
+        made = helpers.add(BroadcastTo(), helpers.stored(stored), helpers.vector(sizes)), ""
+    elif is_computable(sizes) and old.dtype == FLOAT32:
+        made = computed_table(helpers, values, sizes, tolerance_of(old))
+    if made is None:
         return obstacle(f"{stated}, so that size cannot be dynamic: give it as a number")
-    port = site.layer.input(slot)
-    if (
-        port
-        and site.layer.input(slot) != site.original.input(slot)
-        and not stored_constant(site.graph, port)
-    ):
-        return None
-    found = replaced(site, slot, old, row, "uniform table")
-    if isinstance(site.layer.op, Elementwise):
-        return found
-    reader, *constants = found.layers if found else (site.layer,)
-    helpers = Helpers(site.layer)
-    spread = helpers.add(BroadcastTo(), reader.inputs[slot], helpers.vector(sizes))
-    layers = (*helpers.feeding(reader, slot, spread), *constants)
-    return Finding(stated, "Repeat it at run time", layers, harmful=True)
+    if port != site.original.input(slot) and not stored_constant(site.graph, port):
+        return warning(made[1])
+    layers = helpers.feeding(site.layer, slot, made[0])
+    return Finding(stated, "Compute the table at run time", layers, made[1], harmful=True)
