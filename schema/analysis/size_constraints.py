@@ -67,6 +67,7 @@ class Constraints:
             self._rank(network, layer, own, place, _Author.FURTHER_INPUT if further else None)
         for layer, own in reversed(edges):
             self._match(own)
+            self._pass_blocks(own)
             self._pass_needs(network, layer, own)
 
     def rank_of(self, axis: Axis) -> tuple[_Author, int]:
@@ -99,8 +100,19 @@ class Constraints:
                     self.partners[source] = leader
                 elif target in self.partners:
                     self.partners[source] = self.partners[target]
-                if target in self.blocks:
-                    self.blocks[source] = self.blocks[target]
+            # A Resize gives way after all to an earlier crop or pad, if it is computed from that.
+            author, place = self.rank_of(leader)
+            for source in sources if author >= _Author.RESIZE_FACTOR else ():
+                other, earlier = self.rank_of(source)
+                if other <= _Author.PARAMETER and earlier < place:
+                    self.partners[leader] = source
+
+    def _pass_blocks(self, edges: list[_Edge]) -> None:
+        """A map keeps its blocks through slices and Concats, by which windows are shifted."""
+        for source, target, each, is_tie in edges:
+            is_cut = each.effect in (Effect.PIECE, Effect.SHIFTED) and each.step == 1
+            if target and target in self.blocks and (is_tie or is_cut):
+                self.blocks[source] = self.blocks[target]
 
     def _pass_needs(self, network: Network, layer: Layer, edges: list[_Edge]) -> None:
         fixed = [each for each in edges if each.source.port.layer in self.constants]

@@ -150,7 +150,7 @@ def _boundary_in_sum(terms: Sequence[Size], index: int) -> Boundary:
     )
 
 
-def between(size: Size, start: int, stop: int, at: Axis) -> Size | None:
+def between(size: Size, start: int, stop: int, at: Axis | None) -> Size | None:
     """The length from one old position to another, if it is made of the same factors."""
     terms = terms_of(size)
     ends = list(itertools.accumulate(map(old_value, terms), initial=0))
@@ -161,4 +161,5 @@ def between(size: Size, start: int, stop: int, at: Axis) -> Size | None:
         return (*fixed((stop - start) // inner), *size[1:])
     first, last = boundary(size, start), boundary(size, stop)
     same_end = (first.from_start and last.from_start) or (first.from_end and last.from_end)
-    return fixed(stop - start) if same_end and last.place - first.place == stop - start else None
+    stays = same_end and changed(size) and last.place - first.place == stop - start
+    return fixed(stop - start) if stays else None

@@ -118,7 +118,11 @@ def _blamed(network: Network) -> list[Problem]:
     repaired, stale = repair_shapes(network)
     errors = {problem.layer for problem in network.analysis.problems if not problem.warning}
     if _works_as_it_is(network, repaired, stale):
-        return list(network.analysis.problems)
+        stays = "; it stays, because later layers need its size"
+        kept = (
+            Problem(key, f.message + stays, warning=True) for key, f in stale.items() if f.layers
+        )
+        return [*network.analysis.problems, *kept]
     causes = upstream(network, errors | _with_other_batch(network, repaired)) if stale else set()
     problems = [each.problem(key, is_cause=key in causes) for key, each in stale.items()]
     problems += (

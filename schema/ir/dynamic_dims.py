@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from atrous.schema.errors import ModelError
+from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input
 from atrous.schema.tensors import Dimensions, Symbol, format_shape
@@ -80,6 +81,45 @@ def other_sizes(network: Network, count: int) -> list[dict[str, int]]:
     larger = {name: size for name, size in sizes.items() if size > 1}
     subsets = (each for each in (larger, free) if each and each != sizes)
     return next(filter(None, (_valid_trials(network, each, count) for each in subsets)), [])
+
+
+class Variation:
+    """Which sizes and small values of a network follow its dynamic dimensions.
+
+    Each is known by its *course*: its values at several sizes. Equal courses are the same size.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._networks = [network, *(bind(network, each) for each in other_sizes(network, 3))]
+        self._symbols: dict[Dimensions, Symbol] = {}
+        for layer in network.input_layers:
+            self.shape(layer.port(), layer.name)
+
+    def courses(self, port: Port, *, of_values: bool = False) -> list[Dimensions]:
+        """The course of each axis of a tensor, or of each of its known values."""
+        infos = [info for each in self._networks if (info := each.info(port))]
+        if not of_values:
+            return list(zip(*(info.shape for info in infos), strict=False))
+        if len(infos) == 1 or infos[0].value is infos[-1].value:
+            return []  # a stored constant, which may be large
+        values = (info.value.ravel().tolist() for info in infos if info.value is not None)
+        return list(zip(*values, strict=False))
+
+    def varies(self, port: Port) -> bool:
+        """Whether a tensor whose values are known has others at other sizes."""
+        courses = self.courses(port) + self.courses(port, of_values=True)
+        return any(len(set(each)) > 1 for each in courses)
+
+    def shape(self, port: Port, stem: str) -> Dimensions:
+        """A tensor's shape with a symbol for each size that varies, named after ``stem`` if new."""
+        sizes = []
+        for axis, course in enumerate(self.courses(port)):
+            size = course[0]
+            if len(set(course)) > 1:
+                own = size if isinstance(size, Symbol) else Symbol(f"{stem}_{axis}", size)
+                size = self._symbols.setdefault(course, own)
+            sizes.append(size)
+        return tuple(sizes)
 
 
 def _valid_trials(network: Network, sizes: Mapping[str, int], count: int) -> list[dict[str, int]]:

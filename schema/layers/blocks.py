@@ -77,7 +77,6 @@ def _blocks_in(height: int, width: int, block: tuple[int, int]) -> tuple[int, in
 class SpaceToBatchNd(_Blockwise):
     """Pads the image, then makes a batch item of each position within a block."""
 
-    holds_sizes = True
     slots = (Slot("x"), dynamic("block"), dynamic("pads"))
     block: Pair = (2, 2)
     pads: Margins = (0, 0, 0, 0)

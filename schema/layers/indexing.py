@@ -38,7 +38,6 @@ class Slicing(DataMovement):
 
     abstract = True
     permutable = True
-    holds_sizes = True
 
     def subscript(self, shape: Dimensions) -> Subscript:
         """The NumPy subscript that it applies, with a slice or an index for every input axis."""

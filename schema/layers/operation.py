@@ -83,7 +83,6 @@ class Operation:
     joins_inputs: ClassVar[bool] = False  # all its inputs must agree in shape and in axis order
     # The outputs that hold indices, sizes or truth values, whatever the type of the input.
     index_outputs: ClassVar[tuple[int, ...]] = ()
-    holds_sizes: ClassVar[bool] = False  # has parameters to repair after a change of input size
     initializable: ClassVar[bool] = False  # has weights, and the editor can make new ones
     lists_constants: ClassVar[bool] = (
         False  # its constant inputs are listed, and ``@N`` counts them

@@ -52,7 +52,6 @@ class Pooling(Sliding):
     abstract = True
     category = Category.POOLING
     scale_rule = ScaleRule.KEPT
-    holds_sizes = True
     kind: PoolKind = PoolKind.MAX
     size: Any = None
     rounding: Rounding = Rounding.FLOOR

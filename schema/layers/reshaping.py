@@ -81,7 +81,6 @@ class Identity(Reshaping):
 class Reshape(Reshaping):
     """Gives the tensor another shape. One size may be -1, for whatever remains."""
 
-    holds_sizes = True
     slots = (Slot("x"), dynamic("shape"))
     shape: Annotated[Dimensions, Bounds(-1)] = (-1,)
     zero_copies: bool = False  # as in ONNX: a 0 stands for the input's size on that axis

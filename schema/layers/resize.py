@@ -66,7 +66,6 @@ class Resize(Operation):
     permutable = False
     category = Category.POOLING
     scale_rule = ScaleRule.KEPT
-    holds_sizes = True
     slots = (Slot("x"), dynamic("size"), dynamic("scale"))
     size: Annotated[tuple[int, int], NOT_NEGATIVE] = (0, 0)
     scale: Annotated[tuple[float, float], Bounds(0, limits.MAX_EXTENT)] = (0.0, 0.0)

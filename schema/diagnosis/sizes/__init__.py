@@ -36,6 +36,7 @@ from atrous.schema.layers.pooling import Pooling
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Tile
+from atrous.schema.layers.sorting import TopK
 
 RULES: dict[type[Operation], Callable[[Site], Finding | None]] = {
     Reshape: shapes.reshape,
@@ -46,6 +47,7 @@ RULES: dict[type[Operation], Callable[[Site], Finding | None]] = {
     Slicing: borders.crop,
     Splitter: borders.split,
     Pad: borders.pad,
+    TopK: borders.top_k,
     SpaceToBatchNd: borders.space_to_batch,
     Pooling: windows.pool,
     Convolution: windows.convolution,

@@ -7,6 +7,7 @@ from atrous.schema.analysis.axis_mapping import Axis
 from atrous.schema.analysis.symbolic_sizes import (
     Size,
     became_dynamic,
+    between,
     boundary,
     changed,
     is_dynamic,
@@ -14,6 +15,7 @@ from atrous.schema.analysis.symbolic_sizes import (
     old_value,
 )
 from atrous.schema.diagnosis.sizes.findings import Finding, obstacle, warning
+from atrous.schema.diagnosis.sizes.run_time import Helpers, is_computable
 from atrous.schema.diagnosis.sizes.site import Site, bound_op
 from atrous.schema.ir.graph import Layer
 from atrous.schema.ir.queries import with_parameters
@@ -21,7 +23,8 @@ from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
 from atrous.schema.layers.indexing import Slice, StridedSlice
 from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.parameters import format_value
-from atrous.schema.tensors import format_shape
+from atrous.schema.layers.sorting import TopK
+from atrous.schema.tensors import Dimensions, format_shape
 
 _STATIC_ONLY = "depends on a size that is now dynamic: give that size as a number"
 
@@ -32,6 +35,7 @@ class _Bounds:
     def __init__(self, size: Size) -> None:
         self.size, self.old, self.new = size, old_value(size), new_value(size)
         self.is_sure = self.is_possible = True
+        self.margin = 0  # the greatest distance of a bound from the nearer end
 
     def moved(self, index: int | None, *, is_stop: bool = False) -> int | None:
         """A bound of a slice. Those that count from the end, or lie past it, follow already."""
@@ -39,6 +43,7 @@ class _Bounds:
             return index
         found = boundary(self.size, min(index, self.old))
         self.is_sure &= found.is_sure
+        self.margin = max(self.margin, min(index, self.old - index))
         self.is_possible &= 0 <= found.place <= self.new
         if not self._open or found.from_start:
             return found.place
@@ -81,7 +86,8 @@ def crop(site: Site) -> Finding | None:
                 lacks = f"does not fit in {format_shape(site.new_shape)}"
                 why = _STATIC_ONLY if is_dynamic(bounds.size) else lacks
                 return obstacle(f"its box in {format_shape(site.old_shape)} {why}")
-            if not bounds.is_sure:
+            block = site.trace.constraints.blocks.get(Axis(site.layer.port(), target), 0)
+            if not (bounds.is_sure or bounds.margin < block):  # as windows are shifted
                 caveat = (
                     f"two readings fit: [{_text([part])}] of {bounds.old} is taken to be "
                     f"[{_text([parts[place]])}] of {bounds.new}"
@@ -161,7 +167,7 @@ def split(site: Site) -> Finding | None:
         if sizes is not op.sizes:
             sizes = tuple(n if stays else -1 for n, stays in zip(sizes, stay, strict=True))
         if sizes.count(-1) > 1 and not is_equal:
-            return obstacle(f"each of {stated} {_STATIC_ONLY}")
+            return _computed_split(site, size, old.sizes)
     elif min(sizes) < 0 and sizes is not op.sizes:
         return obstacle(f"{stated} do not fit in an axis of {new_value(size)}")
     layer = site.with_values(sizes=() if opened and is_equal else sizes, parts=old.parts)
@@ -169,6 +175,34 @@ def split(site: Site) -> Finding | None:
     caveat = "" if is_sure else f"two readings fit: {stated} are taken to be {format_value(sizes)}"
     label = "Split equally" if is_equal else f"Split into {format_value(sizes)}"
     return site.finding(Finding(message, label, (layer,), caveat, is_sure), dynamic=opened)
+
+
+def _computed_split(site: Site, size: Size, lengths: Dimensions) -> Finding | None:
+    message = f"each of its pieces of {format_value(lengths)} depends on a size that is now dynamic"
+    ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    pieces = [
+        each for start, stop in ends if (each := between(size, start, stop, None)) is not None
+    ]
+    if len(pieces) < len(lengths) or not is_computable(pieces):
+        return obstacle(f"{message}: give that size as a number")
+    helpers = Helpers(site.layer)
+    layers = helpers.feeding(site.layer, 1, helpers.vector(pieces))
+    return site.finding(Finding(message, "Compute its pieces at run time", layers, harmful=True))
+
+
+def top_k(site: Site) -> Finding | None:
+    """A TopK takes no more than there are, and all if it took all."""
+    op = site.old.op
+    assert isinstance(op, TopK)
+    size = site.given[op.axis]
+    k = new_value(size) if op.k == old_value(size) else min(op.k, new_value(size))
+    caveat = ""
+    if k != op.k:
+        caveat = f"it gives {k} results, not {op.k}"
+    elif became_dynamic(size):
+        caveat = f"it fails at sizes that give it fewer than {k} elements"
+    message = f"it takes the best {op.k} of what are now {new_value(size)} elements"
+    return site.finding(Finding(message, f"Set k to {k}", (site.with_values(k=k),), caveat))
 
 
 def pad(site: Site) -> Finding | None:
@@ -179,15 +213,17 @@ def pad(site: Site) -> Finding | None:
         block = site.trace.constraints.blocks.get(Axis(site.layer.port(), axis), 0)
         if partner is not None and (before or after):
             total = new_value(partner) - length
-        elif changed(size) and 0 < total < block and before <= after:
-            total = -length % block
-            if became_dynamic(size):
+        elif changed(size) and 0 <= total < block and (old_value(size) + total) % block == 0:
+            if total and became_dynamic(size):
                 return obstacle(f"its padding to whole blocks of {block} {_STATIC_ONLY}")
+            if not total and length % block:
+                caveat = f"it now pads axis {axis} to whole blocks, and nothing crops that again"
+            total = -length % block
         if total != before + after:
             is_centred = before and abs(before - after) <= 1
             if abs(after) == 1 and not before and abs(total) > 1 and partner is not None:
                 caveat = "two readings fit: its border is taken to stay at the end, not centred"
-            before = total // 2 if is_centred else before if after else total
+            before = total // 2 if is_centred else total if before and not after else before
             after = total - before
         pads += before, after
     message = f"its pads of {format_value(op.pads)} were made for tensors of other sizes"

@@ -26,7 +26,9 @@ def computed_table(
     levels = [each.level for each in pieces if each.level.grid]
     with np.errstate(all="ignore"):
         larger = regenerated(list(map(_grown, levels)), tolerance, y_first=False)
-    if larger and not all(_extends(a, b, tolerance) for a, b in zip(larger.levels, levels, strict=True)):
+    if larger and not all(
+        _extends(a, b, tolerance) for a, b in zip(larger.levels, levels, strict=True)
+    ):
         return None  # its steps depend on the size
     ports = []
     for piece in pieces:
@@ -37,7 +39,9 @@ def computed_table(
             ports.append(helpers.constant(piece.values, FLOAT32))
             continue
         parted = piece.values.reshape([each.old for each in factors])
-        port = _grid(helpers, parted, factors, tolerance) if larger else _map(helpers, parted, factors)
+        port = (
+            _grid(helpers, parted, factors, tolerance) if larger else _map(helpers, parted, factors)
+        )
         if port is None:
             return None
         ports.append(_merged(helpers, port, piece))

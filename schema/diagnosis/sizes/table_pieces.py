@@ -1,7 +1,7 @@
 """Cutting a table into the parts that belong to each map."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,8 +10,11 @@ from atrous.schema.analysis.symbolic_sizes import Factor, new_value, old_value, 
 from atrous.schema.diagnosis.sizes.table_rules import Level
 from atrous.schema.tensors import Array
 
+Selector = Callable[[Factor], bool]
 
-def _is_position(factor: Factor) -> bool:
+
+def is_position(factor: Factor) -> bool:
+    """Whether a table may vary along this factor by a rule."""
     return factor.origin is not None or factor.changed
 
 
@@ -23,10 +26,12 @@ def summed_axis(sizes: Sizes) -> int | None:
 class Piece:
     """The part of a table that belongs to one map, with its factors sorted as a Level has them."""
 
-    def __init__(self, values: Array, sizes: Sizes, follows: Sequence[bool]) -> None:
+    def __init__(
+        self, values: Array, sizes: Sizes, follows: Sequence[bool], in_grid: Selector
+    ) -> None:
         self.values, self.sizes = values, sizes
         factors = [(each, follows[axis]) for axis, size in enumerate(sizes) for each in size]
-        kinds = [along + (along and _is_position(each)) for each, along in factors]
+        kinds = [along + (along and in_grid(each)) for each, along in factors]
         self._order = sorted(range(len(factors)), key=kinds.__getitem__)
         self._factors = [factors[at][0] for at in self._order]
         roles, columns, grid = (
@@ -46,13 +51,13 @@ class Piece:
         return parted.reshape([new_value(size) for size in self.sizes])
 
 
-def pieces_of(values: Array, sizes: Sizes) -> Iterator[Piece]:
+def pieces_of(values: Array, sizes: Sizes, in_grid: Selector = is_position) -> Iterator[Piece]:
     """A table, cut where the maps that were joined end."""
-    follows, axis = [any(map(_is_position, size)) for size in sizes], summed_axis(sizes)
+    follows, axis = [any(map(in_grid, size)) for size in sizes], summed_axis(sizes)
     if axis is None:
-        yield Piece(values, sizes, follows)
+        yield Piece(values, sizes, follows, in_grid)
         return
     terms = terms_of(sizes[axis])
     ends = list(itertools.accumulate(map(old_value, terms)))
     for term, part in zip(terms, np.split(values, ends[:-1], axis), strict=True):
-        yield Piece(part, (*sizes[:axis], term, *sizes[axis + 1 :]), follows)
+        yield Piece(part, (*sizes[:axis], term, *sizes[axis + 1 :]), follows, in_grid)

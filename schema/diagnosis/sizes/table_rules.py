@@ -18,7 +18,9 @@ from atrous.schema.layers.resize import Coordinates, Interpolation, Resize
 from atrous.schema.tensors import Array
 
 BICUBIC = Resize(method=Interpolation.BICUBIC, coordinates=Coordinates.HALF_PIXEL)
-INTERPOLATED = "no rule gives its table, so it is interpolated, which is inexact: check the accuracy"
+INTERPOLATED = (
+    "no rule gives its table, so it is interpolated, which is inexact: check the accuracy"
+)
 _MAX_ROLES = 64  # a table with more rows than this holds no coordinates
 _SLOPES = (1, 2, -1, -2)
 _CENTRES = (0, 0.5, 1)  # where in its cell a position lies
@@ -154,9 +156,15 @@ def _coordinates(levels: Sequence[Level], tolerance: float, y_first: bool) -> Ta
             return None
         readings.append(found)
     ramps = {role: each for role, each in enumerate(readings) if each.unit}
-    for role in range(roles):
-        if role not in ramps:
-            readings[role] = _extent(levels, readings[role], role, ramps, tolerance, y_first)
+    if ramps:
+        for role in set(range(roles)) - set(ramps):
+            readings[role] = _anchor_size(levels, readings[role], ramps.get(role - 2))
+    else:
+        steps = [
+            _step(levels, each, (role + y_first) % 2, tolerance)
+            for role, each in enumerate(readings)
+        ]
+        readings = [each for each in steps if each] if all(steps) else readings
     stacked = [
         np.stack([np.broadcast_to(each.levels[at], level.new_shape[1:]) for each in readings])
         for at, level in enumerate(levels)
@@ -250,45 +258,40 @@ def _any_ramp(lines: Sequence[_Line], tolerance: float) -> _Fits:
         yield from itertools.islice(_shifted_ramps(lines, tolerance, (slope,)), 1)
 
 
-def _extent(
-    levels: Sequence[Level],
-    reading: _Reading,
-    role: int,
-    ramps: dict[int, _Reading],
-    tolerance: float,
-    y_first: bool,
-) -> _Reading:
-    """A role that is the same all over a map. If it is a share of the picture, it scales."""
-    directions = {key: axes for key, axes in _directions(levels).items() if key and key.axis.number}
-    sibling = ramps.get(role - 2)
-    is_size = bool(sibling and sibling.unit and sibling.unit.is_share)
+def _lines(levels: Sequence[Level], reading: _Reading, axes: Sequence[int]) -> list[_Line]:
+    parts = zip(reading.levels, levels, axes, strict=True)
+    return [_Line(values, level.grid[axis], axis + 1) for values, level, axis in parts]
+
+
+def _anchor_size(levels: Sequence[Level], reading: _Reading, centre: _Reading | None) -> _Reading:
+    """The width or height of anchors. Beside centres that are shares of the picture, it is one."""
+    if not (centre and centre.unit and centre.unit.is_share and centre.direction):
+        return reading
+    lines = _lines(levels, reading, _directions(levels)[centre.direction])
+    caveat = "two readings fit: its anchors are taken to keep their size in pixels"
+    is_same = centre.direction.old == centre.direction.new
+    values = [line.values * line.zoom(_Unit.SHARE_OF_INPUT) for line in lines]
+    return _Reading(values, caveat="" if is_same else caveat)
+
+
+def _step(
+    levels: Sequence[Level], reading: _Reading, is_y: int, tolerance: float
+) -> _Reading | None:
+    """A role that is each map's stride, as a share of the picture's width or height."""
     fits = []
-    for direction, axes in directions.items():
-        lines = [
-            _Line(v, each.grid[at], at + 1)
-            for v, each, at in zip(reading.levels, levels, axes, strict=True)
-        ]
+    for direction, axes in _directions(levels).items():
+        lines = _lines(levels, reading, axes)
         for unit in (_Unit.SHARE_OF_INPUT, _Unit.SHARE_OF_MAP):
-            steps = [np.float64(unit.steps(line.factor)[0]) for line in lines]
-            if sibling and is_size and direction == sibling.direction:
-                caveat = "two readings fit: its anchors are taken to keep their size in pixels"
-                values = [line.values * line.zoom(unit) for line in lines]
-                is_same = direction.old == direction.new
-                return _Reading(values, caveat="" if is_same else caveat)
-            is_step = all(
-                _close(a.values, np.asarray(b), tolerance)
-                for a, b in zip(lines, steps, strict=True)
-            )
-            if is_step and not is_size and min(steps) < 1:
-                pairs = zip(lines, steps, strict=True)
+            pairs = [(line, np.asarray(unit.steps(line.factor)[0])) for line in lines]
+            is_step = all(_close(line.values, step, tolerance) for line, step in pairs)
+            if direction and direction.axis.number and is_step and min(b for _, b in pairs) < 1:
                 fits.append([np.full_like(a.values, b * a.zoom(unit)) for a, b in pairs])
                 break
     if not fits:
-        return reading
-    chosen = fits[role % 2 - 1 + y_first] if len(fits) == 2 else fits[0]
+        return None
+    chosen = fits[0 if is_y else -1]
     is_sure = all(all(map(np.allclose, chosen, each)) for each in fits)
-    order = "y, x" if y_first else "x, y"
-    caveat = f"two readings fit: its rows are taken to be in the order {order}"
+    caveat = "two readings fit: the rows of its strides are taken to alternate between x and y"
     return _Reading(chosen, caveat="" if is_sure else caveat)
 
 

@@ -1,8 +1,8 @@
 """The rule for constants that have an entry for each position: they are made anew."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from atrous.schema.analysis.axis_mapping import Axis
 from atrous.schema.analysis.size_constraints import Need
 from atrous.schema.analysis.size_tracing import Sizes
 from atrous.schema.analysis.symbolic_sizes import (
-    Factor,
     Size,
     became_dynamic,
     changed,
@@ -21,11 +20,11 @@ from atrous.schema.analysis.symbolic_sizes import (
     terms_of,
 )
 from atrous.schema.diagnosis.sizes.borders import moved_index
+from atrous.schema.diagnosis.sizes.dynamic_tables import computed_table
 from atrous.schema.diagnosis.sizes.findings import Finding, obstacle, warning
 from atrous.schema.diagnosis.sizes.run_time import Helpers, is_computable
 from atrous.schema.diagnosis.sizes.site import Site
-from atrous.schema.diagnosis.sizes.table_pieces import pieces_of, summed_axis
-from atrous.schema.diagnosis.sizes.dynamic_tables import computed_table
+from atrous.schema.diagnosis.sizes.table_pieces import is_position, pieces_of, summed_axis
 from atrous.schema.diagnosis.sizes.table_rules import Level, Table, interpolated, regenerated
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.ir.queries import constant_info, stored_constant
@@ -98,11 +97,14 @@ def table(site: Site, slot: int) -> tuple[Finding | None, Table | None]:
         return None, None
     if any(map(became_dynamic, sizes)):
         return _dynamic_table(site, slot, old, sizes), None
-    pieces = list(pieces_of(real(old), sizes))
-    levels = [each.level for each in pieces if each.level.grid]
     y_first = isinstance(site.layer.op, DetectionPostProcess)
-    with np.errstate(all="ignore"):
-        made = regenerated(levels, tolerance_of(old), y_first=y_first)
+    # An axis that has not changed helps to tell the rule, unless it holds channels.
+    for in_grid in (is_position, attrgetter("changed")):
+        pieces = list(pieces_of(real(old), sizes, in_grid))
+        levels = [each.level for each in pieces if each.level.grid]
+        with np.errstate(all="ignore"):
+            if made := regenerated(levels, tolerance_of(old), y_first=y_first):
+                break
     if (
         made is None
         and (old.quantization or old.dtype.kind == "f")

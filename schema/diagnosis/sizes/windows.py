@@ -201,7 +201,13 @@ def _unjoined(
     origins = [each.origin for each in given if each.origin]
     sources = [site.trace.inputs[each] for each in origins] or _image_axes(site, index)
     if restored := [each for each in sources if each.old == length]:
-        return (restored[0],), "the network's input is now", ""
+        doubt = "two readings fit: it is taken to follow the input's size, not to keep its "
+        if was == length:
+            doubt = doubt + "own" if changed(given) else ""
+        else:
+            is_rival = length % was == 0 and new_value(given) * length // was != restored[0].new
+            doubt = doubt + "factor" if is_rival and was > 1 else ""
+        return (restored[0],), "the network's input is now", doubt
     if not changed(given):
         return fixed(length), "it was", ""
     stated = f"its size of {format_shape(op.size)}"

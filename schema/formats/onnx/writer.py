@@ -21,6 +21,7 @@ from atrous.schema.formats.onnx.protos import (
 )
 from atrous.schema.formats.onnx.quirks import requantize_moved_int8, shield_from_optimizer
 from atrous.schema.formats.onnx.stored_shapes import StoredShapes
+from atrous.schema.formats.size_metadata import resized_entry
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
@@ -32,7 +33,24 @@ def write(network: Network, path: Path, release: str | None) -> list[str]:
     """Write a network as an ONNX file, and return the notes for the user."""
     exporter = export_nodes(network)
     exporter.legalization.require_legal()
-    return exporter.legalization.notes + save_model(*_Writer(exporter).build(), path)
+    model, payloads = _Writer(exporter).build()
+    notes = _update_sizes(model, exporter.old, network)
+    return exporter.legalization.notes + notes + save_model(model, payloads, path)
+
+
+def _update_sizes(model: ModelProto, old: GraphProto, network: Network) -> list[str]:
+    """Keep the metadata that records an input's size true, and return the notes on that."""
+    was = {each.name: each.type.tensor_type.shape.dim for each in old.input}
+    notes: list[str] = []
+    for each in network.inputs:
+        if each.name not in was or each.shape is None:
+            continue
+        before = tuple(size.dim_value for size in was[each.name])
+        for entry in model.metadata_props:
+            text, note = resized_entry(entry.key, entry.value, before, each.shape)
+            entry.value = text
+            notes += filter(None, [note])
+    return notes
 
 
 class _Writer:

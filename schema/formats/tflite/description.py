@@ -14,8 +14,11 @@ from flatbuffers.table import Table
 from atrous.schema.formats.metadata import Metadata, from_properties, parse_literal
 from atrous.schema.formats.tflite import records
 from atrous.schema.formats.tflite.container import Container
-from atrous.schema.formats.tflite.origin import FileOrigin
+from atrous.schema.formats.tflite.origin import FileOrigin, TensorOrigin
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.boundary import Input
 
+_ANCHORS = b"DETECTOR_METADATA"  # the name of MediaPipe's entry for them
 _MOST_BYTES = 2**22  # of an appended file
 # Field numbers in TensorFlow's metadata_schema.fbs, for which LiteRT ships no reader.
 _SUBGRAPHS, _INPUTS, _PROCESS_UNITS = 3, 2, 4
@@ -35,6 +38,25 @@ def describe(origin: FileOrigin) -> Metadata:
             with suppress(struct.error, TypeError, ValueError, IndexError, OverflowError):
                 found = _with_normalization(found, bytes(data))
     return found
+
+
+def outdated_sizes(origin: FileOrigin, network: Network) -> list[str]:
+    """Notes on the metadata that was made for another input size. It is kept as it is."""
+    model = origin.container.model
+    pairs = (
+        (records.numbers(model.subgraphs[0].tensors[each.index].shape), layer.op.shape)
+        for layer in network.input_layers
+        if isinstance(each := layer.origin, TensorOrigin) and isinstance(layer.op, Input)
+        if each.container is origin.container and each.index < len(model.subgraphs[0].tensors)
+    )
+    if all(tuple(old[1:]) == new[1:] for old, new in pairs):
+        return []
+    stale = ["the appended 'imgsz'"] if describe(origin).picture_size else []
+    for entry in model.metadata or ():
+        data = model.buffers[entry.buffer].data
+        if data is not None and _ANCHORS in bytes(data):
+            stale.append("the anchors in 'DETECTOR_METADATA'")
+    return [f"The metadata still has the old input size: update {each}." for each in stale]
 
 
 def _from_attachments(container: Container) -> Metadata:

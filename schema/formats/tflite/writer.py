@@ -10,6 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from atrous.schema.formats.tflite import metadata, records
 from atrous.schema.formats.tflite.container import Container, pack
+from atrous.schema.formats.tflite.description import outdated_sizes
 from atrous.schema.formats.tflite.export_context import SHAPES_UNKNOWN, ExportContext
 from atrous.schema.formats.tflite.export_ops import EXPORTERS, operator_for
 from atrous.schema.formats.tflite.export_tensors import TensorExporter
@@ -100,6 +101,7 @@ def _export(original: Network) -> tuple[Legalization, Tables]:
     ]
     if file and not file.is_unedited(original):
         legalization.notes += metadata.drop_memory_plan(tables.model)
+        legalization.notes += outdated_sizes(file, original)
     if file and file.container.has_newer_fields:
         legalization.notes.append("Dropped the fields that the installed ai-edge-litert lacks.")
     return legalization, tables

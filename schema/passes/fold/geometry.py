@@ -12,9 +12,9 @@ from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
 from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.joining import Pad, PadMode
-from atrous.schema.layers.operation import Elementwise
+from atrous.schema.layers.operation import Elementwise, shapes_of
 from atrous.schema.layers.permutation import permuted
-from atrous.schema.layers.reshaping import Reordering
+from atrous.schema.layers.reshaping import Reordering, Reshaping
 from atrous.schema.passes.fold.affine import channel_affine
 from atrous.schema.passes.fold.space_to_batch import with_block_layers
 from atrous.schema.passes.padding import padding_for
@@ -97,8 +97,11 @@ def _pad_after_transposing(rw: Rewriter[Convolution]) -> Result | None:
 def _fold_space_to_batch(rw: Rewriter[Convolution]) -> Result | None:
     """BatchToSpace(Convolution(SpaceToBatch(x))) -> Convolution(x), dilated."""
     network, builder, op = rw.network, rw.builder, rw.op
-    match = _SPACE_TO_BATCH.match(network, network[rw.layer.id].inputs[0])
-    end = _closing_layer(rw) if match else None
+    source = network[rw.layer.id].inputs[0]
+    while source and isinstance(network[source.layer].op, Reshaping):
+        source = network[source.layer].inputs[0]
+    match = _SPACE_TO_BATCH.match(network, source)
+    end, reshapes = _closing_layer(rw) if match else (None, [])
     after = network.resolved(end.id) if end else None
     if not (match and end and after and isinstance(after.op, BatchToSpaceNd)):
         return None
@@ -112,11 +115,14 @@ def _fold_space_to_batch(rw: Rewriter[Convolution]) -> Result | None:
         or not same_type(match.info(_X), rw.info())
         or not same_type(after.inputs[0], after.outputs[0])
         or min(pads) < 0
+        or match.info(_SPACE_TO_BATCH).shape != rw.info().shape
+        or shapes_of(after.inputs)[0] != rw.output.shape
     ):
         return None
     dilation = tuple(rate * size for rate, size in zip(op.dilation, before.block, strict=True))
-    builder.redirect(end.port(), builder[end.id].inputs[0])
-    builder.prune([end.port()])
+    for layer in (*reshapes, end):
+        builder.redirect(layer.port(), builder[layer.id].inputs[0])
+        builder.prune([layer.port()])
     return _absorb(rw, match.layer(_SPACE_TO_BATCH), replace(op, dilation=dilation), pads)
 
 
@@ -125,14 +131,28 @@ def _has_fixed_pads(network: Network, pad: Layer) -> bool:
     return pads is None or not network[pads.layer].inputs
 
 
-def _closing_layer(rw: Rewriter[Convolution]) -> Layer | None:
-    """The first layer after a convolution that does not treat all pixels alike."""
-    network, port = rw.network, rw.layer.port()
-    while (reader := only_reader(rw.builder, port)) and network.resolved(reader.id):
-        if not _treats_pixels_alike(network, network[reader.id], port, rw.op.channel_axis):
-            return reader
+def _closing_layer(rw: Rewriter[Convolution]) -> tuple[Layer | None, list[Layer]]:
+    """The first layer after a convolution that does not treat all pixels alike.
+
+    Also the reshapes on the way, by which a 1-D convolution drops and regains its single row.
+    """
+    network, port, channels, reshapes = rw.network, rw.layer.port(), rw.op.channel_axis, []
+    while (reader := only_reader(rw.builder, port)) and (own := network.resolved(reader.id)):
+        if isinstance(reader.op, Reshaping) and channels == -1:
+            y = own.outputs[0]
+            if (
+                y.shape[-1:] != rw.output.shape[-1:]
+                or y.rank > 4
+                or not same_type(own.inputs[0], y)
+            ):
+                break
+            reshapes.append(reader)
+        elif not _treats_pixels_alike(network, network[reader.id], port, channels):
+            return reader, reshapes
+        elif reshapes and not isinstance(reader.op, Elementwise):
+            break
         port = reader.port()
-    return None
+    return None, []
 
 
 def _treats_pixels_alike(network: Network, layer: Layer, x: Port, channel_axis: int) -> bool:
