@@ -21,7 +21,9 @@ from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.layers.reshaping import Identity, Reshape
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.decompose import arithmetic, types
+from atrous.schema.passes.ends.layout import image_ends
 from atrous.schema.passes.layout.convert import convert_layout
+from atrous.schema.passes.layout.sinking import sink_transposes
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import Result, Rewriter, rule
 from atrous.schema.tensors import INT8, UINT8
@@ -106,6 +108,9 @@ def _prepare(legalization: Legalization, file: FileOrigin | None) -> Collection[
         if file is None:
             legalization.apply(_flat_normalization)
         legalization.network = convert_layout(legalization.network, Layout.NHWC)
+        # With an NCHW end, the file follows its source from layer to layer.
+        if set(image_ends(legalization.network).values()) == {Layout.NHWC}:
+            legalization.network = sink_transposes(legalization.network)
         notes.append(
             "TFLite has only NHWC, so layouts were converted. Inputs and outputs keep theirs."
         )

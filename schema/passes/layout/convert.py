@@ -45,6 +45,7 @@ from atrous.schema.layers.reshaping import (
 )
 from atrous.schema.layers.shapes import Shape
 from atrous.schema.passes.layout.shuffles import recognize_shuffle
+from atrous.schema.passes.layout.sinking import count_transposes
 from atrous.schema.passes.layout.transposed import Transposed, TransposedTensors
 from atrous.schema.passes.layout.unit_axes import with_unit_axes
 from atrous.schema.passes.rewriter import rewrite
@@ -66,8 +67,8 @@ def convert_layout(network: Network, layout: Layout) -> Network:
 
 def cancel_transposes(network: Network) -> Network:
     """The network without the transposes that undo each other; the same object if none do."""
-    converted = _convert_whole(network, ()) if _transposes(network) > 1 else network
-    return converted if _transposes(converted) < _transposes(network) else network
+    converted = _convert_whole(network, ()) if count_transposes(network) > 1 else network
+    return converted if count_transposes(converted) < count_transposes(network) else network
 
 
 def _convert_whole(network: Network, switched: Collection[LayerId]) -> Network:
@@ -79,13 +80,13 @@ def switch_layers(network: Network, layer_ids: Collection[LayerId]) -> Network:
     """Give these layers the other layout. Neighbours follow only where that saves transposes."""
     layer_ids = _switchable(network, layer_ids)
     layers = [network[layer_id] for layer_id in layer_ids]
-    if len(layers) == 1 and not _transposes(network):  # none to save
+    if len(layers) == 1 and not count_transposes(network):  # none to save
         return _Conversion(network, layer_ids, ()).run()
     above = _permutable_around(network, (layer.input(0) for layer in layers))
     below = _permutable_around(network, (layer.port() for layer in layers))
     choices = dict.fromkeys((frozenset[LayerId](), above, below, above | below))
     results = (_Conversion(network, layer_ids, permutable).run() for permutable in choices)
-    return min(results, key=_transposes)
+    return min(results, key=count_transposes)
 
 
 def _switchable(network: Network, layer_ids: Iterable[LayerId]) -> list[LayerId]:
@@ -96,10 +97,6 @@ def _switchable(network: Network, layer_ids: Iterable[LayerId]) -> list[LayerId]
 
 def _is_permutable(layer: Layer) -> bool:
     return layer.op.permutable or isinstance(layer.op, ExpandDims)
-
-
-def _transposes(network: Network) -> int:
-    return sum(isinstance(layer.op, Reordering) for layer in network.layers.values())
 
 
 def _permutable_around(network: Network, ports: Iterable[Port | None]) -> frozenset[LayerId]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from atrous.app.cli import main
 from atrous.engine import Normalization, read_inputs
 from atrous.engine.accuracy.input_adaptation import adapt_inputs
 from atrous.engine.inputs import sample_inputs
@@ -178,3 +179,24 @@ def test_the_folded_network_gets_the_same_picture_as_its_baseline(tmp_path):
 def test_refusals(lines, message):
     with pytest.raises(ModelError, match=message):
         edited(small_classifier(), *lines)
+
+
+@pytest.mark.parametrize("type_first", [True, False])
+def test_a_type_and_quantization_combine_in_either_order(type_first, tmp_path):
+    model, result, folder = tmp_path / "m.tflite", tmp_path / "out.tflite", tmp_path / "pictures"
+    save(network := segmenter(), model)
+    folder.mkdir()
+    pictures = np.random.default_rng(0).integers(0, 256, (4, 17, 17, 3), np.uint8)
+    for number, pixels in enumerate(pictures):
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    edits = [["--fold-preprocessing", "imagenet", "--quantize", "int8"], ["--io-type", "uint8"]]
+    words = [word for edit in edits[:: -1 if type_first else 1] for word in edit]
+
+    assert main(["edit", str(model), "-o", str(result), "--calibration", str(folder), *words]) == 0
+
+    [given], [taken] = load(result).inputs, load(result).outputs
+    assert (given.dtype, given.scale, given.zero_point, taken.dtype) == (UINT8, 1, 0, UINT8)
+    [stored] = run_in_own_runtime(result, [pictures[:1]])
+    [expected] = run(network, read_inputs(network, folder / "0.png", "imagenet"))
+    real = (stored.astype(int) - taken.zero_point) * taken.scale
+    np.testing.assert_allclose(real, expected, atol=0.1 * np.ptp(expected))
