@@ -35,11 +35,12 @@ def test_release_rewrites_a_file_in_place(model):
     assert "20.08" in load(model).source.generation
 
 
-@pytest.mark.parametrize("suffix", [".armnn", ".tflite"])
-def test_open_sizes_need_a_shape(suffix, tmp_path, capsys):
+def test_dynamic_dimensions_need_a_shape_only_for_arm_nn(tmp_path, capsys):
     graph = "(float[N,3,H,W] x) => (float[N,3,H,W] y) { y = Relu(x) }"
     source = stored(tmp_path, model_of(graph))
-    out = source.with_suffix(suffix)
+    assert convert(source, source.with_suffix(".tflite")) == 0
+    assert "LiteRT can resize" in capsys.readouterr().out
+    out = source.with_suffix(".armnn")
     assert convert(source, out) == 1
     assert "--input-shape" in capsys.readouterr().err
     assert not out.exists()
