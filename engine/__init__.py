@@ -1,6 +1,7 @@
 """Running a network. ``profiling``, ``accuracy`` and ``export`` build on this."""
 
 from atrous.engine.backends import BACKENDS, choose_method, list_devices
+from atrous.engine.backends.runtimes.board import Board, BoardInfo, check_board
 from atrous.engine.backends.runtimes.vela import VelaOptions
 from atrous.engine.inputs import (
     read_inputs,
@@ -17,6 +18,8 @@ __all__ = [
     "BACKENDS",
     "NORMALIZATIONS",
     "RESIZINGS",
+    "Board",
+    "BoardInfo",
     "Cancelled",
     "Normalization",
     "Preprocessing",
@@ -25,6 +28,7 @@ __all__ = [
     "Session",
     "VelaOptions",
     "Workload",
+    "check_board",
     "choose_method",
     "footprint",
     "list_devices",

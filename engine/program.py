@@ -33,6 +33,7 @@ class Step:
     layers: tuple[LayerId, ...]
     kernel: str
     kind: StepKind = StepKind.KERNEL
+    guessed: bool = False  # another runtime's kernel that was given its layers by order or type
 
 
 @dataclass(frozen=True)

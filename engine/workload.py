@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from atrous.engine.backends import DEFAULT_BACKEND, find_backend
+from atrous.engine.backends.runtimes.board import Board
 from atrous.engine.backends.runtimes.vela import VelaOptions
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.session import Session
@@ -23,11 +24,12 @@ class RunConfig:
     device: str | None = None
     methods: Mapping[LayerId, str] = field(default_factory=dict)
     vela: VelaOptions = field(default_factory=VelaOptions)  # for ethos-u
+    board: Board | None = None  # where litert or onnxruntime is timed, if not on this machine
 
     @property
     def runnable(self) -> "RunConfig":
-        """The configuration that computes values: this one, unless its backend only times."""
-        return self if find_backend(self.backend).runs else RunConfig(threads=self.threads)
+        """The configuration that computes values: this one, unless it only times."""
+        return self if find_backend(self.backend).runs and not self.board else RunConfig()
 
     def session(self, network: Network, keep: Iterable[Port] = ()) -> Session:
         """A plan that computes the network's values."""

@@ -9,9 +9,18 @@ from pathlib import Path
 
 from atrous.app.cli import options
 from atrous.app.cli.output import print_line, print_notes
-from atrous.engine import RunConfig, Workload, require_runnable
+from atrous.engine import BACKENDS, Board, RunConfig, Workload, require_runnable
 from atrous.engine.profiling import REPORT_SUFFIXES, Budget, Profile
-from atrous.schema import LayerId, Network, layer_title, load, naming, repair_sizes, require_sound
+from atrous.schema import (
+    LayerId,
+    ModelError,
+    Network,
+    layer_title,
+    load,
+    naming,
+    repair_sizes,
+    require_sound,
+)
 from atrous.schema.edits import SetInputShapes
 
 _LONGEST_TITLE = 42
@@ -45,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
     options.add_backend(parser)
     options.add_vela(parser)
+    _add_board(parser)
     parser.add_argument(
         "--runs", type=options.positive, metavar="N", help="default: until the figure is stable"
     )
@@ -59,6 +69,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input_shape(parser)
 
 
+def _add_board(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("on a board, with --backend litert or onnxruntime")
+    group.add_argument("--board", metavar="HOST", help="whatever ssh takes, as in pi@raspberrypi")
+    group.add_argument("--board-python", metavar="PATH", help=f"default: {Board.python}")
+    group.add_argument("--delegate", metavar="LIBRARY", help="LiteRT's external delegate there")
+    group.add_argument("--delegate-option", action="append", default=[], metavar="NAME=VALUE")
+    group.add_argument("--provider", metavar="NAME", help="ONNX Runtime's execution provider")
+
+
+def _board(arguments: argparse.Namespace) -> Board | None:
+    names = filter(None, (arguments.backend, getattr(arguments, "backend_b", None)))
+    formats = {BACKENDS[name].exports for name in names}
+    for option, given, needed, is_met in (
+        ("--board", arguments.board is not None, "--backend litert or onnxruntime", any(formats)),
+        ("--delegate", arguments.delegate, "--backend litert", "tflite" in formats),
+        ("--provider", arguments.provider, "--backend onnxruntime", "onnx" in formats),
+    ):
+        if given and not is_met:
+            raise ModelError(f"{option} needs {needed}")
+    settings = arguments.delegate, tuple(arguments.delegate_option), arguments.provider
+    if arguments.board is not None:
+        return Board(arguments.board, arguments.board_python or Board.python, *settings)
+    if arguments.board_python or any(settings):
+        raise ModelError("a board's options need --board")
+    return None
+
+
 def budget(arguments: argparse.Namespace) -> Budget:
     """The budget that the options ask for."""
     return Budget(arguments.budget, arguments.runs)
@@ -66,9 +103,8 @@ def budget(arguments: argparse.Namespace) -> Budget:
 
 def config(arguments: argparse.Namespace) -> RunConfig:
     """The configuration that the options ask for."""
-    return RunConfig(
-        arguments.backend, arguments.threads, arguments.device, vela=options.vela(arguments)
-    )
+    vela, board = options.vela(arguments), _board(arguments)
+    return RunConfig(arguments.backend, arguments.threads, arguments.device, vela=vela, board=board)
 
 
 def read_network(path: Path, shapes: Sequence[str]) -> Network:

@@ -29,6 +29,6 @@ class Baseline:
             inputs = feed.arrays_or_random(self.network)
             workload = queue.workload(job, self.network, self.config, inputs, timed_only=True)
             job(0, 0, "Planning")
-            timing_source(self.config).prepare(workload)
+            timing_source(self.config).prepare(workload, job)
             self.workload = workload
         return self.workload

@@ -31,7 +31,7 @@ class Backend:
     package: str | None = None  # an optional one that it needs
     runs: bool = True  # if not, it gives only timings, and values come from the default backend
     on_host: bool = True  # it computes on this machine's CPU, whose threads and roofline apply
-    exports: bool = False  # it runs a written file, in which control flow stays as it is
+    exports: str | None = None  # the format of the file that it runs, here or on a board
     has_devices: bool = False  # the user chooses among ``devices()``
     warmup: str | None = None  # a module whose ``warmup_command`` compiles its kernels beforehand
     remedy: str = ""  # how to get its package, unless its module says so itself
@@ -59,8 +59,8 @@ BACKENDS = {
     "reference": Backend(f"{__name__}.reference"),
     "opencl": Backend(f"{__name__}.opencl", "pyopencl", on_host=False, has_devices=True),
     "gles": Backend(f"{__name__}.gles", "OpenGL", on_host=False, has_devices=True),
-    "onnxruntime": Backend(f"{__name__}.runtimes.onnxruntime", "onnxruntime", exports=True),
-    "litert": Backend(f"{__name__}.runtimes.litert", "ai_edge_litert", exports=True),
+    "onnxruntime": Backend(f"{__name__}.runtimes.onnxruntime", "onnxruntime", exports="onnx"),
+    "litert": Backend(f"{__name__}.runtimes.litert", "ai_edge_litert", exports="tflite"),
     "ethos-u": Backend(
         "atrous.engine.profiling.sources.ethos_u",
         "ethosu",

@@ -10,7 +10,9 @@ from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import output_deviations, worst
 from atrous.engine.accuracy.input_adaptation import adapt_inputs
 from atrous.engine.accuracy.scorer import Scorer
+from atrous.engine.backends.runtimes.probe.connection import DeviceError
 from atrous.engine.profiling.comparison import ProfileComparison, compare
+from atrous.engine.profiling.sources import timing_source
 from atrous.engine.profiling.sources.source import Budget, TimingSource
 from atrous.engine.program import Progress, no_progress
 from atrous.engine.workload import RunConfig, Workload
@@ -82,6 +84,7 @@ def sweep(
         layers = [layer.id for layer in resolve_all(baseline.network, [layers])]
     points = [_prepare(baseline, layers or (), value, fix) for value in values]
     progress(0, 0, "Planning")
+    (source or timing_source(baseline.config)).prepare(baseline, progress)
     expected = baseline.run()
     unchanged = scorer and scorer(baseline, progress)
     for index, point in enumerate(points):
@@ -105,6 +108,8 @@ def sweep(
                     scored = unchanged if same else scorer(workload, report)
                     accuracy = compare_accuracy(unchanged, scored)
                     points[index] = replace(points[index], accuracy=accuracy)
+            except DeviceError:
+                raise
             except ModelError as error:
                 points[index] = replace(point, problem=error.fault)
         if on_point:

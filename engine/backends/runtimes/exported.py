@@ -6,12 +6,15 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
 from atrous.engine.backends.runtimes.sessions import RuntimeSession
 from atrous.engine.host import cpu_name
-from atrous.engine.program import Cancelled, MethodChoice, Options, Program
+from atrous.engine.inputs import sample_inputs
+from atrous.engine.program import Cancelled, MethodChoice, Options, Program, Step
+from atrous.engine.timings.trace import Trace
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import save
 from atrous.schema.ir.graph import Layer, LayerId, Port
@@ -35,6 +38,8 @@ class ExportedProgram(Program):
         self._ports = [layer.input(0) for layer in exported.output_layers]
         self._shapes = [binding.shape or () for binding in exported.outputs]
         self._results: dict[Port | None, Array] = {}
+        self.shapes = [binding.shape or () for binding in network.inputs]
+        self._last_inputs: Sequence[Array] | None = None
         self._cancelled = False
         folder = tempfile.mkdtemp(prefix="atrous-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
@@ -66,7 +71,7 @@ class ExportedProgram(Program):
         )
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        self._cancelled = False
+        self._cancelled, self._last_inputs = False, inputs
         with self.explaining():
             results = self.invoke(inputs)
         if self._cancelled:
@@ -79,6 +84,31 @@ class ExportedProgram(Program):
     @abstractmethod
     def invoke(self, inputs: Sequence[Array]) -> Sequence[Array]:
         """Run the exported file."""
+
+    @cached_property
+    def steps(self) -> Sequence[Step]:  # type: ignore[override]
+        """What the runtime made of the graph shows only in a trace, which sets this."""
+        self.step_seconds()
+        return self.steps
+
+    def step_seconds(self) -> Array:
+        """Of a further, traced run on the last inputs."""
+        for _ in range(2):
+            self.trace_run(self._last_inputs or sample_inputs(self.network))
+        return self.end_trace()[-1:].ravel()
+
+    @abstractmethod
+    def trace_run(self, inputs: Sequence[Array]) -> None:
+        """Run the exported file under the runtime's profiler."""
+
+    @abstractmethod
+    def read_trace(self) -> Trace:
+        """Stop the profiler, and return what it recorded."""
+
+    def end_trace(self) -> Array:
+        """The steps' seconds, with a row for each traced run."""
+        self.steps, seconds, self.removed, self.notes = self.read_trace()
+        return seconds
 
     def tensor(self, port: Port) -> Array:
         return self._results[port]

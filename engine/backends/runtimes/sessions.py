@@ -3,23 +3,34 @@
 It imports nothing of Atrous, so it is also the script of a child process that starts quickly:
 ``python -P sessions.py FORMAT MODEL default|fallback``. That reads a pickled list of input lists,
 and writes for each a pickled list of outputs, or the runtime's error message.
+A board's probe gets it too, so it keeps to what Python 3.8 has.
 """
+
+from __future__ import annotations
 
 import importlib
 import os
 import pickle
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import metadata, util
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-Arrays = Sequence[NDArray[Any]]
+if TYPE_CHECKING:
+    from typing import Self
+
+    from numpy.typing import NDArray
+
+    Arrays = Sequence[NDArray[Any]]
+    Shapes = Sequence[tuple[int, ...]]
+
+_PROVIDER = "ExecutionProvider"
+_CPU_PROVIDER = f"CPU{_PROVIDER}"
 IMPORT_FAILED = 3  # the child's exit status when the runtime's package is broken
 
 
@@ -34,9 +45,15 @@ class RuntimeSession(ABC):
     module: ClassVar[str]
     package: ClassVar[str]  # as pip knows it
     fallback: ClassVar[str]  # completes "it runs ..."
+    remark = ""  # how this session differs from the runtime's default
 
     @abstractmethod
     def __init__(self, path: Path, *, fallback: bool = False) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def for_timing(cls, path: Path, shapes: Shapes, **options: Any) -> Self:
+        """A session for inputs of these shapes, with the fastest settings that take the file."""
 
     @abstractmethod
     def run(self, inputs: Arrays) -> Arrays:
@@ -68,21 +85,44 @@ class LiteRtSession(RuntimeSession):
     name, suffix, fallback = "LiteRT", ".tflite", "without XNNPACK"
     module, package = "ai_edge_litert.interpreter", "ai-edge-litert"
 
-    def __init__(self, path: Path, *, fallback: bool = False, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        fallback: bool = False,
+        threads: int | None = None,
+        delegate: str | None = None,
+        delegate_options: Sequence[str] = (),
+    ) -> None:
         self._content, self._threads = path.read_bytes(), threads
+        settings = dict(each.split("=", 1) for each in delegate_options)
+        self._delegates = [self.library().load_delegate(delegate, settings)] if delegate else []
+        remarks = (delegate and f"with {Path(delegate).name}", fallback and self.fallback)
+        self.remark = ", ".join(each for each in remarks if each)
         kernels = self.library().OpResolverType
         self._kernels = kernels.BUILTIN_WITHOUT_DEFAULT_DELEGATES if fallback else kernels.AUTO
-        self._shapes: Sequence[tuple[int, ...]] | None = None
+        self._shapes: Shapes | None = None
 
-    def allocate(self, shapes: Sequence[tuple[int, ...]]) -> None:
+    @classmethod
+    def for_timing(cls, path: Path, shapes: Shapes, **options: Any) -> Self:
+        session = cls(path, **options)
+        try:
+            session.allocate(shapes)
+        except RuntimeError:  # XNNPACK is stricter than LiteRT's own kernels
+            session = cls(path, fallback=True, **options)
+            session.allocate(shapes)
+        return session
+
+    def allocate(self, shapes: Shapes) -> None:
         """Make an interpreter for inputs of these shapes."""
         self._shapes = None
         self._interpreter = self.library().Interpreter(
             model_content=self._content,
             num_threads=self._threads,
+            experimental_delegates=self._delegates,
             experimental_op_resolver_type=self._kernels,
         )
-        for detail, shape in zip(self._interpreter.get_input_details(), shapes, strict=True):
+        for detail, shape in _pairs(self._interpreter.get_input_details(), shapes):
             if (tuple(detail["shape"]) or (1,)) != (shape or (1,)):
                 self._interpreter.resize_tensor_input(detail["index"], list(map(int, shape)))
         self._interpreter.allocate_tensors()
@@ -95,14 +135,14 @@ class LiteRtSession(RuntimeSession):
         if (shapes := [each.shape for each in inputs]) != self._shapes:
             self.allocate(shapes)
         self._interpreter.reset_all_variables()
-        for (index, shape), array in zip(self._inputs, inputs, strict=True):
+        for (index, shape), array in _pairs(self._inputs, inputs):
             self._interpreter.set_tensor(index, array.reshape(shape))
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 
 
 class OnnxRuntimeSession(RuntimeSession):
-    """An ``.onnx`` file in ONNX Runtime, on the CPU.
+    """An ``.onnx`` file in ONNX Runtime, on the CPU or with an execution ``provider``.
 
     Without ``exact_sums``, 8-bit sums saturate on x86 processors that lack VNNI. ``trace`` turns
     the profiler on, and is the prefix of its file.
@@ -119,6 +159,7 @@ class OnnxRuntimeSession(RuntimeSession):
         threads: int | None = None,
         exact_sums: bool = False,
         trace: Path | None = None,
+        provider: str | None = None,
     ) -> None:
         library = self.library()
         options, self._run_options = library.SessionOptions(), library.RunOptions()
@@ -133,12 +174,23 @@ class OnnxRuntimeSession(RuntimeSession):
             options.add_session_config_entry("session.force_spinning_stop", "1")
         if trace:
             options.enable_profiling, options.profile_file_prefix = True, str(trace)
-        self._session = library.InferenceSession(path, options, ["CPUExecutionProvider"])
+        providers = list(dict.fromkeys((self._find_provider(provider), _CPU_PROVIDER)))
+        self._session = library.InferenceSession(str(path), options, providers, enable_fallback=0)
+        if providers[0] not in self._session.get_providers():  # it only warns of that
+            raise RuntimeError(f"its {providers[0]} cannot be started")
+        self.remark = f"with {providers[0]}" if provider else ""
         self._names = [each.name for each in self._session.get_inputs()]
+
+    @classmethod
+    def for_timing(cls, path: Path, shapes: Shapes, **options: Any) -> Self:
+        try:
+            return cls(path, exact_sums=True, **options)
+        except Exception:  # with exact sums, some models that share a zero point do not load
+            return cls(path, **options)
 
     def run(self, inputs: Arrays) -> Arrays:
         self._run_options.terminate = False
-        named = dict(zip(self._names, inputs, strict=True))
+        named = dict(_pairs(self._names, inputs))
         outputs: Arrays = self._session.run(None, named, self._run_options)
         return outputs
 
@@ -146,12 +198,29 @@ class OnnxRuntimeSession(RuntimeSession):
         """From another thread: make the run under way fail."""
         self._run_options.terminate = True
 
-    def end_trace(self) -> Path:
-        """Stop the profiler, and return its file."""
-        return Path(self._session.end_profiling())
+    def end_trace(self) -> str:
+        """Stop the profiler, and return its JSON."""
+        file = Path(self._session.end_profiling())
+        try:
+            return file.read_text("utf-8", errors="replace")
+        finally:
+            file.unlink(missing_ok=True)
+
+    def _find_provider(self, given: str | None) -> str:
+        available: list[str] = self.library().get_available_providers()
+        for name in available:
+            if (given or _CPU_PROVIDER).lower() in (name.lower(), name.lower()[: -len(_PROVIDER)]):
+                return name
+        raise RuntimeError(f"it has no provider '{given}': choose from {', '.join(available)}")
 
 
 RUNTIMES: dict[str, type[RuntimeSession]] = {"tflite": LiteRtSession, "onnx": OnnxRuntimeSession}
+
+
+def _pairs(inputs: Sequence[Any], given: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    if len(inputs) != len(given):
+        raise ValueError(f"the file has {len(inputs)} inputs, not {len(given)}")
+    return zip(inputs, given)  # noqa: B905 - Python 3.8
 
 
 def _serve(format_name: str, model: str, options: str) -> None:

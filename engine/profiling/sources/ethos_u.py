@@ -28,6 +28,9 @@ class EthosUSource(TimingSource):
     ) -> list[Measurement]:
         return [Measurement(_estimate(each, progress)) for each in workloads]
 
+    def prepare(self, workload: Workload, progress: Progress) -> None:
+        _estimate(workload, progress)
+
 
 def timing_source(config: RunConfig) -> TimingSource:
     return EthosUSource()

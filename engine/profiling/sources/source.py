@@ -44,5 +44,5 @@ class TimingSource(ABC):
     ) -> list[Measurement]:
         """A measurement of each of one or two workloads. Two swap places every turn."""
 
-    def prepare(self, workload: Workload) -> None:  # noqa: B027 - it is optional
+    def prepare(self, workload: Workload, progress: Progress) -> None:  # noqa: B027 - optional
         """Do now what a first measurement would, or raise ModelError if there can be none."""

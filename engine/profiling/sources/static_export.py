@@ -1,15 +1,13 @@
 """What the sources for microcontrollers share: a TFLite export, and a tool's answers for it."""
 
 import hashlib
-import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
+from atrous.engine.backends.runtimes.scratch import scratch_export
 from atrous.engine.timings.profile import Fallback
-from atrous.schema.errors import ModelError
-from atrous.schema.ir.dynamic_dims import bind, dynamic_dims
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
@@ -52,18 +50,10 @@ class Tool(Generic[Answer]):
         self, network: Network, settings: Hashable, run: Callable[[Path], Answer]
     ) -> tuple[StaticExport, Answer]:
         """Export the network into a scratch folder, and have ``run`` answer for that file."""
-        from atrous.schema.formats.tflite.writer import write_mapped  # imports LiteRT's schema
-
-        network.require_valid()
-        try:
-            with tempfile.TemporaryDirectory(prefix="atrous-") as folder:
-                path = Path(folder, "model.tflite")
-                operators = write_mapped(bind(network, dynamic_dims(network), fix=True), path)
-                content = path.read_bytes()
-                key = hashlib.sha256(content).digest(), settings
-                answer = self._answers.pop(key) if key in self._answers else run(path)
-        except OSError as error:
-            raise ModelError(f"cannot write a temporary file: {error.strerror}") from error
+        with scratch_export(network, "tflite") as (path, operators):
+            content = path.read_bytes()
+            key = hashlib.sha256(content).digest(), settings
+            answer = self._answers.pop(key) if key in self._answers else run(path)
         self._answers[key] = answer
         if len(self._answers) > _ANSWERS_KEPT:
             self._answers.popitem(last=False)

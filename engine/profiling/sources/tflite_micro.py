@@ -44,6 +44,9 @@ class MicroSource(TimingSource):
     ) -> list[Measurement]:
         return [Measurement(_size(each, progress)) for each in workloads]
 
+    def prepare(self, workload: Workload, progress: Progress) -> None:
+        _size(workload, progress)
+
 
 def timing_source(config: RunConfig) -> TimingSource:
     return MicroSource()

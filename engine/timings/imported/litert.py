@@ -169,7 +169,7 @@ def _kernels(rows: Sequence[_Row]) -> Iterator[RecordedKernel]:
             yield _operator_kernel(row, Timing(time, time, 0.0), calls)
             continue
         label = " + ".join(each.label for each in parts)
-        for operator in _operators(label):
+        for operator in delegate_operators(label):
             yield RecordedKernel(label, operator, Timing(time, time, 0.0), calls=calls, row=index)
             time = 0.0
 
@@ -198,7 +198,7 @@ def _gpu_node(row: _Row) -> str | None:
     return found[1] if found else None
 
 
-def _operators(label: str) -> list[str]:
+def delegate_operators(label: str) -> list[str]:
     """The products that a delegate's kernels compute, or else their first operator.
 
     XNNPACK writes "Convolution (NHWC, F32) DWConv", and the GPU "dw_conv2d->conv1x1 -> relu 4".

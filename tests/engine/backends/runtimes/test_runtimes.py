@@ -1,7 +1,10 @@
 import gc
+import signal
 import sys
+import threading
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from atrous.engine import Session, choose_method, list_devices, profiling
@@ -45,27 +48,46 @@ def test_open_sizes_follow_the_arrays(backend):
 
 
 @pytest.mark.parametrize("name", [None, "", "same"])
-def test_onnx_runtime_times_each_layer_whatever_its_name(name):
+@both
+def test_the_runtimes_profiler_times_each_layer_whatever_its_name(backend, name):
     network = NETWORK
     if name is not None:
         network = network.with_layers(*(replace(x, name=name) for x in working_layers(network)))
-    profile = profiling.profile(Workload(network, RunConfig("onnxruntime", 1)), Budget(runs=3))
+    profile = profiling.profile(Workload(network, RunConfig(backend, 1)), Budget(runs=3))
     work = [profile.macs(step) for step in profile.steps if profile.macs(step)]
     assert work == [x.macs for x in network.analysis.resolved.values() if x.macs]
     assert {each.id for each in working_layers(network)} == {*profile.layer_ms, *profile.removed}
     assert profile.total.runs == profile.steps[0].timing.runs == 3
 
 
-def test_onnx_runtime_keeps_the_contract_of_a_program():
-    program = Session(NETWORK, "onnxruntime").program
+@both
+def test_a_runtime_keeps_the_contract_of_a_program(backend):
+    program = Session(NETWORK, backend).program
     assert len(program.steps) == len(program.step_seconds()) > 5
 
 
-def test_litert_gives_a_total_and_so_a_verdict_for_the_whole():
+def test_two_runtimes_take_turns_and_leave_no_process():
+    children = psutil.Process().children()
     pair = (Workload(NETWORK, RunConfig(each, 1)) for each in ("onnxruntime", "litert"))
     comparison = compare(*pair, Budget(runs=2))
-    assert (comparison.after.steps, comparison.rows) == ((), ())
+    stem = comparison.row_of[find_layer(NETWORK, "stem").id]
+    assert min(stem.before_ms, stem.after_ms) > 0
+    assert comparison.difference.verdict is not profiling.Verdict.NONE
     assert comparison.after.whose.startswith("litert, 1 thread")
+    assert any(step.guessed for step in comparison.after.steps)  # XNNPACK names no operator
+    assert psutil.Process().children() == children
+
+
+def test_a_crash_of_literts_profiler_leaves_the_total():
+    def crash_it(done, total, doing):
+        for each in psutil.Process().children(recursive=True):
+            if any(word.endswith("probe.zip") for word in each.cmdline()):
+                each.send_signal(signal.SIGSTOP)  # so that it dies in the midst of a request
+                threading.Timer(0.3, each.kill).start()
+
+    found = profiling.profile(Workload(NETWORK, RunConfig("litert", 1)), Budget(runs=2), crash_it)
+    assert (found.steps, found.total.runs) == ((), 2)
+    assert "The profiler of LiteRT failed: it was killed" in found.notes[0]
 
 
 @both
