@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from atrous.engine.control import State, build_program
 from atrous.engine.host import usable_cores
 from atrous.engine.memory import live_bytes
 from atrous.engine.program import Options, Program
+from atrous.engine.run_time_sizes import build_in_parts
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.dynamic_dims import bind_to_shapes
@@ -80,8 +82,10 @@ class Session:
     def _plan(self, network: Network) -> None:
         require_runnable(network)
         backend = find_backend(self.backend)
+        build = backend.load().build
+        build = build if backend.exports else partial(build_in_parts, build)
         self.program: Program = build_program(
-            backend.load().build, network, self._options, self._state, inline=not backend.exports
+            build, network, self._options, self._state, inline=not backend.exports
         )
         self.network = network  # with the dynamic dimensions of the last run
         self._bindings = network.inputs
@@ -116,10 +120,11 @@ def _as_stored(network: Network, value: ArrayLike, binding: Binding) -> Array:
 
 
 def require_runnable(network: Network) -> None:
-    """Raise ModelError, naming the layer, unless all shapes are known and the run fits memory."""
+    """Raise ModelError, naming the layer, unless every layer can run, and within memory."""
     network.require_valid()
     for problem in network.analysis.problems:
-        raise network.error(problem.layer, problem.message)
+        if not problem.runs:
+            raise network.error(problem.layer, problem.message)
     require_memory(network)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from atrous.schema.ir.network import Network
-from atrous.schema.layers.convolution import TransposeConvolution2d
+from atrous.schema.layers.convolution import TransposeConvolution
 from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.tensors import Symbol
 
@@ -21,7 +21,7 @@ def name_paddings(network: Network, preferred: NamedPadding) -> Network:
             continue
         shapes = [info.shape for info in resolved.inputs[:2] if info]
         # At other image sizes, `same` with a stride would give other numbers than the file's.
-        follows_size = max(op.stride) > 1 and not isinstance(op, TransposeConvolution2d)
+        follows_size = max(op.stride) > 1 and not isinstance(op, TransposeConvolution)
         for name in names:
             if name is NamedPadding.SAME and dynamic_image and follows_size:
                 continue

@@ -8,11 +8,13 @@ from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.data_dependent import FOUND, DataDependent
 from atrous.schema.tensors import Dimensions, Symbol, format_shape
 
 # For each trial: what the first dimension grows by, and how much more each further one does. They
 # are odd and even, and large enough to change the smallest feature map.
 _GROWTH = ((35, 33), (70, 67), (135, 99))
+_STAND_INS = (2, 128, 2048)
 # What to try, in turn: multiples of a unit, less growth or shrinking, and dimensions kept equal.
 _SEARCH = [
     (unit, shrink, unequal)
@@ -22,8 +24,13 @@ _SEARCH = [
 
 
 def dynamic_dims(network: Network) -> dict[str, int]:
-    """The symbols in the inputs' shapes, with the values that stand in for them."""
-    return {
+    """The symbols in the inputs' shapes, with the values that stand in for them.
+
+    After ``with_stand_ins``, the sizes that depend on data are one more.
+    """
+    ops = (layer.op for layer in network.order) if network.has_stand_ins else ()
+    found = next((op.stand_in for op in ops if isinstance(op, DataDependent)), None)
+    return ({FOUND: found} if found else {}) | {
         size.name: int(size)
         for layer in network.input_layers
         if isinstance(layer.op, Input)
@@ -46,7 +53,27 @@ def bind(network: Network, values: Mapping[str, int], *, fix: bool = False) -> N
         if isinstance(layer.op, Input)
         and repr(shape := tuple(map(bound, layer.op.shape))) != repr(layer.op.shape)
     ]
+    if FOUND in values:
+        changed += [
+            replace(layer, op=replace(layer.op, stand_in=values[FOUND]))
+            for layer in network.order
+            if isinstance(layer.op, DataDependent) and layer.op.stand_in != values[FOUND]
+        ]
     return network.with_layers(*changed) if changed else network
+
+
+def with_stand_ins(network: Network) -> Network:
+    """The network with a dynamic dimension for the sizes that depend on data, for an export.
+
+    It is unchanged unless it is valid at several values of that, the least of which it gets.
+    """
+    for size in _STAND_INS:
+        bound = bind(network, {FOUND: size})
+        if bound is network:
+            break
+        if not bound.has_errors and FOUND in next(iter(other_sizes(bound, len(_GROWTH))), ()):
+            return bound
+    return network
 
 
 def bind_to_shapes(network: Network, shapes: Sequence[Dimensions]) -> Network:

@@ -12,7 +12,8 @@ import numpy as np
 from atrous.schema import limits
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
-from atrous.schema.layers.operation import LayerError, Operation, Role, require
+from atrous.schema.layers.data_dependent import DataDependent
+from atrous.schema.layers.operation import LayerError, Operation, Role, RunTimeSizeError, require
 from atrous.schema.layers.parameters import check_ranges, with_dynamic_value
 from atrous.schema.tensors import Array, TensorInfo, format_shape
 
@@ -35,6 +36,7 @@ class Problem:
     message: str
     fix: Fix | None = None
     warning: bool = False  # a warning does not stop a save
+    runs: bool = False  # it only leaves sizes unknown until a run, and does not stop one
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,8 +185,26 @@ def infer_layer(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Outcome:
         resolved = _resolve(layer, given)
     except LayerError as error:
         fix = Fix(error.remedy, (replace(layer, op=error.repaired),)) if error.repaired else None
-        return Outcome(given, problem=Problem(layer.id, str(error), fix, error.warning))
+        runs = isinstance(error, RunTimeSizeError)
+        return Outcome(given, problem=Problem(layer.id, str(error), fix, error.warning, runs))
     return Outcome(given, resolved.outputs, resolved, _stale_shape(layer, resolved))
+
+
+def infer_and_evaluate(layer: Layer, given: Sequence[TensorInfo | None]) -> list[TensorInfo]:
+    """The outputs with their values, given inputs with theirs: for sizes that only a run knows."""
+    if isinstance(layer.op, DataDependent):
+        layer = replace(layer, op=replace(layer.op, stand_in=1))
+    resolved = _resolve(layer, tuple(given))
+    arrays = [info.value if info else None for info in resolved.inputs]
+    if isinstance(resolved.op, DataDependent):
+        with np.errstate(all="ignore"):
+            results = resolved.op.evaluate_stored(arrays, resolved.inputs, resolved.outputs)
+    else:
+        needed = sum(info.nbytes for info in resolved.outputs)
+        require(needed <= limits.MAX_RUN_BYTES, f"its output would take {needed / 2**30:,.0f} GiB")
+        results = resolved.evaluate(arrays)
+    pairs = zip(resolved.outputs, results, strict=True)
+    return [replace(info, shape=result.shape, value=result) for info, result in pairs]
 
 
 def _resolve(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Resolved:
@@ -196,7 +216,7 @@ def _resolve(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Resolved:
         elif info and info.value is not None:
             op = with_dynamic_value(op, slot.name, info.value)
         elif info:
-            raise LayerError(f"its {slot.name} is only known at run time", warning=True)
+            raise RunTimeSizeError(f"its {slot.name} is only known at run time")
     op = op.resolve(*inputs)
     inferred = op.infer(*inputs)
     derived = (inferred,) if isinstance(inferred, TensorInfo) else tuple(inferred)
@@ -248,7 +268,7 @@ def _with_values(resolved: Resolved) -> Resolved:
         return resolved
     if (
         isinstance(resolved.op, Input | Constant)
-        or not resolved.outputs
+        or not (resolved.outputs and resolved.op.foldable)
         or any(info.value is None for info in present)
         or any(info.size > _MAX_TRACKED_ELEMENTS for info in (*present, *resolved.outputs))
     ):

@@ -10,6 +10,7 @@ from atrous.schema.errors import LayerLabel, ModelError
 from atrous.schema.ir.graph import Layer, LayerId, Port, Use, execution_order
 from atrous.schema.ir.inference import Analysis, Resolved, analyse
 from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.data_dependent import DataDependent
 from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.tensors import Dimensions, DType, TensorInfo
 
@@ -124,6 +125,11 @@ class Network:
     @cached_property
     def analysis(self) -> Analysis:
         return analyse(self.order, self.layers)
+
+    @cached_property
+    def has_stand_ins(self) -> bool:
+        """Whether numbers stand in for the sizes that depend on data, as during an export."""
+        return any(isinstance(each.op, DataDependent) and each.op.stand_in for each in self.order)
 
     @cached_property
     def input_layers(self) -> tuple[Layer, ...]:

@@ -114,7 +114,9 @@ def same_type(first: TensorInfo | None, second: TensorInfo | None) -> bool:
 def has_dynamic_dims(network: Network, *, first_axis: int = 0) -> bool:
     """Whether derived sizes may be mere stand-ins. From axis 1, a dynamic batch does not count."""
     shapes = (layer.op.shape for layer in network.input_layers if isinstance(layer.op, Input))
-    return any(isinstance(size, Symbol) for shape in shapes for size in shape[first_axis:])
+    return network.has_stand_ins or any(
+        isinstance(size, Symbol) for shape in shapes for size in shape[first_axis:]
+    )
 
 
 def real_values(graph: Graph, port: Port | None) -> Array:

@@ -1,6 +1,7 @@
 """Convolutions. Weights have one order, whatever the layout; each docstring gives it."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -123,16 +124,15 @@ class _Planar(Convolution):
     layout: Layout = Layout.NHWC
 
 
-@dataclass(frozen=True)
-class _Grouped(_Planar):
+class _InGroups(Convolution):
     abstract = True
-    groups: Count = 1
+    groups: int
 
     def group_count(self, shape: Dimensions) -> int:
         return max(self.groups, 1)
 
     def _filters(self, channels: int, weights: Dimensions) -> int:
-        filters, depth = weights[0], weights[3] * self.groups
+        filters, depth = weights[self.filter_axis], weights[self.depth_axis] * self.groups
         require(
             channels == depth, f"its input has {channels} channels, but its weights take {depth}"
         )
@@ -140,11 +140,21 @@ class _Grouped(_Planar):
         return filters
 
     def _apply_tap(self, pixels: Array, weights: Array, tap: Dimensions) -> Array:
-        depth = weights.shape[3]
-        matrices = weights[:, tap[0], tap[1]].reshape(self.groups, -1, depth).transpose(0, 2, 1)
+        filters, depth = (matrix := self._tap_matrix(weights, tap)).shape
+        matrices = matrix.reshape(self.groups, -1, depth).transpose(0, 2, 1)
         rows = pixels.reshape(-1, self.groups, depth).transpose(1, 0, 2)
         products: Array = (rows @ np.ascontiguousarray(matrices)).transpose(1, 0, 2)
-        return products.reshape(*pixels.shape[:-1], len(weights))
+        return products.reshape(*pixels.shape[:-1], filters)
+
+    def _tap_matrix(self, weights: Array, tap: Dimensions) -> Array:
+        """One tap's weights, as [outputs, inputs / groups]."""
+        return weights[:, tap[0], tap[1]]
+
+
+@dataclass(frozen=True)
+class _Grouped(_Planar, _InGroups):
+    abstract = True
+    groups: Count = 1
 
 
 @dataclass(frozen=True)
@@ -206,29 +216,25 @@ class DepthwiseConvolution2d(_Planar):
         return products.reshape(*pixels.shape[:-1], weights.shape[3])
 
 
-@dataclass(frozen=True)
-class TransposeConvolution2d(_Grouped):
-    """Each input adds its kernel to the output, which the padding then crops.
+class TransposeConvolution(Convolution):
+    """What the transposed convolutions share."""
 
-    Weights are [outputs, height, width, inputs / groups].
-    """
-
+    abstract = True
     reads_windows = False
-    output_padding: Annotated[tuple[int, int], NOT_NEGATIVE] = (0, 0)  # more rows and columns
+    output_padding: Dimensions
 
     def window(self, x: Dimensions, weights: Dimensions = ()) -> Window:
         # Extra rows are a smaller crop at the end, so that crop may be negative.
-        top, bottom, left, right = self.pads(x, weights)
-        rows, columns = self.output_padding
-        cropped = replace(self, padding=(top, bottom - rows, left, right - columns))
-        return Sliding.window(cropped, x, weights)
+        pads = list(self.pads(x, weights))
+        pads[1::2] = map(operator.sub, pads[1::2], self.output_padding)
+        return Sliding.window(replace(self, padding=tuple(pads)), x, weights)
 
     def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
         assert inputs[0]
         return super().macs(inputs, [inputs[0]])
 
     def preset(self) -> Self:
-        return replace(super().preset(), stride=(2, 2))
+        return replace(super().preset(), stride=(2,) * len(self.stride))
 
     def _axis_map(self, window: Window, index: int, axis: int) -> AxisMap:
         span, stride = window.span[index], window.stride[index]
@@ -260,23 +266,53 @@ class TransposeConvolution2d(_Grouped):
 
 
 @dataclass(frozen=True)
-class Convolution3d(Convolution):
-    """A 3-D convolution. Weights are [depth, height, width, inputs, outputs]."""
+class TransposeConvolution2d(_Grouped, TransposeConvolution):
+    """Each input adds its kernel to the output, which the padding then crops.
 
-    filter_axis = 4
+    Weights are [outputs, height, width, inputs / groups].
+    """
+
+    output_padding: Annotated[tuple[int, int], NOT_NEGATIVE] = (0, 0)  # more rows and columns
+
+
+@dataclass(frozen=True)
+class _Volumetric(_InGroups):
+    abstract = True
     kernel_axes = (0, 1, 2)
     stride: Triple = (1, 1, 1)
     dilation: Triple = (1, 1, 1)
     padding: Padding3d = NamedPadding.VALID
     layout: Layout3d = Layout3d.NDHWC
+    groups: Count = 1
 
-    def _filters(self, channels: int, weights: Dimensions) -> int:
-        require(
-            channels == weights[3],
-            f"its input has {channels} channels, but its weights take {weights[3]}",
-        )
-        return weights[4]
 
-    def _apply_tap(self, pixels: Array, weights: Array, tap: Dimensions) -> Array:
-        products: Array = pixels @ weights[tap]
-        return products
+@dataclass(frozen=True)
+class Convolution3d(_Volumetric):
+    """A 3-D convolution. Weights are [depth, height, width, inputs / groups, outputs]."""
+
+    filter_axis = 4
+
+    @property
+    def lists_constants(self) -> bool:
+        return self.groups > 1
+
+    def _tap_matrix(self, weights: Array, tap: Dimensions) -> Array:
+        matrix: Array = weights[tap].T
+        return matrix
+
+
+@dataclass(frozen=True)
+class TransposeConvolution3d(_Volumetric, TransposeConvolution):
+    """A transposed 3-D convolution.
+
+    Weights are [depth, height, width, outputs, inputs / groups].
+    """
+
+    filter_axis = 3
+    depth_axis = 4
+    lists_constants = True
+    output_padding: Annotated[tuple[int, int, int], NOT_NEGATIVE] = (0, 0, 0)
+
+    def _tap_matrix(self, weights: Array, tap: Dimensions) -> Array:
+        matrix: Array = weights[tap]
+        return matrix

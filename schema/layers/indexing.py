@@ -247,6 +247,55 @@ class Gather(Indexing, DataMovement):
         return Permuted({"axis": order.index(self.axis)}, after) if len(inputs[1]) <= 1 else None
 
 
+@dataclass(frozen=True)
+class BatchGather(DataMovement):
+    """A Gather in which each item, along the first ``batch_dims`` axes, has its own indices."""
+
+    permutable = False
+    lists_constants = True
+    slots = (Slot("x"), Slot("indices", is_index=True))
+    axis: int = 1
+    batch_dims: int = 1
+
+    def resolve(self, x: TensorInfo, indices: TensorInfo) -> Self:
+        _require_indices(indices)
+        axis = axis_index(self.axis, x.rank)
+        count = self.batch_dims + indices.rank * (self.batch_dims < 0)
+        require(
+            0 <= count <= min(axis, indices.rank) and x.shape[:count] == indices.shape[:count],
+            f"indices of {format_shape(indices.shape)} do not share the batch of the input",
+        )
+        return replace(self, axis=axis, batch_dims=count)
+
+    def infer(self, x: TensorInfo, indices: TensorInfo) -> TensorInfo:
+        added = indices.shape[self.batch_dims :]
+        return x.with_shape((*x.shape[: self.axis], *added, *x.shape[self.axis + 1 :]))
+
+    def orders(self, rank: int, indices_rank: int) -> tuple[Order, Order]:
+        """The orders that put ``axis`` right after the batch, and then its picks back."""
+        count, axis, added = self.batch_dims, self.axis, indices_rank - self.batch_dims
+        before = (*range(count), axis, *range(count, axis), *range(axis + 1, rank))
+        between, picks = range(indices_rank, axis + added), range(count, indices_rank)
+        return before, (*range(count), *between, *picks, *range(axis + added, rank + added - 1))
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        _check_within(indices, x.shape[self.axis])
+        before, after = self.orders(x.ndim, indices.ndim)
+        items = np.indices(indices.shape, sparse=True)[: self.batch_dims]
+        return np.asarray(x.transpose(before)[*items, indices].transpose(after))
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        rank, count = len(inputs[0]), self.batch_dims
+        added = len(inputs[1]) - count
+        return [
+            *(AxisMap(axis, axis) for axis in range(self.axis)),
+            AxisMap(self.axis, self.axis if added == 1 else None, Effect.MIXED),
+            *(AxisMap(axis, axis + added - 1) for axis in range(self.axis + 1, rank)),
+            *(AxisMap(axis, axis, slot=1) for axis in range(count)),
+            *(AxisMap(count + axis, self.axis + axis, slot=1) for axis in range(added)),
+        ]
+
+
 def _picked_shape(x: Dimensions, indices: TensorInfo) -> Dimensions:
     _require_indices(indices)
     require(
@@ -303,6 +352,15 @@ _COMBINE: dict[Scatter, np.ufunc] = {
 }
 
 
+def _scattered(x: Array, where: tuple[Array, ...], updates: Array, function: Scatter) -> Array:
+    result = x.copy()
+    if function is Scatter.UPDATE:
+        result[where] = updates
+    else:
+        _COMBINE[function].at(result, where, updates.astype(x.dtype))
+    return result
+
+
 @dataclass(frozen=True)
 class ScatterNd(Indexing):
     """A copy of the input, with updates written at, or combined into, the given coordinates."""
@@ -323,12 +381,40 @@ class ScatterNd(Indexing):
         return x.with_shape(x.shape)
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
-        result, where = x.copy(), _coordinates(indices, x.shape)
-        if self.function is Scatter.UPDATE:
-            result[where] = updates
-        else:
-            _COMBINE[self.function].at(result, where, updates.astype(x.dtype))
-        return result
+        return _scattered(x, _coordinates(indices, x.shape), updates, self.function)
+
+    def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
+        return keeping_others(len(inputs[0]))
+
+
+@dataclass(frozen=True)
+class ScatterElements(Operation):
+    """A copy of the input, with each update put at its own place but for its index on ``axis``."""
+
+    permutable = False
+    category = Category.MOVEMENT
+    scale_rule = ScaleRule.FREE
+    quantizable = False
+    lists_constants = True
+    slots = ScatterNd.slots
+    axis: int = 0
+    function: Scatter = Scatter.UPDATE
+
+    def resolve(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> Self:
+        _require_indices(indices)
+        axis, pairs = axis_index(self.axis, x.rank), zip(indices.shape, x.shape, strict=False)
+        fits = all(count <= size or at == axis for at, (count, size) in enumerate(pairs))
+        require(
+            fits and indices.rank == x.rank and updates.shape == indices.shape,
+            f"its indices or updates do not fit an input of {format_shape(x.shape)}",
+        )
+        return replace(self, axis=axis)
+
+    def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
+        _check_within(indices, x.shape[self.axis])
+        where: list[Array] = list(np.indices(indices.shape, sparse=True))
+        where[self.axis] = indices
+        return _scattered(x, tuple(where), updates, self.function)
 
     def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
         return keeping_others(len(inputs[0]))

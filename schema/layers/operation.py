@@ -35,6 +35,13 @@ class LayerError(Exception):
         self.repaired, self.remedy, self.warning = repaired, remedy, warning
 
 
+class RunTimeSizeError(LayerError):
+    """A size that only a run can know. The network is valid, and runs."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, warning=True)
+
+
 class Role(Enum):
     """What an input is to its layer."""
 
@@ -84,9 +91,7 @@ class Operation:
     # The outputs that hold indices, sizes or truth values, whatever the type of the input.
     index_outputs: ClassVar[tuple[int, ...]] = ()
     initializable: ClassVar[bool] = False  # has weights, and the editor can make new ones
-    lists_constants: ClassVar[bool] = (
-        False  # its constant inputs are listed, and ``@N`` counts them
-    )
+    foldable: ClassVar[bool] = True  # on constant inputs, its results may take its place
     in_palette: ClassVar[bool] = True  # False for what only importers make
     # The type that a new layer declares for its output, if that does not follow the input's.
     preset_type: ClassVar[tuple[DType, Quantization | None] | None] = None
@@ -95,6 +100,11 @@ class Operation:
     def scale_rule(self) -> ScaleRule:
         """How its outputs are quantized, ``index_outputs`` apart."""
         raise NotImplementedError(self.type_name)
+
+    @property
+    def lists_constants(self) -> bool:
+        """Whether its constant inputs are listed, and counted by ``@N``, whatever their role."""
+        return False
 
     @property
     def fixed_range(self) -> tuple[float, float] | None:
@@ -180,13 +190,16 @@ class Operation:
         """Stored values to stored values. Override it only for arithmetic defined on integers."""
         if self.moves_data and self._keeps_type(inputs, outputs):
             return _as_list(self.evaluate(*arrays))
+        pairs = zip(self.evaluate_reals(arrays, inputs), outputs, strict=True)
+        return [info.from_real(result.reshape(info.shape)) for result, info in pairs]
+
+    def evaluate_reals(self, arrays: Sequence[Array | None], inputs: Infos) -> list[Array]:
+        """Stored values to real numbers."""
         reals = [
             info.to_real(array) if info and array is not None else None
             for array, info in zip(arrays, inputs, strict=True)
         ]
-        results = _as_list(self.evaluate(*reals))
-        pairs = zip(results, outputs, strict=True)
-        return [info.from_real(result.reshape(info.shape)) for result, info in pairs]
+        return _as_list(self.evaluate(*reals))
 
     def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
         """Multiply-accumulates. Only convolutions and matrix products have any."""

@@ -84,6 +84,8 @@ class ConstantEvaluator:
         resolved = self._graph.resolved(layer.id)
         if resolved is None or isinstance(layer.op, Input) or not resolved.outputs:
             return None
+        if not resolved.op.foldable:
+            return None
         if not all(self._results.get(port.layer) for port in layer.inputs if port):
             return self._inferred(layer)
         if not self._policy(resolved):
@@ -106,6 +108,8 @@ def fold_layer(rw: Rewriter[Operation], constants: ConstantEvaluator) -> Result 
 
 def is_foldable(rw: Rewriter[Operation], *, from_shapes: bool = True) -> bool:
     """Whether a layer reads only Constant layers or, if allowed, follows from shapes."""
+    if not rw.op.foldable:
+        return False
     if from_shapes and all(info.value is not None for info in rw.outputs):
         return True
     given = (slot for slot, info in enumerate(rw.inputs) if info)

@@ -18,7 +18,12 @@ from atrous.schema.ir.queries import ports_in
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.blocks import DepthToSpace
 from atrous.schema.layers.conversion import Conversion
-from atrous.schema.layers.convolution import Convolution2d, TransposeConvolution2d
+from atrous.schema.layers.convolution import (
+    Convolution2d,
+    Convolution3d,
+    TransposeConvolution2d,
+    TransposeConvolution3d,
+)
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.elementwise import (
     Binary,
@@ -27,7 +32,14 @@ from atrous.schema.layers.elementwise import (
     Select,
     Unary,
 )
-from atrous.schema.layers.indexing import Gather, Indexing, Slicing, StridedSlice
+from atrous.schema.layers.indexing import (
+    BatchGather,
+    Gather,
+    Indexing,
+    ScatterElements,
+    Slicing,
+    StridedSlice,
+)
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
 from atrous.schema.layers.normalization import (
     BatchNormalization,
@@ -41,29 +53,49 @@ from atrous.schema.layers.recurrent import QLstm, Recurrent
 from atrous.schema.layers.reduction import ArgMinMax, Reducing
 from atrous.schema.layers.reshaping import ChannelShuffle, Reordering, Reshape, Reshaping, ReverseV2
 from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.sampling import GridSample, RoiAlign
+from atrous.schema.layers.scans import Cumulative, ReverseSequence
 from atrous.schema.layers.sequences import DynamicQuantizedLstm, Gru, Rnn, SequenceLstm
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
 from atrous.schema.layers.sorting import TopK
+from atrous.schema.layers.spectral import Dft, Stft
+from atrous.schema.layers.transcendental import Atan2, Transcendental
 from atrous.schema.passes import constants
 from atrous.schema.passes.decompose import (
     arithmetic,
     axes,
     elementary,
+    indexing,
     movement,
     recurrent,
+    sampling,
     sequences,
     sorting,
+    spectral,
+    transcendental,
     types,
+    volumes,
     windows,
 )
 from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
 from atrous.schema.tensors import INT64
 
 _ALWAYS: Mapping[type, Rewrite] = {
+    Atan2: transcendental.atan2_by_series,
+    BatchGather: indexing.gather_without_batch,
     BroadcastTo: axes.broadcast_as_tile,
+    Cumulative: indexing.scan_by_doubling,
+    Dft: spectral.dft_as_dense,
+    GridSample: sampling.grid_sample,
     LayerNormalization: arithmetic.layer_normalization,
     Range: constants.folded,
+    ReverseSequence: indexing.reverse_by_gathering,
+    RoiAlign: sampling.roi_align,
+    ScatterElements: indexing.scatter_by_coordinates,
     Select: elementary.select,
+    Stft: spectral.stft_as_convolution,
+    Transcendental: transcendental.transcendental,
+    TransposeConvolution3d: volumes.on_spread_input,
     TopK: sorting.top_k_by_elimination,
     **dict.fromkeys((Rnn, Gru, SequenceLstm, DynamicQuantizedLstm), sequences.unrolled),
 }
@@ -165,6 +197,8 @@ def _for_parameters(rw: Rewriter) -> Rewrite | None:
         case Convolution2d() if op.groups > 1:
             is_depthwise = rw.info(1).shape[3] == 1
             return windows.as_depthwise if is_depthwise else windows.one_per_group
+        case Convolution3d() if op.groups > 1:
+            return volumes.one_per_group
         case FullyConnected(keep_dims=True):
             return dense_on_rows
         case ArgMinMax(keep_dims=True):

@@ -9,7 +9,11 @@ from atrous.schema.formats.onnx.export_context import NEEDS_STATIC_SHAPE
 from atrous.schema.formats.onnx.export_ops.recurrent import has_native_form
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.formats.onnx.quirks import breaks_auto_pad, pads_follow_size
-from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
+from atrous.schema.layers.convolution import (
+    Convolution,
+    TransposeConvolution,
+    TransposeConvolution3d,
+)
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.geometry import Layout, Sliding
 from atrous.schema.layers.joining import Pad, PadMode
@@ -24,7 +28,18 @@ from atrous.schema.layers.recurrent import Lstm, QuantizedLstm, UnidirectionalSe
 from atrous.schema.layers.reduction import Mean
 from atrous.schema.layers.reshaping import ChannelShuffle, Squeeze
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
-from atrous.schema.passes.decompose import arithmetic, movement, recurrent, resizable, windows
+from atrous.schema.layers.scans import Cumulative
+from atrous.schema.layers.transcendental import Atan2, Curve, Transcendental
+from atrous.schema.passes.decompose import (
+    arithmetic,
+    indexing,
+    movement,
+    recurrent,
+    resizable,
+    transcendental,
+    volumes,
+    windows,
+)
 from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
 
 
@@ -63,16 +78,23 @@ class Decompositions:
             ):
                 same = {"coordinates": Coordinates.HALF_PIXEL, "nearest": Nearest.ROUND_PREFER_CEIL}
                 return lambda each: each.update(op=replace(each.edited, **same))
-            case TransposeConvolution2d():
+            case Atan2():
+                return transcendental.atan2_by_series
+            case Transcendental(function=Curve.EXPM1 | Curve.LOG1P) if self._opset < 29:
+                return transcendental.transcendental
+            case Cumulative(product=True) if self._opset < 26:
+                return indexing.scan_by_doubling
+            case TransposeConvolution():
                 after = op.window(rw.info().shape, rw.info(1).shape).after
                 if any(-crop >= stride for crop, stride in zip(after, op.stride, strict=True)):
-                    return windows.explicit_crop
+                    is_3d = isinstance(op, TransposeConvolution3d)
+                    return volumes.uncropped_then_padded if is_3d else windows.explicit_crop
         return None
 
     def _by_size(self, rw: Rewriter[Operation]) -> Rewrite | None:
         """The decompositions whose need, or whose form, depends on the size of the input."""
         op, rewrite = rw.op, None
-        if is_a(rw, Convolution) and not isinstance(op, TransposeConvolution2d):
+        if is_a(rw, Convolution) and not isinstance(op, TransposeConvolution):
             needed = _lacks_auto_pad(rw) and self._dynamic_axes(rw) - {1}
             return resizable.explicit_pad if needed else None
         if is_a(rw, Pooling):

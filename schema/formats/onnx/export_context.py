@@ -132,6 +132,13 @@ class ExportContext(Generic[Op]):
         info = self.known([slot.name for slot in self.op.slots].index(name))
         return self.reshape(dynamic, (-1,)) if info and info.rank != 1 else dynamic
 
+    def scalar(self, name: str, dtype: DType = INT64) -> str:
+        """A parameter that is one number, as a tensor."""
+        dynamic = self.dynamic(name, dtype)
+        return (
+            self.reshape(dynamic, ()) if dynamic else self.constant(getattr(self.op, name), dtype)
+        )
+
     def _dynamic_port(self, slot: Slot) -> Port | None:
         return self.layer.input(self.op.slots.index(slot)) if slot.role is Role.DYNAMIC else None
 

@@ -119,6 +119,17 @@ class ImportContext:
             raise self.fault(f"its {what} must be a single number")
         return _shortest(values.ravel()[0])
 
+    def scalar(self, index: int, default: float) -> float:
+        """An input's number if it is constant, and else the default."""
+        static = self.static(index)
+        if static is None or static.stored.size != 1:
+            return default
+        return (
+            _shortest(static.values.ravel()[0])
+            if static.dtype.kind == "f"
+            else static.values.item()
+        )
+
     def parameter(self, index: int, attribute: str = "") -> tuple[Dimensions, Port | None]:
         """A list of integers: its numbers if it is constant, and else the dynamic parameter.
 

@@ -89,6 +89,7 @@ class Scope:
     quantizations: Mapping[str, Quantization] = field(default_factory=dict)
     dynamic_image: bool = False  # some input has a dynamic dimension besides its batch
     constants: ConstantLayers = field(default_factory=ConstantLayers)
+    behind_data: bool = False  # the node reads a tensor whose size depends on data
 
     @property
     def builder(self) -> Builder:

@@ -9,6 +9,7 @@ from atrous.schema.formats.onnx.exporter import Exporter
 from atrous.schema.formats.onnx.origin import FileRecord, record_of
 from atrous.schema.formats.onnx.protos import opsets_of
 from atrous.schema.formats.onnx.untouched import untouched_groups
+from atrous.schema.ir.dynamic_dims import with_stand_ins
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_layers, same_type
@@ -32,6 +33,7 @@ def legalize(network: Network, release: str | None = None) -> Legalization:
 def export_nodes(network: Network) -> Exporter:
     """Legalize a network and make its nodes, since only those tell which opset it needs."""
     record = record_of(network)
+    network = network if record else with_stand_ins(network)
     opsets = opsets_of(record.model.opset_import) if record else {}
     opset = first = opsets.get("", DEFAULT_OPSET)
     while True:

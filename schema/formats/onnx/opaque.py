@@ -58,6 +58,8 @@ def opaque_layer(
         raise ModelError(f"{describe(node)} has over {limits.MAX_OUTPUTS_PER_LAYER} outputs")
     inputs = tuple(_port(scope, name) for name in (*node.input, *captured_names(node)))
     given = list(map(scope.builder.info, inputs))
+    if scope.behind_data:  # computed shapes hold stand-ins, which the finished network lacks
+        given = [info if info and info.value is not None else None for info in given]
     opset = scope.opsets.get("", 0)
     pairs = zip(node.output, standard_inference(node, opset, given), strict=True)
     results = tuple(inferred or _as_info(stored.get(name), symbols) for name, inferred in pairs)

@@ -41,6 +41,7 @@ INTERPOLATIONS = {
     "linear": Interpolation.BILINEAR,
     "cubic": Interpolation.BICUBIC,
 }
+GRID_MODES = INTERPOLATIONS | {"bilinear": Interpolation.BILINEAR, "bicubic": Interpolation.BICUBIC}
 AUTO_PADS = {
     "VALID": NamedPadding.VALID,
     "SAME_UPPER": NamedPadding.SAME,
@@ -65,6 +66,7 @@ WEIGHT_ORDERS = {
     "DepthwiseConvolution2d": (1, 2, 3, 0),
     "TransposeConvolution2d": (1, 2, 3, 0),
     "Convolution3d": (2, 3, 4, 1, 0),
+    "TransposeConvolution3d": (2, 3, 4, 1, 0),
 }
 
 

@@ -39,7 +39,8 @@ from atrous.schema.formats.padding_names import name_paddings
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.ir.network import Network, Source
 from atrous.schema.layers.boundary import Input, Output
-from atrous.schema.layers.convolution import TransposeConvolution2d
+from atrous.schema.layers.convolution import TransposeConvolution
+from atrous.schema.layers.data_dependent import DataDependent
 from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.tensors import Dimensions, Symbol, TensorInfo
 
@@ -109,12 +110,23 @@ class _Import:
         """Add the layers. With ``give_up``, stop at the first that has an error, and say False."""
         self._add_inputs()
         importer = self.reader.importer()
+        late: set[str] = set()  # the tensors whose sizes may depend on data
+        late_scope = replace(self.scope, dynamic_image=True, behind_data=True)
         for index in self.reader.computed:
-            group = Group({index}, *self._import_node(self.reader.nodes[index], importer))
+            node = self.reader.nodes[index]
+            scope = self.scope if late.isdisjoint(needed_names(node)) else late_scope
+            group = Group({index}, *self._import_node(node, scope, importer))
             self.groups.update(dict.fromkeys(group.layers, group))
+            ops = (self.builder[each].op for each in group.layers)
+            if scope.behind_data or any(isinstance(op, DataDependent) for op in ops):
+                late.update(filter(None, node.output))
+                continue
             problems = filter(None, map(self.builder.problem, group.layers))
             if give_up and not all(problem.warning for problem in problems):
                 return False
+        for layer in list(self.builder.layers.values()) if late else ():
+            if isinstance(layer.op, DataDependent):  # the ranks and types behind it have been used
+                self.builder.update(layer.id, op=replace(layer.op, stand_in=None))
         for position, output in enumerate(self.reader.model.graph.output):
             value = self.scope.values[output.name]
             port = self.scope.constants.port(value) if isinstance(value, Static) else value
@@ -133,11 +145,13 @@ class _Import:
             layer = self.builder.put(Layer(value.name, Input(shape, position), (), (tensor,)))
             self.scope.values[value.name] = layer.port()
 
-    def _import_node(self, node: NodeProto, importer: Importer) -> tuple[list[LayerId], bool]:
+    def _import_node(
+        self, node: NodeProto, scope: Scope, importer: Importer
+    ) -> tuple[list[LayerId], bool]:
         try:
-            return importer.layers_of(node, self.scope, self.reader.needed)
+            return importer.layers_of(node, scope, self.reader.needed)
         except UnsupportedError as error:
-            layer = opaque_layer(node, self.scope, str(error), self.reader.stored, self.symbols)
+            layer = opaque_layer(node, scope, str(error), self.reader.stored, self.symbols)
             return [layer.id], False
 
     def finish(self) -> Network:
@@ -225,7 +239,7 @@ class _Import:
     def _notes(self, network: Network) -> Iterator[str]:
         for layer_id, resolved in network.analysis.resolved.items():
             op, shapes = network[layer_id].op, (info.shape for info in resolved.inputs[:2] if info)
-            if not isinstance(op, Sliding) or isinstance(op, TransposeConvolution2d):
+            if not isinstance(op, Sliding) or isinstance(op, TransposeConvolution):
                 continue
             if op.padding in SAME_PADDINGS and breaks_auto_pad(op, op.window(*shapes).span):
                 yield (

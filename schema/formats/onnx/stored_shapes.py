@@ -9,6 +9,7 @@ from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.formats.onnx.protos import code_of, is_native, stored_shape
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.network import Network
+from atrous.schema.layers.data_dependent import FOUND
 from atrous.schema.tensors import Symbol, TensorInfo
 
 
@@ -58,7 +59,7 @@ class StoredShapes:
 
     @property
     def _unnamed(self) -> dict[str, str]:
-        return dict(self.record.unnamed_sizes) if self.record else {}
+        return dict(self.record.unnamed_sizes) if self.record else {FOUND: ""}
 
     def _still_holds(self, old: ValueInfoProto, info: TensorInfo) -> bool:
         assert self.record

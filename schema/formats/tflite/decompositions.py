@@ -10,13 +10,28 @@ from atrous.schema.formats.tflite.origin import FileOrigin
 from atrous.schema.formats.tflite.type_rules import with_kernel_types
 from atrous.schema.ir.queries import has_dynamic_dims, ports_in
 from atrous.schema.layers.activation import Activation
+from atrous.schema.layers.bitwise import Bitwise, BitwiseNot
 from atrous.schema.layers.blocks import DepthToSpace
 from atrous.schema.layers.boundary import Constant
-from atrous.schema.layers.convolution import Convolution, Convolution2d, TransposeConvolution2d
+from atrous.schema.layers.convolution import (
+    Convolution,
+    Convolution2d,
+    Convolution3d,
+    TransposeConvolution2d,
+    TransposeConvolution3d,
+)
+from atrous.schema.layers.data_dependent import Compress, NonZero, Unique
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
 from atrous.schema.layers.geometry import NamedPadding, Sliding
-from atrous.schema.layers.indexing import Indexing, Scatter, ScatterNd, Slicing, StridedSlice
+from atrous.schema.layers.indexing import (
+    Indexing,
+    Scatter,
+    ScatterElements,
+    ScatterNd,
+    Slicing,
+    StridedSlice,
+)
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter
 from atrous.schema.layers.normalization import (
     BatchNormalization,
@@ -30,6 +45,7 @@ from atrous.schema.layers.normalization import (
 )
 from atrous.schema.layers.operation import Elementwise, Operation, Role
 from atrous.schema.layers.pooling import Pooling, Pooling2d, PoolKind
+from atrous.schema.layers.random import Random
 from atrous.schema.layers.recurrent import QLstm, Recurrent
 from atrous.schema.layers.reduction import ArgMinMax, Extreme, Reducing
 from atrous.schema.layers.reshaping import (
@@ -42,18 +58,31 @@ from atrous.schema.layers.reshaping import (
     Squeeze,
 )
 from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.sampling import GridSample, RoiAlign
+from atrous.schema.layers.scans import Cumulative
 from atrous.schema.layers.sequences import SequenceLayer
 from atrous.schema.layers.shapes import Fill
 from atrous.schema.layers.sorting import TopK
+from atrous.schema.layers.spectral import Dft, Stft
+from atrous.schema.layers.suppression import NonMaxSuppression
+from atrous.schema.layers.transcendental import Atan2, Transcendental
 from atrous.schema.layers.views import ViewConcat, ViewSplitter
 from atrous.schema.passes.decompose import (
     arithmetic,
     axes,
+    bitwise,
+    data_dependent,
+    indexing,
     movement,
+    random,
     recurrent,
     resizable,
+    sampling,
     sequences,
     sorting,
+    spectral,
+    transcendental,
+    volumes,
     windows,
 )
 from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter, is_a
@@ -62,8 +91,17 @@ from atrous.schema.tensors import INT32, INT64, TensorInfo
 _ALWAYS: Mapping[type, Rewrite] = {
     BatchNormalization: arithmetic.batch_normalization,
     ChannelShuffle: movement.channel_shuffle,
+    Compress: data_dependent.compress,
+    Dft: spectral.dft_as_dense,
+    GridSample: sampling.grid_sample,
     InstanceNormalization: arithmetic.instance_normalization,
     LayerNormalization: arithmetic.layer_normalization,
+    NonMaxSuppression: data_dependent.suppression_by_class,
+    RoiAlign: sampling.roi_align,
+    ScatterElements: indexing.scatter_by_coordinates,
+    Stft: spectral.stft_as_convolution,
+    Transcendental: transcendental.transcendental,
+    Unique: data_dependent.unique_by_comparing,
     ViewConcat: movement.concat_by_gathering,
     ViewSplitter: movement.split_by_slicing,
 }
@@ -183,6 +221,14 @@ def _for_many_axes(rw: Rewriter[Operation]) -> Rewrite | None:
 def _for_windows(rw: Rewriter[Operation]) -> Rewrite | None:
     if is_a(rw, TransposeConvolution2d):
         return _for_transposed(rw)
+    if is_a(rw, TransposeConvolution3d):
+        if rw.op.groups > 1 or max(rw.op.dilation) > 1:
+            return volumes.on_spread_input
+        return (
+            volumes.uncropped_then_padded if any((*rw.op.padding, *rw.op.output_padding)) else None
+        )
+    if isinstance(rw.op, Convolution3d) and rw.op.groups > 1:
+        return volumes.one_per_group
     if is_a(rw, Pooling):
         return _for_pool(rw)
     if not is_a(rw, Convolution):
@@ -262,7 +308,24 @@ def _for_others(rw: Rewriter[Operation]) -> Rewrite | None:
             return _for_pad(op, rw.info())
         case ScatterNd():
             return _for_scatter(rw, op)
-    return _for_movers(rw)
+    return _for_rarer_functions(rw) or _for_movers(rw)
+
+
+def _for_rarer_functions(rw: Rewriter[Operation]) -> Rewrite | None:
+    match rw.op:
+        case Atan2() if rw.info(0).shape != rw.info(1).shape:  # the operator does not broadcast
+            return transcendental.atan2_by_series
+        case Bitwise() | BitwiseNot():
+            if rw.output.dtype.itemsize > 4:
+                rw.refuse("it has no bitwise operators of 64 bits")
+            return None if operators.plain_name(rw.op) else bitwise.by_xor_and_arithmetic
+        case Cumulative(product=True):
+            return indexing.scan_by_doubling
+        case NonZero(count_first=False):
+            return data_dependent.with_count_first
+    if is_a(rw, Random) and not random.is_standard(rw):
+        return random.from_standard
+    return None
 
 
 def _clamps_integers(op: Activation, x: TensorInfo) -> bool:

@@ -11,12 +11,13 @@ from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import ports_in
 from atrous.schema.layers.boundary import Constant, Input
-from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
+from atrous.schema.layers.convolution import Convolution, TransposeConvolution
 from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.layers.indexing import Gather, Indexing, Slice, StridedSlice
 from atrous.schema.layers.joining import Pad, Splitter
 from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.pooling import Pooling, PoolKind, Rounding
+from atrous.schema.layers.random import Random
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, Reshaping, Squeeze
 from atrous.schema.layers.resize import Coordinates, Resize
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
@@ -120,7 +121,7 @@ def _sliding(rw: Rewriter[Sliding]) -> Port | None:
     is_strided = max(op.stride) > 1
     if is_a(rw, Convolution):
         follows_size = padding is NamedPadding.SAME_LOWER and is_strided
-        is_forward = not isinstance(op, TransposeConvolution2d)
+        is_forward = not isinstance(op, TransposeConvolution)
         return resizable.explicit_pad(rw) if follows_size and is_forward else None
     if not is_a(rw, Pooling) or rw.edited.whole_map:
         return None
@@ -155,6 +156,10 @@ def _with_computed_parameters(rw: Rewriter[Operation], seen: Sequence[Resolved])
         case TopK():
             k = rw.add(Reshape(()), resizable.cast(rw, rw.port(1), INT32))
             return rw.add_several(op, rw.x, k, like=rw.outputs)
+        case Random():
+            return rw.add(
+                replace(op, shape=()), None, resizable.parameter(rw, "shape"), like=rw.output
+            )
         case Range():
             dtype, ports = rw.output.dtype, rw.layer.inputs
             scalars = (
@@ -172,7 +177,7 @@ def _pads(op: Operation) -> Dimensions:
 def computes_shapes(network: Network) -> bool:
     """Whether some operator of a legal network would get a shape that is computed at run time."""
     return any(
-        ports_in(layer, Role.DYNAMIC) or isinstance(layer.op, TransposeConvolution2d)
+        ports_in(layer, Role.DYNAMIC) or isinstance(layer.op, TransposeConvolution)
         for layer in network.order
     )
 

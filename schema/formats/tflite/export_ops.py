@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 
 from atrous.schema.formats.tflite import operators
 from atrous.schema.formats.tflite.export_context import ExportContext, Op
-from atrous.schema.formats.tflite.operators import DETECTION, POOLS, REDUCTIONS
+from atrous.schema.formats.tflite.operators import DETECTION, POOLS, RANDOM, REDUCTIONS
 from atrous.schema.formats.tflite.records import TYPE_CODES
 from atrous.schema.ir.queries import has_dynamic_dims
 from atrous.schema.layers.activation import Activation, Function
@@ -20,16 +20,26 @@ from atrous.schema.layers.convolution import (
     Convolution2d,
     Convolution3d,
     DepthwiseConvolution2d,
+    TransposeConvolution,
     TransposeConvolution2d,
+    TransposeConvolution3d,
 )
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.geometry import NamedPadding, Sliding, Window
-from atrous.schema.layers.indexing import Gather, GatherNd, ScatterNd, Slice, StridedSlice
+from atrous.schema.layers.indexing import (
+    BatchGather,
+    Gather,
+    GatherNd,
+    ScatterNd,
+    Slice,
+    StridedSlice,
+)
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
 from atrous.schema.layers.normalization import Normalization, Softmax
 from atrous.schema.layers.operation import Infos, Operation
 from atrous.schema.layers.pooling import Pooling2d, Rounding
+from atrous.schema.layers.random import Multinomial, Random
 from atrous.schema.layers.reduction import ArgMinMax, Mean, Reduce, Reducing, Reduction
 from atrous.schema.layers.reshaping import (
     ExpandDims,
@@ -41,15 +51,18 @@ from atrous.schema.layers.reshaping import (
     Transpose,
 )
 from atrous.schema.layers.resize import Coordinates, Interpolation, Resize
+from atrous.schema.layers.scans import Cumulative, ReverseSequence
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
 from atrous.schema.layers.sorting import TopK
+from atrous.schema.layers.suppression import PaddedNonMaxSuppression
 from atrous.schema.passes.decompose.windows import reach_after
-from atrous.schema.tensors import BOOL, INT32, INT64, TensorInfo
+from atrous.schema.tensors import BOOL, FLOAT32, INT32, INT64, TensorInfo
 
 Exporter = Callable[[ExportContext[Op]], None]
 EXPORTERS: dict[str, Exporter[Any]] = {}  # ``operator_for`` pairs each with its type of layer
 
 _BY_TYPE: dict[type[Operation], str] = {
+    BatchGather: "GATHER",
     BatchMatMul: "BATCH_MATMUL",
     BatchToSpaceNd: "BATCH_TO_SPACE_ND",
     BroadcastTo: "BROADCAST_TO",
@@ -57,6 +70,7 @@ _BY_TYPE: dict[type[Operation], str] = {
     Concat: "CONCATENATION",
     Convolution2d: "CONV_2D",
     Convolution3d: "CONV_3D",
+    Cumulative: "CUMSUM",
     DepthToSpace: "DEPTH_TO_SPACE",
     DepthwiseConvolution2d: "DEPTHWISE_CONV_2D",
     DetectionPostProcess: DETECTION,
@@ -66,10 +80,12 @@ _BY_TYPE: dict[type[Operation], str] = {
     Gather: "GATHER",
     GatherNd: "GATHER_ND",
     Mean: "MEAN",
+    Multinomial: "MULTINOMIAL",
     Normalization: "LOCAL_RESPONSE_NORMALIZATION",
     Permute: "TRANSPOSE",
     Range: "RANGE",
     Reshape: "RESHAPE",
+    ReverseSequence: "REVERSE_SEQUENCE",
     ReverseV2: "REVERSE_V2",
     ScatterNd: "SCATTER_ND",
     Slice: "SLICE",
@@ -83,6 +99,7 @@ _BY_TYPE: dict[type[Operation], str] = {
     TopK: "TOPK_V2",
     Transpose: "TRANSPOSE",
     TransposeConvolution2d: "TRANSPOSE_CONV",
+    TransposeConvolution3d: "CONV_3D_TRANSPOSE",
 }
 _ON_BOOLEANS = {Reduction.MAX: "REDUCE_ANY", Reduction.MIN: "REDUCE_ALL"}
 
@@ -97,6 +114,10 @@ def operator_for(op: Operation, inputs: Infos) -> str | None:
             return "PADV2" if op.value else "PAD"
         case Pad():
             return "MIRROR_PAD"
+        case PaddedNonMaxSuppression():
+            return f"NON_MAX_SUPPRESSION_V{4 + op.with_scores}"
+        case Random():
+            return next((name for name, kind in RANDOM.items() if kind is op.distribution), None)
         case Pooling2d():
             return next(name for name, kind in POOLS.items() if kind is op.kind)
         case Reduce() if dtype == BOOL and op.operation in _ON_BOOLEANS:
@@ -132,9 +153,15 @@ def _matmul(context: ExportContext[BatchMatMul]) -> None:
     context.emit(*context.operands(), adjX=context.op.transpose_x, adjY=context.op.transpose_y)
 
 
-@exports("CONCATENATION", "GATHER")
-def _on_axis(context: ExportContext[Concat | Gather]) -> None:
+@exports("CONCATENATION")
+def _concatenation(context: ExportContext[Concat]) -> None:
     context.emit(*context.operands(), axis=context.edited.axis)
+
+
+@exports("GATHER")
+def _gather(context: ExportContext[Gather | BatchGather]) -> None:
+    count = context.op.batch_dims if isinstance(context.op, BatchGather) else 0
+    context.emit(*context.operands(), axis=context.edited.axis, batchDims=count)
 
 
 @exports("PACK")
@@ -227,24 +254,26 @@ def _convolution(context: ExportContext[Convolution]) -> None:
     context.emit(*context.operands(), **options)
 
 
-@exports("TRANSPOSE_CONV")
-def _transposed_convolution(context: ExportContext[TransposeConvolution2d]) -> None:
+def _output_shape(context: ExportContext[TransposeConvolution]) -> int:
     x, wanted = np.array(context.info().shape, INT32), np.array(context.output.shape, INT32)
     if has_dynamic_dims(context.network):
-        factors, vector = np.array((1, *context.op.stride, 0), INT32), TensorInfo((4,), INT32)
+        factors, vector = np.array((1, *context.op.stride, 0), INT32), TensorInfo(x.shape, INT32)
         sizes = context.step("SHAPE", context.operand(0), result=vector)
         scaled = context.step("MUL", sizes, context.constant("factors", factors), result=vector)
-        shape = context.step(
+        return context.step(
             "ADD", scaled, context.constant("rest", wanted - x * factors), result=vector
         )
-    else:
-        shape = context.constant("output_shape", wanted)
+    return context.constant("output_shape", wanted)
+
+
+@exports("TRANSPOSE_CONV")
+def _transposed_convolution(context: ExportContext[TransposeConvolution2d]) -> None:
     same = (
         operators.is_transposed_same(_window(context))
         and context.edited.padding is not NamedPadding.VALID
     )
     context.emit(
-        shape,
+        _output_shape(context),
         context.operand(1),
         context.operand(0),
         *context.operands()[2:],
@@ -252,6 +281,15 @@ def _transposed_convolution(context: ExportContext[TransposeConvolution2d]) -> N
         strideH=context.op.stride[0],
         strideW=context.op.stride[1],
     )
+
+
+@exports("CONV_3D_TRANSPOSE")
+def _transposed_convolution_3d(context: ExportContext[TransposeConvolution3d]) -> None:
+    x, weights, *bias = context.operands()
+    strides: dict[str, Any] = dict(
+        zip(("strideD", "strideH", "strideW"), context.op.stride, strict=True)
+    )
+    context.emit(_output_shape(context), weights, x, *bias, padding=schema.Padding.VALID, **strides)
 
 
 @exports(*POOLS)
@@ -352,6 +390,30 @@ def _arg_extreme(context: ExportContext[ArgMinMax]) -> None:
     context.emit(
         context.operand(0), axis, outputType=TYPE_CODES[context.layer.outputs[0].dtype or INT32]
     )
+
+
+@exports("CUMSUM")
+def _running_sum(context: ExportContext[Cumulative]) -> None:
+    op, inputs = context.op, (context.operand(0), context.parameter("axis"))
+    context.emit(*inputs, exclusive=op.exclusive, reverse=op.reverse)
+
+
+@exports("REVERSE_SEQUENCE")
+def _reverse_sequence(context: ExportContext[ReverseSequence]) -> None:
+    context.emit(*context.operands(), seqDim=context.op.axis, batchDim=context.op.batch_axis)
+
+
+@exports("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def _suppress(context: ExportContext[PaddedNonMaxSuppression]) -> None:
+    names = ("iou_threshold", "score_threshold", "sigma")[: 2 + context.op.with_scores]
+    numbers = (context.parameter(name, dtype=FLOAT32) for name in names)
+    context.emit(context.operand(0), context.operand(1), context.parameter("max_boxes"), *numbers)
+
+
+@exports(*RANDOM, "MULTINOMIAL")
+def _random(context: ExportContext[Random | Multinomial]) -> None:
+    data = [context.operand(0)] if isinstance(context.op, Multinomial) else []
+    context.emit(*data, context.parameter(context.op.slots[1].name), seed=hash(context.op.seed))
 
 
 @exports("FILL")

@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -16,6 +16,7 @@ from atrous.schema.formats.tflite.operators import (
     DETECTION,
     PLAIN,
     POOLS,
+    RANDOM,
     REDUCTIONS,
     resize_of,
     transposed_crop,
@@ -30,24 +31,37 @@ from atrous.schema.layers.convolution import (
     Convolution2d,
     Convolution3d,
     DepthwiseConvolution2d,
+    TransposeConvolution,
     TransposeConvolution2d,
+    TransposeConvolution3d,
 )
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import Comparison, ElementwiseBinary, Select
 from atrous.schema.layers.geometry import NamedPadding
-from atrous.schema.layers.indexing import Gather, Scatter, ScatterNd, Slice, StridedSlice
+from atrous.schema.layers.indexing import (
+    BatchGather,
+    Gather,
+    Scatter,
+    ScatterNd,
+    Slice,
+    StridedSlice,
+)
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
 from atrous.schema.layers.normalization import Normalization, Softmax
 from atrous.schema.layers.pooling import Pooling2d
+from atrous.schema.layers.random import Multinomial, Random
 from atrous.schema.layers.recurrent import CellActivation, Lstm, UnidirectionalSequenceLstm
 from atrous.schema.layers.reduction import ArgMinMax, Extreme, Mean, Reduce, Reduction
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, ReverseV2, Squeeze, Transpose
 from atrous.schema.layers.resize import Coordinates, Interpolation
+from atrous.schema.layers.scans import Cumulative, ReverseSequence
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Shape, Tile
 from atrous.schema.layers.sorting import TopK
+from atrous.schema.layers.suppression import PaddedNonMaxSuppression
 from atrous.schema.tensors import INT32
 
+Transposed = TypeVar("Transposed", bound=TransposeConvolution)
 Importer = Callable[[ImportContext], None]
 IMPORTERS: dict[str, Importer] = {}
 _MAX_DETECTION_OPTIONS = 4096  # bytes
@@ -150,24 +164,33 @@ def _convolution(context: ImportContext) -> None:
     context.result(Convolution2d(**geometry, groups=groups), *operands)
 
 
-@imports("CONV_3D")
+@imports("CONV_3D", "CONV_3D_TRANSPOSE")
 def _convolution_3d(context: ImportContext) -> None:
     options = context.options
     stride = (options.strideD, options.strideH, options.strideW)
     dilation = (options.dilationDFactor, options.dilationHFactor, options.dilationWFactor)
-    op = Convolution3d(stride, dilation, _sliding(options)["padding"])
-    context.result(op, context.port(0), context.port(1), context.optional(2))
+    geometry = stride, dilation, _sliding(options)["padding"]
+    if context.kind == "CONV_3D":
+        context.result(
+            Convolution3d(*geometry), context.port(0), context.port(1), context.optional(2)
+        )
+        return
+    _require(dilation == (1, 1, 1), "it is dilated")
+    _transposed(context, TransposeConvolution3d(*geometry))
 
 
 @imports("TRANSPOSE_CONV")
 def _transposed_convolution(context: ImportContext) -> None:
-    op = TransposeConvolution2d(**_sliding(context.options))
+    _transposed(context, TransposeConvolution2d(**_sliding(context.options)))
+
+
+def _transposed(context: ImportContext, op: TransposeConvolution) -> None:
     x, weights, wanted = (
         context.tensors.derived(context.index(2)),
         context.shape(1),
         _output_shape(context),
     )
-    if x and min(op.stride) > 0 and x.rank == len(weights) == len(wanted) == 4:
+    if x and min(op.stride) > 0 and x.rank == len(weights) == len(wanted) == len(op.stride) + 2:
         op = _with_output_size(op, x.shape, weights, wanted)
     context.result(op, context.port(2), context.port(1), context.optional(3))
 
@@ -190,26 +213,28 @@ def _mediapipe_transposed_convolution(context: ImportContext) -> None:
 
 def _output_shape(context: ImportContext) -> tuple[int, ...]:
     if context.value(0) is not None:
-        return context.integers(0, 4)
+        return context.integers(0)
     computed = context.tensors.derived(context.index(0))
-    known = computed and computed.shape == (4,) and computed.dtype == INT32
+    known = computed and computed.rank == 1 and computed.dtype == INT32
     return records.numbers(computed.value) if computed and known else ()
 
 
 def _with_output_size(
-    op: TransposeConvolution2d, x: tuple[int, ...], weights: tuple[int, ...], y: tuple[int, ...]
-) -> TransposeConvolution2d:
+    op: Transposed, x: tuple[int, ...], weights: tuple[int, ...], y: tuple[int, ...]
+) -> Transposed:
     pads: list[Any] = []
-    for size, kernel, stride, wanted in zip(x[1:3], weights[1:3], op.stride, y[1:3], strict=True):
+    sides = zip(x[1:-1], op.kernel(x, weights), op.stride, y[1:-1], strict=True)
+    for size, kernel, stride, wanted in sides:
         before = transposed_crop(wanted, kernel, stride, same=op.padding is NamedPadding.SAME)
         pads += before, (size - 1) * stride + kernel - before - wanted
     if tuple(pads) == op.pads(x, weights):
         return op
-    top, bottom, left, right = pads
-    padding = (top, max(bottom, 0), left, max(right, 0))
-    extra = (max(-bottom, 0), max(-right, 0))
-    named = padding if any(padding) else NamedPadding.VALID
-    return replace(op, padding=named, output_padding=extra)
+    padding = tuple(max(amount, 0) for amount in pads)
+    changes: dict[str, Any] = {
+        "padding": padding if any(padding) else NamedPadding.VALID,
+        "output_padding": tuple(max(-after, 0) for after in pads[1::2]),
+    }
+    return replace(op, **changes)
 
 
 @imports(*POOLS)
@@ -382,8 +407,9 @@ def _unpack(context: ImportContext) -> None:
 
 @imports("GATHER")
 def _gather(context: ImportContext) -> None:
-    _require(not context.options.batchDims, "it has batch dimensions")
-    context.result(Gather(context.options.axis), context.port(0), context.port(1))
+    axis, batch_dims = context.options.axis, context.options.batchDims
+    op = BatchGather(axis, batch_dims) if batch_dims else Gather(axis)
+    context.result(op, context.port(0), context.port(1))
 
 
 @imports("EMBEDDING_LOOKUP")
@@ -441,6 +467,37 @@ def _reduce(context: ImportContext) -> None:
 def _arg_extreme(context: ImportContext) -> None:
     function = Extreme.MAX if context.kind == "ARG_MAX" else Extreme.MIN
     context.result(ArgMinMax(function, context.integers(1, 1)[0]), context.port(0))
+
+
+@imports("CUMSUM")
+def _running_sum(context: ImportContext) -> None:
+    op = Cumulative(
+        exclusive=bool(context.options.exclusive), reverse=bool(context.options.reverse)
+    )
+    context.result(op, context.port(0), context.port(1))
+
+
+@imports("REVERSE_SEQUENCE")
+def _reverse_sequence(context: ImportContext) -> None:
+    op = ReverseSequence(context.options.seqDim, context.options.batchDim)
+    context.result(op, context.port(0), context.port(1))
+
+
+@imports("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def _suppress(context: ImportContext) -> None:
+    with_scores = context.kind.endswith("V5")
+    _require(not (with_scores and context.real(5)), "its suppression is soft")
+    op = PaddedNonMaxSuppression(with_scores=with_scores)
+    context.result(op, *map(context.port, range(5 + with_scores)), count=2 + with_scores)
+
+
+@imports(*RANDOM, "MULTINOMIAL")
+def _random(context: ImportContext) -> None:
+    seed = float(context.options.seed or context.options.seed2)
+    if context.kind in RANDOM:
+        context.result(Random(seed, RANDOM[context.kind]), None, context.port(0))
+    else:
+        context.result(Multinomial(seed), context.port(0), context.port(1))
 
 
 @imports("TOPK_V2")

@@ -9,11 +9,12 @@ from atrous.schema.formats.tflite.decompositions import Decompositions
 from atrous.schema.formats.tflite.origin import FileOrigin, file_origin
 from atrous.schema.formats.tflite.records import TYPE_CODES
 from atrous.schema.ir.builder import Builder
-from atrous.schema.ir.dynamic_dims import bind, dynamic_dims, other_sizes
+from atrous.schema.ir.dynamic_dims import bind, dynamic_dims, other_sizes, with_stand_ins
 from atrous.schema.ir.graph import LayerId, Port, Use
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import has_dynamic_dims
 from atrous.schema.layers.boundary import Constant, Opaque
+from atrous.schema.layers.data_dependent import FOUND
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.normalization import InstanceNormalization
@@ -34,7 +35,9 @@ _TRIALS = 3
 
 def rewrite_layers(original: Network) -> Legalization:
     """The network as operators, and right at every size of its dynamic dimensions."""
-    file, sizes = file_origin(original), dynamic_dims(original)
+    file = file_origin(original)
+    original = original if file else with_stand_ins(original)
+    sizes = dynamic_dims(original)
     trials = other_sizes(original, _TRIALS) if not (file and file.is_unedited(original)) else []
     if not trials:
         return _at_fixed_size(original, file, fix=() if file else sizes)
@@ -80,7 +83,8 @@ def _at_any_size(
     resizing.refuse_size_dependent(attempts, samples)
     legalization.network = bind(legalization.network, stored)
     resizing.refuse_other_shapes(legalization, legalization.network, as_stored)
-    if file is None:
+    stored.pop(FOUND, None)
+    if file is None and stored:
         legalization.notes.append(
             f"The file stores {_listed(stored)}. LiteRT can resize these dynamic dimensions."
         )

@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.schema.layers.activation import Activation, Function, Prelu
+from atrous.schema.layers.bitwise import Bits, Bitwise
 from atrous.schema.layers.conversion import Dequantize, Quantize
+from atrous.schema.layers.data_dependent import NonZero
 from atrous.schema.layers.elementwise import (
     Binary,
     Comparison,
@@ -24,9 +26,11 @@ from atrous.schema.layers.indexing import GatherNd
 from atrous.schema.layers.normalization import L2Normalization, LogSoftmax
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.pooling import PoolKind
+from atrous.schema.layers.random import Distribution
 from atrous.schema.layers.reduction import Reduction
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
 from atrous.schema.layers.shapes import Rank, Shape
+from atrous.schema.layers.transcendental import Atan2
 from atrous.schema.tensors import Dimensions
 
 DETECTION = "TFLite_Detection_PostProcess"
@@ -43,6 +47,8 @@ PLAIN: dict[str, Operation] = {
     **CLAMPS,
     "ABS": ElementwiseUnary(Unary.ABS),
     "ADD": ElementwiseBinary(Binary.ADD),
+    "ATAN2": Atan2(),
+    "BITWISE_XOR": Bitwise(Bits.XOR),
     "CEIL": ElementwiseUnary(Unary.CEIL),
     "COS": ElementwiseUnary(Unary.COS),
     "DEQUANTIZE": Dequantize(),
@@ -75,6 +81,7 @@ PLAIN: dict[str, Operation] = {
     "PRELU": Prelu(),
     "QUANTIZE": Quantize(),
     "RANK": Rank(),
+    "RIGHT_SHIFT": Bitwise(Bits.SHIFT_RIGHT),
     "ROUND": ElementwiseUnary(Unary.ROUND),
     "RSQRT": ElementwiseUnary(Unary.RSQRT),
     "SELECT_V2": Select(),
@@ -86,6 +93,7 @@ PLAIN: dict[str, Operation] = {
     "SQUARED_DIFFERENCE": ElementwiseBinary(Binary.SQUARED_DIFFERENCE),
     "SUB": ElementwiseBinary(Binary.SUB),
     "TANH": Activation(Function.TANH),
+    "WHERE": NonZero(count_first=True),
 }
 
 POOLS = {
@@ -101,10 +109,13 @@ REDUCTIONS = {
     "SUM": Reduction.SUM,
 }
 
+RANDOM = {"RANDOM_STANDARD_NORMAL": Distribution.NORMAL, "RANDOM_UNIFORM": Distribution.UNIFORM}
+
 # The table of options of each operator that has any fields.
 OPTIONS = {
     **dict.fromkeys(POOLS, "Pool2DOptions"),
     **dict.fromkeys((*REDUCTIONS, "REDUCE_ALL", "REDUCE_ANY"), "ReducerOptions"),
+    **dict.fromkeys((*RANDOM, "MULTINOMIAL"), "RandomOptions"),
     "ADD": "AddOptions",
     "ARG_MAX": "ArgMaxOptions",
     "ARG_MIN": "ArgMinOptions",
@@ -112,6 +123,8 @@ OPTIONS = {
     "CONCATENATION": "ConcatenationOptions",
     "CONV_2D": "Conv2DOptions",
     "CONV_3D": "Conv3DOptions",
+    "CONV_3D_TRANSPOSE": "Conv3DOptions",
+    "CUMSUM": "CumsumOptions",
     "DEPTH_TO_SPACE": "DepthToSpaceOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "DIV": "DivOptions",
@@ -129,6 +142,7 @@ OPTIONS = {
     "RESHAPE": "ReshapeOptions",
     "RESIZE_BILINEAR": "ResizeBilinearOptions",
     "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighborOptions",
+    "REVERSE_SEQUENCE": "ReverseSequenceOptions",
     "SHAPE": "ShapeOptions",
     "SOFTMAX": "SoftmaxOptions",
     "SPACE_TO_DEPTH": "SpaceToDepthOptions",
@@ -168,6 +182,8 @@ def plain_name(op: Operation) -> str | None:
             op = Activation(op.function)
         elif op.function is Function.ELU:
             op = Activation(op.function, op.a)
+    elif isinstance(op, NonZero):
+        op = NonZero(op.count_first)
     elif isinstance(op, Quantize):
         op = Quantize()  # at most a step off, and only on exact halves
     elif isinstance(op, LogSoftmax):

@@ -6,6 +6,7 @@ from atrous.schema.formats.tflite.origin import FileOrigin
 from atrous.schema.formats.tflite.records import TYPE_CODES
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.inference import Resolved
+from atrous.schema.layers.bitwise import Bitwise
 from atrous.schema.layers.conversion import Cast, Conversion, Dequantize, Quantize
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.detection import DetectionPostProcess
@@ -45,7 +46,9 @@ _NUMBER_MOVERS = _names(
     "REDUCE_MIN SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT_V TOPK_V2"
 )
 _WIDE_INTEGERS = _COMPARISONS | _NUMBER_MOVERS | _MOVERS
-_WIDE_INTEGERS |= _names("ADD FILL FLOOR_MOD MUL NEG RANGE REDUCE_PROD SCATTER_ND SUB SUM")
+_WIDE_INTEGERS |= _names(
+    "ADD CUMSUM REVERSE_SEQUENCE FILL FLOOR_MOD MUL NEG RANGE REDUCE_PROD SCATTER_ND SUB SUM"
+)
 
 # Besides float32: the operators for each type of plain numbers.
 _PLAIN = {
@@ -86,6 +89,14 @@ def with_kernel_types(rw: Rewriter[Operation], name: str, was: Resolved | None) 
     """
     if was and _types(was) == _types(rw.resolved):
         return None
+    if isinstance(rw.op, Bitwise):
+        return None
+    if name == "WHERE":
+        return (
+            None
+            if rw.info().dtype in (BOOL, FLOAT32) and not rw.info().quantization
+            else types.in_float(rw)
+        )
     if is_a(rw, DetectionPostProcess):
         return _detection(rw)
     infos = [*types.numeric_inputs(rw).values(), *types.numeric_outputs(rw)]
@@ -94,7 +105,7 @@ def with_kernel_types(rw: Rewriter[Operation], name: str, was: Resolved | None) 
             rw.refuse(f"LiteRT cannot compute with {info.dtype.name} values")
     if name in ("CAST", "QUANTIZE", "DEQUANTIZE"):
         return _conversion(rw)
-    if is_a(rw, Weighted) and name != "CONV_3D":
+    if is_a(rw, Weighted) and not name.startswith("CONV_3D"):
         return _weighted(rw, name, was)
     if name in ("SHAPE", "RANK", "ARG_MAX", "ARG_MIN") and not _is_index_type(rw, name):
         index = rw.add(rw.op, rw.x, like=TensorInfo((), INT32))

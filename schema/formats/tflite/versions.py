@@ -51,7 +51,7 @@ _FOR_TYPE = {
         5: "GATHER_ND PAD PADV2",
     }),
     _Type.FLOAT16: _by_operator({3: "DEQUANTIZE", 4: "FILL", 5: "CAST"}),
-    _Type.FLOAT32: _by_operator({2: "FLOOR_DIV"}),
+    _Type.FLOAT32: _by_operator({2: "FLOOR_DIV WHERE"}),
     _Type.FLOAT64: _by_operator({5: "CAST"}),
     _Type.UINT16: _by_operator({4: "CAST"}),
     _Type.UINT32: _by_operator({2: "CAST"}),
@@ -75,7 +75,8 @@ _RELEASE_TABLE = """
     DEQUANTIZE 1.13.1 1.14 1.15 2.2 2.7; DIV 1.6 2.3; ELU 1.14; EQUAL 1.14 1.14 2.3 2.13 2.21;
     EXP 1.7 2.12; EXPAND_DIMS 1.10; FILL 1.13 2.3 2.5 2.12; FLOOR 1.9; FLOOR_DIV 1.14 1.14 2.13;
     FLOOR_MOD 1.13 2.13; FULLY_CONNECTED 1.5 1.10 1.14 1.14 2.0 2.1 2.3 2.3 2.3 2.11 2.15 2.17;
-    GATHER 1.6 1.14 1.15 2.4; GATHER_ND 1.14 2.3 2.5 2.13 2.16; GELU 2.9 2.9; GREATER 1.14 1.14;
+    GATHER 1.6 1.14 1.15 2.4 2.5;
+    GATHER_ND 1.14 2.3 2.5 2.13 2.16; GELU 2.9 2.9; GREATER 1.14 1.14;
     GREATER_EQUAL 1.14 1.14 2.13; HARD_SWISH 1.15; L2_NORMALIZATION 1.5 1.14; L2_POOL_2D 1.5;
     LEAKY_RELU 1.13.1 2.3; LESS 1.14 1.14 2.13; LESS_EQUAL 1.14 1.14;
     LOCAL_RESPONSE_NORMALIZATION 1.5; LOG 1.14 2.15; LOG_SOFTMAX 1.14 1.14; LOGICAL_AND 1.11;
@@ -93,6 +94,9 @@ _RELEASE_TABLE = """
     SPLIT_V 1.13.1 2.3; SQRT 1.10 2.21; SQUARE 1.12; SQUARED_DIFFERENCE 1.13.1 2.5; SQUEEZE 1.6;
     STRIDED_SLICE 1.6 1.14 2.1 2.2 2.5 2.6; SUB 1.6 1.14 2.3 2.4 2.4; SUM 1.10 1.15;
     TANH 1.14 1.14 2.3; TILE 1.10.1 2.2 2.8; TRANSPOSE 1.6 1.14 1.15 2.3 2.4 2.12;
+    ATAN2 2.11; BITWISE_XOR 2.13; CONV_3D_TRANSPOSE 2.6; CUMSUM 2.4; MULTINOMIAL 2.8;
+    NON_MAX_SUPPRESSION_V4 2.1; NON_MAX_SUPPRESSION_V5 2.1; RANDOM_STANDARD_NORMAL 2.8;
+    RANDOM_UNIFORM 2.8; REVERSE_SEQUENCE 1.14; RIGHT_SHIFT 2.13; WHERE 1.14 2.8;
     TOPK_V2 1.7 1.14 2.13; TRANSPOSE_CONV 1.9 2.2 2.3 2.13 2.15
 """
 
@@ -156,6 +160,8 @@ def _for_features(name: str, options: Any, inputs: Sequence[Any], output: Any) -
         case "FULLY_CONNECTED" if len(inputs) == 2:
             return 6
         case "FULLY_CONNECTED" if options.keepNumDims:
+            return 5
+        case "GATHER" if options.batchDims:
             return 5
         case "MUL" if all(map(_scales, (*inputs, output))):
             magnifies = _scales(inputs[0])[0] * _scales(inputs[1])[0] >= _scales(output)[0]

@@ -9,7 +9,7 @@ from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import has_dynamic_dims, only_reader, same_type, stored_constant
 from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
-from atrous.schema.layers.convolution import Convolution, TransposeConvolution2d
+from atrous.schema.layers.convolution import Convolution, TransposeConvolution
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.joining import Pad, PadMode
 from atrous.schema.layers.operation import Elementwise, shapes_of
@@ -51,7 +51,7 @@ def padding_after(pad: Pad, convolution: Convolution) -> Dimensions | None:
     """The padding with which a convolution does the Pad's work too. Both are resolved."""
     image = convolution.layout.spatial_axes
     border = [side for axis in image for side in pad.pairs[axis]]
-    if isinstance(convolution, TransposeConvolution2d) or not adds_zeros(pad):
+    if isinstance(convolution, TransposeConvolution) or not adds_zeros(pad):
         return None
     pairs = zip(border, cast(Dimensions, convolution.padding), strict=True)
     return tuple(outer + own for outer, own in pairs) if sum(border) == sum(pad.pads) else None
@@ -79,7 +79,7 @@ def _pad_after_transposing(rw: Rewriter[Convolution]) -> Result | None:
     """Convolution(Transpose(Pad(x))) -> Convolution(Pad(Transpose(x))), as converters leave it."""
     network, builder = rw.network, rw.builder
     match = _TRANSPOSED_PAD.match(network, rw.x, closed=True)
-    if not match or isinstance(rw.op, TransposeConvolution2d):
+    if not match or isinstance(rw.op, TransposeConvolution):
         return None
     turn, pad = match.layers
     types = all(same_type(match.info(_X), info) for info in (match.info(_PAD), rw.info()))
@@ -110,7 +110,7 @@ def _fold_space_to_batch(rw: Rewriter[Convolution]) -> Result | None:
     pads = [pad + own * before.block[at // 2] - crop for at, (pad, own, crop) in enumerate(sides)]
     if (
         op.stride != (1, 1)
-        or isinstance(op, TransposeConvolution2d)
+        or isinstance(op, TransposeConvolution)
         or (after.op.block, after.op.layout, before.layout) != (before.block, op.layout, op.layout)
         or not same_type(match.info(_X), rw.info())
         or not same_type(after.inputs[0], after.outputs[0])

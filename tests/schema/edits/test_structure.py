@@ -30,7 +30,10 @@ from support.networks import small_classifier
 from support.random_networks import quantized
 
 # What needs another rank, a second input or other values than an image has.
-UNSUITED = {"Convolution3d", "Pooling3d", "BatchToSpaceNd"}
+UNSUITED = {
+    *("Convolution3d", "TransposeConvolution3d", "Pooling3d", "BatchToSpaceNd"),
+    *("BitwiseNot", "Dft", "Multinomial", "Stft"),
+}
 
 
 @pytest.mark.parametrize("layout", Layout)
@@ -43,7 +46,8 @@ def test_every_palette_entry_can_be_added(name, layout):
     assert palette()[name].summary
     assert type(op_of(added, "new")) is type(op)
     if len(data) <= 1 and name not in UNSUITED:
-        assert id_of(added, "new") in added.analysis.resolved
+        sized_by_data = {each.layer for each in added.analysis.problems if each.runs}
+        assert id_of(added, "new") in added.analysis.resolved.keys() | sized_by_data
 
 
 def test_a_network_from_nothing(tmp_path):

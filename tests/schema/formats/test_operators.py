@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from atrous.engine import Session
-from atrous.schema import load, save
+from atrous.engine.export import export
+from atrous.schema import ModelError, apply_recipe, load, save
 from atrous.schema.errors import RefusalError
 from support import onnx_models, tflite_models
 from support.armnn_files import assert_armnn_agrees, assert_same
 from support.compare import assert_outputs_close
-from support.operator_cases import CASES
+from support.operator_cases import CASES, Case
 from support.shared import needs_shared
 
 TOLERANCE = {"float32": 2e-5, "steps": 0}
@@ -24,7 +25,7 @@ def case(request, tmp_path):
 
 def test_an_operator_is_one_layer_and_runs_as_in_onnx_runtime(case):
     graph, network = case.model.graph, case.network
-    assert not network.analysis.problems
+    assert all(problem.runs for problem in network.analysis.problems)
     if len(graph.node) == 1:  # as when it was opaque, which recipes count on
         values = (*graph.input, *graph.initializer, *graph.node, *graph.output)
         assert len(network.listed) == len(values)
@@ -69,3 +70,53 @@ def test_real_armnn_agrees(tmp_path):
         (each.name, each.network, narrowed(each.inputs), narrowed(each.expected)) for each in cases
     ]
     assert_armnn_agrees(jobs, "23.08", tmp_path, **TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("text", "mean", "deviation"),
+    [
+        ("y = RandomNormal <shape=[4000], mean=3.0, scale=2.0> ()", 3, 2),
+        ("y = RandomUniformLike <low=-1.0, high=5.0, seed=4.0> (x)", 2, 3**0.5),
+        ("y = Bernoulli(x)", 0.2, 0.4),
+        ("y = Multinomial <sample_size=4000> (odds)", 0.75, 0.433),
+    ],
+)
+def test_random_operators_draw_from_their_distributions(text, mean, deviation, tmp_path):
+    arrays = {"x": np.full(4000, 0.2, np.float32), "odds": np.log(np.float32([[1, 3]]))}
+    case = Case(text, arrays).opened(tmp_path)
+    session = Session(apply_recipe(case.network, "atrous recipe 1\nfold\n"), "cpu", 1)
+    (first,), (second,) = session.run(case.inputs), session.run(case.inputs)
+    assert np.array_equal(first, second) == ("seed" in text)
+    network, draws = replace(case.network, source=None), [first]
+    for name, run in (
+        ("drawn.onnx", onnx_models.run_in_onnxruntime),
+        ("drawn.tflite", tflite_models.run_in_litert),
+    ):
+        assert not export(network, tmp_path / name).verified
+        draws += run(tmp_path / name, case.inputs) + onnx_models.run(
+            load(tmp_path / name), case.inputs
+        )
+    for drawn in draws:
+        assert (drawn.shape, drawn.dtype) == (case.expected[0].shape, case.expected[0].dtype)
+        assert (drawn.mean(), drawn.std()) == pytest.approx((mean, deviation), abs=deviation / 8)
+
+
+def test_no_pass_relies_on_a_size_that_depends_on_data(tmp_path):
+    text = "p = Relu(x) n = NonZero(p) s = Shape(n) y = Min(s, most)"
+    case = Case(text, {"x": np.ones(40, np.float32), "most": [9]}).opened(tmp_path)
+    folded = apply_recipe(case.network, "atrous recipe 1\nfold\n")
+    assert export(folded, tmp_path / "found.tflite").verified
+    session = Session(folded, "cpu", 1, keep=[port for each in folded.order for port in each.ports])
+    for count in (0, 3, 40):
+        x = np.float32(np.arange(40) < count)
+        (found,) = tflite_models.run_in_litert(tmp_path / "found.tflite", [x])
+        assert session.run([x])[0].tolist() == found.tolist() == [1, min(count, 9)]
+        assert session.tensor(folded.listed[2].port()).shape == (1, count)
+
+
+def test_a_shape_from_an_input_is_inferred_at_run_time(tmp_path):
+    arrays = {"x": onnx_models.normal(6), "xs": np.int64([2, 3])}
+    session = Session(Case("y = Reshape(x, xs)", arrays).opened(tmp_path).network, "cpu", 1)
+    assert session.run([arrays["x"], np.int64([-1, 2])])[0].shape == (3, 2)
+    with pytest.raises(ModelError, match="Reshape"):
+        session.run([arrays["x"], np.int64([4, 2])])

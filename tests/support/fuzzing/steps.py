@@ -168,7 +168,7 @@ def matrix_product(g, x):
 @step(5)
 def recurrent(g, x):
     require(x.rank == 3 and x.shape[2])
-    kind, gates = g.pick(*[("LSTM", 4)] * 8, ("GRU", 3), ("RNN", 1))
+    kind, gates = g.pick(("LSTM", 4), ("LSTM", 4), ("GRU", 3), ("RNN", 1))
     direction = g.pick("forward", "forward", "reverse", "bidirectional")
     ways, units = 1 + (direction == "bidirectional"), g.between(1, 5)
     weights = [g.normal(ways, gates * units, size, scale=0.5) for size in (x.shape[2], units)]
@@ -178,7 +178,13 @@ def recurrent(g, x):
     if kind == "LSTM" and g.chance(0.15):
         inputs.append(g.normal(ways, 3 * units, scale=0.5))
     count = g.between(1, 2 + (kind == "LSTM"))
-    made = g.node(kind, *inputs, outputs=count, hidden_size=units, direction=direction)
+    if x.shape[1] and g.chance(0.2):
+        inputs[4] = np.int32(g.between(1, x.least[0], x.shape[1]))
+    attributes = g.some(linear_before_reset=1) if kind == "GRU" else {}
+    attributes |= g.some(clip=0.8) if g.chance(0.3) else {}
+    made = g.node(
+        kind, *inputs, outputs=count, hidden_size=units, direction=direction, **attributes
+    )
     return g.pick(made, made[-1]) if count > 1 else made
 
 
@@ -305,8 +311,6 @@ def reduction(g, x):
 def scan(g, x):
     if g.chance(0.4):
         return g.node("CumSum", x, g.axis(x.rank), **g.some(exclusive=1, reverse=1))
-    if g.chance(0.1):
-        return g.node("TopK", x, [g.between(1, 2)], outputs=2, axis=g.axis(x.rank))
     attributes = g.some(axis=g.axis(x.rank), keepdims=0)
     if g.chance(0.2):
         attributes["select_last_index"] = 1
@@ -469,3 +473,79 @@ def from_shape(g, x):
         return g.node("Add", x, g.node("ConstantOfShape", g.node("Shape", x), value=value))
     positions = g.node("Range", 0, g.node("Gather", g.node("Shape", x), x.rank - 1), 1)
     return g.node("Add", x, g.node("Cast", positions, to=TensorProto.FLOAT))
+
+
+@step(3, "fi")
+def top_k(g, x):
+    axis = g.axis(x.rank)
+    k = [g.between(1, x.least[axis])]
+    return g.node("TopK", x, k, outputs=2, axis=axis, **g.some(largest=0))
+
+
+@step(2)
+def inverse_function(g, x):
+    kind = g.pick("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")
+    if kind == "Acosh":
+        return g.node(kind, g.node("Add", g.node("Abs", x), 1.1))
+    return g.node(kind, x if kind in ("Atan", "Asinh") else g.node("Mul", g.node("Tanh", x), 0.9))
+
+
+@step(6, "i")
+def bitwise(g, x):
+    if g.chance(0.2):
+        return g.node("BitwiseNot", x)
+    mask = np.asarray(g.between(-99, 99), x.dtype)
+    return g.node(g.pick("BitwiseAnd", "BitwiseOr", "BitwiseXor"), x, mask)
+
+
+@step(3)
+def sampling(g, x):
+    require(x.rank == 4 and x.shape[0])
+    if g.chance(0.4):
+        corners = g.rng.uniform(-1, max(x.least[2:]), (3, 2, 2)).astype(np.float32)
+        regions = np.sort(corners, 1).reshape(3, 4), g.between(0, x.shape[0] - 1, 3)
+        attributes = g.some(output_height=2, output_width=3, spatial_scale=0.7)
+        return g.node("RoiAlign", x, *regions, sampling_ratio=g.between(0, 3), **attributes)
+    modes = ("linear", "cubic") if g.opset >= 20 else ("bilinear", "bicubic")
+    outside = g.pick("border", "reflection")
+    attributes = g.some(mode=g.pick("nearest", *modes), padding_mode=outside, align_corners=1)
+    grid = g.pick(g.normal, lambda *shape: g.add_input(shape))(x.shape[0], g.between(1, 4), 3, 2)
+    return g.node("GridSample", x, grid, **attributes)
+
+
+@step(2)
+def spectrum(g, x):
+    require(x.rank >= 2)
+    signal, size = g.node("Unsqueeze", x, [-1]), g.between(1, x.least[1])
+    if x.rank > 2:
+        return g.node("DFT", signal, g.pick(None, size), **g.some(onesided=1))
+    window = g.pick(None, g.positive(size))
+    return g.node("STFT", signal, g.between(1, 3), window, size, **g.some(onesided=0))
+
+
+@step(3)
+def sized_by_data(g, x):
+    """Which elements are found follows from constants, since no tolerance covers another count."""
+    axis = g.axis(x.rank)
+    size = x.least[axis]
+    marks = g.rng.random(size) < 0.6
+    marks[g.between(0, size - 1)] = True
+    kind = g.pick("Compress", "NonZero", "NonMaxSuppression", "Unique")
+    if kind == "Compress":
+        return g.node(kind, x, marks, axis=axis)
+    if kind == "NonZero":
+        found = g.node("Reshape", g.node(kind, marks), [-1])
+    elif kind == "Unique":
+        found = g.node(kind, g.between(0, size - 1, 5), **g.some(sorted=0))
+    else:
+        boxes, scores = g.normal(1, size, 4), g.normal(1, 2, size)
+        found = g.node("Gather", g.node(kind, boxes, scores, [3], np.float32([0.2])), 2, axis=1)
+    return g.node("Gather", x, found, axis=axis)
+
+
+@step(1, "fi")
+def scatter_elements(g, x):
+    require(None not in x.shape)
+    axis = g.axis(x.rank)
+    indices = g.rng.random(x.shape).argsort(axis)
+    return g.node("ScatterElements", x, indices, g.node("Neg", x), axis=axis)

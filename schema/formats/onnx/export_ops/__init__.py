@@ -3,6 +3,7 @@
 from atrous.schema.formats.onnx.export_ops import (  # noqa: F401
     arithmetic,
     detection,
+    functions,
     movement,
     normalization,
     recurrent,

@@ -19,6 +19,7 @@ from atrous.schema.layers.convolution import (
     Convolution3d,
     DepthwiseConvolution2d,
     TransposeConvolution2d,
+    TransposeConvolution3d,
 )
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.geometry import Sliding, spans
@@ -92,7 +93,7 @@ def _convolution(
     context: ExportContext[Convolution2d | DepthwiseConvolution2d | Convolution3d],
 ) -> str:
     op, weights = context.op, context.info(1).shape
-    groups = op.groups if isinstance(op, Convolution2d) else 1
+    groups = 1 if isinstance(op, DepthwiseConvolution2d) else op.groups
     if isinstance(op, DepthwiseConvolution2d):
         groups = int(context.info().shape[1]) if context.known() else context.stated("group")
     order = inverse_order(WEIGHT_ORDERS[op.type_name])
@@ -108,10 +109,12 @@ def _convolution(
 
 
 @exports
-def _transposed_convolution(context: ExportContext[TransposeConvolution2d]) -> str:
+def _transposed_convolution(
+    context: ExportContext[TransposeConvolution2d | TransposeConvolution3d],
+) -> str:
     context.in_floats()
     op, weights = context.op, context.info(1).shape
-    pads, extra = list(op.pads((1, 1, 1, 1), weights)), list(op.output_padding)
+    pads, extra = list(op.pads((1,) * len(weights), weights)), list(op.output_padding)
     for axis, stride in enumerate(op.stride):
         if pads[2 * axis + 1] < 0 or extra[axis] >= stride:  # more rows are a smaller crop
             crop = pads[2 * axis + 1] - extra[axis]
@@ -121,7 +124,7 @@ def _transposed_convolution(context: ExportContext[TransposeConvolution2d]) -> s
         context.x(),
         _transposed_weights(context),
         context.vector(2),
-        kernel_shape=_kernel_shape(context, weights[1:3]),
+        kernel_shape=_kernel_shape(context, op.kernel((), weights)),
         group=unless(op.groups, 1),
         strides=_per_axis(context, op.stride, 1),
         dilations=_per_axis(context, op.dilation, 1),
@@ -130,12 +133,19 @@ def _transposed_convolution(context: ExportContext[TransposeConvolution2d]) -> s
     )
 
 
-def _transposed_weights(context: ExportContext[TransposeConvolution2d]) -> str:
-    groups, (filters, height, width, depth) = context.op.groups, context.info(1).shape
+def _transposed_weights(
+    context: ExportContext[TransposeConvolution2d | TransposeConvolution3d],
+) -> str:
+    groups, shape, axis = context.op.groups, context.info(1).shape, context.op.filter_axis
     if groups == 1:
         return context.x(1, inverse_order(WEIGHT_ORDERS[context.op.type_name]))
-    apart, order = (groups, filters // groups, height, width, depth), (0, 4, 1, 2, 3)
-    joined = (groups * depth, filters // groups, *(height, width)[context.flat :])
+    apart = (*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
+    order = (3, 5, 4, 0, 1, 2) if axis else (0, 4, 1, 2, 3)
+    joined = (
+        groups * shape[-1],
+        shape[axis] // groups,
+        *context.op.kernel((), shape)[context.flat :],
+    )
     info = context.info(1)
     if info.value is None or info.quantization:
         moved = context.node("Transpose", context.reshape(context.x(1), apart), perm=order)

@@ -4,6 +4,7 @@ from atrous.schema.formats.onnx.import_ops import (  # noqa: F401
     arithmetic,
     conversions,
     detection,
+    functions,
     matmul,
     movement,
     normalization,

@@ -22,6 +22,7 @@ from atrous.schema.layers.elementwise import (
 )
 from atrous.schema.layers.reduction import ArgMinMax, Extreme, Mean, Reduce, Reduction
 from atrous.schema.layers.reshaping import ExpandDims, ReverseV2, Squeeze, Transpose
+from atrous.schema.layers.scans import Cumulative
 from atrous.schema.tensors import FLOAT32, INT64
 
 # The function, and the attributes behind its a and b with their defaults.
@@ -207,9 +208,19 @@ def _log_sum_exp(node: ImportContext) -> Port:
     return node.cast(node.binary(Binary.ADD, total, _reduce(node, x, Reduction.MAX)), node.dtype())
 
 
-@imports("CumSum")
+@imports("CumSum", "CumProd")
+def _cumulative(node: ImportContext) -> Port:
+    is_product = node.operator == "CumProd"
+    if not is_product and node.static(1) and node.info() and not node.scope.behind_data:
+        return _running_sum(node)
+    op = Cumulative(
+        int(node.scalar(1, 0)), is_product, node.flag("exclusive"), node.flag("reverse")
+    )
+    return node.add(op, node.input(0), node.input(1))
+
+
 def _running_sum(node: ImportContext) -> Port:
-    """A product with a triangular matrix of ones."""
+    """A product with a triangular matrix of ones. Recipes count these layers."""
     x, rank = node.input(), node.rank()
     axis = node.axis(int(node.known_number(1, "axis")), rank)
     steps = positions_along(node, x, axis)

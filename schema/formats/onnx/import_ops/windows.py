@@ -13,6 +13,7 @@ from atrous.schema.layers.convolution import (
     Convolution3d,
     DepthwiseConvolution2d,
     TransposeConvolution2d,
+    TransposeConvolution3d,
 )
 from atrous.schema.layers.elementwise import Binary, Unary
 from atrous.schema.layers.geometry import Layout, Layout3d, NamedPadding, spans
@@ -76,9 +77,7 @@ def _convolution(node: ImportContext) -> Port:
     geometry = _geometry(node, axes)
     op: Operation
     if axes == 3:
-        if groups != 1:
-            raise UnsupportedError("it is a 3-D convolution in groups")
-        op = Convolution3d(**geometry)
+        op = Convolution3d(**geometry, groups=groups)
     elif groups > 1 and weights and weights.shape[1] == 1:
         node.holds_sizes()  # the number of groups
         op = DepthwiseConvolution2d(**geometry)
@@ -90,8 +89,6 @@ def _convolution(node: ImportContext) -> Port:
 @imports("ConvTranspose")
 def _transposed_convolution(node: ImportContext) -> Port:
     axes, groups = _spatial_axes(node), node.integer("group", 1)
-    if axes > 2:
-        raise UnsupportedError("it is a 3-D transposed convolution")
     geometry = _geometry(node, axes)
     geometry["output_padding"] = _per_axis(node, "output_padding", axes, 0)
     if node.integers("output_shape", ()) or geometry["padding"] in (
@@ -99,22 +96,24 @@ def _transposed_convolution(node: ImportContext) -> Port:
         NamedPadding.SAME_LOWER,
     ):
         geometry |= _implied_crop(node, axes, geometry)
-    op = TransposeConvolution2d(**geometry, groups=groups)
+    op = (TransposeConvolution3d if axes == 3 else TransposeConvolution2d)(
+        **geometry, groups=groups
+    )
     weights = _weights(node, op, axes) if groups == 1 else _regrouped_weights(node, groups)
     return _slide(node, op, axes, node.input(), weights, node.optional(2))
 
 
 def _implied_crop(node: ImportContext, axes: int, geometry: dict[str, Any]) -> dict[str, Any]:
     """The padding behind a transposed convolution's ``output_shape`` or ``auto_pad``."""
-    height = (1,) * (2 - axes)
+    height, sides = (1,) * (2 - axes), range(max(axes, 2))
     span = spans((*height, *node.shape(1)[2:]), geometry["dilation"])
     stride, extra = geometry["stride"], geometry["output_padding"]
-    totals = [max(span[axis] + extra[axis] - stride[axis], 0) for axis in range(2)]
+    totals = [max(span[axis] + extra[axis] - stride[axis], 0) for axis in sides]
     if wanted := node.integers("output_shape", ())[-axes:]:
         image, output = (*height, *node.shape()[2:]), (*height, *wanted)
-        if not len(image) == len(output) == 2:
+        if not len(image) == len(output) == len(sides):
             raise node.fault("its output_shape does not go with its input")
-        totals = [(image[i] - 1) * stride[i] + span[i] + extra[i] - output[i] for i in range(2)]
+        totals = [(image[i] - 1) * stride[i] + span[i] + extra[i] - output[i] for i in sides]
     elif not any(extra) and all(map(int.__ge__, span, stride)):
         return {}
     rule = (
@@ -122,18 +121,19 @@ def _implied_crop(node: ImportContext, axes: int, geometry: dict[str, Any]) -> d
     )
     return {
         "padding": tuple(itertools.chain(*(rule.share(max(total, 0)) for total in totals))),
-        "output_padding": tuple(extra[axis] - min(totals[axis], 0) for axis in range(2)),
+        "output_padding": tuple(extra[axis] - min(totals[axis], 0) for axis in sides),
     }
 
 
 def _regrouped_weights(node: ImportContext, groups: int) -> Port:
-    """[inputs, outputs / groups, ...] as [outputs, height, width, inputs / groups]."""
+    """[inputs, outputs / groups, ...] as the layer's weights, which have inputs / groups last."""
     inputs, filters, *kernel = node.shape(1)
     if groups < 1 or inputs % groups:
         raise node.fault(f"{inputs} channels do not make {groups} groups")
-    kernel = [1, *kernel][-2:]
-    apart, order = (groups, inputs // groups, filters, *kernel), (0, 2, 3, 4, 1)
-    joined = (groups * filters, *kernel, inputs // groups)
+    kernel = [1, *kernel] if len(kernel) == 1 else kernel
+    apart, filter_axis = (groups, inputs // groups, filters, *kernel), 0 if len(kernel) == 2 else 3
+    order = (3, 4, 5, 0, 2, 1) if filter_axis else (0, 2, 3, 4, 1)
+    joined = (*kernel[:filter_axis], groups * filters, *kernel[filter_axis:], inputs // groups)
     static = node.static(1)
     if static is None:
         moved = node.add(Transpose(order), node.add(Reshape(apart), node.input(1)))
@@ -141,7 +141,7 @@ def _regrouped_weights(node: ImportContext, groups: int) -> Port:
     quantization = static.quantization
     if quantization and quantization.axis == 1:
         quantization = Quantization(
-            quantization.scales * groups, quantization.zero_points * groups, 0
+            quantization.scales * groups, quantization.zero_points * groups, filter_axis
         )
     elif quantization and quantization.axis is not None:
         static, quantization = Static(static.values), None

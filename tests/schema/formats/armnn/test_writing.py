@@ -260,6 +260,8 @@ def test_armnn_gives_the_same_results(release, dtype, tmp_path):
 def test_cases_cover_the_vocabulary():
     elsewhere = {"Input", "Output", "Constant", "Opaque", "QLstm", "QuantizedLstm"}
     elsewhere |= {"Cast", "StoredCast", "Quantize", "Dequantize"}
+    # The rarer operators, which Arm NN lacks, are in test_operators.py.
+    elsewhere |= {name for name, kind in catalogue().items() if kind().lists_constants}
     assert {case.split()[0] for case in CASES} == catalogue().keys() - elsewhere
 
 

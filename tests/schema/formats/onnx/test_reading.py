@@ -236,9 +236,11 @@ def test_lstm(direction, tmp_path):
 
 
 def test_an_unknown_operator_is_opaque_and_shapes_carry_on_behind_it(tmp_path):
-    graph = f"{IMAGE} <float[1,4,9,8] m> {{ m = custom.Magic (x)  a = Atan (m)  y = Conv (a, w) }}"
+    graph = (
+        f"{IMAGE} <float[1,4,9,8] m> {{ m = custom.Magic (x)  a = Hardmax (m)  y = Conv (a, w) }}"
+    )
     network = load(stored(tmp_path, model_of(graph, w=normal(2, 4, 3, 3))))
-    assert layer_types(network) == ["Magic", "Atan", "Convolution2d"]
+    assert layer_types(network) == ["Magic", "Hardmax", "Convolution2d"]
     assert network.outputs[0].shape == (1, 2, 7, 6)
     with pytest.raises(ModelError, match=r"'m' .*Magic is unsupported"):
         run(network, [normal(1, 4, 9, 8)])

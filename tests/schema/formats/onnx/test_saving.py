@@ -253,7 +253,7 @@ def test_layers_around_an_opaque_one_stay_editable(tmp_path, out):
 
 def test_shapes_follow_an_edit_through_an_opaque_standard_operator(tmp_path, out):
     graph = """(float[1,3,9,9] x) => (float[1,4,7,7] y) {
-        [conv] c = Conv (x, w)  a = Atan (c)  y = Relu (a)
+        [conv] c = Conv (x, w)  a = Hardmax (c)  y = Relu (a)
     }"""
     save(
         edited(load(stored(tmp_path, model_of(graph, w=normal(4, 3, 3, 3)))), "conv", "stride=2"),

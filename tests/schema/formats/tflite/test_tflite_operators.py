@@ -11,6 +11,7 @@ from atrous.engine.inputs import sample_inputs
 from atrous.schema import load, save
 from atrous.schema.formats.tflite.import_ops import IMPORTERS
 from support.compare import assert_outputs_close
+from support.operator_cases import TFLITE_CASES
 from support.tflite_models import (
     RELU,
     RELU6,
@@ -221,6 +222,11 @@ def test_operator(case, tmp_path):
 
 def test_every_operator_that_is_read_has_a_case():
     apart = {"LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "DENSIFY", "TFLite_Detection_PostProcess"}
+    apart |= {name for name, *_ in TFLITE_CASES} | {
+        "CONV_3D_TRANSPOSE",
+        "Convolution2DTransposeBias",
+    }
+    apart |= {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
     assert {case.split()[0] for case in CASES} | apart == set(IMPORTERS)
 
 
