@@ -38,9 +38,7 @@ def _culprits(valid: Network, network: Network, repaired: Network) -> dict[Layer
 def _was_edited(valid: Network, network: Network, layer_id: LayerId) -> bool:
     was, now = valid.layers.get(layer_id), network[layer_id]
     changed = was is None or (was.op, was.inputs[1:]) != (now.op, now.inputs[1:])
-    known = network.lineage.sized_for.get(layer_id)
-    by_fix = known is not None and is_repaired(layer_id, known)
-    return changed and not (by_fix or isinstance(now.op, Input))
+    return changed and not (is_repaired(network, layer_id) or isinstance(now.op, Input))
 
 
 def _moved(network: Network, problem: Problem, culprit: Layer | None) -> Problem:

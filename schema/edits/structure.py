@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from atrous.schema.analysis.layout import guess_layout
+from atrous.schema.edits.borders import Borders
 from atrous.schema.edits.palette import declared_output, find_entry, suited
 from atrous.schema.edits.parameters import configured, split_settings
 from atrous.schema.errors import ModelError
@@ -167,15 +168,14 @@ def extract(network: Network, first: LayerId, last: LayerId) -> Network:
     if not part:
         raise ModelError(f"no path leads from {network.label(last)} to {network.label(first)}")
     part |= constant_layers(network) & upstream(network, [last])
-    builder, borders = Builder(), dict[Port, Port]()
+    builder = Builder()
     builder.source = network.source
-    for layer in (layer for layer in network.order if layer.id in part):
+    borders = Borders(network, part, builder)
+    for layer in (layer for layer in network.order if layer.id in borders.part):
         builder.put(layer)
         for slot, port in enumerate(layer.inputs):
-            if port and port.layer not in part:
-                if port not in borders:
-                    borders[port] = _border(network, builder, port, layer.id)
-                builder.connect(Use(layer.id, slot), borders[port])
+            if port and port.layer not in borders.part:
+                builder.connect(Use(layer.id, slot), borders.at(port, layer.id))
     for port in network[last].ports:
         builder.put(output_for(Network(builder.layers), port))
     builder.prune(Port(layer_id) for layer_id in part if network[layer_id].outputs)
@@ -212,16 +212,6 @@ def reinitialise(network: Network, layer_ids: Collection[LayerId]) -> Network:
             raise network.error(layer.id, "the shape of its input is not known")
         network = with_replacements(network, with_new_weights(network, layer, x, {}))
     return network
-
-
-def _border(network: Network, builder: Builder, port: Port, reader: LayerId) -> Port:
-    producer, info = network[port.layer], network.info(port)
-    if info is None:
-        raise ModelError(f"the shape of {network.label(port.layer)} is not known")
-    name = producer.outputs[port.output].name or producer.name or "input"
-    if info.value is not None:
-        return builder.constant(info.value, info.quantization, name=name, before=reader)
-    return builder.input(info.shape, info.dtype, info.quantization, name=name)
 
 
 def _prune_weights(network: Network, builder: Builder, ports: Iterable[Port | None]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Concatenate, ParamSpec
 
 from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.inference import Analysis
 from atrous.schema.ir.network import Lineage, Network, SizedFor
 from atrous.schema.ir.queries import downstream, stored_constant
 from atrous.schema.layers.boundary import Input
@@ -42,10 +43,10 @@ def fitted_in(network: Network, layer: Layer) -> Network | None:
     return known.network if known and is_kept else None
 
 
-def has_other_sizes(network: Network, earlier: Network) -> bool:
+def has_other_sizes(network: Network, earlier: Analysis) -> bool:
     """Whether any tensor has another shape than it had, or has lost its shape."""
     tensors = network.analysis.tensors
-    for port, old in earlier.analysis.tensors.items():
+    for port, old in earlier.tensors.items():
         new = tensors.get(port)
         if new is old or port.layer not in network.layers:
             continue
@@ -65,14 +66,20 @@ def inherit(before: Network, after: Network, *, repaired: bool = False) -> Netwo
     valid = before.lineage.last_valid if broken else parent
     known, constants = before.lineage.sized_for, independent_layers(before)
     sized_for: dict[LayerId, SizedFor] = {}
+    touched_constants = any(after.layers.get(key) is not before[key] for key in constants)
     for layer in after.layers.values():
         was = before.layers.get(layer.id)
         if was is None or not (was.id in known or _may_hold_sizes(before, was, constants)):
             continue
-        tables = _tables(after, layer)
-        is_same = _same_op(was.op, layer.op) and _tables(before, was) == tables
-        if (is_same or repaired) and (earlier := fitted_in(before, was)):
-            sized_for[layer.id] = SizedFor(layer.op, tables, earlier)
+        tables, entry = _tables(after, layer), known.get(layer.id)
+        is_untouched = layer is was and not touched_constants
+        old_tables = tables if is_untouched else _tables(before, was)
+        is_same = _same_op(was.op, layer.op) and old_tables == tables
+        if entry and _same_op(entry.op, was.op) and entry.tables == old_tables:
+            if is_same or repaired:
+                sized_for[layer.id] = (
+                    entry if is_same else SizedFor(layer.op, tables, entry.network)
+                )
         elif is_same and before.resolved(layer.id):
             sized_for[layer.id] = SizedFor(layer.op, tables, parent)
     earlier_caveats = before.lineage.caveats
@@ -128,8 +135,7 @@ def _same_op(first: Operation, second: Operation) -> bool:
 def _tables(network: Network, layer: Layer) -> tuple[Operation, ...]:
     if isinstance(layer.op, Weighted):
         return ()
-    stored = (stored_constant(network, port) for port in layer.inputs)
-    return tuple(each.op for each in stored if each)
+    return tuple([each.op for port in layer.inputs if (each := stored_constant(network, port))])
 
 
 def _with_few_ancestors(
@@ -139,17 +145,19 @@ def _with_few_ancestors(
     ancestors = {each.network for each in sized_for.values()}
     if parent not in ancestors or len(ancestors) == 1:
         return sized_for
-    alike = {each for each in ancestors if not has_other_sizes(before, each)}
-    alike -= {each.network for key, each in sized_for.items() if is_repaired(key, each)}
+    alike = {each for each in ancestors if not has_other_sizes(before, each.analysis)}
+    alike -= {each.network for key, each in sized_for.items() if is_repaired(before, key)}
     return {
         key: each._replace(network=parent) if each.network in alike else each
         for key, each in sized_for.items()
     }
 
 
-def is_repaired(layer_id: LayerId, known: SizedFor) -> bool:
+def is_repaired(network: Network, layer_id: LayerId) -> bool:
     """Whether a fix has changed a layer since its sizes were chosen."""
-    old = known.network[layer_id]
+    known = network.lineage.sized_for.get(layer_id)
+    if known is None or (old := known.network[layer_id]) is network.layers.get(layer_id):
+        return False
     return not _same_op(old.op, known.op) or _tables(known.network, old) != known.tables
 
 

@@ -5,6 +5,8 @@ Each layer is repaired before the next is inferred, so all that are at fault are
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from atrous.schema.analysis.axis_mapping import Axis
 from atrous.schema.analysis.size_tracing import SizeTrace
@@ -16,7 +18,7 @@ from atrous.schema.diagnosis.sizes.guesses import guess
 from atrous.schema.diagnosis.sizes.site import Site
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, LayerId, execution_order
-from atrous.schema.ir.inference import infer_layer
+from atrous.schema.ir.inference import Analysis, infer_layer
 from atrous.schema.ir.lineage import (
     fitted_in,
     has_other_sizes,
@@ -60,16 +62,42 @@ def repair_shapes(network: Network) -> tuple[Network, dict[LayerId, Finding]]:
     """The network with all its stale sizes repaired, and what was found at each layer."""
     known = network.lineage.sized_for
     ancestors = dict.fromkeys(each.network for each in known.values())
-    repaired = {each.network for key, each in known.items() if is_repaired(key, each)}
-    outdated = [each for each in ancestors if each in repaired or has_other_sizes(network, each)]
+    repaired = {each.network for key, each in known.items() if is_repaired(network, key)}
+    outdated = [e for e in ancestors if e in repaired or has_other_sizes(network, e.analysis)]
     if not (outdated or network.has_errors):
         return network, {}
-    walk = _Walk(network, outdated)
-    walk.visit(network.order)
-    found = {key: each for key, each in walk.found.items() if key in network.layers}
+    found = _findings(network, outdated)
     layers = [layer for each in found.values() for layer in each.layers]
     fixed = inherit(network, with_replacements(network, layers), repaired=True)
     return with_caveats(fixed, {key: each.caveat for key, each in found.items()}), found
+
+
+class _Settled(NamedTuple):
+    """A walk that left nothing to repair, and all that it depended on."""
+
+    analysis: Analysis
+    layers: dict[LayerId, object]
+    found: dict[LayerId, Finding]
+
+
+# By ancestor. Most edits of a resized network change no size, and then need no walk.
+_settled: WeakKeyDictionary[Network, _Settled] = WeakKeyDictionary()
+
+
+def _findings(network: Network, outdated: list[Network]) -> dict[LayerId, Finding]:
+    known, is_simple = network.lineage.sized_for, len(outdated) == 1 and not network.has_errors
+    layers: dict[LayerId, object] = {}
+    for key, layer in network.layers.items() if is_simple else ():
+        is_traced = key in known and known[key].network is outdated[0]
+        layers[key] = layer if is_traced else (type(layer.op), layer.inputs, layer.outputs)
+    last = _settled.get(outdated[0]) if is_simple else None
+    if last and last.layers == layers and not has_other_sizes(network, last.analysis):
+        return last.found
+    walk = _Walk(network, outdated)
+    walk.visit(network.order)
+    if is_simple and not any(each.layers for each in walk.found.values()):
+        _settled[outdated[0]] = _Settled(network.analysis, layers, walk.found)
+    return walk.found
 
 
 class _Walk:

@@ -100,7 +100,9 @@ def repetition(site: Site) -> Finding | None:
         else:
             sizes.append(fixed(count))
             like = site.trace.latest.get(count, ()) if count > _COINCIDENCE else ()
-            if partner is None and changed(like) and site.old.outputs[0].dtype.kind != "i":
+            is_table = site.layer.id in site.trace.constraints.constants  # its reader repairs it
+            is_index = site.old.outputs[0].dtype.kind == "i"
+            if partner is None and changed(like) and not (is_table or is_index):
                 caveat = f"two readings fit: its count of {count} stays, but was also a map's size"
     name = "multiples" if isinstance(op, Tile) else "shape"
     values = tuple(map(new_value, sizes))

@@ -14,6 +14,9 @@ from atrous.schema.ir.inference import Resolved, infer_layer
 from atrous.schema.ir.queries import Graph, has_dynamic_dims, ports_in, with_parameters
 from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.parameters import with_dynamic_value
+from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.shapes import BroadcastTo, Tile
 from atrous.schema.tensors import Dimensions
 
 
@@ -80,6 +83,8 @@ class Site:
         """Whether its computed parameters can be trusted. Exporters also compute baked ones."""
         if self.is_repaired or not (self.is_computed and self.now):
             return False
+        if not isinstance(self.layer.op, Reshape | Resize | BroadcastTo | Tile):
+            return True  # only a whole shape is put together from computed and baked sizes
         has_followed = bound_op(self.graph, self.layer) != self.written
         return has_followed or has_dynamic_dims(self.trace.earlier, first_axis=1)
 

@@ -7,6 +7,7 @@ from operator import attrgetter
 import numpy as np
 
 from atrous.schema.analysis.axis_mapping import Axis
+from atrous.schema.analysis.regrouping import Regrouping
 from atrous.schema.analysis.size_constraints import Need
 from atrous.schema.analysis.size_tracing import Sizes
 from atrous.schema.analysis.symbolic_sizes import (
@@ -224,8 +225,14 @@ def _indices(site: Site, size: Size) -> Finding | None:
     old = old_constant(site, 1) if changed(size) or not is_original else None
     if old is None or old.value is None:
         return None
+    if np.array_equal(old.value.ravel(), np.arange(old_value(size))) and not is_dynamic(size):
+        # All of them in their order, as PyTorch exports a view: a reshape.
+        view = Regrouping([size], old.shape, [Need.NONE] * old.rank, (), {})
+        if not (view.doubt or view.obstacle):
+            values = np.arange(new_value(size)).reshape([new_value(each) for each in view.sizes])
+            return replaced(site, 1, old, values, "table of indices")
     moved = [moved_index(size, int(each)) for each in old.value.flat[:_FEW_INDICES]]
-    stated = f"its indices were made for an axis of {old_value(size)}, not {new_value(size)}"
+    stated = f"its indices were made for an axis of {old_value(size)}, which has changed"
     if old.size > _FEW_INDICES:
         return warning(f"{stated}, and stay as they are")
     values = np.reshape([index for index, _ in moved], old.shape)

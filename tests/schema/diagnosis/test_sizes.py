@@ -10,12 +10,13 @@ from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import NamedPadding
-from atrous.schema.layers.indexing import Gather
+from atrous.schema.layers.indexing import Gather, Slice
 from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.pooling import Pooling2d, PoolKind
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, Squeeze, Transpose
 from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.shapes import Shape
 from atrous.schema.tensors import Symbol, symbol_names
 from support.compare import assert_outputs_close
 from support.editing import (
@@ -137,6 +138,38 @@ def test_words_make_sizes_dynamic(text):
     assert not warned(network)
     x = [np.random.default_rng(0).standard_normal((2, 25, 33, 3), np.float32)]
     assert_outputs_close(run(network, x), run(resized(segmenter(), "2,25,33,3"), x))
+
+
+@pytest.mark.parametrize(("last", "inputs"), [("spread", 1), ("upsample", 2)])
+def test_dynamic_sizes_survive_an_extraction(last, inputs):
+    net = SeededBuilder()
+    image = net.input((Symbol("n"), Symbol("h", 16), Symbol("w", 16), 3), name="image")
+    x = net.conv(image, 3, 3, stride=(2, 2), name="stem")
+    y = net.conv(x, 3, 3, stride=(2, 2), name="inner")
+    for name, like in (("spread", x), ("upsample", image)):
+        size = net.add(Slice((1,), (2,)), net.add(Shape(), like))
+        y = net.add(Resize(), y, size, name=name)
+    network = net.returning(y)
+    part = edited(network, f"extract inner {last}")
+    assert len(part.inputs) == inputs
+    shapes = {each.name: symbol_names(each.shape) for each in part.inputs}
+    assert shapes["stem"] == ("n", "stem_1", "stem_2", None)
+    given = {
+        "stem": np.ones((2, 5, 7, 3), np.float32),
+        "image": np.ones((2, 10, 14, 3), np.float32),
+    }
+    [result] = run(part, [given[each.name] for each in part.inputs])
+    assert result.shape == (2, 5 * inputs, 7 * inputs, 3)
+
+
+def test_indices_that_only_reshape_follow_the_batch():
+    def view(batch):
+        net = SeededBuilder()
+        x = net.add(Reshape((-1,)), net.input((batch, 6)))
+        indices = net.constant(np.arange(6 * batch, dtype=np.int32).reshape(batch, 6, 1))
+        return net.returning(net.add(Reshape((batch, 6)), net.add(Gather(), x, indices)))
+
+    assert_same_results(view(3), resized(view(1), "3,6"))
 
 
 def test_a_1d_space_to_batch_folds():
