@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from atrous.schema.errors import ModelError
 from atrous.schema.layers.geometry import Layout
@@ -23,24 +23,22 @@ def picture_layout(shape: Dimensions) -> Layout | None:
 def decode_picture(
     picture: Image.Image, channels: int, assume: Callable[[str], object]
 ) -> Image.Image:
-    """The picture upright, with these channels; or as float grey, if it has more than 8 bits.
+    """The picture with these channels; or as float grey, if it has more than 8 bits.
 
     Without a channel for it, transparency shows a white background.
     """
-    upright = ImageOps.exif_transpose(picture)
-    assert upright
     if picture.mode[0] in "IF":
-        stored = np.asarray(upright)
+        stored = np.asarray(picture)
         grey = stored.astype(np.float32) * _WHITE / _full_scale(picture, stored, assume)
         if "transparency" in picture.info:
             grey[stored == picture.info["transparency"]] = _WHITE
         return Image.fromarray(grey)
-    if upright.has_transparency_data and channels != 4:
-        white = Image.new("RGBA", upright.size, "white")
-        upright = Image.alpha_composite(white, upright.convert("RGBA"))
-    elif upright.mode == "LAB":  # Pillow converts it to nothing else
-        upright = upright.convert("RGB")
-    return upright.convert(_MODES[channels])
+    if picture.has_transparency_data and channels != 4:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    elif picture.mode == "LAB":  # Pillow converts it to nothing else
+        picture = picture.convert("RGB")
+    return picture.convert(_MODES[channels])
 
 
 def pixel_values(decoded: Image.Image, channels: int) -> Array:

@@ -1,5 +1,6 @@
 """How a picture becomes an input: its resizing and normalization, given or assumed."""
 
+import functools
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -15,7 +16,7 @@ from atrous.schema.analysis.pixels import Normalization as Normalization
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.metadata import read_metadata
 from atrous.schema.ir.network import Network
-from atrous.schema.tensors import Array, TensorInfo
+from atrous.schema.tensors import Array, DType, Quantization, TensorInfo
 
 RESIZINGS = ("stretch", "crop", "letterbox")
 _YOLO_GREY = 114
@@ -108,18 +109,32 @@ class Preprocessing:
         layout = picture_layout(info.shape)
         assert layout
         batch, _, channels = layout.sizes(info.shape)
-        pixels = pixel_values(resized, channels)[np.newaxis]
+        mean, deviation = self.normalization.mean, self.normalization.deviation
+        if resized.mode == "F":
+            stored = self._stored(pixel_values(resized, channels), info)
+        elif info.dtype == np.float32 and len(mean) == len(deviation) == 1:
+            stored = pixel_values(resized, channels)
+            stored -= mean[0]
+            stored /= deviation[0]
+        else:  # 256 values are quicker to look up than to compute
+            tables = _tables(self, info.dtype, info.quantization, channels)
+            pixels = np.atleast_3d(np.asarray(resized))
+            if len(tables) == 1:
+                stored = tables[0].take(pixels, mode="clip")
+            else:
+                stored = np.stack([x.take(pixels[..., at]) for at, x in enumerate(tables)], -1)
+        stored = stored[np.newaxis] if batch == 1 else stored[np.newaxis].repeat(batch, 0)
+        return np.ascontiguousarray(layout.from_channels_last(stored))
+
+    def _stored(self, pixels: Array, info: TensorInfo) -> Array:
+        """The stored values of pixels from 0 to 255, whose last axis is the channels."""
         if self.bytes_are_pixels and _is_8_bit(info) and not info.quantization:
-            stored = np.rint(pixels).clip(0, WHITE) + np.iinfo(info.dtype).min
-            return np.ascontiguousarray(
-                layout.from_channels_last(stored.repeat(batch, 0)), info.dtype
-            )
+            return np.asarray(np.rint(pixels).clip(0, WHITE) + np.iinfo(info.dtype).min, info.dtype)
         mean, deviation = (
-            np.resize(each, channels)
+            np.resize(each, pixels.shape[-1])
             for each in (self.normalization.mean, self.normalization.deviation)
         )
-        stored = info.from_real(((pixels - mean) / deviation).astype(np.float32))
-        return np.ascontiguousarray(layout.from_channels_last(stored.repeat(batch, 0)))
+        return info.from_real(((pixels - mean) / deviation).astype(np.float32))
 
     def _box(self, picture: tuple[int, int], size: tuple[int, int]) -> tuple[Array, Array]:
         """The start and extent in pixels, x first, of a picture that keeps its aspect ratio."""
@@ -136,6 +151,18 @@ class Preprocessing:
             (f"normalization: {self.normalization.description}", self.normalization_origin),
             (f"resizing: {self.resizing}{grey}", self.resizing_origin),
         ]
+
+
+@functools.lru_cache(16)
+def _tables(
+    preprocessing: Preprocessing, dtype: DType, quantization: Quantization | None, channels: int
+) -> Array:
+    """The stored value of each byte: a row for each channel, or one if they are all alike."""
+    pixels = np.arange(WHITE + 1.0)[:, np.newaxis].repeat(channels, 1)
+    if quantization and quantization.axis is not None:
+        quantization = replace(quantization, axis=1)
+    tables = preprocessing._stored(pixels, TensorInfo(pixels.shape, dtype, quantization)).T
+    return np.ascontiguousarray(tables[:1] if (tables == tables[0]).all() else tables)
 
 
 def _is_8_bit(info: TensorInfo) -> bool:

@@ -5,7 +5,7 @@ import argparse
 from atrous.app.cli import data, measurement, options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
 from atrous.engine import RunConfig, Workload
-from atrous.engine.accuracy import Evaluation, better_normalization, evaluate
+from atrous.engine.accuracy import Evaluation, Samples, better_normalization, evaluate
 from atrous.schema import naming
 
 EXAMPLES = """
@@ -29,7 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
     network = measurement.read_network(arguments.model, arguments.input_shape)
     config = RunConfig(arguments.backend, arguments.threads, arguments.device)
     workload = Workload(measurement.runnable(network, arguments.model), config)
-    samples = data.given_samples(network, arguments)
+    # Each file is read once, so a cache would only cost memory.
+    samples = Samples(arguments.data, network, arguments.normalise, arguments.resize, cache_bytes=0)
     with naming(arguments.model), progress_bar() as progress:
         found = evaluate(workload, samples, arguments.task, arguments.labels, progress)
         better = better_normalization(workload, samples, found, arguments.labels, progress)

@@ -142,4 +142,4 @@ def read_mask(path: Path) -> Array:
         mask = mask[..., 0]
     if mask.ndim != 2 or not mask.size or mask.dtype.kind not in "biu" or mask.min() < 0:
         raise ModelError("it holds no class number for each pixel", path=path)
-    return mask.astype(np.uint8) if mask.dtype == bool else mask
+    return mask.astype(np.min_scalar_type(int(mask.max())), copy=False)

@@ -40,7 +40,9 @@ class Boxes:
 def decode_boxes(head: Head, tensors: Sequence[Array], size: Size, names: int | None) -> Boxes:
     """The boxes in the real values of a head's outputs. ``names`` is the count of class names."""
     with np.errstate(all="ignore"):
-        tensors = [np.nan_to_num(each, posinf=0, neginf=0) for each in tensors]
+        tensors = [
+            x if np.isfinite(x).all() else np.nan_to_num(x, posinf=0, neginf=0) for x in tensors
+        ]
         if head.form is Form.SSD:
             corners, classes, scores, count = (each[0] for each in tensors)
             found = Boxes(corners, scores, classes.astype(int), head.classes)

@@ -1,7 +1,6 @@
 """A network's accuracy on a labelled folder."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -67,7 +66,7 @@ class Evaluation:
     @property
     def warnings(self) -> list[str]:
         """Reasons to doubt the figures."""
-        doubts = TASK_TYPES[self.task].doubts([each.tally for each in self.samples])
+        doubts = TASK_TYPES[self.task].doubts(self._tallies)
         failed = f"the outputs hold a NaN for {self.failures} samples, which count as wrong"
         return [*self.mismatches, *doubts, *[failed] * bool(self.failures)]
 
@@ -82,23 +81,16 @@ class Evaluation:
     @cached_property
     def replicates(self) -> list[float]:
         """The first metric, with each group of samples left out in turn."""
-        ordered = self._ordered
-        parts = ([ordered[each] for each in rest] for rest in jackknife_groups(self.count))
-        return [next(iter(self._metrics(part)[0].values())) for part in parts]
+        return TASK_TYPES[self.task].replicates(self._tallies, jackknife_groups(self.count))
 
     @cached_property
     def _totals(self) -> tuple[dict[str, float], dict[int, ClassScore]]:
-        return self._metrics(self._ordered)
+        return TASK_TYPES[self.task].metrics(self._tallies)
 
     @property
-    def _ordered(self) -> list[SampleScore[Any]]:
+    def _tallies(self) -> list[Any]:
         """By name: boxes of equal scores make mAP depend on the order."""
-        return sorted(self.samples, key=lambda each: each.name)
-
-    def _metrics(
-        self, samples: Sequence[SampleScore[Any]]
-    ) -> tuple[dict[str, float], dict[int, ClassScore]]:
-        return TASK_TYPES[self.task].metrics([each.tally for each in samples])
+        return [each.tally for each in sorted(self.samples, key=lambda each: each.name)]
 
     def __str__(self) -> str:
         return ", ".join(f"{self.titles[key]} {value:.1%}" for key, value in self.metrics.items())
@@ -131,7 +123,7 @@ def evaluate(
     metadata or a label file in the folder. With a ``reference``, its answers stand in for labels.
     """
     workload = Workload.of(network)
-    samples = data if isinstance(data, Samples) else Samples(data, workload.network)
+    samples = data if isinstance(data, Samples) else Samples(data, workload.network, cache_bytes=0)
     progress(0, len(samples), "Planning")
     predictor = Predictor(workload, samples, task, labels)
     judge = predictor.judge(labelled=reference is None)

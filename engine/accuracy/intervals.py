@@ -4,6 +4,10 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist, pvariance
 
+import numpy as np
+
+from atrous.schema.tensors import Array
+
 _Z = NormalDist().inv_cdf(0.975)
 _GROUPS = 20
 _STUDENT = (12.71, 4.30, 3.18, 2.78)  # for 1 to 4 degrees of freedom, where the series is poor
@@ -26,10 +30,10 @@ def paired_interval(lost: int, won: int, count: int) -> tuple[float, float]:
     return max(down - up - margin, -1), min(down - up + margin, 1)
 
 
-def jackknife_groups(count: int) -> list[list[int]]:
-    """For each of up to 20 groups of samples, the positions of all the others."""
+def jackknife_groups(count: int) -> Array:
+    """A row for each of up to 20 groups of samples, which marks all the others."""
     groups = min(count, _GROUPS) if count > 1 else 0
-    return [[each for each in range(count) if each % groups != out] for out in range(groups)]
+    return np.asarray(np.arange(count) % max(groups, 1) != np.arange(groups)[:, np.newaxis])
 
 
 def jackknife_margin(replicates: Sequence[float]) -> float:

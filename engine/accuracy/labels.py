@@ -48,9 +48,13 @@ class ClassNames:
 
     def name(self, index: int) -> str:
         """The class as users see it: by its name, or else its index."""
-        line = self.lines[index] if 0 <= index < len(self) else ""
-        name = _SYNSET.sub("", line, 1) if _SYNSET.match(line) else line
-        return name or ("background" if index == 0 and any(self.lines) else str(index))
+        return self._shown[index] if 0 <= index < len(self.lines) else str(index)
+
+    @functools.cached_property
+    def _shown(self) -> list[str]:
+        first = "background" if any(self.lines) else "0"
+        names = (_SYNSET.sub("", each, 1) if _SYNSET.match(each) else each for each in self.lines)
+        return [name or (str(index) if index else first) for index, name in enumerate(names)]
 
     @property
     def used(self) -> list[int]:

@@ -1,5 +1,6 @@
 """Decoding outputs into predictions: top labels, a segmentation map or detection boxes."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
@@ -173,8 +174,13 @@ def _are_probabilities(values: Array) -> bool:
     return bool(values.min() >= 0 and values.max() <= 1)
 
 
+@functools.lru_cache(4)
+def _unnamed(classes: int) -> ClassNames:
+    return ClassNames(("",) * classes)
+
+
 def _names(labels: Labels | None, classes: int | None) -> tuple[ClassNames, str]:
-    unnamed = ClassNames(("",) * (classes or 0))
+    unnamed = _unnamed(classes or 0)
     try:
         return labels.fit(classes) if labels else unnamed, ""
     except ModelError as error:
@@ -189,7 +195,7 @@ def _largest(scores: Array, names: ClassNames, count: int) -> tuple[Entry, ...]:
 def _top_labels(rows: Array, labels: Labels | None) -> TopLabels:
     scores = rows[0].astype(np.float64)
     if not _are_probabilities(scores):
-        scores = np.nan_to_num(rows[0]).astype(np.float64)
+        scores = scores if np.isfinite(scores).all() else np.nan_to_num(rows[0]).astype(np.float64)
         scores = np.exp(scores - scores.max())
         scores /= scores.sum()
     names, note = _names(labels, len(scores))

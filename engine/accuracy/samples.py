@@ -42,6 +42,7 @@ _SHOWN_SIDE = 1024
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
 
 T = TypeVar("T")
+_PictureInput = tuple[TensorInfo, tuple[int, int], int]  # with its size and channels
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Samples:
         self.all_names = self.names  # a part has the whole folder's
         self._cache = _Cache(cache_bytes)
         self._guesses: dict[str, None] = {}
-        self._inputs: WeakKeyDictionary[Network, TensorInfo] = WeakKeyDictionary()
+        self._inputs: WeakKeyDictionary[Network, _PictureInput] = WeakKeyDictionary()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -147,8 +148,8 @@ class Samples:
             if not is_picture(name):
                 stored = self.cached(name, lambda: self._read_arrays(name), _bytes_of)
                 return Sample(name, adapt_inputs(stored, self.network, network), Placement())
-            info = self._picture_input(network)
-            resized, placement = self._resized(name, *size_and_channels(info))
+            info, size, channels = self._picture_input(network)
+            resized, placement = self._resized(name, size, channels)
             preprocessing = self.preprocessing.for_network(network)
             return Sample(name, [preprocessing.to_input(resized, info)], placement)
 
@@ -230,7 +231,7 @@ class Samples:
             self._cache.keep((name, channels, size), result, 4 * size[0] * size[1])
         return result
 
-    def _picture_input(self, network: Network) -> TensorInfo:
+    def _picture_input(self, network: Network) -> _PictureInput:
         """The input, with one size for all pictures if it is dynamic: each size needs a plan."""
         if network not in self._inputs:
             network.require_valid()
@@ -239,7 +240,7 @@ class Samples:
             info = sized_for(network, self._usual_size() if is_dynamic else (1, 1), lambda _: None)
             if is_dynamic:
                 self._assume(f"the dynamic input is {format_shape(info.shape)} for all pictures")
-            self._inputs[network] = info
+            self._inputs[network] = info, *size_and_channels(info)
         return self._inputs[network]
 
     def _usual_size(self) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from atrous.engine.workload import Workload
 from atrous.schema.ir.network import Network
 
 _MOST_TRIED = 48  # samples for each other normalization
-_TRIED_SHARE = 1 / 24  # so that three others add an eighth to an evaluation
+_TRIED_SHARE = 1 / 32  # so that three others add a tenth to an evaluation
 _SUSPECT_SCORE = 0.15  # below it, the check is worth its time even on a small folder
 _FEWEST_TRIED = 8  # no fewer can show a gain beyond noise
 

@@ -1,59 +1,28 @@
 """Detection: ``images/``, and YOLO's ``labels/`` or a COCO file; pycocotools' mAP."""
 
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from pycocotools import cocoeval
 
 from atrous.engine.accuracy.annotations import CocoFile, Object, read_coco, read_yolo
 from atrous.engine.accuracy.class_matching import match_categories
+from atrous.engine.accuracy.coco_metrics import (
+    Matches,
+    average_precisions,
+    f1_score,
+    match_boxes,
+    pictures_by_class,
+    subset_maps,
+)
 from atrous.engine.accuracy.labels import folder_labels
 from atrous.engine.accuracy.postprocess import CONFIDENT, Box, Detections
 from atrous.engine.accuracy.samples import visible_files
 from atrous.engine.accuracy.tasks.task import ClassScore, SampleScore, Task, UnlabelledError, stem
 from atrous.engine.preprocessing import Placement
 from atrous.schema.errors import ModelError, naming
-
-Matches = dict[int, dict[str, Any]]  # by class, pycocotools' record of one picture
-
-# It reports to stdout, which holds our JSON and cannot be redirected for one thread.
-cocoeval.print = lambda *_: None
-
-
-class _Evaluator(cocoeval.COCOeval):  # type: ignore[misc]
-    """COCO's evaluation for boxes of any size, in two steps, so that any subset can be scored."""
-
-    def __init__(self, pictures: int, classes: Sequence[int]) -> None:
-        super().__init__(iouType="bbox")
-        params = self.params
-        params.imgIds, params.catIds = list(range(pictures)), list(classes)
-        params.areaRng, params.maxDets = params.areaRng[:1], params.maxDets[-1:]
-        self._paramsEval = params
-
-    def _prepare(self) -> None:
-        """The boxes are in place already."""
-
-    @classmethod
-    def match(cls, truth: Sequence[Object], boxes: Sequence[Box]) -> Matches:
-        evaluator = cls(
-            1, sorted({each.category for each in truth} | {each.index for each in boxes})
-        )
-        evaluator._gts, evaluator._dts = defaultdict(list), defaultdict(list)
-        for number, each in enumerate(truth, 1):
-            crowd = {"iscrowd": each.is_crowd, "ignore": each.is_crowd}
-            evaluator._gts[0, each.category].append(_record(each, number) | crowd)
-        for number, box in enumerate(boxes, 1):
-            evaluator._dts[0, box.index].append(_record(box, number) | {"score": box.score})
-        evaluator.evaluate()
-        return {int(each["category_id"]): each for each in evaluator.evalImgs}
-
-
-def _record(box: Object | Box, number: int) -> dict[str, object]:
-    width, height = max(box.right - box.left, 0), max(box.bottom - box.top, 0)
-    return {"id": number, "bbox": [box.left, box.top, width, height], "area": width * height}
+from atrous.schema.tensors import Array
 
 
 class DetectionTask(Task[Detections, list[Object], Matches]):
@@ -125,45 +94,35 @@ class DetectionTask(Task[Detections, list[Object], Matches]):
         self, name: str, truth: list[Object], prediction: Detections | None, placement: Placement
     ) -> SampleScore[Matches]:
         boxes = _on_picture(prediction.boxes if prediction else (), placement)
-        matches = _Evaluator.match(truth, boxes)
-        found = total = 0
-        for each in matches.values():
-            confident = (np.array(each["dtScores"]) >= CONFIDENT) & ~each["dtIgnore"][0]
-            found += int(np.count_nonzero(each["dtMatches"][0][confident]))
-            total += int(confident.sum()) + _objects(each)
+        matches, confident = match_boxes(truth, boxes), [x for x in boxes if x.score >= CONFIDENT]
         return SampleScore(
             name,
-            2 * found / total if total else 1.0,
+            f1_score(matches, CONFIDENT),
             self.summary([each.category for each in truth]),
-            self.summary([each.index for each in boxes if each.score >= CONFIDENT]),
+            self.summary([each.index for each in confident]),
             matches,
         )
 
     @staticmethod
     def metrics(tallies: Sequence[Matches]) -> tuple[dict[str, float], dict[int, ClassScore]]:
-        counts = Counter(
-            key for each in tallies for key, record in each.items() if _objects(record)
-        )
-        if not counts:
+        precisions = average_precisions(tallies)
+        if not precisions:
             return {"map": 0.0, "map50": 0.0}, {}
-        evaluator = _Evaluator(len(tallies), list(counts))
-        evaluator.evalImgs = [each.get(key) for key in counts for each in tallies]
-        evaluator.accumulate()
-        precision = evaluator.eval["precision"].mean((1, 3, 4))  # by overlap and class
-        scores = zip(counts, precision.mean(0).tolist(), strict=True)
+        table, counts = np.array(list(precisions.values())), pictures_by_class(tallies)
         return (
-            {"map": float(precision.mean()), "map50": float(precision[0].mean())},
-            {key: ClassScore(score, counts[key]) for key, score in scores},
+            {"map": float(table.mean()), "map50": float(table[:, 0].mean())},
+            {key: ClassScore(float(each.mean()), counts[key]) for key, each in precisions.items()},
         )
+
+    @classmethod
+    def replicates(cls, tallies: Sequence[Matches], kept: Array) -> list[float]:
+        return subset_maps(tallies, kept)
 
     @staticmethod
     def doubts(tallies: Sequence[Matches]) -> list[str]:
-        has_objects = any(_objects(record) for each in tallies for record in each.values())
-        return [] if has_objects else ["no picture has an object to find, so mAP means nothing"]
-
-
-def _objects(record: dict[str, Any]) -> int:
-    return int(np.count_nonzero(record["gtIgnore"] == 0))
+        if pictures_by_class(tallies):
+            return []
+        return ["no picture has an object to find, so mAP means nothing"]
 
 
 def _base_name(name: str) -> str:

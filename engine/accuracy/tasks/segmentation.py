@@ -72,13 +72,12 @@ class SegmentationTask(Task[Segmentation, Array, Overlaps]):
     def judge(
         self, name: str, truth: Array, prediction: Segmentation | None, placement: Placement
     ) -> SampleScore[Overlaps]:
-        answer = prediction.classes if prediction else np.zeros((1, 1), int)
+        answer = (prediction.classes if prediction else np.zeros((1, 1))).astype(np.uint16)
         answer, seen = _on_picture(answer, placement, truth.shape)
-        counted = truth[seen] != IGNORED
-        true, answer = truth[seen][counted].astype(np.intp), answer[counted]
-        if prediction is None:
-            answer = answer[:0]
-        length = max(true.max(initial=0), answer.max(initial=0)) + 1
+        true = truth[seen].ravel()
+        counted = true != IGNORED
+        true, answer = true[counted], answer.ravel()[counted][: None if prediction else 0]
+        length = max(int(true.max(initial=0)), int(answer.max(initial=0))) + 1
         shared = true[true == answer] if prediction else answer
         counts = np.array([np.bincount(each, minlength=length) for each in (shared, true, answer)])
         present = np.flatnonzero(counts.any(0))

@@ -1,5 +1,6 @@
 """What a task provides: the truth about each sample, a judgement, and metrics over many."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from atrous.engine.accuracy.labels import ClassNames
 from atrous.engine.accuracy.samples import Samples, subfolder, visible_files
 from atrous.engine.preprocessing import Placement
 from atrous.schema.errors import ModelError
+from atrous.schema.tensors import Array
 
 PredictionT = TypeVar("PredictionT")
 TruthT = TypeVar("TruthT")
@@ -72,6 +74,12 @@ class Task(ABC, Generic[PredictionT, TruthT, TallyT]):
     @abstractmethod
     def metrics(tallies: Sequence[TallyT]) -> tuple[dict[str, float], dict[int, ClassScore]]:
         """The metrics over some samples, and the first for each class that they hold."""
+
+    @classmethod
+    def replicates(cls, tallies: Sequence[TallyT], kept: Array) -> list[float]:
+        """The first metric for each row of ``kept``, which says which samples count."""
+        parts = (list(itertools.compress(tallies, row)) for row in kept.tolist())
+        return [next(iter(cls.metrics(part)[0].values())) for part in parts]
 
     @staticmethod
     def doubts(tallies: Sequence[TallyT]) -> list[str]:

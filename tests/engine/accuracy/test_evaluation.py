@@ -20,6 +20,7 @@ from atrous.engine.accuracy.intervals import (
     wilson_interval,
 )
 from atrous.engine.accuracy.labels import ClassNames, Labels
+from atrous.engine.accuracy.tasks import DetectionTask
 from atrous.schema import ModelError
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.reshaping import Reshape
@@ -224,6 +225,9 @@ def test_map_is_what_pycocotools_makes_of_the_whole_set(tmp_path, form):
     found = evaluate(constant_outputs([rows]), tmp_path)
     assert 0.05 < found.score < 0.9
     assert list(found.metrics.values()) == pytest.approx(judge.stats[:2])
+    tallies = [each.tally for each in found.samples]
+    slow = [DetectionTask.metrics(tallies[:at] + tallies[at + 1 :])[0]["map"] for at in range(4)]
+    assert found.replicates == pytest.approx(slow)
 
 
 def test_a_flat_folder_is_scored_against_the_original(tmp_path):
