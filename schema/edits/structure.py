@@ -24,6 +24,7 @@ from atrous.schema.ir.queries import (
 )
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.operation import Role
+from atrous.schema.layers.variables import Variable
 from atrous.schema.passes.initialization import is_untrained, with_new_weights
 from atrous.schema.passes.quantization import follow_types
 
@@ -187,7 +188,7 @@ def cut_after(network: Network, sources: Iterable[Port]) -> Network:
     """The network with these tensors as its only outputs, and without all that they do not need."""
     wanted = list(dict.fromkeys(sources))
     existing = {layer.input(0): layer for layer in reversed(network.output_layers)}
-    needed, builder = upstream(network, (port.layer for port in wanted)), Builder()
+    needed, builder = _needed_for(network, wanted), Builder()
     builder.source = network.source
     for layer in network.layers.values():
         if layer.id in needed:
@@ -212,6 +213,20 @@ def reinitialise(network: Network, layer_ids: Collection[LayerId]) -> Network:
             raise network.error(layer.id, "the shape of its input is not known")
         network = with_replacements(network, with_new_weights(network, layer, x, {}))
     return network
+
+
+def _needed_for(network: Network, ports: Iterable[Port]) -> set[LayerId]:
+    """The layers that these tensors depend on, those that update their variables included."""
+    needed = upstream(network, (port.layer for port in ports))
+    keys = {layer.id: layer.op.key for layer in network.order if isinstance(layer.op, Variable)}
+    # Those with no result, opaque ones too, either initialize or assign to their first input.
+    effects = [x for x in network.order if not x.outputs and not isinstance(x.op, Output)]
+    targets = {x.id: keys.get(port.layer, port.layer) for x in effects if (port := x.input(0))}
+    while True:
+        read = {keys.get(each, each) for each in needed}
+        if not (missing := {each for each, target in targets.items() if target in read} - needed):
+            return needed
+        needed |= upstream(network, missing) | {x.id for x in effects if not x.inputs}
 
 
 def _prune_weights(network: Network, builder: Builder, ports: Iterable[Port | None]) -> None:

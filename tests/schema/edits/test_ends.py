@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from atrous.app.cli import main
@@ -9,12 +10,14 @@ from atrous.engine import Normalization, read_inputs
 from atrous.engine.accuracy.input_adaptation import adapt_inputs
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import ModelError, load, save
-from atrous.schema.edits import FoldPreprocessing
+from atrous.schema.edits import CutAfter, FoldPreprocessing, MarkOutput
 from atrous.schema.edits.command import EditContext
+from atrous.schema.edits.references import reference
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.joining import Pad, PadMode
 from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.layers.weighted import Weighted
 from atrous.schema.tensors import INT8, UINT8
 from support.compare import assert_outputs_close
 from support.editing import (
@@ -29,6 +32,7 @@ from support.editing import (
 )
 from support.networks import SeededBuilder, small_classifier
 from support.random_networks import quantized
+from support.shared import SHARED, needs_shared
 
 FORMATS = ["tflite", "onnx"]
 VALID = {"padding": NamedPadding.VALID}
@@ -200,3 +204,24 @@ def test_a_type_and_quantization_combine_in_either_order(type_first, tmp_path):
     [expected] = run(network, read_inputs(network, folder / "0.png", "imagenet"))
     real = (stored.astype(int) - taken.zero_point) * taken.scale
     np.testing.assert_allclose(real, expected, atol=0.1 * np.ptp(expected))
+
+
+@needs_shared
+def test_a_cut_streaming_model_still_updates_its_state(tmp_path):
+    network = load(SHARED / "zoo" / "mww_okay_nabu_v2.tflite")
+    second = [layer for layer in network.listed if isinstance(layer.op, Weighted)][1]
+    cut = CutAfter(reference(network, second.id)).apply(network)
+    whole = MarkOutput(reference(network, second.id)).apply(network)
+    steps = np.random.default_rng(0).integers(-128, 128, (4, *network.inputs[0].shape), np.int8)
+
+    def last_result(edited_network):
+        save(edited_network, tmp_path / "m.tflite")
+        interpreter = Interpreter(model_content=(tmp_path / "m.tflite").read_bytes())
+        interpreter.allocate_tensors()
+        for step in steps:
+            interpreter.set_tensor(interpreter.get_input_details()[0]["index"], step)
+            interpreter.invoke()
+        return interpreter.get_tensor(interpreter.get_output_details()[-1]["index"])
+
+    assert len(cut.listed) < len(network.listed) / 2
+    np.testing.assert_array_equal(last_result(cut), last_result(whole))
