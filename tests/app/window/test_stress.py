@@ -1,6 +1,7 @@
 import pytest
 
 from atrous.schema import save
+from support.data_folders import class_folders
 from support.monkey import Monkey
 from support.networks import small_classifier
 
@@ -12,6 +13,7 @@ def test_random_actions_raise_nothing(user, window, tmp_path, seed):
     save(small_classifier(), model := tmp_path / "model.armnn")
     user.open(model)
     window.profiler.set_live(True)
+    window.open_files([class_folders(tmp_path, ["0", "1", "2"])])
     monkey = Monkey(user, model, seed)
     for _ in range(300):
         monkey.act()
