@@ -123,6 +123,8 @@ def repaired(resized: Network, path: Path) -> Network:
     changed = (each for each in resized.listed if network.layers.get(each.id) is not each)
     if names := [title(resized, each.id) for each in changed]:
         print_notes([f"{path.name}: fitted to the new size: {some(names, 3)}"])
+    caveats = network.lineage.caveats.items()
+    print_notes(f"warning: {network.label(layer_id)}: {text}" for layer_id, text in caveats)
     return network
 
 

@@ -77,8 +77,9 @@ def fix_all(network: Network) -> Network:
             for each in reversed(find_problems(network))
             if each.fix and (each.layer, each.fix.label) not in tried
         }
-        if not offered:
-            return network
+        if not offered:  # a later change of layout could not derive the warnings again
+            _, found = repair_shapes(network)
+            return with_caveats(network, {k: f.caveat for k, f in found.items() if not f.layers})
         tried.update((layer_id, fix.label) for layer_id, fix in offered.items())
         network = _apply(network, list(reversed(offered.values())))
 

@@ -159,8 +159,10 @@ def resize(site: Site) -> Finding | None:
     assert isinstance(old, Resize)
     axes = op.layout.spatial_axes
     given, partners = [site.given[axis] for axis in axes], [site.partner(axis) for axis in axes]
-    if old.size == (1, 1) or (any(op.scale) and any(map(is_dynamic, given))):
-        return None  # one pixel broadcasts, and only a factor follows a dynamic size unaided
+    # Only a factor follows a dynamic size unaided; but a fraction was made for the size it had.
+    is_meant = all(each % 1 == 0 for each in op.scale) or not any(map(became_dynamic, given))
+    if old.size == (1, 1) or (any(op.scale) and any(map(is_dynamic, given)) and is_meant):
+        return None  # one pixel broadcasts
     readings = [
         (partner, "the tensor that it joins is", "")
         if partner is not None
@@ -181,10 +183,14 @@ def resize(site: Site) -> Finding | None:
     ):
         label = f"Resize to {format_shape(size)}"
         return site.finding(Finding(f"{message} {format_shape(size)}", label, (layer,), caveat))
-    if not (is_computable(sizes) and any(map(changed, sizes))):
+    if not any(map(changed, sizes)):
         return None
+    if not is_computable(sizes):
+        return obstacle(f"{message} dynamic: give that size as a number")
     helpers = Helpers(site.layer)
-    layers = helpers.feeding(layer, 1, helpers.vector(sizes))
+    layers = helpers.feeding(
+        site.with_values(size=size, scale=(0.0, 0.0)), 1, helpers.vector(sizes)
+    )
     label = "Compute its size at run time"
     return site.finding(Finding(f"{message} dynamic", label, layers, caveat, harmful=True))
 
@@ -193,14 +199,13 @@ def _unjoined(
     site: Site, op: Resize, index: int, given: Size, length: int
 ) -> tuple[Size, str, str]:
     """The new size of an axis that joins nothing, with the reason and the doubt."""
-    was, factor = old_value(given), op.scale[index]
-    if factor:
-        return fixed(int(new_value(given) * factor)), "its factor gives", ""
-    if Need.WEIGHTS in site.need(op.layout.spatial_axes[index]):
+    was, factor = old_value(given), float(op.scale[index])
+    if not factor and Need.WEIGHTS in site.need(op.layout.spatial_axes[index]):
         return fixed(length), "later weights take", ""
     origins = [each.origin for each in given if each.origin]
     sources = [site.trace.inputs[each] for each in origins] or _image_axes(site, index)
-    if restored := [each for each in sources if each.old == length]:
+    restored = [each for each in sources if each.old == length]
+    if restored and factor != 1:
         doubt = "two readings fit: it is taken to follow the input's size, not to keep its "
         if was == length:
             doubt = doubt + "own" if changed(given) else ""
@@ -208,6 +213,8 @@ def _unjoined(
             is_rival = length % was == 0 and new_value(given) * length // was != restored[0].new
             doubt = doubt + "factor" if is_rival and was > 1 else ""
         return (restored[0],), "the network's input is now", doubt
+    if factor:
+        return fixed(int(new_value(given) * factor)), "its factor gives", ""
     if not changed(given):
         return fixed(length), "it was", ""
     stated = f"its size of {format_shape(op.size)}"
@@ -219,7 +226,8 @@ def _unjoined(
                 new = times * (new_value(given) - 1) + 1
                 size = (replace(given[0], old=length, new=new, source=None),)
             doubt = f"two readings fit: {stated} is taken to be a factor of {times}, not fixed"
-            return size, "the same factor as before now gives", doubt
+            is_idle = times == 1 and any(each.stride > 1 for each in given)  # as decoders have
+            return size, "the same factor as before now gives", "" if is_idle else doubt
     prepares = all(each.stride == 1 for each in given) and was % length > 0
     doubt = "" if prepares else f"two readings fit: {stated} is taken to be fixed, not a factor"
     return fixed(length), "it was", doubt

@@ -92,6 +92,7 @@ def test_a_head_that_covered_its_map_warns_at_any_other_size(size):
     head = net.conv(net.input((1, 4, 4, 3)), 3, 5, 4, name="head", padding=NamedPadding.VALID)
     network = resized(net.returning(head), f"1,{size},{size},3")
     assert "computes something else" in warned(network)["head"]
+    assert "head" in warned(edited(network, "layout NCHW"))
     restored = resized(network, "1,4,4,3")
     assert (warned(restored), op_of(restored, "head").padding) == ({}, NamedPadding.VALID)
 
@@ -103,6 +104,14 @@ def test_a_pool_beside_a_strided_convolution_is_padded_at_an_odd_size():
     network = net.returning(net.add(ElementwiseBinary(), pool, net.conv(x, 3, 3, stride=(2, 2))))
     odd = resized(network, "1,3,3,3")  # one pixel would broadcast in silence
     assert (list(warned(odd)), op_of(odd, "pool").padding) == (["pool"], NamedPadding.SAME)
+
+
+@pytest.mark.parametrize("shape", ["1,21,13,3", "1,h,w,3"])
+def test_a_fraction_that_restored_the_input_size_is_not_kept(shape):
+    net = SeededBuilder()
+    x = net.conv(net.input((1, 9, 9, 3)), 3, 2, stride=(2, 2))
+    network = resized(net.returning(net.add(Resize(scale=(1.8001, 1.8001)), x)), shape)
+    assert run(network, [np.zeros((1, 21, 13, 3), np.float32)])[0].shape == (1, 21, 13, 2)
 
 
 def test_a_state_follows_the_map_that_it_joins():

@@ -7,11 +7,13 @@ from atrous.schema import find_problems
 from atrous.schema.diagnosis import fix_all
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.conversion import Cast
+from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 from atrous.schema.layers.joining import Concat, Stack
+from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.reduction import ArgMinMax
-from atrous.schema.layers.reshaping import Reshape
+from atrous.schema.layers.reshaping import Reshape, Transpose
 from atrous.schema.layers.resize import Coordinates, Interpolation, Resize
 from atrous.schema.tensors import FLOAT32, Quantization
 from support.compare import assert_outputs_close
@@ -129,6 +131,48 @@ def test_a_grid_whose_steps_depend_on_the_size_cannot_be_dynamic():
     [problem] = find_problems(resized(detector(TABLES["shares"], 32, 48), "1,h,w,3"))
     assert not problem.warning
     assert "cannot be dynamic" in problem.message
+
+
+def test_a_head_with_a_grid_for_each_map_follows_size_and_batch():
+    def yolov5(batch, height, width):
+        net, rows = SeededBuilder(), []
+        x = net.input((batch, height, width, 3))
+        for stride in (2, 4):
+            x, size = net.conv(x, 3, 3, stride=(2, 2)), (height // stride, width // stride)
+            y = net.add(Transpose((0, 3, 1, 2)), net.conv(x, 3, 6, 1))
+            y = net.add(Transpose((0, 1, 3, 4, 2)), net.add(Reshape((batch, 3, 2, *size)), y))
+            grid = np.mgrid[: size[0], : size[1]][::-1].transpose(1, 2, 0) - 0.5
+            anchors = np.reshape([10, 13, 16, 30, 33, 23], (3, 1, 1, 2)) * stride
+            for operation, table in ((Binary.ADD, grid), (Binary.MUL, anchors)):
+                values = np.float32(np.broadcast_to(table, (1, 3, *size, 2)))
+                y = net.add(ElementwiseBinary(operation), y, net.constant(values))
+            rows.append(net.add(Reshape((batch, 3 * size[0] * size[1], 2)), y))
+        return net.returning(net.add(Concat(1), *rows))
+
+    network = resized(yolov5(1, 16, 16), "2,12,24,3")
+    assert_same_results(yolov5(2, 12, 24), network)
+    assert not warnings(network)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda n: np.triu(np.full((n, n), -np.inf), 1),
+        lambda n: np.pad(np.zeros((n - 1,) * 2), (0, 1), constant_values=-100),
+    ],
+    ids=["causal", "border"],
+)
+def test_a_mask_is_made_anew(mask):
+    def scores(length):
+        net = SeededBuilder()
+        x = net.input((1, length, 2))
+        x = net.add(BatchMatMul(transpose_y=True), x, x)
+        x = net.add(ElementwiseBinary(), x, net.constant(np.float32(mask(length))))
+        return net.returning(net.add(Softmax(), x))
+
+    network = resized(scores(5), "1,8,2")
+    assert_same_results(scores(8), network)
+    assert not warnings(network)
 
 
 def test_the_anchors_of_a_detection_layer_follow():

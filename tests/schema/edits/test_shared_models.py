@@ -3,8 +3,8 @@
 import pytest
 
 from atrous.engine.accuracy.rewrite_check import check_rewrite
-from atrous.schema import ModelError, load, save
-from atrous.schema.diagnosis import find_problems, require_sound
+from atrous.schema import load, save
+from atrous.schema.diagnosis import find_problems
 from atrous.schema.passes.stride import output_stride
 from support.compare import assert_outputs_close
 from support.editing import assert_exports_rightly, edited, run_in_own_runtime, types
@@ -86,9 +86,10 @@ def test_ultraface_folds_its_blocks_and_computed_shapes(tmp_path):
 @pytest.mark.parametrize(
     "name", ["ssd_mobilenet_v1_uint8.tflite", "ssd_mobilenet_v1_uint8-armnn.armnn"]
 )
-def test_the_anchors_of_ssd_are_called_out(name):
-    with pytest.raises(ModelError, match=r"DetectionPostProcess.*anchor.*retraining"):
-        require_sound(edited(sized(load(MODELS / name), 400), "fix"))
+def test_the_anchors_of_ssd_follow_with_a_warning(name):
+    [problem] = find_problems(edited(sized(load(MODELS / name), 400), "fix"))
+    assert problem.warning
+    assert "anchors" in problem.message
 
 
 @pytest.mark.parametrize("name", QUANTIZED)
