@@ -35,6 +35,7 @@ from atrous.schema.layers.indexing import Slicing
 from atrous.schema.layers.joining import Pad, Splitter
 from atrous.schema.layers.operation import LayerError, Operation
 from atrous.schema.layers.pooling import Pooling
+from atrous.schema.layers.random import Random
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Resize
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Tile
@@ -45,6 +46,7 @@ RULES: dict[type[Operation], Callable[[Site], Finding | None]] = {
     BroadcastTo: shapes.repetition,
     Tile: shapes.repetition,
     Fill: shapes.repetition,
+    Random: shapes.noise,
     Input: shapes.further_input,
     Slicing: borders.crop,
     Splitter: borders.split,

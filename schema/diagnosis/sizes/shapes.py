@@ -18,7 +18,7 @@ from atrous.schema.diagnosis.sizes.site import Site
 from atrous.schema.layers.boundary import Input
 from atrous.schema.layers.parameters import format_value
 from atrous.schema.layers.reshaping import Reshape
-from atrous.schema.layers.shapes import Fill, Tile
+from atrous.schema.layers.shapes import Tile
 from atrous.schema.tensors import Dimensions, Symbol, format_shape
 
 _COINCIDENCE = 4  # a count up to this equals the size of a map by chance
@@ -87,7 +87,7 @@ def _computed(site: Site, found: Finding, name: str, sizes: Sizes) -> Finding | 
 def repetition(site: Site) -> Finding | None:
     """BroadcastTo, Tile and Fill make as many copies as the tensor that they join needs."""
     op, shape = site.written, site.old.outputs[0].shape
-    given = () if isinstance(op, Fill) else site.given
+    given = site.given if site.old_shape else ()
     given = ((),) * (len(shape) - len(given)) + given
     sizes: list[Size] = []
     caveat = ""
@@ -114,6 +114,11 @@ def repetition(site: Site) -> Finding | None:
         has_changed = site.is_repaired or any(map(changed, (*sizes, *given)))
         return _computed(site, found, name, tuple(sizes)) if has_changed else None
     return site.finding(found, dynamic=opened)
+
+
+def noise(site: Site) -> Finding | None:
+    """Random numbers of a stated shape follow as a Fill does."""
+    return None if site.layer.input(0) else repetition(site)
 
 
 def further_input(site: Site) -> Finding | None:

@@ -14,9 +14,10 @@ from atrous.schema.layers.indexing import Gather, Slice
 from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.pooling import Pooling2d, PoolKind
+from atrous.schema.layers.random import Random
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, Squeeze, Transpose
 from atrous.schema.layers.resize import Resize
-from atrous.schema.layers.shapes import Shape
+from atrous.schema.layers.shapes import Fill, Shape
 from atrous.schema.tensors import Symbol, symbol_names
 from support.compare import assert_outputs_close
 from support.editing import (
@@ -112,6 +113,14 @@ def test_a_fraction_that_restored_the_input_size_is_not_kept(shape):
     x = net.conv(net.input((1, 9, 9, 3)), 3, 2, stride=(2, 2))
     network = resized(net.returning(net.add(Resize(scale=(1.8001, 1.8001)), x)), shape)
     assert run(network, [np.zeros((1, 21, 13, 3), np.float32)])[0].shape == (1, 21, 13, 2)
+
+
+@pytest.mark.parametrize("shape", ["2,6,3", "n,length,3"])
+@pytest.mark.parametrize("op", [Fill((1, 4, 3)), Random(shape=(1, 4, 3))], ids=["fill", "random"])
+def test_a_tensor_made_from_a_shape_matches_the_one_that_it_joins(op, shape):
+    net = SeededBuilder()
+    network = resized(net.returning(net.add(Concat(2), net.add(op), net.input((1, 4, 3)))), shape)
+    assert run(network, [np.zeros((2, 6, 3), np.float32)])[0].shape == (2, 6, 6)
 
 
 def test_a_state_follows_the_map_that_it_joins():
