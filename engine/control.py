@@ -4,10 +4,12 @@ Whatever has a known course is inlined, and variables become inputs and outputs.
 that remain are programs of their own, which the layer's NumPy step calls.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
-from atrous.engine.program import Cancelled, Options, Program
+from atrous.engine.backends.runtimes.exported import ExportedProgram
+from atrous.engine.program import Cancelled, Options, Program, Step
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.network import Network
@@ -32,7 +34,9 @@ def build_program(
     """A backend's program for the network. Its runs read and update ``state``."""
     kinds = Stateful | ControlFlow if inline else Stateful
     if any(isinstance(layer.op, kinds) for layer in network.layers.values()):
-        return ControlledProgram(build, network, options, state, inline=inline)
+        return (ControlledProgram if inline else _ExportedControlledProgram)(
+            build, network, options, state, inline=inline
+        )
     return build(network, options)
 
 
@@ -50,28 +54,21 @@ class ControlledProgram(Program):
         inlining = Legalization(plain, "")
         if inline:
             inlining.apply(_without_loops)
-        self._program = build(
+        self._program: Program = build(
             inlining.network, replace(options, keep=frozenset(self._kept.values()))
         )
         self._subgraphs: dict[Network, Program] = {}
         self._cancelled = False
 
-        def sources(layers: Sequence[LayerId]) -> tuple[LayerId, ...]:
-            return tuple(
-                dict.fromkeys(filter(network.layers.__contains__, map(inlining.source_of, layers)))
-            )
-
-        self.steps = [replace(step, layers=sources(step.layers)) for step in self._program.steps]
-        timed = {layer for step in self.steps for layer in step.layers}
-        idle = {layer.id for layer in network.order if isinstance(layer.op, Stateful)}
-        self.removed = frozenset({*sources(list(self._program.removed)), *idle} - timed)
+        self._network, self._source_of = network, inlining.source_of
         self.device, self.activation_bytes = self._program.device, self._program.activation_bytes
+        if inline:
+            self._describe_steps()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         self._cancelled = False
-        state = (self._state.get(each.key, each.initial.value) for each in self._variables)
         with running_subgraphs(self._run_subgraph):
-            results = self._program.run([*inputs, *state])
+            results = self._program.run(self._with_state(inputs))
         self._state.update(zip(self._assigned, results[self._outputs :], strict=True))
         return results[: self._outputs]
 
@@ -86,6 +83,23 @@ class ControlledProgram(Program):
         for program in (self._program, *list(self._subgraphs.values())):
             program.cancel()
 
+    def _with_state(self, inputs: Sequence[Array]) -> list[Array]:
+        return [*inputs, *(self._state.get(op.key, op.initial.value) for op in self._variables)]
+
+    def _describe_steps(self) -> None:
+        """Take the program's steps over, as those of the network's own layers."""
+        program, network = self._program, self._network
+
+        def sources(layers: Iterable[LayerId]) -> tuple[LayerId, ...]:
+            found = dict.fromkeys(map(self._source_of, layers))
+            return tuple(filter(network.layers.__contains__, found))
+
+        self.steps = [replace(step, layers=sources(step.layers)) for step in program.steps]
+        timed = {layer for step in self.steps for layer in step.layers}
+        idle = {layer.id for layer in network.order if isinstance(layer.op, Stateful)}
+        self.removed = frozenset({*sources(program.removed), *idle} - timed)
+        self.notes = program.notes
+
     def _run_subgraph(self, network: Network, inputs: Sequence[Array]) -> list[Array]:
         if self._cancelled:
             raise Cancelled
@@ -96,6 +110,25 @@ class ControlledProgram(Program):
             inlining.apply(_without_loops)
             self._subgraphs[network] = self._build(inlining.network, self._options)
         return self._subgraphs[network].run(inputs)
+
+
+class _ExportedControlledProgram(ControlledProgram):
+    """Around another runtime's program, whose steps show only in a trace."""
+
+    _program: ExportedProgram
+
+    @cached_property
+    def steps(self) -> Sequence[Step]:  # type: ignore[override]
+        self._describe_steps()
+        return self.steps
+
+    def trace_run(self, inputs: Sequence[Array]) -> None:
+        self._program.trace_run(self._with_state(inputs))
+
+    def end_trace(self) -> Array:
+        seconds = self._program.end_trace()
+        self._describe_steps()
+        return seconds
 
 
 def _without_loops(rw: Rewriter) -> Result | None:

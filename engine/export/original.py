@@ -10,10 +10,12 @@ import numpy as np
 from atrous.engine.accuracy.reference_run import ReferenceRun
 from atrous.engine.export.samples import Sample, random_run
 from atrous.schema.errors import ModelError
-from atrous.schema.formats import load
+from atrous.schema.formats import load, signature_in
 from atrous.schema.ir.graph import Layer
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Opaque
+from atrous.schema.layers.control import ControlFlow
+from atrous.schema.layers.variables import Stateful
 
 
 class Original:
@@ -28,7 +30,7 @@ class Original:
         """None if there is no such file, or it cannot be read any more."""
         with suppress(ModelError, OSError):
             if self.path and self.path.is_file():
-                return load(self.path)
+                return load(self.path, signature_in(self.path, self._edited))
         return None
 
     @cached_property
@@ -63,4 +65,6 @@ def _same_operation(ours: Layer, theirs: Layer) -> bool:
         return np.array_equal(ours.op.value, theirs.op.value, equal_nan=True)
     if isinstance(ours.op, Opaque) and isinstance(theirs.op, Opaque):  # no edit changes these
         return ours.op.kind == theirs.op.kind
+    if isinstance(ours.op, ControlFlow | Stateful):  # nor these
+        return ours.op.type_name == theirs.op.type_name
     return ours.op == theirs.op

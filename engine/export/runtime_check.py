@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from atrous.engine.export.original import Original
 from atrous.engine.export.report import Check, Findings
 from atrous.engine.export.samples import Sample
 from atrous.schema.errors import ModelError
-from atrous.schema.formats import format_of
+from atrous.schema.formats import format_of, signature_in
 from atrous.schema.tensors import Array
 
 _MAX_MESSAGE = 500
@@ -45,13 +45,14 @@ class RuntimeCheck:
         self._runtime = RUNTIMES[format_of(staged)]
         self._title = self._runtime.title()
         self._network = samples[0].run.network
+        self._run = partial(run_in_child, signature=signature_in(staged, self._network))
         self._tolerance = Tolerance(self._network, in_runtime=True)
         self._inputs = [sample.file_inputs for sample in samples]
         self._reported: set[Failure] = set()
 
     def check(self) -> None:
         """Add to the findings, or raise ModelError if the written file is at fault."""
-        for index, result in enumerate(run_in_child(self._staged, self._inputs, self._waiting)):
+        for index, result in enumerate(self._run(self._staged, self._inputs, self._waiting)):
             outputs = self._retry(index, result) if isinstance(result, Failure) else result
             if outputs is None:
                 continue
@@ -66,7 +67,7 @@ class RuntimeCheck:
 
     @cached_property
     def _fallback(self) -> list[Result]:
-        return run_in_child(self._staged, self._inputs, self._waiting, fallback=True)
+        return self._run(self._staged, self._inputs, self._waiting, fallback=True)
 
     @cached_property
     def _original_runs(self) -> list[tuple[ReferenceRun, Result]]:
@@ -75,7 +76,7 @@ class RuntimeCheck:
         if path and format_of(path) == format_of(self._staged) and self._original.network:
             with suppress(ModelError):
                 runs = self._original.runs(self._samples, self._waiting)
-                results = run_in_child(path, [each.inputs for each in runs], self._waiting)
+                results = self._run(path, [each.inputs for each in runs], self._waiting)
                 return list(zip(runs, results, strict=True))
         return []
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from atrous.schema.errors import ModelError
-from atrous.schema.formats import format_of, load
+from atrous.schema.formats import format_of, load, signature_in
 from atrous.schema.ir.dynamic_dims import dynamic_dims
 from atrous.schema.ir.network import Binding, Network
 from atrous.schema.layers.boundary import Opaque, Output
@@ -22,7 +22,7 @@ _ARMNN_NARROWS: set[tuple[DType | None, DType | None]] = {
 def read_back(network: Network, staged: Path) -> Network:
     """The written file's network; ModelError unless it has the same interface and opaque layers."""
     try:
-        written = load(staged)
+        written = load(staged, signature_in(staged, network))
         written.require_valid()
     except ModelError as error:
         raise ModelError(f"the written file is faulty: {error.fault}") from error

@@ -20,6 +20,7 @@ from atrous.schema.layers.elementwise import Comparison
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.reduction import ArgMinMax
 from atrous.schema.layers.stored_cast import StoredCast
+from atrous.schema.layers.variables import Variable
 from atrous.schema.passes.initialization import is_untrained
 from atrous.schema.tensors import Array, TensorInfo
 
@@ -63,6 +64,8 @@ def check_outputs_vary(
     if not any(np.isfinite(each).any() for each in run.results):
         findings.doubt("the input gave no finite output to compare.")
         return
+    if any(isinstance(layer.op, Variable) for layer in network.order):
+        return  # an input may take many runs to reach the outputs
     variable = _variable_outputs(network)
     constant = _unchanged(run, variable, waiting)
     if constant:

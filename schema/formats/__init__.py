@@ -37,13 +37,19 @@ def format_of(path: str | os.PathLike[str]) -> str:
     return name
 
 
-def load(path: str | os.PathLike[str]) -> Network:
-    """Read a model. It may have problems; a file that cannot be read raises ModelError."""
+def load(path: str | os.PathLike[str], signature: str | None = None) -> Network:
+    """Read a model. It may have problems; a file that cannot be read raises ModelError.
+
+    ``signature`` picks one of a TFLite file's. By default the network is its first subgraph.
+    """
     name = format_of(path)
+    if signature is not None and name != "tflite":
+        raise ModelError("only a .tflite file has signatures to choose from", path=path)
+    chosen = () if signature is None else (signature,)
     with naming(path):
         try:
             try:
-                network: Network = _package(name).read(Path(path))
+                network: Network = _package(name).read(Path(path), *chosen)
             except ModelError as error:
                 if other_kind := explain_unreadable(Path(path), name):
                     raise ModelError(other_kind) from error
@@ -83,6 +89,16 @@ def saving(
                 f"{staged.name} is no longer a link; the file that it led to is unchanged."
             )
         yield staged, notes
+
+
+def signature_in(path: str | os.PathLike[str], network: Network) -> str | None:
+    """The signature with which ``load`` finds the network in a file that it was saved to."""
+    return network.source.signature if network.source and format_of(path) == "tflite" else None
+
+
+def make_default(path: Path, signature: str, copy: Path) -> None:
+    """Copy a TFLite file so that a tool which runs its first subgraph runs this signature."""
+    _package("tflite").make_default(path, signature, copy)
 
 
 def legalize(network: Network, name: str, release: str | None = None) -> Legalization:

@@ -12,6 +12,7 @@ import numpy as np
 from atrous.schema import limits
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.data_dependent import DataDependent
 from atrous.schema.layers.operation import LayerError, Operation, Role, RunTimeSizeError, require
 from atrous.schema.layers.parameters import check_ranges, with_dynamic_value
@@ -192,6 +193,8 @@ def infer_layer(layer: Layer, given: tuple[TensorInfo | None, ...]) -> Outcome:
 
 def infer_and_evaluate(layer: Layer, given: Sequence[TensorInfo | None]) -> list[TensorInfo]:
     """The outputs with their values, given inputs with theirs: for sizes that only a run knows."""
+    if isinstance(layer.op, ControlFlow):
+        return layer.op.run_unresolved([*given, *[None] * (len(layer.op.slots) - len(given))])
     if isinstance(layer.op, DataDependent):
         layer = replace(layer, op=replace(layer.op, stand_in=1))
     resolved = _resolve(layer, tuple(given))

@@ -7,12 +7,15 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
+from atrous.schema.ir.inference import Problem, infer_and_evaluate
 from atrous.schema.ir.network import Network
-from atrous.schema.layers.boundary import Constant, Input, Opaque
+from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
 from atrous.schema.layers.control import Body, ControlFlow, Course, Operand, without_values
-from atrous.schema.layers.operation import LayerError, require
+from atrous.schema.layers.operation import LayerError, RunTimeSizeError, require
 from atrous.schema.tensors import Array, TensorInfo, symbol_names
 
 Runner = Callable[[Network, Sequence[Array]], list[Array]]
@@ -79,7 +82,10 @@ class Subgraph(Body):
         pairs = zip(network.input_layers, (inputs[slot] for slot in slots), strict=True)
         known = [_given(layer, info) for layer, info in pairs if _is_small(info.value)]
         network = network.with_layers(*known) if known else network
-        outputs, resolved = self._outputs(network), network.analysis.resolved.values()
+        self._require(network, network.analysis.problems)
+        ports = (layer.inputs[0] for layer in network.output_layers)
+        outputs = tuple(network.analysis.tensors[port] for port in ports if port)
+        resolved = network.analysis.resolved.values()
         nested = sum(each.op.course.layers for each in resolved if isinstance(each.op, ControlFlow))
         return Course(outputs, sum(each.macs for each in resolved), len(resolved) + nested)
 
@@ -87,22 +93,27 @@ class Subgraph(Body):
         infos = [each.info for each in inputs]
         with self._explaining():
             network, slots = self.instance(without_values(infos[:carried]) + infos[carried:])
-            if network.analysis.problems:  # its sizes may follow a counter
+            if _obstacles(network):  # an operator may need a counter's value to be imported
                 infos = [replace(info, value=x) if _is_small(x) else info for info, x in inputs]
                 network, slots = self.instance(infos)
-            outputs = without_values(self._outputs(network))
+            self._require(network, _obstacles(network))
             results = _runner.get()(network, [inputs[slot].array for slot in slots])
-        return list(map(Operand, outputs, results))
+        known = (network.info(layer.inputs[0]) for layer in network.output_layers)
+        return [
+            Operand(TensorInfo(x.shape, x.dtype, info.quantization if info else None), x)
+            for info, x in zip(known, results, strict=True)
+        ]
 
-    def _outputs(self, network: Network) -> tuple[TensorInfo, ...]:
-        problems = sorted(network.analysis.problems, key=lambda problem: problem.warning)
-        for problem in problems:
-            message = (
-                f"in subgraph '{self.name}', {network.label(problem.layer)}: {problem.message}"
+    def _require(self, network: Network, problems: Sequence[Problem]) -> None:
+        """Raise LayerError for the gravest of these problems."""
+        for problem in sorted(problems, key=lambda each: (each.warning, each.runs)):
+            where = f"in subgraph '{self.name}', {network.label(problem.layer)}"
+            message = f"{where}: {problem.message}"
+            raise (
+                RunTimeSizeError(message)
+                if problem.runs
+                else LayerError(message, warning=problem.warning)
             )
-            raise LayerError(message, warning=problem.warning)
-        ports = (layer.inputs[0] for layer in network.output_layers)
-        return tuple(network.analysis.tensors[port] for port in ports if port)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -144,14 +155,22 @@ def subgraphs_of(network: Network, layer: LayerId) -> dict[str, Network]:
 
 def evaluate(network: Network, inputs: Sequence[Array]) -> list[Array]:
     """The outputs of a valid network, in plain NumPy."""
-    values: dict[Port | None, Array] = {}
-    values.update(zip((layer.port() for layer in network.input_layers), inputs, strict=True))
+    values: dict[Port | None, TensorInfo] = {}
+    for layer, array in zip(network.input_layers, inputs, strict=True):
+        values[layer.port()] = replace(network.analysis.tensors[layer.port()], value=array)
     for layer in network.order:
-        if not isinstance(layer.op, Input):
-            resolved = network.analysis.resolved[layer.id]
-            arrays = [values.get(layer.input(slot)) for slot in range(len(resolved.inputs))]
-            values.update(zip(layer.ports, resolved.evaluate(arrays), strict=True))
-    return [values[layer.inputs[0]] for layer in network.output_layers]
+        if isinstance(layer.op, Input | Output):
+            continue
+        if resolved := network.resolved(layer.id):
+            given = (values.get(layer.input(slot)) for slot in range(len(resolved.inputs)))
+            arrays = resolved.evaluate([info.value if info else None for info in given])
+            results = [
+                replace(info, value=x) for info, x in zip(resolved.outputs, arrays, strict=True)
+            ]
+        else:
+            results = infer_and_evaluate(layer, list(map(values.get, layer.inputs)))
+        values.update(zip(layer.ports, results, strict=True))
+    return [np.asarray(values[layer.inputs[0]].value) for layer in network.output_layers]
 
 
 _runner: ContextVar[Runner] = ContextVar("runner", default=evaluate)
@@ -173,6 +192,10 @@ def _given(layer: Layer, info: TensorInfo) -> Layer:
     op = replace(layer.op, shape=info.shape) if info.value is None else Constant(info.value)
     quantization = layer.outputs[0].quantization or info.quantization
     return replace(layer, op=op, outputs=(Tensor(layer.name, info.dtype, quantization),))
+
+
+def _obstacles(network: Network) -> list[Problem]:
+    return [problem for problem in network.analysis.problems if not problem.runs]
 
 
 def _is_small(value: Array | None) -> bool:

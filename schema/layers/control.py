@@ -5,6 +5,7 @@ them, on arrays to run it, or on a network's tensors to inline it.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -19,6 +20,7 @@ from atrous.schema.layers.operation import (
     Infos,
     LayerError,
     Operation,
+    RunTimeSizeError,
     Shapes,
     Slot,
     axis_index,
@@ -92,16 +94,16 @@ class Interpreter(ABC, Generic[T]):
 
 class _Inference(Interpreter[TensorInfo]):
     def __init__(self) -> None:
-        self.macs = self.layers = self.iterations = 0
+        self.macs = self.layers = 0
+        self._calls: Counter[Body] = Counter()
         self.decisions: list[bool] = []
 
     def call(self, body: Body, inputs: Sequence[TensorInfo], carried: int = 0) -> list[TensorInfo]:
-        # A loop's condition is a call too.
-        if self.iterations > 2 * limits.MAX_UNROLLED or self.layers > limits.MAX_UNROLLED_LAYERS:
+        if self._calls[body] > limits.MAX_UNROLLED or self.layers > limits.MAX_UNROLLED_LAYERS:
             raise UndecidedError
         course = body.infer(inputs, carried)
         self.macs, self.layers = self.macs + course.macs, self.layers + course.layers
-        self.iterations += 1
+        self._calls[body] += 1
         return list(course.outputs)
 
     def holds(self, condition: TensorInfo) -> bool:
@@ -170,12 +172,12 @@ class ControlFlow(Operation):
         return present(inputs)
 
     def resolve(self, *inputs: TensorInfo | None) -> Self:
-        run = _Inference()
+        run, op = _Inference(), self._sized(inputs)
         try:
-            outputs = tuple(self.execute(run, inputs))
+            outputs = tuple(op.execute(run, inputs))
         except UndecidedError:
-            return replace(self, course=self._undecided(inputs))
-        return replace(self, course=Course(outputs, run.macs, run.layers, tuple(run.decisions)))
+            return replace(op, course=op._undecided(inputs))
+        return replace(op, course=Course(outputs, run.macs, run.layers, tuple(run.decisions)))
 
     def infer(self, *_: TensorInfo | None) -> Sequence[TensorInfo]:
         return self.course.outputs
@@ -192,11 +194,24 @@ class ControlFlow(Operation):
             require(result.array.size == info.size, f"it gave {result.info}, not {info}")
         return [result.array.astype(info.dtype, copy=False) for result, info in pairs]
 
+    def run_unresolved(self, inputs: Infos) -> list[TensorInfo]:
+        """The outputs with their values, for inputs with theirs: where only a run knows sizes."""
+        given = [
+            Operand(info.with_shape(info.shape), np.asarray(info.value)) if info else None
+            for info in inputs
+        ]
+        results = self._sized(inputs).execute(_Execution(), given)
+        return [replace(info, value=array) for info, array in results]
+
     def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
         return self.course.macs
 
     def axis_maps(self, inputs: Shapes, outputs: Shapes) -> list[AxisMap]:
         return []
+
+    def _sized(self, inputs: Infos) -> Self:
+        """The layer with what ``execute`` must know of its inputs' sizes."""
+        return self
 
     def _undecided(self, inputs: Infos) -> Course:
         """The outputs, whichever course a run takes."""
@@ -236,6 +251,8 @@ class If(ControlFlow):
         for body in self.bodies:
             try:
                 courses.append(body.infer(self.body_inputs(inputs)))
+            except RunTimeSizeError:
+                raise
             except LayerError as error:
                 errors.append(error)
         if not courses:
@@ -315,7 +332,7 @@ class Loop(ControlFlow):
         if count and count.value is not None and first and following:
             return self._with_count(inputs, max(int(count.value.item()), 0))
         if self.stacked:
-            raise LayerError("the size of its output depends on when it ends", warning=True)
+            raise RunTimeSizeError("the size of its output depends on when it ends")
         return self._with_count(inputs, 1)
 
     def _with_count(self, inputs: Infos, count: int) -> Course:
@@ -362,11 +379,11 @@ class Scan(ControlFlow):
         )
         return [*without_values(state), *steps, *fixed]
 
-    def resolve(self, *inputs: TensorInfo | None) -> Self:
+    def _sized(self, inputs: Infos) -> Self:
         pairs = zip(self._parts(present(inputs))[1], self.sequences, strict=True)
         lengths = {x.shape[axis_index(axis, x.rank)] for x, (axis, _) in pairs}
         require(len(lengths) == 1 and min(lengths), "its sequences are empty, or differ in length")
-        return ControlFlow.resolve(replace(self, length=lengths.pop()), *inputs)
+        return replace(self, length=lengths.pop())
 
     def _undecided(self, inputs: Infos) -> Course:
         given = self.body_inputs(inputs)
@@ -403,4 +420,4 @@ def _require_alike(first: Sequence[TensorInfo], second: Sequence[TensorInfo], te
     require(len(first) == len(second), text.format(f"{len(first)} tensors", len(second)))
     for one, other in zip(first, second, strict=True):
         if (one.shape, one.dtype) != (other.shape, other.dtype):
-            raise LayerError(f"{text.format(one, other)}: its size depends on data", warning=True)
+            raise RunTimeSizeError(f"{text.format(one, other)}, so only a run knows its size")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from atrous.schema import limits
 from atrous.schema.ir.dynamic_dims import bind, dynamic_dims
 from atrous.schema.ir.graph import LayerId, Port, new_layer_id
 from atrous.schema.ir.inference import Resolved
@@ -13,13 +14,25 @@ from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
 from atrous.schema.layers.control import Body, ControlFlow, Interpreter, Scan
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import Identity
+from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import Result, Rewriter, is_a
 from atrous.schema.tensors import Array, Symbol, TensorInfo
+
+WHY_NOT_INLINED = (
+    f"its course depends on the data, or takes more than {limits.MAX_UNROLLED} iterations"
+)
 
 
 def has_control_flow(network: Network) -> bool:
     """Whether any layer runs a subgraph."""
     return any(isinstance(layer.op, ControlFlow) for layer in network.layers.values())
+
+
+def inline(network: Network) -> Network:
+    """The network with all inlined that can be; the same object if nothing can."""
+    legalization = Legalization(network, "")
+    legalization.apply(Inlining())
+    return legalization.network
 
 
 class Inlining:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import psutil
 
 from atrous.engine.backends.runtimes import sessions
-from atrous.schema.formats import format_of
+from atrous.schema.formats import format_of, make_default
 from atrous.schema.tensors import Array
 
 _POLL_SECONDS = 0.05
@@ -36,11 +36,16 @@ def run_in_child(
     waiting: Callable[[], None],
     *,
     fallback: bool = False,
+    signature: str | None = None,
 ) -> list[list[Array] | Failure]:
     """The outputs for each list of inputs, or why there are none.
 
     ``waiting`` is called many times a second; if it raises, the child is killed.
     """
+    if signature is not None:
+        with TemporaryDirectory(prefix="atrous-") as folder:
+            make_default(model, signature, copy := Path(folder, model.name))
+            return run_in_child(copy, runs, waiting, fallback=fallback)
     options = "fallback" if fallback else "default"
     command = [sys.executable, "-P", sessions.__file__, format_of(model), str(model), options]
     waiting()

@@ -16,7 +16,7 @@ from atrous.engine.inputs import sample_inputs
 from atrous.engine.program import Cancelled, MethodChoice, Options, Program, Step
 from atrous.engine.timings.trace import Trace
 from atrous.schema.errors import ModelError
-from atrous.schema.formats import save
+from atrous.schema.formats import make_default, save, signature_in
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Output
@@ -46,6 +46,8 @@ class ExportedProgram(Program):
         self.path = Path(folder, f"model{self.runtime.suffix}")
         try:
             save(exported, self.path)
+            if signature := signature_in(self.path, network):
+                make_default(self.path, signature, self.path)
         except ModelError as error:
             reason = f"{self.runtime.name} cannot run this network: {error.fault}"
             raise ModelError(reason) from error

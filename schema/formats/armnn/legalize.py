@@ -17,13 +17,16 @@ from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_layers, stored_constant, upstream
 from atrous.schema.layers.boundary import Constant, Opaque
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.conversion import Cast, Dequantize
 from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.shapes import Fill
 from atrous.schema.layers.traits import ScaleRule
+from atrous.schema.layers.variables import Stateful
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.constants import folded, is_foldable
 from atrous.schema.passes.decompose import types
+from atrous.schema.passes.inlining import WHY_NOT_INLINED, Inlining, has_control_flow
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import Result, Rewriter
 
@@ -61,6 +64,7 @@ class _ArmnnLegalization(Legalization):
         self._refuse_unknown_layers()
         if not bindings.fix_batch(self):
             return self
+        self._inline()
         if self._file is None:
             self.network = types.absorb_quantization(self.network)
         clipped = narrow(self, release) if strict else []
@@ -132,6 +136,15 @@ class _ArmnnLegalization(Legalization):
             generation, release = self._file.generation, self._file.release
             if generation != release and not self._for.strict:
                 self.notes.append(f"The Arm NN {generation} file was saved as {release}.")
+
+    def _inline(self) -> None:
+        if has_control_flow(self.network):
+            self.apply(Inlining(final=True))
+        for layer in self.network.order:
+            if isinstance(layer.op, ControlFlow):
+                self.refuse(layer.id, f"Arm NN has no control flow, and {WHY_NOT_INLINED}")
+            elif isinstance(layer.op, Stateful):
+                self.refuse(layer.id, "Arm NN has no state that lasts between runs")
 
     def _refuse_unknown_layers(self) -> None:
         same_release = self._file and self._file.release == self._for.release

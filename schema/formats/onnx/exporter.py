@@ -7,6 +7,7 @@ from onnx import GraphProto, NodeProto
 
 from atrous.schema.analysis.layout import layout_of
 from atrous.schema.formats.onnx.export_context import EXPORTERS, ExportContext
+from atrous.schema.formats.onnx.export_control import Export, export_control_flow
 from atrous.schema.formats.onnx.export_graph import ExportGraph
 from atrous.schema.formats.onnx.export_tensors import Tensors
 from atrous.schema.formats.onnx.origin import FileRecord
@@ -17,6 +18,7 @@ from atrous.schema.formats.onnx.protos import (
     dependency_order,
     is_native,
     name_of,
+    needed_names,
     renamed,
     subgraphs,
 )
@@ -31,10 +33,12 @@ from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.queries import same_type
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.boundary import Input, Opaque, Output
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.convolution import Convolution
 from atrous.schema.layers.geometry import Layout, Sliding
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.reshaping import ExpandDims, Squeeze
+from atrous.schema.layers.variables import Stateful
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import UnsupportedLayerError
 from atrous.schema.tensors import FLOAT32, INT64
@@ -46,7 +50,10 @@ _GLUE = ("Cast", "Flatten", "Pad", "Reshape", "Shape", "Slice", "Concat", "Trans
 class Exporter:
     """Makes the nodes of a legalized network, and records there the layers that it cannot write."""
 
-    def __init__(self, legalization: Legalization, record: FileRecord | None, opset: int) -> None:
+    def __init__(
+        self, legalization: Legalization, record: FileRecord | None, opset: int, nested: Export
+    ) -> None:
+        self._nested = nested
         self.legalization, self.network, self.record = legalization, legalization.network, record
         self.old = record.model.graph if record else GraphProto(name="main")
         inner = (graph for node in self.old.node for graph in subgraphs(node))
@@ -154,12 +161,14 @@ class Exporter:
         listed = list(nodes.items())
         for step in dependency_order(list(nodes.values()), range(len(nodes))):
             index, node = listed[step]
-            for name in node.input:
+            for name in needed_names(node):
                 if name not in names and (port := record.ports.get(name)):
                     names[name] = tensors.stored(untouched.reconnected.get(port, port))
             if titles.get(name_of(node), name_of(node)) != name_of(node):
                 node = _retitled(node, titles[name_of(node)])
-            used = {name: names[name] for name in (*node.input, *node.output) if name in names}
+            used = {
+                name: names[name] for name in (*needed_names(node), *node.output) if name in names
+            }
             for name, written in zip(node.output, tensors.repeat(index, used, node), strict=True):
                 names[name] = written
                 like = node.input[0] if node.op_type == "DequantizeLinear" else name
@@ -195,6 +204,12 @@ class Exporter:
         self.graph.append(copy, self._position(layer.id))
 
     def _export(self, layer: Layer) -> None:
+        if isinstance(layer.op, ControlFlow):
+            self.graph.position = self._position(layer.id)
+            export_control_flow(layer, self.tensors, self._nested)
+            return
+        if isinstance(layer.op, Stateful):
+            raise UnsupportedLayerError("ONNX has no state that lasts between runs")
         function = EXPORTERS.get(type(layer.op))
         if function is None:
             raise UnsupportedLayerError("ONNX has no operator for it")

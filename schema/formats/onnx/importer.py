@@ -11,6 +11,7 @@ from atrous.schema import limits
 from atrous.schema.analysis.layout import layout_of
 from atrous.schema.errors import ModelError
 from atrous.schema.formats.onnx.import_context import IMPORTERS, ImportContext
+from atrous.schema.formats.onnx.import_control import NESTING, MakeBody, import_nesting
 from atrous.schema.formats.onnx.import_ops.expansions import (
     as_qdq,
     called_nodes,
@@ -46,7 +47,15 @@ _TAKES_ANY_TYPE = ("DequantizeLinear", "Identity")
 class Importer:
     """Imports a model's nodes one by one, within a budget of work."""
 
-    def __init__(self, model: ModelProto, weight_elements: int) -> None:
+    def __init__(
+        self,
+        model: ModelProto,
+        weight_elements: int,
+        make_body: MakeBody | None = None,
+        *,
+        tries_sizes: bool = False,
+    ) -> None:
+        self._make_body, self._tries_sizes = make_body, tries_sizes
         self._functions = {
             (function.domain, function.name, function.overload): function
             for function in model.functions
@@ -101,6 +110,10 @@ class Importer:
             raise UnsupportedError("no layer computes with its type")
         if node.states("broadcast") and node.states("axis"):
             raise UnsupportedError("it broadcasts as opsets before 7 did")
+        if operator_of(proto) in NESTING:
+            if self._make_body is None:
+                raise UnsupportedError("no size of the dynamic dimensions was found to suit it")
+            return import_nesting(node, self._make_body, tries_sizes=self._tries_sizes)
         if function := IMPORTERS.get(operator_of(proto)):
             results = function(node)
             self._sized |= node.sized

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from atrous.schema.analysis.layout import layout_of
 from atrous.schema.formats.onnx.decompositions import Decompositions
+from atrous.schema.formats.onnx.export_control import Exported
 from atrous.schema.formats.onnx.export_graph import OpsetTooOldError
 from atrous.schema.formats.onnx.exporter import Exporter
 from atrous.schema.formats.onnx.origin import FileRecord, record_of
@@ -17,8 +18,10 @@ from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.decompose.types import to_unsigned
+from atrous.schema.passes.inlining import Inlining, has_control_flow
 from atrous.schema.passes.layout.convert import convert_layout, switch_layers
 from atrous.schema.passes.legalization import Legalization
+from atrous.schema.passes.loops import while_as_loop
 from atrous.schema.tensors import INT8
 
 DEFAULT_OPSET = 17
@@ -37,7 +40,7 @@ def export_nodes(network: Network) -> Exporter:
     opsets = opsets_of(record.model.opset_import) if record else {}
     opset = first = opsets.get("", DEFAULT_OPSET)
     while True:
-        exporter = Exporter(_decompose(network, record, opset), record, opset)
+        exporter = Exporter(_decompose(network, record, opset), record, opset, _export_subgraph)
         try:
             exporter.run()
             break
@@ -50,10 +53,20 @@ def export_nodes(network: Network) -> Exporter:
     return exporter
 
 
+def _export_subgraph(network: Network, opset: int) -> Exported:
+    exporter = Exporter(_decompose(network, None, opset), None, opset, _export_subgraph)
+    exporter.run()
+    return Exported(exporter.legalization, exporter.graph, exporter.ends)
+
+
 def _decompose(network: Network, record: FileRecord | None, opset: int) -> Legalization:
     legalization = Legalization(network, "ONNX")
     groups = untouched_groups(network, record, opset) if record else []
     keep = {layer_id for each in groups for layer_id in each.group.layers}
+    if has_control_flow(network):
+        inlining = Inlining()
+        legalization.apply(lambda rw: inlining(rw) or while_as_loop(rw), keep=keep)
+        network = legalization.network
     layouts = {layer.id: layout for layer in network.order if (layout := layout_of(layer))}
     switched = [each for each in layouts if each not in keep and not layouts[each].channels_first]
     if switched:

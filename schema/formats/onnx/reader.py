@@ -1,8 +1,9 @@
 """Reading an ONNX model."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from atrous.schema.errors import ModelError
 from atrous.schema.formats.onnx.container import Payload, decode, load_model
 from atrous.schema.formats.onnx.dynamic_dims import DynamicDims
 from atrous.schema.formats.onnx.fusion import Fusion
+from atrous.schema.formats.onnx.import_control import NESTING
 from atrous.schema.formats.onnx.import_ops.expansions import as_qdq
 from atrous.schema.formats.onnx.import_quantization import find_quantizations
 from atrous.schema.formats.onnx.import_scope import (
@@ -30,11 +32,13 @@ from atrous.schema.formats.onnx.protos import (
     describe,
     dtype_of,
     needed_names,
+    operator_of,
     opsets_of,
     stored_shape,
     subgraphs,
 )
 from atrous.schema.formats.onnx.quirks import SAME_PADDINGS, breaks_auto_pad
+from atrous.schema.formats.onnx.subgraph import OnnxSubgraph, Surroundings
 from atrous.schema.formats.padding_names import name_paddings
 from atrous.schema.ir.graph import Layer, LayerId, Port, Tensor
 from atrous.schema.ir.network import Network, Source
@@ -47,38 +51,50 @@ from atrous.schema.tensors import Dimensions, Symbol, TensorInfo
 
 def read(path: Path) -> Network:
     """The network in an ONNX file."""
-    model, payloads = load_model(path)
-    reader = _Reader(model, payloads)
-    sizes = reader.sizes
-    attempts = []
-    for values in sizes.candidates():
-        attempt = _Import(reader, values)
-        if attempt.run(give_up=sizes.beyond_batch):
-            return attempt.finish()
-        attempts.append((len(attempt.builder.layers), values))
+    reader = _Reader(*load_model(path))
+    sizes, attempts = reader.sizes, []
+    # Control flow that no sizes suit stays opaque, and so cannot stand in the way of a save.
+    has_nesting = any(operator_of(node) in NESTING for node in reader.nodes)
+    for nests in (True, False)[: 1 + has_nesting]:
+        for values in sizes.candidates():
+            attempt = _Import(reader, values, nests=nests)
+            if attempt.run(give_up=sizes.beyond_batch):
+                return attempt.finish()
+            attempts.append((len(attempt.builder.layers), values))
     # No sizes suit the network, so show its problems at those that came furthest.
     attempt = _Import(reader, max(attempts, key=lambda each: each[0])[1])
     attempt.run(give_up=False)
     return attempt.finish()
 
 
+def _read_subgraph(model: ModelProto, around: Surroundings) -> Network:
+    attempt = _Import(_Reader(model, {}, around), around.symbols)
+    attempt.run(give_up=False)
+    return replace(attempt.finish(), source=None)
+
+
 class _Reader:
     """A model's node order, constants and scales, which no dynamic dimension changes."""
 
-    def __init__(self, model: ModelProto, payloads: dict[str, Payload]) -> None:
+    def __init__(
+        self, model: ModelProto, payloads: dict[str, Payload], around: Surroundings | None = None
+    ) -> None:
+        self.around = around = around or Surroundings()
         self.model, self.payloads, graph = model, payloads, model.graph
         self.nodes, self.opsets = list(graph.node), opsets_of(model.opset_import)
-        _check_structure(model, self.opsets)
+        _check_structure(model, self.opsets, around.constants)
         self.constants: dict[str, Value] = {
             each.name: Static(decode(each, payloads.get(each.name)), name=each.name)
             for each in graph.initializer
         }
+        self.constants.update(around.constants)
         for sparse in graph.sparse_initializer:
             self.constants[sparse.values.name] = Static(np.empty((), FOREIGN))
         self.inputs = [each for each in graph.input if each.name not in self.constants]
         self.sizes = DynamicDims(self.inputs)
         self.stored = {each.name: each.type for each in (*graph.value_info, *graph.output)}
         self.weight_elements = sum(len(each.data) for each in payloads.values())
+        self.weight_elements += sum(each.stored.size for each in around.constants.values())
 
         scope, importer = Scope(self.opsets, self.constants), self.importer()
         order = dependency_order(self.nodes, range(len(self.nodes)))
@@ -91,25 +107,28 @@ class _Reader:
         self.needed = {name for node in self.nodes for name in needed_names(node)}
         self.needed |= {each.name for each in graph.output}
 
-    def importer(self) -> Importer:
-        return Importer(self.model, self.weight_elements)
+    def importer(self, *, nests: bool = True, tries_sizes: bool = False) -> Importer:
+        functions, depth = self.model.functions, self.around.depth + 1
+        make = partial(OnnxSubgraph, functions=functions, depth=depth, read=_read_subgraph)
+        return Importer(
+            self.model, self.weight_elements, make if nests else None, tries_sizes=tries_sizes
+        )
 
 
 class _Import:
     """The import of a model at given values of its dynamic dimensions."""
 
-    def __init__(self, reader: _Reader, symbols: Mapping[str, int]) -> None:
-        self.reader, self.symbols = reader, symbols
-        self.scope = Scope(
-            reader.opsets, {**reader.constants}, reader.quantizations, reader.sizes.beyond_batch
-        )
+    def __init__(self, reader: _Reader, symbols: Mapping[str, int], *, nests: bool = True) -> None:
+        self.reader, self.symbols, self.nests = reader, symbols, nests
+        is_dynamic = reader.sizes.beyond_batch or reader.around.resizable
+        self.scope = Scope(reader.opsets, {**reader.constants}, reader.quantizations, is_dynamic)
         self.builder = self.scope.builder
         self.groups: dict[LayerId, Group] = {}
 
     def run(self, give_up: bool) -> bool:
         """Add the layers. With ``give_up``, stop at the first that has an error, and say False."""
         self._add_inputs()
-        importer = self.reader.importer()
+        importer = self.reader.importer(nests=self.nests, tries_sizes=give_up)
         late: set[str] = set()  # the tensors whose sizes may depend on data
         late_scope = replace(self.scope, dynamic_image=True, behind_data=True)
         for index in self.reader.computed:
@@ -262,7 +281,7 @@ def _extras(model: ModelProto) -> Iterator[str]:
         yield "the ONNX model's training graphs"
 
 
-def _check_structure(model: ModelProto, opsets: Mapping[str, int]) -> None:
+def _check_structure(model: ModelProto, opsets: Mapping[str, int], outer: Iterable[str]) -> None:
     graph = model.graph
     if len(graph.node) > limits.MAX_LAYERS:
         raise ModelError(f"it has more than the limit of {limits.MAX_LAYERS} nodes")
@@ -272,7 +291,7 @@ def _check_structure(model: ModelProto, opsets: Mapping[str, int]) -> None:
         raise ModelError("it names no opset: it is cut short, or older than ONNX 1.0")
     if not 1 <= opsets.get("", 1) < 2**16:
         raise ModelError(f"it has opset {opsets['']}, which does not exist")
-    defined = {each.name for each in (*graph.input, *graph.initializer)}
+    defined = {*outer, *(each.name for each in (*graph.input, *graph.initializer))}
     defined |= {each.values.name for each in graph.sparse_initializer}
     for node in graph.node:
         for name in filter(None, node.output):

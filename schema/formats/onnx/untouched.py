@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onnx import NodeProto, defs
 
 from atrous.schema.formats.onnx.origin import FileRecord, Group
-from atrous.schema.formats.onnx.protos import domain_of, opsets_of, subgraphs
+from atrous.schema.formats.onnx.protos import domain_of, needed_names, opsets_of, subgraphs
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import same_type, stored_constant
@@ -120,7 +120,7 @@ class _Comparison:
         """Whether the nodes still have all that they read, and give all that is read of them."""
         nodes = [self.record.model.graph.node[index] for index in self.group.nodes]
         written = {name for node in nodes for name in node.output if name}
-        for name in (name for node in nodes for name in node.input if name not in written):
+        for name in (name for node in nodes for name in needed_names(node) if name not in written):
             port = self.record.ports.get(name)
             if port and reconnected.get(port, port).layer not in self.now.layers:
                 return False

@@ -13,6 +13,7 @@ except (ImportError, OSError) as error:
     ) from error
 
 from atrous.schema.formats.tflite.reader import read
+from atrous.schema.formats.tflite.subgraphs import make_default
 from atrous.schema.formats.tflite.writer import legalize, write
 
-__all__ = ["legalize", "read", "write"]
+__all__ = ["legalize", "make_default", "read", "write"]

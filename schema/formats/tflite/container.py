@@ -49,6 +49,12 @@ class Container:
     attachments: tuple[str, ...] | None = None  # the files in the zip at the end of `content`
     outside: frozenset[int] = frozenset()  # the buffers that lie after the FlatBuffer
     has_newer_fields: bool = False
+    main: int = 0  # the subgraph that the network is
+
+    @property
+    def subgraph(self) -> Any:
+        """The main SubGraphT."""
+        return self.model.subgraphs[self.main]
 
 
 def unpack(content: bytes) -> Container:

@@ -136,7 +136,7 @@ class ExportContext(Generic[Op]):
         for index in records.numbers(self._origin.record.inputs):
             if index not in self.tensors.file.parameter_tensors:
                 continue
-            record = model.subgraphs[0].tensors[index]
+            record = self._origin.container.subgraph.tensors[index]
             data = model.buffers[record.buffer].data if record.buffer else None
             alike = (records.TYPE_CODES[value.dtype], value.shape)
             same_type = (record.type, records.shape_of(record)) == alike

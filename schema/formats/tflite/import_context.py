@@ -1,6 +1,7 @@
 """The import context: the access to tensors and options with which an operator becomes layers."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from atrous.schema.formats.tflite.origin import OperatorOrigin, TensorOrigin
 from atrous.schema.formats.tflite.records import UnsupportedError
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, Port, Tensor
+from atrous.schema.ir.subgraphs import NetworkSubgraph
 from atrous.schema.layers.boundary import Constant, Opaque
 from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.parameters import parameters_of
@@ -27,8 +29,12 @@ _NO_DATA = np.zeros(0, np.uint8)
 class TensorImporter:
     """The main subgraph's tensors. A constant becomes a layer when something first reads it."""
 
-    def __init__(self, container: Container, builder: Builder) -> None:
+    def __init__(
+        self, container: Container, builder: Builder, subgraph: Callable[[int], NetworkSubgraph]
+    ) -> None:
         self.container, self.builder = container, builder
+        self.subgraph = subgraph  # imports another one, or raises UnsupportedError
+        self.assigned: dict[str, Port] = {}  # the latest values of the variables
         self.ports: dict[int, Port] = {}
 
     def derived(self, index: int) -> TensorInfo | None:
@@ -36,7 +42,7 @@ class TensorImporter:
         return self.builder.info(self.port(index))
 
     def record(self, index: int) -> Any:
-        return records.pick(self.container.model.subgraphs[0].tensors, index, "tensor")
+        return records.pick(self.container.subgraph.tensors, index, "tensor")
 
     def declared(self, index: int) -> Tensor:
         record = self.record(index)

@@ -14,18 +14,22 @@ from atrous.schema.ir.graph import LayerId, Port, Use
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import has_dynamic_dims
 from atrous.schema.layers.boundary import Constant, Opaque
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.data_dependent import FOUND
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.normalization import InstanceNormalization
 from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.layers.reshaping import Identity, Reshape
+from atrous.schema.layers.variables import Stateful
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.decompose import arithmetic, types
 from atrous.schema.passes.ends.layout import image_ends
+from atrous.schema.passes.inlining import Inlining, has_control_flow
 from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.passes.layout.sinking import sink_transposes
 from atrous.schema.passes.legalization import Legalization
+from atrous.schema.passes.loops import loop_as_while
 from atrous.schema.passes.rewriter import Result, Rewriter, rule
 from atrous.schema.tensors import INT8, UINT8
 
@@ -45,7 +49,9 @@ def rewrite_layers(original: Network) -> Legalization:
     if has_dynamic_dims(original, first_axis=1):
         return legalization
     # A batch is not worth shapes computed at run time, which most delegates decline.
-    costly = file is None and resizing.computes_shapes(legalization.network)
+    costly = file is None and (
+        resizing.computes_shapes(legalization.network) or has_control_flow(legalization.network)
+    )
     return (
         _at_fixed_size(original, file, fix=sizes)
         if legalization.refusals or costly
@@ -107,6 +113,7 @@ def _listed(sizes: dict[str, int]) -> str:
 def _prepare(legalization: Legalization, file: FileOrigin | None) -> Collection[LayerId]:
     """Make the changes that span the network. Returns the layers that are still as read."""
     _refuse_unwritable(legalization, file)
+    _rewrite_control_flow(legalization, file)
     notes, layouts = legalization.notes, map(layout_of, legalization.network.order)
     if any(layout and layout.channels_first for layout in layouts):
         if file is None:
@@ -127,12 +134,24 @@ def _prepare(legalization: Legalization, file: FileOrigin | None) -> Collection[
             "LiteRT takes int8 weights only with int8 inputs, so inner uint8 tensors are int8."
         )
     network = legalization.network = _with_own_outputs(legalization.network, file)
+    nesting = {layer.id for layer in network.order if isinstance(layer.op, ControlFlow)}
     if file is None:
-        return ()
+        return nesting
     kept = file.untouched(bind(network, dynamic_dims(legalization.original)))
     if any(isinstance(each.op, Recurrent) and each.id not in kept for each in network.order):
         notes.append("An edited LSTM is written step by step, and keeps no state between runs.")
-    return kept
+    return {*kept, *nesting}
+
+
+def _rewrite_control_flow(legalization: Legalization, file: FileOrigin | None) -> None:
+    """Leave only IF, WHILE and the operators that are as they were read."""
+    if has_control_flow(legalization.network):
+        as_stored, inlining = (
+            bind(legalization.network, dynamic_dims(legalization.original)),
+            Inlining(),
+        )
+        kept = file.untouched(as_stored) if file else ()
+        legalization.apply(lambda rw: inlining(rw) or loop_as_while(rw), keep=kept)
 
 
 def _finish(
@@ -152,6 +171,8 @@ def _refuse_unwritable(legalization: Legalization, file: FileOrigin | None) -> N
         if isinstance(layer.op, Opaque) and not (file and file.holds(layer)):
             reason = "an opaque layer can only be saved with the model that it came from"
             legalization.refuse(layer.id, reason)
+        elif isinstance(layer.op, Stateful) and not (file and file.holds(layer)):
+            legalization.refuse(layer.id, "a variable can only be saved with its own model")
     if file is None:
         for problem in legalization.network.analysis.problems:
             legalization.refuse(problem.layer, problem.message)

@@ -115,7 +115,7 @@ class FileOrigin:
 
     def lost_4_bit_weights(self, layer: Layer) -> bool:
         """Whether an edit replaced an input that the file had in 4 bits, which it shows as int8."""
-        was, records = self.as_read(layer), self.container.model.subgraphs[0].tensors
+        was, records = self.as_read(layer), self.container.subgraph.tensors
         replaced = set(was.inputs) - set(layer.inputs) if was else ()
         indices = (self.tensors[port] for port in replaced if port and port in self.tensors)
         return any(records[index].type == schema.TensorType.INT4 for index in indices)

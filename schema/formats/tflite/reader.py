@@ -1,6 +1,6 @@
 """The reader: imports a file's main subgraph as a network."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,31 +9,79 @@ from ai_edge_litert import schema_py_generated as schema
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.tflite import metadata, records
+from atrous.schema.formats.tflite import import_control, metadata, records  # noqa: F401
 from atrous.schema.formats.tflite.container import Container, unpack
 from atrous.schema.formats.tflite.import_context import ImportContext, TensorImporter
 from atrous.schema.formats.tflite.import_ops import IMPORTERS
 from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin, TensorOrigin
 from atrous.schema.formats.tflite.records import UnsupportedError
+from atrous.schema.formats.tflite.subgraphs import signatures_of, with_signature
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.dynamic_dims import bind, dynamic_dims
 from atrous.schema.ir.graph import Layer, Port, Tensor
 from atrous.schema.ir.network import Network, Source
+from atrous.schema.ir.subgraphs import NetworkSubgraph
 from atrous.schema.layers.boundary import Input, Opaque, Output
 from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.tensors import Dimensions, Symbol
 
 SCHEMA_VERSION = 3
+_LISTS_CONSTANTS = {"Convolution2DTransposeBias"}  # recipes count them
 _IMAGE_AXES = ("batch", "height", "width", "channels")
 _STAND_INS = (224, 256)  # for dynamic dimensions whose stored 1 is too small for the network
 
 
-def read(path: Path) -> Network:
-    """The network in a TFLite file."""
+def read(path: Path, signature: str | None = None) -> Network:
+    """The network in a TFLite file: that of this signature, or else the first subgraph."""
     container = unpack(path.read_bytes())
     _check_model(container.model)
-    subgraph, builder = container.model.subgraphs[0], Builder()
-    tensors = TensorImporter(container, builder)
+    container = with_signature(container, signature)
+    subgraphs = _Subgraphs(container)
+    origin = _read_subgraph(container, subgraphs)
+    network = origin.network
+    notes = tuple(_notes(container, subgraphs.imported))
+    extras = tuple(_extras(container, subgraphs.imported))
+    if any(isinstance(layer.op, Recurrent) for layer in network.layers.values()):
+        notes += ("LiteRT keeps an LSTM's state between runs. Here each run starts from zeros.",)
+        extras += ("the state that an LSTM keeps between runs",)
+    source = Source("tflite", "TFLite", notes, origin, extras, signature=signature)
+    return replace(network, source=replace(source, signatures=(*signatures_of(container.model),)))
+
+
+class _Subgraphs:
+    """Imports the subgraphs that operators call, each once."""
+
+    def __init__(self, container: Container) -> None:
+        self._container, self._callers = container, [container.main]
+        self.imported: dict[int, NetworkSubgraph] = {}
+        self._depths: dict[int, int] = {}  # how deep the calls from each one go
+
+    def __call__(self, index: int) -> NetworkSubgraph:
+        depth = len(self._callers) + self._depths.get(index, 0)
+        if index in self._callers or depth > limits.MAX_NESTING:
+            raise UnsupportedError(f"subgraphs are nested more than {limits.MAX_NESTING} deep")
+        if index not in self.imported:
+            self._callers.append(index)
+            try:
+                name = records.text(
+                    records.pick(self._container.model.subgraphs, index, "subgraph").name
+                )
+                network = _read_subgraph(replace(self._container, main=index), self).network
+            except ModelError as error:
+                raise UnsupportedError(f"in subgraph {index}, {error.fault}") from None
+            finally:
+                self._callers.pop()
+            is_taken = any(each.name == name for each in self.imported.values())
+            name = name if name and not is_taken else f"{name} {index}".strip()
+            self.imported[index] = NetworkSubgraph(name, network)
+        caller = self._callers[-1]
+        self._depths[caller] = max(self._depths.get(caller, 0), self._depths.get(index, 0) + 1)
+        return self.imported[index]
+
+
+def _read_subgraph(container: Container, subgraphs: _Subgraphs) -> FileOrigin:
+    subgraph, builder = container.subgraph, Builder()
+    tensors = TensorImporter(container, builder, subgraphs)
     for position, index in enumerate(records.numbers(subgraph.inputs)):
         _read_input(tensors, position, index)
     groups = [_read_operator(tensors, record) for record in subgraph.operators or ()]
@@ -42,12 +90,7 @@ def read(path: Path) -> Network:
         builder.put(Layer(name, Output(position), (tensors.port(index),), ()))
     network = _without_misleading_shapes(_with_usable_sizes(builder.finish()))
     indices = {port: index for index, port in tensors.ports.items()}
-    origin = FileOrigin(container, network, tuple(groups), indices)
-    notes, extras = tuple(_notes(container)), tuple(_extras(container))
-    if any(isinstance(layer.op, Recurrent) for layer in network.layers.values()):
-        notes += ("LiteRT keeps an LSTM's state between runs. Here each run starts from zeros.",)
-        extras += ("the state that an LSTM keeps between runs",)
-    return replace(network, source=Source("tflite", "TFLite", notes, origin, extras))
+    return FileOrigin(container, network, tuple(groups), indices)
 
 
 def _check_model(model: Any) -> None:
@@ -113,13 +156,13 @@ def _read_operator(tensors: TensorImporter, record: Any) -> Group:
         if origin.name not in IMPORTERS or bool(code.customCode) == is_builtin:
             raise UnsupportedError("a custom operator" if code.customCode else "")
         IMPORTERS[origin.name](context)
-        if len(context.results) != len(context.outputs) or not context.results:
+        if len(context.results) != len(context.outputs) or not context.layers:
             raise UnsupportedError(f"it has {len(context.outputs)} outputs")
     except UnsupportedError as error:
         context = _opaque(ImportContext(tensors, origin), str(error))
     inputs = tuple(_operand(tensors, index) for index in context.inputs)
     for layer in context.layers:
-        tensors.builder.put(layer)
+        tensors.builder.put(replace(layer, lists_constants=origin.name in _LISTS_CONSTANTS))
     for index, port in zip(context.outputs, context.results, strict=True):
         if index in tensors.ports:
             name = records.text(tensors.record(index).name)
@@ -181,14 +224,18 @@ def _is_valid(network: Network) -> bool:
     return not network.has_errors
 
 
-def _notes(container: Container) -> Iterator[str]:
-    if others := len(container.model.subgraphs) - 1:
-        yield f"Only the main subgraph is shown. The other {others} will be saved as they are."
+def _notes(container: Container, imported: Collection[int]) -> Iterator[str]:
+    signatures = signatures_of(container.model)
+    if others := [name for name, index in signatures.items() if index != container.main]:
+        yield f"Its other signatures can be chosen, and are saved as they are: {', '.join(others)}."
+    shown = {container.main, *imported, *signatures.values()}
+    if count := len(container.model.subgraphs) - len(shown):
+        yield f"Of its subgraphs, {count} cannot be shown, and will be saved as they are."
     if container.has_newer_fields:
         yield "The file has fields that the installed ai-edge-litert lacks. A save drops them."
 
 
-def _extras(container: Container) -> Iterator[str]:
+def _extras(container: Container, imported: Collection[int]) -> Iterator[str]:
     model = container.model
     for entry in model.metadata or ():
         if records.text(entry.name) not in metadata.BOOKKEEPING:
@@ -197,5 +244,6 @@ def _extras(container: Container) -> Iterator[str]:
         yield f"the appended file '{name}'"
     for signature in model.signatureDefs or ():
         yield f"the signature '{records.text(signature.signatureKey)}'"
-    for number, subgraph in enumerate(model.subgraphs[1:], 1):
-        yield f"subgraph {number} ('{records.text(subgraph.name)}')"
+    for number, subgraph in enumerate(model.subgraphs):
+        if number != container.main and number not in imported:
+            yield f"subgraph {number} ('{records.text(subgraph.name)}')"

@@ -28,8 +28,9 @@ class Tables:
     def __init__(self, container: Container) -> None:
         self._container = container
         self.model = copy.copy(container.model)
-        self.main = copy.copy(self.model.subgraphs[0])
-        self.model.subgraphs = [self.main, *self.model.subgraphs[1:]]
+        self.main_index, self.main = container.main, copy.copy(container.subgraph)
+        self.model.subgraphs = list(self.model.subgraphs)
+        self.model.subgraphs[container.main] = self.main
         self.model.buffers = list(self.model.buffers or [schema.BufferT()])
         self.model.operatorCodes = list(self.model.operatorCodes or ())
         self.main.tensors, self.main.operators = list(self.main.tensors or ()), []
@@ -97,8 +98,8 @@ class Tables:
         return replace(container, outside=outside)
 
     def _drop_unused_tensors(self) -> None:
-        old, main = self._container.model, self.main
-        unused = _tensors_in_use(old) - _tensors_in_use(self.model)
+        old, main, index = self._container.model, self.main, self.main_index
+        unused = _tensors_in_use(old, index) - _tensors_in_use(self.model, index)
         main.tensors, moved = _without(main.tensors, unused)
         main.inputs, main.outputs = (
             _renumbered(main.inputs, moved),
@@ -107,7 +108,7 @@ class Tables:
         for operator in main.operators:
             for field in _OPERATOR_TENSORS:
                 setattr(operator, field, _renumbered(getattr(operator, field), moved))
-        for entry in _signature_entries(self.model):
+        for entry in _signature_entries(self.model, index):
             entry.tensorIndex = moved[entry.tensorIndex]
 
     def _drop_unused_codes(self) -> None:
@@ -148,16 +149,16 @@ def _renumbered(indices: Any, moved: Mapping[int, int]) -> Array | None:
     return np.array([moved.get(index, index) for index in numbers(indices)], INT32)
 
 
-def _signature_entries(model: Any) -> list[Any]:
-    ours = (each for each in model.signatureDefs or () if each.subgraphIndex == 0)
+def _signature_entries(model: Any, subgraph: int) -> list[Any]:
+    ours = (each for each in model.signatureDefs or () if each.subgraphIndex == subgraph)
     return [entry for each in ours for entry in (*(each.inputs or ()), *(each.outputs or ()))]
 
 
-def _tensors_in_use(model: Any) -> set[int]:
-    main = model.subgraphs[0]
+def _tensors_in_use(model: Any, subgraph: int) -> set[int]:
+    main = model.subgraphs[subgraph]
     lists = (getattr(each, field) for each in main.operators or () for field in _OPERATOR_TENSORS)
     used = {index for each in (main.inputs, main.outputs, *lists) for index in numbers(each)}
-    return used | {entry.tensorIndex for entry in _signature_entries(model)}
+    return used | {entry.tensorIndex for entry in _signature_entries(model, subgraph)}
 
 
 def _codes_in_use(model: Any) -> set[int]:

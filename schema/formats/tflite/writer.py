@@ -12,21 +12,25 @@ from atrous.schema.formats.tflite import metadata, records
 from atrous.schema.formats.tflite.container import Container, pack
 from atrous.schema.formats.tflite.description import outdated_sizes
 from atrous.schema.formats.tflite.export_context import SHAPES_UNKNOWN, ExportContext
+from atrous.schema.formats.tflite.export_control import write_control_flow
 from atrous.schema.formats.tflite.export_ops import EXPORTERS, operator_for
 from atrous.schema.formats.tflite.export_tensors import TensorExporter
 from atrous.schema.formats.tflite.legalize import rewrite_layers
 from atrous.schema.formats.tflite.operators import FUSED_ACTIVATIONS, plain_name
 from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin, file_origin
 from atrous.schema.formats.tflite.reader import SCHEMA_VERSION
+from atrous.schema.formats.tflite.subgraphs import with_main_first
 from atrous.schema.formats.tflite.tables import Tables
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import Names, same_type
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.geometry import NamedPadding, Sliding
 from atrous.schema.layers.indexing import ScatterNd
 from atrous.schema.layers.normalization import LogSoftmax, Softmax
 from atrous.schema.layers.pooling import Pooling2d
+from atrous.schema.layers.variables import ReadVariable, Stateful
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import UnsupportedLayerError
@@ -64,9 +68,9 @@ def write_mapped(network: Network, path: Path) -> list[WrittenOperator]:
     """Write a TFLite file, and return the operators of its main subgraph, in their order."""
     legalization, tables = _export(network)
     legalization.require_legal()
-    pack(tables.finish(), path)
+    pack(container := with_main_first(tables.finish()), path)
     written = []
-    for record, layers in zip(tables.main.operators, tables.layers, strict=True):
+    for record, layers in zip(container.subgraph.operators, tables.layers, strict=True):
         code, outputs = (
             tables.model.operatorCodes[record.opcodeIndex],
             records.numbers(record.outputs),
@@ -96,7 +100,7 @@ def _export(original: Network) -> tuple[Legalization, Tables]:
     outputs = [tensors.index(layer.inputs[0]) for layer in network.output_layers]
     tables.main.inputs, tables.main.outputs = np.array(inputs, INT32), np.array(outputs, INT32)
     tables.model.signatureDefs = tables.model.signatureDefs and [
-        _signature(each, tensors) if each.subgraphIndex == 0 else each
+        _signature(each, tensors) if each.subgraphIndex == tables.main_index else each
         for each in tables.model.signatureDefs
     ]
     if file and not file.is_unedited(original):
@@ -123,13 +127,15 @@ def _write_operators(tensors: TensorExporter, legalization: Legalization) -> Non
             continue
         layers = [layer.id]
         try:
-            if isinstance(layer.op, Opaque):
+            if isinstance(layer.op, Opaque | Stateful):
                 _write_opaque(tensors, layer)
             elif group := untouched.get(layer.id):
                 # By the first layer that gives one of its outputs, all its inputs are there.
                 if any(port.layer == layer.id for port in group.outputs):
                     _write_as_read(tensors, group)
                     layers = list(group.layers)
+            elif isinstance(layer.op, ControlFlow):
+                write_control_flow(tensors, layer, _export)
             elif not isinstance(layer.op, Constant) and not _is_scatter_base(network, layer):
                 layers += _write_layer(tensors, layer, untouched)
         except UnsupportedLayerError as error:
@@ -152,6 +158,8 @@ def _write_opaque(tensors: TensorExporter, layer: Layer) -> None:
         return
     assert tensors.file
     record, inputs = layer.origin.record, list(map(tensors.index, layer.inputs))
+    if isinstance(layer.op, ReadVariable):  # the order of the operators says what was assigned
+        del inputs[1:]
     for slot, index in enumerate(records.numbers(record.inputs)[: len(inputs)]):
         if inputs[slot] == -1 and index not in tensors.file.imported_tensors:
             inputs[slot] = index  # scratch memory

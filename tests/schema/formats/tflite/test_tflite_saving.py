@@ -329,7 +329,7 @@ def test_control_flow_and_its_subgraphs_still_run_after_an_edit(tmp_path):
     network = load(
         model.saved(tmp_path, model.add("IF", [flag, x], branches, to=model.tensor((2, 3))))
     )
-    assert "other 2" in network.source.notes[0]
+    assert not network.analysis.problems
     save(edited(network, "first", "operation=Sin"), tmp_path / "saved.tflite")
     inputs = [np.array([True]), normal(2, 3)]
     assert_outputs_close(run_in_litert(tmp_path / "saved.tflite", inputs), [-np.sin(inputs[1])])
