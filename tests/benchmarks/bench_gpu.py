@@ -109,7 +109,7 @@ def measure(path, targets, devices):
         seconds = np.median([program.step_seconds() for _ in range(30)], 0)
         report(f"{what}, sum of the timed steps", 1e3 * seconds.sum(), "ms")
         share = program.device_bytes / least
-        report(f"{what}, memory / (weights + live tensors)", share, "×", at_most=1.25)
+        report(f"{what}, memory / least possible", share, "×", at_most=1.25)
 
 
 def nvidia_devices():

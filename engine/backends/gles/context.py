@@ -3,14 +3,15 @@
 A context serves only the thread that it is current on, and Qt may have its own on the caller's.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
+import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from OpenGL import EGL, GLES3, dispatch
 from OpenGL.EGL.EXT import create_context_robustness as robustness
@@ -21,7 +22,8 @@ from OpenGL.platform import PLATFORM
 from atrous.schema.errors import ModelError
 
 _Result = TypeVar("_Result")
-_Job = tuple[Callable[[], Any], Future[Any]]
+_Reply = SimpleQueue[tuple[Any, Exception | None]]  # quicker than a Future
+_Job = tuple[Callable[[], Any], _Reply]
 _MOST_DEVICES = 32
 _PLATFORM_SURFACELESS_MESA = 0x31DD
 _VERSION = (EGL.EGL_CONTEXT_MAJOR_VERSION, 3, EGL.EGL_CONTEXT_MINOR_VERSION, 1)
@@ -30,6 +32,8 @@ _REPORT_RESETS = (
     robustness.EGL_LOSE_CONTEXT_ON_RESET_EXT,
 )
 _FORKED = "the gles backend does not work after a fork: start processes by 'spawn' instead"
+
+_current_core = ctypes.CDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 
 def displays() -> list[Any]:
@@ -47,10 +51,11 @@ def displays() -> list[Any]:
     return found or [EGL.eglGetDisplay(EGL.EGL_DEFAULT_DISPLAY)]
 
 
-def unchecked(name: str, *arguments: Any) -> Callable[[], None]:
-    """A call with these arguments, at a third of PyOpenGL's cost. ``Context.check`` sees errors.
+def unchecked(name: str, *arguments: Any) -> Callable[..., None]:
+    """A call that starts with these arguments, at a third of PyOpenGL's cost.
 
-    An int goes as 32 bits, so offsets and sizes must be ``ctypes.c_ssize_t``.
+    ``Context.check`` sees its errors. An int goes as 32 bits, so offsets and sizes must be
+    ``ctypes.c_ssize_t``.
     """
     return functools.partial(_entry_point(name), *arguments)
 
@@ -74,7 +79,8 @@ class Context:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._process = os.getpid()
         # A daemon and no executor, so that buffers can still be freed while Python exits.
-        threading.Thread(target=self._serve, name="atrous-gles", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="atrous-gles", daemon=True)
+        self._thread.start()
         try:
             self.call(self._open)
         except Error:
@@ -87,14 +93,35 @@ class Context:
             raise ModelError(_FORKED)
         if self.is_lost:
             raise ContextLostError
-        result: Future[_Result] = Future()
-        self._jobs.put((function, result))
-        return result.result()
+        self._jobs.put((function, reply := _Reply()))
+        result, error = reply.get()
+        if error:
+            raise error
+        return cast(_Result, result)
+
+    @contextlib.contextmanager
+    def on_this_core(self) -> Iterator[None]:
+        """Keep the context's thread and the calling one, which waits for it, on the same core.
+
+        Waking a sleeping core, once each way, would add a fifth to a run of half a millisecond.
+        """
+        allowed = os.sched_getaffinity(0) if _current_core else set()
+        try:
+            self._move_to({_current_core()} if _current_core else set())
+            yield
+        finally:
+            self._move_to(allowed)
+
+    def _move_to(self, cores: set[int]) -> None:
+        if cores and os.getpid() == self._process:
+            with contextlib.suppress(OSError, ValueError):  # a sandbox may forbid it
+                os.sched_setaffinity(self._thread.native_id or 0, cores)
+                os.sched_setaffinity(0, cores)
 
     def call_later(self, function: Callable[[], object]) -> None:
         """As ``call``, without waiting. A finalizer may use it, on any thread."""
         if not self.is_lost:
-            self._jobs.put((function, Future()))
+            self._jobs.put((function, _Reply()))
 
     def check(self) -> None:
         """On the context's thread: wait for the GPU, and raise what ``unchecked`` calls left."""
@@ -107,13 +134,13 @@ class Context:
             self._run(*job)
             del job  # or it would keep its buffers alive while the thread waits
 
-    def _run(self, function: Callable[[], Any], result: Future[Any]) -> None:
+    def _run(self, function: Callable[[], Any], reply: _Reply) -> None:
         try:
-            result.set_result(function())
+            reply.put((function(), None))
         except Exception as error:
             is_reset = getattr(error, "err", None) == GLES3.GL_CONTEXT_LOST
             self.is_lost |= is_reset or isinstance(error, ContextLostError)
-            result.set_exception(error)
+            reply.put((None, error))
 
     def _open(self) -> None:
         display = self.display

@@ -116,6 +116,7 @@ class GlesDevice(Device):
             memory=psutil.virtual_memory().total,  # a driver moves to the host what does not fit
             native_half=False,
             has_local_memory=not self.is_one_of(_SHARED_MEMORY_IN_CACHE),
+            direct_groups=3,
             takes_integers=False,
             bindings=min(_integer(GLES3.GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS), Limits.bindings),
             longest_walk=_LONGEST_WALK,

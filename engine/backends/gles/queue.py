@@ -18,11 +18,14 @@ from atrous.schema.tensors import Array
 _Command = Callable[[], None]
 
 _MOST_GROUPS = 65535  # of one dispatch, on any device
-_FLUSH_EVERY = 16  # commands, so that the GPU works while the rest are issued
+_FIRST_BATCH = 2  # commands; batches then double, so the GPU starts soon and flushes stay few
 _STRUCTURE = 16  # std140 aligns and pads a structure to this many bytes
 
 _flush = unchecked("glFlush")
 _before_transfer = unchecked("glMemoryBarrier", int(GLES3.GL_BUFFER_UPDATE_BARRIER_BIT))
+_SOURCE, _TARGET = int(GLES3.GL_COPY_READ_BUFFER), int(GLES3.GL_COPY_WRITE_BUFFER)
+_bind_source, _bind_target = (unchecked("glBindBuffer", each) for each in (_SOURCE, _TARGET))
+_copy_bound = unchecked("glCopyBufferSubData", _SOURCE, _TARGET)
 _after_dispatch = unchecked("glMemoryBarrier", int(GLES3.GL_SHADER_STORAGE_BARRIER_BIT))
 
 
@@ -96,7 +99,8 @@ class GlesQueue(Queue):
     def finish(self) -> None:
         commands, self._pending = self._pending, []
         if commands:
-            self._context.call(functools.partial(self._issue, commands))
+            with self._context.on_this_core():
+                self._context.call(functools.partial(self._issue, commands))
 
     def interval(self, event: Event) -> tuple[int, int]:
         return event.start, event.end
@@ -106,10 +110,11 @@ class GlesQueue(Queue):
 
     def _issue(self, commands: Sequence[_Command]) -> None:
         self._state.clear()  # another queue may have used the context
-        for first in range(0, len(commands), _FLUSH_EVERY):
-            for command in commands[first : first + _FLUSH_EVERY]:
-                command()
+        start, stop = 0, _FIRST_BATCH
+        while start < len(commands):
+            _in_turn(commands[start:stop])
             _flush()
+            start, stop = stop, 2 * stop + _FIRST_BATCH
         self._context.check()
 
 
@@ -181,10 +186,9 @@ def _in_turn(calls: Iterable[_Command]) -> None:
 
 
 def _copy(source: GlBuffer, start: int, target: GlBuffer, offset: int, size: int) -> None:
-    read, write = int(GLES3.GL_COPY_READ_BUFFER), int(GLES3.GL_COPY_WRITE_BUFFER)
-    unchecked("glBindBuffer", read, source.name)()
-    unchecked("glBindBuffer", write, target.name)()
-    unchecked("glCopyBufferSubData", read, write, *map(ctypes.c_ssize_t, (start, offset, size)))()
+    _bind_source(source.name)
+    _bind_target(target.name)
+    _copy_bound(*map(ctypes.c_ssize_t, (start, offset, size)))
 
 
 def _timestamp(query: int) -> int:

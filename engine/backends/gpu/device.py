@@ -41,6 +41,7 @@ class Limits:
     memory: int
     native_half: bool
     has_local_memory: bool  # of its own, and not just a part of the global memory
+    direct_groups: int = 2  # as many of the direct method as a compute unit has registers for
     takes_integers: bool = True  # its kernels load and store them, quantized or not
     bindings: int = 5  # the buffers of one launch; no kernel takes more than five
     longest_walk: int = 2**31  # the most terms that one work-item may loop over

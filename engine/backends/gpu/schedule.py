@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from atrous.engine.backends.gpu import lowering
 from atrous.engine.backends.gpu.device import LINE, Limits
 from atrous.engine.backends.gpu.lowering.launches import Beside, Launch
@@ -10,6 +12,7 @@ from atrous.engine.planner import Node, Plan, Value
 from atrous.engine.program import Step, StepKind
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
+from atrous.schema.tensors import UINT8, TensorInfo
 
 TOO_LARGE_REMEDY = "Make the input smaller, or choose another device or the cpu backend"
 _MOST_ELEMENTS = 2**31 - 2**16  # kernels index with int, and their last work-group overshoots
@@ -29,6 +32,13 @@ class Task(NamedTuple):
         arguments = (each for launch in self.launches for each in launch.arguments)
         tensors = (each.value if isinstance(each, Beside) else each for each in arguments)
         return [each.storage for each in (*tensors, self.value) if isinstance(each, Value)]
+
+    @property
+    def tables(self) -> list[Value]:
+        """Its tables, as tensors of bytes."""
+        arguments = (each for launch in self.launches for each in launch.arguments)
+        arrays = (each for each in arguments if isinstance(each, np.ndarray))
+        return [Value(TensorInfo((each.nbytes,), UINT8)) for each in arrays]
 
 
 def schedule(
@@ -80,6 +90,7 @@ class _Scheduler:
         kind = StepKind.KERNEL if node.layers else StepKind.CONVERSION
         task = Task(Step(node.layers, name, kind), node, tuple(launches))
         self._require_room(about, task.on_device)  # packed weights are larger
+        self._require_room(about, task.tables)
         for value in node.operands:
             self._upload(value.storage)
         self.tasks.append(task)

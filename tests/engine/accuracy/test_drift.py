@@ -189,8 +189,9 @@ def test_a_sweep_of_input_sizes_scales_the_work():
     assert (large.macs, large.deviation.resampled) == (4 * small.macs, True)
 
 
-def test_a_sweep_of_methods_forces_each():
-    baseline, stem = Workload(NETWORK, RunConfig("opencl")), find_layer(NETWORK, "stem").id
+@pytest.mark.parametrize("backend", ["opencl", "gles"])
+def test_a_sweep_of_methods_forces_each(backend):
+    baseline, stem = Workload(NETWORK, RunConfig(backend)), find_layer(NETWORK, "stem").id
     values = ["method=direct", "method=gemm", "method=magic"]
     direct, gemm, magic = sweep(baseline, [stem], values, Budget(runs=1))
     assert "direct" in direct.comparison.after.step_of[stem].kernel

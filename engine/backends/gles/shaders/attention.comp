@@ -7,12 +7,12 @@
 
 #include "matrices.glsl"
 
-layout(binding = 0) readonly buffer Q { vec4 quads[]; } q;
-layout(binding = 1) readonly buffer K { vec4 quads[]; } k;
-layout(binding = 2) readonly buffer V { vec4 quads[]; } v;
-layout(binding = 3) buffer Y { uint words[]; } y;
+layout(binding = 0) restrict readonly buffer Q { vec4 quads[]; } q;
+layout(binding = 1) restrict readonly buffer K { vec4 quads[]; } k;
+layout(binding = 2) restrict readonly buffer V { vec4 quads[]; } v;
+layout(binding = 3) restrict buffer Y { uint words[]; } y;
 #if BINDINGS > 4
-layout(binding = 4) readonly buffer Mask { uint words[]; } mask;
+layout(binding = 4) restrict readonly buffer Mask { uint words[]; } mask;
 #endif
 layout(binding = 0) uniform Arguments {
     int first_group;

@@ -1,8 +1,8 @@
 // Batch normalization. Each channel has a mean, a factor and a shift.
 
-layout(binding = 0) readonly buffer X { uint words[]; } x;
-layout(binding = 1) buffer Y { uint words[]; } y;
-layout(binding = 2) readonly buffer Statistics { float statistics[]; };
+layout(binding = 0) restrict readonly buffer X { uint words[]; } x;
+layout(binding = 1) restrict buffer Y { uint words[]; } y;
+layout(binding = 2) restrict readonly buffer Statistics { float statistics[]; };
 layout(binding = 0) uniform Arguments {
     int first_group;
     Storage x, y;

@@ -1,8 +1,8 @@
 // A function of two tensors, which broadcast.
 
-layout(binding = 0) readonly buffer A { uint words[]; } a;
-layout(binding = 1) readonly buffer B { uint words[]; } b;
-layout(binding = 2) buffer Y { uint words[]; } y;
+layout(binding = 0) restrict readonly buffer A { uint words[]; } a;
+layout(binding = 1) restrict readonly buffer B { uint words[]; } b;
+layout(binding = 2) restrict buffer Y { uint words[]; } y;
 layout(binding = 0) uniform Arguments {
     int first_group;
     Storage a, b, y;

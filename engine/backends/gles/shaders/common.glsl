@@ -3,6 +3,9 @@
 // The build defines GROUP, the size of all work-groups (a power of two), and the codes of
 // definitions.py. Each shader is the kernel of its name in ../../opencl/kernels, and takes the same
 // arguments: buffers by their bindings, and all else in the uniform block `args`.
+//
+// Loads are unconditional where they can be, from a clamped index, and `mix` picks afterwards.
+// NVIDIA's compiler keeps each `if` and `?:` as a branch, and loads in branches wait in turn.
 
 precision highp float;
 precision highp int;
@@ -12,6 +15,7 @@ layout(std140) uniform;
 
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
+#define LANES ivec4(0, 1, 2, 3)
 #define SYNCHRONIZE() memoryBarrierShared(); barrier()
 
 // Where and how a tensor's elements lie in its buffer.
@@ -45,33 +49,39 @@ ivec3 corner_of(Window window, int pixel) {
                  image * window.height);
 }
 
-// The index of the first channel under a tap, or -1 in the padding.
+// The indices of the first channels at four places, or -1 in the padding.
+ivec4 pixel_indices(Window window, ivec4 y, ivec4 x, ivec4 image_rows) {
+    ivec4 outside = (y | x | (window.height - 1 - y) | (window.width - 1 - x)) >> 31;
+    return ((image_rows + y) * window.width + x) * window.channels | outside;
+}
+
+// The same for one tap of one pixel.
 int tap_index(Window window, ivec3 corner, int tap_y, int tap_x) {
-    int y = corner.x + tap_y * window.dilation_y, x = corner.y + tap_x * window.dilation_x;
-    bool inside = uint(y) < uint(window.height) && uint(x) < uint(window.width);
-    return inside ? ((corner.z + y) * window.width + x) * window.channels : -1;
+    ivec2 at = corner.xy + ivec2(tap_y * window.dilation_y, tap_x * window.dilation_x);
+    return pixel_indices(window, at.xxxx, at.yyyy, corner.zzzz).x;
 }
 
 // A function cannot take a buffer, so these are macros. A block that holds a tensor has the name of
 // its Storage in `args`, and an array of `words` or of float32 `quads`.
 #define LOAD(tensor, index) element(args.tensor, tensor.words[word_of(args.tensor, index)], index)
-#define LOAD_FLOAT(tensor, index) uintBitsToFloat(tensor.words[args.tensor.line * (LINE / 4) + (index)])
+#define LOAD_FOUR(tensor, at) \
+    vec4(LOAD(tensor, at.x), LOAD(tensor, at.y), LOAD(tensor, at.z), LOAD(tensor, at.w))
 #define LOAD_QUAD(tensor, quad) tensor.quads[args.tensor.line * (LINE / 16) + (quad)]
 
 int word_of(Storage tensor, int index) {
-    return tensor.line * (LINE / 4) + (tensor.type == TYPE_FLOAT16 ? index >> 1 : index);
+    return tensor.line * (LINE / 4) + (index >> int(tensor.type == TYPE_FLOAT16));
 }
 
 float element(Storage tensor, uint word, int index) {
-    if (tensor.type != TYPE_FLOAT16) return uintBitsToFloat(word);
-    return unpackHalf2x16((index & 1) == 0 ? word : word >> 16).x;
+    float as_half = unpackHalf2x16(word >> 16 * (index & 1)).x;
+    return mix(uintBitsToFloat(word), as_half, tensor.type == TYPE_FLOAT16);
 }
 
 // Compilers may assume that there is no NaN, so it is told by its bits.
 bvec4 is_nan(vec4 x) { return greaterThan(floatBitsToUint(x) & 0x7fffffffu, uvec4(0x7f800000u)); }
 bool is_nan(float x) { return is_nan(vec4(x)).x; }
 
-float larger(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : max(a, b); }
+float larger(float a, float b) { return mix(mix(max(a, b), b, is_nan(b)), a, is_nan(a)); }
 float smaller(float a, float b) { return -larger(-a, -b); }
 
 vec4 bounded(vec4 x, float low, float high) { return mix(min(max(x, low), high), x, is_nan(x)); }
@@ -101,10 +111,10 @@ vec4 hyperbolic_tangent(vec4 x) {
 // Taylor's series near zero, and Abramowitz and Stegun's formula 7.1.26 elsewhere.
 vec4 erf(vec4 x) {
     vec4 s = x * x, t = 1.0 / (1.0 + 0.3275911 * abs(x));
-    vec4 near = 1.128379167 * x * (1.0 - s * (1.0 / 3.0 - s * (0.1 - s * (1.0 / 42.0 - s / 216.0))));
+    vec4 series = 1.0 - s * (1.0 / 3.0 - s * (0.1 - s * (1.0 / 42.0 - s / 216.0)));
     vec4 tail = 1.421413741 + t * (-1.453152027 + t * 1.061405429);
     vec4 far = 1.0 - t * (0.254829592 + t * (-0.284496736 + t * tail)) * exp(-s);
-    return mix(sign(x) * far, near, lessThan(s, vec4(0.1)));
+    return mix(sign(x) * far, 1.128379167 * x * series, lessThan(s, vec4(0.1)));
 }
 
 vec4 root(vec4 x) { return mix(sqrt(x), vec4(NAN), lessThan(x, vec4(0.0))); }

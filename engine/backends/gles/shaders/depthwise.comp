@@ -11,17 +11,17 @@ vec4 term(ivec3 corner, int tap_y, int tap_x, int quad) {
 #ifdef PLAIN
     vec4 value = read_channels(index, quad);
 #else
-    if (index < 0) return vec4(0.0);
-    ivec4 filters = min(4 * quad + ivec4(0, 1, 2, 3), args.product.filters - 1);
-    ivec4 at = index + filters / (args.product.filters / args.window.channels);
-    vec4 value = vec4(LOAD(x, at.x), LOAD(x, at.y), LOAD(x, at.z), LOAD(x, at.w));
+    ivec4 filters = min(4 * quad + LANES, args.product.filters - 1);
+    ivec4 at = max(index, 0) + filters / (args.product.filters / args.window.channels);
+    vec4 value = LOAD_FOUR(x, at);
 #endif
     int tap = tap_y * args.window.kernel_width + tap_x;
-    return value * READ_QUAD(weights, tap * args.product.filter_quads + quad);
+    return padded(value, index) * READ_QUAD(weights, tap * args.product.filter_quads + quad);
 }
 
 vec4 row_of_three(ivec3 corner, int tap_y, int quad) {
-    return term(corner, tap_y, 0, quad) + term(corner, tap_y, 1, quad) + term(corner, tap_y, 2, quad);
+    return term(corner, tap_y, 0, quad) + term(corner, tap_y, 1, quad) +
+           term(corner, tap_y, 2, quad);
 }
 
 vec4 sum_of_taps(ivec3 corner, int quad) {

@@ -8,53 +8,35 @@
 
 shared vec4 partial[4 * GROUP];
 
-// A place in the sum, which runs through the quads of input channels, tap after tap.
-struct Cursor {
-    int tap_y, tap_x, inner, weight;
-    ivec4 starts;  // of each pixel's channels under this tap
-};
-
-// Reads the operands at the cursor, a pixel or an input channel to a column, and moves it on.
-void advance(inout Cursor at, int stride, ivec3 corners[4], int group, out mat4 w, out mat4 pixels) {
-    int depth_quads = args.product.depth_quads, row = args.product.filter_quads;
-    if (at.inner >= depth_quads) {
-        for (; at.inner >= depth_quads; at.inner -= depth_quads) {
-            if (++at.tap_x == args.window.kernel_width) {
-                at.tap_x = 0;
-                at.tap_y++;
-            }
-        }
-        at.starts = ivec4(group_index(corners[0], at.tap_y, at.tap_x, group),
-                          group_index(corners[1], at.tap_y, at.tap_x, group),
-                          group_index(corners[2], at.tap_y, at.tap_x, group),
-                          group_index(corners[3], at.tap_y, at.tap_x, group));
-    }
-    w = mat4(READ_QUAD(weights, at.weight), READ_QUAD(weights, at.weight + row),
-             READ_QUAD(weights, at.weight + 2 * row), READ_QUAD(weights, at.weight + 3 * row));
-    pixels = mat4(read_channels(at.starts.x, at.inner), read_channels(at.starts.y, at.inner),
-                  read_channels(at.starts.z, at.inner), read_channels(at.starts.w, at.inner));
-    at.inner += stride;
-    at.weight += 4 * stride * row;
-}
-
+// Adds up every `slices`-th quad of input channels, tap after tap, for the four pixels.
 mat4 sum_slice(int first_pixel, int group, int quad, int slice, int slices) {
-    int size = args.window.kernel_height * args.window.kernel_width * args.product.depth_quads;
-    mat4 sums = mat4(0.0), w, pixels;
-    if (slice >= size) return sums;
-    ivec3 corners[4];
-    for (int i = 0; i < 4; i++) {
-        corners[i] = corner_of(args.window, min(first_pixel + i, args.window.out_pixels - 1));
+    int depth_quads = args.product.depth_quads, row = args.product.filter_quads;
+    int size = args.window.kernel_height * args.window.kernel_width * depth_quads;
+    int at = 4 * (group * size + slice) * row + quad;
+    // It starts one tap early, so that the first turn looks up the pixels.
+    int tap_y = 0, tap_x = -1, inner = slice + depth_quads;
+    Corners corners = corners_of(first_pixel + LANES);
+    ivec4 starts = ivec4(0);
+    mat4 sums = mat4(0.0);
+    for (int done = slice; done < size; done += slices, inner += slices, at += 4 * slices * row) {
+        if (inner >= depth_quads) {
+            do {
+                bool wraps = ++tap_x == args.window.kernel_width;
+                tap_y += int(wraps);
+                tap_x *= int(!wraps);
+                inner -= depth_quads;
+            } while (inner >= depth_quads);
+            starts = group_indices(corners, tap_y, tap_x, group);
+        }
+        mat4 w = mat4(READ_QUAD(weights, at), READ_QUAD(weights, at + row),
+                      READ_QUAD(weights, at + 2 * row), READ_QUAD(weights, at + 3 * row));
+        mat4 pixels = mat4(padded(read_channels(starts.x, inner), starts.x),
+                           padded(read_channels(starts.y, inner), starts.y),
+                           padded(read_channels(starts.z, inner), starts.z),
+                           padded(read_channels(starts.w, inner), starts.w));
+        sums += w * pixels;
     }
-    // It starts one tap early, so that the first move looks up the pixels.
-    int first_weight = 4 * (group * size + slice) * args.product.filter_quads + quad;
-    Cursor cursor = Cursor(0, -1, slice + args.product.depth_quads, first_weight, ivec4(0));
-    advance(cursor, slices, corners, group, w, pixels);
-    for (int done = slice + slices; done < size; done += slices) {
-        mat4 last_w = w, last_pixels = pixels;  // multiplied while the next ones travel
-        advance(cursor, slices, corners, group, w, pixels);
-        sums += last_w * last_pixels;
-    }
-    return sums + w * pixels;
+    return sums;
 }
 
 void main() {
@@ -82,7 +64,8 @@ void main() {
         int out_pixel = first_pixel + 4 * (cell >> lane_bits) + i;
         if (out_quad < quads && out_pixel < args.window.out_pixels) {
             vec4 sum = vec4(0.0);
-            for (int each = cell; each < GROUP; each += cells) sum += partial[i * GROUP + each];
+#define SLICE(n) partial[i * GROUP + cell + (n) * cells]
+            ADD_ALL(sum, SLICE, GROUP >> cell_bits);
             finish(sum, out_pixel, group, out_quad);
         }
     }

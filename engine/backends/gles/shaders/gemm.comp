@@ -18,26 +18,25 @@
 
 shared vec4 pixel_tile[TILE_PIXELS * PITCH], weight_tile[4 * TILE_DEPTH * TILE_QUADS];
 
-// An invocation's share of the two tiles.
+// An invocation's share of the two tiles. Past the end of the part, it repeats the last quad.
 struct Share {
     vec4 upper, lower, w[WEIGHT_LOADS];
+    ivec2 starts;  // of the two pixels' channels; -1 in the padding
 };
 
-Share fetch(ivec3 upper, ivec3 lower, int group, int quad, int start, int stop) {
+Share fetch(Corners corners, int group, int quad, int start, int stop) {
     int depth_quads = args.product.depth_quads, quads = args.product.filter_quads;
-    int inner = start + (ITEM & (TILE_DEPTH - 1)), tap = quotient(inner, depth_quads);
-    int tap_y = quotient(tap, args.window.kernel_width);
-    int tap_x = tap - tap_y * args.window.kernel_width, within = inner - tap * depth_quads;
+    int inner = min(start + (ITEM & (TILE_DEPTH - 1)), stop - 1);
+    int tap = quotient(inner, depth_quads), tap_y = quotient(tap, args.window.kernel_width);
+    ivec2 starts = group_indices(corners, tap_y, tap - tap_y * args.window.kernel_width, group).xy;
     Share share;
-    share.upper = read_channels(inner < stop ? group_index(upper, tap_y, tap_x, group) : -1, within);
-    share.lower = read_channels(inner < stop ? group_index(lower, tap_y, tap_x, group) : -1, within);
+    share.upper = read_channels(starts.x, inner - tap * depth_quads);
+    share.lower = read_channels(starts.y, inner - tap * depth_quads);
+    share.starts = starts;
     int group_rows = 4 * args.window.kernel_height * args.window.kernel_width * depth_quads;
     for (int i = 0; i < WEIGHT_LOADS; i++) {
-        int row = 4 * start + ITEM / TILE_QUADS + i * TILE_ROWS;
-        share.w[i] = vec4(0.0);
-        if (row < 4 * stop && quad < quads) {
-            share.w[i] = READ_QUAD(weights, (group * group_rows + row) * quads + quad);
-        }
+        int row = min(4 * start + ITEM / TILE_QUADS + i * TILE_ROWS, 4 * stop - 1);
+        share.w[i] = READ_QUAD(weights, (group * group_rows + row) * quads + min(quad, quads - 1));
     }
     return share;
 }
@@ -46,10 +45,15 @@ Share fetch(ivec3 upper, ivec3 lower, int group, int quad, int start, int stop) 
 #define FOUR(tile, at, stride) \
     mat4(tile[at], tile[at + stride], tile[at + 2 * stride], tile[at + 3 * stride])
 
-void add_products(inout mat4 upper, inout mat4 lower, int row, int lane, int inner) {
-    mat4 w = FOUR(weight_tile, 4 * inner * TILE_QUADS + lane, TILE_QUADS);
-    upper += w * FOUR(pixel_tile, row * PITCH + inner, TILE_ROWS * PITCH);
-    lower += w * FOUR(pixel_tile, (row + 4 * TILE_ROWS) * PITCH + inner, TILE_ROWS * PITCH);
+// Written out, so that each product is one fused multiply-add. A column of `w` is an input
+// channel's weights for four filters, and a column of `x` is a pixel.
+vec4 plus_product(vec4 sum, mat4 w, vec4 x) {
+    return sum + w[0] * x.x + w[1] * x.y + w[2] * x.z + w[3] * x.w;
+}
+
+mat4 plus_product(mat4 sums, mat4 w, mat4 x) {
+    return mat4(plus_product(sums[0], w, x[0]), plus_product(sums[1], w, x[1]),
+                plus_product(sums[2], w, x[2]), plus_product(sums[3], w, x[3]));
 }
 
 void main() {
@@ -65,22 +69,25 @@ void main() {
     int stop = min(first + args.part_quads, size);
 
     int loaded = ITEM / TILE_DEPTH, slot = loaded * PITCH + ITEM % TILE_DEPTH;
-    ivec3 top = corner_of(args.window, min(first_pixel + loaded, pixels - 1));
-    ivec3 bottom = corner_of(args.window, min(first_pixel + loaded + TILE_PIXELS / 2, pixels - 1));
+    Corners corners = corners_of(first_pixel + loaded + ivec4(0, TILE_PIXELS / 2, 0, 0));
 
     mat4 upper = mat4(0.0), lower = mat4(0.0);
-    Share share = fetch(top, bottom, group, quad, first, stop);
+    Share share = fetch(corners, group, quad, first, stop);
     for (int start = first; start < stop; start += TILE_DEPTH) {
-        pixel_tile[slot] = share.upper;
-        pixel_tile[slot + TILE_PIXELS / 2 * PITCH] = share.lower;
+        pixel_tile[slot] = padded(share.upper, share.starts.x);
+        pixel_tile[slot + TILE_PIXELS / 2 * PITCH] = padded(share.lower, share.starts.y);
         for (int i = 0; i < WEIGHT_LOADS; i++) weight_tile[ITEM + i * GROUP] = share.w[i];
         SYNCHRONIZE();
         // The next tiles travel while these are multiplied.
-        share = fetch(top, bottom, group, quad, start + TILE_DEPTH, stop);
-        add_products(upper, lower, row, lane, 0);
-        add_products(upper, lower, row, lane, 1);
-        add_products(upper, lower, row, lane, 2);
-        add_products(upper, lower, row, lane, 3);
+        share = fetch(corners, group, quad, start + TILE_DEPTH, stop);
+        // Unrolled, this loop would take so many registers that work-groups could not overlap.
+        for (int inner = 0; inner < min(stop - start, TILE_DEPTH); inner++) {
+            mat4 w = FOUR(weight_tile, 4 * inner * TILE_QUADS + lane, TILE_QUADS);
+            int at = row * PITCH + inner;
+            upper = plus_product(upper, w, FOUR(pixel_tile, at, TILE_ROWS * PITCH));
+            at += 4 * TILE_ROWS * PITCH;
+            lower = plus_product(lower, w, FOUR(pixel_tile, at, TILE_ROWS * PITCH));
+        }
         SYNCHRONIZE();
     }
 

@@ -10,7 +10,8 @@ void main() {
     int index = GLOBAL_ID, count = args.window.out_pixels * groups * quads;
     if (index >= count) return;
     vec4 sum = vec4(0.0);
-    for (int part = 0; part < args.parts; part++) sum += LOAD_QUAD(x, part * count + index);
+#define PART(n) LOAD_QUAD(x, (n) * count + index)
+    ADD_ALL(sum, PART, args.parts);
     int run = quotient(index, quads), pixel = quotient(run, groups);
     finish(sum, pixel, run - pixel * groups, index - run * quads);
 }

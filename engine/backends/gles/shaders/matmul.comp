@@ -2,9 +2,9 @@
 
 #include "matrices.glsl"
 
-layout(binding = 0) readonly buffer A { uint words[]; } a;
-layout(binding = 1) readonly buffer B { uint words[]; } b;
-layout(binding = 2) buffer Y { uint words[]; } y;
+layout(binding = 0) restrict readonly buffer A { uint words[]; } a;
+layout(binding = 1) restrict readonly buffer B { uint words[]; } b;
+layout(binding = 2) restrict buffer Y { uint words[]; } y;
 layout(binding = 0) uniform Arguments {
     int first_group;
     Storage a, b, y;
@@ -21,7 +21,7 @@ void main() {
     if (index >= args.count) return;
     Band band = band_of(args.sizes, quotient(index, across));
     int first = 4 * (index % across);
-    ivec4 columns = min(first + ivec4(0, 1, 2, 3), width - 1);
+    ivec4 columns = min(first + LANES, width - 1);
     ivec4 in_a = row_starts(args.of_a, band);
     ivec4 in_b = matrix_start(args.of_b, band) + columns * args.of_b.column;
     mat4 sums = mat4(0.0);

@@ -23,7 +23,7 @@ Band band_of(Sizes sizes, int index) {
     int first = 4 * (index - matrix * bands);
     uvec4 size = uvec4(sizes.batch);
     uvec4 inside = uvec4(1u, size.x, size.x * size.y, size.x * size.y * size.z);
-    return Band(ivec4(uint(matrix) / inside % size), min(first + ivec4(0, 1, 2, 3), sizes.rows - 1),
+    return Band(ivec4(uint(matrix) / inside % size), min(first + LANES, sizes.rows - 1),
                 min(sizes.rows - first, 4));
 }
 
@@ -35,6 +35,3 @@ int matrix_start(Layout matrix, Band band) {
 ivec4 row_starts(Layout matrix, Band band) {
     return matrix_start(matrix, band) + band.rows * matrix.row;
 }
-
-#define LOAD_FOUR(tensor, at) \
-    vec4(LOAD(tensor, at.x), LOAD(tensor, at.y), LOAD(tensor, at.z), LOAD(tensor, at.w))

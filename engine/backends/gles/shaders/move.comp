@@ -1,8 +1,9 @@
 // Everything that only moves elements, by a table of offsets for each axis of a box.
+// A negative source is padding.
 
-layout(binding = 0) readonly buffer X { uint words[]; } x;
-layout(binding = 1) buffer Y { uint words[]; } y;
-layout(binding = 2) readonly buffer Offsets { ivec2 offsets[]; };  // a negative source is padding
+layout(binding = 0) restrict readonly buffer X { uint words[]; } x;
+layout(binding = 1) restrict buffer Y { uint words[]; } y;
+layout(binding = 2) restrict readonly buffer Offsets { ivec2 offsets[]; };
 layout(binding = 0) uniform Arguments {
     int first_group;
     Storage x, y;

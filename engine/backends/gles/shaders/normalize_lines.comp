@@ -3,7 +3,7 @@
 #define OWN_ARGUMENTS int per_position, centred; float eps;
 #include "lines.glsl"
 
-layout(binding = 2) readonly buffer Factors { vec2 factors[]; };  // gamma and beta
+layout(binding = 2) restrict readonly buffer Factors { vec2 factors[]; };  // gamma and beta
 
 void main() {
     Part part = own_part();

@@ -5,10 +5,10 @@ struct Tap {
     float weight;
 };
 
-layout(binding = 0) readonly buffer X { uint words[]; } x;
-layout(binding = 1) buffer Y { uint words[]; } y;
-layout(binding = 2) readonly buffer Rows { Tap rows[]; };
-layout(binding = 3) readonly buffer Columns { Tap columns[]; };
+layout(binding = 0) restrict readonly buffer X { uint words[]; } x;
+layout(binding = 1) restrict buffer Y { uint words[]; } y;
+layout(binding = 2) restrict readonly buffer Rows { Tap rows[]; };
+layout(binding = 3) restrict readonly buffer Columns { Tap columns[]; };
 layout(binding = 0) uniform Arguments {
     int first_group;
     Storage x, y;

@@ -1,7 +1,7 @@
 // A function of each element. Types are arguments, so it also converts.
 
-layout(binding = 0) readonly buffer X { uint words[]; } x;
-layout(binding = 1) buffer Y { uint words[]; } y;
+layout(binding = 0) restrict readonly buffer X { uint words[]; } x;
+layout(binding = 1) restrict buffer Y { uint words[]; } y;
 layout(binding = 0) uniform Arguments {
     int first_group;
     Storage x, y;

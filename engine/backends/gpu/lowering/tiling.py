@@ -10,7 +10,7 @@ TILE_DEPTH = 4  # and its depth, in quads of input channels
 ITEM_PIXELS = 8  # what each of its work-items makes
 ATTENTION_SLICES = 32  # the most work-items that share one of its sums over the keys
 
-_GROUPS_PER_UNIT = 2  # as many as a compute unit has registers for
+_TILES_PER_UNIT = 2  # as many as a compute unit has registers for
 _MOST_LANE_BITS = 3  # eight quads of weights make a cache line
 _MOST_SLICE_BITS = 5  # one work-item adds up all the slices
 
@@ -87,7 +87,7 @@ def direct_tiling(extent: Extent, limits: Limits) -> Direct:
     most_slice_bits = min(bits_for(extent.inner_quads), _MOST_SLICE_BITS, bits - 1)
     shapes = [_squarish(extent, bits - slice_bits) for slice_bits in range(most_slice_bits + 1)]
     shapes = shapes[bits_for(_least_parts(extent, limits)) :]
-    room = _GROUPS_PER_UNIT * limits.compute_units
+    room = limits.direct_groups * limits.compute_units
     fitting = [shape for shape in shapes if shape.work_groups(extent, limits) <= room]
     return fitting[-1] if fitting else shapes[0]
 
@@ -102,7 +102,7 @@ def gemm_tiling(extent: Extent, limits: Limits) -> Gemm:
     """GEMM's tiling: fewest parts, or as many as fill the device and fit the scratch memory."""
     least = _least_parts(extent, limits)
     whole = Gemm.cut(extent, least)
-    filling = _GROUPS_PER_UNIT * limits.compute_units // whole.work_groups(extent, limits)
+    filling = _TILES_PER_UNIT * limits.compute_units // whole.work_groups(extent, limits)
     fitting = limits.scratch_bytes // (16 * extent.output_quads)
     cuts = whole, Gemm.cut(extent, max(min(least * filling, fitting), least))
     return min(cuts, key=lambda cut: cut.cost(extent, limits))

@@ -6,6 +6,7 @@ from atrous.engine import Session, choose_method, list_devices
 from atrous.engine.memory import live_bytes
 from atrous.schema import ModelError
 from atrous.schema.analysis.summary import weight_bytes
+from atrous.schema.layers.joining import Pad
 from atrous.schema.tensors import UINT8, Quantization
 from support.gpu import check, convolution, on_backends
 from support.networks import SeededBuilder, small_classifier
@@ -68,6 +69,14 @@ def test_more_elements_than_the_kernels_can_index(backend):
     x = net.input((3, 2**30), UINT8, Quantization.per_tensor(0.1))
     with pytest.raises(ModelError, match=r"'clamp'.*elements that kernels can index"):
         Session(net.returning(net.relu6(x, "clamp")), backend)
+
+
+def test_a_table_of_offsets_must_fit_a_buffer_too(backend, limit):
+    limit(largest_buffer=6000)
+    net = SeededBuilder()
+    network = net.returning(net.add(Pad((1, 1)), net.input((1000,)), name="pad"))
+    with pytest.raises(ModelError, match=r"'pad'.*the device allows"):
+        Session(network, backend)
 
 
 def test_weights_spread_over_buffers_too(backend, limit):
