@@ -78,8 +78,8 @@ class Context:
         self.display, self.is_lost = display, False
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._process = os.getpid()
-        # A daemon and no executor, so that buffers can still be freed while Python exits.
-        self._thread = threading.Thread(target=self._serve, name="atrous-gles", daemon=True)
+        # It lasts as long as the process. An executor could not take work from a finalizer.
+        self._thread = threading.Thread(target=self._serve, name="OpenGL ES", daemon=True)
         self._thread.start()
         try:
             self.call(self._open)
