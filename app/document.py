@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QSignalBlocker, Signal
@@ -10,11 +11,20 @@ from PySide6.QtGui import QUndoCommand, QUndoStack
 from atrous.app.jobs import Jobs
 from atrous.schema import ModelError, Network
 from atrous.schema.diagnosis import find_problems
-from atrous.schema.edits.commands import Command
+from atrous.schema.edits.commands import AcceptFixes, Command
+from atrous.schema.edits.data_command import DataCommand
+from atrous.schema.edits.references import reference
 from atrous.schema.ir.graph import Layer, LayerId, Port, Use
-from atrous.schema.ir.inference import Problem
+from atrous.schema.ir.inference import Fix, Problem
 
 _NETWORKS_KEPT_ANALYSED = 8
+
+
+@dataclass(frozen=True)
+class EditFix(Fix):
+    """A fix that is an edit of its own. It changes the network's values, so Fix All skips it."""
+
+    command: Command
 
 
 class Edit(QUndoCommand):
@@ -67,6 +77,7 @@ class Document(QObject):
     highlight_changed = Signal()
     problems_changed = Signal()  # after `changed`, and when the target changes
     refused = Signal(str)  # why an edit was not made
+    dialog_wanted = Signal(str)  # the verb of a fix that needs samples
     notice = Signal(str)  # a passing message for the status bar
 
     def __init__(
@@ -86,6 +97,7 @@ class Document(QObject):
         self.highlight: frozenset[LayerId] = frozenset()
         self._unsaved_name = "Untitled"
         self._problems: tuple[Problem, ...] | None = None
+        self._device_problems: tuple[Problem, ...] = ()
         self._lately_shown: deque[Network] = deque()
         self._target_lane = self.jobs.lane(quiet=True)
 
@@ -96,6 +108,7 @@ class Document(QObject):
         self.network = self.original = network
         self.path, self._unsaved_name = path, name
         self.selection, self.selected_edge, self.highlight = (), None, frozenset()
+        self._device_problems = ()
         self._find_problems()
         self.opened.emit()
         self.changed.emit()
@@ -212,7 +225,27 @@ class Document(QObject):
         """Each at the layer at fault. A target's warnings take a while, and join them later."""
         if self._problems is None:
             self._problems = tuple(find_problems(self.network))
-        return self._problems
+        return self._problems + self._device_problems
+
+    @property
+    def can_fix_all(self) -> bool:
+        """Whether Fix All has anything to do."""
+        return any(each.fix and not isinstance(each.fix, EditFix) for each in self.problems)
+
+    def accept_fix(self, problem: Problem) -> None:
+        """Make the edit that one problem offers."""
+        if not isinstance(problem.fix, EditFix):
+            self.apply(AcceptFixes((reference(self.network, problem.layer),)))
+        elif isinstance(problem.fix.command, DataCommand):
+            self.dialog_wanted.emit(problem.fix.command.verb)
+        else:
+            self.apply(problem.fix.command)
+
+    def set_device_problems(self, problems: tuple[Problem, ...]) -> None:
+        """Add what the chosen device cannot run of the current network, until that changes."""
+        if problems or self._device_problems:
+            self._device_problems = problems
+            self.problems_changed.emit()
 
     def set_target(self, target: str | None) -> None:
         if target != self.target:
@@ -257,6 +290,7 @@ class Document(QObject):
         kept = tuple(layer for layer in self.selection if layer in network.layers)
         selection_changes = kept != self.selection or self.selected_edge is not None
         self.network, self.selection, self.selected_edge = network, kept, None
+        self._device_problems = ()
         self._find_problems()
         self.changed.emit()
         self.problems_changed.emit()

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from atrous.schema.files import replacing
 Value = TypeVar("Value", bound=str | int | list[str])
 
 _VERSION = 1
+_MODELS_REMEMBERED = 50
 
 
 def state_folder() -> Path:
@@ -39,6 +41,30 @@ def remember(**values: str | int | bool | list[str]) -> None:
         state_folder().mkdir(parents=True, exist_ok=True)
         with replacing(_file()) as staged:
             staged.write_text(text, "utf-8")
+
+
+def recall_for(model: Path | None, key: str) -> dict[str, Any]:
+    """What is remembered of one model. It may be empty, or damaged in any way."""
+    start = _entry_start(model)
+    for entry in recall(key, list[str]()):
+        if start and entry.startswith(start):
+            with suppress(ValueError, TypeError, RecursionError):
+                return dict(json.loads(entry.removeprefix(start)))
+    return {}
+
+
+def remember_for(model: Path | None, key: str, values: Mapping[str, object]) -> None:
+    """Remember these values for one model, as one of the latest few."""
+    if start := _entry_start(model):
+        entries = recall(key, list[str]())
+        others = [each for each in entries if not each.startswith(start)]
+        updated = [start + json.dumps(values)] * bool(values) + others[:_MODELS_REMEMBERED]
+        if updated != entries:
+            remember(**{key: updated})
+
+
+def _entry_start(model: Path | None) -> str:
+    return f"{json.dumps(str(model.absolute()))} " if model else ""
 
 
 def _file() -> Path:

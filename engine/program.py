@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.progress import Progress as Progress
 from atrous.schema.progress import no_progress as no_progress
@@ -13,6 +14,10 @@ from atrous.schema.tensors import Array
 
 class Cancelled(Exception):  # noqa: N818 - not an error
     """The caller stopped the work."""
+
+
+class DeviceError(ModelError):
+    """A device that cannot be used now, whatever the model."""
 
 
 class StepKind(StrEnum):

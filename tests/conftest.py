@@ -3,6 +3,7 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["ATROUS_SSH"] = "false"  # no test reaches a host, unless it sets up its own
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # Tests run in several processes; BLAS threads that spin in each would only slow the others.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -165,6 +165,10 @@ def _workloads(
         threads=arguments.threads_b or first.threads,
         device=arguments.device_b or first.device,
     )
+    first, second = (
+        each if BACKENDS[each.backend].exports else replace(each, board=None)
+        for each in (first, second)
+    )
     try:
         given = inputs_for_both(old, new, arguments.input, *options.picture_options(old, arguments))
     except ModelError as error:

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from atrous.app.cli import options
 from atrous.app.cli.output import print_line, print_notes
 from atrous.engine import BACKENDS, Board, RunConfig, Workload, require_runnable
-from atrous.engine.profiling import REPORT_SUFFIXES, Budget, Profile
+from atrous.engine.profiling import REPORT_SUFFIXES, Budget, Profile, suggest_fix
 from atrous.schema import (
     LayerId,
     ModelError,
@@ -172,7 +173,9 @@ def print_fallbacks(profile: Profile, indent: str = "") -> None:
     network, by_cause = profile.network, defaultdict(list)
     for each in profile.fallbacks:
         name = f"@{positions(network, [each.layer])} {title(network, each.layer)}"
-        by_cause[profile.explain(each)].append(name)
+        fix = suggest_fix(profile, each)
+        advice = f". Try: atrous edit --{fix.verb} {shlex.join(fix.words()[1:3])}" if fix else ""
+        by_cause[profile.explain(each) + advice].append(name)
     for cause, names in by_cause.items():
         print_line(f"{indent}{some(names, 3)}: {cause}")
 

@@ -1,6 +1,7 @@
 """Writing a copy in any format, and the report of how the file was checked."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ from atrous.app.messages import ask, choose_to_save, last_folder
 from atrous.app.profiler import Profiler
 from atrous.app.settings import recall, remember
 from atrous.app.widgets import Chooser, Finding, button, ticked
-from atrous.engine.export import ExportReport, export
+from atrous.engine.backends import find_backend
+from atrous.engine.export import C_SUFFIXES, ExportReport, export, export_firmware
 from atrous.schema.diagnosis import require_sound
 from atrous.schema.formats import FORMATS, RELEASES
 
@@ -31,12 +33,22 @@ class Destination(NamedTuple):
 
     suffix: str
     release: str | None = None
+    is_compiled: bool = False  # for the chosen Ethos-U
+
+    def fits(self, path: str) -> bool:
+        """Whether a path's suffix is this one's. Any of C's will do for an array."""
+        return path.lower().endswith(C_SUFFIXES if self.suffix in C_SUFFIXES else self.suffix)
 
 
 DESTINATIONS = {
     "TFLite, for LiteRT": Destination(".tflite"),
     "ONNX": Destination(".onnx"),
     **{f"Arm NN {release}": Destination(".armnn", release) for release in reversed(RELEASES)},
+}
+_FOR_ANY_DEVICE = DESTINATIONS | {"C array, for tflite-micro": Destination(".cc")}
+_FOR_AN_NPU = {
+    "TFLite, compiled for the Ethos-U": Destination(".tflite", is_compiled=True),
+    "C array, compiled for the Ethos-U": Destination(".cc", is_compiled=True),
 }
 
 
@@ -50,7 +62,9 @@ class ExportDialog(QDialog):
         self._profiler, self._document, self._lane = profiler, profiler.document, lane
         self._may_replace: Path | None = None
         self.formats = Chooser("The format, and the runtime that must load the file")
-        self.formats.addItems(list(DESTINATIONS))
+        has_npu = find_backend(profiler.config.backend).uses_vela
+        self._destinations = _FOR_ANY_DEVICE | (_FOR_AN_NPU if has_npu else {})
+        self.formats.addItems(list(self._destinations))
         self.formats.setCurrentText(recall("export_format", ""))
         folder = self._document.path.parent if self._document.path else last_folder()
         stem = Path(self._document.name).stem + ("-edited" if self._document.commands else "")
@@ -95,18 +109,17 @@ class ExportDialog(QDialog):
 
     @property
     def _destination(self) -> Destination:
-        return DESTINATIONS[self.formats.currentText()]
+        return self._destinations[self.formats.currentText()]
 
     def _follow_format(self) -> None:
         text, suffix = self.path.text().strip(), self._destination.suffix
         stem, _, old = text.rpartition(".")
-        if not text.lower().endswith(suffix):
-            self.path.setText((stem if old.lower() in FORMATS else text) + suffix)
+        if not self._destination.fits(text):
+            is_known = old.lower() in FORMATS or f".{old.lower()}" in C_SUFFIXES
+            self.path.setText((stem if is_known else text) + suffix)
 
     def _follow_path(self, text: str) -> None:
-        fitting = [
-            name for name, each in DESTINATIONS.items() if text.lower().endswith(each.suffix)
-        ]
+        fitting = [name for name, each in self._destinations.items() if each.fits(text)]
         if fitting and self.formats.currentText() not in fitting:
             self.formats.setCurrentText(fitting[0])
 
@@ -130,15 +143,17 @@ class ExportDialog(QDialog):
 
     def _export(self, path: Path) -> None:
         network, inputs_for = self._document.network, self._profiler.inputs_for
-        release, verify = self._destination.release, self.verify.isChecked()
+        destination, verify = self._destination, self.verify.isChecked()
+        write = partial(export, release=destination.release)
+        if destination.is_compiled or destination.suffix in C_SUFFIXES:
+            config = self._profiler.config if destination.is_compiled else None
+            write = partial(export_firmware, config=config)
         has_input = verify and self._profiler.feed.path is not None
 
         def work(job: Job) -> ExportReport:
             require_sound(network)
             inputs = inputs_for(network) if has_input else None
-            return export(
-                network, path, release=release, inputs=inputs, verify=verify, progress=job
-            )
+            return write(network, path, inputs=inputs, verify=verify, progress=job)
 
         remember(export_format=self.formats.currentText())
         self.outcome.say("")

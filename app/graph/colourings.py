@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from atrous.app import units
 from atrous.schema.analysis.receptive_field import receptive_fields
@@ -14,6 +14,7 @@ from atrous.schema.layers.boundary import Constant, Output
 
 COLOURINGS = {
     "time": "Time",
+    "processor": "NPU or CPU",
     "type": "Type",
     "macs": "MACs",
     "weights": "Weights",
@@ -22,6 +23,7 @@ COLOURINGS = {
     "output_stride": "Output stride",
     "none": "Nothing",
 }
+_PROCESSORS = {False: ("NPU", "#009e73"), True: ("CPU", "#8a4fd3")}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Shading:
     by_type: bool = False
     logarithmic: bool = False
     words: Mapping[LayerId, str] = field(default_factory=dict)  # in place of a figure
+    fixed: Mapping[LayerId, str] = field(default_factory=dict)  # colours, in place of any other
 
     @functools.cached_property
     def largest(self) -> float:
@@ -42,13 +45,15 @@ class Shading:
 
     def share(self, node: LayerId) -> float | None:
         value = self.values.get(node)
-        if not value:
+        if not value or node in self.fixed:
             return None
         if self.logarithmic:
             return math.log(value) / math.log(self.largest) if value > 1 else 0.0
         return value / self.largest
 
     def colour(self, node: LayerId) -> str:
+        if node in self.fixed:
+            return self.fixed[node]
         if self.by_type:
             return family(self.network[node].op)[1]
         share = self.share(node)
@@ -56,7 +61,9 @@ class Shading:
 
     def figure(self, node: LayerId) -> str:
         value = self.values.get(node)
-        return self.describe(value) if value else self.words.get(node, "")
+        return (
+            self.describe(value) if value and node not in self.fixed else self.words.get(node, "")
+        )
 
 
 def shade(
@@ -78,7 +85,21 @@ def shade(
         return Shading(network, title, sizes, units.size)
     if key in ("receptive_field", "output_stride"):
         return Shading(network, title, _reach(network, key), "{:.4g} px".format, logarithmic=True)
-    return Shading(network, title, by_type=key != "none")
+    return Shading(network, title, by_type=key not in ("none", "processor"))
+
+
+def with_processors(shading: Shading, key: str, left_to_cpu: Mapping[LayerId, bool]) -> Shading:
+    """Mark where an NPU's compiler put the layers. Among times, the CPU's must not look free."""
+    shown = {
+        layer: _PROCESSORS[on_cpu]
+        for layer, on_cpu in left_to_cpu.items()
+        if key == "processor" or (key == "time" and on_cpu)
+    }
+    return replace(
+        shading,
+        words={**shading.words, **{layer: word for layer, (word, _) in shown.items()}},
+        fixed={layer: colour for layer, (_, colour) in shown.items()},
+    )
 
 
 def weight_bytes_of(network: Network, layer_id: LayerId) -> int:

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
 from atrous.app.document import Document
 from atrous.app.graph import navigation
-from atrous.app.graph.colourings import shade
+from atrous.app.graph.colourings import shade, with_processors
 from atrous.app.graph.geometry import Geometry
 from atrous.app.graph.gestures import Band, Connection, Gesture, Pan, paint_socket
 from atrous.app.graph.images import export_graph
@@ -49,6 +49,7 @@ class GraphView(Viewport):
         self.setAccessibleName("Layer graph")
         self._marks = Marks()
         self._seconds: Mapping[LayerId, float | None] = {}
+        self._left_to_cpu: Mapping[LayerId, bool] = {}
         self._minimap_wanted = True
         self._untouched = True  # the user has not moved the view since the model was opened
         self._gesture: Gesture | None = None
@@ -91,6 +92,12 @@ class GraphView(Viewport):
         """0 is for a layer that is fused into another, and None for one that the plan removed."""
         self._seconds = seconds
         self._recolour()
+
+    def set_processors(self, left_to_cpu: Mapping[LayerId, bool]) -> None:
+        """Whether an NPU leaves each layer to the CPU; nothing, for any other device."""
+        if left_to_cpu != self._left_to_cpu:
+            self._left_to_cpu = left_to_cpu
+            self._recolour()
 
     def set_minimap_visible(self, visible: bool) -> None:
         self._minimap_wanted = visible
@@ -137,6 +144,7 @@ class GraphView(Viewport):
                 seconds[geometry.node_for(layer_id)] += time
         removed = (layer_id for layer_id, time in self._seconds.items() if time is None)
         shading = shade(network, self.colouring, dict(seconds), removed)
+        shading = with_processors(shading, self.colouring, self._left_to_cpu)
         self.picture: Picture = Picture(network, geometry, shading, dict(seconds))
         self.minimap.show_picture(self.picture, self._marks)
         self.viewport().update()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from atrous.app import units
 from atrous.app.profiler import Profiler
+from atrous.app.profiler.results import main_figure
 from atrous.app.widgets import counted, sentence, short_name
 from atrous.schema import Network
 from atrous.schema.analysis.receptive_field import ReceptiveField
@@ -92,7 +93,9 @@ def _time(layers: Sequence[Layer], profiler: Profiler) -> str:
     profile = profiler.result.profile
     total = sum(profile.layer_ms.values())
     if len(layers) == len(profile.network.listed):
-        return units.milliseconds(profile.total.median_ms)
+        return "–" if profile.time_ms is None else main_figure(profile)
+    if any(layer.id in each.layers for each in profile.fallbacks for layer in layers):
+        return "not known: not run by the device" + "'s NPU" * profile.runnable
     if spent := sum(profile.layer_ms.get(layer.id, 0.0) for layer in layers):
         return f"{units.milliseconds(spent)} ({units.percent(spent / total)})"
     if all(layer.id in profile.removed for layer in layers):

@@ -7,7 +7,6 @@ from atrous.app.document import Document
 from atrous.app.theme import mix, theme
 from atrous.app.widgets import Text, button, sentence
 from atrous.schema.edits.commands import AcceptFixes
-from atrous.schema.edits.references import reference
 from atrous.schema.ir.inference import Problem
 
 
@@ -48,7 +47,8 @@ class ProblemCard(QFrame):
         remedy = f"\nFix: {problem.fix.label}." if problem.fix else ""
         self.message.setText(sentence(f"{where}{problem.message.rstrip('.')}.{remedy}"))
         self.fix.setVisible(problem.fix is not None)
-        self.fix_all.setVisible(any(each.fix for each in problems if each is not problem))
+        others = any(each.fix for each in problems if each is not problem)
+        self.fix_all.setVisible(others and document.can_fix_all)
         self.go.setVisible(not is_here)
         tint = mix(colours.window, colours.warning if problem.warning else colours.error, 0.18)
         palette = QPalette()
@@ -57,7 +57,7 @@ class ProblemCard(QFrame):
 
     def _fix(self) -> None:
         assert self._problem
-        self._document.apply(AcceptFixes((reference(self._document.network, self._problem.layer),)))
+        self._document.accept_fix(self._problem)
 
     def _fix_all(self) -> None:
         self._document.apply(AcceptFixes())

@@ -32,7 +32,7 @@ class History(RowView):
         self.setAccessibleName("History")
         self.setHeaderHidden(True)
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        self.setColumnWidth(1, self.fontMetrics().horizontalAdvance("000.0 ms") + 8)
+        self.setColumnWidth(1, self.fontMetrics().horizontalAdvance("RAM 000 kB") + 8)
         self.setColumnWidth(2, self.fontMetrics().horizontalAdvance("−00.0 pt") + 8)
         self.clicked.connect(self._go_to)
         self._stack.indexChanged.connect(self._refresh)
@@ -53,7 +53,7 @@ class History(RowView):
         if role == Role.DisplayRole and cost:
             return "noise" if cost.verdict is Verdict.WITHIN_NOISE else cost.text
         if role == Role.ToolTipRole:
-            lines = label, cost and f"Time of a run: {cost.text}", self._accuracy(edit).tip
+            lines = label, cost and f"Cost of a run: {cost.text}", self._accuracy(edit).tip
             return tooltip("\n".join(filter(None, lines)))
         if role == Role.TextAlignmentRole and column:
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter

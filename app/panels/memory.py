@@ -29,6 +29,7 @@ class MemoryRow(NamedTuple):
     before: int | None
     output: int
     weights: int
+    held: int  # of its output, at the peak
 
 
 _COLUMNS: list[Column[MemoryRow]] = [
@@ -36,6 +37,13 @@ _COLUMNS: list[Column[MemoryRow]] = [
     Column("Layer", lambda row: row.title, "x" * 18, stretches=True),
     Column("Live", lambda row: row.live, "0.00 MB", units.size),
     Column("Output", lambda row: row.output or None, "0.00 MB", units.size),
+    Column(
+        "At peak",
+        lambda row: row.held or None,
+        "0.00 MB",
+        units.size,
+        lambda _: theme().colours.worse,
+    ),
     Column("Weights", lambda row: row.weights or None, "0.00 MB", units.size),
 ]
 
@@ -49,6 +57,7 @@ class MemoryPanel(Panel):
         super().__init__(profiler)
         self.rows: list[MemoryRow] = []
         profiler.result_changed.connect(self.invalidate)
+        profiler.limits_changed.connect(self.invalidate)
 
     def build(self) -> QWidget:
         self.plot, self.table = Plot("Live activations"), Table("Memory of each layer")
@@ -75,7 +84,9 @@ class MemoryPanel(Panel):
             parts[0] += f" (baseline {units.size(old.peak_bytes)})"
         if result and (planned := result.profile.activation_bytes):
             parts.append(f"the {result.profile.backend} plan holds {units.size(planned)}")
-        self.show_content(" · ".join([*parts, "as if each layer ran alone, unfused"]))
+        if result and (needed := result.profile.memory_bytes):
+            parts.append(f"{result.profile.backend} needs {units.size(needed)} of RAM")
+        self.show_content(" · ".join([*parts, "as if each layer ran alone, with its activation"]))
 
     def mark_selection(self) -> None:
         selected = set(self.document.selection)
@@ -89,7 +100,9 @@ class MemoryPanel(Panel):
         plot.start(len(rows), self._describe, unit)
         live = np.array([row.live for row in rows]) / scale
         key = {"Live activations": mix(colours.base, colours.accent, 0.6).name()}
-        plot.add_bars(live, key["Live activations"], 1.0)
+        key["Held at the peak"] = mix(colours.base, colours.worse, 0.7).name()
+        inks = [key["Held at the peak" if row.held else "Live activations"] for row in rows]
+        plot.add_bars(live, inks, 1.0)
         top, edges = live.max(), np.arange(len(rows) + 1) - 0.5
         if old:
             before = np.array([row.before for row in rows], float) / scale
@@ -104,13 +117,16 @@ class MemoryPanel(Panel):
             plot.add_level(weights, colours.series[1])
             key["Weights"] = colours.series[1]
             top = max(top, weights)
+        if 0 < (limit := (self.profiler.limits.memory_bytes or 0) / scale) <= 2 * top:
+            plot.add_level(limit, colours.error)
+            key["Limit on RAM"], top = colours.error, max(top, limit)
         plot.add_key(key)
         plot.number_columns(range(len(rows)))
         plot.frame(1.05 * top, keep_zoom=True)
 
     def _describe(self, number: int) -> str:
         row = self.rows[number]
-        names = ("Live", "Live in the baseline", "Its output", "Its weights")
+        names = ("Live", "Live in the baseline", "Its output", "Its weights", "Held at the peak")
         sizes = (units.size(each) if each else "" for each in row[3:])
         return units.tip(row.title, zip(names, sizes, strict=True))
 
@@ -131,6 +147,7 @@ def _rows(network: Network, now: Footprint, old: Footprint | None) -> list[Memor
             old.live.get(layer) if old else None,
             sum(info.nbytes for info in map(network.info, network[layer].ports) if info),
             weight_bytes_of(network, layer),
+            now.held_at_peak.get(layer, 0),
         )
         for position, (layer, live) in enumerate(now.live.items())
     ]

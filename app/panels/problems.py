@@ -14,7 +14,6 @@ from atrous.app.theme import problem_icon, theme
 from atrous.app.widgets import Chooser, Line, Text, button, counted, sentence, short_name, tooltip
 from atrous.schema.diagnosis import TARGETS
 from atrous.schema.edits.commands import AcceptFixes
-from atrous.schema.edits.references import reference
 from atrous.schema.ir.inference import Problem
 
 _LAYER, _MESSAGE, _FIX = range(3)
@@ -116,7 +115,7 @@ class Problems(QWidget):
         self.summary.setText(
             "Checking…" if document.is_checking_target else problem_count(problems)
         )
-        self.fix_all.setEnabled(any(problem.fix for problem in problems))
+        self.fix_all.setEnabled(document.can_fix_all)
         if problems or document.is_checking_target:
             self.rows.hint = ""
         elif target:
@@ -133,7 +132,7 @@ class Problems(QWidget):
         problem = self.rows.problem(index.row())
         self._show_layer(index)
         if problem and problem.fix and index.column() == _FIX:
-            self._document.apply(AcceptFixes((reference(self._document.network, problem.layer),)))
+            self._document.accept_fix(problem)
 
     def _show_layer(self, index: Index) -> None:
         if problem := self.rows.problem(index.row()):

@@ -15,6 +15,7 @@ from atrous.app.panels.panel import Panel, side_by_side
 from atrous.app.panels.plots import Plot
 from atrous.app.panels.table import Column, Table
 from atrous.app.profiler import Profiler
+from atrous.app.profiler.results import main_figure
 from atrous.app.profiler.scores import SAMPLE
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, button, counted, sentence, tooltip
@@ -49,7 +50,18 @@ class SweepRun:
 
 def _outcome(entry: SweepRow) -> str:
     comparison = entry.point.comparison
-    return str(comparison.difference) if comparison else "breaks the network"
+    if comparison is None:
+        return "breaks the network"
+    if not comparison.difference.is_comparable:
+        return main_figure(comparison.after) + ", other fallbacks" * comparison.fallbacks_differ
+    return (
+        comparison.difference.change if comparison.after.estimated else str(comparison.difference)
+    )
+
+
+def _kilobytes(point: SweepPoint) -> float | None:
+    size = point.comparison.after.memory_bytes if point.comparison else None
+    return size and size / 1e3
 
 
 _COLUMNS: list[Column[SweepRow]] = [
@@ -194,6 +206,8 @@ class SweepPanel(Panel):
             scored = any(entry.point.accuracy for entry in run.entries)
             self.table.show_rows(_COLUMNS + [_ACCURACY] * scored, run.entries, self._describe)
             measures = _SCORED_MEASURES if scored else _MEASURES
+            if not any(entry.point.median_ms for entry in run.entries):  # a device with no times
+                measures = {"RAM, kB": _kilobytes} | dict(list(measures.items())[1:])
             for plot, (name, measure) in zip(self.plots, measures.items(), strict=True):
                 self._draw(plot, name, run, [measure(entry.point) for entry in run.entries])
             state = "measuring…" if self._lane.busy else "click a bar to apply it"
@@ -243,7 +257,8 @@ class SweepPanel(Panel):
         if point.problem or point.comparison is None:
             return units.tip(point.label, []) + tooltip(f"It breaks {point.problem}")
         figures = [
-            ("Time", units.milliseconds(point.comparison.after.total.median_ms)),
+            ("Result", main_figure(point.comparison.after)),
+            *((name, f"{x:,}") for name, x in point.comparison.after.device_figures.items()),
             ("Change", str(point.comparison.difference)),
             ("Work", units.macs(point.macs or 0)),
             ("Output drift", str(point.deviation or "the outputs' shapes differ")),

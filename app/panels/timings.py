@@ -48,8 +48,8 @@ class TimingsPanel(Panel):
             purpose = "each layer's time. To see a device's timings, drop its profile here"
             self.show_hint(no_result_hint(self.profiler, purpose))
         elif not result.profile.steps:
-            whole = f"{result.profile.backend} times only the whole run: {result.headline}"
-            self.show_hint(f"{whole}.\nChoose cpu to see each layer.", self._summary(result))
+            whole = f"{result.profile.backend} gives no times of layers: {result.headline}."
+            self.show_hint("\n".join([whole, *result.warnings]), self._summary(result))
         else:
             if self._drawn != (drawn := (result, self.by_type, theme().colours)):
                 self._drawn = drawn
@@ -71,7 +71,9 @@ class TimingsPanel(Panel):
         )
         warnings = [f"⚠ {warning}" for warning in result.warnings]
         whose = [result.profile.whose]
-        if result.profile.imported_from or result.profile.estimated:
+        if result.profile.estimated or not total.runs:
+            return " · ".join([state + result.headline, *whose, *warnings])
+        if result.profile.imported_from:
             return " · ".join([state + result.headline, *whose, *warnings, figures])
         return " · ".join([state + result.headline, *warnings, figures, *whose])
 
@@ -133,6 +135,10 @@ class TimingsPanel(Panel):
                 Column("Kernel", lambda row: row.kernel, longest_kernel[:20]),
             ]
         columns.append(Column("ms", lambda row: row.ms, "00.000", "{:.3f}".format))
+        if (cycles := result.profile.cycles) and (per_ms := cycles / whole):
+            columns.append(
+                Column("Cycles", lambda row: round(row.ms * per_ms), "000,000", "{:,}".format)
+            )
         if result.comparison:
             columns += [
                 Column("Baseline", lambda row: row.before_ms, "00.000", "{:.3f}".format),

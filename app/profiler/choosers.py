@@ -1,24 +1,27 @@
-"""The toolbar's choosers: backend, device, threads and input."""
+"""The toolbar's choosers: device, threads and input."""
 
 from dataclasses import replace
 
-from PySide6.QtWidgets import QHBoxLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
-from atrous.app.jobs import Job
 from atrous.app.messages import choose_to_open, file_filter
+from atrous.app.profiler.board_dialog import add_board, change_board
 from atrous.app.profiler.data_dialog import LABEL_FILES
+from atrous.app.profiler.devices import device_title, known_boards
 from atrous.app.profiler.profiler import Profiler
 from atrous.app.widgets import Chooser, counted
-from atrous.engine.backends import BACKENDS, DEFAULT_BACKEND, list_devices
+from atrous.engine.backends import BACKENDS, list_devices
 from atrous.engine.host import usable_cores
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
+from atrous.engine.workload import RunConfig
 
+_BOARD_THREADS = 8
 _LETTERS = 11  # a longer name is cut short, so that the toolbar fits a small screen
 
 
 def toolbar_widgets(profiler: Profiler) -> list[QWidget]:
     """The choosers, in their order."""
-    return [BackendChooser(profiler), ThreadChooser(profiler), InputChooser(profiler)]
+    return [DeviceChooser(profiler), ThreadChooser(profiler), InputChooser(profiler)]
 
 
 def narrow(chooser: Chooser) -> Chooser:
@@ -29,50 +32,69 @@ def narrow(chooser: Chooser) -> Chooser:
     return chooser
 
 
-class BackendChooser(QWidget):
-    """The list of backends and, for one that has devices of its own, a list of those."""
+class DeviceChooser(Chooser):
+    """The one choice of where figures come from: a backend, one of its devices, or a board."""
+
+    _ADD, _CHANGE = "Add a board…", "Change this board…"
 
     def __init__(self, profiler: Profiler) -> None:
-        super().__init__()
+        super().__init__("The device that every time and size is measured, or estimated, for")
         self._profiler = profiler
         self._lane = profiler.document.jobs.lane(quiet=True)
-        self._listed_for = DEFAULT_BACKEND
-        self.backends = Chooser("The backend that runs and times the network")
-        # A missing one for other hardware stays in the list: choosing it says what to install.
-        self.backends.addItems(
-            [name for name, each in BACKENDS.items() if each.is_installed or not each.on_host]
-        )
-        self.devices = narrow(Chooser("The device that the backend runs on"))
-        self.devices.hide()
-        row = QHBoxLayout(self)
-        row.setContentsMargins(0, 0, 0, 0)
-        row.setSpacing(4)
-        row.addWidget(self.backends)
-        row.addWidget(self.devices)
-        self.backends.textActivated.connect(profiler.set_backend)
-        self.devices.textActivated.connect(self._choose_device)
+        self._devices: dict[str, list[str]] = {}  # of the backends that have been chosen so far
+        self._entries: dict[str, RunConfig] = {}
+        self._followed: RunConfig | None = None
+        narrow(self).setMinimumContentsLength(_LETTERS + 4)
+        self.setMaxVisibleItems(30)
+        self.textActivated.connect(self._choose)
         profiler.workload_changed.connect(self._follow)
         self._follow()
 
     def _follow(self) -> None:
-        backend = self._profiler.config.backend
-        self.backends.setCurrentText(backend)
-        if backend != self._listed_for:
-            self._listed_for = backend
-            self.devices.hide()
+        config = self._profiler.config
+        if config == self._followed:
+            return
+        self._followed, backend = config, config.backend
+        self._fill()
+        if BACKENDS[backend].has_devices and backend not in self._devices:
 
-            def find(job: Job) -> list[str]:
-                return list_devices(backend) if BACKENDS[backend].has_devices else []
+            def take(names: list[str]) -> None:
+                self._devices[backend] = names
+                self._fill()
 
-            self._lane.start("Listing devices", find, self._list, self._profiler.fall_back)
+            def fail(reason: str) -> None:
+                if self._profiler.config.backend == backend:
+                    self._profiler.fall_back(reason)
 
-    def _list(self, names: list[str]) -> None:
-        self.devices.clear()
-        self.devices.addItems(names)
-        self.devices.setVisible(bool(names))
+            self._lane.start("Listing devices", lambda _: list_devices(backend), take, fail)
 
-    def _choose_device(self, name: str) -> None:
-        self._profiler.set_backend(self._profiler.config.backend, name)
+    def _fill(self) -> None:
+        config = self._profiler.config
+        if config.device is None and (names := self._devices.get(config.backend)):
+            config = replace(config, device=BACKENDS[config.backend].default_device or names[0])
+        # A missing one for other hardware stays in the list: choosing it says what to install.
+        backends = (
+            name for name, each in BACKENDS.items() if each.is_installed or not each.on_host
+        )
+        local = [
+            RunConfig(name, device=device)
+            for name in backends
+            for device in self._devices.get(name) or (None,)
+        ]
+        self._entries = {device_title(each): each for each in (*local, *known_boards())}
+        self._entries.setdefault(device_title(config), config)
+        self.clear()
+        self.addItems([*self._entries, self._ADD, *[self._CHANGE] * bool(config.board)])
+        self.setCurrentText(device_title(config))
+
+    def _choose(self, text: str) -> None:
+        if text in (self._ADD, self._CHANGE):
+            self._fill()
+            (add_board if text == self._ADD else change_board)(self._profiler, self)
+        elif (chosen := self._entries[text]).board:
+            self._profiler.set_config(chosen)
+        else:
+            self._profiler.set_backend(chosen.backend, chosen.device)
 
 
 class ThreadChooser(Chooser):
@@ -81,21 +103,23 @@ class ThreadChooser(Chooser):
     def __init__(self, profiler: Profiler) -> None:
         super().__init__("How many threads run the network")
         self._profiler = profiler
-        for count in range(1, usable_cores() + 1):
-            self.addItem(counted(count, "thread"), count)
-        self.activated.connect(self._choose)
+        self.activated.connect(lambda: profiler.set_threads(self.currentData()))
         profiler.workload_changed.connect(self._follow)
         self._follow()
 
-    def _choose(self) -> None:
-        count = self.currentData()
-        self._profiler.set_threads(None if count == usable_cores() else count)
-
     def _follow(self) -> None:
-        count = self._profiler.config.threads or usable_cores()
-        if self.findData(count) < 0:
-            self.addItem(counted(count, "thread"), count)
-        self.setCurrentIndex(self.findData(count))
+        config = self._profiler.config
+        most = _BOARD_THREADS if config.board else usable_cores() - 1
+        counts = sorted({*range(1, most + 1), config.threads or 1})
+        entries: dict[str, int | None] = {counted(each, "thread"): each for each in counts}
+        entries["All cores" if config.board else counted(usable_cores(), "thread")] = None
+        if list(entries) != list(map(self.itemText, range(self.count()))):
+            self.clear()
+            for text, count in entries.items():
+                self.addItem(text, count)
+        chosen = self.findText(counted(config.threads, "thread")) if config.threads else -1
+        self.setCurrentIndex(chosen if chosen >= 0 else list(entries.values()).index(None))
+        self.setEnabled(BACKENDS[config.backend].runs)
 
 
 class InputChooser(Chooser):

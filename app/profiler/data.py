@@ -1,15 +1,15 @@
 """The data that every panel uses: chosen once, and remembered for each model."""
 
-import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 
 from atrous.app.document import Document
 from atrous.app.jobs import Job
-from atrous.app.settings import recall, remember
+from atrous.app.settings import recall_for, remember_for
 from atrous.engine.accuracy.labels import Labels, read_labels
 from atrous.engine.accuracy.samples import Samples
 from atrous.engine.accuracy.scorer import Scorer
@@ -17,7 +17,6 @@ from atrous.engine.preprocessing import Preprocessing
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
 
-_MODELS_REMEMBERED = 50
 _PATHS = ("folder", "calibration", "labels")
 
 
@@ -102,28 +101,16 @@ class Data(QObject):
     def _note_cancelled(self) -> None:
         self._take((None, None, "reading the data was cancelled"))
 
-    def _key(self) -> str:
-        """The start of the model's entry among those remembered."""
-        path = self._document.path
-        return f"{json.dumps(str(path.absolute()))} " if path else ""
-
     def _remember(self) -> None:
-        if key := self._key():
-            entries = recall("data", list[str]())
-            others = [each for each in entries if not each.startswith(key)]
-            chosen = {name: str(each) for name, each in asdict(self.choice).items() if each}
-            updated = [key + json.dumps(chosen)] * bool(chosen) + others[:_MODELS_REMEMBERED]
-            if updated != entries:
-                remember(data=updated)
+        chosen = {name: str(each) for name, each in asdict(self.choice).items() if each}
+        remember_for(self._document.path, "data", chosen)
 
     def _recalled(self) -> DataChoice:
-        key = self._key()
-        for entry in (each for each in recall("data", list[str]()) if key and each.startswith(key)):
-            with suppress(ValueError, TypeError, AttributeError, ModelError):  # a damaged entry
-                stored = json.loads(entry.removeprefix(key))
-                paths = {name: Path(stored[name]) for name in _PATHS if name in stored}
-                choice = DataChoice(**stored | paths)
-                Preprocessing.of(Network(), choice.normalization, choice.resizing)
-                if all(isinstance(each, str) for each in stored.values()):
-                    return choice
+        stored = recall_for(self._document.path, "data")
+        with suppress(ValueError, TypeError, AttributeError, ModelError):  # a damaged entry
+            paths: dict[str, Any] = {name: Path(stored[name]) for name in _PATHS if name in stored}
+            choice = DataChoice(**stored | paths)
+            Preprocessing.of(Network(), choice.normalization, choice.resizing)
+            if all(isinstance(each, str) for each in stored.values()):
+                return choice
         return DataChoice()

@@ -26,11 +26,13 @@ _TYPED = "typed"
 
 
 class PathField(QWidget):
-    """A path that can be typed, or picked in a file dialog."""
+    """A path that can be typed, or picked: a file of these ``kinds`` or, with none, a folder."""
 
-    def __init__(self, title: str, path: Path | None, hint: str, *, is_folder: bool) -> None:
+    def __init__(
+        self, title: str, path: Path | None, hint: str, *, kinds: list[str] | None = None
+    ) -> None:
         super().__init__()
-        self._title, self._is_folder = title, is_folder
+        self._title, self._kinds, self._is_folder = title, kinds, kinds is None
         self.text = QLineEdit(str(path or ""), clearButtonEnabled=True, placeholderText=hint)
         self.text.setAccessibleName(title)
         self.browse = button("Browse…", f"Choose the {title.lower()}", self._ask)
@@ -54,10 +56,10 @@ class PathField(QWidget):
         def take(path: Path) -> None:
             self.text.setText(str(path))
 
-        if self._is_folder:
+        if self._kinds is None:
             choose_folder(self, self._title, take)
         else:
-            choose_to_open(self, self._title, LABEL_FILES, take)
+            choose_to_open(self, self._title, self._kinds, take)
 
 
 class DataDialog(QDialog):
@@ -69,11 +71,11 @@ class DataDialog(QDialog):
         self.setMinimumWidth(620)
         self._data, choice = data, data.choice
         hint = "A folder for each class, or images/ with masks/ or labels/"
-        self.folder = PathField("Test Folder", choice.folder, hint, is_folder=True)
+        self.folder = PathField("Test Folder", choice.folder, hint)
         hint = "Other samples, to quantize and prune with; no labels are needed"
-        self.calibration = PathField("Calibration Folder", choice.calibration, hint, is_folder=True)
+        self.calibration = PathField("Calibration Folder", choice.calibration, hint)
         hint = "Those in the model's metadata" if embedded_labels(data.network) else "None"
-        self.labels = PathField("Label File", choice.labels, hint, is_folder=False)
+        self.labels = PathField("Label File", choice.labels, hint, kinds=LABEL_FILES)
         self.task = _chooser("The task", {each: sentence(each) for each in TASKS}, choice.task)
         resizings = {each: sentence(each) for each in RESIZINGS}
         self.resizing = _chooser("How a picture is fitted to the input", resizings, choice.resizing)

@@ -11,6 +11,7 @@ from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.profiler.baseline import Baseline
 from atrous.app.profiler.data import Data
+from atrous.app.profiler.devices import is_elsewhere, recall_device, remember_device
 from atrous.app.profiler.feed import Feed
 from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_between, main_figure
 from atrous.app.profiler.run_queue import RunQueue
@@ -19,12 +20,15 @@ from atrous.app.settings import recall, remember
 from atrous.engine.accuracy.change import AccuracyChange
 from atrous.engine.accuracy.evaluation import Evaluation
 from atrous.engine.accuracy.labels import read_labels
-from atrous.engine.backends import DEFAULT_BACKEND
+from atrous.engine.backends import DEFAULT_BACKEND, find_backend
+from atrous.engine.backends.runtimes.board import disconnect_boards
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.profiling.comparison import compare
+from atrous.engine.profiling.limits import Limits
 from atrous.engine.profiling.measuring import profile
 from atrous.engine.profiling.reports import write_report
 from atrous.engine.profiling.sources.source import LIVE, Budget
+from atrous.engine.program import DeviceError
 from atrous.engine.session import require_runnable
 from atrous.engine.timings.imported import import_profile, looks_like_profile
 from atrous.engine.timings.statistics import Difference
@@ -46,6 +50,8 @@ class Profiler(QObject):
     workload_changed = Signal()  # the network, config, input or baseline
     times_changed = Signal(object)  # seconds by layer
     status_changed = Signal(str)
+    processors_changed = Signal(object)  # by layer, whether an NPU leaves it to the CPU
+    limits_changed = Signal()
     cost_measured = Signal()
     message = Signal(str)
     file_opened = Signal(
@@ -57,7 +63,9 @@ class Profiler(QObject):
         self.document = document
         self.queue = RunQueue(document.jobs)
         self.live = recall("live", True)
-        self.config = RunConfig()
+        self.config = RunConfig()  # the device
+        self.limits = Limits()  # its budget
+        self.board_lane = document.jobs.lane()
         self.feed = Feed()
         self.data = Data(document)
         self.scores = Scores(self.data, self.queue)
@@ -75,6 +83,7 @@ class Profiler(QObject):
         self._lane.cancelled.connect(self._announce)
         self.data.changed.connect(self._follow_data)
         document.undo_stack.indexChanged.connect(self._score)
+        document.saved.connect(self._remember)
         document.opened.connect(self._start_afresh)
         document.changed.connect(self._start_again)
         self._start_afresh()
@@ -113,6 +122,7 @@ class Profiler(QObject):
     def close(self) -> None:
         self._pause.stop()
         self.queue.close()
+        disconnect_boards()
 
     def set_live(self, live: bool) -> None:
         self.live = live
@@ -132,7 +142,16 @@ class Profiler(QObject):
 
     def set_backend(self, backend: str, device: str | None = None) -> None:
         methods = self.config.methods if backend == self.config.backend else {}
-        self.set_config(replace(self.config, backend=backend, device=device, methods=methods))
+        threads = None if self.config.board else self.config.threads
+        self.set_config(RunConfig(backend, threads, device, methods, self.config.vela))
+
+    def set_limits(self, limits: Limits) -> None:
+        """Give the device this budget."""
+        if limits != self.limits:
+            self.limits = limits
+            self._remember()
+            self.limits_changed.emit()
+            self._announce()
 
     def fall_back(self, reason: str) -> None:
         """Leave a backend that is missing, or that cannot run this network, and say why."""
@@ -153,7 +172,11 @@ class Profiler(QObject):
 
     def set_config(self, config: RunConfig) -> None:
         if config != self.config:
+            if replace(config, methods={}) != replace(self.config, methods={}):
+                self._costs.clear()  # they are another device's
+                self.cost_measured.emit()
             self.config, self._imported = config, None
+            self._remember()
             self._differences.clear()
             baseline, plain = self.baseline, replace(config, methods={})
             if baseline and not baseline.pinned and baseline.config != plain:
@@ -253,11 +276,16 @@ class Profiler(QObject):
         for kind in ("input", "text"):
             self._files[kind].cancel()
         network = self.document.network
-        self.config = replace(self.config, methods={})
+        unchanged = replace(self.config, methods={}), self.limits
+        self.config, self.limits = recall_device(self.document.path) or unchanged
+        self.limits_changed.emit()
         self.feed, self.result, self._imported = Feed(), None, None
         self._set_baseline(None if obstacle_in(network) else Baseline(network, self.config))
         self._costs.clear()
         self.data.start_afresh()
+
+    def _remember(self) -> None:
+        remember_device(self.document.path, self.config, self.limits)
 
     def _follow_data(self) -> None:
         """A network that is being built from nothing settles its own preprocessing."""
@@ -317,7 +345,13 @@ class Profiler(QObject):
         baseline, queue = self.baseline, self.queue
         assert baseline
 
-        def work(job: Job) -> Result:
+        def work(job: Job) -> Result | DeviceError:
+            try:
+                return measure(job)
+            except DeviceError as error:
+                return error
+
+        def measure(job: Job) -> Result:
             require_runnable(network)
             before = baseline.ready(queue, feed, job)
             if (baseline.network, baseline.config) == (network, config):
@@ -330,7 +364,10 @@ class Profiler(QObject):
         self._lane.start("Profiling", queue.in_turn(work), self._take_measurement, self._give_up)
         self._announce()
 
-    def _take_measurement(self, result: Result) -> None:
+    def _take_measurement(self, result: Result | DeviceError) -> None:
+        if isinstance(result, DeviceError):  # the device and the baseline stay, for the next try
+            self._report_obstacle(str(result))
+            return
         difference = result.comparison.difference if result.comparison else NO_DIFFERENCE
         self._differences[result.network] = difference
         if index := self.document.undo_stack.index():
@@ -349,9 +386,13 @@ class Profiler(QObject):
 
     def _give_up(self, reason: str) -> None:
         baseline = self.baseline
-        if self.config.backend != DEFAULT_BACKEND:
+        # This machine's time would be no answer to a question about another.
+        stays = is_elsewhere(self.config) and (
+            self.config.board or find_backend(self.config.backend).is_installed
+        )
+        if self.config.backend != DEFAULT_BACKEND and not stays:
             self.fall_back(reason)
-        elif baseline and baseline.config.backend != DEFAULT_BACKEND:
+        elif baseline and baseline.config.backend != DEFAULT_BACKEND and not stays:
             self._set_baseline(Baseline(baseline.network, replace(self.config, methods={})))
             self.message.emit(
                 f"The baseline moves to {DEFAULT_BACKEND}, since its backend failed: {reason}"
@@ -361,10 +402,15 @@ class Profiler(QObject):
         ):
             self._set_baseline(None)  # it is the baseline that cannot run
         else:
-            self.obstacle, self._outdated = reason, True
-            self._announce_result()
+            self._report_obstacle(reason)
             return
         self._measure(LIVE)
+
+    def _report_obstacle(self, reason: str) -> None:
+        self.obstacle, self._outdated = reason, True
+        self._announce_result()
+        if is_elsewhere(self.config):
+            self.message.emit(reason)
 
     def _show(self, result: Result) -> None:
         self.result, self.obstacle, self._outdated = result, "", False
@@ -374,6 +420,9 @@ class Profiler(QObject):
         self.times_changed.emit(
             self.result.seconds_in(self.document.network) if self.result else {}
         )
+        current = self.result if self.is_current else None
+        self.processors_changed.emit(current.left_to_cpu if current else {})
+        self.document.set_device_problems(current.problems if current else ())
         self.result_changed.emit()
         self._announce()
 

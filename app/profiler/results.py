@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from atrous.app import units
+from atrous.app.document import EditFix
 from atrous.engine.memory import footprint
 from atrous.engine.profiling.comparison import ProfileComparison
-from atrous.engine.timings.profile import Profile
+from atrous.engine.profiling.remedies import suggest_fix
+from atrous.engine.timings.profile import Fallback, Profile
 from atrous.engine.timings.statistics import WHOLE_RUN, Difference, Verdict
 from atrous.schema.analysis.summary import total_macs
+from atrous.schema.edits.data_command import DataCommand
 from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.inference import Problem
 from atrous.schema.ir.network import Network
 
 NO_DIFFERENCE = Difference(1.0, 1.0, 1.0, Verdict.WITHIN_NOISE)
@@ -24,13 +28,25 @@ class Result:
     comparison: ProfileComparison | None
     macs: int
     peak_bytes: int
+    problems: tuple[Problem, ...]  # the device's fallbacks
 
     @classmethod
     def of(cls, network: Network, found: Profile | ProfileComparison) -> "Result":
         comparison = found if isinstance(found, ProfileComparison) else None
         profile = found.after if isinstance(found, ProfileComparison) else found
         sizes = total_macs(profile.network), footprint(profile.network).peak_bytes
-        return cls(network, profile, comparison, *sizes)
+        problems = tuple(_problem(profile, each) for each in profile.fallbacks)
+        return cls(network, profile, comparison, *sizes, problems)
+
+    @property
+    def left_to_cpu(self) -> dict[LayerId, bool]:
+        """For each layer that an NPU's compiler placed, whether that is on the CPU."""
+        profile = self.profile
+        on_npu = [
+            layer for step in profile.steps if step.cycles is not None for layer in step.layers
+        ]
+        on_cpu = [layer for each in profile.fallbacks if profile.runnable for layer in each.layers]
+        return dict.fromkeys(on_npu, False) | dict.fromkeys(on_cpu, True)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -74,14 +90,20 @@ class Result:
         return {x: time for x, time in times.items() if x in new and old.get(x) is new[x]}
 
 
+def _problem(profile: Profile, fallback: Fallback) -> Problem:
+    edit = suggest_fix(profile, fallback)
+    fix = EditFix(edit.label + "…" * isinstance(edit, DataCommand), (), edit) if edit else None
+    return Problem(fallback.layer, profile.explain(fallback), fix, warning=True)
+
+
 def main_figure(profile: Profile) -> str:
     """The time of a run or, from a device that gives none, its RAM."""
     if not profile.runnable:
         return "does not run"
     if profile.time_ms is not None:
-        return "at least " * bool(profile.fallbacks) + units.milliseconds(profile.time_ms)
+        return "≥" * bool(profile.fallbacks) + units.milliseconds(profile.time_ms)
     if profile.fallbacks or profile.memory_bytes is None:
-        return "nothing on the NPU"
+        return "all on CPU"
     return f"RAM {units.size(profile.memory_bytes)}"
 
 

@@ -9,8 +9,10 @@ from atrous.app.actions import Action
 from atrous.app.dialogs import deployment, rewrites
 from atrous.app.dialogs.quantize import QuantizeDialog
 from atrous.app.graph import COLOURINGS
+from atrous.app.profiler.board_dialog import add_board
 from atrous.app.profiler.choosers import choose_input, choose_labels
 from atrous.app.profiler.data_dialog import choose_data
+from atrous.app.profiler.device_dialog import choose_budget
 from atrous.app.settings import remember
 from atrous.app.theme import MODES, theme
 from atrous.app.window import handlers
@@ -97,7 +99,7 @@ def _edit(window: "MainWindow") -> Rows:
                window.problems.go_to_next, "", "F8", lambda: document.problems),
         Action("edit.fix_all", "Fi&x All Problems", "Accept every fix that is offered",
                editing.fix_all, "auto-fix", "Shift+F8",
-               lambda: any(problem.fix for problem in document.problems)),
+               lambda: document.can_fix_all),
     ]
 
 
@@ -196,6 +198,10 @@ def _profile(window: "MainWindow") -> Rows:
         Action("profile.cancel", "&Cancel", "Stop the work that is under way",
                jobs.cancel, "stop", "Ctrl+.", lambda: jobs.shown),
         None,
+        Action("profile.device", "De&vice and Budget…", "Limits on time, RAM and flash",
+               partial(choose_budget, profiler, window), "gauge"),
+        Action("profile.board", "Add a B&oard…", "Measure on a machine that your ssh reaches",
+               partial(add_board, profiler, window)),
         Action("profile.input", "Choose &Input…", "Run on a picture, an .npy or an .npz",
                partial(choose_input, profiler, window), "", "", has_layers),
         Action("profile.data", "Choose &Data…", "Test and calibration folders, and preprocessing",

@@ -174,6 +174,8 @@ class MainWindow(QMainWindow):
         document.changed.connect(self.toast.hide)
         profiler.message.connect(self.toast.warn)
         profiler.times_changed.connect(graph.set_times)
+        profiler.processors_changed.connect(graph.set_processors)
+        document.dialog_wanted.connect(self._open_dialog_of)
         profiler.file_opened.connect(self._show_opened_file)
         graph.connection_drawn.connect(self.editing.join)
         graph.insert_requested.connect(self.commands["layer.insert"].trigger)
@@ -184,6 +186,7 @@ class MainWindow(QMainWindow):
         self.layers.menu_requested.connect(self._show_context_menu)
         self.problems.chosen.connect(graph.jump_to)
         self.status.problems_wanted.connect(self.commands["window.problems"].trigger)
+        self.status.budget.clicked.connect(self.commands["profile.device"].trigger)
         self.colourings.activated.connect(self._choose_colouring)
         application = QApplication.instance()
         assert isinstance(application, QApplication)
@@ -222,6 +225,9 @@ class MainWindow(QMainWindow):
     def _show_opened_file(self, kind: str) -> None:
         if panel := {"profile": "Timings", "data": "Accuracy", "sample": "Tensors"}.get(kind):
             self.arrangement.reveal(panel)
+
+    def _open_dialog_of(self, verb: str) -> None:
+        self.commands[f"rewrite.{verb}"].trigger()
 
     def _complain(self, message: str) -> None:
         complain(self, message)

@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar, QToolButton
 from atrous.app.graph import GraphView
 from atrous.app.panels.problems import problem_count
 from atrous.app.profiler import Profiler
-from atrous.app.theme import mix, problem_icon, theme
-from atrous.app.widgets import IconButton, Line, sentence
+from atrous.app.theme import icon, mix, problem_icon, theme
+from atrous.app.widgets import IconButton, Line, sentence, tooltip
 
 _PATIENCE_MS = 250  # quicker work shows no progress, which would only flicker
 _LONGEST_MESSAGE = 500
@@ -35,10 +35,12 @@ class StatusBar(QStatusBar):
         self.problems = QToolButton(autoRaise=True)
         self.problems.setToolTip("Show the problems")
         self.problems.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.budget = BudgetButton(profiler)
         self.setSizeGripEnabled(False)
         self.setFixedHeight(self.cancel.sizeHint().height() + 4)
         self.addPermanentWidget(self.figures, 1)
-        for widget in (self.activity, self.progress, self.cancel, self.problems, self.generation):
+        marks = self.budget, self.problems, self.generation
+        for widget in (self.activity, self.progress, self.cancel, *marks):
             self.addPermanentWidget(widget)
         self._patience = QTimer(self, singleShot=True, interval=_PATIENCE_MS)
         self._patience.timeout.connect(self._show_progress)
@@ -78,6 +80,38 @@ class StatusBar(QStatusBar):
         self.problems.setText(problem_count(problems))
         self.problems.setIcon(problem_icon(all(problem.warning for problem in problems)))
         self.generation.setText(source.generation if source else "")
+
+
+class BudgetButton(QToolButton):
+    """Whether the model fits its device. A click opens the limits."""
+
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__(autoRaise=True)
+        self._profiler = profiler
+        self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        for signal in (profiler.result_changed, profiler.limits_changed, theme().changed):
+            signal.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        profiler, limits, colours = self._profiler, self._profiler.limits, theme().colours
+        profile = profiler.result.profile if profiler.result and profiler.is_current else None
+        checks = limits.check(profile) if profile else []
+        over = ", ".join(each.resource for each in checks if each.met is False)
+        if profile and not profile.runnable:
+            text, mark = "Does not run", problem_icon(False)
+        elif over:
+            text, mark = f"Over budget: {over}", problem_icon(False)
+        elif not all(each.met for each in checks):
+            text, mark = "May not fit", problem_icon(True)
+        elif checks:
+            text, mark = "Fits", icon("check-circle", colours.better)
+        else:
+            text, mark = "Budget…", icon("gauge", colours.muted)
+        self.setText(text)
+        self.setIcon(mark)
+        lines = [f"{sentence(str(each))}." for each in checks]
+        self.setToolTip(tooltip("\n".join(lines) or "Set limits on time, RAM and flash"))
 
 
 class Toast(QLabel):

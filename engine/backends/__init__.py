@@ -33,6 +33,7 @@ class Backend:
     on_host: bool = True  # it computes on this machine's CPU, whose threads and roofline apply
     exports: str | None = None  # the format of the file that it runs, here or on a board
     has_devices: bool = False  # the user chooses among ``devices()``
+    default_device: str | None = None  # if that is not the first
     warmup: str | None = None  # a module whose ``warmup_command`` compiles its kernels beforehand
     remedy: str = ""  # how to get its package, unless its module says so itself
     uses_vela: bool = False  # ``RunConfig.vela`` applies, and an export can be compiled
@@ -68,6 +69,7 @@ BACKENDS = {
         on_host=False,
         has_devices=True,
         remedy="Ethos-U needs Vela, Arm's compiler: pip install ethos-u-vela (the extra ethos-u)",
+        default_device="u55-128",
         uses_vela=True,
     ),
     "tflite-micro": Backend(

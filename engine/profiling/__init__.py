@@ -3,6 +3,7 @@
 from atrous.engine.profiling.comparison import ProfileComparison, compare
 from atrous.engine.profiling.limits import LimitCheck, Limits, Usage
 from atrous.engine.profiling.measuring import profile
+from atrous.engine.profiling.remedies import suggest_fix
 from atrous.engine.profiling.reports import REPORT_SUFFIXES, write_report
 from atrous.engine.profiling.roofline import measure_roofline
 from atrous.engine.profiling.sources.source import Budget, Measurement, TimingSource
@@ -32,6 +33,7 @@ __all__ = [
     "measure_roofline",
     "needs_layer",
     "profile",
+    "suggest_fix",
     "sweep",
     "write_report",
 ]

@@ -87,6 +87,8 @@ class Limits:
 
     def check(self, profile: Profile) -> list[LimitCheck]:
         """A check for each limit that is set. A time that leaves layers out meets none."""
+        if self == Limits():
+            return []
         usage = Usage.of(profile)
         rows = (
             ("time", usage.time_ms, self.time_ms, not profile.fallbacks),

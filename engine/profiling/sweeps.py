@@ -10,11 +10,10 @@ from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import output_deviations, worst
 from atrous.engine.accuracy.input_adaptation import adapt_inputs
 from atrous.engine.accuracy.scorer import Scorer
-from atrous.engine.backends.runtimes.probe.connection import DeviceError
 from atrous.engine.profiling.comparison import ProfileComparison, compare
 from atrous.engine.profiling.sources import timing_source
 from atrous.engine.profiling.sources.source import Budget, TimingSource
-from atrous.engine.program import Progress, no_progress
+from atrous.engine.program import DeviceError, Progress, no_progress
 from atrous.engine.workload import RunConfig, Workload
 from atrous.schema.analysis.summary import total_macs
 from atrous.schema.diagnosis import find_problems, fix_all

@@ -1,5 +1,6 @@
 """Random work in the window: menu commands, clicks, keys and answers to dialogs."""
 
+import os
 import random
 
 from PySide6.QtCore import QPoint
@@ -29,6 +30,7 @@ class Monkey:
         self.user, self.window, self.model = user, user.window, model
         self.random = random.Random(seed)
         self.done = set()
+        os.environ["ATROUS_SSH"] = "false"  # what it types as a board's name must reach no host
 
     def act(self):
         moves = {self._command: 8, self._select: 5, self._edit: 6, self._key: 2, self._click: 1}

@@ -11,11 +11,11 @@ from functools import partial
 
 from atrous.engine.backends.runtimes.probe.connection import (
     Connection,
-    DeviceError,
     RuntimeFailedError,
     python_arguments,
 )
-from atrous.engine.program import Progress, no_progress
+from atrous.engine.backends.runtimes.sessions import RUNTIMES
+from atrous.engine.program import DeviceError, Progress, no_progress
 from atrous.schema.errors import ModelError
 
 # ssh hands a host's name to the shell of a ProxyCommand, so none of the shell's signs may be in it.
@@ -67,14 +67,25 @@ class BoardInfo:
     runtimes: Mapping[str, str]  # the names and versions of those installed, by their format
 
 
-def check_board(board: Board, progress: Progress = no_progress) -> BoardInfo:
-    """Connect, and ask the board what it has. ModelError says what stands in the way."""
+def check_board(
+    board: Board, progress: Progress = no_progress, *, needs: str | None = None
+) -> BoardInfo:
+    """Connect, and ask the board what it has. ModelError says what stands in the way.
+
+    ``needs`` is a format, ``tflite`` or ``onnx``, whose runtime must be there.
+    """
     waiting = partial(progress, 0, 0, f"Connecting to {board.host}")
     waiting()
     try:
         reply = connect(board).ask(waiting, do="describe")
     except RuntimeFailedError as error:
         raise DeviceError(f"the probe does not run on {board.host}: {error}") from None
+    if needs and needs not in reply["runtimes"]:
+        raise DeviceError(
+            f"there is no {RUNTIMES[needs].name} on {board.host}: run "
+            f"`{board.python} -m pip install {RUNTIMES[needs].package}` there, "
+            "or name a Python that has it"
+        )
     return BoardInfo(reply["cpu"], reply["cores"], reply["runtimes"])
 
 
@@ -121,5 +132,5 @@ def _explain(board: Board, status: int, log: list[str], has_answered: bool) -> s
         advice = next((each for sign, each in _ADVICE.items() if sign in said), "")
         return f"cannot reach {host}: {said}. {advice.format(host=host)}".rstrip(". ")
     if status in _NOT_A_COMMAND:
-        return f"{host} has no '{board.python}': install Python 3 there, or name the one to use"
+        return f"there is no '{board.python}' on {host}: install Python 3, or name the one to use"
     return f"the probe does not start on {host}, where it needs Python 3.8 or later: {said}"

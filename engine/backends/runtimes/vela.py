@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from atrous.engine.backends import BACKENDS
 from atrous.engine.backends.runtimes.child_process import run_tool
 from atrous.engine.text_files import read_text
 from atrous.schema.errors import ModelError, naming
@@ -21,7 +22,6 @@ ACCELERATORS = (
     *(f"u65-{macs}" for macs in (256, 512)),
     *(f"u85-{macs}" for macs in (128, 256, 512, 1024, 2048)),
 )
-DEFAULT_ACCELERATOR = "u55-128"
 _USUAL_SYSTEMS = {  # the system configuration and the memory mode, of those in Arm's file
     "u55": ("Ethos_U55_High_End_Embedded", "Shared_Sram"),
     "u65": ("Ethos_U65_High_End", "Dedicated_Sram_384KB"),
@@ -80,8 +80,7 @@ def title() -> str:
 
 def find_accelerator(device: str | None) -> str:
     """The accelerator that a position, or a name such as ``Ethos-U55-128``, means."""
-    if device is None:
-        return DEFAULT_ACCELERATOR
+    device = device or BACKENDS["ethos-u"].default_device or ""
     name = re.sub(r"[\s_]+", "-", device.strip().lower()).removeprefix("ethos-")
     for position, each in enumerate(ACCELERATORS):
         if name in (each, str(position)):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from atrous.engine.backends import BACKENDS, find_backend
 from atrous.engine.backends.runtimes.board import check_board, connect
-from atrous.engine.backends.runtimes.probe.connection import DeviceError
 from atrous.engine.backends.runtimes.probe.model import ProbedModel
 from atrous.engine.backends.runtimes.sessions import RUNTIMES
 from atrous.engine.profiling.sources.source import Budget, Measurement, TimingSource
@@ -60,12 +59,7 @@ class _BoardRunner(Runner):
         assert config.board
         self._board = board = config.board
         format_name = _format_for(workload.config)
-        self._info, runtime = check_board(board, progress), RUNTIMES[format_name]
-        if format_name not in self._info.runtimes:
-            raise DeviceError(
-                f"{board.host} has no {runtime.name}: run `{board.python} -m pip install "
-                f"{runtime.package}` there, or name a Python that has it"
-            )
+        self._info = check_board(board, progress, needs=format_name)
         self._title = self._info.runtimes[format_name]
         self._threads = config.threads or self._info.cores
         self._waiting = progress.repeat
@@ -110,7 +104,7 @@ class _BoardRunner(Runner):
     def profile(self, total: Timing, steps: Sequence[Timing]) -> Profile:
         host, notes = self._board.host, self._trace.notes
         if reason := self._connection.ask(self._waiting, do="throttling")["reason"]:
-            notes = (f"{host} is throttled: {reason}.", *notes)
+            notes = (f"The processor of {host} is throttled: {reason}.", *notes)
         return Profile(
             self._workload.network,
             total,

@@ -9,10 +9,11 @@ from atrous.engine.backends.runtimes import vela
 from atrous.engine.memory import footprint
 from atrous.engine.profiling.sources.source import Budget, Measurement, TimingSource
 from atrous.engine.profiling.sources.static_export import StaticExport, Tool
-from atrous.engine.program import Progress, StepKind
+from atrous.engine.program import DeviceError, Progress, StepKind
 from atrous.engine.timings.profile import Profile, TimedStep
 from atrous.engine.timings.statistics import NO_TIMING, Timing
 from atrous.engine.workload import RunConfig, Workload
+from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
@@ -42,7 +43,10 @@ def devices() -> list[str]:
 
 def _estimate(workload: Workload, progress: Progress) -> Profile:
     network, config = workload.network, workload.config
-    setup = vela.resolve(config.device, config.vela)
+    try:
+        setup = vela.resolve(config.device, config.vela)
+    except ModelError as error:
+        raise DeviceError(error.reason, path=error.path) from None
     waiting = partial(progress, 0, 0, "Compiling with Vela")
     waiting()
     export, compiled = _VELA.ask(

@@ -112,7 +112,7 @@ def test_timings_by_type(bench, show):
 
 
 def test_a_fused_step_lists_its_layers_and_selects_the_main_one(bench, show):
-    choose(bench.backends.backends, "cpu")
+    choose(bench.backends, "cpu")
     table = show("Timings").table
     click_row(table, column_texts(table, "Layer").index("stem + stem_relu"))
     assert selected(bench) == ["stem"]

@@ -168,7 +168,7 @@ def test_after_cancel_the_panel_offers_to_run_again(bench, show, qtbot):
 @needs_shared
 def test_the_ssd_finds_the_astronaut(bench, show):
     bench.document.open(load(MODELS / "ssd_mobilenet_v1_uint8.tflite"))
-    choose(bench.backends.backends, "cpu")
+    choose(bench.backends, "cpu")
     bench.profiler.open_file(MODELS / "photos" / "astronaut.png")
     bench.profiler.open_file(MODELS / "labels" / "coco.txt")
     assert show("Outputs").outputs.pictures[1].boxes[0].label == "person"

@@ -135,10 +135,10 @@ def test_a_missing_backend_gives_a_message_and_cpu_takes_over(bench, qtbot, monk
     module.devices = module.build = missing
     monkeypatch.setitem(sys.modules, "absent", module)
     monkeypatch.setitem(backends.BACKENDS, "opencl", backends.Backend("absent", has_devices=True))
-    choose(bench.backends.backends, "opencl")
+    choose(bench.backends, "opencl")
     settle(qtbot, bench.profiler)
     assert bench.messages == ["Carrying on with cpu, since opencl failed: install pyopencl"]
-    assert bench.backends.backends.currentText() == bench.profiler.result.profile.backend == "cpu"
+    assert bench.backends.currentText() == bench.profiler.result.profile.backend == "cpu"
 
 
 def test_an_estimator_answers_for_the_window_and_runs_nothing(bench, qtbot, monkeypatch):
@@ -150,23 +150,22 @@ def test_an_estimator_answers_for_the_window_and_runs_nothing(bench, qtbot, monk
     settle(qtbot, profiler)
     set_layer(document, "first", "stride=2")
     settle(qtbot, profiler)
-    assert "+300.0%, no verdict" in profiler.status_text
+    assert "+300.0%)" in profiler.status_text
     assert "abacus, estimated" in profiler.status_text
     assert profiler.cost_of(document.network) == ("+300%", Verdict.NONE)
-    assert bench.backends.devices.currentText() == "small"
+    assert bench.backends.currentText() == "abacus: small"
     assert bench.messages == []
 
 
 def test_opencl_lists_its_devices_and_compares_with_cpu(bench, qtbot):
     profiler = bench.profiler
     bench.document.open(fully_convolutional(16))
-    choose(bench.backends.backends, "cpu")
+    choose(bench.backends, "cpu")
     profiler.pin_baseline()
-    choose(bench.backends.backends, "opencl")
+    choose(bench.backends, "opencl")
     settle(qtbot, profiler)
-    devices, comparison = bench.backends.devices, profiler.result.comparison
-    assert devices.isVisible()
-    assert devices.currentText() == comparison.after.device
+    comparison = profiler.result.comparison
+    assert bench.backends.currentText() == f"opencl: {comparison.after.device}"
     assert (comparison.before.backend, comparison.after.backend) == ("cpu", "opencl")
     second = layer_id(bench.document, "second")
     for method in ("direct", "gemm"):

@@ -115,10 +115,10 @@ def test_a_path_stays_text_and_a_login_may_print(board):
     [
         (Board("stranger"), "Host key verification failed. Run `ssh stranger` once"),
         (Board("locked"), "Permission denied .* `ssh-copy-id locked`"),
-        (Board("board", "python9"), "board has no 'python9': install Python 3"),
+        (Board("board", "python9"), "no 'python9' on board: install Python 3"),
         (
             Board("board", "~/bare/bin/python"),
-            "board has no LiteRT: run .* pip install ai-edge-litert",
+            "no LiteRT on board: run .* pip install ai-edge-litert",
         ),
         (Board("board", "~/full"), "cannot store the model on board: File too large. Make room"),
         (Board("board", delegate="/no/such.so"), "cannot run this network: /no/such.so: cannot"),

@@ -14,9 +14,17 @@ import pytest
 from atrous.app.cli import main
 from atrous.engine import BACKENDS, Cancelled, RunConfig, VelaOptions, Workload
 from atrous.engine.export import export_firmware
-from atrous.engine.profiling import Limits, Verdict, compare, profile, sweep, write_report
+from atrous.engine.profiling import (
+    Limits,
+    Verdict,
+    compare,
+    profile,
+    suggest_fix,
+    sweep,
+    write_report,
+)
 from atrous.schema import ModelError, load, save
-from atrous.schema.edits import SetInputShapes, SetParameters
+from atrous.schema.edits import SetInputShapes, SetIoType, SetParameters
 from atrous.schema.layers.activation import Function
 from support.devices import int8_network, needs_micro, needs_vela
 from support.networks import small_classifier
@@ -113,6 +121,21 @@ def test_a_fallback_has_velas_reason_and_is_never_free(tmp_path):
         assert not re.search(r"\bnan\b", (tmp_path / f"report.{suffix}").read_text(), re.I)
 
 
+@pytest.mark.parametrize(
+    ("config", "network", "verb"),
+    [
+        pytest.param(U55, WITH_SQRT, "replace", marks=needs_vela),
+        pytest.param(U55, SetIoType("float32").apply(INT8), "io-type", marks=needs_vela),
+        pytest.param(MICRO, int8_network(Function.GELU), "replace", marks=needs_micro),
+    ],
+)
+def test_the_suggested_fix_removes_the_fallback(config, network, verb):
+    found = profile(Workload(network, config))
+    fix = suggest_fix(found, found.fallbacks[0])
+    assert fix.verb == verb
+    assert profile(Workload(fix.apply(network), config)).fallbacks == ()
+
+
 @needs_vela
 def test_times_are_compared_only_while_the_cpus_work_stays_the_same():
     baseline = Workload(WITH_SQRT, U55)
@@ -138,7 +161,9 @@ def test_a_float_model_has_no_time_and_meets_no_limit_on_it(capsys):
     assert "Float32" in stem["reason"]
     words = ["compare", "int8.tflite", "float.onnx", "--backend", "ethos-u", "--max-slowdown", "5"]
     assert main(words) == 1
-    assert "no verdict. The times cannot be compared" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "no verdict. The times cannot be compared" in out
+    assert "Try: atrous edit --quantize int8\n" in out
 
 
 @needs_vela

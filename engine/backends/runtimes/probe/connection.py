@@ -18,18 +18,13 @@ from typing import Any
 
 from atrous.engine.backends.runtimes import sessions
 from atrous.engine.backends.runtimes.probe import litert_profiler, server, system, worker
-from atrous.engine.program import Progress
-from atrous.schema.errors import ModelError
+from atrous.engine.program import DeviceError, Progress
 
 Reply = dict[str, Any]
 _POLL_SECONDS = 0.05
 _CLOSING_SECONDS = 2
 _CHUNK_BYTES = 2**20
 _BUNDLES_KEPT = 8
-
-
-class DeviceError(ModelError):
-    """A device that cannot be used now, whatever the model."""
 
 
 class RuntimeFailedError(Exception):

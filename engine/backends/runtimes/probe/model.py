@@ -8,13 +8,12 @@ import numpy as np
 
 from atrous.engine.backends.runtimes.probe.connection import (
     Connection,
-    DeviceError,
     Reply,
     RuntimeFailedError,
 )
 from atrous.engine.backends.runtimes.scratch import scratch_export
 from atrous.engine.backends.runtimes.sessions import RUNTIMES
-from atrous.engine.program import Progress
+from atrous.engine.program import DeviceError, Progress
 from atrous.engine.timings.trace import LiteRtKernel, Trace, litert_trace, onnxruntime_trace
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
