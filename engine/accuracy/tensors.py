@@ -1,14 +1,18 @@
 """Capturing a network's tensors, and reading them as real values and images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from atrous.engine.workload import Workload
 from atrous.schema.analysis.layout import guess_layout
+from atrous.schema.ir.dynamic_dims import with_stand_ins
 from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
+
+_with_stand_ins: WeakKeyDictionary[Network, Mapping[Port, TensorInfo]] = WeakKeyDictionary()
 
 
 def capture(workload: Workload, ports: Iterable[Port]) -> dict[Port, Array]:
@@ -21,10 +25,12 @@ def capture(workload: Workload, ports: Iterable[Port]) -> dict[Port, Array]:
 
 
 def tensor_info(network: Network, port: Port | None) -> TensorInfo:
-    """A tensor of a network that can run, where all are known."""
-    info = network.info(port)
-    assert info
-    return info
+    """A tensor of a network that can run. If its size depends on data, only its type is known."""
+    if info := network.info(port):
+        return info
+    if network not in _with_stand_ins:
+        _with_stand_ins[network] = with_stand_ins(network).analysis.tensors
+    return (port and _with_stand_ins[network].get(port)) or TensorInfo(())
 
 
 def output_ports(network: Network) -> list[Port]:

@@ -12,7 +12,7 @@ from atrous.schema.layers.axes import (
 from atrous.schema.layers.operation import Infos, Operation, Shapes, Slot
 from atrous.schema.layers.parameters import Bounds, Hidden
 from atrous.schema.layers.traits import Category, ScaleRule
-from atrous.schema.tensors import FLOAT32, Array, Dimensions, TensorInfo
+from atrous.schema.tensors import FLOAT32, Array, Dimensions, Symbol, TensorInfo
 
 BindingId = Annotated[int, Bounds(-(2**31), 2**31 - 1)]
 
@@ -95,17 +95,45 @@ class Opaque(_Boundary):
     results: Annotated[tuple[TensorInfo | None, ...], Hidden] = ()  # as far as the file says
     writable: Annotated[bool, Hidden] = True  # False if its record could not be kept
     reason: Annotated[str, Hidden] = ""
+    # The inputs' shapes for which ``results`` hold, if those are known.
+    read_with: Annotated[tuple[Dimensions | None, ...] | None, Hidden] = field(
+        default=None, kw_only=True
+    )
 
     @property
     def type_name(self) -> str:
         return self.kind
 
     def results_for(self, given: Infos) -> tuple[TensorInfo | None, ...]:
-        """A format that can infer the shapes of its own operators overrides this."""
-        return self.results
+        """The stored results while the inputs' shapes are unchanged, dynamic dimensions apart.
+
+        A format that can infer the shapes of its own operators extends this.
+        """
+        if self.read_with is None:
+            return self.results
+        shapes = input_shapes(given)
+        if list(map(_by_name, shapes)) != list(map(_by_name, self.read_with)):
+            return (None,) * len(self.results)
+        symbols = {n.name: n for shape in shapes for n in shape or () if isinstance(n, Symbol)}
+
+        def current(size: int) -> int:
+            return symbols.get(size.name, size) if isinstance(size, Symbol) else size
+
+        return tuple(
+            info and info.with_shape(tuple(map(current, info.shape))) for info in self.results
+        )
 
     @property
     def explanation(self) -> str:
         reason = f" ({self.reason})" if self.reason else ""
         blocked = "run" if self.writable else "run or saved"
         return f"{self.kind} is unsupported{reason}, so the network cannot be {blocked}"
+
+
+def input_shapes(given: Infos) -> tuple[Dimensions | None, ...]:
+    """The shapes of an opaque layer's inputs, for its ``read_with``."""
+    return tuple(info.shape if info else None for info in given)
+
+
+def _by_name(shape: Dimensions | None) -> list[int | str] | None:
+    return None if shape is None else [n.name if isinstance(n, Symbol) else n for n in shape]

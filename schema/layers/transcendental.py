@@ -5,9 +5,9 @@ from enum import StrEnum
 
 import numpy as np
 
-from atrous.schema.layers.operation import Elementwise, Slot
+from atrous.schema.layers.operation import Elementwise, Slot, require
 from atrous.schema.layers.traits import ScaleRule
-from atrous.schema.tensors import Array
+from atrous.schema.tensors import Array, TensorInfo
 
 
 class Curve(StrEnum):
@@ -43,6 +43,10 @@ class Transcendental(Elementwise):
     quantizable = False
     lists_constants = True
     function: Curve = Curve.ATAN
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        require(x.dtype.kind == "f" or x.quantization, f"it cannot compute with {x.dtype.name}")
+        return x.with_shape(x.shape)
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(_CURVES[self.function](x))

@@ -15,6 +15,9 @@ from onnx.backend.test.case.node import collect_testcases
 from atrous.engine import Session
 from atrous.schema import load
 from atrous.schema.formats.onnx.protos import is_native
+from atrous.schema.layers.random import Drawing
+
+SIZED_BY_DATA = "the size of its output"  # a warning that constant inputs do not remove
 
 
 class Case(NamedTuple):
@@ -68,7 +71,8 @@ def opened(case, path):
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
         onnx.save(model, path)
         network = load(path)
-        if not network.analysis.problems or not is_numeric(case):
+        faults = [each for each in network.analysis.problems if SIZED_BY_DATA not in each.message]
+        if not faults or not is_numeric(case):
             break
     return network, case.inputs[:fed]
 
@@ -86,7 +90,9 @@ def verdict(case, path):
     if not is_numeric(case):
         return "its types are not NumPy's own numbers"
     network, inputs = opened(case, path)
-    for problem in network.analysis.problems:
+    if any(isinstance(layer.op, Drawing) for layer in network.order):
+        return "its expected values are random"
+    for problem in (each for each in network.analysis.problems if not each.runs):
         reason = re.search(r"is unsupported(?: \((.*)\))?, so", problem.message)
         return (reason[1] or "the operator is opaque") if reason else problem.message
     return "passed" if case.matches(Session(network, "reference").run(inputs)) else "wrong"

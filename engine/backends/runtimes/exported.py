@@ -36,7 +36,7 @@ class ExportedProgram(Program):
         self.network, self.threads = network, options.threads
         exported = _with_outputs(network, options.keep)
         self._ports = [layer.input(0) for layer in exported.output_layers]
-        self._shapes = [binding.shape or () for binding in exported.outputs]
+        self._shapes = [binding.shape for binding in exported.outputs]
         self._results: dict[Port | None, Array] = {}
         self.shapes = [binding.shape or () for binding in network.inputs]
         self._last_inputs: Sequence[Array] | None = None
@@ -79,7 +79,8 @@ class ExportedProgram(Program):
         if self._cancelled:
             raise Cancelled
         # A format may give [1] for a scalar.
-        shaped = [each.reshape(shape) for each, shape in zip(results, self._shapes, strict=True)]
+        pairs = zip(results, self._shapes, strict=True)
+        shaped = [each if shape is None else each.reshape(shape) for each, shape in pairs]
         self._results = dict(zip(self._ports, shaped, strict=True))
         return shaped[: len(self.network.output_layers)]
 

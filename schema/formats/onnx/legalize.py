@@ -36,7 +36,7 @@ def legalize(network: Network, release: str | None = None) -> Legalization:
 def export_nodes(network: Network) -> Exporter:
     """Legalize a network and make its nodes, since only those tell which opset it needs."""
     record = record_of(network)
-    network = network if record else with_stand_ins(network)
+    network = network if record and record.is_unedited(network) else with_stand_ins(network)
     opsets = opsets_of(record.model.opset_import) if record else {}
     opset = first = opsets.get("", DEFAULT_OPSET)
     while True:

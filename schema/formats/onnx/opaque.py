@@ -23,10 +23,10 @@ from atrous.schema.formats.onnx.protos import (
     subgraphs,
 )
 from atrous.schema.ir.graph import Layer, Port, Tensor
-from atrous.schema.layers.boundary import Opaque
+from atrous.schema.layers.boundary import Opaque, input_shapes
 from atrous.schema.layers.operation import Infos
 from atrous.schema.layers.parameters import Hidden
-from atrous.schema.tensors import Dimensions, Symbol, TensorInfo
+from atrous.schema.tensors import Symbol, TensorInfo
 
 Results = tuple[TensorInfo | None, ...]
 
@@ -37,13 +37,11 @@ class OpaqueNode(Opaque):
 
     node: Annotated[NodeProto, Hidden] = field(default_factory=NodeProto, compare=False)
     opset: Annotated[int, Hidden] = 0
-    read_with: Annotated[tuple[Dimensions | None, ...], Hidden] = ()  # the inputs' shapes
 
     def results_for(self, given: Infos) -> Results:
         """The outputs by ONNX's inference, or as stored while the inputs are unchanged."""
-        unchanged = _shapes(given) == self.read_with
-        pairs = zip(standard_inference(self.node, self.opset, given), self.results, strict=True)
-        return tuple(inferred or (stored if unchanged else None) for inferred, stored in pairs)
+        inferred = standard_inference(self.node, self.opset, given)
+        return tuple(a or b for a, b in zip(inferred, super().results_for(given), strict=True))
 
 
 def opaque_layer(
@@ -61,18 +59,13 @@ def opaque_layer(
     if scope.behind_data:  # computed shapes hold stand-ins, which the finished network lacks
         given = [info if info and info.value is not None else None for info in given]
     opset = scope.opsets.get("", 0)
-    pairs = zip(node.output, standard_inference(node, opset, given), strict=True)
-    results = tuple(inferred or _as_info(stored.get(name), symbols) for name, inferred in pairs)
-    op = OpaqueNode(node.op_type, results, True, reason, node, opset, _shapes(given))
+    results = tuple(_as_info(stored.get(name), symbols) for name in node.output)
+    op = OpaqueNode(node.op_type, results, True, reason, node, opset, read_with=input_shapes(given))
     layer = scope.builder.put(
         Layer(name_of(node), op, inputs, tuple(map(Tensor, node.output)), node)
     )
     scope.values.update(zip(node.output, layer.ports, strict=True))
     return layer
-
-
-def _shapes(given: Infos) -> tuple[Dimensions | None, ...]:
-    return tuple(info.shape if info else None for info in given)
 
 
 def _port(scope: Scope, name: str) -> Port | None:

@@ -59,7 +59,7 @@ class StoredShapes:
 
     @property
     def _unnamed(self) -> dict[str, str]:
-        return dict(self.record.unnamed_sizes) if self.record else {FOUND: ""}
+        return dict(self.record.unnamed_sizes) if self.record else {}
 
     def _still_holds(self, old: ValueInfoProto, info: TensorInfo) -> bool:
         assert self.record
@@ -90,7 +90,7 @@ def _set_shape(
     for axis, (size, before) in enumerate(zip(info.shape, old, strict=True)):
         stated = TensorShapeProto.Dimension(denotation=(before and before.denotation) or None)
         name = before.dim_param if before else ""
-        if isinstance(size, Symbol):
+        if isinstance(size, Symbol) and size.name != FOUND:  # which stands for unrelated sizes
             name = names.get(size.name, size.name)
         if axis not in dynamic_axes:
             stated.dim_value = size

@@ -21,7 +21,7 @@ from atrous.schema.ir.dynamic_dims import bind, dynamic_dims
 from atrous.schema.ir.graph import Layer, Port, Tensor
 from atrous.schema.ir.network import Network, Source
 from atrous.schema.ir.subgraphs import NetworkSubgraph
-from atrous.schema.layers.boundary import Input, Opaque, Output
+from atrous.schema.layers.boundary import Input, Opaque, Output, input_shapes
 from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.tensors import Dimensions, Symbol
 
@@ -194,7 +194,8 @@ def _opaque(context: ImportContext, reason: str) -> ImportContext:
         for index in context.inputs
     )
     outputs = tuple(Tensor(records.text(tensors.record(each).name)) for each in context.outputs)
-    op = Opaque(context.kind, results, not lost, reason)
+    shapes = input_shapes(list(map(tensors.builder.info, inputs)))
+    op = Opaque(context.kind, results, not lost, reason, read_with=shapes)
     context.layers.append(Layer(context.name, op, inputs, outputs, context.origin))
     context.results += context.layers[0].ports
     return context

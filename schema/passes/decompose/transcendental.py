@@ -10,7 +10,7 @@ from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.elementwise import Binary, Comparison, Relation, Select, Unary
 from atrous.schema.layers.transcendental import Atan2, Curve, Transcendental
 from atrous.schema.passes.decompose.arithmetic import ADD, DIV, MUL, SUB, linear
-from atrous.schema.passes.decompose.types import computes_fractions
+from atrous.schema.passes.decompose.types import computes, computes_fractions
 from atrous.schema.passes.rewriter import Rewriter
 
 # Abramowitz and Stegun's formula 4.4.49: atan(x) / x in powers of x², within 2e-8 up to 1.
@@ -22,7 +22,7 @@ _TINY = float(np.finfo(np.float32).tiny)
 _HUGE = 1e9  # beside which 1 vanishes, though its square is finite
 
 
-@computes_fractions
+@computes
 def transcendental(rw: Rewriter[Transcendental]) -> Port:
     """Any function -> Atan2, Log, Exp and Sqrt."""
     x = rw.x

@@ -9,6 +9,7 @@ from atrous.engine import Session
 from atrous.engine.export import export
 from atrous.schema import ModelError, apply_recipe, load, save
 from atrous.schema.errors import RefusalError
+from atrous.schema.ir.dynamic_dims import bind_to_shapes
 from support import onnx_models, tflite_models
 from support.armnn_files import assert_armnn_agrees, assert_same
 from support.compare import assert_outputs_close
@@ -120,3 +121,30 @@ def test_a_shape_from_an_input_is_inferred_at_run_time(tmp_path):
     assert session.run([arrays["x"], np.int64([-1, 2])])[0].shape == (3, 2)
     with pytest.raises(ModelError, match="Reshape"):
         session.run([arrays["x"], np.int64([4, 2])])
+
+
+def test_an_opaque_layer_keeps_its_stored_shapes_while_its_input_keeps_its_own(tmp_path):
+    graph = """(float[n,2,4,4] x) => (float[n,3,4,4] y) <float[n,5,4,4] m> {
+        m = custom.Magic(x)  c = Conv(m, w)  y = Mul(c, two) }"""
+    model = onnx_models.model_of(graph, w=onnx_models.normal(3, 5, 1, 1), two=2.0)
+    lite = tflite_models.Model()
+    magic = lite.tensor((1, 4, 4, 5), shapeSignature=(-1, 4, 4, 5))
+    lite.add("Magic", [lite.input((-1, 4, 4, 2))], to=magic)
+    scaled = lite.add("MUL", [lite.conv(magic, onnx_models.normal(3, 1, 1, 5)), np.float32(2)])
+    for path in (onnx_models.stored(tmp_path, model), lite.saved(tmp_path, scaled)):
+        network = load(path)
+        folded = apply_recipe(network, "atrous recipe 1\nfold\n")
+        assert onnx_models.layer_types(folded) == ["Magic", "Convolution2d"]
+        shape = network.inputs[0].shape
+        assert bind_to_shapes(folded, [(7, *shape[1:])]).outputs[0].shape[0] == 7
+        resized = apply_recipe(network, "atrous recipe 1\ninput-shape 1,2,2,2\n")
+        assert resized.outputs[0].shape is None
+
+
+def test_an_edit_behind_a_size_that_depends_on_data_is_saved(tmp_path):
+    arrays = {"x": onnx_models.normal(4, 2, 3, 3), "xc": np.array([True, False, True, True])}
+    arrays["w"] = onnx_models.normal(3, 2, 2, 2)
+    case = Case("k = Compress <axis=0> (x, xc) y = Conv(k, w)", arrays).opened(tmp_path)
+    edited = apply_recipe(case.network, "atrous recipe 1\nlayout NHWC\n")
+    for backend in ("cpu", "onnxruntime", "litert"):
+        assert_outputs_close(Session(edited, backend, 1).run(case.inputs), case.expected)

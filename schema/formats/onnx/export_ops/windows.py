@@ -96,6 +96,8 @@ def _convolution(
     groups = 1 if isinstance(op, DepthwiseConvolution2d) else op.groups
     if isinstance(op, DepthwiseConvolution2d):
         groups = int(context.info().shape[1]) if context.known() else context.stated("group")
+    if not context.resolved and real_dtype(context.info(1)).kind != "f":
+        context.refuse("it convolves integers, and the type of its input is not known")
     order = inverse_order(WEIGHT_ORDERS[op.type_name])
     if not (integers := _integer_operands(context, order)):
         context.in_floats()

@@ -16,6 +16,8 @@ SUPPORTED = """
     Gelu Gemm GlobalAveragePool HardSwish InstanceNormalization LRN LayerNormalization LeakyRelu
     MatMul Mul PRelu QLinearConv QLinearMatMul ReduceMean ReduceSum Reshape Shape Sigmoid Slice
     Softmax SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where
+    Acos Atan BitShift BitwiseAnd Compress CumSum DFT GRU GridSample LSTM NonMaxSuppression NonZero
+    RNN RoiAlign STFT TopK Unique
 """.split()  # noqa: SIM905
 
 
@@ -38,6 +40,7 @@ def test_node_cases_are_read_saved_and_written_afresh(verdicts, tmp_path):
     }
     assert not excluded
     passed = [case for case, outcome in verdicts if outcome == "passed"]
+    assert len(passed) >= 1150
     tried = {case.operator for case, _ in verdicts}
     assert {case.operator for case in passed} >= tried & set(SUPPORTED)
     for case in a_few_of_each([case for case, _ in verdicts], 2):
@@ -71,7 +74,10 @@ def fault_when_rewritten(case, folder):
         onnx.checker.check_model(path, full_check=True)
         if not case.matches(run(load(path), inputs)):
             return "wrong when read back"
-        if not case.matches(run_in_onnxruntime(path, inputs)):
+        outputs = run_in_onnxruntime(path, inputs)
+        if case.operator in ("DFT", "STFT"):  # its sums are too coarse for a spectrum's zeros
+            case = case._replace(atol=1e-5 * abs(case.outputs[0]).max())
+        if not case.matches(outputs):
             return "wrong in ONNX Runtime"
     except NoKernel as error:
         common = all(each.dtype.name in ("float32", "int32", "int64", "bool") for each in inputs)
