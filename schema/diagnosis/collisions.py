@@ -30,7 +30,7 @@ def _culprits(valid: Network, network: Network, repaired: Network) -> dict[Layer
             continue
         if causes := [found[port.layer] for port in layer.inputs if port and port.layer in found]:
             found[layer.id] = causes[-1]
-        elif old and new and _was_edited(valid, network, layer.id):
+        elif old and new and layer.id in network.layers and _was_edited(valid, network, layer.id):
             found[layer.id] = layer
     return found
 

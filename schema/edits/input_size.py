@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from atrous.schema.analysis.baked_size import at_baked_size
 from atrous.schema.analysis.layout import layout_from_shape
+from atrous.schema.diagnosis.sizes import repair_shapes
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.dynamic_dims import dynamic_dims
 from atrous.schema.ir.graph import Layer
@@ -32,8 +33,9 @@ def set_input_shapes(network: Network, shapes: Iterable[str]) -> Network:
             changed.append(replace(layer, op=replace(layer.op, shape=shape)))
     if not changed:
         return network
-    # What is said of a layer that is still traced will be derived anew.
-    before = with_caveats(network, dict.fromkeys(network.lineage.sized_for, ""))
+    # The warnings that are derived from sizes will be derived anew.
+    derived = repair_shapes(network)[1] if network.lineage.caveats else {}
+    before = with_caveats(network, dict.fromkeys(derived, ""))
     return inherit(at_baked_size(before), before.with_layers(*changed))
 
 

@@ -186,7 +186,9 @@ def _computed_split(site: Site, size: Size, lengths: Dimensions) -> Finding | No
     if len(pieces) < len(lengths) or not is_computable(pieces):
         return obstacle(f"{message}: give that size as a number")
     helpers = Helpers(site.layer)
-    layers = helpers.feeding(site.layer, 1, helpers.vector(pieces))
+    layers = helpers.feeding(
+        site.with_values(sizes=tuple(map(new_value, pieces))), 1, helpers.vector(pieces)
+    )
     return site.finding(Finding(message, "Compute its pieces at run time", layers, harmful=True))
 
 

@@ -1,7 +1,7 @@
 """A layer under repair, with all that a rule may ask about it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from atrous.schema.analysis.axis_mapping import Axis
@@ -110,13 +110,14 @@ class Site:
         now = self.now
         if now is None:
             return found
-        if helpers:
-            is_done = self.is_repaired and self.is_computed
-        elif dynamic:
+        if dynamic and not helpers:
             is_done = wanted.op == bound_op(self.graph, self.layer) and not self.is_computed
         else:
-            then = infer_layer(wanted, tuple(map(self.graph.info, wanted.inputs))).resolved
+            # A repair that computes a parameter also states its present value.
+            stated = replace(wanted, inputs=wanted.inputs[: len(now.inputs)]) if helpers else wanted
+            then = infer_layer(stated, tuple(map(self.graph.info, stated.inputs))).resolved
             is_done = then is not None and _effect(then) == _effect(now)
+            is_done &= not helpers or (self.is_repaired and self.is_computed)
         return warning(found.caveat) if is_done else found
 
 

@@ -256,7 +256,9 @@ def _dynamic_table(site: Site, slot: int, old: TensorInfo, sizes: Sizes) -> Find
         made = computed_table(helpers, values, sizes, tolerance_of(old))
     if made is None:
         return obstacle(f"{stated}, so that size cannot be dynamic: give it as a number")
-    if port != site.original.input(slot) and not stored_constant(site.graph, port):
+    now = site.graph.info(port)
+    is_computed = port != site.original.input(slot) and not stored_constant(site.graph, port)
+    if is_computed and now and now.shape == tuple(map(new_value, sizes)):
         return warning(made[1])
     layers = helpers.feeding(site.layer, slot, made[0])
     return Finding(stated, "Compute the table at run time", layers, made[1], harmful=True)

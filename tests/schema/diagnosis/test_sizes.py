@@ -123,6 +123,21 @@ def test_a_tensor_made_from_a_shape_matches_the_one_that_it_joins(op, shape):
     assert run(network, [np.zeros((2, 6, 3), np.float32)])[0].shape == (2, 6, 6)
 
 
+def test_a_padding_that_a_tiny_size_needed_is_still_named_at_a_later_size():
+    net = SeededBuilder()
+    network = net.returning(net.add(Pooling2d(), net.input((1, 8, 8, 2)), name="pool"))
+    assert "`same` padding" in warned(resized(resized(network, "1,8,1,2"), "1,9,9,2"))["pool"]
+
+
+def test_fixed_and_dynamic_sizes_can_follow_each_other():
+    network = segmenter()
+    for shape, given in (("2,h,25,3", 33), ("2,h,41,3", 9), ("1,17,17,3", 17)):
+        network = resized(network, shape)
+        x = np.zeros((network.inputs[0].shape[0], given, network.inputs[0].shape[2], 3), np.float32)
+        assert (warned(network), run(network, [x])[0].shape[:3]) == ({}, x.shape[:3])
+    assert_same_results(segmenter(), network)
+
+
 def test_a_state_follows_the_map_that_it_joins():
     net = SeededBuilder()
     x = net.conv(net.input((1, 8, 8, 3), name="image"), 3, 2, stride=(2, 2))
