@@ -23,7 +23,15 @@ QT = [
     "libxkbcommon-x11-0",
     "libxkbcommon0",
 ]
-TEST_TOOLS = ["chromium", "flatbuffers-compiler", "xauth", "xvfb"]
+TEST_TOOLS = [
+    "chromium",
+    "flatbuffers-compiler",
+    "gcc",
+    "libc6-dev",
+    "openssh-client",
+    "xauth",
+    "xvfb",
+]
 # PoCL and Mesa's llvmpipe run the GPU backends on the CPU.
 GPU_TOOLS = ["glslang-tools", "libegl-mesa0", "libgl1-mesa-dri", "libgles2", "pocl-opencl-icd"]
 

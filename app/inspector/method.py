@@ -2,6 +2,7 @@
 
 from atrous.app.inspector.section import Section
 from atrous.app.profiler import Profiler
+from atrous.app.profiler.devices import is_elsewhere
 from atrous.app.widgets import Chooser, Text, sentence
 from atrous.engine.backends import choose_method
 from atrous.engine.program import MethodChoice
@@ -24,7 +25,7 @@ class Method(Section):
         document, config = self._document, self._profiler.config
         network, layer = document.network, document.current
         runs = layer and not isinstance(layer.op, Input | Output | Constant)
-        if layer is None or not runs or len(document.selection) > 1:
+        if layer is None or not runs or len(document.selection) > 1 or is_elsewhere(config):
             self._asked = None
             self._lane.cancel()
             self.hide()

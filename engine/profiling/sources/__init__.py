@@ -5,6 +5,7 @@ from atrous.engine.profiling.sources.board import BoardSource
 from atrous.engine.profiling.sources.local import LocalSource
 from atrous.engine.profiling.sources.source import TimingSource
 from atrous.engine.workload import RunConfig
+from atrous.schema.errors import ModelError
 
 _LOCAL = LocalSource()
 
@@ -16,5 +17,7 @@ def timing_source(config: RunConfig) -> TimingSource:
     backend = find_backend(config.backend)
     if backend.runs:
         return _LOCAL
+    if config.methods:
+        raise ModelError(f"{config.backend} chooses its own methods: none can be forced")
     source: TimingSource = backend.load().timing_source(config)
     return source

@@ -157,16 +157,17 @@ def test_an_estimator_answers_for_the_window_and_runs_nothing(bench, qtbot, monk
     assert bench.messages == []
 
 
-def test_opencl_lists_its_devices_and_compares_with_cpu(bench, qtbot):
+@pytest.mark.parametrize("gpu", ["opencl", "gles"])
+def test_a_gpu_backend_lists_its_devices_and_compares_with_cpu(bench, qtbot, gpu):
     profiler = bench.profiler
     bench.document.open(fully_convolutional(16))
     choose(bench.backends, "cpu")
     profiler.pin_baseline()
-    choose(bench.backends, "opencl")
+    choose(bench.backends, gpu)
     settle(qtbot, profiler)
     comparison = profiler.result.comparison
-    assert bench.backends.currentText() == f"opencl: {comparison.after.device}"
-    assert (comparison.before.backend, comparison.after.backend) == ("cpu", "opencl")
+    assert bench.backends.currentText() == f"{gpu}: {comparison.after.device}"
+    assert (comparison.before.backend, comparison.after.backend) == ("cpu", gpu)
     second = layer_id(bench.document, "second")
     for method in ("direct", "gemm"):
         profiler.force_method(second, method)
