@@ -27,7 +27,7 @@ On Debian or Ubuntu, install Qt's libraries with:
 The commands work without them: see `atrous --help`."""
 
 
-def launch(model: Path | None) -> int:
+def launch(model: Path | None, signature: str | None = None) -> int:
     """Show the window until it is closed. With no model, it opens the embedded example."""
     application = start_qt()
     gc.disable()  # imports leave no garbage, and the collector below takes over
@@ -53,7 +53,7 @@ def launch(model: Path | None) -> int:
     # Python sees a signal only when it next runs, which the collector's timer makes sure of.
     with on_termination(lambda number: QTimer.singleShot(0, lambda: stop(number))):
         window.show()
-        window.start(model)
+        window.start(model, signature)
         status = application.exec()
     collector.timer.stop()
     return status

@@ -14,6 +14,7 @@ from atrous.schema.errors import LayerId, ModelError, naming
 from atrous.schema.formats import RELEASES, format_of, load, save
 from atrous.schema.ir.network import Binding, Network
 from atrous.schema.ir.selection import find_layers
+from atrous.schema.ir.subgraphs import subgraphs_of
 from atrous.schema.tensors import format_shape
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "repair_sizes",
     "require_sound",
     "save",
+    "subgraphs_of",
     "total_macs",
     "weight_bytes",
 ]

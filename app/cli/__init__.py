@@ -59,6 +59,7 @@ def _run_command(name: str, words: list[str]) -> int:
     parser = _parser(f"atrous {name}", f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}.")
     parser.epilog = f"examples:\n{command.EXAMPLES.strip(chr(10))}"
     command.add_arguments(parser)
+    _add_signature(parser)
     status: int = command.run(parser.parse_intermixed_args(words))
     return status
 
@@ -72,16 +73,21 @@ def _open_window(words: list[str]) -> int:
     parser.add_argument(
         "model", nargs="?", type=Path, metavar="MODEL", help="open it in the window"
     )
+    _add_signature(parser)
     if words and words[0].isalpha() and not Path(words[0]).exists():
         parser.error(f"there is no command '{words[0]}': choose from {', '.join(COMMANDS)}")
-    model = parser.parse_args(words).model
+    arguments = parser.parse_args(words)
     from atrous.app.launch import launch  # Qt is imported only for the window
 
     try:
-        return launch(model)
+        return launch(arguments.model, arguments.signature)
     except ModelError as error:  # advice of several lines, given before any model is read
         print_details(f"atrous: {error}")
         return 1
+
+
+def _add_signature(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--signature", metavar="NAME", help="another signature of a TFLite file")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    network = load(arguments.model)
+    network = load(arguments.model, arguments.signature)
     problems = find_problems(network, arguments.target)
     lines = {each: f"{network.label(each.layer)}: {each.message}" for each in problems}
     for problem, line in lines.items():

@@ -24,7 +24,7 @@ from atrous.engine.accuracy import (
     worst,
 )
 from atrous.engine.profiling import ProfileComparison, Verdict, compare, write_report
-from atrous.schema import ModelError, Network, load, naming, total_macs
+from atrous.schema import ModelError, Network, naming, total_macs
 
 EXAMPLES = """
   atrous compare model.tflite edited.armnn
@@ -146,8 +146,8 @@ def _measure_accuracy(
 
 
 def _open_networks(arguments: argparse.Namespace) -> tuple[Network, Network]:
-    old = measurement.read_network(arguments.a, arguments.input_shape)
-    old, new = measurement.runnable(old, arguments.a), load(arguments.b)
+    old = measurement.read_network(arguments.a, arguments)
+    old, new = measurement.runnable(old, arguments.a), options.load_second(arguments.b, old)
     if arguments.input_shape:
         with naming(arguments.b):
             new = measurement.repaired(with_inputs_like(new, old), arguments.b)

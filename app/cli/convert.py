@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     write = _exporter(arguments)  # before the wait for a large model
-    network = load(arguments.model)
+    network = load(arguments.model, arguments.signature)
     print_notes(network.source.notes if network.source else ())
     with naming(arguments.model):
         if arguments.input_shape:

@@ -127,7 +127,7 @@ def run(arguments: argparse.Namespace) -> int:
     _check_data_settings(arguments)
     if arguments.output:
         format_of(arguments.output)  # before the wait for a large model
-    network = None if arguments.new else load(arguments.model)
+    network = None if arguments.new else load(arguments.model, arguments.signature)
     print_notes(network.source.notes if network and network.source else ())
     editor: Editor = Editor(
         network,

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    network = measurement.read_network(arguments.model, arguments.input_shape)
+    network = measurement.read_network(arguments.model, arguments)
     config = RunConfig(arguments.backend, arguments.threads, arguments.device)
     workload = Workload(measurement.runnable(network, arguments.model), config)
     # Each file is read once, so a cache would only cost memory.

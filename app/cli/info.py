@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    network = load(arguments.model)
+    network = load(arguments.model, arguments.signature)
     assert network.source
     macs = total_macs(network)
     problems = [f"{network.label(each.layer)}: {each.message}" for each in find_problems(network)]
@@ -46,6 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
                 "layers": list(map(_layer, list_layers(network))),
                 "problems": problems,
                 "notes": network.source.notes,
+                "signatures": network.source.signatures,
             }
         )
         return 0

@@ -108,9 +108,9 @@ def config(arguments: argparse.Namespace) -> RunConfig:
     return RunConfig(arguments.backend, arguments.threads, arguments.device, vela=vela, board=board)
 
 
-def read_network(path: Path, shapes: Sequence[str]) -> Network:
-    """A model, at the input shapes given if any."""
-    network = load(path)
+def read_network(path: Path, arguments: argparse.Namespace) -> Network:
+    """A model's chosen signature, at the input shapes given if any."""
+    network, shapes = load(path, arguments.signature), arguments.input_shape
     if not shapes:
         return network
     with naming(path):
@@ -138,7 +138,7 @@ def runnable(network: Network, path: Path) -> Network:
 
 def open_workload(path: Path, arguments: argparse.Namespace) -> Workload:
     """A model with the options' shapes, configuration and input."""
-    network = runnable(read_network(path, arguments.input_shape), path)
+    network = runnable(read_network(path, arguments), path)
     return Workload(network, config(arguments), options.given_inputs(network, arguments))
 
 

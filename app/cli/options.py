@@ -21,7 +21,7 @@ from atrous.engine import (
     read_inputs,
     sample_inputs,
 )
-from atrous.schema import RELEASES, ModelError, Network
+from atrous.schema import RELEASES, ModelError, Network, load
 
 
 class _DeviceOrList(argparse.Action):
@@ -51,6 +51,13 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", type=Path, metavar="MODEL", help="an .armnn, .tflite or .onnx file"
     )
+
+
+def load_second(path: Path, first: Network) -> Network:
+    """The model to set against another: its signature of the same name, if it has several."""
+    network, signature = load(path), first.source.signature if first.source else None
+    assert network.source
+    return load(path, signature) if signature and len(network.source.signatures) > 1 else network
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     limits = Limits.parse(arguments.max_time, arguments.max_memory, arguments.max_size)
     with progress_bar() as progress:
         if arguments.imported:
-            network = measurement.read_network(arguments.model, arguments.input_shape)
+            network = measurement.read_network(arguments.model, arguments)
             profile = import_profile(network, arguments.imported)
         else:
             workload = measurement.open_workload(arguments.model, arguments)

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    network = load(arguments.model)
+    network = load(arguments.model, arguments.signature)
     with naming(arguments.model):
         network.require_valid()
     inputs = options.given_inputs(network, arguments)

@@ -17,8 +17,11 @@ from atrous.app.settings import remember
 from atrous.app.theme import MODES, theme
 from atrous.app.window import handlers
 from atrous.schema.edits import DequantizeNetwork
+from atrous.schema.edits.commands import Inline
 from atrous.schema.layers.boundary import Output
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.passes.decompose.types import is_encoded
+from atrous.schema.passes.inlining import has_control_flow
 
 if TYPE_CHECKING:
     from atrous.app.window.main import MainWindow
@@ -122,6 +125,9 @@ def _layer(window: "MainWindow") -> Rows:
     return [
         Action("layer.edit", "&Edit Parameters", "Go to the first field in the inspector",
                window.edit_parameters, "tune", "F4", _selected(window)),
+        Action("layer.subgraphs", "Open Su&bgraphs", "Look inside a branch, loop or composite",
+               window.open_subgraphs, "", "",
+               lambda: document.current and isinstance(document.current.op, ControlFlow)),
         Action("layer.rename", "&Rename", "Type another name for the layer",
                partial(handlers.rename, window), "", "F2", _selected(window, 1)),
         None,
@@ -176,6 +182,9 @@ def _rewrite(window: "MainWindow") -> Rows:
                partial(start, deployment.EndsDialog), "", "", has_layers),
         Action("rewrite.fold", "&Fold…", "Merge pads, normalizations and constants into layers",
                partial(start, rewrites.FoldDialog), "arrow-collapse-vertical", "", has_layers),
+        Action("rewrite.inline", "Inline &Subgraphs", "Put composites' and fixed loops' layers in",
+               lambda: document.apply(Inline()), "", "",
+               lambda: has_control_flow(document.network)),
         None,
         Action("rewrite.quantize", "&Quantize…", "Take the network to integers, or calibrate again",
                partial(start, partial(QuantizeDialog, window.profiler.data)), "", "", has_layers),

@@ -58,11 +58,11 @@ class Files(QObject):
     def ask_to_open(self) -> None:
         choose_to_open(self._window, "Open", [file_filter("Models", MODEL_SUFFIXES)], self.open)
 
-    def open(self, path: Path, then: Then | None = None) -> None:
+    def open(self, path: Path, then: Then | None = None, signature: str | None = None) -> None:
         """The open model stays until the new one has been read."""
 
         def read(job: Job) -> tuple[FileState, Network]:
-            state, network = FileState.of(path.absolute()), load(path)
+            state, network = FileState.of(path.absolute()), load(path, signature)
             job(0, 0, "Deriving shapes")
             find_problems(network)
             job(0, 0, "Laying out the graph")
@@ -76,7 +76,7 @@ class Files(QObject):
                     then()
             else:  # saving, a moment ago, may have replaced it
                 self._document.undo_stack.setClean()
-                self.open(path, then)
+                self.open(path, then, signature)
 
         self._opening.start(
             f"Opening {path.name}", read, lambda found: self.confirm(partial(show, *found))

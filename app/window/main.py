@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QApplication, QLineEdit, QMainWindow, QSpinBox, QW
 
 from atrous.app.actions import Actions
 from atrous.app.dialogs.rewrite import RewriteDialog
+from atrous.app.dialogs.subgraphs import show_subgraphs
 from atrous.app.document import Document
 from atrous.app.graph import COLOURINGS, GraphView
 from atrous.app.inspector.inspector import Inspector
@@ -73,9 +74,9 @@ class MainWindow(QMainWindow):
         self._show_title()
         self.graph.setFocus()
 
-    def start(self, model: Path | None) -> None:
+    def start(self, model: Path | None, signature: str | None = None) -> None:
         if model:
-            self.files.open(model)
+            self.files.open(model, signature=signature)
         else:
             self.files.open_example()
         self.files.offer_recovery()
@@ -128,6 +129,11 @@ class MainWindow(QMainWindow):
         self.arrangement.reveal("Inspector")
         self.inspector.focus_parameters()
 
+    def open_subgraphs(self) -> bool:
+        """Show what is inside the current layer. False if it has no subgraphs."""
+        network, layer = self.document.network, self.document.current
+        return layer is not None and show_subgraphs(self, self.profiler, network, layer.id)
+
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
             event.acceptProposedAction()
@@ -179,10 +185,10 @@ class MainWindow(QMainWindow):
         profiler.file_opened.connect(self._show_opened_file)
         graph.connection_drawn.connect(self.editing.join)
         graph.insert_requested.connect(self.commands["layer.insert"].trigger)
-        graph.activated.connect(self.edit_parameters)
+        graph.activated.connect(self._activate)
         graph.menu_requested.connect(self._show_context_menu)
         self.layers.chosen.connect(graph.jump_to)
-        self.layers.activated.connect(self.edit_parameters)
+        self.layers.activated.connect(self._activate)
         self.layers.menu_requested.connect(self._show_context_menu)
         self.problems.chosen.connect(graph.jump_to)
         self.status.problems_wanted.connect(self.commands["window.problems"].trigger)
@@ -203,13 +209,19 @@ class MainWindow(QMainWindow):
             signal.connect(self.commands.refresh)
         document.problems_changed.connect(self._count_problems)
 
+    def _activate(self) -> None:
+        if not self.open_subgraphs():
+            self.edit_parameters()
+
     def _watch_field(self) -> None:
         field = self.focusWidget()
         if isinstance(field, QLineEdit | QSpinBox):
             field.installEventFilter(self)
 
     def _show_title(self) -> None:
-        self.setWindowTitle(f"{self.document.name}[*] - Atrous")
+        source = self.document.original.source
+        signature = f" ({source.signature})" if source and source.signature else ""
+        self.setWindowTitle(f"{self.document.name}{signature}[*] - Atrous")
         self.setWindowModified(self.document.modified)
 
     def _count_problems(self) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _SUBMENUS = {"view.colour": "&Colour By", "view.theme": "&Theme"}
 _CONTEXT = (
-    *("layer.edit", "layer.rename", "rewrite.dilate", None),
+    *("layer.edit", "layer.subgraphs", "layer.rename", "rewrite.dilate", None),
     *("layer.insert", "layer.add", "layer.replace", "layer.connect", None),
     *("edit.copy", "edit.paste", "edit.duplicate", "edit.delete", None),
     *("layer.mark_output", "layer.remove_output", "layer.cut_after", "layer.extract", None),
@@ -61,6 +61,20 @@ def _build_menu_bar(window: "MainWindow") -> None:
     recent = QMenu("Open &Recent", window, toolTipsVisible=True)
     recent.aboutToShow.connect(partial(_list_recent, recent, window))
     menus["file"].insertMenu(window.commands["file.example"], recent)
+    signatures = QMenu("Open Si&gnature", window)
+    signatures.aboutToShow.connect(partial(_list_signatures, signatures, window))
+    menus["file"].insertMenu(window.commands["file.example"], signatures)
+
+
+def _list_signatures(menu: QMenu, window: "MainWindow") -> None:
+    menu.clear()
+    source, path = window.document.original.source, window.document.path
+    if not (source and source.signatures and path):
+        menu.addAction("This model has no signatures").setEnabled(False)
+        return
+    for name in source.signatures:
+        entry = menu.addAction(without_mnemonics(name))
+        entry.triggered.connect(lambda _=False, name=name: window.files.open(path, signature=name))
 
 
 def _list_recent(menu: QMenu, window: "MainWindow") -> None:

@@ -68,6 +68,7 @@ class Journal:
     base: FileState | None  # what was opened; None for a new network
     saved: FileState | None  # where Save goes, as it was last read or written
     entries: Sequence[JournalEntry]
+    signature: str | None = None
 
     def as_text(self) -> str:
         files = {"base": self.base, "saved": self.saved}
@@ -76,7 +77,10 @@ class Journal:
             [label, [command.words() for command in commands], *filter(None, [result])]
             for label, commands, result in self.entries
         ]
-        return json.dumps({"version": _VERSION, "name": self.name, **states, "edits": edits})
+        chosen = {"signature": self.signature} if self.signature else {}
+        return json.dumps(
+            {"version": _VERSION, "name": self.name, **states, **chosen, "edits": edits}
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "Journal | None":
@@ -95,7 +99,7 @@ class Journal:
                 )
                 for label, commands, *result in stored["edits"]
             ]
-            journal = cls(str(stored["name"]), base, saved, entries)
+            journal = cls(str(stored["name"]), base, saved, entries, stored.get("signature"))
             return journal if stored["version"] == _VERSION else None
         except (OSError, ValueError, LookupError, TypeError, RecursionError, ModelError):
             return None
@@ -160,7 +164,7 @@ class Store:
         if base := journal.base:
             # The file itself is better than its copy: it may have weights beside it.
             is_kept = not base.is_current and self._copy_of(base).exists()
-            networks = [load(self._copy_of(base) if is_kept else base.path)]
+            networks = [load(self._copy_of(base) if is_kept else base.path, journal.signature)]
         for done, (label, commands, result) in enumerate(journal.entries):
             progress(done, len(journal.entries), "Replaying the edits")
             try:
@@ -236,7 +240,10 @@ class Recovery(QObject):
                     name = store.result_name(edit.after)
                     results.append((edit.before, edit.after))
                 entries.append(JournalEntry(edit.text(), edit.commands, name))
-            journal = Journal(document.name, self._base, self.saved, entries)
+            source = document.original.source
+            journal = Journal(
+                document.name, self._base, self.saved, entries, source.signature if source else None
+            )
 
         def work(_: object) -> None:
             try:

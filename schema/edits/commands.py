@@ -40,6 +40,7 @@ from atrous.schema.ir.lineage import inherit_across_layouts
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.passes.fold import fold
+from atrous.schema.passes.inlining import WHY_NOT_INLINED, has_control_flow, inline
 from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.tensors import Array
 
@@ -184,6 +185,22 @@ class Fold(Command, verb="fold", usage="[KIND...]", group=Group.REWRITES, option
 
     def apply(self, network: Network) -> Network:
         return fold(network, self.kinds)
+
+
+@dataclass(frozen=True)
+class Inline(Command, verb="inline", usage="", group=Group.REWRITES):
+    """Replace composites, fused operators, known branches and fixed loops by their layers."""
+
+    is_rewrite = True
+
+    @property
+    def label(self) -> str:
+        return "Inline subgraphs"
+
+    def apply(self, network: Network) -> Network:
+        if (inlined := inline(network)) is network and has_control_flow(network):
+            raise ModelError(f"no layer can be inlined: {WHY_NOT_INLINED}")
+        return inlined
 
 
 @dataclass(frozen=True)

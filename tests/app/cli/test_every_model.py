@@ -20,6 +20,7 @@ ONCE = ("--runs", "1", "--threads", "1")
 
 def rewrites(network):
     """The words of `atrous edit` for each rewrite, aimed at layers that this network has."""
+    yield "--inline", "--fold"
     yield ("--fold",)
     yield "--layout", "NHWC" if network.source.format == "onnx" else "NCHW"
     yield "--output-stride", "8"

@@ -62,6 +62,7 @@ def every_edit(network, folder):
         commands.SetOutputStride(1),
         commands.ConvertLayout("NCHW"),
         commands.Fold(("padding",)),
+        commands.Inline(),
         commands.Insert("Convolution2d", "stem_relu", "expand", ("name=new conv",)),
         commands.Reinitialise(("new conv",)),
         commands.Add("Add", settings=("name=sum",)),
