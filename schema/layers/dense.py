@@ -27,6 +27,18 @@ from atrous.schema.layers.weighted import Weighted, check_bias
 from atrous.schema.tensors import Array, Dimensions, TensorInfo, format_shape
 
 
+def _product(left: Array, right: Array) -> Array:
+    """``left @ right``. NumPy has no fast product of integers, so floats do it where exact."""
+    if left.dtype.kind in "iu" and right.dtype.kind in "iu" and left.size and right.size:
+        peaks = (max(-int(each.min()), int(each.max())) for each in (left, right))
+        largest_sum = left.shape[-1] * math.prod(peaks)
+        for real, bits in ((np.float32, 24), (np.float64, 53)):
+            if largest_sum <= 2**bits:
+                sums = (left.astype(real) @ right.astype(real)).astype(np.int64)
+                return np.asarray(sums, np.result_type(left, right))
+    return np.asarray(left @ right)
+
+
 @dataclass(frozen=True)
 class FullyConnected(Weighted):
     """A dense layer on each flattened batch item. Weights are [outputs, inputs].
@@ -54,7 +66,7 @@ class FullyConnected(Weighted):
 
     def evaluate(self, x: Array, weights: Array, bias: Array | None) -> Array:
         rows = self._rows(x.shape)
-        y: Array = x.reshape(math.prod(rows), weights.shape[1]) @ weights.T
+        y: Array = _product(x.reshape(math.prod(rows), weights.shape[1]), weights.T)
         return (y if bias is None else y + bias.ravel()).reshape(*rows, len(weights))
 
     def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:
@@ -108,7 +120,7 @@ class BatchMatMul(Operation):
 
     def evaluate(self, x: Array, y: Array) -> Array:
         left = self._matrices(x, self.transpose_x, self.adjoint_x)
-        product: Array = left @ self._matrices(y, self.transpose_y, self.adjoint_y)
+        product: Array = _product(left, self._matrices(y, self.transpose_y, self.adjoint_y))
         return np.moveaxis(product, -3, -1) if self.channels_last else product
 
     def macs(self, inputs: Infos, outputs: Sequence[TensorInfo]) -> int:

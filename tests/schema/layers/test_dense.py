@@ -23,3 +23,9 @@ def test_channels_last_multiplies_each_channel_alone():
 def test_only_a_square_matrix_has_an_adjoint():
     with pytest.raises(LayerError, match="2×3 has no adjoint"):
         BatchMatMul(adjoint_x=True).infer(TensorInfo((2, 3)), TensorInfo((3, 3)))
+
+
+@pytest.mark.parametrize("largest", [100, 2**20, 2**31 - 1])
+def test_integer_products_are_exact_and_wrap_around(largest):
+    x, y = np.random.default_rng(0).integers(-largest, largest, (2, 9, 9), np.int32)
+    np.testing.assert_array_equal(BatchMatMul().evaluate(x, y), x @ y, strict=True)

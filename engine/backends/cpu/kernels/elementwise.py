@@ -35,6 +35,7 @@ class Code(IntEnum):
     LEAKY = auto()
     HARD_SWISH = auto()
     SIGMOID = auto()
+    SILU = auto()
     GELU = auto()
     GELU_TANH = auto()
     TANH = auto()
@@ -120,6 +121,8 @@ def _of_one(code: int, x: Any, a: float, b: float) -> Any:
         return x * clamp(fma(x, 1 / 6, 0.5), 0.0, 1.0)
     if code == Code.SIGMOID:
         return sigmoid(x)
+    if code == Code.SILU:
+        return x * sigmoid(x)
     if code == Code.GELU:
         return x * fma(erf(x * _ROOT_HALF), 0.5, 0.5)
     if code == Code.GELU_TANH:

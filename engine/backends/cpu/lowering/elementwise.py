@@ -44,6 +44,7 @@ _ACTIVATIONS = {
     Function.LEAKY_RELU: Code.LEAKY,
     Function.HARD_SWISH: Code.HARD_SWISH,
     Function.SIGMOID: Code.SIGMOID,
+    Function.SILU: Code.SILU,
     Function.GELU: Code.GELU,
     Function.GELU_TANH: Code.GELU_TANH,
     Function.TANH: Code.TANH,

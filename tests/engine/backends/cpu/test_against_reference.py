@@ -34,7 +34,7 @@ def has_no_kernel(network, layer):
     if isinstance(op, BatchNormalization):
         return x.quantization is not None
     if isinstance(op, Activation):
-        return op.function in (Function.SILU, Function.SOFT_RELU)
+        return op.function is Function.SOFT_RELU
     return op.moves_data and any(
         network.info(y).quantization != x.quantization for y in layer.ports
     )
