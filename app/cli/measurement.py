@@ -51,11 +51,16 @@ def add_report(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_json(parser)
+def add_device(parser: argparse.ArgumentParser) -> None:
+    """Add the options that ``config`` reads."""
     options.add_backend(parser)
     options.add_vela(parser)
     _add_board(parser)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_json(parser)
+    add_device(parser)
     parser.add_argument(
         "--runs", type=options.positive, metavar="N", help="default: until the figure is stable"
     )

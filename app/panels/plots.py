@@ -17,6 +17,7 @@ from atrous.app.theme import theme
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.tensors import Array
 
+_REACH = 12  # pixels from a point
 _MOST_BARS = 600  # more are merged, since they would share pixels anyway
 
 
@@ -117,8 +118,9 @@ class Plot(pg.PlotWidget):
         if np.size(x):
             self.addItem(pg.ScatterPlotItem(x, y, symbol=symbol, size=size, brush=colour, pen=None))
 
-    def add_level(self, height: float, colour: str) -> None:
-        self.addItem(pg.InfiniteLine(height, 0, pg.mkPen(colour, style=Qt.PenStyle.DashLine)))
+    def add_level(self, value: float, colour: str, *, upright: bool = False) -> None:
+        pen = pg.mkPen(colour, style=Qt.PenStyle.DashLine)
+        self.addItem(pg.InfiniteLine(value, 90 * upright, pen))
 
     def add_text(
         self, text: str, x: float, y: float, anchor: tuple[float, float], ink: str
@@ -207,6 +209,25 @@ class Plot(pg.PlotWidget):
         bands = _Bars(np.array(marks), np.full(len(marks), top), [tint] * len(marks), width)
         bands.setZValue(-10)
         return bands
+
+
+class ScatterPlot(Plot):
+    """A plot whose marks are points."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.points: Array = np.zeros((0, 2))
+        self.plotItem.setMouseEnabled(x=False, y=False)
+
+    def mark_at(self, pixel: QPoint) -> int | None:
+        box = self.plotItem.vb
+        at = box.mapSceneToView(self.mapToScene(pixel))
+        distances = np.hypot(*((self.points - [at.x(), at.y()]) / box.viewPixelSize()).T)
+        return int(distances.argmin()) if distances.min(initial=np.inf) <= _REACH else None
+
+    def _highlighting(self, marks: list[int]) -> Any:
+        ring = pg.mkPen(theme().colours.text, width=2)
+        return pg.ScatterPlotItem(*self.points[marks].T, size=15, pen=ring, brush=None)
 
 
 def select_by_click(document: Document, layers: Iterable[LayerId]) -> None:

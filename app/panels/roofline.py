@@ -2,17 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from atrous.app import units
 from atrous.app.jobs import Job
 from atrous.app.panels.panel import Panel, no_result_hint, side_by_side
-from atrous.app.panels.plots import Plot, select_by_click
+from atrous.app.panels.plots import ScatterPlot, select_by_click
 from atrous.app.panels.table import Column, Table
 from atrous.app.panels.timing_rows import TimingRow, step_row
 from atrous.app.profiler import Profiler
@@ -22,8 +21,6 @@ from atrous.engine.profiling.roofline import Roofline, RooflinePoint, measure_ro
 from atrous.engine.workload import RunConfig
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
-
-_REACH = 12  # pixels from a point
 
 Entry = tuple[TimingRow, RooflinePoint]
 _COLUMNS: list[Column[Entry]] = [
@@ -35,13 +32,8 @@ _COLUMNS: list[Column[Entry]] = [
 ]
 
 
-class ScatterPlot(Plot):
-    """A plot whose marks are points, on logarithmic axes."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.points: Array = np.zeros((0, 2))
-        self.plotItem.setMouseEnabled(x=False, y=False)
+class LogPlot(ScatterPlot):
+    """A scatter plot on logarithmic axes."""
 
     def show_between(self, low: Array, high: Array) -> None:
         self.plotItem.vb.setRange(None, (low[0], high[0]), (low[1], high[1]), padding=0)
@@ -50,16 +42,6 @@ class ScatterPlot(Plot):
             powers = range(int(np.floor(least)), int(most) + 1)
             values = [lead * 10.0**power for power in powers for lead in leads]
             self.plotItem.getAxis(side).setTicks([[(np.log10(x), f"{x:g}") for x in values], []])
-
-    def mark_at(self, pixel: QPoint) -> int | None:
-        box = self.plotItem.vb
-        at = box.mapSceneToView(self.mapToScene(pixel))
-        distances = np.hypot(*((self.points - [at.x(), at.y()]) / box.viewPixelSize()).T)
-        return int(distances.argmin()) if distances.min(initial=np.inf) <= _REACH else None
-
-    def _highlighting(self, marks: list[int]) -> Any:
-        ring = pg.mkPen(theme().colours.text, width=2)
-        return pg.ScatterPlotItem(*self.points[marks].T, size=15, pen=ring, brush=None)
 
 
 class RooflinePanel(Panel):
@@ -78,7 +60,7 @@ class RooflinePanel(Panel):
         profiler.changed.connect(self.invalidate)
 
     def build(self) -> QWidget:
-        self.plot, self.table = ScatterPlot("Roofline"), Table("Speed of each step")
+        self.plot, self.table = LogPlot("Roofline"), Table("Speed of each step")
         self.plot.clicked.connect(self._click)
         self.table.chosen.connect(self._choose)
         return side_by_side([self.plot, self.table], [3, 2])

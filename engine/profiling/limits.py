@@ -10,8 +10,8 @@ from atrous.engine.timings.profile import Profile
 from atrous.schema.errors import ModelError
 
 _QUANTITY = re.compile(r"((?:[0-9]{1,15}\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?) *([a-zμ%]*)")
-_MILLISECONDS = {"ms": 1.0, "s": 1e3, "us": 1e-3, "μs": 1e-3, "": 1.0}
-_BYTES = {
+MILLISECONDS = {"ms": 1.0, "s": 1e3, "us": 1e-3, "μs": 1e-3, "": 1.0}
+BYTES = {
     "": 1.0,
     "B": 1.0,
     "kB": 1e3,
@@ -21,6 +21,7 @@ _BYTES = {
     "GB": 1e9,
     "GiB": 2.0**30,
 }
+_FORMS = {"time": "{:,.4g} ms", "MACs": "{:,.0f}", "accuracy lost": "{:.3g} points"}
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,17 @@ class Usage:
 class LimitCheck(NamedTuple):
     """One limit, and what a model takes of it."""
 
-    resource: str  # "time", in milliseconds, or "RAM" or "flash", in bytes
+    resource: str  # "time", in milliseconds; "MACs"; "accuracy lost", in points; others in bytes
     used: float | None
     limit: float
     met: bool | None  # None if that cannot be told
+
+    @classmethod
+    def of(cls, resource: str, used: float | None, limit: float, *, whole: bool = True) -> Self:
+        """The check of a figure. One that is not ``whole`` can exceed a limit, but not meet it."""
+        return cls(
+            resource, used, limit, None if used is None else used <= limit and (whole or None)
+        )
 
     def __str__(self) -> str:
         limit = self._amount(self.limit)
@@ -57,7 +65,7 @@ class LimitCheck(NamedTuple):
         return f"{self.resource} is {self._amount(self.used)}, and the limit is {limit}"
 
     def _amount(self, value: float) -> str:
-        return f"{value:,.4g} ms" if self.resource == "time" else f"{value:,.0f} bytes"
+        return _FORMS.get(self.resource, "{:,.0f} bytes").format(value)
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,7 @@ class Limits:
     ) -> Self:
         """Limits as typed: ``3ms``, ``256KiB``, ``4MB`` or, with a baseline, ``50%`` of that."""
         wholes = astuple(baseline) if baseline else (None, None, None)
-        units = _MILLISECONDS, _BYTES, _BYTES
+        units = MILLISECONDS, BYTES, BYTES
         time_ms, *sizes = (
             parse_quantity(text, unit, whole) if text and text.strip() else None
             for text, unit, whole in zip((time, memory, flash), units, wholes, strict=True)
@@ -96,9 +104,7 @@ class Limits:
             ("flash", usage.flash_bytes, self.flash_bytes, True),
         )
         return [
-            LimitCheck(
-                name, used, limit, None if used is None else used <= limit and (whole or None)
-            )
+            LimitCheck.of(name, used, limit, whole=whole)
             for name, used, limit, whole in rows
             if limit is not None
         ]

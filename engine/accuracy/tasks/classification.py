@@ -18,6 +18,7 @@ class Ranking(NamedTuple):
 
     truth: int
     best: tuple[int, ...]
+    probabilities: tuple[float, ...]  # of those
 
     @property
     def is_right(self) -> bool:
@@ -65,8 +66,9 @@ class ClassificationTask(Task[TopLabels, int, Ranking]):
     def judge(
         self, name: str, truth: int, prediction: TopLabels | None, placement: Placement
     ) -> SampleScore[Ranking]:
-        best = tuple(each.index for each in prediction.entries) if prediction else ()
-        tally = Ranking(truth, best)
+        entries = prediction.entries if prediction else ()
+        best = tuple(each.index for each in entries)
+        tally = Ranking(truth, best, tuple(each.score for each in entries))
         answer = self.summary(best[:1])
         return SampleScore(name, float(tally.is_right), self.names.name(truth), answer, tally)
 
