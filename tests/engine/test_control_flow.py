@@ -160,6 +160,15 @@ def test_sizes_may_depend_on_the_course(tmp_path, node):
     assert len(export(load(path), tmp_path / "same.onnx", inputs=runs[1]).checks) == 2
 
 
+def test_a_function_with_control_flow_is_one_layer(tmp_path):
+    graph = "(float[2,2,3] x) => (float[2,3,4,2] y) { y = AffineGrid(x, size) }"
+    path, runs = stored(tmp_path, model_of(graph, 20, size=[2, 1, 3, 4])), [[normal(2, 2, 3)]]
+    network, expected = load(path), [run_in_onnxruntime(path, runs[0])]
+    assert layer_types(network) == ["AffineGrid"]
+    assert_runs(network, runs, expected)
+    tflite_models.assert_written_rightly(network, tmp_path, runs[0], expected[0])
+
+
 def test_an_edit_reaches_what_a_subgraph_captures(tmp_path):
     graph, runs, _ = ONNX_CASES["if"]
     network = load(stored(tmp_path, model_of(graph, **CONSTANTS)))

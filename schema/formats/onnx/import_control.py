@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from onnx import AttributeProto, GraphProto
+from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
 
 from atrous.schema import limits
 from atrous.schema.formats.onnx.fused import FUSED, OPSET, define
@@ -23,7 +23,11 @@ def import_nesting(node: ImportContext, make: MakeBody, *, tries_sizes: bool) ->
     captured, proto = captured_names(node.proto), node.proto
     if len(proto.output) > limits.MAX_OUTPUTS_PER_LAYER:
         raise node.fault(f"it has over {limits.MAX_OUTPUTS_PER_LAYER} outputs")
-    names = [*proto.input, *[""] * (2 - len(proto.input)) * (proto.op_type == "Loop"), *captured]
+    names = [
+        *proto.input,
+        *[""] * (2 - len(proto.input)) * (operator_of(proto) == "Loop"),
+        *captured,
+    ]
     for name in filter(None, names):
         value = node.scope.values.get(name)
         known = node.builder.info(value) if isinstance(value, Port) else value
@@ -46,6 +50,8 @@ def import_nesting(node: ImportContext, make: MakeBody, *, tries_sizes: bool) ->
     op: ControlFlow
     if operator_of(proto) in FUSED:
         op = Call((make(define(node), (), {"": OPSET}),), kind=proto.op_type)
+    elif operator_of(proto) not in NESTING:
+        op = Call((make(_alone(proto), (), node.scope.opsets),), kind=proto.op_type)
     elif proto.op_type == "If":
         op = If(bodies("then_branch", "else_branch"))
     elif proto.op_type == "Loop":
@@ -62,6 +68,17 @@ def import_nesting(node: ImportContext, make: MakeBody, *, tries_sizes: bool) ->
     if problem and not problem.runs and (problem.warning or not tries_sizes):
         raise UnsupportedError(problem.message)
     return layer.ports
+
+
+def _alone(node: NodeProto) -> GraphProto:
+    """A graph of this one node, which calls a function."""
+    graph = GraphProto(name=node.op_type, node=[node])
+    call = graph.node[0]
+    call.input[:] = [name and f"input{index}" for index, name in enumerate(node.input)]
+    call.output[:] = [f"output{index}" for index in range(len(node.output))]
+    graph.input.extend(ValueInfoProto(name=name) for name in call.input if name)
+    graph.output.extend(ValueInfoProto(name=name) for name in call.output)
+    return graph
 
 
 def _scan(node: ImportContext, bodies: tuple[Body, ...]) -> Scan:

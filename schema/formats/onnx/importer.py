@@ -44,6 +44,10 @@ _ALWAYS_FOLDED = 4096  # elements; a larger constant is only computed from one a
 _TAKES_ANY_TYPE = ("DequantizeLinear", "Identity")
 
 
+class _NestingInFunctionError(UnsupportedError):
+    """A function of the main graph has control flow. Its call is then one layer, not many."""
+
+
 class Importer:
     """Imports a model's nodes one by one, within a budget of work."""
 
@@ -51,11 +55,13 @@ class Importer:
         self,
         model: ModelProto,
         weight_elements: int,
-        make_body: MakeBody | None = None,
+        make_body: MakeBody | None,
         *,
-        tries_sizes: bool = False,
+        is_main: bool,
+        tries_sizes: bool,
     ) -> None:
         self._make_body, self._tries_sizes = make_body, tries_sizes
+        self._is_main = is_main
         self._functions = {
             (function.domain, function.name, function.overload): function
             for function in model.functions
@@ -81,12 +87,16 @@ class Importer:
         """Add the node's layers, and say whether they hold sizes. None is left after an error."""
         before, self._sized = len(scope.builder.layers), False
         try:
-            self._bind(node, scope, 0)
+            try:
+                self._bind(node, scope, 0)
+            except _NestingInFunctionError:
+                _remove_since(scope, before)
+                results = self._nesting(ImportContext(node, scope))
+                scope.values.update(zip(node.output, results, strict=True))
             if any(name in needed and name not in scope.values for name in node.output):
                 raise UnsupportedError("an optional output is in use")
         except UnsupportedError:
-            for layer in reversed(_added_since(scope, before)):
-                scope.builder.remove(layer.id)
+            _remove_since(scope, before)
             raise
         own = {layer.id for layer in _added_since(scope, before)}
         for name in filter(scope.values.__contains__, filter(None, node.output)):
@@ -111,14 +121,19 @@ class Importer:
         if node.states("broadcast") and node.states("axis"):
             raise UnsupportedError("it broadcasts as opsets before 7 did")
         if operator_of(proto) in NESTING:
-            if self._make_body is None:
-                raise UnsupportedError("no size of the dynamic dimensions was found to suit it")
-            return import_nesting(node, self._make_body, tries_sizes=self._tries_sizes)
+            if depth and self._is_main:
+                raise _NestingInFunctionError
+            return self._nesting(node)
         if function := IMPORTERS.get(operator_of(proto)):
             results = function(node)
             self._sized |= node.sized
             return [results] if isinstance(results, Port | Static) else results
         return self._call(self._function(node), node, depth)
+
+    def _nesting(self, node: ImportContext) -> list[Port]:
+        if self._make_body is None:
+            raise UnsupportedError("no size of the dynamic dimensions was found to suit it")
+        return import_nesting(node, self._make_body, tries_sizes=self._tries_sizes)
 
     def _function(self, node: ImportContext) -> FunctionProto:
         proto = node.proto
@@ -142,7 +157,7 @@ class Importer:
             try:
                 self._bind(step, inner, depth + 1)
             except UnsupportedError as error:
-                raise UnsupportedError(str(error) or f"it needs {step.op_type}") from None
+                raise type(error)(str(error) or f"it needs {step.op_type}") from None
         present = itertools.takewhile(inner.values.__contains__, function.output)
         return [inner.values[name] for name in present]
 
@@ -188,6 +203,11 @@ def _added_since(scope: Scope, count: int) -> list[Layer]:
     layers = scope.builder.layers
     added = itertools.islice(reversed(layers.values()), len(layers) - count)
     return [layer for layer in added if layer.id not in scope.constants.ids][::-1]
+
+
+def _remove_since(scope: Scope, count: int) -> None:
+    for layer in reversed(_added_since(scope, count)):
+        scope.builder.remove(layer.id)
 
 
 def _named_port(node: ImportContext, name: str, own: set[LayerId]) -> Port:

@@ -54,7 +54,9 @@ def read(path: Path) -> Network:
     reader = _Reader(*load_model(path))
     sizes, attempts = reader.sizes, []
     # Control flow that no sizes suit stays opaque, and so cannot stand in the way of a save.
-    has_nesting = any(operator_of(node) in NESTING for node in reader.nodes)
+    has_nesting = any(operator_of(node) in NESTING for node in reader.nodes) or bool(
+        reader.model.functions
+    )
     for nests in (True, False)[: 1 + has_nesting]:
         for values in sizes.candidates():
             attempt = _Import(reader, values, nests=nests)
@@ -111,7 +113,11 @@ class _Reader:
         functions, depth = self.model.functions, self.around.depth + 1
         make = partial(OnnxSubgraph, functions=functions, depth=depth, read=_read_subgraph)
         return Importer(
-            self.model, self.weight_elements, make if nests else None, tries_sizes=tries_sizes
+            self.model,
+            self.weight_elements,
+            make if nests else None,
+            is_main=depth == 1,
+            tries_sizes=tries_sizes,
         )
 
 
