@@ -2,10 +2,16 @@
 
 from atrous.engine.accuracy.samples import Samples
 from atrous.engine.compress.mixed_precision import AccuracyLimit
+from atrous.engine.compress.pruning.pruner import Pruner, prune
 from atrous.engine.compress.quantization import quantize
+from atrous.engine.compress.refitting import refit
+from atrous.schema.diagnosis.channels import find_narrowing
 from atrous.schema.edits.command import EditContext, EditResult
 from atrous.schema.edits.data_command import DataCommand
+from atrous.schema.edits.pruning import FollowChannels, Prune, Refit
 from atrous.schema.edits.quantization import QuantizeNetwork
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.lineage import inherit
 from atrous.schema.ir.network import Network
 
 
@@ -47,3 +53,41 @@ def solve_quantization(
         progress=context.progress,
     )
     return EditResult(result.network, result)
+
+
+def solve_pruning(command: Prune, network: Network, context: EditContext) -> EditResult:
+    """The pruned network, with a ``Pruned`` as its report."""
+    result = prune(
+        network,
+        command.percent,
+        _required_samples(command, network, context),
+        layers=command.layers,
+        multiple=int(command.multiple) if command.multiple else None,
+        keep_layers=command.remove == "channels",
+        progress=context.progress,
+    )
+    return EditResult(result.network, result)
+
+
+def solve_refit(command: Refit, network: Network, context: EditContext) -> EditResult:
+    """The refitted network, with a ``Refitted`` as its report."""
+    samples = _required_samples(command, network, context)
+    result = refit(network, context.original, samples, progress=context.progress)
+    return EditResult(result.network, result)
+
+
+def solve_following(command: FollowChannels, network: Network, context: EditContext) -> EditResult:
+    """The network in which the later layers suit the fewer filters, with a ``Pruned``."""
+    narrowing = find_narrowing(network)
+    if narrowing is None:
+        raise ModelError("no layer has lost filters that later layers still expect")
+    samples = _required_samples(command, narrowing.network, context)
+    result = Pruner(narrowing.network, samples, progress=context.progress).narrow(narrowing.filters)
+    return EditResult(inherit(network, result.network, repaired=True), result)
+
+
+def _required_samples(command: DataCommand, network: Network, context: EditContext) -> Samples:
+    samples = calibration_samples(command, network, context)
+    if samples is None:
+        raise ModelError(f"{command.verb} needs a calibration folder of typical inputs")
+    return samples

@@ -43,6 +43,15 @@ class Fidelity:
         shares = np.sum(errors, 0) / np.maximum(self._signal, 1e-30)
         return float(np.nan_to_num(shares.mean(), nan=math.inf)) if self._ports else 0.0
 
+    def require_comparable(self, network: Network) -> None:
+        """Raise ModelError unless a network has the layers whose results are compared."""
+        for port in self._ports:
+            old, new = self._network.info(port), network.info(port)
+            if not (old and new and old.shape == new.shape):
+                now = "have another shape" if new else "are gone"
+                reason = f"its results {now}, so nothing shows whether new weights are better"
+                raise self._network.error(port.layer, reason)
+
     def _results(self, network: Network, doing: str) -> Iterator[list[Array]]:
         session = Session(network, threads=1, keep=self._ports)
         for sample in self._samples.stream(network, self._progress, doing):

@@ -37,6 +37,10 @@ class Frontier:
             self._run(execution_order(graph.layers, [graph[port.layer]], self._done), port)
         return [held[port] for held in self._held]
 
+    def has_run(self, layer_id: LayerId) -> bool:
+        """Whether the samples have passed this layer."""
+        return layer_id in self._done
+
     def _run(self, layers: Sequence[Layer], wanted: Port) -> None:
         stretch, sources = Builder(), dict[Port, Port]()
         fed: list[Port] = []

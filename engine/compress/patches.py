@@ -28,11 +28,14 @@ class Patches:
         jitter = np.random.default_rng(0).random((samples, self.rows))
         bounds = np.arange(self.rows + 1) * count // self.rows
         chosen = bounds[:-1] + (jitter * np.diff(bounds)).astype(int)
+        self._chosen = chosen
         self._index: list[Array] = [chosen[..., None]]
         self._inside = np.ones((samples, self.rows, 1), bool)
         if isinstance(op, Convolution):
             window = op.window(x.shape, weights.shape)
-            item, *places = np.unravel_index(chosen[..., None], (x.shape[0], *window.output))
+            # NumPy 2.4 unravels wrongly past 8,192 indices if their last axis has size 1.
+            flat = np.unravel_index(chosen.ravel(), (x.shape[0], *window.output))
+            item, *places = (each.reshape(*chosen.shape, 1) for each in flat)
             self._index, taps = [item], np.indices(window.kernel).reshape(len(places), -1)
             for axis, (place, tap) in enumerate(zip(places, taps, strict=True)):
                 offset = tap * window.dilation[axis] - window.before[axis]
@@ -60,3 +63,9 @@ class Patches:
             real[~self._inside[sample]] = 0
             result[:, sample] = real.reshape(self.rows, taps, groups, -1).transpose(2, 0, 1, 3)
         return result.reshape(groups, len(values) * self.rows, -1)
+
+    def results(self, values: Sequence[Array], channel_axis: int) -> Array:
+        """Float tensors with the output's positions, as [samples × rows, channels]."""
+        images = [np.moveaxis(each, channel_axis, -1)[None] for each in values]
+        pairs = zip(images, self._chosen, strict=True)
+        return np.concatenate([each[np.unravel_index(at, each.shape[:-1])] for each, at in pairs])

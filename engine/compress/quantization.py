@@ -1,6 +1,6 @@
 """Quantizing a network, and the report on it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -21,7 +21,7 @@ from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.lineage import inherit
 from atrous.schema.ir.network import Network
-from atrous.schema.ir.queries import real_values, stored_constant
+from atrous.schema.ir.queries import constant_info, real_values, stored_constant
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.quantize.dequantize import dequantize
 from atrous.schema.passes.quantize.equalize import find_links
@@ -79,12 +79,14 @@ def quantize(
     keep_float: Names = (),
     keep_16_bit: Names = (),
     limit: AccuracyLimit | None = None,
+    ends_of: Network | None = None,
     progress: Progress = no_progress,
 ) -> Quantized:
     """The network in fewer bits, by the methods that measure best on some of the samples.
 
     A quantized network is calibrated anew. Inputs and outputs keep their types, unless only the
     weights are to be compressed, which needs no samples. Layers are given as on the command line.
+    With ``ends_of``, inputs and outputs get the types that they have in that earlier network.
     """
     precision = Precision.parse(precision)
     if samples is None and precision.activations is not None:
@@ -105,7 +107,7 @@ def quantize(
         dtype = FLOAT16 if precision is Precision.FLOAT16 else INT8
         result = Quantized(compress_constants(real, dtype, kept), "")
     else:
-        prepared, ends = prepare(real, kept), _quantized_ends(network)
+        prepared, ends = prepare(real, kept), _quantized_ends(ends_of or network)
         present = {key: dtype for key, dtype in chosen.items() if key in prepared.layers}
         request = _Request(prepared, precision.activations, present, ends)
         # On a busy machine, BLAS threads that wait for each other make this many times slower.
@@ -117,6 +119,29 @@ def quantize(
     old, new = weight_bytes(network), weight_bytes(result.network)
     summary = f"{result.summary}Weights take {new:,} bytes, {new / max(old, 1):.0%} of before"
     return replace(result, network=inherit(network, result.network), summary=summary)
+
+
+def quantize_like(
+    network: Network, earlier: Network, samples: Samples, progress: Progress
+) -> Quantized | None:
+    """A float network in the precision of the one it was made from; None if that is float32."""
+    weighted = [each for each in earlier.order if isinstance(each.op, Weighted)]
+    inputs = {layer.id: earlier.info(layer.input(0)) for layer in weighted}
+    integers = Counter(info.dtype for info in inputs.values() if info and info.quantization)
+    constants = (stored_constant(earlier, layer.input(1)) for layer in weighted)
+    stored = {constant_info(each).dtype for each in constants if each}
+    if integers:
+        [(dtype, _)] = integers.most_common(1)
+        precision = next((each for each in Precision if each.activations == dtype), Precision.INT8)
+    elif stored - {FLOAT32}:
+        precision = Precision.FLOAT16 if FLOAT16 in stored else Precision.WEIGHTS
+    else:
+        return None
+    floats = [key for key, info in inputs.items() if integers and info and not info.quantization]
+    kept = [f"@{network.positions[key]}" for key in floats if key in network.layers]
+    return quantize(
+        network, precision, samples, keep_float=kept, ends_of=earlier, progress=progress
+    )
 
 
 @dataclass(frozen=True)

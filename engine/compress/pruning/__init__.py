@@ -1,0 +1,1 @@
+"""Pruning: what can go (``options``), what should (``budget``), and doing it (``pruner``)."""

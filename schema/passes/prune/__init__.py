@@ -1,0 +1,1 @@
+"""Making layers smaller: fewer channels, a lower rank, or no residual branch."""
