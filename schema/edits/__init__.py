@@ -33,6 +33,7 @@ from atrous.schema.edits.deployment import (
     SetIoType,
 )
 from atrous.schema.edits.editor import Editor
+from atrous.schema.edits.pruning import FollowChannels, Prune, Refit
 from atrous.schema.edits.quantization import DequantizeNetwork, QuantizeNetwork
 from atrous.schema.edits.recipes import AppliedEdit, read_recipe, write_recipe
 
@@ -53,12 +54,15 @@ __all__ = [
     "Extract",
     "Fold",
     "FoldPreprocessing",
+    "FollowChannels",
     "ImportWeights",
     "Inline",
     "Insert",
     "MarkOutput",
     "Paste",
+    "Prune",
     "QuantizeNetwork",
+    "Refit",
     "Reinitialise",
     "Remove",
     "RemoveOutput",

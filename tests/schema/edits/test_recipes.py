@@ -8,7 +8,10 @@ from atrous.schema.edits import (
     CutAfter,
     DequantizeNetwork,
     FoldPreprocessing,
+    FollowChannels,
+    Prune,
     QuantizeNetwork,
+    Refit,
     Replace,
     SetIoLayout,
     SetIoType,
@@ -90,8 +93,12 @@ def every_edit(network, folder):
 
 def test_every_edit_survives_a_file_and_replays_on_a_retrained_model(tmp_path):
     history = every_edit(small_classifier(), tmp_path)
-    assert {edit.verb for edit in history} == set(COMMANDS)
-    assert all(edit.label for edit in history)
+    # Their results follow the weights, so tests/engine/compress replays them.
+    fitting = [Prune(12.5, ["a b"], 4, "channels", calibration=tmp_path), Refit(), FollowChannels()]
+    assert {edit.verb for edit in history + fitting} == set(COMMANDS)
+    assert all(edit.label for edit in history + fitting)
+    write_recipe(fitting, tmp_path / "fitting.recipe")
+    assert read_recipe(tmp_path / "fitting.recipe") == fitting
     write_recipe(history, tmp_path / "all.recipe")
     (tmp_path / "bias.npy").unlink()
 
