@@ -1,6 +1,7 @@
 """Choosing one layer's int8 weights and bias, from its inputs and the float network's results."""
 
 import math
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -66,7 +67,7 @@ class LayerFit:
             Rounding.BIAS: self._with_bias(nearest),
             Rounding.COMPENSATED: self._with_bias(compensated),
         }
-        refitted = min((self._refitted(original, ridge) for ridge in _RIDGES), key=self._error)
+        refitted = self._with_bias(min(self._refitted(original), key=self._error))
         errors = {method: self._error(filters) for method, filters in found.items()}
         if self._error(refitted) < min(errors.values()):
             found[Rounding.REFITTED] = self._with_bias(self._compensated(refitted, x))
@@ -84,20 +85,23 @@ class LayerFit:
         shift = errors.sum(1) / (self._active.sum(1) + 1)
         return filters._replace(bias=(filters.bias + shift).astype(FLOAT32))
 
-    def _refitted(self, original: Filters, ridge: float) -> Filters:
-        """Least squares, a block of features at a time. It undoes some of earlier layers' error."""
-        weights, bias = original.weights.copy(), original.bias.copy()
-        residual = self._fit.y - _apply(original, self._fit.x)
-        residual -= residual.mean(1, keepdims=True)
-        for block, gram in zip(self._blocks, self._grams, strict=True):
-            x = np.ascontiguousarray(self._fit.x[..., block])
-            step = np.linalg.solve(_damped(gram, ridge), x.mT @ residual)
-            weights[..., block] += step.mT
-            shift = self._mean[..., block] @ step
-            bias -= shift[:, 0]
-            if len(self._blocks) > 1:
-                residual -= x @ step - shift
-        return self._with_bias(Filters(weights, bias))
+    def _refitted(self, original: Filters) -> Iterator[Filters]:
+        """Least squares for each ridge, by blocks. It undoes some of the earlier layers' error."""
+        errors = self._fit.y - _apply(original, self._fit.x)
+        offset = errors.mean(1, keepdims=True)
+        errors -= offset
+        for ridge in _RIDGES:
+            weights, bias, residual = original.weights.copy(), original.bias + offset[:, 0], errors
+            for block, gram in zip(self._blocks, self._grams, strict=True):
+                x = self._fit.x[..., block]
+                x = x if len(self._blocks) == 1 else np.ascontiguousarray(x)
+                step = np.linalg.solve(_damped(gram, ridge), x.mT @ residual).astype(FLOAT32)
+                weights[..., block] += step.mT
+                shift = self._mean[..., block] @ step
+                bias -= shift[:, 0]
+                if block is not self._blocks[-1]:
+                    residual = residual - (x @ step - shift)
+            yield Filters(weights, bias)
 
     def _compensated(self, filters: Filters, x: Quantization | None) -> Filters:
         scales = filters.rounded(x).scales

@@ -13,7 +13,7 @@ from atrous.engine.compress.ranges import RangeMethod, choose_scale
 from atrous.engine.compress.rounding import Choice, Rounding
 from atrous.engine.compress.statistics import Statistics
 from atrous.engine.program import Progress
-from atrous.schema.ir.graph import LayerId
+from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.passes.quantize.equalize import Link, equalize, find_links
 from atrous.schema.passes.quantize.plan import Plan, ScaleGroup
@@ -92,7 +92,6 @@ class Search:
     def __init__(self, network: Network, fit: Samples, aside: Samples, progress: Progress) -> None:
         self.network, self.fit, self.aside, self._progress = network, fit, aside, progress
         self.statistics = Statistics(network, fit, progress)
-        self.tried: list[Candidate] = []
         self._fidelity: Fidelity | None = None
 
     def best(self, scheme: Scheme) -> Candidate:
@@ -111,8 +110,12 @@ class Search:
         finalists = [with_best_ranges(plain)]
         if equalized := [with_best_ranges(each) for each in self._equalized(narrow)]:
             finalists.append(min(equalized, key=lambda each: each.noise))
-        finalists += [self.with_fitted_weights(each, scheme) for each in finalists]
-        return min(finalists, key=lambda each: each.noise)
+        first, *others = sorted(finalists, key=lambda each: each.noise)
+        fitted = [self.with_fitted_weights(first, scheme)]
+        # Where the weights made most of the noise, the order with nearest rounding says little.
+        if fitted[0].noise < first.noise / 2:
+            fitted += [self.with_fitted_weights(each, scheme) for each in others]
+        return min((first, *fitted), key=lambda each: each.noise)
 
     def with_fitted_weights(self, base: Candidate, scheme: Scheme) -> Candidate:
         """The candidate with each layer's weights and bias chosen for this scheme."""
@@ -155,22 +158,22 @@ class Search:
     def _judged(self, candidate: Candidate, scheme: Scheme) -> Candidate:
         self._fidelity = self._fidelity or Fidelity(self.network, self.aside, self._progress)
         noise = self._fidelity.noise(candidate.simulate(scheme), "Comparing methods")
-        self.tried.append(replace(candidate, noise=noise))
-        return self.tried[-1]
+        return replace(candidate, noise=noise)
 
     def _equalized(self, layer_ids: Collection[LayerId]) -> list[Candidate]:
         links = find_links(self.network, layer_ids)
         free = [link for link in links if link.is_free]
         variants = {"equalization before depthwise layers": free} if free else {}
         variants |= {"equalization": links} if len(free) < len(links) else {}
-        networks = {
-            name: equalize(self.network, {link: self._factors(link) for link in chosen})
-            for name, chosen in variants.items()
-        }
-        return [
-            Candidate(Statistics(network, self.fit, self._progress), name)
-            for name, network in networks.items()
-        ]
+        candidates = []
+        for name, chosen in variants.items():
+            network = equalize(self.network, {link: self._factors(link) for link in chosen})
+            statistics = Statistics(network, self.fit, self._progress)
+            scaled = {port for link in chosen for port in (link.port, Port(link.producer))}
+            known = self.statistics.known.items()
+            statistics.known = {port: seen for port, seen in known if port not in scaled}
+            candidates.append(Candidate(statistics, name))
+        return candidates
 
     def _factors(self, link: Link) -> Array:
         """What lifts each channel towards the largest: halfway, where weights pay for it."""

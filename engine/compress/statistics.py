@@ -45,7 +45,7 @@ class Distribution:
         self.highs.append(high)
         self.size = values.size
         some = np.ascontiguousarray(spread(values, _COUNTED, turn), FLOAT32)
-        self.counts += np.bincount(some.view(np.uint32) >> 16, minlength=_BINS).astype(np.uint32)
+        np.add.at(self.counts, some.view(np.uint32) >> 16, np.uint32(1))
         if axis is not None:
             peaks = np.abs(values) if low < 0 else values
             for other in range(values.ndim):  # one axis at a time is several times as fast
