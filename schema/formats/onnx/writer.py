@@ -174,7 +174,10 @@ class _Writer:
         graph.output.extend(end(layer, layer.input(0)) for layer in self.network.output_layers)
         defined = set(defined_names(graph))
         ports = {granted.get(name, name): port for name, port in self.graph.shaped_like.items()}
-        stored = {granted.get(name, name) for name in self.tensors.names.values()}
+        own = set(self.tensors.names.values())
+        # Integers that are never written, as before a clamp, leave their name to the floats.
+        ceded = {name for old_name, name in granted.items() if old_name not in own}
+        stored = {granted.get(name, name) for name in own} - ceded
         for old in self.old.value_info:
             value: ValueInfoProto | None = old
             if old.name in constants:

@@ -144,6 +144,8 @@ def test_the_real_arm_nn_runs_it(case, release, tmp_path):
 @pytest.mark.parametrize("precision", Precision)
 def test_each_precision_goes_from_each_format_to_a_verified_file(precision, suffix, tmp_path):
     save(NETWORKS["classifier"], source := tmp_path / f"float{suffix}")
+    if suffix == ".onnx":  # as exporters write it, with the type of every tensor
+        onnx.save(onnx.shape_inference.infer_shapes(onnx.load(source)), source)
     network = load(source)
     samples = samples_for(tmp_path / "calibration", network, 6)
     report = export(quantize(network, precision, samples).network, path := tmp_path / f"q{suffix}")
