@@ -8,7 +8,10 @@ from atrous.app.cli import options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table
 from atrous.schema import (
     Binding,
+    Block,
     LayerSummary,
+    Network,
+    find_blocks,
     find_problems,
     format_of,
     format_shape,
@@ -44,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
                 "macs": macs,
                 "weight_bytes": weight_bytes(network),
                 "layers": list(map(_layer, list_layers(network))),
+                "blocks": [_block(network, each) for each in find_blocks(network)],
                 "problems": problems,
                 "notes": network.source.notes,
                 "signatures": network.source.signatures,
@@ -78,6 +82,15 @@ def _layer(layer: LayerSummary) -> dict[str, Any]:
         "macs": layer.macs,
         "params": {name: _plain(value) for name, value in layer.params.items()},
         "inputs": layer.inputs,
+    }
+
+
+def _block(network: Network, block: Block) -> dict[str, Any]:
+    return {
+        "name": block.name,
+        "positions": [network.positions[layer] for layer in block.layers],
+        "kind": block.kind,
+        "parent": block.parent,
     }
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from atrous.engine.program import StepKind
 from atrous.engine.timings.statistics import Timing
+from atrous.schema.analysis.blocks import find_blocks
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
@@ -122,6 +123,14 @@ class Profile:
             for layer_id, share in zip(step.layers, self._shares(step), strict=True):
                 times[layer_id] += share * step.timing.median_ms
         return dict(times)
+
+    @cached_property
+    def block_ms(self) -> Mapping[str, float]:
+        """The time of each block of ``find_blocks``, by its name. It includes those inside."""
+        return {
+            block.name: sum(self.layer_ms.get(layer_id, 0.0) for layer_id in block.layers)
+            for block in find_blocks(self.network)
+        }
 
     @cached_property
     def step_of(self) -> Mapping[LayerId, TimedStep]:

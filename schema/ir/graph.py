@@ -56,6 +56,7 @@ class Layer:
     origin: Any = field(default=None, repr=False)  # only the format that set it reads it
     id: LayerId = field(default_factory=new_layer_id)
     lists_constants: bool = False  # as the trait of that name, for this layer alone
+    scope: tuple[str, ...] = ()  # the modules around it, where a file gives them beside its name
 
     def port(self, output: int = 0) -> Port:
         return Port(self.id, output)

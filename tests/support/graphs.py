@@ -67,3 +67,18 @@ def dense(layers):
 
 
 FAMILIES = {each.__name__: each for each in (residual, inception, unet, dense)}
+
+
+def staged(stages=3, units=4, name="stage{}/unit{}/{}".format):
+    """A stem, then stages of a strided convolution and residual units, named by scope."""
+    net = SeededBuilder()
+    x = net.conv(net.input((1, 32, 32, 3), name="input"), 3, CHANNELS, name="stem")
+    for stage in range(stages):
+        x = net.conv(x, CHANNELS, CHANNELS, name=name(stage, "s", "down"), stride=(2, 2))
+        for unit in range(units):
+            y = net.conv(x, CHANNELS, 8 + unit, 1, name=name(stage, unit, "expand"))
+            y = net.relu6(y, name(stage, unit, "relu"))
+            y = net.depthwise(y, 8 + unit, name=name(stage, unit, "depthwise"))
+            y = net.conv(y, 8 + unit, CHANNELS, 1, name=name(stage, unit, "project"))
+            x = net.add(ElementwiseBinary(), x, y, name=name(stage, unit, "add"))
+    return net.returning(x)

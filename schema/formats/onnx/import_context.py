@@ -33,6 +33,12 @@ def imports(*operators: str) -> Callable[[ImportFunction], ImportFunction]:
     return register
 
 
+def _modules(proto: NodeProto) -> tuple[str, ...]:
+    """PyTorch's ``namespace`` is "name: class" for the model, each module and the operator."""
+    text = next((str(each.value) for each in proto.metadata_props if each.key == "namespace"), "")
+    return tuple(filter(None, (part.partition(": ")[0] for part in text.split("/")[:-1])))
+
+
 class ImportContext:
     """A node's attributes and inputs, and the means to add its layers. Shapes may be unknown."""
 
@@ -201,7 +207,9 @@ class ImportContext:
         connected = list(inputs)
         while connected and connected[-1] is None:
             connected.pop()
-        return self.builder.put(Layer("", op, tuple(connected), tuple(outputs), self.proto))
+        modules = _modules(self.proto)
+        layer = Layer("", op, tuple(connected), tuple(outputs), self.proto, scope=modules)
+        return self.builder.put(layer)
 
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> Port:
         """A constant, by default of the first input's type."""

@@ -1,0 +1,184 @@
+"""Blocks: the tree of groups that a network's layers fall into."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from string import ascii_uppercase
+from weakref import WeakKeyDictionary
+
+from atrous.schema.analysis.scopes import Path, adopt, scope_paths
+from atrous.schema.analysis.structure import Item, Structure
+from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.network import Network
+from atrous.schema.layers.boundary import Constant
+from atrous.schema.layers.shapes import Rank, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Layers that belong together, by their names or by the network's structure."""
+
+    name: str  # unique in the network
+    parent: str | None  # the name of the block around it
+    depth: int  # how many blocks are around it
+    layers: tuple[LayerId, ...]  # listed, in execution order, with those of the blocks inside
+    kind: str  # the same for blocks of the same structure, whatever their sizes
+
+    @property
+    def title(self) -> str:
+        """Its name within its parent."""
+        parent = self.parent or ""
+        is_inner = parent and self.name.startswith((f"{parent}/", f"{parent}."))
+        inner = self.name[len(parent) + 1 :] if is_inner else self.name
+        return self.name.rpartition("/")[2] if inner.isdigit() else inner
+
+
+class BlockTree:
+    """A network's blocks, and the way to each listed layer."""
+
+    def __init__(self, network: Network, known: Mapping[LayerId, Path]) -> None:
+        """Layers that are not ``known`` join their neighbours' blocks."""
+        self._main = _main_layers(network)
+        self.paths = _with_the_rest(network, adopt(self._main, known))
+        self._known = {**known, **{each.id: self.paths[each.id] for each in self._main}}
+
+    def after_edit(self, network: Network) -> "BlockTree":
+        """The same blocks in an edited network, where finding them anew might give others."""
+        if 2 * sum(layer.id in network.layers for layer in self._main) <= len(self._main):
+            return block_tree(network)
+        return BlockTree(network, self._known)
+
+    @cached_property
+    def blocks(self) -> Mapping[str, Block]:
+        """By name, each followed by those inside it."""
+        members: defaultdict[Path, list[LayerId]] = defaultdict(list)
+        for layer, path in self.paths.items():
+            for depth in range(len(path)):
+                members[path[: depth + 1]].append(layer)
+        ranks = {path[-1]: rank for rank, path in enumerate(members)}
+        kinds, blocks = dict[Hashable, str](), dict[str, Block]()
+        letters = _letters()
+        for path in sorted(members, key=lambda path: [ranks[name] for name in path]):
+            signature = self._structure.signature(self._places(members[path]))
+            kind = kinds.get(signature) or kinds.setdefault(signature, next(letters))
+            parent = path[-2] if len(path) > 1 else None
+            blocks[path[-1]] = Block(path[-1], parent, len(path) - 1, tuple(members[path]), kind)
+        return blocks
+
+    @cached_property
+    def kinds(self) -> Mapping[str, list[Block]]:
+        """The blocks of each kind."""
+        kinds: defaultdict[str, list[Block]] = defaultdict(list)
+        for block in self.blocks.values():
+            kinds[block.kind].append(block)
+        return dict(kinds)
+
+    def repeated_around(self, layers: Sequence[LayerId]) -> list[Block]:
+        """The blocks around all these layers that have others of their kind, from the outermost."""
+        paths = [self.paths.get(layer, ()) for layer in layers]
+        shared = (names[0] for names in zip(*paths, strict=False) if len(set(names)) == 1)
+        return [each for name in shared if len(self.kinds[(each := self.blocks[name]).kind]) > 1]
+
+    def counterparts(self, layers: Iterable[LayerId], block: Block) -> list[LayerId]:
+        """The layers that are, in every block of this one's kind, what these are in it."""
+        wanted = set(self._places(layers))
+        chosen = [place in wanted for place in self._places(block.layers)]
+        return [
+            self._main[place].id
+            for other in self.kinds[block.kind]
+            for place in itertools.compress(self._places(other.layers), chosen)
+        ]
+
+    @cached_property
+    def _structure(self) -> Structure:
+        return Structure(self._main)
+
+    def _places(self, layers: Iterable[LayerId]) -> list[int]:
+        places = self._structure.places
+        return [places[layer] for layer in layers if layer in places]
+
+
+_found: WeakKeyDictionary[Network, BlockTree] = WeakKeyDictionary()
+
+
+def find_blocks(network: Network) -> list[Block]:
+    """A network's blocks, each followed by those inside it.
+
+    They come from name scopes and, where names say nothing, from branches and repeats.
+    """
+    return list(block_tree(network).blocks.values())
+
+
+def block_tree(network: Network) -> BlockTree:
+    """The tree of the blocks that ``find_blocks`` lists."""
+    if network not in _found:
+        layers = _main_layers(network)
+        scopes = scope_paths(network, layers)
+        paths = [scopes[layer.id] for layer in layers]
+        top = _level(Structure(layers), paths, range(len(layers)), 0)
+        named = _name(top, (), set(itertools.chain(*paths)))
+        _found[network] = BlockTree(network, {layers[place].id: path for place, path in named})
+    return _found[network]
+
+
+def auxiliary_layers(network: Network) -> set[LayerId]:
+    """The layers that compute from constants and shapes alone, and from no input's values."""
+    found: set[LayerId] = set()
+    for layer in network.order:
+        first = layer.inputs[0] if layer.inputs else None
+        follows = first and first.layer in found and layer.outputs
+        if isinstance(layer.op, Constant | Shape | Rank) or (
+            follows and all(port.layer in found for port in layer.inputs if port)
+        ):
+            found.add(layer.id)
+    return found
+
+
+def _main_layers(network: Network) -> list[Layer]:
+    """The layers that decide the blocks: neither auxiliary ones, nor Inputs and Outputs."""
+    auxiliary = auxiliary_layers(network)
+    return [x for x in network.order if x.inputs and x.outputs and x.id not in auxiliary]
+
+
+def _with_the_rest(network: Network, paths: dict[LayerId, Path]) -> dict[LayerId, Path]:
+    """The path of each listed layer. An auxiliary layer goes with its first reader."""
+    for layer in reversed(network.listed):
+        if layer.id not in paths and (layer.inputs or isinstance(layer.op, Constant)):
+            readers = (use.layer for port in layer.ports for use in network.readers(port))
+            paths[layer.id] = paths.get(next(readers, layer.id), ())
+    return {layer.id: paths.get(layer.id, ()) for layer in network.listed}
+
+
+def _level(structure: Structure, paths: list[Path], places: Iterable[int], depth: int) -> list[Item]:
+    """The items of one scope: its own layers and the scopes inside, grouped by structure."""
+    scopes: defaultdict[str, list[int]] = defaultdict(list)
+    items = []
+    for place in places:
+        if len(paths[place]) > depth:
+            scopes[paths[place][depth]].append(place)
+        else:
+            items.append(Item([place]))
+    for name, inside in scopes.items():
+        items.append(Item(inside, _level(structure, paths, inside, depth + 1), name))
+    return structure.arrange(sorted(items, key=lambda item: item.places[-1]))
+
+
+def _name(items: Sequence[Item], path: Path, taken: set[str]) -> Iterator[tuple[int, Path]]:
+    """The path of each place. Groups without a name are numbered within their parent."""
+    counts = Counter[str]()
+    for item in items:
+        if not item.items:
+            yield item.places[0], path
+            continue
+        name = item.name
+        while not name or (not item.name and name in taken):
+            counts[item.word] += 1
+            name = "/".join([*path[-1:], f"{item.word} {counts[item.word]}"])
+        yield from _name(item.items, (*path, name), taken)
+
+
+def _letters() -> Iterator[str]:
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(ascii_uppercase, repeat=length))
