@@ -1,5 +1,6 @@
 """What a network is: its files, layers, problems and edits."""
 
+from atrous.schema.analysis.blocks import Block, find_blocks
 from atrous.schema.analysis.diff import Diff, diff_networks
 from atrous.schema.analysis.summary import (
     LayerSummary,
@@ -21,6 +22,7 @@ __all__ = [
     "RELEASES",
     "TARGETS",
     "Binding",
+    "Block",
     "Diff",
     "LayerId",
     "LayerSummary",
@@ -29,6 +31,7 @@ __all__ = [
     "Problem",
     "apply_recipe",
     "diff_networks",
+    "find_blocks",
     "find_layers",
     "find_problems",
     "format_of",

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from atrous.app.cli import measurement, options
 from atrous.app.cli.output import print_json, print_line, print_notes, print_table, progress_bar
-from atrous.app.cli.records import profile_record
+from atrous.app.cli.records import Record, profile_record
 from atrous.engine import footprint, profiling
 from atrous.engine.profiling import Limits, Profile, import_profile, write_report
-from atrous.schema import format_shape, naming, total_macs
+from atrous.schema import find_blocks, format_shape, naming, total_macs
 
 EXAMPLES = """
   atrous profile model.tflite
@@ -22,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     measurement.add_arguments(parser)
     measurement.add_report(parser)
+    parser.add_argument(
+        "--by", choices=("layer", "block"), default="layer", help="what to list the times of"
+    )
     parser.add_argument(
         "--import",
         dest="imported",
@@ -46,10 +49,12 @@ def run(arguments: argparse.Namespace) -> int:
             with naming(arguments.model):
                 profile = profiling.profile(workload, measurement.budget(arguments), progress)
     exceeded = [str(each) for each in limits.check(profile) if not each.met and profile.runnable]
+    by_block = arguments.by == "block"
     if arguments.json:
-        print_json(profile_record(profile) | {"fits": limits.fits(profile), "exceeded": exceeded})
+        record = profile_record(profile) | {"fits": limits.fits(profile), "exceeded": exceeded}
+        print_json(record | ({"blocks": _block_records(profile)} if by_block else {}))
     else:
-        _print_steps(profile)
+        (_print_blocks if by_block else _print_steps)(profile)
         _print_summary(profile)
     print_notes([*profile.warnings, *exceeded])
     if arguments.report:
@@ -59,6 +64,40 @@ def run(arguments: argparse.Namespace) -> int:
         with naming(arguments.model):
             raise profile.network.error(first.layer, profile.explain(first))
     return 1 if exceeded else 0
+
+
+def _block_records(profile: Profile) -> list[Record]:
+    return [
+        {
+            "name": block.name,
+            "kind": block.kind,
+            "parent": block.parent,
+            "median_ms": profile.block_ms[block.name] if profile.steps else None,
+        }
+        for block in find_blocks(profile.network)
+    ]
+
+
+def _print_blocks(profile: Profile) -> None:
+    if not profile.steps:
+        return
+    network, whole = profile.network, profile.steps_ms or 1
+    blocks = find_blocks(network)
+    rows = [
+        (
+            "  " * block.depth + block.title,
+            block.kind,
+            f"{network.positions[block.layers[0]]}-{network.positions[block.layers[-1]]}",
+            profile.block_ms[block.name],
+        )
+        for block in blocks
+    ]
+    inside = sum(profile.block_ms[block.name] for block in blocks if block.parent is None)
+    rows.append(("(in no block)", "", "", max(profile.steps_ms - inside, 0.0)))
+    figures = ("Median ms", "Share")
+    cells = [(*texts, f"{ms:.3f}", f"{ms / whole:.1%}") for *texts, ms in rows]
+    print_table(("Block", "Kind", "@", *figures), cells, figures)
+    print_line()
 
 
 def _print_steps(profile: Profile) -> None:

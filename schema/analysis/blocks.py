@@ -8,7 +8,7 @@ from functools import cached_property
 from string import ascii_uppercase
 from weakref import WeakKeyDictionary
 
-from atrous.schema.analysis.scopes import Path, adopt, scope_paths
+from atrous.schema.analysis.scopes import Path, adopt, scope_paths, shared_path
 from atrous.schema.analysis.structure import Item, Structure
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.network import Network
@@ -77,8 +77,7 @@ class BlockTree:
 
     def repeated_around(self, layers: Sequence[LayerId]) -> list[Block]:
         """The blocks around all these layers that have others of their kind, from the outermost."""
-        paths = [self.paths.get(layer, ()) for layer in layers]
-        shared = (names[0] for names in zip(*paths, strict=False) if len(set(names)) == 1)
+        shared = shared_path([self.paths.get(layer, ()) for layer in layers])
         return [each for name in shared if len(self.kinds[(each := self.blocks[name]).kind]) > 1]
 
     def counterparts(self, layers: Iterable[LayerId], block: Block) -> list[LayerId]:
@@ -151,7 +150,9 @@ def _with_the_rest(network: Network, paths: dict[LayerId, Path]) -> dict[LayerId
     return {layer.id: paths.get(layer.id, ()) for layer in network.listed}
 
 
-def _level(structure: Structure, paths: list[Path], places: Iterable[int], depth: int) -> list[Item]:
+def _level(
+    structure: Structure, paths: list[Path], places: Iterable[int], depth: int
+) -> list[Item]:
     """The items of one scope: its own layers and the scopes inside, grouped by structure."""
     scopes: defaultdict[str, list[int]] = defaultdict(list)
     items = []

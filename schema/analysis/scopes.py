@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from os.path import commonprefix
 
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.network import Network
@@ -61,9 +60,14 @@ def adopt(layers: Sequence[Layer], known: Mapping[LayerId, Path]) -> dict[LayerI
         first = layer.input(0)
         if layer.op.category is Category.ACTIVATION and first and first.layer in known:
             return before
-        return tuple(commonprefix([before, after]))
+        return shared_path([before, after])
 
     return {each.id: known[each.id] if each.id in known else between(each) for each in layers}
+
+
+def shared_path(paths: Sequence[Path]) -> Path:
+    """The blocks that all these paths go through."""
+    return tuple(names[0] for names in zip(*paths, strict=False) if len(set(names)) == 1)
 
 
 def _in_name(name: str) -> Path:

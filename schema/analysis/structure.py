@@ -9,10 +9,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache
 
 from atrous.schema.ir.graph import Layer, LayerId
-from atrous.schema.layers.geometry import AxisOrder
+from atrous.schema.layers.geometry import AxisOrder, NamedPadding
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.parameters import parameters_of
 from atrous.schema.layers.traits import Category
@@ -38,15 +37,10 @@ class Item:
 
 def variant(op: Operation) -> Enum | None:
     """Which of its type's functions an operation is, such as Add or Sigmoid."""
-    name = _first_parameter(type(op))
+    name = next(iter(parameters_of(type(op))), None)
     value = name and getattr(op, name)
-    return value if isinstance(value, Enum) and not isinstance(value, AxisOrder) else None
-
-
-@cache
-def _first_parameter(kind: type[Operation]) -> str | None:
-    name = next(iter(parameters_of(kind)), None)
-    return None if name == "padding" else name
+    is_function = not isinstance(value, AxisOrder | NamedPadding)
+    return value if isinstance(value, Enum) and is_function else None
 
 
 class Structure:
@@ -77,7 +71,8 @@ class Structure:
         """One level, with its branches and repeats as groups, and few enough to read."""
         arranged: list[Item] = []
         for is_named, run in itertools.groupby(items, lambda x: len(x.places) > _SMALL_SCOPE):
-            arranged += run if is_named else self._repeats(self._branches(list(run)))
+            level = list(run)
+            arranged += level if is_named else self._repeats(self._branches(level))
         return self._in_parts(self._repeated_gaps(arranged))
 
     def _branches(self, items: list[Item]) -> list[Item]:
@@ -121,13 +116,16 @@ class Structure:
         while start < len(items):
             period, count = _longest_repeat(tokens, start)
             found = [items[start + period * at : start + period * (at + 1)] for at in range(count)]
-            if period == 1:
-                grouped += items[start : start + count]
-            elif self._has_weight(_places(found[0])):
+            places = _places(found[0])
+            # Two convolutions with their activations are no sign of a block.
+            is_telling = count > 2 or len(places) > _SMALL_SCOPE
+            if period > 1 and is_telling and self._has_weight(places):
                 grouped += (_group(self._in_parts(each)) for each in found)
-            else:
-                grouped += itertools.chain(*found)
-            start += period * count
+                start += period * count
+            else:  # the last period may begin another repeat
+                passed = max(period * (count - 1), 1)
+                grouped += items[start : start + passed]
+                start += passed
         return grouped
 
     def _repeated_gaps(self, items: list[Item]) -> list[Item]:

@@ -62,7 +62,7 @@ def test_a_small_network_with_no_repeats_has_no_blocks():
 def test_a_scope_that_the_data_leaves_and_enters_again_is_no_block():
     net = SeededBuilder()
     x = net.input((1, 4))
-    for name in ("shared/a", "b", "shared/c", "kept/d", "kept/e"):
+    for name in ("shared/a", "other/b", "shared/c", "kept/d", "kept/e"):
         x = net.add(Activation(), x, name=name)
     assert list(by_name(net.returning(x))) == ["kept"]
 
@@ -78,7 +78,8 @@ def test_the_namespaces_of_pytorchs_exporter(tmp_path):
             node.metadata_props.add(key="namespace", value=text)
     onnx.save(model, path)
     blocks = find_blocks(load(path))
-    assert [(x.name, len(x.layers)) for x in blocks] == [("units.0", 5), ("units.1", 5)]
+    assert [block.name for block in blocks] == ["units.0", "units.1"]
+    assert len(blocks[0].layers) == len(UNIT)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
