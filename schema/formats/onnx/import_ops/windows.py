@@ -146,7 +146,10 @@ def _regrouped_weights(node: ImportContext, groups: int) -> Port:
     elif quantization and quantization.axis is not None:
         static, quantization = Static(static.values), None
     stored = static.stored.reshape(apart).transpose(order).reshape(joined)
-    return node.port(unnamed(static, stored=stored, quantization=quantization))
+    port = node.port(unnamed(static, stored=stored, quantization=quantization))
+    if filter_axis:  # these weights are listed, and so need their name
+        node.builder.update(port.layer, name=node.proto.input[1])
+    return port
 
 
 def _pool(node: ImportContext, x: Port, kind: PoolKind, count_padding: bool = False) -> Port:
