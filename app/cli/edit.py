@@ -102,6 +102,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             default=argparse.SUPPRESS,
         )
     _add_data_settings(groups["compression"])
+    options.add_preprocessing(parser)
 
 
 def _add_data_settings(group: argparse._ArgumentGroup) -> None:
@@ -109,8 +110,6 @@ def _add_data_settings(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--calibration", type=Path, metavar="FOLDER", help="typical inputs: pictures or arrays"
     )
-    group.add_argument("--normalise", help="how to scale a picture's values")
-    group.add_argument("--resize", help="how to fit a picture")
     for name, kind in (("--keep-float", "float"), ("--keep-16-bit", "16 bits")):
         help_text = f"leave a layer in {kind}; repeat it for more"
         group.add_argument(name, action="append", metavar="LAYER", help=help_text)

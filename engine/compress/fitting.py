@@ -16,6 +16,7 @@ from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import only_reader
 from atrous.schema.layers.activation import Activation
+from atrous.schema.layers.variables import Stateful
 from atrous.schema.passes.quantize.weights import read_filters, write_filters
 
 FRONTIER_BYTES = 768 * 2**20  # for all samples' tensors; fewer samples are used to stay below it
@@ -37,6 +38,8 @@ def fit_filters(
 
     ``network`` is the float one, which has the same layers. Only samples of one size take part.
     """
+    if any(isinstance(layer.op, Stateful) for layer in network.order):
+        return {}  # a frontier cannot carry state from one sample to the next
     shapes = [array.shape for array in fit.read(network, fit.names[0]).inputs]
     network, quantized = bind_to_shapes(network, shapes), bind_to_shapes(quantized, shapes)
     room = FRONTIER_BYTES // (frontier_bytes(network) + frontier_bytes(quantized))

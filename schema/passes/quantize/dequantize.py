@@ -54,10 +54,9 @@ def _is_real(info: TensorInfo | None) -> bool:
 
 def _to_float(network: Network, builder: Builder, layer: Layer) -> None:
     op = layer.op
-    if isinstance(op, Opaque | StoredCast | QLstm | QuantizedLstm) or not network.resolved(
-        layer.id
-    ):
-        raise network.error(layer.id, "it has no known form in float")
+    needs_integers = isinstance(op, Opaque | StoredCast | QLstm | QuantizedLstm)
+    if needs_integers or op.category is Category.CONTROL or not network.resolved(layer.id):
+        raise network.error(layer.id, "it is quantized, and cannot be taken to float")
     if isinstance(op, Constant):
         op = replace(op, value=real_values(network, layer.port()))
     elif isinstance(op, Conversion) and not _is_real(network.info(layer.input(0))):
