@@ -1,7 +1,7 @@
 """What a network is: its files, layers, problems and edits."""
 
 from atrous.schema.analysis.blocks import Block, find_blocks
-from atrous.schema.analysis.diff import Diff, diff_networks
+from atrous.schema.analysis.diff import Change, Diff, diff_networks
 from atrous.schema.analysis.summary import (
     LayerSummary,
     layer_title,
@@ -23,6 +23,7 @@ __all__ = [
     "TARGETS",
     "Binding",
     "Block",
+    "Change",
     "Diff",
     "LayerId",
     "LayerSummary",

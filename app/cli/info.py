@@ -1,11 +1,10 @@
 """``atrous info``: list a model's layers."""
 
 import argparse
-import math
 from typing import Any
 
 from atrous.app.cli import options
-from atrous.app.cli.output import print_json, print_line, print_notes, print_table
+from atrous.app.cli.output import json_value, print_json, print_line, print_notes, print_table
 from atrous.schema import (
     Binding,
     Block,
@@ -80,7 +79,7 @@ def _layer(layer: LayerSummary) -> dict[str, Any]:
         "shape": layer.output and layer.output.shape,
         "dtype": layer.output and layer.output.dtype.name,
         "macs": layer.macs,
-        "params": {name: _plain(value) for name, value in layer.params.items()},
+        "params": {name: json_value(value) for name, value in layer.params.items()},
         "inputs": layer.inputs,
     }
 
@@ -92,13 +91,6 @@ def _block(network: Network, block: Block) -> dict[str, Any]:
         "kind": block.kind,
         "parent": block.parent,
     }
-
-
-def _plain(value: Any) -> Any:
-    """The value as JSON can hold it: that has no infinity."""
-    if isinstance(value, tuple):
-        return list(map(_plain, value))
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _binding(binding: Binding) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What commands print. Text from a model is never read as markup or as terminal codes."""
 
 import json
+import math
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -68,3 +69,10 @@ def progress_bar() -> Iterator[Progress]:
             bar.update(task, completed=done, total=total or None, description=text)
 
         yield report
+
+
+def json_value(value: object) -> object:
+    """A parameter's value as JSON can hold it: that has no infinity."""
+    if isinstance(value, tuple):
+        return list(map(json_value, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

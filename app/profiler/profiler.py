@@ -133,10 +133,15 @@ class Profiler(QObject):
 
     def pin_baseline(self) -> None:
         """Compare later edits, and other backends or thread counts, with this state."""
-        if obstacle := obstacle_in(self.document.network):
+        self.use_as_baseline(self.document.network, pinned=True)
+
+    def use_as_baseline(self, network: Network, *, pinned: bool = False) -> None:
+        """Compare with this network, which may be another file's."""
+        if obstacle := obstacle_in(network):
             self.message.emit(f"This cannot be the baseline: {obstacle}")
             return
-        self._set_baseline(Baseline(self.document.network, self.config, pinned=True))
+        config = self.config if pinned else replace(self.config, methods={})
+        self._set_baseline(Baseline(network, config, pinned))
         self._imported = None
         self._start_again()
 

@@ -46,6 +46,8 @@ def _file(window: "MainWindow") -> Rows:
                files.ask_to_open, "folder-open-outline", "Ctrl+O"),
         Action("file.example", "Open E&xample", "Open a small, dilated segmentation network",
                files.open_example),
+        Action("file.compare", "Compare &With…", "List and mark what differs from another model",
+               window.changes.ask_to_open, "file-compare", "", has_layers),
         Action("file.recover", "Reco&ver Edits…", "Look for edits that a crash left unsaved",
                partial(files.offer_recovery, asked=True)),
         None,

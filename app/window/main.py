@@ -16,6 +16,7 @@ from atrous.app.graph import COLOURINGS, GraphView
 from atrous.app.inspector.inspector import Inspector
 from atrous.app.messages import complain
 from atrous.app.panels import create_panels
+from atrous.app.panels.changes import ChangesPanel
 from atrous.app.panels.history import History
 from atrous.app.panels.layers import LayerList
 from atrous.app.panels.problems import Problems
@@ -48,10 +49,11 @@ class MainWindow(QMainWindow):
         self.files, self.editing = Files(self, self.profiler), Editing(self, document)
         self.graph, self.inspector = GraphView(document), Inspector(self.profiler)
         self.layers, self.history = LayerList(document), History(self.profiler)
-        self.problems = Problems(document)
+        self.problems, self.changes = Problems(document), ChangesPanel(self.profiler)
         self.panels: dict[str, QWidget] = {
             **create_panels(self.profiler),
             "Problems": self.problems,
+            "Changes": self.changes,
         }
         self.status, self.toast = StatusBar(self.profiler), Toast(self.graph)
         self.colourings = Chooser("What the colours in the graph stand for")
@@ -154,6 +156,7 @@ class MainWindow(QMainWindow):
             self.rewrite.reject()
         self.profiler.close()
         self.document.close(wait=False)
+        self.changes.other.close(wait=False)
         self.files.recovery.close()
 
     def close_without_asking(self) -> None:
@@ -191,6 +194,8 @@ class MainWindow(QMainWindow):
         self.layers.activated.connect(self._activate)
         self.layers.menu_requested.connect(self._show_context_menu)
         self.problems.chosen.connect(graph.jump_to)
+        self.changes.chosen.connect(graph.jump_to)
+        self.changes.opened.connect(partial(self.arrangement.reveal, "Changes"))
         self.status.problems_wanted.connect(self.commands["window.problems"].trigger)
         self.status.budget.clicked.connect(self.commands["profile.device"].trigger)
         self.colourings.activated.connect(self._choose_colouring)

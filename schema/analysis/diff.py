@@ -1,26 +1,33 @@
 """What differs between two networks: an edit and its original, or two files."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from atrous.schema.analysis.matching import match_layers, weights_of
+from atrous.schema.analysis.matching import match_layers
+from atrous.schema.analysis.summary import layer_title
+from atrous.schema.analysis.weight_change import Weights, relative_change, weights_at
+from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import stored_constant
+from atrous.schema.ir.subgraphs import subgraphs_of
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.boundary import Constant
-from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
+from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.parameters import format_value, parameters_of
 from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.resize import Interpolation, Resize
-from atrous.schema.tensors import TensorInfo, format_shape
+from atrous.schema.tensors import Quantization, format_shape
 
 # The other functions ignore these parameters, and files hold anything there.
 _USES_B = {Function.BOUNDED_RELU, Function.TANH, Function.LINEAR, Function.HARD_SIGMOID}
 _USES_A = _USES_B | {Function.LEAKY_RELU, Function.ELU}
 _RECONNECTED = "reconnected"
+_COMMUTATIVE = {Binary.ADD, Binary.MUL, Binary.MAXIMUM, Binary.MINIMUM}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +37,9 @@ class Change:
     before: LayerId | None  # None for an added layer
     after: LayerId | None  # None for a removed one
     text: str  # "stride 1,1 → 2,2"
+    params: Mapping[str, tuple[object, object]] = field(default_factory=dict, hash=False)
+    # By slot, the RMS of the change over the RMS of the old values; infinite from all zeros.
+    weights: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,13 @@ class Diff:
         return tuple(x.before for x in self.changes if x.after is None and x.before is not None)
 
     def __str__(self) -> str:
-        counts = {"changed": self.modified, "added": self.added, "removed": self.removed}
+        paired = {each.after for each in self.changes if each.before and each.after}
+        counts: dict[str, Collection[object]] = {
+            "changed": self.modified,
+            _RECONNECTED: paired.difference(self.modified),
+            "added": self.added,
+            "removed": self.removed,
+        }
         parts = (
             f"{len(ids)} layer{'s' * (len(ids) > 1)} {verb}" for verb, ids in counts.items() if ids
         )
@@ -78,15 +94,18 @@ def diff_networks(
             changes.append(Change(None, new.id, f"{new.op.type_name} added"))
             continue
         old = before[matches[new.id]]
-        texts = list(_differences(before, old, after, new))
-        if not texts and old.id == new.id and old is not new:
-            texts = list(_stored_differences(before, old, after, new))
+        found = list(_differences(before, old, after, new))
+        if not found and old.id == new.id and old is not new:
+            found = [_found(text) for text in _stored_differences(before, old, after, new)]
         old_sources, new_sources = _sources(before, old), _sources(after, new)
+        now = [Port(matches[x.layer], x.output) for x in new_sources if x.layer in matches]
         # A source that was itself added or removed explains the new connection.
-        comparable = old_sources <= kept and all(each in matches for each in new_sources)
-        if comparable and old_sources != {matches[each] for each in new_sources}:
-            texts.append(_RECONNECTED)
-        changes += [Change(old.id, new.id, text) for text in texts]
+        comparable = len(now) == len(new_sources) and all(x.layer in kept for x in old_sources)
+        commutes = isinstance(new.op, ElementwiseBinary) and new.op.operation in _COMMUTATIVE
+        if comparable and (set(old_sources) != set(now) if commutes else old_sources != now):
+            names = _titles(before, old_sources), _titles(after, new_sources)
+            found.append(_found(_RECONNECTED, inputs=names))
+        changes += [replace(each, before=old.id, after=new.id) for each in found]
     gone = (layer for layer in before.listed if layer.id not in kept)
     changes += [Change(layer.id, None, f"{layer.op.type_name} removed") for layer in gone]
     return Diff(tuple(changes))
@@ -106,13 +125,23 @@ def _constants(network: Network, layer: Layer) -> list[Port | None]:
     return [port for port in layer.inputs if stored_constant(network, port)]
 
 
-def _sources(network: Network, layer: Layer) -> set[LayerId]:
-    return {port.layer for port in layer.inputs if port and port.layer in network.positions}
+def _sources(network: Network, layer: Layer) -> list[Port]:
+    return [port for port in layer.inputs if port and port.layer in network.positions]
 
 
-def _differences(before: Network, old: Layer, after: Network, new: Layer) -> Iterator[str]:
-    if type(old.op) is not type(new.op):
-        yield f"{old.op.type_name} → {new.op.type_name}"
+def _titles(network: Network, ports: list[Port]) -> tuple[str, ...]:
+    return tuple(layer_title(network, port.layer) for port in ports)
+
+
+def _found(text: str, /, **params: tuple[object, object]) -> Change:
+    """A change that is yet to be given its layers."""
+    return Change(None, None, text, params)
+
+
+def _differences(before: Network, old: Layer, after: Network, new: Layer) -> Iterator[Change]:
+    types = old.op.type_name, new.op.type_name
+    if type(old.op) is not type(new.op) or types[0] != types[1]:
+        yield _found(" → ".join(types), type=types)
         return
     if old.op is not new.op:
         old_meaning, new_meaning = _meaning(before, old), _meaning(after, new)
@@ -120,16 +149,50 @@ def _differences(before: Network, old: Layer, after: Network, new: Layer) -> Ite
             first, second = getattr(old.op, name), getattr(new.op, name)
             meant = getattr(old_meaning, name), getattr(new_meaning, name)
             if name != "binding_id" and not _same(first, second) and not _same(*meant):
-                yield f"{name} {format_value(first)} → {format_value(second)}"
+                text = f"{name} {format_value(first)} → {format_value(second)}"
+                yield _found(text, **{name: (first, second)})
+        yield from _subgraph_differences(before, old, after, new)
     old_output, new_output = before.info(old.port()), after.info(new.port())
-    if old_output and new_output:
+    if isinstance(new.op, Constant):
+        values = weights_at(before, old.port()), weights_at(after, new.port())
+        yield from _weight_differences("value", *values)
+    elif old_output and new_output:
         if old_output.dtype != new_output.dtype:
-            yield f"type {old_output.dtype.name} → {new_output.dtype.name}"
+            types = old_output.dtype.name, new_output.dtype.name
+            yield _found(f"type {' → '.join(types)}", dtype=types)
         elif old_output.quantization != new_output.quantization:
-            yield "quantization changed"
-        if isinstance(new.op, Constant):
-            yield from _weight_differences([old_output], [new_output])
-    yield from _weight_differences(weights_of(before, old), weights_of(after, new))
+            yield _requantized(old_output.quantization, new_output.quantization)
+    for index in range(max(len(old.inputs), len(new.inputs))):
+        slot, ports = new.op.slot(index), (old.input(index), new.input(index))
+        if slot.role is Role.WEIGHT:
+            sides = weights_at(before, ports[0]), weights_at(after, ports[1])
+            if all(side or not port for side, port in zip(sides, ports, strict=True)):
+                yield from _weight_differences(slot.name, *sides)
+
+
+def _requantized(old: Quantization | None, new: Quantization | None) -> Change:
+    scales = old and old.scale, new and new.scale
+    zero_points = old and old.zero_point, new and new.zero_point
+    pairs = {"output_scale": scales, "zero_point": zero_points}
+    changed = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    words = (
+        f"{name} {' → '.join('none' if x is None else f'{x:.6g}' for x in pair)}"
+        for name, pair in changed.items()
+    )
+    return _found(", ".join(["quantization changed", *words]), **changed)
+
+
+def _subgraph_differences(
+    before: Network, old: Layer, after: Network, new: Layer
+) -> Iterator[Change]:
+    try:
+        bodies = subgraphs_of(before, old.id), subgraphs_of(after, new.id)
+    except ModelError:
+        yield _found("subgraphs not compared, since the layer has a problem")
+        return
+    for first, (name, second) in zip(bodies[0].values(), bodies[1].items(), strict=False):
+        if (inner := diff_networks(first, second)).changes:
+            yield _found(f"in {name}: {inner}")
 
 
 def _meaning(network: Network, layer: Layer) -> Operation:
@@ -158,22 +221,31 @@ def _same(first: object, second: object) -> bool:
     return first == second
 
 
-def _weight_differences(old: list[TensorInfo], new: list[TensorInfo]) -> Iterator[str]:
-    if not old or not new:
+def _weight_differences(slot: str, old: Weights, new: Weights) -> Iterator[Change]:
+    """One format writes a bias of zeros where another has none, so that is no change."""
+    if not (old and new):
+        if moved := relative_change(old, new):
+            yield Change(None, None, f"{slot} {'removed' if old else 'added'}", {}, {slot: moved})
         return
-    if old[0].shape != new[0].shape:
-        yield f"weights {format_shape(old[0].shape)} → {format_shape(new[0].shape)}"
-    elif old[0].dtype != new[0].dtype:
-        yield f"weights {old[0].dtype.name} → {new[0].dtype.name}"
-    elif not all(map(_equal_values, old, new)) or any(
-        # One format writes a bias of zeros where another has none.
-        extra.value is None or extra.value.any()
-        for extra in (*old[len(new) :], *new[len(old) :])
-    ):
-        yield "weights changed"
+    shapes, types = (old[0].shape, new[0].shape), (old[0].dtype.name, new[0].dtype.name)
+    if [size for size in shapes[0] if size != 1] != [size for size in shapes[1] if size != 1]:
+        text = f"{slot} {' → '.join(map(format_shape, shapes))}"
+        yield _found(text, **{f"{slot}.shape": shapes})
+        return
+    words: list[str] = []
+    params: dict[str, tuple[object, object]] = {}
+    if shapes[0] != shapes[1] and slot != "bias":
+        words, params = [" → ".join(map(format_shape, shapes))], {f"{slot}.shape": shapes}
+    if types[0] != types[1]:
+        words.append(" → ".join(types))
+        params[f"{slot}.dtype"] = types
+    if moved := relative_change(old, new):
+        words.append(f"changed by {_percent(moved)}" if math.isfinite(moved) else "replaced")
+    if words:
+        yield Change(
+            None, None, f"{slot} {', '.join(words)}", params, {slot: moved} if moved else {}
+        )
 
 
-def _equal_values(old: TensorInfo, new: TensorInfo) -> bool:
-    if old.value is new.value or old.value is None or new.value is None:
-        return old.value is new.value
-    return np.array_equal(old.value.ravel(), new.value.ravel(), equal_nan=True)
+def _percent(share: float) -> str:
+    return f"{share:,.0%}" if share >= 0.1 else f"{100 * share:.2g}%"

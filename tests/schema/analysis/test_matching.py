@@ -68,8 +68,8 @@ def test_only_real_changes_are_listed():
     assert changes(chain(3, 4), chain(3, 4)) == []
     assert changes(chain(3, 4), chain(3, 4, padding=(1, 1, 1, 1))) == []
     assert changes(chain(3, 4), chain(3, 4, dilation=(2, 1))) == ["dilation 1,1 → 2,1"]
-    assert changes(chain(3, 4), chain(3, 4, seed=1)) == ["weights changed"]
-    assert changes(chain(3, 4), chain(3, 6)) == ["weights 4×3×3×3 → 6×3×3×3"]
+    assert changes(chain(3, 4), chain(3, 4, seed=1))[0].startswith("weights changed by 1")
+    assert changes(chain(3, 4), chain(3, 6)) == ["weights 4×3×3×3 → 6×3×3×3", "bias 4 → 6"]
 
 
 def test_a_new_connection_is_a_change():
