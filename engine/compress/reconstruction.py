@@ -10,14 +10,9 @@ from atrous.engine.accuracy.samples import Samples
 from atrous.engine.accuracy.tensors import tensor_info
 from atrous.engine.compress.frontier import Frontier
 from atrous.engine.compress.lockstep import Lockstep, Track
+from atrous.engine.compress.low_rank import Spectrum
 from atrous.engine.compress.patches import Patches
-from atrous.engine.compress.regression import (
-    Targets,
-    activity,
-    principal_axes,
-    projected,
-    regress,
-)
+from atrous.engine.compress.regression import Targets, activity, regress
 from atrous.engine.inputs import is_picture
 from atrous.engine.program import Progress
 from atrous.schema.ir.builder import Builder
@@ -28,6 +23,7 @@ from atrous.schema.ir.queries import only_reader
 from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.prune.branches import sum_after
+from atrous.schema.passes.prune.rank import kernel_to_factor
 from atrous.schema.passes.quantize.weights import Filters, has_filters, read_filters, write_filters
 from atrous.schema.tensors import FLOAT32, Array
 
@@ -197,11 +193,9 @@ class _Fitter:
         best = start
         if aside.error(start) > _UNCHANGED * np.square(aside.y).mean():
             best = regress(start, fit, aside, plain[:, :cut])
-        if layer_id in self._changes.ranks:
-            now = x[0] @ best.weights[0].T + best.bias[0]
-            weights = activity(plain, low, high)[0]
-            axes = principal_axes(now, weights)[1][:, : self._changes.ranks[layer_id]]
-            best = projected(best, now.mean(0), axes, weights)
+        if layer_id in self._changes.ranks and (kernel := kernel_to_factor(self.builder, layer_id)):
+            spectrum = Spectrum(best, kernel, fit.x[0], activity(plain, low, high)[0])
+            best = spectrum.fitted(self._changes.ranks[layer_id], targets, cut, plain[:, :cut])
         return None if best is start else best
 
     def _kept(self, layer_id: LayerId, y: Array, x: Array, start: Filters) -> Array | None:

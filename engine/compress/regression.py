@@ -90,20 +90,6 @@ def regress(start: Filters, fit: Targets, aside: Targets, plain: Array) -> Filte
     return best if least < aside.error(start) else start
 
 
-def principal_axes(results: Array, weights: Array) -> tuple[Array, Array]:
-    """The variances of a matrix's weighted rows along their principal axes, largest first."""
-    centred = (results - results.mean(0)) * weights
-    variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(results))
-    return variances[::-1].clip(0), axes[:, ::-1].astype(FLOAT32)
-
-
 def activity(results: Array, low: Array | float, high: Array | float) -> Array:
     """How much each filter's error weighs: the root of the share of its results that count."""
     return np.asarray(np.sqrt(((results > low) & (results < high)).mean(-2) + 0.02), FLOAT32)
-
-
-def projected(filters: Filters, mean: Array, axes: Array, weights: Array) -> Filters:
-    """Ungrouped filters whose results vary about ``mean`` along these principal axes alone."""
-    into, back = axes.T * weights, axes / weights[:, None]
-    bias = mean + back @ (into @ (filters.bias[0] - mean))
-    return Filters((back @ (into @ filters.weights[0]))[None], bias[None])

@@ -35,6 +35,17 @@ class Size(NamedTuple):
     positions: int
     features: int  # that a filter reads
     filters: int
+    width: int = 1  # of the kernel
+    stretch: float = 1  # the first factor's positions, for each of the layer's own
+
+    @property
+    def rank(self) -> int:
+        """The highest that its weights can have."""
+        return min(self.filters * self.width, self.features // self.width)
+
+    def macs_per_rank(self, features: Array | int, filters: Array | int) -> Array:
+        """What its two factors cost at one position, with this many features and filters."""
+        return np.asarray(features / self.width * self.stretch + filters * self.width)
 
 
 def allocate(options: Sequence[Option], sizes: Mapping[LayerId, Size], wanted: float) -> list[int]:
@@ -76,18 +87,13 @@ def most_saved(options: Sequence[Option], sizes: Mapping[LayerId, Size]) -> int:
     return before - state.total()
 
 
-def is_worth_factoring(features: int, filters: int, rank: int) -> bool:
-    """Whether two layers of this rank have fewer MACs than the one."""
-    return rank * (features + filters) < features * filters
-
-
 class _State:
     """Each layer's features, filters, rank and presence, as options are taken."""
 
     def __init__(self, sizes: Mapping[LayerId, Size]) -> None:
         self._sizes = sizes
         self._now = {
-            key: np.array([each.features, each.filters, each.filters, 1])
+            key: np.array([each.features, each.filters, each.rank, 1])
             for key, each in sizes.items()
         }
 
@@ -110,5 +116,6 @@ class _State:
 
     def _macs(self, layer_id: LayerId, now: Array) -> Array:
         features, filters, rank, present = now
-        each = np.minimum(features * filters, rank * (features + filters))
-        return np.asarray(self._sizes[layer_id].positions * each * present)
+        size, whole = self._sizes[layer_id], features * filters
+        factors = np.where(rank < size.rank, rank * size.macs_per_rank(features, filters), whole)
+        return np.asarray(size.positions * np.minimum(whole, factors) * present)

@@ -1,10 +1,9 @@
 """The ways in which a network can lose MACs, and what each does to its results."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +11,19 @@ from atrous.engine.accuracy.samples import Samples
 from atrous.engine.accuracy.tensors import tensor_info
 from atrous.engine.compress.fidelity import Fidelity
 from atrous.engine.compress.lockstep import Lockstep, Track
-from atrous.engine.compress.pruning.budget import Effect, Option, Size, is_worth_factoring
+from atrous.engine.compress.low_rank import Spectrum
+from atrous.engine.compress.pruning.budget import Effect, Option, Size
 from atrous.engine.compress.pruning.importance import Reading, removal_order
 from atrous.engine.compress.reconstruction import alike, clamp_after, patches_for
-from atrous.engine.compress.regression import activity, principal_axes, projected
+from atrous.engine.compress.regression import activity
 from atrous.engine.program import Progress
+from atrous.schema.analysis.axis_mapping import window_of
 from atrous.schema.analysis.channels import ChannelGroup, Channels
 from atrous.schema.analysis.summary import total_macs
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.passes.prune.branches import branch_layers
-from atrous.schema.passes.prune.rank import can_factor
+from atrous.schema.passes.prune.rank import kernel_to_factor
 from atrous.schema.passes.quantize.weights import Filters, has_filters, read_filters, with_filters
 from atrous.schema.tensors import Array
 
@@ -44,7 +45,7 @@ class FewerChannels(Option):
 
 @dataclass(frozen=True, eq=False)
 class LowerRank(Option):
-    """Factors a layer. The amounts count down from its number of filters."""
+    """Factors a layer. The amounts count down from its full rank."""
 
     layer: LayerId
 
@@ -54,15 +55,6 @@ class NoBranch(Option):
     """Removes the residual branch that ends in this layer."""
 
     layer: LayerId
-
-
-class _Results(NamedTuple):
-    """The statistics of a layer's results."""
-
-    mean: Array
-    weights: Array
-    variances: Array  # along the principal axes, as shares
-    axes: Array
 
 
 # An option with the errors of the layers that it changes; a step; and the filters at that step.
@@ -78,19 +70,13 @@ class Survey:
         self._network, self._channels, self._progress = network, channels, progress
         self._samples = samples
         self._readings: defaultdict[ChannelGroup, dict[LayerId, Reading]] = defaultdict(dict)
-        self._results: dict[LayerId, _Results] = {}
+        self._spectra: dict[LayerId, Spectrum] = {}
 
     @cached_property
     def sizes(self) -> dict[LayerId, Size]:
         """The size of each layer with stored filters."""
-        found = {}
-        for layer in self._network.order:
-            if has_filters(self._network, layer.id):
-                groups, filters, features = read_filters(self._network, layer.id).weights.shape
-                macs = self._network.analysis.resolved[layer.id].macs
-                count = groups * filters
-                found[layer.id] = Size(macs // (count * features), features, count)
-        return found
+        network = self._network
+        return {key: size_of(network, key) for key in network.layers if has_filters(network, key)}
 
     def orders(self, groups: Collection[ChannelGroup]) -> list[Array]:
         """Each group's channels, the one that matters least first."""
@@ -112,11 +98,11 @@ class Survey:
         factored = [
             key
             for key in chosen
-            if can_factor(network[key].op)
+            if kernel_to_factor(network, key)
             and network.analysis.resolved[key].macs >= _LEAST_SHARE * total
         ]
         ends = [key for key in chosen if self._is_removable(key, layer_ids)]
-        self._measure(groups, {*factored, *ends})
+        self._measure(groups, factored)
         count = len(groups) + len(factored) + len(ends)
         probed = max(_FEWEST_PROBED, int(_PROBING_MACS / max(total * count, 1)))
         done = 0
@@ -146,7 +132,7 @@ class Survey:
         return bool(branch) and all(key in self.sizes and key in layer_ids for key in computing)
 
     def _measure(self, groups: Collection[ChannelGroup], whole: Collection[LayerId]) -> None:
-        """Find how these groups are read, and the results of these layers."""
+        """Find how these groups are read, and the spectra of these layers."""
         network, read = self._network, defaultdict(list)
         for group in groups:
             for key in group.consumers:
@@ -173,8 +159,8 @@ class Survey:
                 raise network.error(layer.id, "its results hold a NaN or an infinity")
             weights = activity(y, *clamp_after(network, layer.port()))
             weights /= np.sqrt((y.var(0) * weights**2).sum()) or 1
-            if layer.id in whole:
-                self._results[layer.id] = _Results(y.mean(0), weights, *principal_axes(y, weights))
+            if layer.id in whole and (kernel := kernel_to_factor(network, layer.id)):
+                self._spectra[layer.id] = Spectrum(filters, kernel, x[0], weights)
             for group in read[layer.id]:
                 columns = self._columns(group, layer.id)
                 scaled = filters.weights[0] * weights[:, None]
@@ -191,7 +177,7 @@ class Survey:
     def _fewer_channels(self, group: ChannelGroup, multiple: int) -> _Draft | None:
         readings = self._readings[group]
         order, errors = removal_order([*readings.values()])
-        amounts = _amounts(len(order), multiple, lambda _: True)
+        amounts = _amounts(len(order), multiple, len(order))
         errors = np.concatenate(([0], errors))[amounts]
         made = {
             port.layer: int((self._channels.tensors[port].numbers == group.numbers[0]).sum())
@@ -208,19 +194,17 @@ class Survey:
         return FewerChannels(amounts, errors, effects, group.numbers[order]), step, filters
 
     def _lower_rank(self, layer_id: LayerId, multiple: int) -> _Draft | None:
-        (_, features, count), seen = self.sizes[layer_id], self._results[layer_id]
-
-        def gains(rank: int) -> bool:
-            return is_worth_factoring(features, count, int(rank / _LEAST_GAIN))
-
-        amounts = _amounts(count, multiple, gains, min(count, features))
-        errors = np.concatenate(([0], np.cumsum(seen.variances[::-1])))[amounts]
+        size, spectrum = self.sizes[layer_id], self._spectra.pop(layer_id)
+        even = size.features * size.filters / size.macs_per_rank(size.features, size.filters)
+        amounts = _amounts(size.rank, multiple, float(even * _LEAST_GAIN))
+        errors = np.concatenate(([0], np.cumsum(spectrum.shares[::-1])))[amounts]
         if len(amounts) == 1 or errors[1] > _HOPELESS_ERROR:
             return None
-        step, old = _probed_step(errors), read_filters(self._network, layer_id)
-        filters = projected(old, seen.mean, seen.axes[:, : count - amounts[step]], seen.weights)
-        option = LowerRank(amounts, errors, [Effect(layer_id, rank=1)], layer_id)
-        return option, step, {layer_id: filters}
+        option, step = (
+            LowerRank(amounts, errors, [Effect(layer_id, rank=1)], layer_id),
+            _probed_step(errors),
+        )
+        return option, step, {layer_id: spectrum.truncated(size.rank - amounts[step])}
 
     def _no_branch(self, end: LayerId) -> _Draft:
         branch, old = branch_layers(self._network, Port(end)), read_filters(self._network, end)
@@ -229,10 +213,22 @@ class Survey:
         return NoBranch(np.arange(2), np.arange(2.0), effects, end), 1, {end: silent}
 
 
-def _amounts(count: int, multiple: int, gains: Callable[[int], bool], full: int = 0) -> Array:
-    """0, and what has to go from ``count`` to leave each multiple that gains."""
-    fewest = _FEWEST_LEFT * (full or count)
-    left = [each for each in range(multiple, count, multiple) if each >= fewest and gains(each)]
+def size_of(network: Network, layer_id: LayerId) -> Size:
+    """The size of a layer with stored filters."""
+    groups, filters, features = read_filters(network, layer_id).weights.shape
+    resolved, kernel = network.analysis.resolved[layer_id], kernel_to_factor(network, layer_id)
+    size = Size(resolved.macs // (groups * filters * features), features, groups * filters)
+    if kernel is None or kernel.width == 1:
+        return size
+    window = window_of(resolved)
+    return size._replace(width=kernel.width, stretch=window.image[1] / window.output[1])
+
+
+def _amounts(count: int, multiple: int, most: float) -> Array:
+    """0, and what has to go from ``count`` to leave each multiple, up to the ``most``."""
+    left = [
+        each for each in range(multiple, count, multiple) if _FEWEST_LEFT * most <= each <= most
+    ]
     return np.array([count - each for each in (count, *reversed(left))])
 
 

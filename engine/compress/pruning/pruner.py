@@ -9,8 +9,14 @@ from threadpoolctl import threadpool_limits
 
 from atrous.engine.accuracy.samples import Samples
 from atrous.engine.compress.fidelity import Fidelity, decibels
-from atrous.engine.compress.pruning.budget import Option, allocate, is_worth_factoring, most_saved
-from atrous.engine.compress.pruning.options import FewerChannels, LowerRank, NoBranch, Survey
+from atrous.engine.compress.pruning.budget import Option, allocate, most_saved
+from atrous.engine.compress.pruning.options import (
+    FewerChannels,
+    LowerRank,
+    NoBranch,
+    Survey,
+    size_of,
+)
 from atrous.engine.compress.quantization import quantize_like
 from atrous.engine.compress.reconstruction import Changes, bound, reconstruct
 from atrous.engine.compress.refitting import divide, in_float
@@ -30,7 +36,7 @@ from atrous.schema.passes.prune.branches import remove_branch
 from atrous.schema.passes.prune.channels import remove_channels
 from atrous.schema.passes.prune.rank import factor
 from atrous.schema.passes.prune.widths import groups_of, surplus
-from atrous.schema.passes.quantize.weights import read_filters, with_filters
+from atrous.schema.passes.quantize.weights import with_filters
 from atrous.schema.tensors import Array
 
 _USUAL_MULTIPLE = 8
@@ -116,7 +122,7 @@ class Pruner:
             if amount and isinstance(option, FewerChannels):
                 removed.append(option.order[:amount])
             elif amount and isinstance(option, LowerRank):
-                ranks[option.layer] = self._survey.sizes[option.layer].filters - amount
+                ranks[option.layer] = self._survey.sizes[option.layer].rank - amount
             elif amount and isinstance(option, NoBranch):
                 ends.append(option.layer)
         return self._apply(np.concatenate(removed), ranks, ends)
@@ -146,7 +152,8 @@ class Pruner:
             if end in builder.layers:
                 remove_branch(builder, Port(end))
         cut = builder.finish()
-        ranks = {key: rank for key, rank in ranks.items() if _gains(cut, key, rank)}
+        sized = bound(cut, self._fit)
+        ranks = {key: rank for key, rank in ranks.items() if _gains(sized, key, rank)}
         kept = {
             port.layer: np.flatnonzero(~np.isin(each.numbers, removed))
             for port, each in self._channels.tensors.items()
@@ -203,5 +210,6 @@ def _gains(network: Network, layer_id: LayerId, rank: int) -> bool:
     """Whether a layer is still there, and still wide enough for this rank to save MACs."""
     if layer_id not in network.layers:
         return False
-    _, filters, features = read_filters(network, layer_id).weights.shape
-    return is_worth_factoring(features, filters, rank)
+    size = size_of(network, layer_id)
+    factors = rank * size.macs_per_rank(size.features, size.filters)
+    return bool(rank < size.rank and factors < size.features * size.filters)
