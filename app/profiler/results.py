@@ -102,7 +102,9 @@ def main_figure(profile: Profile) -> str:
         return "does not run"
     if profile.time_ms is not None:
         return "≥" * bool(profile.fallbacks) + units.milliseconds(profile.time_ms)
-    if profile.fallbacks or profile.memory_bytes is None:
+    if profile.memory_bytes is None:
+        return "no figure"
+    if profile.fallbacks:
         return "all on CPU"
     return f"RAM {units.size(profile.memory_bytes)}"
 

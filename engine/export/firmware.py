@@ -74,7 +74,7 @@ def export_firmware(
 def _after_compiling(
     report: ExportReport, setup: vela.VelaSetup, compiled: vela.Compilation
 ) -> ExportReport:
-    count = len(compiled.on_cpu)
+    count = len(compiled.reasons if compiled.has_subgraphs else compiled.on_cpu)
     reasons = "; ".join(dict.fromkeys(compiled.reasons.values()))
     fallbacks = f"Vela leaves {count} operator{'s' * (count != 1)} to the CPU: {reasons}."
     unchecked = "The checks are of the file before Vela: only an Ethos-U runs the compiled one."

@@ -27,6 +27,7 @@ _USUAL_SYSTEMS = {  # the system configuration and the memory mode, of those in 
     "u65": ("Ethos_U65_High_End", "Dedicated_Sram_384KB"),
     "u85": ("Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB"),
 }
+NO_OPERATOR = -1  # the index of work that Vela has added
 _PACKAGE = "ethos-u-vela"
 _MAX_CONFIG_BYTES = 2**20
 _ON_CPU = "Passthrough"
@@ -65,12 +66,19 @@ class Compilation:
 
     content: bytes
     clock_hz: float
-    cycles: Mapping[int | None, int]  # of those on the NPU; None has those of other subgraphs
+    cycles: Mapping[int, int]  # of those on the NPU
     on_cpu: frozenset[int]
     reasons: Mapping[str, str]  # why an operator stays on the CPU, by its output's name
     sram_bytes: int
     flash_bytes: int
     dram_bytes: int
+
+    @property
+    def has_subgraphs(self) -> bool:
+        """Whether the file has several. Vela then gives the figures of the last one only."""
+        from ai_edge_litert.schema_py_generated import Model  # slow to import
+
+        return bool(Model.GetRootAs(self.content).SubgraphsLength() > 1)
 
 
 def title() -> str:
@@ -186,22 +194,17 @@ def _rows(table: str) -> Iterator[dict[str, str]]:
     return csv.DictReader(io.StringIO(table))
 
 
-def _by_operator(tables: Mapping[str, str]) -> tuple[dict[int | None, int], frozenset[int]]:
+def _by_operator(tables: Mapping[str, str]) -> tuple[dict[int, int], frozenset[int]]:
     """Names are no guide: a softmax becomes some thirty renamed rows. The database has indices."""
-    indices: dict[str, int] = {}
-    last = -1
-    for row in _rows(tables.get("source", "")):
-        if row["ext_key"].isdecimal():
-            if int(row["ext_key"]) < last:  # the next subgraph
-                break
-            last = indices[row["id"]] = int(row["ext_key"])
-    cycles: defaultdict[int | None, int] = defaultdict(int)
+    indices = {row["id"]: row["ext_key"] for row in _rows(tables.get("source", ""))}
+    cycles: defaultdict[int, int] = defaultdict(int)
     on_cpu = set()
     for row in _rows(tables.get("perf", "")):
-        index = indices.get(row["source_id"])
+        key = indices.get(row["source_id"], "")
+        index = int(key) if key.isdecimal() else NO_OPERATOR
         if row["operator"] != _ON_CPU:
             cycles[index] += int(row["op_cycles"])
-        elif index is not None:
+        elif index != NO_OPERATOR:
             on_cpu.add(index)
     return dict(cycles), frozenset(on_cpu)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from atrous.engine.backends.runtimes import vela
@@ -52,6 +52,30 @@ def _estimate(workload: Workload, progress: Progress) -> Profile:
     export, compiled = _VELA.ask(
         network, setup, lambda path: vela.compile_model(path, setup, waiting)
     )
+    known = Profile(
+        network,
+        NO_TIMING,
+        (),
+        frozenset(),
+        config.backend,
+        f"{setup}, by Arm's {vela.title()}",
+        estimated=True,
+        flash_bytes=len(compiled.content),
+    )
+    if not compiled.has_subgraphs:
+        return _with_figures(known, export, compiled)
+    reasons = {i: compiled.reasons.get(each.output) for i, each in enumerate(export.operators)}
+    return replace(
+        known,
+        fallbacks=export.fallbacks({index: each for index, each in reasons.items() if each}),
+        notes=(
+            "Vela gives no cycles or SRAM for a model with control flow or several signatures.",
+        ),
+    )
+
+
+def _with_figures(known: Profile, export: StaticExport, compiled: vela.Compilation) -> Profile:
+    network = known.network
     fallbacks = export.fallbacks(
         {
             index: compiled.reasons.get(export.operators[index].output, "Vela gives no reason")
@@ -66,17 +90,14 @@ def _estimate(workload: Workload, progress: Progress) -> Profile:
     inner = {layer.id for layer in network.listed if layer.inputs and layer.outputs}
     # Vela's figure for flash leaves out the weights of fallbacks, and those that it puts in DRAM.
     is_whole = compiled.flash_bytes and not fallbacks
-    return Profile(
-        network,
-        NO_TIMING if cycles is None else Timing.of([cycles / compiled.clock_hz]),
-        steps,
-        frozenset(inner - on_cpu - on_npu),
-        config.backend,
-        f"{setup}, by Arm's {vela.title()}",
-        estimated=True,
+    return replace(
+        known,
+        total=NO_TIMING if cycles is None else Timing.of([cycles / compiled.clock_hz]),
+        steps=steps,
+        removed=frozenset(inner - on_cpu - on_npu),
         cycles=cycles,
         memory_bytes=_sram_bytes(network, compiled, on_cpu),
-        flash_bytes=compiled.flash_bytes if is_whole else len(compiled.content),
+        flash_bytes=compiled.flash_bytes if is_whole else known.flash_bytes,
         fallbacks=fallbacks,
         notes=(f"It also needs {compiled.dram_bytes / 1024:,.1f} KiB of DRAM.",)
         * bool(compiled.dram_bytes),
@@ -87,12 +108,12 @@ def _steps(export: StaticExport, compiled: vela.Compilation) -> tuple[TimedStep,
     """A step for each set of layers, however many operators that was written as."""
     cycles: Counter[tuple[LayerId, ...]] = Counter()
     names: dict[tuple[LayerId, ...], dict[str, None]] = {}
-    for index in (*range(len(export.operators)), None):
+    for index in (*range(len(export.operators)), vela.NO_OPERATOR):
         if index in compiled.cycles:
-            operator = None if index is None else export.operators[index]
+            operator = None if index == vela.NO_OPERATOR else export.operators[index]
             layers = operator.layers if operator else ()
             cycles[layers] += compiled.cycles[index]
-            names.setdefault(layers, {})[operator.name if operator else "subgraphs"] = None
+            names.setdefault(layers, {})[operator.name if operator else "added by Vela"] = None
     return tuple(
         TimedStep(
             layers,

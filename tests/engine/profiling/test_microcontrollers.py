@@ -108,6 +108,14 @@ def test_every_format_gives_the_same_cycles(name, capsys):
 
 
 @needs_vela
+@needs_shared
+def test_a_loop_gets_no_figures_of_its_body_alone():
+    found = profile(Workload(load(MODELS.parent / "cases/models/while.tflite"), U55))
+    assert [each.operator for each in found.fallbacks] == ["FULLY_CONNECTED", "WHILE"]
+    assert (found.time_ms, found.cycles, found.memory_bytes) == (None, None, None)
+
+
+@needs_vela
 def test_a_fallback_has_velas_reason_and_is_never_free(tmp_path):
     found = compare(Workload(INT8, U55), Workload(WITH_SQRT, U55))
     assert {WITH_SQRT[each.layer].name for each in found.after.fallbacks} == {"activation"}
