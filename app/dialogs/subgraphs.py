@@ -20,7 +20,7 @@ from atrous.app.profiler import Profiler
 from atrous.app.widgets import Text, short_name, without_mnemonics
 from atrous.schema import LayerId, ModelError, Network, list_layers, subgraphs_of
 
-_HINT = "To edit these layers, inline them with Rewrite ▸ Inline Subgraphs."
+_HINT = "Subgraphs are read-only. Rewrite ▸ Inline Subgraphs brings in those of known course."
 
 
 def show_subgraphs(parent: QWidget, profiler: Profiler, network: Network, layer: LayerId) -> bool:

@@ -16,8 +16,10 @@ from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import Names, constant_layers, free_binding_id, upstream
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.parameters import format_value, parameters_of
+from atrous.schema.layers.variables import Stateful
 from atrous.schema.tensors import Quantization
 
 _VERSION = 1
@@ -89,6 +91,8 @@ def _refuse_opaque(network: Network, layers: Sequence[Layer]) -> None:
     for layer in layers:
         if isinstance(layer.op, Opaque):
             raise network.error(layer.id, "it is unsupported, so it cannot be copied")
+        if isinstance(layer.op, ControlFlow | Stateful):
+            raise network.error(layer.id, "subgraphs and variables cannot be copied")
 
 
 def layer_record(

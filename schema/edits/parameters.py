@@ -15,10 +15,12 @@ from atrous.schema.ir.lineage import inherit, inherit_across_layouts
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import with_parameters, with_replacements
 from atrous.schema.layers.boundary import Constant, Opaque
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.parameters import Bounds, Parameter, format_value, parameters_of
 from atrous.schema.layers.pooling import Pooling
 from atrous.schema.layers.resize import Resize
+from atrous.schema.layers.variables import Stateful
 from atrous.schema.passes.initialization import weight_settings, with_new_weights
 from atrous.schema.passes.layout.convert import switch_layers
 from atrous.schema.passes.quantization import follow_types
@@ -96,7 +98,7 @@ def configured(network: Network, layer: Layer, texts: Mapping[str, str]) -> list
 
 def settings_of(layer: Layer) -> Mapping[str, Parameter]:
     """All that can be set: parameters, the sizes of weights, and the type of the output."""
-    typed = layer.outputs and not isinstance(layer.op, Constant | Opaque)
+    typed = layer.outputs and not isinstance(layer.op, Constant | Opaque | ControlFlow | Stateful)
     extras = weight_settings(layer.op) | (_OUTPUT_SETTINGS if typed else {})
     return {**parameters_of(type(layer.op)), **extras}
 

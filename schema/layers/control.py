@@ -172,6 +172,7 @@ class ControlFlow(Operation):
         return present(inputs)
 
     def resolve(self, *inputs: TensorInfo | None) -> Self:
+        require(self.bodies, "it has no subgraph")
         run, op = _Inference(), self._sized(inputs)
         try:
             outputs = tuple(op.execute(run, inputs))

@@ -16,6 +16,7 @@ from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers import catalogue
 from atrous.schema.layers.boundary import Opaque
+from atrous.schema.layers.traits import Category
 from atrous.schema.tensors import (
     FLOAT32,
     INT8,
@@ -262,6 +263,8 @@ def test_cases_cover_the_vocabulary():
     elsewhere |= {"Cast", "StoredCast", "Quantize", "Dequantize"}
     # The rarer operators, which Arm NN lacks, are in test_operators.py.
     elsewhere |= {name for name, kind in catalogue().items() if kind().lists_constants}
+    # Those of test_control_flow.py.
+    elsewhere |= {name for name, kind in catalogue().items() if kind.category is Category.CONTROL}
     assert {case.split()[0] for case in CASES} == catalogue().keys() - elsewhere
 
 
