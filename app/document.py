@@ -11,8 +11,10 @@ from PySide6.QtGui import QUndoCommand, QUndoStack
 from atrous.app.jobs import Jobs
 from atrous.schema import ModelError, Network
 from atrous.schema.diagnosis import find_problems
+from atrous.schema.diagnosis.channels import ChannelFix
 from atrous.schema.edits.commands import AcceptFixes, Command
 from atrous.schema.edits.data_command import DataCommand
+from atrous.schema.edits.pruning import FollowChannels
 from atrous.schema.edits.references import reference
 from atrous.schema.ir.graph import Layer, LayerId, Port, Use
 from atrous.schema.ir.inference import Fix, Problem
@@ -234,7 +236,9 @@ class Document(QObject):
 
     def accept_fix(self, problem: Problem) -> None:
         """Make the edit that one problem offers."""
-        if not isinstance(problem.fix, EditFix):
+        if isinstance(problem.fix, ChannelFix):
+            self.dialog_wanted.emit(FollowChannels.verb)
+        elif not isinstance(problem.fix, EditFix):
             self.apply(AcceptFixes((reference(self.network, problem.layer),)))
         elif isinstance(problem.fix.command, DataCommand):
             self.dialog_wanted.emit(problem.fix.command.verb)

@@ -31,6 +31,7 @@ from atrous.schema.edits import (
     DataCommand,
     Editor,
     Fold,
+    FollowChannels,
     read_recipe,
     write_recipe,
 )
@@ -42,6 +43,7 @@ EXAMPLES = """
   atrous edit retrained.onnx -o out.onnx --recipe stride8.recipe
   atrous edit model.onnx -o out.onnx --remove pool1 --insert ReLu6 @12 name=clamp
   atrous edit model.tflite -o int8.tflite --quantize int8 --calibration photos --normalise signed
+  atrous edit model.onnx -o small.onnx --prune 30 --calibration photos --normalise imagenet
 
 LAYER is a name, else a glob, or @N for a position in `atrous info MODEL`.
 """
@@ -110,6 +112,13 @@ def _add_data_settings(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--calibration", type=Path, metavar="FOLDER", help="typical inputs: pictures or arrays"
     )
+    group.add_argument(
+        "--layers", action="append", metavar="LAYER", help="prune only this one; repeat it for more"
+    )
+    group.add_argument("--multiple", type=int, metavar="N", help="of pruned widths; default: 8")
+    group.add_argument(
+        "--prune-by", choices=("any", "channels"), help="channels: factor and remove no layer"
+    )
     for name, kind in (("--keep-float", "float"), ("--keep-16-bit", "16 bits")):
         help_text = f"leave a layer in {kind}; repeat it for more"
         group.add_argument(name, action="append", metavar="LAYER", help=help_text)
@@ -131,13 +140,15 @@ def run(arguments: argparse.Namespace) -> int:
     editor: Editor = Editor(
         network,
         fix=arguments.fix,
+        follow=FollowChannels().with_settings(**vars(arguments)) if arguments.calibration else None,
         on_edit=lambda edit: _report(editor, edit, verify=not arguments.no_verify),
     )
     with naming(arguments.model or arguments.output), _offering_fixes(editor):
         for name, *words in _sets_together(_io_types_last(arguments.edits)):
             _follow(editor, name, words, arguments)
         if arguments.fix:
-            editor.accept_fixes()
+            with progress_bar() as editor.progress:
+                editor.accept_fixes()
         if arguments.output:
             require_sound(editor.network)
     problems = find_problems(editor.network, arguments.target)
@@ -173,12 +184,14 @@ def _check_usage(arguments: argparse.Namespace) -> None:
 
 def _check_data_settings(arguments: argparse.Namespace) -> None:
     names = {words[0] for words in arguments.edits}
+    names |= {FollowChannels.verb} if arguments.fix else set()
     kinds = [kind for kind in COMMANDS.values() if issubclass(kind, DataCommand)]
     for setting in dict.fromkeys(each.name for kind in kinds for each in fields(kind)):
         takers = [kind.verb for kind in kinds if setting in {each.name for each in fields(kind)}]
         if getattr(arguments, setting, None) is not None and names.isdisjoint([*takers, "recipe"]):
             option = setting.replace("_", "-")
-            arguments.usage_error(f"--{option} goes with --{' or --'.join(takers)}")
+            flags = sorted(each if each in _OPTIONS else "fix" for each in takers)
+            arguments.usage_error(f"--{option} goes with --{' or --'.join(flags)}")
 
 
 def _io_types_last(edits: Sequence[list[str]]) -> list[list[str]]:

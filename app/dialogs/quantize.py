@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtWidgets import QCheckBox, QDoubleSpinBox, QHBoxLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QDoubleSpinBox, QWidget
 
 from atrous.app import units
-from atrous.app.dialogs.rewrite import Preview, RewriteDialog
+from atrous.app.dialogs.calibrated import CalibratedDialog, row
+from atrous.app.dialogs.rewrite import Preview
 from atrous.app.document import Document
-from atrous.app.jobs import Job, Worker
+from atrous.app.jobs import Worker
 from atrous.app.panels.plots import Plot, select_by_click
 from atrous.app.profiler.data import Data
-from atrous.app.profiler.data_dialog import data_button
 from atrous.app.theme import theme
-from atrous.app.widgets import Chooser, Line, button, counted, sentence, short_name
-from atrous.engine.accuracy.change import AccuracyChange, compare_accuracy
-from atrous.engine.accuracy.scorer import Scorer
+from atrous.app.widgets import Chooser, Line, button, counted, short_name
 from atrous.engine.compress import Precision, Quantized
-from atrous.schema import LayerId, ModelError
-from atrous.schema.edits import Command, QuantizeNetwork
+from atrous.schema import LayerId
+from atrous.schema.edits import Command, DataCommand, QuantizeNetwork
 from atrous.schema.edits.references import references
 
 _PRECISIONS = {
@@ -29,11 +27,12 @@ _PRECISIONS = {
     Precision.FLOAT16: "float16 weights alone",
 }
 _MORE_BITS = {"float": "float", "int16": "16 bits"}
-_SAMPLES_SCORED = 300  # in the preview; the Accuracy panel takes all
 
 
-class QuantizeDialog(RewriteDialog):
+class QuantizeDialog(CalibratedDialog):
     """The options of quantization. Its folders are the window's."""
+
+    doing = "Quantizing…"
 
     def __init__(
         self, data: Data, parent: QWidget, document: Document, lanes: Sequence[Worker]
@@ -42,9 +41,7 @@ class QuantizeDialog(RewriteDialog):
             "Several methods are tried, and the best on samples set aside is kept. A quantized "
             "network is calibrated again."
         )
-        super().__init__(parent, document, lanes, "Quantize", purpose)
-        self.setMinimumWidth(500)
-        self._data, self._choice = data, data.choice
+        super().__init__(data, parent, document, lanes, "Quantize", purpose)
         self._kept: dict[LayerId, str] = {}
         self.shares: dict[LayerId, float] = {}
         self.precisions, self.promotions = Chooser("The types"), Chooser("What such layers get")
@@ -56,7 +53,7 @@ class QuantizeDialog(RewriteDialog):
         self.max_drop = QDoubleSpinBox(suffix=" points", decimals=1, singleStep=0.5, value=1)
         self.max_drop.setKeyboardTracking(False)
         self.max_drop.setAccessibleName("The most accuracy to lose")
-        self.folder, self.kept = Line(), Line()
+        self.kept = Line()
         tip = "Do that to the layers selected in the plot or the graph"
         self.keep_buttons = [
             button(f"Keep in {title.title()}", tip, partial(self._keep, key))
@@ -66,33 +63,26 @@ class QuantizeDialog(RewriteDialog):
         self.plot = Plot("Each layer's share of the error")
         self.plot.setMinimumHeight(130)
         self.options.addRow("To", self.precisions)
-        self.options.addRow("Calibration", _row(self.folder, data_button(data)))
-        self.options.addRow(self.limited, _row(self.max_drop, self.promotions))
-        self.options.addRow("By hand", _row(self.kept, *self.keep_buttons, self.clear))
+        self.add_folder()
+        self.options.addRow(self.limited, row(self.max_drop, self.promotions))
+        self.options.addRow("By hand", row(self.kept, *self.keep_buttons, self.clear))
         self.column.insertWidget(self.column.indexOf(self.effect), self.plot, 2)
         for signal in (self.precisions.activated, self.promotions.activated, self.limited.toggled):
             signal.connect(self.preview)
         self.max_drop.valueChanged.connect(self.preview)
         self.plot.clicked.connect(self._click)
-        data.changed.connect(self._follow_data)
         document.selection_changed.connect(self._follow_selection)
 
     def commands(self) -> Sequence[Command]:
         choice, network = self._choice, self.document.network
         precision = Precision(self.precisions.currentData())
-        if choice.calibration is None and precision.activations is not None:
-            raise ModelError("choose a calibration folder of typical inputs, with Data…")
 
         def kept(kind: str) -> tuple[str, ...]:
             return references(network, [key for key in self._kept if self._kept[key] == kind])
 
-        command = QuantizeNetwork(precision, kept("float"), kept("int16"))
+        command: DataCommand = QuantizeNetwork(precision, kept("float"), kept("int16"))
         if precision is not Precision.FLOAT16:
-            command = command.with_settings(
-                calibration=choice.calibration,
-                normalise=choice.normalization,
-                resize=choice.resizing,
-            )
+            command = self.calibrated(command, required=precision.activations is not None)
         if self.limited.isChecked():
             command = command.with_settings(
                 max_drop=self.max_drop.value(),
@@ -105,13 +95,11 @@ class QuantizeDialog(RewriteDialog):
     def preview(self) -> None:
         layers = self.document.network.layers
         self._kept = {key: kind for key, kind in self._kept.items() if key in layers}
-        self.folder.setText(str(self._choice.calibration or "No folder"))
         self.kept.setText(counted(len(self._kept), "layer") if self._kept else "None")
         self.clear.setEnabled(bool(self._kept))
         for each in (self.max_drop, self.promotions):
             each.setEnabled(self.limited.isChecked())
         self._draw({})
-        self._say("Quantizing…")
         super().preview()
 
     def describe(self, preview: Preview) -> None:
@@ -123,17 +111,7 @@ class QuantizeDialog(RewriteDialog):
         def plot() -> None:
             self._checking.start("Finding sensitive layers", result.error_shares, self._draw)
 
-        def show(change: AccuracyChange | str) -> None:
-            self.check.say(sentence(str(change)))
-            self._make_room()
-            plot()
-
-        if scorer := self._data.scorer:
-            self.check.say("Measuring the accuracy…")
-            self._checking.start("Evaluating", partial(_change, scorer, preview), show, show)
-        else:
-            self.check.say("For its accuracy, choose a test folder with Data….")
-            plot()
+        self.measure_accuracy(preview, plot)
 
     def _draw(self, shares: dict[LayerId, float]) -> None:
         self.shares, plot, colours = shares, self.plot, theme().colours
@@ -164,21 +142,3 @@ class QuantizeDialog(RewriteDialog):
         self.plot.highlight([at for at, each in enumerate(self.shares) if each in selected])
         for each in self.keep_buttons:
             each.setEnabled(bool(selected))
-
-    def _follow_data(self) -> None:
-        if self._choice != self._data.choice:
-            self._choice = self._data.choice
-            self.preview()
-
-
-def _row(first: QWidget, *others: QWidget) -> QHBoxLayout:
-    row = QHBoxLayout()
-    row.addWidget(first, 1)
-    for each in others:
-        row.addWidget(each)
-    return row
-
-
-def _change(scorer: Scorer, preview: Preview, job: Job) -> AccuracyChange:
-    part = scorer.on(scorer.samples.split(_SAMPLES_SCORED)[0])
-    return compare_accuracy(part(preview.before, job), part(preview.after, job))

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from atrous.app.actions import Action
-from atrous.app.dialogs import deployment, rewrites
+from atrous.app.dialogs import deployment, pruning, rewrites
 from atrous.app.dialogs.quantize import QuantizeDialog
 from atrous.app.graph import COLOURINGS
 from atrous.app.profiler.board_dialog import add_board
@@ -16,6 +16,7 @@ from atrous.app.profiler.device_dialog import choose_budget
 from atrous.app.settings import remember
 from atrous.app.theme import MODES, theme
 from atrous.app.window import handlers
+from atrous.schema.diagnosis.channels import ChannelFix
 from atrous.schema.edits import DequantizeNetwork
 from atrous.schema.edits.commands import Inline
 from atrous.schema.layers.boundary import Output
@@ -188,6 +189,16 @@ def _rewrite(window: "MainWindow") -> Rows:
                lambda: document.apply(Inline()), "", "",
                lambda: has_control_flow(document.network)),
         None,
+        Action("rewrite.prune", "&Prune…", "Remove MACs where they cost least, without training",
+               partial(start, partial(pruning.PruneDialog, window.profiler.data)), "", "",
+               has_layers),
+        Action("rewrite.refit", "&Refit…", "Win back what the edits have changed in the results",
+               partial(start, partial(pruning.RefitDialog, window.profiler.data)), "", "",
+               lambda: document.network is not document.original),
+        Action("rewrite.follow-channels", "&Carry Filters Through…",
+               "Fit the later layers to one that has lost filters",
+               partial(start, partial(pruning.FollowChannelsDialog, window.profiler.data)), "", "",
+               lambda: any(isinstance(each.fix, ChannelFix) for each in document.problems)),
         Action("rewrite.quantize", "&Quantize…", "Take the network to integers, or calibrate again",
                partial(start, partial(QuantizeDialog, window.profiler.data)), "", "", has_layers),
         Action("rewrite.dequantize", "D&equantize", "Take the network back to float32",

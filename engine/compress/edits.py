@@ -5,6 +5,7 @@ from atrous.engine.compress.mixed_precision import AccuracyLimit
 from atrous.engine.compress.pruning.pruner import Pruner, prune
 from atrous.engine.compress.quantization import quantize
 from atrous.engine.compress.refitting import refit
+from atrous.schema.diagnosis import fix_all
 from atrous.schema.diagnosis.channels import find_narrowing
 from atrous.schema.edits.command import EditContext, EditResult
 from atrous.schema.edits.data_command import DataCommand
@@ -63,7 +64,7 @@ def solve_pruning(command: Prune, network: Network, context: EditContext) -> Edi
         _required_samples(command, network, context),
         layers=command.layers,
         multiple=int(command.multiple) if command.multiple else None,
-        keep_layers=command.remove == "channels",
+        keep_layers=command.prune_by == "channels",
         progress=context.progress,
     )
     return EditResult(result.network, result)
@@ -81,8 +82,9 @@ def solve_following(command: FollowChannels, network: Network, context: EditCont
     narrowing = find_narrowing(network)
     if narrowing is None:
         raise ModelError("no layer has lost filters that later layers still expect")
-    samples = _required_samples(command, narrowing.network, context)
-    result = Pruner(narrowing.network, samples, progress=context.progress).narrow(narrowing.filters)
+    whole = fix_all(narrowing.network) if narrowing.network.has_errors else narrowing.network
+    samples = _required_samples(command, whole, context)
+    result = Pruner(whole, samples, progress=context.progress).narrow(narrowing.filters)
     return EditResult(inherit(network, result.network, repaired=True), result)
 
 

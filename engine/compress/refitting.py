@@ -11,6 +11,7 @@ from atrous.engine.compress.quantization import quantize_like
 from atrous.engine.compress.reconstruction import Changes, reconstruct
 from atrous.engine.program import Progress, no_progress
 from atrous.engine.session import require_runnable
+from atrous.schema.diagnosis.channels import as_refitted
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.lineage import inherit
 from atrous.schema.ir.network import Network
@@ -65,8 +66,10 @@ def refit(
         notes.insert(0, f"Quantized again. {stored.summary}")
     if not after < before:
         result, filters = network, {}
+    else:
+        result = as_refitted(inherit(network, result))
     report = len(filters), decibels(before), decibels(after), tuple(notes)
-    return Refitted(inherit(network, result), *report)
+    return Refitted(result, *report)
 
 
 def in_float(network: Network) -> Network:

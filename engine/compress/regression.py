@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from atrous.engine.compress.rounding import _damped
+from atrous.engine.compress.rounding import damped
 from atrous.schema.passes.quantize.weights import Filters
 from atrous.schema.tensors import FLOAT32, Array
 
@@ -72,7 +72,7 @@ def regress(start: Filters, fit: Targets, aside: Targets, plain: Array) -> Filte
     least, tried = np.inf, None
     for power in range(4 if features <= _WIDEST_SEARCH else 1):
         ridge = _RIDGE * features / rows * 6.0 ** (power - (features <= _WIDEST_SEARCH))
-        inverses = [np.linalg.inv(_damped(gram, ridge)).astype(FLOAT32) for gram in grams]
+        inverses = [np.linalg.inv(damped(gram, ridge)).astype(FLOAT32) for gram in grams]
         filters = sweep(start, lack, ridge, inverses)
         if not (error := aside.error(filters)) < least:
             break

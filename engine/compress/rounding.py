@@ -95,7 +95,7 @@ class LayerFit:
             for block, gram in zip(self._blocks, self._grams, strict=True):
                 x = self._fit.x[..., block]
                 x = x if len(self._blocks) == 1 else np.ascontiguousarray(x)
-                step = np.linalg.solve(_damped(gram, ridge), x.mT @ residual).astype(FLOAT32)
+                step = np.linalg.solve(damped(gram, ridge), x.mT @ residual).astype(FLOAT32)
                 weights[..., block] += step.mT
                 shift = self._mean[..., block] @ step
                 bias -= shift[:, 0]
@@ -109,7 +109,7 @@ class LayerFit:
         steps = filters.weights / scales[..., None]
         for block, gram in zip(self._blocks, self._grams, strict=True):
             damping = max(_DAMPING, gram.shape[-1] / self._fit.x.shape[1] / 10)
-            steps[..., block] = round_with_feedback(steps[..., block], _damped(gram, damping))
+            steps[..., block] = round_with_feedback(steps[..., block], damped(gram, damping))
         weights = steps * scales[..., None]
         bias = filters.bias + (self._mean @ (filters.weights - weights).mT)[:, 0]
         return Filters(weights, bias, scales)
@@ -140,7 +140,7 @@ def _apply(filters: Filters, x: Array) -> Array:
     return np.asarray(x @ filters.weights.mT + filters.bias[:, None])
 
 
-def _damped(gram: Array, share: float) -> Array:
+def damped(gram: Array, share: float) -> Array:
     """A Gram matrix with a larger diagonal, which features that never varied also get."""
     variances = np.diagonal(gram, 0, 1, 2).astype(np.float64)
     floor = variances.mean(1, keepdims=True) / 10 + variances.mean() * 1e-4 + 1e-20

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from weakref import WeakKeyDictionary
 
 from atrous.schema.diagnosis.advice import Removal, explained, unfinished
+from atrous.schema.diagnosis.channels import with_channel_fix
 from atrous.schema.diagnosis.collisions import at_edited_layers
 from atrous.schema.diagnosis.sizes import repair_shapes
 from atrous.schema.diagnosis.sizes.findings import Finding, caveat_of
@@ -38,7 +39,7 @@ def find_problems(network: Network, target: str | None = None) -> list[Problem]:
     A runtime as the target costs a trial save.
     """
     if network not in _found:
-        problems = [*_blamed(network), *unfinished(network)]
+        problems = [*with_channel_fix(network, _blamed(network)), *unfinished(network)]
         places = {layer.id: place for place, layer in enumerate(network.order)} if problems else {}
         _found[network] = sorted(problems, key=lambda each: (each.warning, places[each.layer]))
     return _found[network] + (target_warnings(network, target) if target else [])

@@ -1,6 +1,6 @@
 """Carrying a cut in a layer's filters through the layers that read them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from atrous.schema.analysis.channels import find_channels, mixes_channels
@@ -8,7 +8,7 @@ from atrous.schema.diagnosis.sizes.findings import InexactFix
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import Layer, LayerId, execution_order
 from atrous.schema.ir.inference import Problem
-from atrous.schema.ir.lineage import last_without_errors
+from atrous.schema.ir.lineage import last_without_errors, regrouped_layers, with_caveats
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import downstream, with_replacements
 from atrous.schema.layers.weighted import Weighted
@@ -20,6 +20,11 @@ _CAVEAT = (
     "its channels were chosen by their weights alone, and nothing was refitted, which costs much "
     "accuracy: a calibration folder does better"
 )
+
+
+@dataclass(frozen=True)
+class ChannelFix(InexactFix):
+    """The fix for a cut in filters that needs no samples."""
 
 
 class Narrowing(NamedTuple):
@@ -57,17 +62,32 @@ def find_narrowing(network: Network) -> Narrowing | None:
     return Narrowing(with_replacements(network, restored), filters) if filters else None
 
 
+def as_refitted(network: Network) -> Network:
+    """The network without the warnings that its cuts in filters were never refitted."""
+    stale = (key for key, text in network.lineage.caveats.items() if text == _CAVEAT)
+    return with_caveats(network, dict.fromkeys(stale, ""))
+
+
 def with_channel_fix(network: Network, problems: list[Problem]) -> list[Problem]:
     """The problems, with one that has a fix in place of those that fewer filters have caused."""
-    narrowing = find_narrowing(network) if network.has_errors else None
+    narrowing = find_narrowing(network)
     if narrowing is None:
         return problems
     whole, filters = narrowing
     later = downstream(network, filters) - {each.layer for each in whole.analysis.problems}
     caused = [each for each in problems if each.layer in later and not each.warning]
+    if not caused:
+        regrouped = regrouped_layers(last_without_errors(network), network)
+        misread = "its weights were trained for more channels"
+        caused = [Problem(key, misread) for key in regrouped if key in later]
     if not caused or not all(whole.resolved(key) for key in filters):
         return problems
-    others, channels = [each for each in problems if each not in caused], find_channels(whole)
+    if all(each.fix for each in caused):  # such as new layers, which need no trained weights
+        return problems
+    others, channels = (
+        [each for each in problems if each.warning or each.layer not in later],
+        find_channels(whole),
+    )
     try:
         groups = groups_of(whole, channels, filters)
         orders = {group: by_magnitude(whole, channels, group) for group in groups}
@@ -75,12 +95,12 @@ def with_channel_fix(network: Network, problems: list[Problem]) -> list[Problem]
     except ModelError as error:
         message = f"{caused[0].message} ({error.fault})"
         return [replace(caused[0], message=message), *caused[1:], *others]
-    if any(each.fix for each in caused):  # new layers, which need no trained weights
-        return problems
     first = next(iter(filters))
     changed = [each for each in fixed.order[::-1] if network.layers.get(each.id) is not each]
     layers = (fixed[first], *(each for each in changed if each.id != first))
-    fix = InexactFix("Carry the change through, by the weights alone", layers, _CAVEAT)
-    broken = next((each.layer for each in network.analysis.problems if not each.warning), first)
+    fix = ChannelFix("Carry the change through to the later layers", layers, _CAVEAT)
+    broken = next(
+        (each.layer for each in network.analysis.problems if not each.warning), caused[0].layer
+    )
     message = f"it has {filters[first]} filters, but {network.label(broken)} expects more channels"
     return [Problem(first, message, fix), *others]

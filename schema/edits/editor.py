@@ -5,8 +5,10 @@ import re
 from collections.abc import Callable, Sequence
 
 from atrous.schema.diagnosis import find_problems, require_sound
+from atrous.schema.diagnosis.channels import ChannelFix
 from atrous.schema.edits.command import Command, EditContext
 from atrous.schema.edits.commands import AcceptFixes
+from atrous.schema.edits.pruning import FollowChannels
 from atrous.schema.edits.recipes import AppliedEdit, format_recipe, replay
 from atrous.schema.edits.references import reference, resolve
 from atrous.schema.edits.structure import empty_network
@@ -23,6 +25,7 @@ class Editor:
 
     ``@N`` always means a position in the original, whatever earlier edits have moved. With ``fix``,
     the offered fixes are accepted before each rewrite, since rewrites work from shapes.
+    ``follow`` then takes the place of the fix for a cut in filters.
     """
 
     def __init__(
@@ -30,12 +33,13 @@ class Editor:
         network: Network | None = None,
         *,
         fix: bool = False,
+        follow: FollowChannels | None = None,
         on_edit: Callable[[AppliedEdit], None] | None = None,
         progress: Progress = no_progress,
     ) -> None:
         self.original = self.network = empty_network() if network is None else network
         self.history: list[Command] = []
-        self._fix, self._on_edit = fix, on_edit
+        self._fix, self._follow, self._on_edit = fix, follow, on_edit
         self.progress = progress  # of the edits that need samples
 
     @property
@@ -56,6 +60,9 @@ class Editor:
 
     def accept_fixes(self) -> Network:
         """Accept all the fixes that are offered, if any are, and return the result."""
+        fixes = (problem.fix for problem in find_problems(self.network))
+        if self._follow and any(isinstance(each, ChannelFix) for each in fixes):
+            self._record(self._follow)
         if any(problem.fix for problem in find_problems(self.network)):
             self._record(AcceptFixes())
         return self.network

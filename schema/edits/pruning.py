@@ -19,7 +19,7 @@ class Prune(DataCommand, verb="prune", usage="PERCENT", group=Group.COMPRESSION)
     percent: float
     layers: Names = ()
     multiple: float | None = None
-    remove: str = "any"  # or "channels": no layer is factored or removed
+    prune_by: str = "any"  # or "channels": no layer is factored or removed
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -30,8 +30,8 @@ class Prune(DataCommand, verb="prune", usage="PERCENT", group=Group.COMPRESSION)
             object.__setattr__(self, "multiple", int(self.multiple))
         if self.percent % 1 == 0:
             object.__setattr__(self, "percent", int(self.percent))
-        if self.remove not in ("any", "channels"):
-            raise ModelError(f"remove takes any or channels, not '{self.remove}'")
+        if self.prune_by not in ("any", "channels"):
+            raise ModelError(f"prune-by takes any or channels, not '{self.prune_by}'")
 
     @property
     def label(self) -> str:

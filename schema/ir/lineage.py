@@ -15,6 +15,7 @@ from atrous.schema.ir.queries import downstream, stored_constant
 from atrous.schema.layers.boundary import Input
 from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.operation import Operation, Role
+from atrous.schema.layers.traits import Category
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.tensors import symbol_names
 
@@ -62,8 +63,8 @@ def inherit(before: Network, after: Network, *, repaired: bool = False) -> Netwo
     if after is before:
         return after
     # An ancestor needs no lineage of its own, and one would keep the whole history alive.
-    broken, parent = before.has_errors, before.with_lineage(Lineage())
-    valid = before.lineage.last_valid if broken else parent
+    parent, earlier = before.with_lineage(Lineage()), before.lineage.last_valid
+    valid = earlier if before.has_errors or regrouped_layers(earlier, before) else parent
     known, constants = before.lineage.sized_for, independent_layers(before)
     sized_for: dict[LayerId, SizedFor] = {}
     touched_constants = any(after.layers.get(key) is not before[key] for key in constants)
@@ -90,7 +91,27 @@ def inherit(before: Network, after: Network, *, repaired: bool = False) -> Netwo
         if repaired or earlier_caveats.get(key) != text or after[key].op == before[key].op
     }
     kept = known if sized_for == known else _with_few_ancestors(sized_for, before, parent)
-    return after.with_lineage(Lineage(kept, valid if after.has_errors else None, caveats))
+    is_broken = after.has_errors or regrouped_layers(valid, after)
+    return after.with_lineage(Lineage(kept, valid if is_broken else None, caveats))
+
+
+def regrouped_layers(valid: Network | None, network: Network) -> list[LayerId]:
+    """The depthwise layers whose old weights happen to fit another number of channels.
+
+    With half the channels, they pass for a depth multiplier of 2, and inference sees no error.
+    """
+
+    def groups(graph: Network, layer: Layer) -> int | None:
+        x = graph.info(layer.input(0))
+        return layer.op.group_count(x.shape) if x and isinstance(layer.op, Weighted) else None
+
+    return [
+        layer.id
+        for layer in network.layers.values()
+        if valid and layer.op.category is Category.DEPTHWISE and layer.id in valid.layers
+        if valid[layer.id].inputs[1:] == layer.inputs[1:]
+        if network.resolved(layer.id) and groups(valid, layer) != groups(network, layer)
+    ]
 
 
 def with_caveats(network: Network, caveats: Mapping[LayerId, str]) -> Network:

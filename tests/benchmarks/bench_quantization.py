@@ -118,10 +118,10 @@ PARTS = {
 }
 
 
-def main():
+def run_parts(parts):
     if not DATA.is_dir():
         sys.exit("This needs ../shared.")
-    for name, part in PARTS.items():
+    for name, part in parts.items():
         if name.lower().startswith(tuple(map(str.lower, sys.argv[1:])) or ""):
             print(name)
             with tempfile.TemporaryDirectory() as folder:
@@ -129,4 +129,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(PARTS)

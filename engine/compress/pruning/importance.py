@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from atrous.engine.compress.rounding import _damped
+from atrous.engine.compress.rounding import damped
 from atrous.schema.passes.quantize.weights import Filters
 from atrous.schema.tensors import FLOAT32, Array
 
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
         values -= mean
         flat = values.reshape(-1, count)
         flat = flat[:: max(1, taps // 2) | 1] if len(x) > 8 * count else flat
-        covariance = _damped((flat.T @ flat / len(flat))[None], 1e-3 + 0.1 * count / len(flat))[0]
+        covariance = damped((flat.T @ flat / len(flat))[None], 1e-3 + 0.1 * count / len(flat))[0]
         own = weights[:, columns]
         spread = own
         if 1 < taps <= _MOST_CORRELATED_TAPS:

@@ -58,6 +58,9 @@ def command_lines(model, network, folder):
     yield "convert", model, folder / "out.armnn", "--no-verify", "--release", "20.08"
     for words in rewrites(network):
         yield "edit", model, "-o", folder / f"out{model.suffix}", "--no-verify", *words
+    # One sample is too few, so these stop once the network is in float; see test_pruning.py.
+    for words in (("--prune", "10"), ("--refit",)):
+        yield "edit", model, "-o", folder / "out.onnx", *words, "--calibration", folder / "data"
     yield "profile", model, *ONCE
     yield "evaluate", model, "--data", folder / "data", "--threads", "1"
     yield "compare", model, model, *ONCE

@@ -100,6 +100,8 @@ def test_untrained_weights_are_offered_anew_but_trained_ones_are_not():
     assert shape_of(network, "depthwise") == (1, 16, 16, 24)
     network = edited(small_classifier(), "set stem filters=5")
     [problem, *_] = find_problems(network)
+    assert problem.fix.label == "Carry the change through to the later layers"
+    [problem, *_] = find_problems(edited(small_classifier(), "set stem filters=9"))
     assert (problem.fix, "retraining" in problem.message) == (None, True)
     assert shape_of(edited(network, "reinitialise expand"), "expand") == (1, 16, 16, 24)
 
