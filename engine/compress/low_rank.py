@@ -29,8 +29,12 @@ class Spectrum:
         matrix = unfolded(filters.weights[0] * weights[:, None], kernel)
         by_filter = mix.astype(FLOAT32) @ matrix.reshape(len(weights), kernel.width, -1)
         matrix = by_filter.reshape(matrix.shape)
-        results = columns[:, kernel.width // 2] @ matrix.T
-        variances, axes = np.linalg.eigh((results.T @ results).astype(np.float64))
+        middle = columns[:, kernel.width // 2]
+        results = middle @ matrix.T
+        # Few rows span few directions, and other inputs will have the rest too.
+        unseen = np.square(middle).mean() * min(middle.shape[1] / 4, len(middle))
+        covariance = results.T @ results + unseen * (matrix @ matrix.T)
+        variances, axes = np.linalg.eigh(covariance.astype(np.float64))
         most = min(matrix.shape)
         variances, axes = variances[::-1][:most].clip(0), axes[:, ::-1][:, :most]
         self.shares: Array = variances / (variances.sum() + 1e-30)  # of each axis, largest first

@@ -122,8 +122,8 @@ class Survey:
             if draft:
                 option, step, filters = draft
                 noise = fidelity.noise(with_filters(network, filters), "")
-                scale = min(noise, 1e6) / max(option.errors[step], 1e-9)
-                found.append(replace(option, errors=option.errors * scale))
+                errors = option.errors + 1e-9 * option.amounts  # so that none is zero
+                found.append(replace(option, errors=errors * min(noise, 1e6) / errors[step]))
         return found
 
     def _is_removable(self, end: LayerId, layer_ids: Collection[LayerId]) -> bool:

@@ -39,6 +39,7 @@ def rewrites(network):
         "float32",
     )
     yield "--fold-preprocessing", "signed", "--io-type", "uint8"
+    yield "--quantize", "weights", "--dequantize", "--quantize", "float16"
     yield "--remove", middle, "--insert", "ReLu", f"@{last // 3}", "--fix"
     if network.inputs and (shape := network.inputs[0].shape):
         larger = [size + 32 * (size > 4) for size in shape[1:]]
