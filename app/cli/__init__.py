@@ -28,6 +28,7 @@ COMMANDS = {
     "evaluate": "measure a model's accuracy on a labelled folder",
     "compare": "time two models against each other",
     "sweep": "time a layer with several values of a parameter",
+    "fit": "search for the best model within limits on time, size, memory or accuracy",
 }
 
 

@@ -22,6 +22,14 @@ class Calibration(NamedTuple):
     notes: list[str]
 
 
+def without_held_out(samples: Samples, count: int) -> Samples:
+    """The samples less this many, which are always the same ones."""
+    if count >= len(samples):
+        reason = f"it has {len(samples):,} samples, so {count:,} cannot be held out"
+        raise ModelError(reason, path=samples.folder)
+    return samples.split(count, seed=1)[1] if count else samples
+
+
 def split_samples(samples: Samples, network: Network, progress: Progress) -> Calibration:
     """The usable samples, divided at random. An unreadable picture is left out, with a note.
 

@@ -1,6 +1,7 @@
 """The solvers of the edits that need samples. See ``DataCommand``."""
 
 from atrous.engine.accuracy.samples import Samples
+from atrous.engine.compress.calibration import without_held_out
 from atrous.engine.compress.mixed_precision import AccuracyLimit
 from atrous.engine.compress.pruning.pruner import Pruner, prune
 from atrous.engine.compress.quantization import quantize
@@ -29,7 +30,10 @@ def calibration_samples(
     if not command.calibration:
         return None
     source = preprocessed_for(network, context)
-    return Samples(command.calibration, source, command.normalise or None, command.resize or None)
+    samples = Samples(
+        command.calibration, source, command.normalise or None, command.resize or None
+    )
+    return without_held_out(samples, int(command.hold_out or 0))
 
 
 def solve_quantization(
@@ -39,7 +43,7 @@ def solve_quantization(
     limit = None
     if command.max_drop is not None:
         data = calibration_samples(
-            command.with_settings(calibration=command.data), network, context
+            command.with_settings(calibration=command.data, hold_out=0), network, context
         )
         limit = AccuracyLimit(
             command.max_drop, data, command.labels or None, command.promote == "int16"

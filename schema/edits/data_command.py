@@ -31,9 +31,14 @@ class DataCommand(Command):
     calibration: Location = ""
     normalise: str = ""
     resize: str = ""
+    hold_out: float | None = None  # so many samples are left alone, for others to judge by
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.hold_out is not None:
+            if not (self.hold_out >= 0 and self.hold_out % 1 == 0):
+                raise ModelError(f"hold-out takes a whole number, not {self.hold_out:g}")
+            object.__setattr__(self, "hold_out", int(self.hold_out))
         for each in fields(self):
             if each.type == Location and (path := getattr(self, each.name)):
                 object.__setattr__(self, each.name, str(Path(path).expanduser().absolute()))

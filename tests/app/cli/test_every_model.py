@@ -66,6 +66,17 @@ def command_lines(model, network, folder):
     yield "evaluate", model, "--data", folder / "data", "--threads", "1"
     yield "compare", model, model, *ONCE
     yield "sweep", model, "threads=1", *ONCE
+    # Likewise, this stops once it has divided the samples; see test_fit.py.
+    yield (
+        "fit",
+        model,
+        "-o",
+        folder / "out.onnx",
+        "--calibration",
+        folder / "data",
+        "--max-drop",
+        "1",
+    )
 
 
 @needs_shared

@@ -1,0 +1,315 @@
+"""Searching for the best model within the budget, and applying a candidate."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QLineEdit, QVBoxLayout, QWidget
+
+from atrous.app import units
+from atrous.app.jobs import Job
+from atrous.app.panels.accuracy.scores import verdict_ink
+from atrous.app.panels.panel import Panel, side_by_side
+from atrous.app.panels.plots import ScatterPlot
+from atrous.app.panels.table import Column, Table
+from atrous.app.profiler import Profiler
+from atrous.app.profiler.data_dialog import data_button
+from atrous.app.profiler.device_dialog import choose_budget
+from atrous.app.profiler.profiler import obstacle_in
+from atrous.app.theme import theme
+from atrous.app.widgets import Chooser, Line, button, sentence
+from atrous.engine.profiling.sources.source import LIVE
+from atrous.engine.search import Candidate, Fit, FitLimits, FitSearch
+from atrous.schema.errors import ModelError
+from atrous.schema.ir.network import Network
+
+_INSTRUCTIONS = (
+    "Choose a calibration folder with Data…, set limits here or with Budget…, and press Fit. "
+    "It tries input sizes, strides, pruning and quantization on the chosen device."
+)
+
+
+class _Axis(NamedTuple):
+    title: str
+    unit: float
+
+
+_AXES = {
+    "time": _Axis("Time, ms", 1),
+    "size": _Axis("Size, kB", 1e3),
+    "RAM": _Axis("RAM, kB", 1e3),
+    "MACs": _Axis("MMAC", 1e6),
+}
+
+
+class FitPanel(Panel):
+    """The candidates of a search, on a plot of accuracy against cost and in a table."""
+
+    title = "Fit"
+    _found = Signal(object, object)
+
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__(profiler)
+        self.found: Fit | None = None
+        self.rows: list[Candidate] = []
+        self._search: FitSearch | None = None
+        self._run: object = None  # tells this search's news from an earlier one's
+        self._state = ""
+        self._lane = profiler.queue.lane()
+        self.max_drop = _field("Points to lose", "The most accuracy to lose, in points: 1")
+        self.max_macs = _field("MACs", "The most MACs: 150M, or 70% of this network's")
+        self.start_button = button("Fit", "Search from the network as it is", self.start_or_stop)
+        self.pin_button = button("Pin", "Show the network as it is now beside these", self.pin)
+        tip = "The limits on time, RAM and flash"
+        budget = button("Budget…", tip, lambda: choose_budget(profiler, self))
+        self.axis = Chooser("The cost to plot")
+        for resource, axis in _AXES.items():
+            self.axis.addItem(axis.title, resource)
+        inputs = data_button(profiler.data), budget, self.max_drop, self.max_macs
+        self.add_controls(*inputs, self.start_button, self.pin_button, self.axis)
+        for field in (self.max_drop, self.max_macs):
+            field.returnPressed.connect(self.start)
+        self.axis.currentIndexChanged.connect(self.invalidate)
+        self._found.connect(self._take_news, Qt.ConnectionType.QueuedConnection)
+        self._lane.cancelled.connect(lambda: self._show("stopped"))
+        self.document.opened.connect(self._forget)
+        self.document.changed.connect(self.invalidate)
+
+    def start_or_stop(self) -> None:
+        """What the button does. After a stop, the candidates so far stay."""
+        if self._lane.busy:
+            self._lane.cancel()
+        else:
+            self.start()
+
+    def start(self) -> None:
+        """Search from the network on screen, with the window's device, data and budget."""
+        profiler, network, original = self.profiler, self.document.network, self.document.original
+        choice, config, report = profiler.data.choice, profiler.config, self._found.emit
+        try:
+            limits = self._limits()
+            if (calibration := choice.calibration) is None:
+                raise ModelError("choose a calibration folder of typical inputs, with Data…")
+            if obstacle := obstacle_in(network):
+                raise ModelError(f"the network cannot run yet: {obstacle}")
+        except ModelError as error:
+            self._show(str(error))
+            return
+        self._forget()
+        run = self._run = object()
+        self.axis.setCurrentIndex(self.axis.findData(next(iter(limits.on_cost), "time")))
+
+        def work(job: Job) -> None:
+            profiler.queue.compile_for(job, network, config.runnable)
+            search = FitSearch(
+                network,
+                limits,
+                calibration,
+                choice.folder,
+                labels=choice.labels,
+                task=choice.task,
+                normalization=choice.normalization,
+                resizing=choice.resizing,
+                config=config,
+                budget=LIVE,
+                original=original,
+                progress=job,
+            )
+            report(run, search)
+            search.run(job, lambda _: report(run, search))
+
+        self._begin("Fitting", work)
+
+    def pin(self) -> None:
+        """Measure the network on screen as the candidates were, and show it beside them."""
+        search, network, start = self._search, self.document.network, self._start_in_history()
+        assert search
+        assert start is not None
+        commands = [
+            command
+            for edit in self.document.edits[start : self.document.undo_stack.index()]
+            for command in edit.commands
+        ]
+        label = f"pinned: {'; '.join(each.label for each in commands)}"
+        self._begin("Measuring", lambda job: search.pin(label, network, commands, job))
+
+    def apply(self, number: int) -> None:
+        """Make a candidate's edits as one step, in place of the last candidate's."""
+        document, candidate, start = self.document, self.rows[number], self._start_in_history()
+        if candidate.network is document.network:
+            return
+        if start is None or self._row_of(document.network) is None:
+            advice = "Undo or redo to the network that was searched"
+            document.notice.emit(advice if start is None else "Pin or undo your later edits first")
+            return
+        document.go_to(start)
+        if candidate.commands:
+            document.commit(candidate.commands, candidate.network, f"Fit ({candidate.label})")
+
+    def build(self) -> QWidget:
+        self.plot, self.table = ScatterPlot("Accuracy against cost"), Table("Candidates")
+        self.plot.clicked.connect(self.apply)
+        self.table.setSelectionMode(Table.SelectionMode.SingleSelection)
+        self.table.chosen.connect(lambda rows: self.apply(rows[-1]) if rows else None)
+        self.notes = Line()
+        content = QWidget()
+        column = QVBoxLayout(content)
+        column.setContentsMargins(0, 0, 0, 2)
+        column.setSpacing(2)
+        column.addWidget(side_by_side([self.plot, self.table], [2, 3]), 1)
+        column.addWidget(self.notes)
+        self.notes.setIndent(6)
+        return content
+
+    def refresh(self) -> None:
+        found, busy = self.found, self._lane.busy
+        self.start_button.setText("Stop" if busy else "Fit")
+        is_new = (
+            self._start_in_history() is not None and self._row_of(self.document.network) is None
+        )
+        self.pin_button.setEnabled(is_new and not busy)
+        self.axis.setEnabled(found is not None)
+        if found is None:
+            self.show_hint(sentence(self._state) or _INSTRUCTIONS)
+            return
+        self.table.show_rows(self._columns(), self.rows, self._describe)
+        self._draw(found)
+        outcome, *details = found.lines()
+        outcome = "Nothing fits yet" if busy and not found.chosen else outcome
+        self.notes.setText(" · ".join(map(sentence, (*details, *found.notes))))
+        self.show_content(f"{sentence(self._state)} · {outcome}" if self._state else outcome)
+
+    def mark_selection(self) -> None:
+        row = self._row_of(self.document.network)
+        for view in (self.plot, self.table):
+            view.highlight([] if row is None else [row])
+
+    def _limits(self) -> FitLimits:
+        text, budget = self.max_drop.text().strip(), self.profiler.limits
+        try:
+            drop = float(text.replace(",", ".")) if text else None
+        except ValueError:
+            raise ModelError(f"the points to lose are a number, not '{text}'") from None
+        macs = FitLimits.parse(macs=self.max_macs.text().strip() or None).macs
+        limits = FitLimits(budget.time_ms, budget.memory_bytes, budget.flash_bytes, macs, drop)
+        if limits == FitLimits():
+            raise ModelError("set a limit first: here, or with Budget…")
+        return limits
+
+    def _columns(self) -> list[Column[Candidate]]:
+        def verdict(each: Candidate) -> str:
+            return "best" if each is chosen else "yes" if each.fits else "no"
+
+        chosen = self.found and self.found.chosen
+        return [
+            Column("Candidate", lambda each: each.label, "x" * 24, stretches=True),
+            Column("Fits", verdict, "best", ink=self._ink),
+            Column("Accuracy", lambda each: each.accuracy.after.score, "100.0%", units.percent),
+            Column(
+                "Points",
+                lambda each: 0 - each.accuracy.drop,
+                "-00.0",
+                "{:+.1f}".format,
+                lambda each: verdict_ink(each.accuracy),
+            ),
+            Column("ms", lambda each: each.cost.time_ms, "00.000", units.digits),
+            Column("Size", lambda each: each.cost.amounts["size"], "00.0 MB", units.size),
+            Column(
+                "RAM", lambda each: each.cost.memory_bytes, "00.0 MB", units.size, optional=True
+            ),
+            Column("Work", lambda each: each.cost.macs, "00.0 MMAC", units.macs, optional=True),
+        ]
+
+    def _ink(self, candidate: Candidate) -> str:
+        return self._inks()["fits" if candidate.fits else "does not fit"]
+
+    def _inks(self) -> dict[str, str]:
+        colours = theme().colours
+        return {"fits": colours.accent, "does not fit": colours.muted}
+
+    def _draw(self, found: Fit) -> None:
+        plot, colours, resource = self.plot, theme().colours, self.axis.currentData()
+        axis, baseline = _AXES[resource], found.baseline
+        plot.start(
+            len(self.rows), self._describe, f"{baseline.accuracy.after.title}, %", axis.title
+        )
+        # A candidate without this figure stands at zero, where its tooltip says so.
+        plot.points = np.array(
+            [
+                ((each.cost.amounts[resource] or 0) / axis.unit, 100 * each.accuracy.after.score)
+                for each in self.rows
+            ]
+        )
+        special = {baseline: "s", found.chosen: "star"} | dict.fromkeys(found.pinned, "d")
+        for each, (x, y) in zip(self.rows, plot.points, strict=True):
+            symbol = special.get(each, "o")
+            plot.add_points([x], [y], self._ink(each), symbol, 8 if symbol in "os" else 13)
+        plot.add_key(self._inks())
+        xs, ys = plot.points.T.tolist()
+        for check in baseline.checks:
+            if check.resource == resource:
+                xs.append(check.limit / axis.unit)
+                plot.add_level(xs[-1], colours.error, upright=True)
+        if found.limits.drop is not None:
+            ys.append(ys[0] - found.limits.drop)
+            plot.add_level(ys[-1], colours.error)
+        room = 0.1 * (max(ys) - min(ys)) + 0.5
+        ranges = (0, 1.08 * max(xs) or 1), (min(ys) - room, max(ys) + room)
+        plot.plotItem.vb.setRange(None, *ranges, padding=0)
+
+    def _describe(self, number: int) -> str:
+        candidate = self.rows[number]
+        cost = candidate.cost
+        time = "not known" if cost.time_ms is None else units.milliseconds(cost.time_ms)
+        figures = [
+            ("Accuracy", str(candidate.accuracy)),
+            ("Time", f"{time}, without {cost.fallbacks} fallbacks" if cost.fallbacks else time),
+            ("File", units.size(cost.file_bytes)),
+            ("RAM", units.size(cost.memory_bytes)),
+            ("Work", units.macs(cost.macs)),
+            *(("Not met", str(each)) for each in candidate.checks if not each.met),
+        ]
+        return units.tip(candidate.label, figures)
+
+    def _row_of(self, network: Network) -> int | None:
+        return next((at for at, each in enumerate(self.rows) if each.network is network), None)
+
+    def _start_in_history(self) -> int | None:
+        """How many edits lead to the network that was searched, if they are all still made."""
+        document = self.document
+        made = document.edits[: document.undo_stack.index()]
+        networks = [document.original, *(edit.after for edit in made)]
+        start = self.found and self.found.baseline.network
+        return next((at for at, each in enumerate(networks) if each is start), None)
+
+    def _begin(self, title: str, work: Callable[[Job], object]) -> None:
+        in_turn = self.profiler.queue.in_turn(work)
+        self._lane.start(title, in_turn, lambda _: self._show(""), self._show)
+        self._show(f"{title}…")
+
+    def _take_news(self, run: object, search: FitSearch) -> None:
+        if run is self._run:
+            self._search = search
+            self._show(self._state)
+
+    def _show(self, state: str) -> None:
+        """Show the search's result as it stands, with a word on its state."""
+        self._state = state
+        found = self.found = self._search.result if self._search else None
+        self.rows = [found.baseline, *found.candidates, *found.pinned] if found else []
+        self.invalidate()
+
+    def _forget(self) -> None:
+        self._lane.cancel()
+        self._search = self._run = None
+        self.show_hint("")  # at once, so that no point of the old search can be clicked
+        self._show("")
+
+
+def _field(placeholder: str, tip: str) -> QLineEdit:
+    field = QLineEdit(placeholderText=placeholder)
+    field.setToolTip(tip)
+    field.setAccessibleName(placeholder)
+    field.setFixedWidth(field.fontMetrics().horizontalAdvance(placeholder) + 28)
+    return field
