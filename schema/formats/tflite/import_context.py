@@ -221,7 +221,7 @@ class ImportContext:
         self.results += layer.ports[skipped:]
 
     def _fused_activation(self) -> str | None:
-        if self.kind not in OPTIONS or "LSTM" in self.kind:
+        if self.kind not in OPTIONS or self.kind.endswith(("LSTM", "RNN")):
             return None
         number = getattr(self.options, "fusedActivationFunction", 0)
         if number and number not in FUSED_ACTIVATIONS:

@@ -51,7 +51,6 @@ from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
 from atrous.schema.layers.normalization import Normalization, Softmax
 from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.random import Multinomial, Random
-from atrous.schema.layers.recurrent import CellActivation, Lstm, UnidirectionalSequenceLstm
 from atrous.schema.layers.reduction import ArgMinMax, Extreme, Mean, Reduce, Reduction
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, ReverseV2, Squeeze, Transpose
 from atrous.schema.layers.resize import Coordinates, Interpolation
@@ -66,9 +65,6 @@ Importer = Callable[[ImportContext], None]
 IMPORTERS: dict[str, Importer] = {}
 _MAX_DETECTION_OPTIONS = 4096  # bytes
 _MAX_ONE_HOT_DEPTH = 2**22
-# The operator's inputs, in the order of the layer's slots.
-_LSTM_WEIGHTS = (*range(1, 9), *range(12, 16), *range(9, 12), *range(20, 24), 16, 17)
-_CELL_ACTIVATIONS = {1: CellActivation.RELU, 3: CellActivation.RELU6, 4: CellActivation.TANH}
 
 
 def imports(*names: str) -> Callable[[Importer], Importer]:
@@ -504,35 +500,6 @@ def _random(context: ImportContext) -> None:
 def _top_k(context: ImportContext) -> None:
     k = 1 if context.value(1) is None else context.integers(1, 1)[0]
     context.result(TopK(k), context.port(0), context.port(1), count=2)
-
-
-@imports("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
-def _lstm(context: ImportContext) -> None:
-    """The states are variables in the file. Here each run starts from zeros, as the first does."""
-    options, is_sequence = context.options, context.kind != "LSTM"
-    _require(options.fusedActivationFunction in _CELL_ACTIVATIONS, "its activation is unusual")
-    _require(
-        not (options.diagonalRecurrentTensors if is_sequence else options.kernelType),
-        "its kernel is rare",
-    )
-    states = []
-    for position in (18, 19):
-        info = context.tensors.stored_info(context.index(position))
-        if info is None or not context.tensors.record(context.index(position)).isVariable:
-            raise UnsupportedError("its states are no variables of fixed size")
-        tensor = replace(context.declared(position), name="")
-        states.append(context.add(Fill(tuple(map(int, info.shape))), tensor=tensor))
-    operands = context.port(0), *states, *map(context.optional, _LSTM_WEIGHTS)
-    settings = (
-        _CELL_ACTIVATIONS[options.fusedActivationFunction],
-        options.cellClip,
-        options.projClip,
-    )
-    if is_sequence:
-        op = UnidirectionalSequenceLstm(*settings, time_major=bool(options.timeMajor))
-        context.result(op, *operands, skipped=2)
-    else:
-        context.result(Lstm(*settings), *operands, skipped=3)
 
 
 @imports("DENSIFY")

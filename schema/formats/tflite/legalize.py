@@ -6,6 +6,7 @@ from atrous.schema.analysis.layout import layout_of
 from atrous.schema.formats.tflite import dynamic_dims as resizing
 from atrous.schema.formats.tflite import quirks, type_rules
 from atrous.schema.formats.tflite.decompositions import Decompositions
+from atrous.schema.formats.tflite.import_recurrent import keeps_state
 from atrous.schema.formats.tflite.origin import FileOrigin, file_origin
 from atrous.schema.formats.tflite.records import TYPE_CODES
 from atrous.schema.ir.builder import Builder
@@ -19,7 +20,6 @@ from atrous.schema.layers.data_dependent import FOUND
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.normalization import InstanceNormalization
-from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.layers.reshaping import Identity, Reshape
 from atrous.schema.layers.variables import Stateful
 from atrous.schema.layers.weighted import Weighted
@@ -138,8 +138,10 @@ def _prepare(legalization: Legalization, file: FileOrigin | None) -> Collection[
     if file is None:
         return nesting
     kept = file.untouched(bind(network, dynamic_dims(legalization.original)))
-    if any(isinstance(each.op, Recurrent) and each.id not in kept for each in network.order):
-        notes.append("An edited LSTM is written step by step, and keeps no state between runs.")
+    if any(keeps_state(each) and each.id not in kept for each in legalization.original.order):
+        notes.append(
+            "An edited LSTM or RNN is written step by step, and keeps no state between runs."
+        )
     return {*kept, *nesting}
 
 

@@ -13,6 +13,7 @@ from atrous.schema.formats.tflite import import_control, metadata, records  # no
 from atrous.schema.formats.tflite.container import Container, unpack
 from atrous.schema.formats.tflite.import_context import ImportContext, TensorImporter
 from atrous.schema.formats.tflite.import_ops import IMPORTERS
+from atrous.schema.formats.tflite.import_recurrent import keeps_state
 from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin, TensorOrigin
 from atrous.schema.formats.tflite.records import UnsupportedError
 from atrous.schema.formats.tflite.subgraphs import signatures_of, with_signature
@@ -22,7 +23,6 @@ from atrous.schema.ir.graph import Layer, Port, Tensor
 from atrous.schema.ir.network import Network, Source
 from atrous.schema.ir.subgraphs import NetworkSubgraph
 from atrous.schema.layers.boundary import Input, Opaque, Output, input_shapes
-from atrous.schema.layers.recurrent import Recurrent
 from atrous.schema.tensors import Dimensions, Symbol
 
 SCHEMA_VERSION = 3
@@ -41,9 +41,11 @@ def read(path: Path, signature: str | None = None) -> Network:
     network = origin.network
     notes = tuple(_notes(container, subgraphs.imported))
     extras = tuple(_extras(container, subgraphs.imported))
-    if any(isinstance(layer.op, Recurrent) for layer in network.layers.values()):
-        notes += ("LiteRT keeps an LSTM's state between runs. Here each run starts from zeros.",)
-        extras += ("the state that an LSTM keeps between runs",)
+    if any(map(keeps_state, network.layers.values())):
+        notes += (
+            "LiteRT keeps an LSTM's or RNN's state between runs. Here each starts from zeros.",
+        )
+        extras += ("the state that an LSTM or RNN keeps between runs",)
     source = Source("tflite", "TFLite", notes, origin, extras, signature=signature)
     return replace(network, source=replace(source, signatures=(*signatures_of(container.model),)))
 

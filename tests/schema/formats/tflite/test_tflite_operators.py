@@ -227,6 +227,8 @@ def test_every_operator_that_is_read_has_a_case():
         "Convolution2DTransposeBias",
     }
     apart |= {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
+    apart |= {"RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"}
+    apart |= {"BIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_LSTM"}
     apart |= {"IF", "WHILE", "STABLEHLO_COMPOSITE"}
     apart |= {"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
     assert {case.split()[0] for case in CASES} | apart == set(IMPORTERS)
