@@ -46,7 +46,7 @@ def type_change_warning(network: Network) -> str:
     for layer_id, layer in network.analysis.resolved.items():
         if (
             not isinstance(layer.op, Cast | StoredCast)
-            and any(_is_narrow_integer(each) and not each.quantization for each in layer.outputs)
+            and any(map(_is_unscaled, layer.outputs))
             and any(each and each.dtype.kind == "f" for each in layer.inputs)
         ):
             return (
@@ -76,17 +76,17 @@ def check_outputs_vary(
     names = ", ".join(f"'{network.output_layers[each].name}'" for each in constant)
     subject = f"outputs {names} do" if len(constant) > 1 else f"output {names} does"
     warning = f"{subject} not depend on the input: very different ones gave the same values."
-    if _has_narrow_integers(network) and not _has_narrow_integers(original.network):
+    if _has_unscaled_integers(network) and not _has_unscaled_integers(original.network):
         warning += f" {_USE_QUANTIZE}"
     (findings.doubt if constant == variable else findings.warnings.append)(warning)
 
 
-def _is_narrow_integer(info: TensorInfo) -> bool:
-    return info.dtype.kind in "iu" and info.dtype.itemsize <= 2
+def _is_unscaled(info: TensorInfo) -> bool:
+    return info.dtype.kind in "iu" and info.dtype.itemsize <= 2 and not info.quantization
 
 
-def _has_narrow_integers(network: Network | None) -> bool:
-    return network is not None and any(map(_is_narrow_integer, network.analysis.tensors.values()))
+def _has_unscaled_integers(network: Network | None) -> bool:
+    return network is not None and any(map(_is_unscaled, network.analysis.tensors.values()))
 
 
 def _variable_outputs(network: Network) -> list[int]:

@@ -377,6 +377,14 @@ def test_a_type_change_points_to_quantize(tmp_path):
     assert not report.verified
 
 
+def test_a_quantized_network_is_not_pointed_to_quantize(tmp_path):
+    network = one_layer(Activation(Function.SIGMOID))
+    network = set_parameters(network, network.listed[1].id, dtype="int8", output_scale=100.0)
+    report = export(network, tmp_path / "model.armnn")
+    assert "does not depend on the input" in report.warnings[-1]
+    assert not any("--quantize" in each for each in report.warnings)
+
+
 def test_a_constant_decision_on_varying_scores_is_no_fault(tmp_path):
     net = SeededBuilder()
     scores = net.add(ElementwiseBinary(), net.input((1, 2)), net.constant(np.float32([[0, 999]])))
