@@ -24,7 +24,7 @@ from atrous.schema.ir.queries import (
 )
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.operation import Role
-from atrous.schema.layers.variables import Variable
+from atrous.schema.layers.variables import AssignVariable, CallOnce, ReadVariable, Variable
 from atrous.schema.passes.initialization import is_untrained, with_new_weights
 from atrous.schema.passes.quantization import follow_types
 
@@ -153,7 +153,9 @@ def remove_output(network: Network, layer_id: LayerId) -> Network:
     if not outputs:
         raise network.error(layer_id, "it is no output")
     builder = Builder(network)
-    for layer in outputs:
+    others = (layer.port() for layer in network.output_layers if layer not in outputs)
+    own = _needed_for(network, map(Layer.port, outputs)) - _needed_for(network, others)
+    for layer in (layer for layer in network.order if layer.id in own and not layer.outputs):
         builder.remove(layer.id)
         builder.prune(layer.inputs)
     return builder.finish()
@@ -161,14 +163,18 @@ def remove_output(network: Network, layer_id: LayerId) -> Network:
 
 @edit
 def extract(network: Network, first: LayerId, last: LayerId) -> Network:
-    """The layers from ``first`` to ``last``. Whatever else they read becomes an input."""
+    """The layers from ``first`` to ``last``. Whatever else they read becomes an input.
+
+    A variable stays one if its new values follow from ``first``.
+    """
     part = downstream(network, [first]) & upstream(network, [last])
     if not part:
         first, last = last, first
         part = downstream(network, [first]) & upstream(network, [last])
     if not part:
         raise ModelError(f"no path leads from {network.label(last)} to {network.label(first)}")
-    part |= constant_layers(network) & upstream(network, [last])
+    part = _with_state(network, part, downstream(network, [first]))
+    part |= constant_layers(network) & upstream(network, part)
     builder = Builder()
     builder.source = network.source
     borders = Borders(network, part, builder)
@@ -213,6 +219,31 @@ def reinitialise(network: Network, layer_ids: Collection[LayerId]) -> Network:
             raise network.error(layer.id, "the shape of its input is not known")
         network = with_replacements(network, with_new_weights(network, layer, x, {}))
     return network
+
+
+def _with_state(network: Network, part: set[LayerId], after: set[LayerId]) -> set[LayerId]:
+    """The part with the variables that it reads and that only layers of ``after`` assign."""
+    keys = {x.port(): x.op.key for x in network.order if isinstance(x.op, Variable)}
+    assigns = [x for x in network.order if isinstance(x.op, AssignVariable)]
+    targets = {x.id: keys.get(port) for x in assigns if (port := x.input(0))}
+    foreign = {key for each, key in targets.items() if each not in after}
+    stored = constant_layers(network) | {at.layer for at, key in keys.items() if key not in foreign}
+    for layer in network.order:  # what follows from these variables alone
+        if layer.inputs and all(port.layer in stored for port in layer.inputs if port):
+            stored.add(layer.id)
+    found, part = set(part), set(part)
+    while found:
+        layers = (network[each] for each in found)
+        found = {port.layer for layer in layers for port in layer.inputs if port} & (stored | after)
+        read = {keys[Port(each)] for each in found | part if Port(each) in keys}
+        found |= {each for each, key in targets.items() if key in read and each in after}
+        found -= part
+        part |= found
+    for layer in (x for x in network.order if x.id in part and isinstance(x.op, ReadVariable)):
+        if keys.get(layer.input(0) or layer.port()) in foreign:
+            raise network.error(layer.id, "its variable is assigned outside the part")
+    has_state = any(port.layer in part for port in keys)
+    return part | {x.id for x in network.order if has_state and isinstance(x.op, CallOnce)}
 
 
 def _needed_for(network: Network, ports: Iterable[Port]) -> set[LayerId]:

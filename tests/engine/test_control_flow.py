@@ -194,6 +194,20 @@ def test_variables_keep_their_state_until_reset(tmp_path, backend):
     assert_outputs_close(session.run([ROW]), expected[0])
 
 
+@pytest.mark.parametrize("edit", ["extract {x} {y}", "remove-output {z}", "cut-after {y}"])
+def test_a_part_of_a_streaming_model_keeps_its_state(tmp_path, edit):
+    network = load(models.accumulator(tmp_path))
+    ends = network.input_layers[0].id, *(each.inputs[0].layer for each in network.output_layers)
+    x, z, y = (f"@{network.positions[each]}" for each in ends)
+    save(
+        apply_recipe(network, f"atrous recipe 1\n{edit.format(x=x, y=y, z=z)}\n"),
+        tmp_path / "a.tflite",
+    )
+    whole, part = Session(network, "litert"), Session(load(tmp_path / "a.tflite"), "litert")
+    for _ in range(3):
+        assert_outputs_close(part.run([ROW]), whole.run([ROW])[1:])
+
+
 def test_variables_survive_a_fold_and_only_tflite_has_them(tmp_path):
     network = load(models.accumulator(tmp_path))
     folded = apply_recipe(network, "atrous recipe 1\nfold\n")
