@@ -17,7 +17,7 @@ _IN_THE_GRAPH = {
     "Home, End": "Go to the first or the last layer",
     "Enter": "Edit the layer, or insert one on the edge",
     "E": "Select the next edge into the layer",
-    "Drag": "Pan; from a layer's socket, connect",
+    "Drag": "Pan; move a node; from its socket, connect",
     "Shift+drag": "Select the layers in a box",
     "Ctrl+click": "Add a layer to the selection, or take it out",
     "Ctrl+wheel": "Zoom",

@@ -2,12 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from atrous.app import units
 from atrous.schema.analysis.receptive_field import receptive_fields
 from atrous.schema.drawing.colours import NEUTRAL, family, heat
+from atrous.schema.drawing.diagram import Diagram
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.boundary import Constant, Output
@@ -23,7 +25,7 @@ COLOURINGS = {
     "output_stride": "Output stride",
     "none": "Nothing",
 }
-_PROCESSORS = {False: ("NPU", "#009e73"), True: ("CPU", "#8a4fd3")}
+_NPU_COLOUR, _CPU_COLOUR = "#009e73", "#8a4fd3"
 
 
 @dataclass(frozen=True)
@@ -67,39 +69,62 @@ class Shading:
 
 
 def shade(
-    network: Network, key: str, seconds: Mapping[LayerId, float], removed: Iterable[LayerId]
+    network: Network, diagram: Diagram, key: str, seconds: Mapping[LayerId, float | None]
 ) -> Shading:
-    """Until there are times, colouring by time goes by type."""
+    """The figures of a diagram's nodes. Until there are times, colouring by time goes by type."""
     title, resolved = COLOURINGS[key], network.analysis.resolved
-    if key == "time" and seconds:
-        words = dict.fromkeys(removed, "removed") | dict.fromkeys(seconds, "fused")
-        return Shading(network, title, seconds, _milliseconds, words=words)
+    if key == "time" and (times := totals(network, diagram, seconds)):
+        removed = (layer for layer, time in seconds.items() if time is None)
+        words = dict.fromkeys(removed, "removed") | dict.fromkeys(times, "fused")
+        return Shading(network, title, times, _milliseconds, words=words)
     if key == "macs":
         macs = {layer: each.macs for layer, each in resolved.items()}
-        return Shading(network, title, macs, units.macs)
+        return Shading(network, title, totals(network, diagram, macs), units.macs)
     if key == "weights":
         weights = {layer: weight_bytes_of(network, layer) for layer in network.layers}
-        return Shading(network, title, weights, units.size)
+        return Shading(network, title, totals(network, diagram, weights), units.size)
     if key == "activations":
-        sizes = {layer: sum(x.nbytes for x in each.outputs) for layer, each in resolved.items()}
-        return Shading(network, title, sizes, units.size)
+        sizes = {
+            layer: sum(x.nbytes for x in each.outputs)
+            for layer, each in resolved.items()
+            if each.inputs or layer not in diagram.hosts
+        }
+        return Shading(network, title, totals(network, diagram, sizes, max), units.size)
     if key in ("receptive_field", "output_stride"):
-        return Shading(network, title, _reach(network, key), "{:.4g} px".format, logarithmic=True)
-    return Shading(network, title, by_type=key not in ("none", "processor"))
+        reach = totals(network, diagram, _reach(network, key), max)
+        return Shading(network, title, reach, "{:.4g} px".format, logarithmic=True)
+    fixed = dict.fromkeys(diagram.closed, NEUTRAL)
+    return Shading(network, title, by_type=key not in ("none", "processor"), fixed=fixed)
 
 
-def with_processors(shading: Shading, key: str, left_to_cpu: Mapping[LayerId, bool]) -> Shading:
+def totals(
+    network: Network,
+    diagram: Diagram,
+    figures: Mapping[LayerId, float | None],
+    join: Callable[[float, float], float] = operator.add,
+) -> dict[LayerId, float]:
+    """For each node, the sum of its layers' figures."""
+    joined: dict[LayerId, float] = {}
+    for layer, figure in figures.items():
+        if figure is not None and layer in network.layers:
+            node = diagram.node_for(layer)
+            joined[node] = join(joined.get(node, 0), figure)
+    return joined
+
+
+def with_processors(
+    shading: Shading, diagram: Diagram, key: str, left_to_cpu: Mapping[LayerId, bool]
+) -> Shading:
     """Mark where an NPU's compiler put the layers. Among times, the CPU's must not look free."""
-    shown = {
-        layer: _PROCESSORS[on_cpu]
-        for layer, on_cpu in left_to_cpu.items()
-        if key == "processor" or (key == "time" and on_cpu)
-    }
-    return replace(
-        shading,
-        words={**shading.words, **{layer: word for layer, (word, _) in shown.items()}},
-        fixed={layer: colour for layer, (_, colour) in shown.items()},
-    )
+    on_npu = {diagram.node_for(layer) for layer, on_cpu in left_to_cpu.items() if not on_cpu}
+    on_cpu = {diagram.node_for(layer) for layer, on_cpu in left_to_cpu.items() if on_cpu}
+    words, fixed = dict(shading.words), dict(shading.fixed)
+    for node in on_npu if key == "processor" else ():
+        words[node], fixed[node] = "NPU", _NPU_COLOUR
+    for node in on_cpu if key in ("processor", "time") else ():
+        share = shading.figure(node) if shading.values.get(node) else "NPU"
+        words[node], fixed[node] = f"{share} + CPU" if node in on_npu else "CPU", _CPU_COLOUR
+    return replace(shading, words=words, fixed=fixed)
 
 
 def weight_bytes_of(network: Network, layer_id: LayerId) -> int:

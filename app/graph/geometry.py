@@ -8,7 +8,14 @@ from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtGui import QPainterPath, QPainterPathStroker
 
 from atrous.schema.drawing.diagram import Link
-from atrous.schema.drawing.drawing import NODE_HEIGHT, NODE_WIDTH, ROW_PITCH, Drawing, Wire
+from atrous.schema.drawing.drawing import (
+    FRAME_HEAD,
+    NODE_HEIGHT,
+    NODE_WIDTH,
+    ROW_PITCH,
+    Drawing,
+    Wire,
+)
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.tensors import Array
 
@@ -27,6 +34,8 @@ class Geometry:
         self.places = np.fromiter(flat, float).reshape(-1, 2)
         corners = np.array([-NODE_WIDTH / 2, 0, NODE_WIDTH / 2, NODE_HEIGHT])
         self.boxes: Array = np.tile(self.places, 2) + corners
+        self.diagram, self._frames = drawing.diagram, list(drawing.frames)
+        self._frame_boxes = np.array(list(drawing.frames.values())).reshape(-1, 4)
         self._paths: dict[Link, QPainterPath] = {}
 
     @property
@@ -41,6 +50,29 @@ class Geometry:
         """The box of a layer, or of the one that it is folded into."""
         x, y = self.drawing.places[self.node_for(layer_id)]
         return QRectF(x - NODE_WIDTH / 2, y, NODE_WIDTH, NODE_HEIGHT)
+
+    def frame(self, name: str) -> QRectF:
+        """The box of an open block."""
+        left, top, right, bottom = self.drawing.frames[name]
+        return QRectF(left, top, right - left, bottom - top)
+
+    def heading(self, name: str) -> QRectF:
+        """The strip along the top of an open block."""
+        frame = self.frame(name)
+        return QRectF(frame.left(), frame.top(), frame.width(), FRAME_HEAD - 2)
+
+    def block_rect(self, name: str | None) -> QRectF | None:
+        """The box of a block, open or closed, unless a closed one hides it."""
+        if name and name in self.drawing.frames:
+            return self.frame(name)
+        return next((self.rect(x) for x, each in self.diagram.closed.items() if each == name), None)
+
+    def frames_in(self, area: QRectF) -> list[str]:
+        return [self._frames[index] for index in _meeting(self._frame_boxes, area).tolist()]
+
+    def heading_at(self, point: QPointF) -> str | None:
+        near = self.frames_in(_around(point, 0))
+        return next((name for name in near if self.heading(name).contains(point)), None)
 
     def indices_in(self, area: QRectF) -> Array:
         return _meeting(self.boxes, area)
@@ -81,8 +113,8 @@ class Geometry:
     def _pieces(self) -> tuple[Array, Array, Array]:
         """Each wire as one straight line, or three by its lane: lines, boxes and their links."""
         index, lanes = self.index, self.drawing.lanes
-        starts = self.places[[index[port.layer] for port, _ in self.links]] + [0, NODE_HEIGHT]
-        ends = self.places[[index[use.layer] for _, use in self.links]]
+        starts = self.places[[index[link.source] for link in self.links]] + [0, NODE_HEIGHT]
+        ends = self.places[[index[link.target] for link in self.links]]
         across = np.array([lanes.get(link, np.nan) for link in self.links])
         direct, long = np.flatnonzero(np.isnan(across)), np.flatnonzero(~np.isnan(across))
         gap = ROW_PITCH - NODE_HEIGHT

@@ -21,7 +21,13 @@ def export_graph(picture: Picture, path: Path) -> None:
     if path.suffix.lower() == ".svg":
         colours = {node: picture.shading.colour(node) for node in picture.geometry.nodes}
         drawing = picture.geometry.drawing
-        text = to_svg(picture.network, picture.seconds, drawing=drawing, colours=colours)
+        text = to_svg(
+            picture.network,
+            picture.seconds,
+            drawing=drawing,
+            colours=colours,
+            captions=picture.caption,
+        )
         with replacing(path) as staged:
             staged.write_text(text, "utf-8")
     elif path.suffix.lower() == ".png":

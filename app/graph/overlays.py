@@ -1,9 +1,8 @@
-"""What floats over the canvas: the minimap and the key to the colours."""
+"""What stands in the strip beside the canvas: the minimap and the key to the colours."""
 
 from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
     QColor,
-    QFontMetricsF,
     QLinearGradient,
     QMouseEvent,
     QPainter,
@@ -13,11 +12,14 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QWidget
 
+from atrous.app.graph.colourings import Shading
 from atrous.app.graph.picture import Marks, Picture, cosmetic_pen, font
 from atrous.app.theme import theme
 
 _INSET = 6
 _WIDTH = 76
+STRIP_WIDTH = _WIDTH + 8
+_KEY_HEIGHT = 52
 _MOST_MARKS = 300
 
 
@@ -45,10 +47,10 @@ class Minimap(QWidget):
         self.update()
 
     def dock_in(self, area: QRectF) -> None:
-        """Take the right-hand edge of this part of the parent."""
+        """Take the foot of this strip of the parent, below the key."""
         rows = self._picture.geometry.bounds.height() / 8 if self._picture else 0
-        height = int(min(area.height() - 20, 420, max(rows, 90)))
-        left, top = int(area.right()) - _WIDTH - 10, int(area.bottom()) - height - 10
+        height = int(min(area.height() - _KEY_HEIGHT - 8, 420, max(rows, 90)))
+        left, top = int(area.left()) + 4, int(area.bottom()) - height - 4
         self.setGeometry(left, top, _WIDTH, max(height, 4 * _INSET))
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -101,21 +103,26 @@ class Minimap(QWidget):
         return backdrop
 
 
-def paint_key(painter: QPainter, picture: Picture, corner: QPointF) -> None:
-    """The scale of a colouring by figures, above and to the right of ``corner``."""
-    shading, colours = picture.shading, theme().colours
-    if not shading.largest:
-        return
-    text = f"{shading.title}, up to {shading.describe(shading.largest)}"
-    painter.setFont(font(10))
-    width = QFontMetricsF(painter.font()).horizontalAdvance(text)
-    box = QRectF(corner.x(), corner.y() - 32, width + 14, 32)
-    painter.setPen(QColor(colours.border))
-    painter.setBrush(QColor(colours.base))
-    painter.drawRect(box)
-    ramp = QLinearGradient(box.topLeft(), box.topRight())
-    for step in range(5):
-        ramp.setColorAt(step / 4, colours.heat(step / 4))
-    painter.fillRect(box.adjusted(7, 20, -7, -6), ramp)
-    painter.setPen(QColor(colours.muted))
-    painter.drawText(box.topLeft() + QPointF(7, 14), text)
+class Key(QWidget):
+    """The strip's background, with the scale of a colouring by figures at its top."""
+
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.shading: Shading | None = None
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        shading, colours = self.shading, theme().colours
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), QColor(colours.canvas))
+            if not shading or not shading.largest:
+                return
+            bar = QRectF(4, 22, _WIDTH, 6)
+            ramp = QLinearGradient(bar.topLeft(), bar.topRight())
+            for step in range(5):
+                ramp.setColorAt(step / 4, colours.heat(step / 4))
+            painter.fillRect(bar, ramp)
+            painter.setFont(font(10))
+            painter.setPen(QColor(colours.muted))
+            painter.drawText(QPointF(4, 17), shading.title)
+            largest = f"to {shading.describe(shading.largest)}"
+            painter.drawText(QRectF(0, 31, _WIDTH + 4, 14), Qt.AlignmentFlag.AlignRight, largest)

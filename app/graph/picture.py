@@ -9,27 +9,36 @@ import numpy as np
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QPolygonF
 
+from atrous.app import units
 from atrous.app.graph.colourings import Shading
 from atrous.app.graph.geometry import Geometry
 from atrous.app.graph.sockets import inlets
 from atrous.app.theme import Colours, mix, theme
-from atrous.schema.drawing.captions import caption, one_line, shape_anchor, shape_text
-from atrous.schema.drawing.colours import NEUTRAL
+from atrous.schema.drawing.captions import Caption, caption, one_line, shape_anchor, shape_text
+from atrous.schema.drawing.colours import NEUTRAL, family
 from atrous.schema.drawing.diagram import Link
 from atrous.schema.drawing.drawing import ARROW, NODE_HEIGHT, NODE_WIDTH
+from atrous.schema.drawing.outline import Outline
 from atrous.schema.ir.graph import LayerId, Use
 from atrous.schema.ir.inference import Problem
 from atrous.schema.ir.network import Network
+from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.boundary import Input, Output
 from atrous.schema.tensors import Array
 
-DETAIL_ZOOM = 0.38  # below it, no text can be read
-_SMALL_PRINT_ZOOM = 0.62  # below it, a node has room for one large line
+DETAIL_ZOOM = 0.38  # below it, a large graph has no text
+TITLE_ZOOM = 0.28  # below it, not even the largest title that fits a node can be read
+_FEW_NODES = 60
+_TITLE_PIXELS, _LARGEST_TITLE = 11, 32
+SMALL_PRINT_ZOOM = 0.62  # below it, a node has room for one large line
 _MOST_DETAILED_NODES = 250
 _MOST_SMOOTH_WIRES = 150
 _LINES_ZOOM = 0.04  # below it, only a graph with few wires shows them
 _FEW_LINES, _MOST_LINES = 1500, 2500
 _PADDING = 9.0
+_FIGURE_ROOM = 58.0
+_TAG_COLOUR = family(Activation())[1]
+ARROW_ROOM = 20.0  # at the left of a block's title, for the arrow that opens and closes it
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
@@ -39,10 +48,11 @@ class Marks:
     """What is picked out on the graph, by node."""
 
     selected: frozenset[LayerId] = frozenset()
+    layers: frozenset[LayerId] = frozenset()  # the selection itself
     edge: Use | None = None
     previewed: frozenset[LayerId] = frozenset()
     problems: Mapping[LayerId, Sequence[Problem]] = field(default_factory=dict)
-    hovered: LayerId | Link | None = None
+    hovered: LayerId | Link | str | None = None  # or the heading of an open block
 
     def inks(self, colours: Colours) -> list[tuple[Collection[LayerId], str]]:
         """Each set of nodes with its colour, the most important last."""
@@ -60,36 +70,73 @@ class Picture:
     def __init__(
         self,
         network: Network,
+        outline: Outline,
         geometry: Geometry,
         shading: Shading,
         seconds: Mapping[LayerId, float],
     ) -> None:
         self.network, self.geometry, self.shading = network, geometry, shading
-        self.seconds = seconds
+        self.outline, self.seconds = outline, seconds
+        self._captions: dict[LayerId, Caption] = {}
         self._slowest = max(seconds.values(), default=0.0)
         self._shades: dict[int, str] = {}
         self._title_font, self._small_font = font(11, bold=True), font(10)
-        self._large_font = font(17)
+        self.detail_zoom = TITLE_ZOOM if len(geometry.nodes) <= _FEW_NODES else DETAIL_ZOOM
+
+    def layers_of(self, node: LayerId) -> Sequence[LayerId]:
+        """What a click on a node selects."""
+        diagram = self.geometry.diagram
+        if node in diagram.closed:
+            return self.outline.members[diagram.closed[node]]
+        return diagram.composites[node].layers if node in diagram.composites else [node]
+
+    def caption(self, node: LayerId) -> Caption:
+        if node not in self._captions:
+            diagram = self.geometry.diagram
+            block = diagram.closed.get(node)
+            self._captions[node] = (
+                block_caption(self.network, self.outline, block)
+                if block
+                else caption(self.network, node, diagram)
+            )
+        return self._captions[node]
+
+    def tag_rect(self, node: LayerId) -> QRectF:
+        """Where a node's activation is written; empty if it has none."""
+        words, rect = self.caption(node), self.geometry.rect(node)
+        if not words.tag:
+            return QRectF()
+        width = QFontMetricsF(self._small_font).horizontalAdvance(words.tag) + 10
+        after = QFontMetricsF(self._title_font).horizontalAdvance(words.title) + 6
+        left = min(_PADDING + after, NODE_WIDTH - _FIGURE_ROOM - width)
+        return QRectF(rect.left() + left, rect.top() + 4, width, 14)
 
     def paint(self, painter: QPainter, area: QRectF, zoom: float, marks: Marks) -> None:
-        if zoom < DETAIL_ZOOM or len(self.geometry.indices_in(area)) > _MOST_DETAILED_NODES:
+        if zoom < self.detail_zoom or len(self.geometry.indices_in(area)) > _MOST_DETAILED_NODES:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
             self._paint_lines(painter, area, zoom)
             self.paint_boxes(painter, area, (zoom, zoom))
             self._paint_marks_from_afar(painter, area, zoom, marks)
         else:
-            self.paint_in_full(painter, area, marks, small_print=zoom >= _SMALL_PRINT_ZOOM)
+            self.paint_in_full(painter, area, marks, zoom)
 
-    def paint_in_full(
-        self, painter: QPainter, area: QRectF, marks: Marks, *, small_print: bool = True
-    ) -> None:
+    def paint_in_full(self, painter: QPainter, area: QRectF, marks: Marks, zoom: float = 1) -> None:
         colours, links = theme().colours, self.geometry.links_in(area)
+        small_print = zoom >= SMALL_PRINT_ZOOM
+        large = font(min(round(_TITLE_PIXELS / zoom), _LARGEST_TITLE))
+        for name in self.geometry.frames_in(area):
+            self._paint_frame(painter, name, marks, self._title_font if small_print else font(19))
         self._paint_wires(painter, links, marks, colours)
         if small_print:
             self._paint_shapes(painter, links, colours)
         for node in self.geometry.nodes_in(area.adjusted(-10, -10, 10, 10)):
             box = self._paint_node(painter, node, marks, colours)
-            (self._paint_words if small_print else self._paint_title)(painter, node, box, colours)
+            if not small_print:
+                self._paint_title(painter, node, box, large)
+                continue
+            if self.caption(node).tag:
+                self._paint_tag(painter, node, marks, colours)
+            self._paint_words(painter, node, box, colours)
 
     def paint_boxes(self, painter: QPainter, area: QRectF, scale: tuple[float, float]) -> None:
         """Plain boxes, a pixel large at least. Where they coincide, the largest figure shows."""
@@ -147,6 +194,38 @@ class Picture:
             painter.setPen(cosmetic_pen(ink, 2 if len(corners) < 100 else 0))
             painter.drawRects([QRectF(x, y, *size) for x, y in corners.tolist()])
 
+    def _paint_frame(self, painter: QPainter, name: str, marks: Marks, bold: QFont) -> None:
+        colours = theme().colours
+        heading, tint = self.geometry.heading(name), QColor(colours.muted)
+        tint.setAlpha(9)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+        painter.setPen(QColor(colours.accent if name == marks.hovered else colours.border))
+        painter.setBrush(tint)
+        painter.drawRect(self.geometry.frame(name))
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        paint_arrow(painter, QPointF(heading.left() + 11, heading.center().y()), is_open=True)
+        words = heading.adjusted(ARROW_ROOM, 0, -_PADDING, 0)
+        title = one_line(self.outline.tree.blocks[name].title)
+        painter.setPen(QColor(colours.text))
+        painter.setFont(bold)
+        metrics = QFontMetricsF(bold)
+        painter.drawText(
+            words, _LEFT, metrics.elidedText(title, Qt.TextElideMode.ElideLeft, words.width() - 60)
+        )
+        if seconds := self.block_seconds.get(name):
+            painter.setPen(QColor(colours.muted))
+            painter.setFont(self._small_font)
+            painter.drawText(words, _RIGHT, units.milliseconds(seconds * 1e3))
+
+    @cached_property
+    def block_seconds(self) -> Mapping[str, float]:
+        """The time of each block on show."""
+        diagram, times = self.geometry.diagram, defaultdict[str, float](float)
+        for node, seconds in self.seconds.items():
+            for name in filter(None, (*diagram.frames.get(node, ()), diagram.closed.get(node))):
+                times[name] += seconds
+        return dict(times)
+
     def _paint_wires(
         self, painter: QPainter, links: list[Link], marks: Marks, colours: Colours
     ) -> None:
@@ -203,7 +282,11 @@ class Picture:
                 painter.drawRoundedRect(around, radius + margin, radius + margin)
         painter.setPen(pen)
         painter.setBrush(mix(fill, colours.preview, 0.2) if node in marks.previewed else fill)
+        if is_block := node in self.geometry.diagram.closed:  # drawn as a stack of cards
+            painter.drawRoundedRect(rect.translated(3, 3), radius, radius)
         painter.drawRoundedRect(rect, radius, radius)
+        if is_block:
+            paint_arrow(painter, rect.topLeft() + QPointF(11, NODE_HEIGHT / 2), is_open=False)
         if self.seconds.get(node) and not is_end:
             length = max((NODE_WIDTH - 2 * _PADDING) * self.seconds[node] / self._slowest, 1.0)
             bar = QRectF(rect.left() + _PADDING, rect.bottom() - 5, length, 2.5)
@@ -211,14 +294,26 @@ class Picture:
         if problems:
             self._paint_problem(painter, node, rect, pen.color(), colours)
         inset = _PADDING + 7 * is_end
-        return rect.adjusted(inset, 3, -inset, -5)
+        return rect.adjusted(ARROW_ROOM if is_block else inset, 3, -inset, -5)
 
-    def _paint_title(self, painter: QPainter, node: LayerId, box: QRectF, colours: Colours) -> None:
-        painter.setPen(QColor(colours.text))
-        painter.setFont(self._large_font)
-        painter.drawText(
-            box, Qt.AlignmentFlag.AlignCenter, one_line(self.network[node].op.type_name)
-        )
+    def _paint_tag(self, painter: QPainter, node: LayerId, marks: Marks, colours: Colours) -> None:
+        is_selected = self.geometry.diagram.tags[node].layers[-1] in marks.layers
+        painter.setPen(QPen(QColor(colours.accent), 2) if is_selected else Qt.PenStyle.NoPen)
+        painter.setBrush(mix(colours.raised, _TAG_COLOUR, 0.35))
+        painter.drawRoundedRect(self.tag_rect(node), 7, 7)
+
+    def _paint_title(self, painter: QPainter, node: LayerId, box: QRectF, large: QFont) -> None:
+        """One line: the title, and the tag or a block's figure where there is room."""
+        words, metrics = self.caption(node), QFontMetricsF(large)
+        is_block = node in self.geometry.diagram.closed
+        more = self.shading.figure(node) if is_block else words.tag and f"+ {words.tag}"
+        text = f"{words.title}{'  ' if is_block else ' '}{more}".strip()
+        if metrics.horizontalAdvance(text) > box.width():
+            elision = Qt.TextElideMode.ElideLeft if is_block else Qt.TextElideMode.ElideRight
+            text = metrics.elidedText(words.title, elision, box.width())
+        painter.setPen(QColor(theme().colours.text))
+        painter.setFont(large)
+        painter.drawText(box.adjusted(0, -3, 0, 5), Qt.AlignmentFlag.AlignCenter, text)
 
     def _fill_and_border(self, node: LayerId, colours: Colours) -> tuple[QColor, QColor]:
         if (share := self.shading.share(node)) is not None:
@@ -229,7 +324,7 @@ class Picture:
         return mix(colours.raised, shade, 0.2), mix(colours.raised, shade, 0.8)
 
     def _paint_words(self, painter: QPainter, node: LayerId, box: QRectF, colours: Colours) -> None:
-        title, detail, name = caption(self.network, node)
+        title, detail, name, tag = self.caption(node)
         upper = box.adjusted(0, 0, 0, -box.height() / 2)
         lower = upper.translated(0, upper.height())
         small, bold = QFontMetricsF(self._small_font), QFontMetricsF(self._title_font)
@@ -238,8 +333,12 @@ class Picture:
         painter.setPen(QColor(colours.text))
         painter.setFont(self._title_font)
         room = box.width() - small.horizontalAdvance(figure) - 4
-        painter.drawText(upper, _LEFT, bold.elidedText(title, end, room))
+        room = self.tag_rect(node).left() - box.left() if tag else room
+        elision = start if node in self.geometry.diagram.closed else end
+        painter.drawText(upper, _LEFT, bold.elidedText(title, elision, room))
         painter.setFont(self._small_font)
+        if tag:
+            painter.drawText(self.tag_rect(node), Qt.AlignmentFlag.AlignCenter, tag)
         painter.drawText(upper, _RIGHT, figure)
         painter.drawText(lower, _LEFT, small.elidedText(detail, end, box.width()))
         room = box.width() - small.horizontalAdvance(detail) - 12 * bool(detail)
@@ -265,6 +364,29 @@ class Picture:
         for inlet in inlets(self.network, self.geometry, node):
             if inlet.missing:
                 painter.drawEllipse(inlet.point, 4, 4)
+
+
+def block_caption(network: Network, outline: Outline, name: str) -> Caption:
+    """The texts of a closed block: its size and work, and its kind if it has others of it."""
+    block, layers, resolved = (
+        outline.tree.blocks[name],
+        outline.members[name],
+        network.analysis.resolved,
+    )
+    macs = sum(resolved[layer].macs for layer in layers if layer in resolved)
+    detail = f"{len(layers):,} layers" + (f"  {units.macs(macs)}" if macs else "")
+    alike = len(outline.tree.kinds[block.kind])
+    return Caption(one_line(block.title), detail, f"{block.kind} ×{alike}" if alike > 1 else "")
+
+
+def paint_arrow(painter: QPainter, centre: QPointF, *, is_open: bool) -> None:
+    """The triangle that opens and closes a block."""
+    corners = [QPointF(-2.5, -4.5), QPointF(-2.5, 4.5), QPointF(3.5, 0)]
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(QColor(theme().colours.muted))
+    painter.drawPolygon(
+        QPolygonF([centre + (QPointF(x.y(), x.x()) if is_open else x) for x in corners])
+    )
 
 
 def _distinct(pixels: Array) -> Array:

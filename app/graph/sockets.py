@@ -22,30 +22,37 @@ class Inlet(NamedTuple):
     point: QPointF
     name: str
     missing: bool  # required, and not connected
+    in_use: bool
 
 
 def outlets(network: Network, geometry: Geometry, node: LayerId) -> list[Outlet]:
-    rect, ports = geometry.rect(node), network[node].ports
+    """A node's outputs. Those of a closed block are the tensors that leave it."""
+    rect, diagram = geometry.rect(node), geometry.diagram
+    ports = network[diagram.result_of(node)].ports
+    if node in diagram.closed:
+        ports = list(dict.fromkeys(link.port for link in diagram.leaving[node]))
     return list(map(Outlet, ports, _along(rect, rect.bottom(), len(ports))))
 
 
 def inlets(network: Network, geometry: Geometry, node: LayerId) -> list[Inlet]:
     """A node's inputs, but for those that hold folded weights; a list of inputs has a spare."""
-    layer, rect = network[node], geometry.rect(node)
+    layer, rect, diagram = network[node], geometry.rect(node), geometry.diagram
+    if node in diagram.closed or node in diagram.composites:
+        return []  # which of its layers is meant?
     count = max(len(layer.inputs) + layer.op.variadic, len(layer.op.slots))
-    folded = geometry.drawing.diagram.hosts
+    drawn = {link.use.slot for link in diagram.arriving[node]}
     shown = []
     for index in range(count):
         port, slot = layer.input(index), layer.op.slot(index)
         spare = index >= max(len(layer.inputs), len(layer.op.slots))
-        wired = port.layer not in folded if port else not slot.optional
+        wired = index in drawn if port else not slot.optional
         if wired or slot.role is Role.DATA:
             shown.append(
                 (index, "add" if spare else slot.name, port is None and wired and not spare)
             )
     points = _along(rect, rect.top(), len(shown))
     return [
-        Inlet(Use(node, index), point, name, missing)
+        Inlet(Use(node, index), point, name, missing, layer.input(index) is not None)
         for (index, name, missing), point in zip(shown, points, strict=True)
     ]
 

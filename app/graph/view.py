@@ -1,8 +1,9 @@
 """The graph of a document's layers."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, QRectF, Qt, QTimer, Signal
@@ -11,20 +12,24 @@ from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
 from atrous.app.document import Document
 from atrous.app.graph import navigation
-from atrous.app.graph.colourings import shade, with_processors
+from atrous.app.graph.colourings import shade, totals, with_processors
+from atrous.app.graph.folding import Folding
 from atrous.app.graph.geometry import Geometry
-from atrous.app.graph.gestures import Band, Connection, Gesture, Pan, paint_socket
+from atrous.app.graph.gestures import Band, Connection, Gesture, Move, Pan, paint_socket
 from atrous.app.graph.images import export_graph
-from atrous.app.graph.overlays import Minimap, paint_key
-from atrous.app.graph.picture import DETAIL_ZOOM, Marks, Picture
+from atrous.app.graph.overlays import STRIP_WIDTH, Key, Minimap
+from atrous.app.graph.picture import ARROW_ROOM, SMALL_PRINT_ZOOM, TITLE_ZOOM, Marks, Picture
 from atrous.app.graph.sockets import Outlet, outlets
-from atrous.app.graph.tips import node_tip, wire_tip
+from atrous.app.graph.tips import block_tip, node_tip, wire_tip
 from atrous.app.graph.viewport import Viewport
 from atrous.app.theme import theme
+from atrous.schema.analysis.scopes import shared_path
+from atrous.schema.drawing.captions import one_line
 from atrous.schema.drawing.diagram import Link, connected_alike
 from atrous.schema.drawing.drawing import Point
-from atrous.schema.drawing.incremental import follow_edit
+from atrous.schema.drawing.incremental import follow_edit, move_nodes
 from atrous.schema.drawing.layered import lay_out
+from atrous.schema.drawing.outline import Outline
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
@@ -32,7 +37,23 @@ _READABLE_ZOOM = 0.75
 _REACH = 6  # pixels around a wire or socket
 _ADDING = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.ControlModifier
 
-_prepared: WeakKeyDictionary[Network, Geometry] = WeakKeyDictionary()
+_Item = LayerId | Link | str | None  # a node, a wire, or the heading of an open block
+
+
+class _Opening(NamedTuple):
+    outline: Outline
+    closed: frozenset[str]
+    geometry: Geometry
+
+
+def _opening(network: Network, *, merged: bool = True) -> _Opening:
+    outline = Outline(network, merged=merged)
+    closed = outline.closed_at_first()
+    _ = outline.members, outline.tree.kinds  # derived here, which may be on a worker
+    return _Opening(outline, closed, Geometry(lay_out(network, outline.diagram(closed))))
+
+
+_prepared: WeakKeyDictionary[Network, _Opening] = WeakKeyDictionary()
 
 
 class GraphView(Viewport):
@@ -45,6 +66,9 @@ class GraphView(Viewport):
         super().__init__(parent)
         self.document = document
         self.colouring = "time"
+        self.is_merged = True
+        self.folding = Folding(self)
+        self.key = Key(self)
         self.minimap = Minimap(self)
         self.setAccessibleName("Layer graph")
         self._marks = Marks()
@@ -58,6 +82,7 @@ class GraphView(Viewport):
         self._edge_scroll.timeout.connect(self._scroll_at_the_edge)
         self.minimap.pointed_at.connect(self.look_at)
         self.moved.connect(self._place_minimap)
+        self.folding.changed.connect(self._follow_folding)
         document.opened.connect(self._open)
         document.changed.connect(self._follow_edit)
         document.selection_changed.connect(self._follow_selection)
@@ -69,17 +94,59 @@ class GraphView(Viewport):
     @staticmethod
     def prepare(network: Network) -> None:
         """Lay a network out ahead of its opening. Any thread may call this."""
-        _prepared[network] = Geometry(lay_out(network))
+        _prepared[network] = _opening(network)
 
     def lay_out_again(self) -> None:
-        self._show(Geometry(lay_out(self.document.network)))
+        self._lay_out()
         if self.document.selection:
-            self.jump_to(self.document.selection[-1])
+            self._look_at_layer(self.document.selection[-1])
         else:
             self._go_to_start()
 
+    def set_merged(self, merged: bool) -> None:
+        """Whether composites, activations and shape arithmetic go without nodes of their own."""
+        self.is_merged = merged
+        self.folding.outline = Outline(
+            self.document.network, self.folding.outline.tree, merged=merged
+        )
+        self.folding.changed.emit(None)
+
+    def open_blocks(self) -> None:
+        """Open the selected blocks."""
+        closed = self.picture.geometry.diagram.closed
+        self.folding.open([closed[node] for node in self._marks.selected if node in closed])
+
+    def close_block(self) -> None:
+        """Close the innermost open block around the selection."""
+        frames = self.picture.geometry.diagram.frames
+        if around := shared_path([frames.get(node, ()) for node in self._marks.selected]):
+            self.folding.toggle(around[-1])
+
+    def select_counterparts(self) -> None:
+        """Extend the selection to the same layers of every block of its block's kind."""
+        document, outline = self.document, self.folding.outline
+        around = outline.tree.repeated_around(document.selection)
+        if not (blocks := [block for block in around if block.name in outline.members] or around):
+            document.refused.emit("the selection is not within one block that has others like it")
+            return
+        block = blocks[-1]
+        document.select(
+            [*outline.tree.counterparts(document.selection, block), *document.selection]
+        )
+        count = len(outline.tree.kinds[block.kind])
+        document.notice.emit(f"Selected in all {count:,} blocks like {one_line(block.name)}")
+
+    def move_nodes(self, nodes: Collection[LayerId], by: QPointF) -> None:
+        drawing = move_nodes(self.picture.geometry.drawing, nodes, Point(by.x(), by.y()))
+        self._show(Geometry(drawing))
+
     def jump_to(self, layer_id: LayerId) -> None:
-        """Bring a layer to the middle, large enough to read."""
+        """Bring a layer to the middle, large enough to read. One of many selected stays hidden."""
+        selection = self.document.selection
+        self.folding.reveal(selection if layer_id in selection else [layer_id])
+        self._look_at_layer(layer_id)
+
+    def _look_at_layer(self, layer_id: LayerId) -> None:
         self._untouched = False
         centre = self.picture.geometry.rect(layer_id).center()
         self.look_at(centre, self.zoom if self.zoom >= _READABLE_ZOOM else 1.0)
@@ -101,20 +168,28 @@ class GraphView(Viewport):
 
     def set_minimap_visible(self, visible: bool) -> None:
         self._minimap_wanted = visible
-        self._place_minimap()
+        self._reserve_strip()
 
     def export_image(self, path: Path) -> None:
         """Write the whole graph as .png or .svg, or raise ModelError."""
         export_graph(self.picture, path)
 
     def position_of(self, layer_id: LayerId) -> QPoint:
-        """The pixel of the viewport at the middle of a layer."""
-        return self.mapFromScene(self.picture.geometry.rect(layer_id).center())
+        """The pixel of the viewport at the middle of a layer's node, or of its tag."""
+        geometry = self.picture.geometry
+        node = geometry.node_for(layer_id)
+        is_tag = layer_id in self._tag_of(node)
+        return self.mapFromScene(
+            (self.picture.tag_rect if is_tag else geometry.rect)(node).center()
+        )
 
     def _open(self) -> None:
         self._seconds, self._untouched = {}, True
         network = self.document.network
-        self._show(_prepared.pop(network) if network in _prepared else Geometry(lay_out(network)))
+        opening = _prepared.pop(network, None) if self.is_merged else None
+        opening = opening or _opening(network, merged=self.is_merged)
+        self.folding.outline, self.folding.closed, geometry = opening
+        self._show(geometry)
         self._go_to_start()
 
     def _follow_edit(self) -> None:
@@ -123,9 +198,31 @@ class GraphView(Viewport):
             self._show(geometry)
             return
         centre = self.in_view.center()
-        self._show(Geometry(follow_edit(geometry.drawing, network, Point(centre.x(), centre.y()))))
-        if not self.in_view.intersects(self.content):
-            self._go_to_start()
+        folding, near = self.folding, Point(centre.x(), centre.y())
+        tree = folding.outline.tree.after_edit(network)
+        folding.outline = Outline(network, tree, merged=self.is_merged)
+        diagram = folding.outline.diagram(folding.closed)
+        self._show(geometry := Geometry(follow_edit(geometry.drawing, network, near, diagram)))
+        if geometry.nodes and not geometry.nodes_in(self.in_view):
+            nearest = abs(geometry.places - near).sum(axis=1).argmin()
+            self.look_at(geometry.rect(geometry.nodes[nearest]).center())
+
+    def _follow_folding(self, anchor: str | None) -> None:
+        """The block that opened or closed keeps its upper edge where it was."""
+        before = self.picture.geometry.block_rect(anchor)
+        if before is None:
+            self.lay_out_again()
+            return
+        self._untouched = False
+        top = QPointF(before.center().x(), max(before.top(), self.in_view.top() + 16))
+        offset = self.mapToScene(self.viewport().rect().center()) - top
+        self._lay_out()
+        if after := self.picture.geometry.block_rect(anchor):
+            self.look_at(QPointF(after.center().x(), after.top()) + offset)
+
+    def _lay_out(self) -> None:
+        diagram = self.folding.outline.diagram(self.folding.closed)
+        self._show(Geometry(lay_out(self.document.network, diagram)))
 
     def _show(self, geometry: Geometry) -> None:
         self._end_gesture()
@@ -138,15 +235,15 @@ class GraphView(Viewport):
         self._compose(self.picture.network, self.picture.geometry)
 
     def _compose(self, network: Network, geometry: Geometry) -> None:
-        seconds: defaultdict[LayerId, float] = defaultdict(float)
-        for layer_id, time in self._seconds.items():
-            if time is not None and layer_id in network.layers:
-                seconds[geometry.node_for(layer_id)] += time
-        removed = (layer_id for layer_id, time in self._seconds.items() if time is None)
-        shading = shade(network, self.colouring, dict(seconds), removed)
-        shading = with_processors(shading, self.colouring, self._left_to_cpu)
-        self.picture: Picture = Picture(network, geometry, shading, dict(seconds))
+        diagram = geometry.diagram
+        shading = shade(network, diagram, self.colouring, self._seconds)
+        shading = with_processors(shading, diagram, self.colouring, self._left_to_cpu)
+        seconds = totals(network, diagram, self._seconds)
+        self.picture: Picture = Picture(network, self.folding.outline, geometry, shading, seconds)
         self.minimap.show_picture(self.picture, self._marks)
+        self.key.shading = shading
+        self.key.update()
+        self._reserve_strip()
         self.viewport().update()
 
     def _mark(self) -> None:
@@ -155,7 +252,7 @@ class GraphView(Viewport):
             frozenset(map(geometry.node_for, layers)).intersection(geometry.index)
             for layers in (document.selection, document.highlight)
         )
-        marks.edge = document.selected_edge
+        marks.layers, marks.edge = frozenset(document.selection), document.selected_edge
         problems = defaultdict(list)
         for problem in document.problems:
             problems[geometry.node_for(problem.layer)].append(problem)
@@ -165,6 +262,7 @@ class GraphView(Viewport):
 
     def _follow_selection(self) -> None:
         before = self._marks.selected
+        self.folding.reveal(self.document.selection)
         self._mark()
         geometry, added = self.picture.geometry, self._marks.selected - before
         if added and self._gesture is None:
@@ -180,15 +278,24 @@ class GraphView(Viewport):
         geometry = self.picture.geometry
         if not geometry.nodes:
             self.look_at(self.content.center(), 1.0)
-        elif self.fitting_zoom >= _READABLE_ZOOM:
+        elif self.fitting_zoom >= (TITLE_ZOOM if geometry.diagram.closed else _READABLE_ZOOM):
             self.look_at(self.content.center(), min(self.fitting_zoom, 1.0))
         else:
             first = navigation.destination(geometry, geometry.nodes[0], Qt.Key.Key_Home)
-            top = geometry.rect(first).top() + self.viewport().height() / 2 - 16
-            self.look_at(QPointF(geometry.rect(first).center().x(), top), 1.0)
+            zoom = _READABLE_ZOOM if geometry.diagram.closed else 1.0
+            top = geometry.rect(first).top() + (self.viewport().height() / 2 - 16) / zoom
+            self.look_at(QPointF(geometry.rect(first).center().x(), top), zoom)
+
+    def _reserve_strip(self) -> None:
+        """The minimap and the key stand beside the canvas, so that they cover no node."""
+        width = STRIP_WIDTH if self._minimap_wanted or self.picture.shading.largest else 0
+        if width != self.viewportMargins().right():
+            self.setViewportMargins(0, 0, width, 0)
+        self._place_minimap()
 
     def _place_minimap(self) -> None:
-        self.minimap.dock_in(QRectF(self.viewport().geometry()))
+        self.key.setGeometry(self.rect().adjusted(self.viewport().width(), 0, 0, 0))
+        self.minimap.dock_in(QRectF(self.key.geometry()))
         self.minimap.follow(self.in_view)
         helps = bool(self.picture.geometry.nodes) and not self.in_view.contains(self.content)
         self.minimap.setVisible(self._minimap_wanted and helps)
@@ -201,12 +308,11 @@ class GraphView(Viewport):
         picture, hovered = self.picture, self._marks.hovered
         if self._gesture and self._gesture.moved:
             self._gesture.paint(painter)
-        elif isinstance(hovered, int) and self.zoom >= DETAIL_ZOOM:
+        elif isinstance(hovered, int) and self.zoom >= self.picture.detail_zoom:
             for outlet in outlets(picture.network, picture.geometry, hovered):
-                paint_socket(painter, outlet.point)
+                paint_socket(painter, outlet.point, theme().colours.accent)
         painter.resetTransform()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
-        paint_key(painter, picture, QPointF(10, self.viewport().height() - 11))
         if not picture.geometry.nodes:
             painter.setPen(QColor(theme().colours.muted))
             text = "This network is empty.\nRight-click to add its first layer, or open a model."
@@ -221,8 +327,12 @@ class GraphView(Viewport):
             return
         elif outlet := self._outlet_at(position):
             self._gesture = Connection(self, position, outlet)
+        elif event.modifiers() & _ADDING:
+            self._gesture = Band(self, position)
+        elif nodes := self._nodes_to_move(self._item_at(position)):
+            self._gesture = Move(self, position, nodes)
         else:
-            self._gesture = (Band if event.modifiers() & _ADDING else Pan)(self, position)
+            self._gesture = Pan(self, position)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         self._pointer, gesture = event.position().toPoint(), self._gesture
@@ -239,10 +349,14 @@ class GraphView(Viewport):
                 self._edge_scroll.start()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        position = event.position().toPoint()
         if self._gesture and self._gesture.moved:
             self._gesture.finish()
         elif self._gesture and event.button() == Qt.MouseButton.LeftButton:
-            self._click(self._item_at(event.position().toPoint()), event.modifiers())
+            if block := self._arrow_at(position):
+                self.folding.toggle(block)
+            else:
+                self._click(position, event.modifiers())
         self._end_gesture()
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
@@ -250,21 +364,24 @@ class GraphView(Viewport):
         item = self._item_at(position)
         if event.button() != Qt.MouseButton.LeftButton or event.modifiers() & _ADDING:
             self.mousePressEvent(event)
-        elif self.zoom < DETAIL_ZOOM:
+        elif self.zoom < self.picture.detail_zoom:
             self.zoom_to(1.0, position)
-        elif isinstance(item, Link):
-            self.document.select_edge(item.use)
-            self.insert_requested.emit(item.use)
+        elif block := self._block_of(item):
+            if not self._arrow_at(position):  # there, the first click did it
+                self.folding.toggle(block)
         elif item is not None:
-            self.document.select([item])
-            self.activated.emit(item)
+            self._click(position, Qt.KeyboardModifier.NoModifier)
+            if isinstance(item, Link):
+                self.insert_requested.emit(item.use)
+            else:
+                self.activated.emit(self.document.selection[-1])
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         where = event.globalPos()
         if event.reason() == QContextMenuEvent.Reason.Mouse:
-            item = self._item_at(event.pos())
-            if item not in self._marks.selected:
-                self._click(item, Qt.KeyboardModifier.NoModifier)
+            is_wire = isinstance(self._item_at(event.pos()), Link)
+            if is_wire or self._marks.layers.isdisjoint(self._layers_at(event.pos())):
+                self._click(event.pos(), Qt.KeyboardModifier.NoModifier)
         elif self.document.selection:
             where = self.viewport().mapToGlobal(self.position_of(self.document.selection[-1]))
         self.menu_requested.emit(where)
@@ -276,7 +393,10 @@ class GraphView(Viewport):
         elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and document.selected_edge:
             self.insert_requested.emit(document.selected_edge)
         elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and document.selection:
-            self.activated.emit(document.selection[-1])
+            if any(map(self._block_of, self._marks.selected)):
+                self.open_blocks()
+            else:
+                self.activated.emit(document.selection[-1])
         elif key == Qt.Key.Key_Escape and self._gesture:
             self._end_gesture()
         elif key == Qt.Key.Key_Escape:
@@ -295,7 +415,7 @@ class GraphView(Viewport):
         elif event.type() == QEvent.Type.Wheel:
             self._untouched = False
         handled = super().viewportEvent(event)
-        if event.type() == QEvent.Type.Resize and self._untouched and self.zoom >= _READABLE_ZOOM:
+        if event.type() == QEvent.Type.Resize and self._untouched and self.zoom >= TITLE_ZOOM:
             self._go_to_start()
         return handled
 
@@ -305,17 +425,67 @@ class GraphView(Viewport):
             return wire_tip(self.picture.network, item)
         if item is None:
             return ""
+        if isinstance(item, str):
+            return block_tip(self.picture, item)
         return node_tip(self.picture, item, self._marks.problems.get(item, ()))
 
-    def _item_at(self, position: QPoint) -> LayerId | Link | None:
+    def _item_at(self, position: QPoint) -> _Item:
         geometry, point = self.picture.geometry, self.mapToScene(position)
-        if self.zoom < DETAIL_ZOOM:
+        if self.zoom < self.picture.detail_zoom:
             return geometry.node_at(point, 3 / self.zoom)
-        return geometry.node_at(point) or geometry.link_at(point, _REACH / self.zoom)
+        node = geometry.node_at(point)
+        return node or geometry.link_at(point, _REACH / self.zoom) or geometry.heading_at(point)
+
+    def _block_of(self, item: _Item) -> str | None:
+        if isinstance(item, int):
+            return self.picture.geometry.diagram.closed.get(item)
+        return item if isinstance(item, str) else None
+
+    def _arrow_at(self, position: QPoint) -> str | None:
+        """The block whose arrow is at this pixel."""
+        block = (
+            self._block_of(self._item_at(position))
+            if self.zoom >= self.picture.detail_zoom
+            else None
+        )
+        rect = self.picture.geometry.block_rect(block) if block else None
+        return block if rect and self.mapToScene(position).x() < rect.left() + ARROW_ROOM else None
+
+    def _tag_of(self, node: LayerId) -> Sequence[LayerId]:
+        diagram = self.picture.geometry.diagram
+        is_shown = node in diagram.tags and node not in diagram.closed
+        return diagram.tags[node].layers if is_shown else ()
+
+    def _layers_at(self, position: QPoint) -> Sequence[LayerId]:
+        item, picture = self._item_at(position), self.picture
+        if isinstance(item, Link):
+            return [item.port.layer]
+        if isinstance(item, str):
+            return picture.outline.members[item]
+        if item is None:
+            return ()
+        is_on_tag = picture.tag_rect(item).contains(self.mapToScene(position))
+        return (
+            self._tag_of(item)
+            if is_on_tag and self.zoom >= SMALL_PRINT_ZOOM
+            else picture.layers_of(item)
+        )
+
+    def _nodes_to_move(self, item: _Item) -> Collection[LayerId]:
+        if self.zoom < self.picture.detail_zoom or item is None or isinstance(item, Link):
+            return ()
+        if isinstance(item, str):
+            frames = self.picture.geometry.diagram.frames
+            return {node for node, path in frames.items() if item in path}
+        return self._marks.selected if item in self._marks.selected else {item}
 
     def _outlet_at(self, position: QPoint) -> Outlet | None:
         picture, point = self.picture, self.mapToScene(position)
-        node = picture.geometry.node_at(point, _REACH) if self.zoom >= DETAIL_ZOOM else None
+        node = (
+            picture.geometry.node_at(point, _REACH)
+            if self.zoom >= self.picture.detail_zoom
+            else None
+        )
         offered = [] if node is None else outlets(picture.network, picture.geometry, node)
         near = (each for each in offered if (each.point - point).manhattanLength() <= 2 * _REACH)
         return next(near, None)
@@ -323,22 +493,25 @@ class GraphView(Viewport):
     def _hover(self, position: QPoint | None) -> None:
         outlet = None if position is None else self._outlet_at(position)
         item = None if position is None else self._item_at(position)
-        item = outlet.port.layer if outlet else item
+        item = self.picture.geometry.node_for(outlet.port.layer) if outlet else item
         self.viewport().setCursor(Connection.cursor if outlet else Qt.CursorShape.ArrowCursor)
         if item != self._marks.hovered:
             self._marks.hovered = item
             self.viewport().update()
 
-    def _click(self, item: LayerId | Link | None, modifiers: Qt.KeyboardModifier) -> None:
+    def _click(self, position: QPoint, modifiers: Qt.KeyboardModifier) -> None:
+        """A wire that stands for several edges selects the layer that it comes from."""
+        item, layers = self._item_at(position), self._layers_at(position)
         selection = self.document.selection
-        if isinstance(item, Link):
+        if isinstance(item, Link) and item not in self.picture.geometry.diagram.bundles:
             self.document.select_edge(item.use)
         elif not modifiers & _ADDING:
-            self.document.select([] if item is None else [item])
-        elif item in selection:
-            self.document.select(each for each in selection if each != item)
-        elif item is not None:
-            self.document.select([*selection, item])
+            self.document.select(layers)
+        elif self._marks.layers.issuperset(layers):
+            dropped = set(layers)
+            self.document.select(each for each in selection if each not in dropped)
+        else:
+            self.document.select([*selection, *layers])
 
     def _step(self, key: Qt.Key, modifiers: Qt.KeyboardModifier) -> None:
         document, geometry = self.document, self.picture.geometry
@@ -351,15 +524,17 @@ class GraphView(Viewport):
         if document.selection or key in (Qt.Key.Key_Home, Qt.Key.Key_End):
             node = navigation.destination(geometry, node, key)
         kept = document.selection if modifiers & Qt.KeyboardModifier.ShiftModifier else ()
-        document.select([*(each for each in kept if each != node), node])
+        layers = self.picture.layers_of(node)
+        document.select([*(each for each in kept if geometry.node_for(each) != node), *layers])
         self.ensureVisible(geometry.rect(node), 24, 40)
 
     def _select_next_edge(self) -> None:
         """Go round the edges into the current layer."""
         edge, current = self.document.selected_edge, self.document.current
         node = edge.layer if edge else current.id if current else None
-        arriving = self.picture.geometry.drawing.diagram.arriving
-        if node and (uses := [link.use for link in arriving.get(node, ())]):
+        diagram = self.picture.geometry.diagram
+        links = diagram.arriving.get(diagram.node_for(node), ()) if node else ()
+        if uses := [link.use for link in links if link not in diagram.bundles]:
             following = uses.index(edge) + 1 if edge in uses else 0
             self.document.select_edge(uses[following % len(uses)])
 

@@ -97,6 +97,9 @@ def _edit(window: "MainWindow") -> Rows:
                editing.select_all, "", "Ctrl+A", has_layers),
         Action("edit.select_similar", "Select &Same Type", "Select every layer of this type",
                editing.select_similar, "", "Ctrl+Shift+A", selected),
+        Action("edit.select_counterparts", "Select in Every Like &Block",
+               "Select the same layers of every block of this one's kind",
+               window.graph.select_counterparts, "", "Ctrl+Shift+B", selected),
         Action("edit.select_composites", "Select Same C&omposite",
                "Select every SiLU, GELU or LayerNorm, as the selected layer is part of one",
                editing.select_same_composites, "", "", editing.selected_composites),
@@ -243,7 +246,7 @@ def _profile(window: "MainWindow") -> Rows:
 
 
 def _view(window: "MainWindow") -> Rows:
-    graph = window.graph
+    graph, folding = window.graph, window.graph.folding
 
     def colouring(key: str) -> Action:
         return Action(f"view.colour.{key}", COLOURINGS[key],
@@ -272,6 +275,18 @@ def _view(window: "MainWindow") -> Rows:
         Action("view.minimap", "&Minimap", "Show where the view is in the graph",
                lambda: window.show_minimap(not window.has_minimap), "", "Ctrl+M",
                checked=lambda: window.has_minimap),
+        None,
+        Action("view.open_block", "O&pen Block", "Show what is in the selected blocks",
+               graph.open_blocks, "", "Ctrl+]", _selected(window)),
+        Action("view.close_block", "Close &Block", "Draw the block around the selection as a node",
+               graph.close_block, "", "Ctrl+[", _selected(window)),
+        Action("view.open_all", "Open All Bloc&ks", "Show what is in every block",
+               folding.open_all, "", "", lambda: folding.outline.members),
+        Action("view.close_all", "Close All Block&s", "Show only the outermost blocks",
+               folding.close_all, "", "", lambda: folding.outline.members),
+        Action("view.every_layer", "Show &Every Layer",
+               "Give activations, composites' layers and shape arithmetic their own nodes",
+               lambda: graph.set_merged(not graph.is_merged), checked=lambda: not graph.is_merged),
         None,
         *map(colouring, COLOURINGS),
         *map(mode, MODES),

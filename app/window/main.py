@@ -48,7 +48,7 @@ class MainWindow(QMainWindow):
         self.profiler = Profiler(document)
         self.files, self.editing = Files(self, self.profiler), Editing(self, document)
         self.graph, self.inspector = GraphView(document), Inspector(self.profiler)
-        self.layers, self.history = LayerList(document), History(self.profiler)
+        self.layers, self.history = LayerList(document, self.graph.folding), History(self.profiler)
         self.problems, self.changes = Problems(document), ChangesPanel(self.profiler)
         self.panels: dict[str, QWidget] = {
             **create_panels(self.profiler),

@@ -20,8 +20,8 @@ _CONTEXT = (
     *("layer.insert", "layer.add", "layer.replace", "layer.connect", None),
     *("edit.copy", "edit.paste", "edit.duplicate", "edit.delete", None),
     *("layer.mark_output", "layer.remove_output", "layer.cut_after", "layer.extract", None),
-    "edit.select_similar",
-    "view.fit",
+    *("edit.select_similar", "edit.select_counterparts", None),
+    *("view.open_block", "view.close_block", "view.fit"),
 )
 _TOOLBAR = (
     *("file.open", "file.save", "file.export", None, "edit.undo", "edit.redo", None),

@@ -46,9 +46,9 @@ class BlockTree:
 
     def after_edit(self, network: Network) -> "BlockTree":
         """The same blocks in an edited network, where finding them anew might give others."""
-        if 2 * sum(layer.id in network.layers for layer in self._main) <= len(self._main):
-            return block_tree(network)
-        return BlockTree(network, self._known)
+        tree = BlockTree(network, self._known)
+        new = sum(layer.id not in self._known for layer in tree._main)
+        return tree if 2 * new <= len(tree._main) else block_tree(network)
 
     @cached_property
     def blocks(self) -> Mapping[str, Block]:

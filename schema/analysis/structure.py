@@ -37,7 +37,8 @@ class Item:
 
 def variant(op: Operation) -> Enum | None:
     """Which of its type's functions an operation is, such as Add or Sigmoid."""
-    name = next(iter(parameters_of(type(op))), None)
+    parameters = parameters_of(type(op))
+    name = "kind" if "kind" in parameters else next(iter(parameters), None)
     value = name and getattr(op, name)
     is_function = not isinstance(value, AxisOrder | NamedPadding)
     return value if isinstance(value, Enum) and is_function else None

@@ -1,41 +1,72 @@
 """The words on nodes and wires."""
 
 from collections.abc import Iterator
-from enum import Enum
 from typing import NamedTuple
 
-from atrous.schema.drawing.diagram import Link
+from atrous.schema.analysis.structure import variant
+from atrous.schema.drawing.diagram import Diagram, Link
 from atrous.schema.drawing.drawing import ARROW, Drawing, Point
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.boundary import Constant, Input, Output
-from atrous.schema.layers.geometry import AxisOrder, Sliding
-from atrous.schema.layers.operation import Role
+from atrous.schema.layers.geometry import Sliding
+from atrous.schema.layers.operation import Elementwise, Operation, Role
 from atrous.schema.layers.parameters import format_value, parameters_of
+from atrous.schema.layers.pooling import Pooling
+from atrous.schema.layers.reduction import ArgMinMax, Reduce
 from atrous.schema.passes.recognize import recognize
 from atrous.schema.tensors import Dimensions, format_shape
 
 _TELLING_PARAMETERS = ("axis", "axes", "order", "block")
 _MOST_OPERANDS = 4
+_ACTIVATIONS = {
+    Function.RELU: "ReLU",
+    Function.LEAKY_RELU: "Leaky ReLU",
+    Function.TANH: "Tanh",
+    Function.SOFT_RELU: "Softplus",
+    Function.ELU: "ELU",
+    Function.HARD_SWISH: "Hard swish",
+    Function.HARD_SIGMOID: "Hard sigmoid",
+    Function.GELU: "GELU",
+    Function.GELU_TANH: "GELU (tanh)",
+}
+_WITH_VARIANT = {Pooling: "{}Pool", Reduce: "Reduce{}", ArgMinMax: "Arg{}", Elementwise: "{}"}
 
 
 class Caption(NamedTuple):
-    """The three texts on a node."""
+    """The texts on a node."""
 
     title: str
     detail: str
     name: str
+    tag: str = ""  # the activation that follows
 
 
-def caption(network: Network, layer_id: LayerId) -> Caption:
-    """The texts on a layer's node."""
-    layer = network[layer_id]
-    composite = recognize(network).get(layer_id)
-    detail = "  ".join(
-        [*_details(network, layer), *([f"in {composite.kind}"] if composite else [])]
-    )
-    return Caption(one_line(layer.op.type_name), detail, one_line(own_name(layer)))
+def title(op: Operation) -> str:
+    """What an operation does, in a word: "Add" or "ReLU6", where its type is more general."""
+    if isinstance(op, Activation) and op.function is Function.BOUNDED_RELU:
+        return f"ReLU{op.a:g}" if op.b == 0 else "Clip"
+    if isinstance(op, Activation):
+        return _ACTIVATIONS.get(op.function, op.function.value)
+    form = next((form for kind, form in _WITH_VARIANT.items() if isinstance(op, kind)), None)
+    if form and (chosen := variant(op)):
+        return form.format(chosen.value)
+    return one_line(op.type_name.replace("Convolution", "Conv"))
+
+
+def caption(network: Network, node: LayerId, diagram: Diagram | None = None) -> Caption:
+    """The texts on a node of this diagram, or on a layer's own."""
+    layer = network[node]
+    name = one_line(own_name(layer))
+    if diagram and (whole := diagram.composites.get(node)):
+        return Caption(str(whole.kind), f"{len(whole.layers)} layers", name)
+    details = list(_details(network, layer))
+    if not (diagram and diagram.is_merged) and (composite := recognize(network).get(node)):
+        details.append(f"in {composite.kind}")
+    tag = diagram.tags.get(node) if diagram else None
+    activation = str(tag.kind or title(network[tag.layers[0]].op)) if tag else ""
+    return Caption(title(layer.op), "  ".join(details), name, activation)
 
 
 def own_name(layer: Layer) -> str:
@@ -74,12 +105,12 @@ def _details(network: Network, layer: Layer) -> Iterator[str]:
         if info := network.info(layer.port()):
             yield info.dtype.name
     elif isinstance(op, Activation) and op.function is Function.BOUNDED_RELU:
-        yield f"ReLU{op.a:g}" if op.b == 0 else f"Clip {op.b:g} to {op.a:g}"
+        if op.b != 0:
+            yield f"{op.b:g} to {op.a:g}"
     else:
         values = {name: getattr(op, name) for name in parameters_of(type(op))}
-        first = next(iter(values.values()), None)
-        if isinstance(first, Enum) and not isinstance(first, AxisOrder):
-            yield str(first.value)
+        if (chosen := variant(op)) and not isinstance(op, tuple(_WITH_VARIANT)):
+            yield str(chosen.value)
         yield from (
             f"{name} {format_value(values[name])}" for name in _TELLING_PARAMETERS if name in values
         )
@@ -104,8 +135,6 @@ def _constant_operands(network: Network, layer: Layer) -> Iterator[str]:
 
 
 def _window_details(network: Network, layer: Layer, op: Sliding) -> Iterator[str]:
-    if kind := getattr(op, "kind", None):
-        yield str(kind.value)
     x, weights = network.info(layer.input(0)), network.info(layer.input(1))
     if getattr(op, "whole_map", False):
         yield "global"

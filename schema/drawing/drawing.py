@@ -1,11 +1,13 @@
 """A diagram with everything in its place, and the wires that follow from that."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+from atrous.schema.analysis.scopes import Path, shared_path
 from atrous.schema.drawing.diagram import Diagram, Link
 from atrous.schema.ir.graph import LayerId, Port
 
@@ -15,6 +17,7 @@ NODE_GAP = 28.0  # between neighbours in a row
 LANE_GAP = 14.0  # between wires that run side by side
 STUB = 15.0  # a wire leaves its node straight, beside the tensor's shape
 ARROW = 6.0
+FRAME_HEAD, FRAME_FOOT, FRAME_SIDE = 22.0, 8.0, 8.0  # around the contents of an open block
 _SOCKET_PITCH = 20.0
 
 Key = TypeVar("Key", bound=Hashable)
@@ -25,6 +28,9 @@ class Point(NamedTuple):
 
     x: float
     y: float
+
+
+Box = tuple[float, float, float, float]  # left, top, right and bottom
 
 
 class Curve(NamedTuple):
@@ -63,12 +69,31 @@ class Drawing:
     _inlets: dict[LayerId, dict[Link, float]] = field(default_factory=dict, repr=False)
 
     @cached_property
-    def bounds(self) -> tuple[float, float, float, float]:
-        """Left, top, right and bottom."""
+    def bounds(self) -> Box:
         places = [self.places[node] for node in self.diagram.nodes] or [Point(0, 0)]
         across, down = zip(*places, strict=True)
         sides = [min(across) - NODE_WIDTH / 2, max(across) + NODE_WIDTH / 2, *self.lanes.values()]
-        return min(sides), min(down), max(sides), max(down) + NODE_HEIGHT + STUB
+        nodes = min(sides), min(down), max(sides), max(down) + NODE_HEIGHT + STUB
+        return _around([nodes, *self.frames.values()])
+
+    @cached_property
+    def frames(self) -> Mapping[str, Box]:
+        """The box of each open block, outer ones first."""
+        paths, boxes = self.diagram.frames, dict[str, Box]()
+        contents: defaultdict[Path, list[Box]] = defaultdict(list)
+        for node, path in paths.items():
+            x, y = self.places[node]
+            contents[path].append((x - NODE_WIDTH / 2, y, x + NODE_WIDTH / 2, y + NODE_HEIGHT + 9))
+        for (_, _, source, target), x in self.lanes.items():
+            if path := shared_path([paths.get(source, ()), paths.get(target, ())]):
+                contents[path].append((x, self.places[source].y, x, self.places[source].y))
+        for depth in range(max(map(len, contents), default=0), 0, -1):
+            for path in [each for each in contents if len(each) == depth]:
+                left, top, right, bottom = _around(contents[path])
+                box = left - FRAME_SIDE, top - FRAME_HEAD, right + FRAME_SIDE, bottom + FRAME_FOOT
+                boxes[path[-1]] = box
+                contents[path[:-1]].append(box)
+        return dict(reversed(boxes.items()))
 
     @property
     def wires(self) -> tuple[Wire, ...]:
@@ -107,6 +132,11 @@ class Drawing:
             }
             self._inlets[node] = _spread(headings)
         return self._inlets[node]
+
+
+def _around(boxes: Iterable[Box]) -> Box:
+    left, top, right, bottom = zip(*boxes, strict=True)
+    return min(left), min(top), max(right), max(bottom)
 
 
 def _spread(headings: Mapping[Key, float]) -> dict[Key, float]:

@@ -1,7 +1,7 @@
 """Following an edit without moving anything: new layers and wires take the nearest free space."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -24,26 +24,48 @@ _MOST_NEW_NODES = 200  # past this, a fresh layout reads better than so many det
 _HALF_ROOM = (NODE_WIDTH + NODE_GAP) / 2
 
 
-def follow_edit(drawing: Drawing, network: Network, near: Point | None = None) -> Drawing:
+def follow_edit(
+    drawing: Drawing, network: Network, near: Point | None = None, diagram: Diagram | None = None
+) -> Drawing:
     """The drawing of an edited network. A new layer with no connections goes ``near`` a point."""
-    diagram = diagram_of(network)
+    diagram = diagram or diagram_of(network)
     if diagram == drawing.diagram:
         return drawing
     kept = set(drawing.diagram.nodes).intersection(diagram.nodes)
     if not kept or sum(node not in drawing.places for node in diagram.nodes) > _MOST_NEW_NODES:
-        return lay_out(network)
+        return lay_out(network, diagram)
     places = dict(drawing.places)
     links = set(diagram.links)
     lanes = {link: x for link, x in drawing.lanes.items() if link in links}
     space = _Space([places[node] for node in kept], lanes, places)
     _place_new_nodes(diagram, kept, places, space, near or Point(0, 0))
+    return _route(Drawing(diagram, places, lanes), links.difference(drawing.diagram.links), space)
+
+
+def move_nodes(drawing: Drawing, nodes: Collection[LayerId], by: Point) -> Drawing:
+    """The drawing with these nodes moved, and their wires routed anew."""
+    diagram, places = drawing.diagram, dict(drawing.places)
+    places.update({node: Point(places[node].x + by.x, places[node].y + by.y) for node in nodes})
+    loose = {link for link in diagram.links if link.source in nodes or link.target in nodes}
+    lanes = {link: x for link, x in drawing.lanes.items() if link not in loose}
+    for link in [each for each in loose if each.source in nodes and each.target in nodes]:
+        loose.remove(link)
+        if link in drawing.lanes:
+            lanes[link] = drawing.lanes[link] + by.x
+    space = _Space(map(places.__getitem__, diagram.nodes), lanes, places)
+    return _route(Drawing(diagram, places, lanes), loose, space)
+
+
+def _route(drawing: Drawing, links: Iterable[Link], space: "_Space") -> Drawing:
+    """Give a lane to each of these links that passes other rows."""
+    places, lanes = drawing.places, dict(drawing.lanes)
     trunks = {link.port: x for link, x in lanes.items()}
-    for link in sorted(links.difference(drawing.diagram.links)):
+    for link in sorted(links):
         source, target = places[link.source], places[link.target]
-        if not 0 < target.y - source.y <= ROW_PITCH:
+        if not 0 < target.y - source.y < ROW_PITCH + NODE_HEIGHT:
             lane = space.take_lane(source, target, trunks.get(link.port))
             lanes[link] = trunks[link.port] = lane
-    return Drawing(diagram, places, lanes)
+    return Drawing(drawing.diagram, places, lanes)
 
 
 def _place_new_nodes(

@@ -4,16 +4,22 @@ Nodes take rows by their longest path from an input. The graph is then cut into 
 that are drawn as one vertical line. The heaviest is the spine. The others are packed against it
 on either side, short ones first, so that long branches and shortcuts nest around them. A tensor
 that is read far below gets one thin strand, its trunk, which all its readers share.
+
+An open block has its rows to itself, so that its frame holds no other node.
 """
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from atrous.schema.analysis.scopes import shared_path
 from atrous.schema.drawing.diagram import Diagram, Link, diagram_of
 from atrous.schema.drawing.drawing import (
+    FRAME_FOOT,
+    FRAME_HEAD,
     LANE_GAP,
     NODE_GAP,
     NODE_WIDTH,
@@ -43,20 +49,19 @@ class _Strand:
         return self.bottom - self.top
 
 
-def lay_out(network: Network) -> Drawing:
-    """A drawing of the diagram in rows, from inputs to outputs."""
-    diagram = diagram_of(network)
+def lay_out(network: Network, diagram: Diagram | None = None) -> Drawing:
+    """A drawing of the network's diagram, or of this one, in rows from inputs to outputs."""
+    diagram = diagram or diagram_of(network)
     if not diagram.nodes:
         return Drawing(diagram, {}, {})
     onward = _onward_links(diagram)
     live = _fed_by_inputs(network, diagram, onward)
-    rows = _rows(network, onward, live)
-    strands = _cut_into_strands(network, onward, rows, live)
+    rows = _rows(network, diagram, onward, live)
+    strands = _cut_into_strands(network, diagram, onward, rows, live)
     strands += _add_trunks(strands, onward, rows)
     _pack(strands, rows)
-    places = {
-        node: Point(strand.x, rows[node] * ROW_PITCH) for strand in strands for node in strand.nodes
-    }
+    heights = _heights(diagram, rows)
+    places = {node: Point(each.x, heights[rows[node]]) for each in strands for node in each.nodes}
     lanes = {link: strand.x for strand in strands for link in strand.lanes}
     for link in diagram.links:
         source, target = places[link.source], places[link.target]
@@ -83,23 +88,42 @@ def _fed_by_inputs(network: Network, diagram: Diagram, onward: _Onward) -> set[L
     live: set[LayerId] = set()
     for node in diagram.nodes:
         is_derived = any(network[node].inputs) or isinstance(network[node].op, Constant)
-        if node in live or not is_derived:
+        if node in live or not is_derived or diagram.frames:
             live.add(node)
             live.update(link.target for link in onward[node])
     return live
 
 
-def _rows(network: Network, onward: _Onward, live: set[LayerId]) -> dict[LayerId, int]:
-    rows = dict.fromkeys(onward, 0)
-    for node, links in onward.items():
-        for link in links:
-            if node in live or link.target not in live:
-                rows[link.target] = max(rows[link.target], rows[node] + 1)
+def _rows(
+    network: Network, diagram: Diagram, onward: _Onward, live: set[LayerId]
+) -> dict[LayerId, int]:
+    rows, lowest, floor = dict.fromkeys(onward, 0), dict[LayerId, int](), 0
+    for _, run in itertools.groupby(onward, diagram.frames.get):
+        band = list(run)
+        for node in band:
+            rows[node] = max(rows[node], floor)
+            for link in onward[node]:
+                if node in live or link.target not in live:
+                    rows[link.target] = max(rows[link.target], rows[node] + 1)
+        floor = max(map(rows.__getitem__, band)) + 1
+        lowest.update(dict.fromkeys(band, floor - 1))
     for node in reversed(rows):
         if onward[node] and (node not in live or isinstance(network[node].op, Input)):
-            rows[node] = min(rows[link.target] for link in onward[node]) - 1
+            rows[node] = min(lowest[node], *(rows[link.target] - 1 for link in onward[node]))
     top = min(rows.values())
     return {node: row - top for node, row in rows.items()}
+
+
+def _heights(diagram: Diagram, rows: Mapping[LayerId, int]) -> list[float]:
+    """The upper edge of each row, with room for the frames that end and begin above it."""
+    paths = {rows[node]: path for node, path in diagram.frames.items()}
+    heights = [0.0]
+    for row in range(max(rows.values())):
+        above, below = paths.get(row, ()), paths.get(row + 1, ())
+        shared = len(above) if above == below else len(shared_path([above, below]))
+        room = FRAME_FOOT * (len(above) - shared) + FRAME_HEAD * (len(below) - shared)
+        heights.append(heights[-1] + ROW_PITCH + room)
+    return heights
 
 
 def _weight(network: Network, node: LayerId) -> float:
@@ -112,13 +136,18 @@ def _weight(network: Network, node: LayerId) -> float:
 
 
 def _cut_into_strands(
-    network: Network, onward: _Onward, rows: Mapping[LayerId, int], live: set[LayerId]
+    network: Network,
+    diagram: Diagram,
+    onward: _Onward,
+    rows: Mapping[LayerId, int],
+    live: set[LayerId],
 ) -> list[_Strand]:
     """Follow the heaviest way down from each node that is still free. The spine comes first."""
+    weights = {node: 4.0 if node in diagram.closed else _weight(network, node) for node in onward}
     below: dict[LayerId, float] = {}
     for node in reversed(list(onward)):
         heaviest = max((below[link.target] for link in onward[node]), default=0.0)
-        below[node] = _weight(network, node) + heaviest
+        below[node] = weights[node] + heaviest
     free = set(onward)
     strands = []
     for first in sorted(onward, key=lambda node: (node not in live, -below[node])):
@@ -128,7 +157,7 @@ def _cut_into_strands(
             free.remove(nodes[-1])
             candidates = [link.target for link in onward[nodes[-1]] if link.target in free]
         if nodes:
-            is_minor = all(_weight(network, node) < 1 for node in nodes)
+            is_minor = all(weights[node] < 1 for node in nodes)
             strands.append(_Strand(rows[first], rows[nodes[-1]], nodes, is_minor=is_minor))
     return strands
 

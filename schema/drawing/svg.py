@@ -1,11 +1,11 @@
 """A drawing as SVG, for a file or to go inside an HTML page."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from html import escape
 
-from atrous.schema.drawing.captions import caption, shape_anchor, shape_text
+from atrous.schema.drawing.captions import Caption, caption, one_line, shape_anchor, shape_text
 from atrous.schema.drawing.colours import NEUTRAL, blend, family, heat
-from atrous.schema.drawing.drawing import ARROW, NODE_HEIGHT, NODE_WIDTH, Drawing, Point, Wire
+from atrous.schema.drawing.drawing import ARROW, NODE_HEIGHT, NODE_WIDTH, Box, Drawing, Point, Wire
 from atrous.schema.drawing.layered import lay_out
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
@@ -21,6 +21,7 @@ def to_svg(
     *,
     drawing: Drawing | None = None,
     colours: Mapping[LayerId, str] | None = None,
+    captions: Callable[[LayerId], Caption] | None = None,
 ) -> str:
     """Nodes take the given colours, else those of their times, else those of their types."""
     drawing = drawing or lay_out(network)
@@ -39,6 +40,7 @@ def to_svg(
         f'font-size="10" fill="{_FAINT}">',
         f'<rect x="{left:.0f}" y="{top:.0f}" width="{width:.0f}" height="{height:.0f}" '
         f'fill="{_PAPER}"/>',
+        *(_frame(name, box) for name, box in drawing.frames.items()),
         *map(_wire, drawing.wires),
     ]
     labelled = {shape_anchor(drawing, link): link.port for link in drawing.diagram.links}
@@ -47,12 +49,23 @@ def to_svg(
         parts.append(f'<text x="{anchor.x:.1f}" y="{anchor.y:.1f}">{text}</text>')
     for node in drawing.diagram.nodes:
         colour = colours.get(node, NEUTRAL)
-        parts += _node(network, node, drawing.places[node], colour, seconds.get(node), slowest)
+        words = captions(node) if captions else caption(network, node, drawing.diagram)
+        position, place = network.positions[node], drawing.places[node]
+        parts += _node(words, position, place, colour, seconds.get(node), slowest)
     return "\n".join([*parts, "</svg>\n"])
 
 
 def _at(*points: Point) -> str:
     return " ".join(f"{point.x:.1f},{point.y:.1f}" for point in points)
+
+
+def _frame(name: str, box: Box) -> str:
+    left, top, right, bottom = box
+    return (
+        f'<rect x="{left:.1f}" y="{top:.1f}" width="{right - left:.1f}" '
+        f'height="{bottom - top:.1f}" rx="7" fill="none" stroke="{NEUTRAL}"/>'
+        f'<text x="{left + 9:.1f}" y="{top + 15:.1f}">{escape(one_line(name)[-22:])}</text>'
+    )
 
 
 def _wire(wire: Wire) -> str:
@@ -64,17 +77,21 @@ def _wire(wire: Wire) -> str:
 
 
 def _node(
-    network: Network, node: LayerId, place: Point, colour: str, time: float | None, slowest: float
+    words: Caption, position: int, place: Point, colour: str, time: float | None, slowest: float
 ) -> Iterator[str]:
-    title, detail, name = caption(network, node)
+    title, detail, name = (
+        " + ".join(filter(None, [words.title, words.tag])),
+        words.detail,
+        words.name,
+    )
     corner = _at(Point(place.x - NODE_WIDTH / 2, place.y))
     yield (
-        f'<g class="layer" data-position="{network.positions[node]}" '
+        f'<g class="layer" data-position="{position}" '
         f'transform="translate({corner})"><title>{escape(name or title)}</title>'
         f'<rect width="{NODE_WIDTH:g}" height="{NODE_HEIGHT:g}" rx="5" stroke="{colour}" '
         f'fill="{blend(_PAPER, colour, 0.2)}"/>'
         f'<text x="9" y="16" font-size="11" font-weight="bold" fill="{_INK}">'
-        f"{escape(title[:24])}</text>"
+        f"{escape(title[:26])}</text>"
         f'<text x="9" y="31" fill="{_INK}">{escape(detail[:_LETTERS_IN_A_LINE])}</text>'
     )
     end = f'x="{NODE_WIDTH - 9:g}" text-anchor="end"'

@@ -12,7 +12,7 @@ from atrous.app.theme import theme
 from atrous.schema import ModelError, Network
 from atrous.schema.edits import commands
 from atrous.schema.ir.graph import Port, Use
-from support.graphs import inception
+from support.graphs import inception, residual
 from support.workbench import LEFT, PLAIN, click, drag, layer_id, set_layer
 
 CTRL, SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
@@ -50,7 +50,7 @@ def turn_wheel(graph, pixel, notches, modifiers=PLAIN):
 
 def test_a_model_opens_readable_at_its_input(graph):
     assert graph.zoom == 1
-    assert abs(at(graph, "input").x() - 400) <= 2
+    assert abs(at(graph, "input").x() - graph.viewport().width() / 2) <= 2
     assert 20 < at(graph, "input").y() < 60
 
 
@@ -68,10 +68,10 @@ def test_clicks_select_add_and_clear(graph):
 
 def test_a_drag_pans_and_with_shift_sweeps_out_a_selection(graph):
     before = at(graph, "stem")
-    drag(graph.viewport(), before, before + QPoint(50, -40))
+    drag(graph.viewport(), QPoint(30, 300), QPoint(80, 260))
     assert (at(graph, "stem"), selected(graph)) == (before + QPoint(50, -40), [])
     drag(graph.viewport(), at(graph, "stem") - QPoint(200, 0), at(graph, "expand"), SHIFT)
-    assert selected(graph) == ["stem", "stem_relu", "expand"]
+    assert selected(graph) == ["stem", "expand"]
 
 
 def test_the_wheel_scrolls_and_with_ctrl_zooms_about_the_pointer(graph):
@@ -86,6 +86,7 @@ def test_the_wheel_scrolls_and_with_ctrl_zooms_about_the_pointer(graph):
 
 def test_from_afar_all_is_in_view_and_can_still_be_picked(graph):
     graph.document.open(inception(100))
+    graph.folding.open_all()
     graph.fit()
     assert graph.in_view.contains(graph.content)
     assert graph.zoom < 0.2
@@ -137,8 +138,8 @@ def test_the_keys_walk_the_graph(graph, qtbot):
 
 
 def test_an_edge_is_selected_by_a_click_and_asks_for_a_layer_by_two(graph, qtbot):
-    between = (at(graph, "expand") + at(graph, "expand_relu")) / 2
-    edge = Use(layer_id(graph.document, "expand_relu"), 0)
+    between = (at(graph, "expand") + at(graph, "depthwise")) / 2
+    edge = Use(layer_id(graph.document, "depthwise"), 0)
     click(graph, between)
     assert graph.document.selected_edge == edge
     with qtbot.waitSignal(graph.insert_requested, timeout=0) as asked:
@@ -151,10 +152,29 @@ def test_a_drag_from_an_output_connects_to_the_nearest_input(graph, qtbot):
     with qtbot.waitSignal(graph.connection_drawn, timeout=0) as drawn:
         drag(graph.viewport(), start, at(graph, "add") + QPoint(40, 0))
     document = graph.document
-    assert drawn.args == [Port(layer_id(document, "expand")), Use(layer_id(document, "add"), 1)]
+    assert drawn.args == [
+        Port(layer_id(document, "expand_relu")),
+        Use(layer_id(document, "add"), 1),
+    ]
     assert isinstance(drawn.args[0], Port)
     with qtbot.assertNotEmitted(graph.connection_drawn):
         drag(graph.viewport(), start, QPoint(60, 400))
+
+
+def test_a_wire_takes_a_free_input_unless_it_is_aimed_at_one_in_use(graph, qtbot):
+    graph.document.open(inception(4))
+    start, concat = at(graph, "layer1") + BELOW, at(graph, "layer9")
+    for offset, slot in ((QPoint(0, 5), 4), (QPoint(0, -18), 2)):
+        with qtbot.waitSignal(graph.connection_drawn, timeout=0) as drawn:
+            drag(graph.viewport(), start, concat + offset)
+        assert drawn.args[1].slot == slot
+
+
+def test_removing_the_layers_in_view_leaves_no_blank_canvas(graph):
+    graph.document.open(residual(36))
+    graph.jump_to(layer_id(graph.document, "layer18"))
+    graph.document.apply(commands.Remove(tuple(f"layer{n}" for n in range(7, 31))))
+    assert graph.picture.geometry.nodes_in(graph.in_view)
 
 
 def test_a_right_click_selects_first_and_keeps_a_wider_selection(graph, qtbot):
@@ -172,7 +192,7 @@ def test_a_right_click_selects_first_and_keeps_a_wider_selection(graph, qtbot):
 def test_edits_move_neither_the_nodes_nor_the_view(graph):
     names = ["input", "expand", "project", "softmax"]
     before = [at(graph, name) for name in names]
-    graph.document.apply(commands.Insert("Activation", "expand"))
+    graph.document.apply(commands.Insert("Softmax", "expand_relu"))
     set_layer(graph.document, "depthwise", "layout=NCHW")
     assert [at(graph, name) for name in names] == before
     graph.lay_out_again()

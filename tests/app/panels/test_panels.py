@@ -116,6 +116,7 @@ def test_a_fused_step_lists_its_layers_and_selects_the_main_one(bench, show):
     table = show("Timings").table
     click_row(table, column_texts(table, "Layer").index("stem + stem_relu"))
     assert selected(bench) == ["stem"]
+    bench.graph.set_merged(False)
     figure = bench.graph.picture.shading.figure
     names = ("stem_relu", "flatten")
     assert [figure(layer_id(bench.document, name)) for name in names] == ["fused", "removed"]

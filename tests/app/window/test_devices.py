@@ -58,6 +58,9 @@ def test_a_fallback_is_marked_and_its_fix_brings_it_onto_the_npu(user, devices):
     assert window.status.figures.text().startswith("≥")
     assert not window.commands["edit.fix_all"].isEnabled()
     layers = [user.layer(name).id for name in ("conv", "activation")]
+    host = window.graph.picture.geometry.node_for(layers[1])
+    assert window.graph.picture.shading.figure(host).endswith(" ms + CPU")
+    window.commands["view.every_layer"].trigger()
     assert window.graph.picture.shading.figure(layers[1]) == "CPU"
     user.choose(window.colourings, "Colour: NPU or CPU")
     assert list(map(window.graph.picture.shading.figure, layers)) == ["NPU", "CPU"]

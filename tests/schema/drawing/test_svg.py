@@ -18,8 +18,8 @@ from support.networks import SeededBuilder, small_classifier
     [
         ("stem", ["stride=2"], "3×3  stride 2"),
         ("depthwise", ["dilation=2,4"], "3×3  dilation 2×4"),
-        ("pool", ["stride=1"], "Average  8×8"),
-        ("stem_relu", ["a=6"], "ReLU6"),
+        ("pool", ["stride=1"], "8×8"),
+        ("stem_relu", ["b=-1"], "-1 to 6"),
         ("softmax", ["axis=1"], "axis 1"),
     ],
 )
@@ -28,11 +28,18 @@ def test_a_caption_gives_what_matters_about_a_layer(layer, settings, detail):
     assert caption(network, find_layer(network, layer).id).detail == detail
 
 
+def test_a_node_is_titled_by_what_it_does():
+    network = small_classifier()
+    names = ("stem", "stem_relu", "add", "pool", "softmax")
+    titles = [caption(network, find_layer(network, name).id).title for name in names]
+    assert titles == ["Conv2d", "ReLU6", "Add", "AveragePool", "Softmax"]
+
+
 def test_a_constant_operand_shows_in_its_reader():
     net = SeededBuilder()
     half = net.constant(np.float32([0.5]))
     port = net.add(ElementwiseBinary(Binary.MUL), net.input((1, 4)), half)
-    assert caption(net.returning(port), port.layer).detail == "Mul  0.5"
+    assert caption(net.returning(port), port.layer)[:2] == ("Mul", "0.5")
 
 
 def test_the_svg_has_every_layer_its_shapes_and_its_times():
