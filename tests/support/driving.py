@@ -45,6 +45,8 @@ class Driver:
         """Wait for all background work, which may have kernels to compile."""
         let_events_pass()
         wait_until(lambda: not (self.document.jobs.busy or self.window.profiler.busy), 240)
+        panels = self.window.panels.values()
+        wait_until(lambda: not any(getattr(each, "is_behind", False) for each in panels), 10)
         let_events_pass()
 
     def open(self, path):
