@@ -55,7 +55,10 @@ class Fit:
 
     @property
     def chosen(self) -> Candidate | None:
-        """The most accurate that fits, or the fastest if only accuracy is limited."""
+        """The most accurate that fits, or the fastest if only accuracy is limited.
+
+        Either way, one with fewer fallbacks comes first: their cost is not known.
+        """
         return self.best_of(each for each in self._eligible if each.fits)
 
     @property
@@ -69,7 +72,7 @@ class Fit:
     def best_of(self, candidates: Iterable[Candidate]) -> Candidate | None:
         """The best of these by the search's aim, whether or not it fits. The first wins a tie."""
         if self.limits.on_cost:
-            return max(candidates, key=lambda each: each.scores.merit, default=None)
+            return max(candidates, key=lambda x: (-x.cost.fallbacks, x.scores.merit), default=None)
         return min(candidates, key=lambda each: each.cost.slowness, default=None)
 
     def lines(self) -> list[str]:
@@ -88,8 +91,8 @@ class Fit:
             lines.append(f"{shown.cost.fallbacks} of its operators fall back to the CPU")
         sides = self.baseline.network, shown.network
         for old, new in zip(*((*each.inputs, *each.outputs) for each in sides), strict=False):
-            if old.shape != new.shape and new.shape is not None:
-                lines.append(f"'{new.name}' is now {format_shape(new.shape)}")
+            if (old.shape, old.dtype) != (new.shape, new.dtype) and new.shape is not None:
+                lines.append(f"'{new.name}' is now {format_shape(new.shape)}, {new.dtype}")
         return lines
 
     @property

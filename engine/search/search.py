@@ -85,6 +85,7 @@ class FitSearch:
             has_pictures=self._samples.has_pictures,
             # A factored layer saves MACs and weights, but adds a tensor and gives up Winograd.
             keep_layers=not (binding and binding <= {"MACs", "size"}),
+            integer_ends=cost.flash_bytes is not None,  # a microcontroller
         )
         label = self._variants.label(Variant())
         unchanged = self._candidate(label, Made(network), cost, self._judge.baseline)

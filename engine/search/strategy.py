@@ -50,7 +50,8 @@ class Strategy:
 
     def run(self) -> None:
         """Try variants until no more are promising."""
-        if self._limits.on_cost and self._trials.result.baseline.fits:
+        baseline = self._trials.result.baseline
+        if self._limits.on_cost and baseline.fits and not baseline.cost.fallbacks:
             return
         for precision in self._precisions():
             self._walk(Variant(precision=precision))
@@ -67,7 +68,7 @@ class Strategy:
         binding = {each.resource for each in baseline.checks if not each.met}
         if "size" in binding:
             yield from (Precision.FLOAT16, Precision.WEIGHTS)
-        if binding != {"MACs"}:
+        if binding != {"MACs"} or baseline.cost.fallbacks:
             yield Precision.INT8
 
     def _walk(self, start: Variant) -> None:
@@ -139,13 +140,16 @@ class Strategy:
 
         None if no miss could beat the best so far, even at half that loss.
         """
-        merits = {variant: each.scores.merit for variant, each in self._trials.scored.items()}
+        scored = self._trials.scored
+        fewest = min(each.cost.fallbacks for each in scored.values())
+        merits = {key: each.scores.merit for key, each in scored.items()}
         bar = merits[best] + _WORTHWHILE if (best := self._best()) else -math.inf
         needs = {
             variant: need
             for variant in merits
             if not variant.pruned
             and variant not in reached
+            and scored[variant].cost.fallbacks == fewest
             and 1 < excess(self._trials.checks(variant) or ()) < math.inf
             and merits[variant] - loss / 2 * (need := self._needed(variant)) > bar
         }

@@ -4,6 +4,7 @@ Pruning and quantizing take minutes, and come first. A size and a stride take no
 so that one pruned and quantized network serves for all of them.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +13,14 @@ from atrous.engine.compress.edits import calibration_samples
 from atrous.engine.compress.pruning.pruner import Pruner
 from atrous.engine.pictures import picture_layout
 from atrous.schema.diagnosis import require_sound
-from atrous.schema.edits import Editor, Prune, QuantizeNetwork, SetInputShapes, SetOutputStride
+from atrous.schema.edits import (
+    Editor,
+    Prune,
+    QuantizeNetwork,
+    SetInputShapes,
+    SetIoType,
+    SetOutputStride,
+)
 from atrous.schema.edits.command import Command, EditContext
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
@@ -47,6 +55,7 @@ class Variants:
     """Makes the variants of one network, and keeps those that took long.
 
     ``bound`` is the network at the samples' size, and ``settings`` name the calibration samples.
+    With ``integer_ends``, quantizing also gives the inputs and outputs their integer types.
     """
 
     def __init__(
@@ -58,8 +67,10 @@ class Variants:
         *,
         has_pictures: bool,
         keep_layers: bool,
+        integer_ends: bool,
     ) -> None:
         self._network, self._keep_layers = network, keep_layers
+        self._integer_ends = integer_ends
         self._settings, self._context = settings, context
         self._compressed = {Variant(): Made(network)}
         self._stride = FeatureMaps(fold_dilation(bound)).coarsest
@@ -152,7 +163,11 @@ class Variants:
         command = QuantizeNetwork(variant.precision)
         if variant.precision.activations is not None:
             command = command.with_settings(**self._settings)
-        return Made(command.run(network, self._context).network, (*commands, command))
+        editor = Editor(command.run(network, self._context).network)
+        if variant.precision is Precision.INT8 and self._integer_ends:
+            with suppress(ModelError):  # an end that stays in float shows as a fallback
+                editor.apply(SetIoType("int8"))
+        return Made(editor.network, (*commands, command, *editor.history))
 
     def _sides(self, cut: int) -> dict[int, int]:
         """Each side after a cut, by axis. The shorter one loses in proportion, in whole steps."""

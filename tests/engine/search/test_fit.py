@@ -206,6 +206,16 @@ def test_limits_as_typed():
             FitLimits.parse(**wrong)
 
 
+def test_a_float_network_is_moved_onto_an_npu_whole(search):
+    pytest.importorskip("ethosu.vela")
+    started = search(FitLimits(time_ms=1), config=RunConfig("ethos-u", device="u55-128"))
+    found = started.run()
+    assert found.baseline.cost.fallbacks
+    assert (found.chosen.cost.fallbacks, found.chosen.network.inputs[0].dtype) == (0, np.int8)
+    assert "'image' is now 1×32×32×3, int8" in found.lines()
+    assert found.chosen.accuracy.drop == 0
+
+
 @needs_shared
 def test_a_microcontroller_model_fits_in_less_sram():
     pytest.importorskip("ethosu.vela")
