@@ -27,6 +27,8 @@ def percent(share: float) -> str:
     """A tiny share stays apart from none, and nearly all from all."""
     if 0 < share < 0.001:
         return f"{100 * share:.2g}%"
+    if share >= 10:
+        return f"{share:,.0%}"
     return "99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 

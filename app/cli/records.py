@@ -141,6 +141,7 @@ def sweep_record(point: SweepPoint) -> Record:
     return {
         "value": point.label,
         "problem": point.problem,
+        "warnings": point.warnings,
         "median_ms": point.median_ms,
         "min_ms": comparison and _finite(comparison.after.total.min_ms),
         "baseline_ms": comparison and comparison.before.time_ms,

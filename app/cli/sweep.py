@@ -67,6 +67,8 @@ def _print_points(points: Sequence[SweepPoint]) -> None:
             print_line(f"{point.label} breaks the network: {point.problem}")
         elif point.comparison and point.comparison.fallbacks_differ:
             measurement.print_fallbacks(point.comparison.after, f"With {point.label}, ")
+        for warning in () if point.problem else point.warnings:
+            print_line(f"With {point.label}, warning: {warning}")
     if comparison := next((point.comparison for point in points if point.comparison), None):
         print_line(f"Unchanged: {measurement.describe(comparison.before)}")
         print_line(f"Timings of {comparison.before.whose}")

@@ -91,13 +91,12 @@ def _time(layers: Sequence[Layer], profiler: Profiler) -> str:
     if not (profiler.result and profiler.is_current):
         return "–"
     profile = profiler.result.profile
-    total = sum(profile.layer_ms.values())
     if len(layers) == len(profile.network.listed):
         return "–" if profile.time_ms is None else main_figure(profile)
     if any(layer.id in each.layers for each in profile.fallbacks for layer in layers):
         return "not known: not run by the device" + "'s NPU" * profile.runnable
     if spent := sum(profile.layer_ms.get(layer.id, 0.0) for layer in layers):
-        return f"{units.milliseconds(spent)} ({units.percent(spent / total)})"
+        return f"{units.milliseconds(spent)} ({units.percent(spent / profile.steps_ms)})"
     if all(layer.id in profile.removed for layer in layers):
         return "none: removed from the plan"
     return "fused into another layer" if layers[0].id in profile.step_of else "–"

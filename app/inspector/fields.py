@@ -15,7 +15,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from atrous.app.settings import recall, remember
 from atrous.app.widgets import Chooser, IconButton
 from atrous.schema import ModelError
 from atrous.schema.layers.parameters import Bounds, Parameter, format_value
@@ -43,6 +42,9 @@ class Field(QWidget):
     def show_value(self, value: Any, resolved: Any) -> None:
         """``resolved`` is what the value comes to, such as a named padding's numbers."""
         raise NotImplementedError
+
+    def start_afresh(self) -> None:
+        """Forget what the user chose for the layers that were selected before."""
 
     def _line(self, *widgets: QWidget) -> QHBoxLayout:
         layout = QHBoxLayout(self)
@@ -117,7 +119,10 @@ class Spin(QSpinBox):
 
 
 class NumbersField(Field):
-    """A spin box for each axis. Linked, they all take the value of the one that is edited."""
+    """A spin box for each axis. While they are equal, the others follow the first.
+
+    A later one is edited alone, so that 2, Tab, 1 gives 2×1. The chain button overrules both.
+    """
 
     def __init__(self, parameter: Parameter, axes: Sequence[str]) -> None:
         super().__init__(parameter)
@@ -132,8 +137,10 @@ class NumbersField(Field):
             spin.edited.connect(self._report)
         self.link = IconButton("link-variant", "Change all axes together")
         self.link.setCheckable(True)
-        self.link.setChecked(recall("linked_axes", False))
-        self.link.clicked.connect(lambda linked: remember(linked_axes=linked))
+        self.link.clicked.connect(self._overrule)
+        self._is_overruled = False
+        self._gesture: object = None
+        self._together = False  # in this gesture, whose keystrokes may pass through equal values
         if len(self.spins) > 1:
             layout.addWidget(self.link)
 
@@ -141,11 +148,22 @@ class NumbersField(Field):
         numbers = value if self.parameter.is_list else (value,)
         for spin, number in zip(self.spins, numbers, strict=False):
             spin.show_value(number)
+        if not self._is_overruled:
+            self.link.setChecked(len(set(numbers)) == 1)
+
+    def start_afresh(self) -> None:
+        self._is_overruled, self._gesture = False, None
+
+    def _overrule(self) -> None:
+        self._is_overruled, self._gesture = True, None
 
     def _report(self, gesture: object) -> None:
         edited = self.sender()
         assert isinstance(edited, Spin)
-        numbers = tuple((edited if self.link.isChecked() else spin).value() for spin in self.spins)
+        if gesture is not self._gesture:
+            leads = self._is_overruled or edited is self.spins[0]
+            self._gesture, self._together = gesture, self.link.isChecked() and leads
+        numbers = tuple((edited if self._together else spin).value() for spin in self.spins)
         self.edited.emit(numbers if self.parameter.is_list else numbers[0], gesture)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QFrame, QLineEdit, QScrollArea, QVBoxLayout, QWidget
 
 from atrous.app.inspector import facts
@@ -44,12 +45,12 @@ class Inspector(QScrollArea):
         self.weights = Weights(document)
         self.sizes, self.types = WeightSizes(document), OutputType(document)
         content = QWidget()
-        column = QVBoxLayout(content)
+        self._column = column = QVBoxLayout(content)
         column.setContentsMargins(8, 4, 8, 8)
         column.setSpacing(4)
         for widget in (
-            *(self.heading, self.name, self.parameters, self.problem, self.facts, self.notes),
-            *(self.method, self.weights, self.sizes, self.types),
+            *(self.heading, self.name, self.parameters, self.sizes, self.parameters.footprint),
+            *(self.facts, self.notes, self.method, self.weights, self.types),
         ):
             column.addWidget(widget)
         column.addStretch(1)
@@ -59,16 +60,23 @@ class Inspector(QScrollArea):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
 
+        self.problem.setParent(self)
+        self.problem.changed.connect(self._place_problem)
         self.name.editingFinished.connect(self._rename)
         for signal in (document.changed, document.selection_changed, document.saved):
             signal.connect(self.refresh)
         document.changed.connect(self._trace_fields)
         profiler.result_changed.connect(self._show_facts)
         profiler.workload_changed.connect(self.method.refresh)
+        self._place_problem()
         self.refresh()
 
     def minimumSizeHint(self) -> QSize:
         return QSize(self.fontMetrics().horizontalAdvance("0" * 38), 100)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._place_problem()
 
     def focus_name(self) -> None:
         self.name.setFocus()
@@ -83,7 +91,27 @@ class Inspector(QScrollArea):
         for section in (self.parameters, self.method, self.weights, self.sizes, self.types):
             section.refresh()
         self._show_facts()
+        self._place_facts()
         self._order_tabs()
+
+    def _place_problem(self) -> None:
+        """It lies under the rows that scroll, so its coming and going moves none of them."""
+        card, width = self.problem, self.width()
+        card.setVisible(card.has_problem)
+        height = min(card.heightForWidth(width), self.height() // 2) if card.has_problem else 0
+        if height != self.viewportMargins().bottom():
+            self.setViewportMargins(0, 0, 0, height)
+        card.setGeometry(0, self.height() - height, width, height)
+
+    def _place_facts(self) -> None:
+        """Several layers open on their totals, and one layer on its parameters."""
+        column, is_many = self._column, len(self._document.selection) > 1
+        if is_many != (column.indexOf(self.facts) < column.indexOf(self.parameters)):
+            for widget in (self.facts, self.notes):
+                column.removeWidget(widget)
+                column.insertWidget(
+                    column.indexOf(self.parameters if is_many else self.method), widget
+                )
 
     def _show_heading(self) -> None:
         document, layers = self._document, self._document.selected_layers
@@ -121,7 +149,9 @@ class Inspector(QScrollArea):
         if len(layers) == 1:
             stated = facts.layer_facts(network, layers[0], self._reach.get(layers[0].id), profiler)
         elif layers:
-            stated = facts.cost_facts(network, layers, profiler)
+            # Rows that came and went would move the fields below them.
+            totals = facts.cost_facts(network, layers, profiler)
+            stated = {caption: value or "–" for caption, value in totals.items()}
         elif document.selected_edge:
             stated = facts.edge_facts(network, document.selected_edge)
         else:
@@ -131,14 +161,8 @@ class Inspector(QScrollArea):
     def _order_tabs(self) -> None:
         """Fields made just now would otherwise come last in the whole window."""
         previous: QWidget = self.name
-        for section in (
-            self.parameters,
-            self.problem,
-            self.method,
-            self.weights,
-            self.sizes,
-            self.types,
-        ):
+        settings = self.parameters, self.sizes, self.method, self.weights, self.types
+        for section in (*settings, self.problem):
             for widget in descendants(section):
                 takes_tab = widget.focusPolicy() & Qt.FocusPolicy.TabFocus
                 if takes_tab and not widget.focusProxy() and widget.window() is self.window():

@@ -60,6 +60,7 @@ class Settings(Section):
         self._captions: dict[str, QLabel] = {}
         self._owners: dict[str, list[Layer]] = {}
         self._built_for: Hashable = None
+        self._selection: Hashable = None
 
     def offered(self, layer: Layer) -> dict[str, Parameter]:
         raise NotImplementedError
@@ -81,6 +82,10 @@ class Settings(Section):
         if needed != self._built_for:
             self._built_for = needed
             self._build(parameters, shape)
+        if self._selection != self.document.selection:
+            self._selection = self.document.selection
+            for field in self.fields.values():
+                field.start_afresh()
         for name in self.fields:
             self._show(name, len(layers))
         self.setVisible(bool(parameters))
@@ -145,18 +150,24 @@ class Settings(Section):
 class Parameters(Settings):
     def __init__(self, document: Document) -> None:
         super().__init__("", document)
+        self._shared: set[str] = set()  # the parameters that every selected layer has
         self.layout_note = Text(muted=True)
-        self.footprint = Footprint()
+        self.footprint = Footprint()  # the inspector places it
         self.column.addWidget(self.layout_note)
-        self.column.addWidget(self.footprint)
 
     def offered(self, layer: Layer) -> dict[str, Parameter]:
-        return dict(parameters_of(type(layer.op)))
+        # Among layers of several types, a name such as `a` would mean nothing.
+        parameters = parameters_of(type(layer.op))
+        is_plain = isinstance(layer.op, Sliding)
+        return {name: each for name, each in parameters.items() if is_plain or name in self._shared}
 
     def value(self, layer: Layer, name: str) -> Any:
         return getattr(layer.op, name)
 
     def refresh(self) -> None:
+        kinds = {type(each.op) for each in self.document.selected_layers}
+        names = [set(parameters_of(kind)) for kind in kinds]
+        self._shared = set.intersection(*names) if names else set()
         super().refresh()
         document, layer = self.document, self.document.current
         self.footprint.show_window(_window(document.network, layer) if layer else None)

@@ -1,16 +1,21 @@
 """The selected layer's problem, or the one elsewhere that its last edit may have caused."""
 
+from PySide6.QtCore import Signal
 from PySide6.QtGui import QPalette
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QVBoxLayout
 
 from atrous.app.document import Document
+from atrous.app.inspector.fixes import accept_fixes, brief, brief_name
 from atrous.app.theme import mix, theme
-from atrous.app.widgets import Text, button, sentence
-from atrous.schema.edits.commands import AcceptFixes
+from atrous.app.widgets import Text, button, sentence, tooltip
 from atrous.schema.ir.inference import Problem
 
 
 class ProblemCard(QFrame):
+    """One problem in brief, with its buttons. Its tooltip has the whole message."""
+
+    changed = Signal()
+
     def __init__(self, document: Document) -> None:
         super().__init__()
         self._document = document
@@ -30,7 +35,12 @@ class ProblemCard(QFrame):
         self.setAutoFillBackground(True)
         for signal in (document.problems_changed, document.selection_changed, theme().changed):
             signal.connect(self._refresh)
+            signal.connect(self.changed)
         self._refresh()
+
+    @property
+    def has_problem(self) -> bool:
+        return self._problem is not None
 
     def _refresh(self) -> None:
         document, colours = self._document, theme().colours
@@ -39,13 +49,14 @@ class ProblemCard(QFrame):
         errors = [each for each in problems if not each.warning]
         ranked = [*(each for each in own if not each.warning), *errors, *own]
         problem = self._problem = next(iter(ranked), None)
-        self.setVisible(problem is not None)
         if problem is None:
             return
         is_here = document.selection == (problem.layer,)
-        where = "" if is_here else f"{document.network.label(problem.layer)}: "
+        where = "" if is_here else f"{brief_name(document.network, problem.layer)}: "
         remedy = f"\nFix: {problem.fix.label}." if problem.fix else ""
-        self.message.setText(sentence(f"{where}{problem.message.rstrip('.')}.{remedy}"))
+        text = sentence(brief(document.network, problem.message)).rstrip(".")
+        self.message.setText(f"{where}{text}{'' if text.endswith('…') else '.'}{remedy}")
+        self.setToolTip(tooltip(f"{document.network.label(problem.layer)}: {problem.message}"))
         self.fix.setVisible(problem.fix is not None)
         others = any(each.fix for each in problems if each is not problem)
         self.fix_all.setVisible(others and document.can_fix_all)
@@ -57,10 +68,10 @@ class ProblemCard(QFrame):
 
     def _fix(self) -> None:
         assert self._problem
-        self._document.accept_fix(self._problem)
+        accept_fixes(self, self._document, [self._problem])
 
     def _fix_all(self) -> None:
-        self._document.apply(AcceptFixes())
+        accept_fixes(self, self._document)
 
     def _go(self) -> None:
         assert self._problem

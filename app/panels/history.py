@@ -15,6 +15,9 @@ from atrous.app.profiler import Profiler
 from atrous.app.theme import theme
 from atrous.app.widgets import counted, tooltip
 from atrous.engine.timings.statistics import Verdict
+from atrous.schema import Network
+
+_EDIT, _TIME, _CHANGE, _ACCURACY = range(4)
 
 
 class _Figure(NamedTuple):
@@ -27,17 +30,19 @@ class History(RowView):
     """The list of edits, with their costs."""
 
     def __init__(self, profiler: Profiler) -> None:
-        super().__init__(["Edit", "Time", "Accuracy"])
+        super().__init__(["Edit", "Time", "Change", "Accuracy"])
         self._profiler, self._stack = profiler, profiler.document.undo_stack
         self.setAccessibleName("History")
         self.setHeaderHidden(True)
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        self.setColumnWidth(1, self.fontMetrics().horizontalAdvance("RAM 000 kB") + 8)
-        self.setColumnWidth(2, self.fontMetrics().horizontalAdvance("−00.0 pt") + 8)
+        for column in (_TIME, _CHANGE, _ACCURACY):
+            self.header().setSectionResizeMode(column, QHeaderView.ResizeMode.ResizeToContents)
+        self.header().setResizeContentsPrecision(0)  # the rows in sight
+        self.header().setMinimumSectionSize(1)
         self.clicked.connect(self._go_to)
         self._stack.indexChanged.connect(self._refresh)
         profiler.document.opened.connect(self._refresh)
-        profiler.cost_measured.connect(self.viewport().update)
+        profiler.cost_measured.connect(self._repaint)
         profiler.scores.changed.connect(self._follow_scores)
         self._refresh()
         self._follow_scores()
@@ -46,12 +51,14 @@ class History(RowView):
         edit, colours = self._stack.command(row - 1) if row else None, theme().colours
         label = edit.text() if edit else "As opened"
         cost = self._profiler.cost_of(edit.after) if isinstance(edit, Edit) else None
-        if role == Role.DisplayRole and column == 0:
+        if role == Role.DisplayRole and column == _EDIT:
             return label
-        if role == Role.DisplayRole and column == 2:
+        if role == Role.DisplayRole and column == _TIME:
+            return self._profiler.figure_of(self._after(edit))
+        if role == Role.DisplayRole and column == _ACCURACY:
             return self._accuracy(edit).text
-        if role == Role.DisplayRole and cost:
-            return "noise" if cost.verdict is Verdict.WITHIN_NOISE else cost.text
+        if role == Role.DisplayRole and cost and cost.verdict is not None:
+            return "≈0%" if cost.verdict is Verdict.WITHIN_NOISE else cost.text
         if role == Role.ToolTipRole:
             lines = label, cost and f"Cost of a run: {cost.text}", self._accuracy(edit).tip
             return tooltip("\n".join(filter(None, lines)))
@@ -59,18 +66,27 @@ class History(RowView):
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
         if role == Role.ForegroundRole and row > self._stack.index():
             return QColor(colours.muted)
-        if role == Role.ForegroundRole and column == 1 and cost and cost.verdict:
+        if role == Role.ForegroundRole and column == _CHANGE and cost and cost.verdict:
             inks = {Verdict.FASTER: colours.better, Verdict.SLOWER: colours.worse}
             return QColor(inks.get(cost.verdict, colours.muted))
-        if role == Role.ForegroundRole and column == 2 and (ink := self._accuracy(edit).ink):
+        if (
+            role == Role.ForegroundRole
+            and column == _ACCURACY
+            and (ink := self._accuracy(edit).ink)
+        ):
             return QColor(ink)
         return None
 
+    def _after(self, edit: QUndoCommand | None) -> Network:
+        return edit.after if isinstance(edit, Edit) else self._profiler.document.original
+
+    def _repaint(self) -> None:
+        self.header().resizeSections()
+        self.viewport().update()
+
     def _accuracy(self, edit: QUndoCommand | None) -> _Figure:
         profiler = self._profiler
-        after = profiler.subject(
-            edit.after if isinstance(edit, Edit) else profiler.document.original
-        )
+        after = profiler.subject(self._after(edit))
         if (found := profiler.scores.of(after).evaluation) is None:
             return _Figure()
         over = f"Accuracy over {counted(found.count, 'sample')}"
@@ -79,12 +95,11 @@ class History(RowView):
         )
         if not change:
             return _Figure(units.percent(found.score), f"{over}: {found}")
-        text = "noise" if change.verdict == "within noise" else f"{-change.drop:+.1f} pt"
-        return _Figure(text, f"{over}: {change}", verdict_ink(change))
+        return _Figure(units.percent(found.score), f"{over}: {change}", verdict_ink(change))
 
     def _follow_scores(self) -> None:
-        self.setColumnHidden(2, not self._profiler.scores.total)
-        self.viewport().update()
+        self.setColumnHidden(_ACCURACY, not self._profiler.scores.total)
+        self._repaint()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         super().keyPressEvent(event)

@@ -8,7 +8,7 @@ import numpy as np
 import pyqtgraph as pg
 from numpy.typing import ArrayLike
 from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QFontMetrics, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from atrous.app.document import Document
@@ -19,6 +19,7 @@ from atrous.schema.tensors import Array
 
 _REACH = 12  # pixels from a point
 _MOST_BARS = 600  # more are merged, since they would share pixels anyway
+_THINNEST = 3  # pixels; such bars overlap, and the tall ones stand out
 
 
 class _Bars(pg.GraphicsObject):
@@ -38,8 +39,10 @@ class _Bars(pg.GraphicsObject):
         return self._bounds
 
     def paint(self, painter: QPainter, *_: object) -> None:
+        least = _THINNEST / (abs(painter.transform().m11()) or 1)
         for rect, ink in self._bars:
-            painter.fillRect(rect, ink)
+            more = max(least - rect.width(), 0) / 2
+            painter.fillRect(rect.adjusted(-more, 0, more, 0), ink)
 
 
 class Plot(pg.PlotWidget):
@@ -96,6 +99,17 @@ class Plot(pg.PlotWidget):
 
     def name_columns(self, names: Sequence[tuple[int, str]]) -> None:
         self.plotItem.getAxis("bottom").setTicks([list(names), []])
+
+    def title_columns(self, titles: Sequence[str]) -> None:
+        """Give each column its whole title: under it if all fit there, or else up along it."""
+        metrics, room = QFontMetrics(font(10)), (self.width() - 50) / max(len(titles), 1)
+        fit = all(metrics.horizontalAdvance(title) + 6 <= room for title in titles)
+        self.name_columns(list(enumerate(titles)) if fit else [])
+        for at, title in enumerate(titles if not fit and room >= metrics.height() - 2 else ()):
+            item = pg.TextItem(title, theme().colours.text, anchor=(0, 0.5), angle=90)
+            item.setFont(font(10))
+            item.setPos(at, 0)
+            self.addItem(item, ignoreBounds=True)
 
     def number_columns(self, numbers: Sequence[int | None]) -> None:
         """Label a few columns with their layers' positions."""

@@ -2,21 +2,23 @@
 
 from typing import Any
 
-from PySide6.QtCore import QSize, Signal
+from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QHBoxLayout, QHeaderView, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QHeaderView, QVBoxLayout, QWidget
 
 from atrous.app.document import Document
+from atrous.app.inspector.fixes import accept_fixes, brief, by_cause
 from atrous.app.panels.row_view import RowView
 from atrous.app.panels.table_model import Index, Role
 from atrous.app.settings import recall, remember
 from atrous.app.theme import problem_icon, theme
 from atrous.app.widgets import Chooser, Line, Text, button, counted, sentence, short_name, tooltip
 from atrous.schema.diagnosis import TARGETS
-from atrous.schema.edits.commands import AcceptFixes
+from atrous.schema.diagnosis.advice import Removal
 from atrous.schema.ir.inference import Problem
 
 _LAYER, _MESSAGE, _FIX = range(3)
+_MOST_IN_TIP = 8
 
 
 def problem_count(problems: tuple[Problem, ...]) -> str:
@@ -27,31 +29,47 @@ def problem_count(problems: tuple[Problem, ...]) -> str:
 
 
 class ProblemRows(RowView):
-    """The table of problems."""
+    """The table of problems: a row for each cause or, in detail, for each problem."""
 
     def __init__(self, document: Document) -> None:
         super().__init__(["Layer", "Problem", "Fix"])
         self._document = document
+        self.groups: list[list[Problem]] = []
+        self._is_detailed = False
         self.setAccessibleName("Problems")
         self.setWordWrap(True)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.header().setSectionResizeMode(_MESSAGE, QHeaderView.ResizeMode.Stretch)
         self.setColumnWidth(_LAYER, 200)
         self.setColumnWidth(_FIX, 220)
 
+    def show_problems(self, *, detailed: bool) -> None:
+        problems, self._is_detailed = self._document.problems, detailed
+        self.groups = [[each] for each in problems] if detailed else by_cause(problems)
+        self.show_rows(len(self.groups))
+
     def problem(self, row: int) -> Problem | None:
-        problems = self._document.problems
-        return problems[row] if 0 <= row < len(problems) else None
+        """The first of a row's problems."""
+        found = self.groups[row][0] if 0 <= row < len(self.groups) else None
+        return found if found and found.layer in self._document.network.layers else None
 
     def cell(self, row: int, column: int, role: int) -> Any:
         if (problem := self.problem(row)) is None:
             return None
+        network, group = self._document.network, self.groups[row]
+        if role == Role.ToolTipRole and column != _FIX:
+            lines = (f"{network.label(x.layer)}: {x.message}" for x in group[:_MOST_IN_TIP])
+            return tooltip("\n".join(map(sentence, lines)))
         if role in (Role.DisplayRole, Role.ToolTipRole):
-            layer = self._document.network[problem.layer]
-            name, remedy = (
-                short_name(layer),
-                problem.fix.label if problem.fix else "",
-            )
-            text = (name, sentence(problem.message), remedy)[column]
+            name, remedy = short_name(network[problem.layer]), problem.fix and problem.fix.label
+            message = problem.message if self._is_detailed else brief(network, problem.message)
+            if others := len({each.layer for each in group}) - 1:
+                name = f"{name} and {counted(others, 'other')}"
+                verb = "Remove" if isinstance(problem.fix, Removal) else "Fix"
+                remedy = remedy and f"{verb} all {others + 1:,}"
+            elif len(group) > 1:
+                message += f" (and {len(group) - 1:,} more)"
+            text = (name, sentence(message), remedy or "")[column]
             return text if role == Role.DisplayRole else tooltip(text)
         if role == Role.DecorationRole and column == _LAYER:
             return problem_icon(problem.warning)
@@ -79,7 +97,8 @@ class Problems(QWidget):
         self.targets.addItem("None")
         for name, title in TARGETS.items():
             self.targets.addItem(title, name)
-        self.summary = Line()
+        self.summary, self.details = Line(), QCheckBox("Details")
+        self.details.setToolTip("List each problem on its own, in full")
         self.fix_all = button("Fix All", "Accept every fix that is offered", self._fix_all)
         controls = QHBoxLayout()
         controls.setContentsMargins(6, 3, 4, 3)
@@ -87,6 +106,7 @@ class Problems(QWidget):
         controls.addWidget(Text("Target"))
         controls.addWidget(self.targets)
         controls.addWidget(self.summary, 1)
+        controls.addWidget(self.details)
         controls.addWidget(self.fix_all)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
@@ -96,6 +116,7 @@ class Problems(QWidget):
         self.setFocusProxy(self.rows)
 
         self.targets.activated.connect(self._choose_target)
+        self.details.toggled.connect(self._refresh)
         self.rows.clicked.connect(self._click)
         self.rows.activated.connect(self._show_layer)
         document.problems_changed.connect(self._refresh)
@@ -104,7 +125,7 @@ class Problems(QWidget):
         self._refresh()
 
     def go_to_next(self) -> None:
-        row = (self.rows.currentIndex().row() + 1) % len(self._document.problems)
+        row = (self.rows.currentIndex().row() + 1) % len(self.rows.groups)
         self.rows.setCurrentIndex(self.rows.model().index(row, _LAYER))
         self._show_layer(self.rows.currentIndex())
 
@@ -122,7 +143,7 @@ class Problems(QWidget):
             self.rows.hint = f"No problems, and no warnings for {target}."
         else:
             self.rows.hint = "No problems. Choose a target to see what its runtime would refuse."
-        self.rows.show_rows(len(problems))
+        self.rows.show_problems(detailed=self.details.isChecked())
 
     def _choose_target(self) -> None:
         remember(target=self.targets.currentData() or "")
@@ -132,7 +153,7 @@ class Problems(QWidget):
         problem = self.rows.problem(index.row())
         self._show_layer(index)
         if problem and problem.fix and index.column() == _FIX:
-            self._document.accept_fix(problem)
+            accept_fixes(self, self._document, self.rows.groups[index.row()])
 
     def _show_layer(self, index: Index) -> None:
         if problem := self.rows.problem(index.row()):
@@ -140,4 +161,4 @@ class Problems(QWidget):
             self.chosen.emit(problem.layer)
 
     def _fix_all(self) -> None:
-        self._document.apply(AcceptFixes())
+        accept_fixes(self, self._document)

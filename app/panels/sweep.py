@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from atrous.app import units
+from atrous.app.inspector.fixes import brief
 from atrous.app.jobs import Job
 from atrous.app.panels import sweep_values
 from atrous.app.panels.accuracy.scores import verdict_ink
@@ -59,13 +60,18 @@ def _outcome(entry: SweepRow) -> str:
     )
 
 
+def _warning(point: SweepPoint) -> str:
+    first, *others = point.warnings
+    return brief(point.network, first) + f" (and {len(others):,} more)" * bool(others)
+
+
 def _kilobytes(point: SweepPoint) -> float | None:
     size = point.comparison.after.memory_bytes if point.comparison else None
     return size and size / 1e3
 
 
 _COLUMNS: list[Column[SweepRow]] = [
-    Column("Value", lambda each: each.value, "centred"),
+    Column("Value", lambda each: "⚠ " * bool(each.point.warnings) + each.value, "⚠ 000x000"),
     Column(
         "Outcome",
         _outcome,
@@ -188,6 +194,8 @@ class SweepPanel(Panel):
             document.apply(commands.SetInputShapes(point.input_shapes), *fixes, gesture=run.gesture)
         else:
             self.profiler.set_config(point.config)
+        if point.warnings:
+            document.notice.emit(f"⚠ {sentence(_warning(point))}")
         run.applied = number, document.network
         self.invalidate()
 
@@ -211,6 +219,8 @@ class SweepPanel(Panel):
             for plot, (name, measure) in zip(self.plots, measures.items(), strict=True):
                 self._draw(plot, name, run, [measure(entry.point) for entry in run.entries])
             state = "measuring…" if self._lane.busy else "click a bar to apply it"
+            if warned := next((each for each in run.entries if each.point.warnings), None):
+                state += f" · ⚠ With {warned.value}, {_warning(warned.point)}"
             self.show_content(f"{run.title}: {self._failure or state}")
         else:
             self.show_hint(sentence(self._failure) or self._instructions())
@@ -248,7 +258,7 @@ class SweepPanel(Panel):
             if at not in broken and len(heights) <= 8:
                 text = "n/a" if height is None else units.digits(height) if height else "0"
                 plot.add_text(text, at, height or 0.0, (0.5, 0.85), colours.muted)
-        plot.name_columns([(at, entry.value[:9]) for at, entry in enumerate(run.entries)])
+        plot.title_columns([entry.value for entry in run.entries])
         plot.frame(1.1 * top)
 
     def _describe(self, number: int) -> str:
@@ -264,7 +274,7 @@ class SweepPanel(Panel):
             ("Output drift", str(point.deviation or "the outputs' shapes differ")),
             ("Accuracy", str(point.accuracy or "")),
         ]
-        return units.tip(point.label, figures)
+        return units.tip(point.label, figures) + tooltip("\n".join(point.warnings))
 
     def _offer_values(self) -> None:
         setting = self.setting.currentData()

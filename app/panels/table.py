@@ -1,5 +1,6 @@
 """A sortable table of values of any one kind."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -47,6 +48,16 @@ class Column(Generic[Row]):
         return _RIGHT if self.text and self.title != POSITION else _LEFT
 
 
+def _widest_text(column: Column[Row], rows: Sequence[Row]) -> str:
+    """Text as wide as the column must be, for no number to lose a digit."""
+    if column.text is None:
+        return column.sample
+    values = [value for value in map(column.value, rows) if value is not None]
+    is_number = values and isinstance(values[0], int | float)
+    texts = map(column.text, [min(values), max(values)] if is_number else values)
+    return re.sub("[0-9]", "0", max([column.sample, *texts], key=len))
+
+
 class Table(QTableView):
     """A sortable table. Rows are known by their place in the given list, however they sort."""
 
@@ -57,6 +68,7 @@ class Table(QTableView):
         super().__init__()
         self._columns: Sequence[Column[Any]] = ()
         self._rows: Sequence[Any] = ()
+        self._widest: list[str] = []  # of each column
         self._order: list[int] = []
         self._describe: Callable[[int], str] = str
         self._model = TableModel(self._cell, self._header, 0, self)
@@ -86,7 +98,8 @@ class Table(QTableView):
     def show_rows(
         self, columns: Sequence[Column[Row]], rows: Sequence[Row], describe: Callable[[int], str]
     ) -> None:
-        same_columns = [each.sample for each in columns] == [each.sample for each in self._columns]
+        widest = [_widest_text(column, rows) for column in columns]
+        same_columns, self._widest = widest == self._widest, widest
         scrolled = self.verticalScrollBar().value()
         self._columns, self._rows, self._describe = columns, rows, describe
         self._order = self._sorted_order()
@@ -143,7 +156,10 @@ class Table(QTableView):
     def _size_columns(self) -> None:
         columns, measure = self._columns, self.fontMetrics().horizontalAdvance
         least = self.horizontalHeader().minimumSectionSize()
-        widths = [max(measure(x.sample) + 10, measure(x.title) + 18, least) for x in columns]
+        widths = [
+            max(measure(text) + 12, measure(column.title) + 18, least)
+            for column, text in zip(columns, self._widest, strict=True)
+        ]
         for index, column in reversed(list(enumerate(columns))):
             hidden = column.optional and sum(widths) > self.viewport().width()
             self.setColumnHidden(index, hidden)

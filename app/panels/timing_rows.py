@@ -15,6 +15,14 @@ from atrous.schema.drawing.colours import OTHER, family
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
+# The steps that belong to no layer, by the name that a profile gives them.
+_OVERHEADS = {
+    "(gap)": ("Between layers", "calling the plan, or a device waiting for its next kernel"),
+    "(conversion)": ("Conversions", "of layout, or to and from the caller's arrays"),
+    "(upload)": ("Upload", "of the inputs to the device"),
+    "(download)": ("Download", "of the outputs from the device"),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class TimingRow:
@@ -33,6 +41,7 @@ class TimingRow:
     before_ms: float | None = None
     difference: Difference | None = None
     guessed: bool = False
+    note: str = ""
 
     @property
     def verdict(self) -> Verdict | None:
@@ -68,7 +77,7 @@ class TimingRow:
         if self.macs and self.ms:
             rate = units.macs(self.macs / self.ms * 1e3)
             rows.append(("Work", f"{units.macs(self.macs)}, at {rate}/s"))
-        rows.append(("Note", "matched to its layers by a guess" if self.guessed else ""))
+        rows.append(("Note", "matched to its layers by a guess" if self.guessed else self.note))
         return units.tip(self.title, rows)
 
 
@@ -96,7 +105,8 @@ def rows_by_type(result: Result) -> list[TimingRow]:
     return [
         replace(
             _row_for(network, members[name]),
-            title=name,
+            title=_row_for(network, (), name).title,
+            note=_row_for(network, (), name).note,
             types="",
             ms=profile.type_ms.get(name, 0.0),
             before_ms=None if before is None else before.get(name, 0.0),
@@ -120,7 +130,7 @@ def step_row(profile: Profile, step: TimedStep) -> TimingRow:
 def _compared_row(comparison: ProfileComparison, row: StepComparison) -> TimingRow:
     after = comparison.after
     if row.after or not row.before:
-        named = _row_for(after.network, row.after, f"({row.kernel})")
+        named = _row_for(after.network, row.after, _kind_of(comparison, row))
     else:
         named = replace(_row_for(comparison.before.network, row.before), position=None, macs=0)
     timings = (after.step_of[each].timing for each in row.after)
@@ -134,9 +144,16 @@ def _compared_row(comparison: ProfileComparison, row: StepComparison) -> TimingR
     )
 
 
+def _kind_of(comparison: ProfileComparison, row: StepComparison) -> str:
+    steps = (*comparison.after.steps, *comparison.before.steps) if not row.after else ()
+    kinds = (step.kind for step in steps if not step.layers and step.kernel in row.kernel)
+    return f"({next(kinds, row.kernel)})"
+
+
 def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -> TimingRow:
     if not layers:
-        return TimingRow(otherwise)
+        title, note = _OVERHEADS.get(otherwise, (otherwise, ""))
+        return TimingRow(title, note=note)
     resolved = network.analysis.resolved
     macs = {each: resolved[each].macs if each in resolved else 0 for each in layers}
     main = max(layers, key=macs.__getitem__)

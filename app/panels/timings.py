@@ -113,8 +113,7 @@ class TimingsPanel(Panel):
             at = [index for index, row in enumerate(bars) if row.verdict is verdict][:300]
             plot.add_points(at, [min(tallest[x], top) + top / 18 for x in at], ink, symbol, 7)
         if self.by_type:
-            letters = max(3, plot.width() // (7 * len(bars)) - 2)
-            plot.name_columns([(at, row.title[:letters]) for at, row in enumerate(bars)])
+            plot.title_columns([row.title for row in bars])
         else:
             plot.number_columns([row.position for row in bars])
         longest_first = sorted(bars, key=lambda row: -row.ms)

@@ -76,6 +76,7 @@ class Profiler(QObject):
         self._outdated = False
         self._differences: WeakKeyDictionary[Network, Difference] = WeakKeyDictionary()
         self._costs: WeakKeyDictionary[Network, Cost] = WeakKeyDictionary()
+        self._figures: WeakKeyDictionary[Network, str] = WeakKeyDictionary()
         self._lane = self.queue.lane()
         self._files = {kind: document.jobs.lane() for kind in ("input", "text", "report")}
         self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
@@ -179,6 +180,7 @@ class Profiler(QObject):
         if config != self.config:
             if replace(config, methods={}) != replace(self.config, methods={}):
                 self._costs.clear()  # they are another device's
+                self._figures.clear()
                 self.cost_measured.emit()
             self.config, self._imported = config, None
             self._remember()
@@ -201,6 +203,10 @@ class Profiler(QObject):
     def cost_of(self, network: Network) -> Cost | None:
         """What the edit that led to this network cost, if it was measured."""
         return self._costs.get(network)
+
+    def figure_of(self, network: Network) -> str:
+        """The time of a run as it was last measured, or the RAM where a device gives no time."""
+        return self._figures.get(network, "")
 
     def subject(self, network: Network) -> Subject:
         """A network as ``scores`` knows it, on the chosen backend."""
@@ -375,8 +381,10 @@ class Profiler(QObject):
             return
         difference = result.comparison.difference if result.comparison else NO_DIFFERENCE
         self._differences[result.network] = difference
+        self._figures[result.network] = main_figure(result.profile)
         if index := self.document.undo_stack.index():
             self._record_cost(result, self.document.edits[index - 1].before)
+        self.cost_measured.emit()
         self._show(result)
 
     def _record_cost(self, result: Result, previous: Network) -> None:
@@ -387,7 +395,6 @@ class Profiler(QObject):
             self._costs[network] = cost_between(before, self._differences[network])
         elif network not in self._costs:
             self._costs[network] = Cost(main_figure(result.profile), None)
-        self.cost_measured.emit()
 
     def _give_up(self, reason: str) -> None:
         baseline = self.baseline

@@ -19,8 +19,15 @@ class Deviation:
     resampled: bool = False  # the two are images of different sizes
 
     def __str__(self) -> str:
-        steps = "" if self.steps is None else f", {self.steps:.3g} step{'s' * (self.steps != 1)}"
-        return f"{100 * self.relative:.3g}%{steps}{' after resizing' * self.resampled}"
+        steps = (
+            "" if self.steps is None else f", {_plain(self.steps)} step{'s' * (self.steps != 1)}"
+        )
+        return f"{_plain(100 * self.relative)}%{steps}{' after resizing' * self.resampled}"
+
+
+def _plain(value: float) -> str:
+    """Three digits, or a whole number where those would need an exponent."""
+    return f"{value:,.0f}" if 999 < value < 1e12 else f"{value:.3g}"
 
 
 def compare_values(baseline: Array, other: Array, step: float = 0) -> Deviation:

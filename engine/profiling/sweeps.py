@@ -43,6 +43,7 @@ class SweepPoint:
     comparison: ProfileComparison | None = None
     deviation: Deviation | None = None  # of the outputs; None if their shapes cannot be compared
     accuracy: AccuracyChange | None = None
+    warnings: tuple[str, ...] = ()  # that the value or its fixes bring
 
     @property
     def median_ms(self) -> float | None:
@@ -160,8 +161,20 @@ def _prepare(
         network = edit_together(network, layers, settings)
     if shapes:
         network = set_input_shapes(network, shapes)
+    warnings: list[str] = []
     if fix or shapes:  # hardly any model takes another size without them
-        network = fix_all(network)
+        unfixed, network = network, fix_all(network)
+        kept = (each for each in unfixed.listed if each.inputs)  # constants are only replaced
+        if lost := sum(each.id not in network.layers for each in kept):
+            warnings.append(f"the fixes remove {lost:,} layer{'s' * (lost > 1)}")
+    known = {(each.layer, each.message) for each in find_problems(baseline.network)}
+    warnings += (
+        f"{network.label(each.layer)}: {each.message}"
+        for each in find_problems(network)
+        if each.warning and (each.layer, each.message) not in known
+    )
     faults = (each for each in find_problems(network) if not each.warning)
     problem = next((f"{network.label(each.layer)}: {each.message}" for each in faults), None)
-    return SweepPoint(label, tuple(settings), tuple(shapes), config, network, problem)
+    return SweepPoint(
+        label, tuple(settings), tuple(shapes), config, network, problem, warnings=tuple(warnings)
+    )

@@ -55,12 +55,31 @@ def unfinished(network: Network) -> Iterator[Problem]:
         yield Problem(ends.pop().id, "the network has no output", fix)
     for layer in ends:
         if not isinstance(layer.op, Input):
-            fix = Removal("Remove it", (), layer.id)
+            others = _count_needed_only_by(network, layer)
+            more = f" and the {others:,} layer{'s' * (others > 1)} that only it needs"
+            fix = Removal(f"Remove it{more if others else ''}", (), layer.id)
             yield Problem(layer.id, "nothing reads its result", fix, warning=True)
     made_up = any(isinstance(each.op, Constant) and each.op.untrained for each in network.order)
     for layer in network.order if made_up else ():
         if layer.op.initializable and is_untrained(network, layer):
             yield Problem(layer.id, "its weights are untrained", warning=True)
+
+
+def _count_needed_only_by(network: Network, end: Layer) -> int:
+    """How many listed layers nothing would read without this one."""
+    readers: dict[LayerId, int] = {}
+    pending, count = [end], 0
+    while pending:
+        for source in (network.layers.get(port.layer) for port in pending.pop().inputs if port):
+            if source is None or isinstance(source.op, Input):
+                continue
+            if source.id not in readers:
+                readers[source.id] = sum(len(network.uses.get(port, ())) for port in source.ports)
+            readers[source.id] -= 1
+            if not readers[source.id]:
+                pending.append(source)
+                count += source.id in network.positions
+    return count
 
 
 def _mends(network: Network, layers: list[Layer]) -> bool:

@@ -181,7 +181,7 @@ def _columns(rows: list[DriftRow]) -> list[Column[DriftRow]]:
     ]
     if any(row.figure("steps") is not None for row in rows):
         columns += [
-            Column("Steps", lambda row: row.figure("steps"), "000.0", "{:.3g}".format),
+            Column("Steps", lambda row: row.figure("steps"), "000.0", units.digits),
             Column("Saturated", lambda row: row.figure("saturated"), "", units.percent, saturating),
         ]
     return columns

@@ -89,7 +89,7 @@ def test_an_edit_shows_what_it_lost_in_the_panel_and_in_history(bench, show, tmp
     bench.document.open(colour_classifier())
     history = History(bench.profiler)
     qtbot.addWidget(history)
-    assert history.isColumnHidden(2)
+    assert history.isColumnHidden(3)
     bench.profiler.open_file(class_folders(tmp_path, count=12))
     bench.profiler.open_file(tmp_path / "labels.txt")
     show()
@@ -100,7 +100,7 @@ def test_an_edit_shows_what_it_lost_in_the_panel_and_in_history(bench, show, tmp
     assert "top-1 100.0% to 66.7%, -33.3 points" in panel.summary.text()
     assert column_texts(panel.scores.classes, "Class")[0] == "blue"
     assert column_texts(panel.scores.samples, "Before") == ["blue"] * 12
-    assert column_texts(history, "Accuracy") == ["100.0%", "noise", "-33.3 pt"]
+    assert column_texts(history, "Accuracy") == ["100.0%", "100.0%", "66.7%"]
     click_row(panel.scores.samples, 3)
     (shown,) = show().scores.gallery.pictures
     assert shown.title == column_texts(panel.scores.samples, "Sample")[3]

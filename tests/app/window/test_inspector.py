@@ -2,7 +2,7 @@ import gc
 
 import numpy as np
 import pytest
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QLabel, QWidget
 
 from atrous.engine import Session
@@ -43,20 +43,50 @@ def test_a_typed_number_is_one_edit_and_undo_works_from_its_field(user, inspecto
     user.type("234", into=spin)
     user.press("Return", "Up")
     assert [edit.text() for edit in user.document.edits] == [
-        "Set dilation=234,1 on depthwise",
-        "Set dilation=235,1 on depthwise",
+        "Set dilation=234,234 on depthwise",
+        "Set dilation=235,235 on depthwise",
     ]
     user.press("Ctrl+Z", "Ctrl+Z")
     assert user.document.network is user.document.original
     assert spin.value() == 1
 
 
-def test_linked_axes_change_together(user, inspector):
+def test_a_pair_is_chained_while_its_values_are_equal(user, inspector):
     user.click_layer("depthwise")
+    field = inspector.parameters.fields["dilation"]
+    for text, spin, expected in (("2", 0, (2, 2)), ("3", 1, (2, 3)), ("34", 0, (34, 3))):
+        user.type(f"{text}\r", into=field.spins[spin])
+        assert user.layer("depthwise").op.dilation == expected
+    user.click_layer("reduce")
     field = inspector.parameters.fields["dilation"]
     user.click(field.link)
     user.type("2", into=field.spins[0])
-    assert user.layer("depthwise").op.dilation == (2, 2)
+    assert user.layer("reduce").op.dilation == (2, 1)
+
+
+def test_a_problem_moves_no_field_and_the_kernel_is_in_sight(user, inspector):
+    user.click_layer("depthwise")
+    spins = (
+        inspector.parameters.fields["stride"].spins[0],
+        inspector.sizes.fields["kernel"].spins[0],
+    )
+    user.settle()
+    places = [spin.mapTo(inspector, QPoint()).y() for spin in spins]
+    user.type("2", into=spins[0])
+    user.settle()
+    assert inspector.problem.isVisible()
+    assert [spin.mapTo(inspector, QPoint()).y() for spin in spins] == places
+    assert places[1] + spins[1].height() < inspector.viewport().height() <= inspector.problem.y()
+
+
+def test_a_mixed_selection_opens_on_its_totals(user, inspector):
+    user.click_layer("depthwise")
+    user.click_layer("stem_relu", CTRL)
+    assert inspector.facts.y() < inspector.parameters.y()
+    assert "dilation" in inspector.parameters.fields
+    assert "a" not in inspector.parameters.fields
+    user.click_layer("stem_relu")
+    assert inspector.facts.y() > inspector.parameters.y()
 
 
 def test_padding_is_named_or_numbers(user, inspector):
@@ -82,7 +112,7 @@ def test_a_breaking_value_shows_its_problem(user, inspector, window):
     user.click_layer("depthwise")
     user.type("2", into=inspector.parameters.fields["stride"].spins[0])
     assert inspector.problem.isVisible()
-    assert "8×16" in inspector.problem.message.text()
+    assert "8×8" in inspector.problem.message.text()
     assert "error" in window.status.problems.text()
 
 
@@ -103,7 +133,7 @@ def test_several_layers_are_edited_together(user, inspector):
     captions = [label.text() for label in inspector.findChildren(QLabel) if label.isVisible()]
     assert "Stride\n(mixed, 2 of 3)" in captions
     user.type("2", into=inspector.parameters.fields["dilation"].spins[0])
-    assert user.layer("depthwise").op.dilation == user.layer("reduce").op.dilation == (2, 1)
+    assert user.layer("depthwise").op.dilation == user.layer("reduce").op.dilation == (2, 2)
     assert len(user.document.edits) == 1
 
 
@@ -128,7 +158,7 @@ def test_every_parameter_of_every_layer_has_a_field(user, inspector):
 def test_another_kernel_size_makes_untrained_weights(user, inspector):
     user.click_layer("stem")
     user.type("5\r", into=inspector.sizes.fields["kernel"].spins[0])
-    assert user.document.network.info(user.layer("stem").input(1)).shape == (8, 5, 3, 3)
+    assert user.document.network.info(user.layer("stem").input(1)).shape == (8, 5, 5, 3)
     assert inspector.weights.heading.text() == "Weights (untrained)"
 
 
