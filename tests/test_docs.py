@@ -74,10 +74,26 @@ def test_every_other_command_has_valid_arguments(monkeypatch):
     assert len(parsed) == len(everything)
 
 
+def links(page):
+    """Each link's file and anchor."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    return [(page.parent / (name or page.name), anchor) for name, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [each for each in targets if not (page.parent / each).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in links(page):
+        assert path.exists()
+        assert not anchor or anchor in anchors(path), path
+
+
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) <= {path for path, _ in links(ROOT / "README.md")}
 
 
 def test_the_table_of_layers_is_current():
