@@ -145,6 +145,8 @@ class _Tracer:
         if any(op.slot(slot).role is not Role.DATA for slot in given):
             return False
         own = [e for e in maps if e.slot in given and e.source == given[e.slot].axis]
+        if any(each.target is None for each in own):
+            return False
         targets = {(each.output, each.target) for each in own}
         if {each.slot for each in own} != given.keys() or len(targets) != len(dict(targets)):
             return False
@@ -171,8 +173,7 @@ class _Tracer:
         self, layer: Layer, resolved: Resolved, axis: AxisMap, given: Numbered
     ) -> Array | None:
         """The channel that an input brings to each position of the output, or -1; None if mixed."""
-        if axis.target is None:
-            return None
+        assert axis.target is not None
         old, new = shapes_of(resolved.inputs)[axis.slot], resolved.outputs[axis.output].shape
         size, op = new[axis.target], resolved.op
         # Computed sizes would have to give way to numbers.

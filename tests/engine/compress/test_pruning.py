@@ -114,6 +114,15 @@ def test_removing_a_real_models_channels_equals_silencing_them(file):
     assert_removal_equals_silencing(network)
 
 
+def test_channels_that_a_layer_reduces_all_stay():
+    net = SeededBuilder()
+    x = net.conv(net.input((1, 4, 4, 3)), 3, 8)
+    network = net.returning(net.add(Mean((1, 2, 3)), x, name="mean"))
+    channels = find_channels(network)
+    assert not channels.groups
+    assert set(channels.held_by.values()) == {named(network, "mean").id}
+
+
 @pytest.mark.parametrize("padding", ["same", "valid", "1,2,0,3"])
 def test_factors_of_full_rank_give_the_layers_results(padding):
     network = edited(small_classifier(), f"set reduce padding={padding} dilation=1,2", "fix")
