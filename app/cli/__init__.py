@@ -26,6 +26,7 @@ COMMANDS = {
     "convert": "write a model in another format, or for another Arm NN release",
     "profile": "time each layer",
     "evaluate": "measure a model's accuracy on a labelled folder",
+    "diff": "list what differs between two models",
     "compare": "time two models against each other",
     "sweep": "time a layer with several values of a parameter",
     "fit": "search for the best model within limits on time, size, memory or accuracy",

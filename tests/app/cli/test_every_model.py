@@ -64,6 +64,7 @@ def command_lines(model, network, folder):
         yield "edit", model, "-o", folder / "out.onnx", *words, "--calibration", folder / "data"
     yield "profile", model, *ONCE
     yield "evaluate", model, "--data", folder / "data", "--threads", "1"
+    yield "diff", model, model, "--json"
     yield "compare", model, model, *ONCE
     yield "sweep", model, "threads=1", *ONCE
     # Likewise, this stops once it has divided the samples; see test_fit.py.
@@ -117,6 +118,6 @@ def test_no_command_ends_in_a_traceback(model, tmp_path, monkeypatch, capsys):
     if crashes:
         raise ExceptionGroup(f"{len(crashes)} commands crashed", crashes)
     assert statuses.keys() == COMMANDS.keys(), "a new command belongs in command_lines"
-    assert statuses["info"] == {0}
+    assert statuses["info"] == statuses["diff"] == {0}
     if model.is_relative_to(SHARED / "models"):
         assert all(statuses[name] == {0} for name in ("run", "profile", "compare", "sweep"))
