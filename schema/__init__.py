@@ -13,6 +13,7 @@ from atrous.schema.diagnosis import TARGETS, Problem, find_problems, repair_size
 from atrous.schema.edits.recipes import apply_recipe
 from atrous.schema.errors import LayerId, ModelError, naming
 from atrous.schema.formats import RELEASES, format_of, load, save
+from atrous.schema.formats.inspection import FileOperator, file_metadata, file_operators
 from atrous.schema.ir.network import Binding, Network
 from atrous.schema.ir.selection import find_layers
 from atrous.schema.ir.subgraphs import subgraphs_of
@@ -25,6 +26,7 @@ __all__ = [
     "Block",
     "Change",
     "Diff",
+    "FileOperator",
     "LayerId",
     "LayerSummary",
     "ModelError",
@@ -32,6 +34,8 @@ __all__ = [
     "Problem",
     "apply_recipe",
     "diff_networks",
+    "file_metadata",
+    "file_operators",
     "find_blocks",
     "find_layers",
     "find_problems",

@@ -12,7 +12,7 @@ from atrous.schema.ir.graph import Layer, Port, Use
 from atrous.schema.ir.queries import constant_info, stored_constant
 from atrous.schema.layers.operation import Role
 from atrous.schema.passes.recognize import recognize
-from atrous.schema.tensors import format_shape
+from atrous.schema.tensors import Quantization, format_shape
 
 _MOST_LISTED = 8
 
@@ -20,7 +20,20 @@ _MOST_LISTED = 8
 def tensor_text(network: Network, port: Port | None) -> str:
     """A tensor's shape and type, or why they are not known."""
     info = network.info(port)
+    if info and info.quantization:
+        return f"{info}\n{quantization_text(info.quantization)}"
     return str(info) if info else "unknown" if port else "not connected"
+
+
+def quantization_text(quantization: Quantization) -> str:
+    """The scale and zero point or, where each channel has its own, their ranges."""
+
+    def span(values: Sequence[float]) -> str:
+        return " to ".join(dict.fromkeys(f"{each:.6g}" for each in (min(values), max(values))))
+
+    scales, axis = quantization.scales, quantization.axis
+    what = "scale" if axis is None else f"{counted(len(scales), 'scale')} on axis {axis}:"
+    return f"{what} {span(scales)}, zero point {span(quantization.zero_points)}"
 
 
 def layer_facts(
@@ -50,7 +63,7 @@ def edge_facts(network: Network, edge: Use) -> dict[str, str]:
     return {
         "From": short_name(source) if source else "",
         "To": f"{short_name(reader)} ({reader.op.slot(edge.slot).name})",
-        "Tensor": tensor_text(network, port),
+        "Tensor": str(info) if info else tensor_text(network, port),
         "Size": units.size(info.nbytes) if info else "",
         "Scale": f"{quantization.scale:.6g}" if quantization else "",
         "Zero point": str(quantization.zero_point) if quantization else "",

@@ -13,6 +13,7 @@ from atrous.app.inspector.method import Method
 from atrous.app.inspector.parameters import OutputType, Parameters, WeightSizes
 from atrous.app.inspector.problem_card import ProblemCard
 from atrous.app.inspector.section import Facts
+from atrous.app.inspector.stored import InTheFile
 from atrous.app.inspector.weights import Weights
 from atrous.app.profiler import Profiler
 from atrous.app.widgets import Text, counted, descendants, tooltip
@@ -44,13 +45,14 @@ class Inspector(QScrollArea):
         self.method = Method(profiler)
         self.weights = Weights(document)
         self.sizes, self.types = WeightSizes(document), OutputType(document)
+        self.stored = InTheFile(document)
         content = QWidget()
         self._column = column = QVBoxLayout(content)
         column.setContentsMargins(8, 4, 8, 8)
         column.setSpacing(4)
         for widget in (
             *(self.heading, self.name, self.parameters, self.sizes, self.parameters.footprint),
-            *(self.facts, self.notes, self.method, self.weights, self.types),
+            *(self.facts, self.notes, self.method, self.weights, self.types, self.stored),
         ):
             column.addWidget(widget)
         column.addStretch(1)
@@ -90,6 +92,7 @@ class Inspector(QScrollArea):
         self._show_heading()
         for section in (self.parameters, self.method, self.weights, self.sizes, self.types):
             section.refresh()
+        self.stored.refresh()
         self._show_facts()
         self._place_facts()
         self._order_tabs()

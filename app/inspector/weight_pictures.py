@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from atrous.app.inspector.facts import quantization_text
+from atrous.app.widgets import sentence
 from atrous.schema.tensors import Array, TensorInfo
 
 _BINS = 61
@@ -36,6 +38,8 @@ def summarise(info: TensorInfo) -> WeightSummary:
     )
     if finite.size < real.size:
         text += f", {real.size - finite.size:,} not finite"
+    if info.quantization:
+        text += f"\n{sentence(quantization_text(info.quantization))}"
     # A few outliers would leave all the rest pale.
     scale = float(np.percentile(np.abs(sample), 99)) or max(-lowest, highest) or 1.0
     with np.errstate(over="ignore"):

@@ -11,9 +11,10 @@ from PySide6.QtWidgets import QHBoxLayout, QWidget
 from atrous.app.document import Document
 from atrous.app.inspector.section import Section
 from atrous.app.inspector.weight_pictures import WeightSummary, summarise
-from atrous.app.messages import choose_to_open, choose_to_save, file_filter
+from atrous.app.inspector.weight_values import ValuesDialog
+from atrous.app.messages import choose_to_open, choose_to_save, file_filter, present
 from atrous.app.theme import theme
-from atrous.app.widgets import Chooser, IconButton, Text
+from atrous.app.widgets import Chooser, IconButton, Text, sentence
 from atrous.schema.edits.commands import ImportWeights
 from atrous.schema.edits.weights import export_weights, weight_slots
 from atrous.schema.ir.graph import Layer
@@ -73,19 +74,21 @@ class Weights(Section):
         self.slots = Chooser("Which of the layer's constants to show")
         self.images = IconButton("view-grid-outline", "Show as images: blue is negative")
         self.images.setCheckable(True)
+        self.values = IconButton("table", "Show the values, and their scales")
         save = IconButton("tray-arrow-up", "Export the stored values as .npy")
         load = IconButton("tray-arrow-down", "Import values from .npy")
         self.plot, self.figures = WeightPlot(), Text(muted=True)
         row = QHBoxLayout()
         row.setSpacing(2)
         row.addWidget(self.slots, 1)
-        for button in (self.images, save, load):
+        for button in (self.images, self.values, save, load):
             row.addWidget(button)
         self.column.addLayout(row)
         self.column.addWidget(self.plot)
         self.column.addWidget(self.figures)
         self.slots.activated.connect(self.refresh)
         self.images.toggled.connect(self._switch_view)
+        self.values.clicked.connect(self.show_values)
         save.clicked.connect(self.ask_to_export)
         load.clicked.connect(self.ask_to_import)
 
@@ -112,6 +115,14 @@ class Weights(Section):
             else:  # its quantization is faulty
                 self._drawing.cancel()
                 self._show(None)
+
+    def show_values(self) -> None:
+        """Open the shown constant as tables."""
+        if self._drawn and self._document.network.info(self._drawn.port()):
+            title = sentence(self.slots.currentData())
+            present(ValuesDialog(self.window(), title, constant_info(self._drawn)))
+        else:
+            self._document.refused.emit("These weights have a problem: mend it first")
 
     def ask_to_export(self) -> None:
         document, slot = self._document, self.slots.currentData()

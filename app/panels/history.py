@@ -10,8 +10,8 @@ from atrous.app import units
 from atrous.app.document import Edit
 from atrous.app.panels.accuracy.scores import verdict_ink
 from atrous.app.panels.row_view import RowView
-from atrous.app.panels.table_model import Index, Role
 from atrous.app.profiler import Profiler
+from atrous.app.table_model import Index, Role
 from atrous.app.theme import theme
 from atrous.app.widgets import counted, tooltip
 from atrous.engine.timings.statistics import Verdict

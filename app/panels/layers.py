@@ -29,7 +29,7 @@ from PySide6.QtWidgets import (
 from atrous.app.document import Document
 from atrous.app.graph.folding import Folding
 from atrous.app.graph.picture import block_caption, paint_arrow
-from atrous.app.panels.table_model import Index
+from atrous.app.table_model import Index
 from atrous.app.theme import mix, problem_icon, theme
 from atrous.app.widgets import paint_hint, short_name, tooltip
 from atrous.schema import Network

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QHeaderView, QVBoxLayout, 
 from atrous.app.document import Document
 from atrous.app.inspector.fixes import accept_fixes, brief, by_cause
 from atrous.app.panels.row_view import RowView
-from atrous.app.panels.table_model import Index, Role
 from atrous.app.settings import recall, remember
+from atrous.app.table_model import Index, Role
 from atrous.app.theme import problem_icon, theme
 from atrous.app.widgets import Chooser, Line, Text, button, counted, sentence, short_name, tooltip
 from atrous.schema.diagnosis import TARGETS

@@ -6,7 +6,7 @@ from typing import Any
 from PySide6.QtGui import QPaintEvent
 from PySide6.QtWidgets import QTreeView
 
-from atrous.app.panels.table_model import Role, TableModel
+from atrous.app.table_model import Role, TableModel
 from atrous.app.widgets import paint_hint
 
 

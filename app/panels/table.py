@@ -15,7 +15,7 @@ from PySide6.QtCore import (
 from PySide6.QtGui import QColor, QResizeEvent
 from PySide6.QtWidgets import QFrame, QTableView
 
-from atrous.app.panels.table_model import TableModel
+from atrous.app.table_model import TableModel
 
 Row = TypeVar("Row")
 

@@ -1,14 +1,16 @@
-"""A result as the rows of the Timings panel: one for each step, or for each type of layer."""
+"""A result as the rows of the Timings panel: one for each step, block or type of layer."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from atrous.app import units
+from atrous.app.panels.block_level import Part
 from atrous.app.profiler.results import Result, removed_layers
 from atrous.engine.profiling.comparison import ProfileComparison, StepComparison
 from atrous.engine.timings.profile import Profile, TimedStep
 from atrous.engine.timings.statistics import Difference, Timing, Verdict
+from atrous.schema.analysis.blocks import Block
 from atrous.schema.analysis.summary import layer_title
 from atrous.schema.drawing.captions import own_name
 from atrous.schema.drawing.colours import OTHER, family
@@ -26,7 +28,7 @@ _OVERHEADS = {
 
 @dataclass(frozen=True, slots=True)
 class TimingRow:
-    """The time of a step, or of a type of layer."""
+    """The time of a step, a block or a type of layer."""
 
     title: str
     ms: float = 0.0
@@ -42,6 +44,7 @@ class TimingRow:
     difference: Difference | None = None
     guessed: bool = False
     note: str = ""
+    block: Block | None = None
 
     @property
     def verdict(self) -> Verdict | None:
@@ -113,6 +116,31 @@ def rows_by_type(result: Result) -> list[TimingRow]:
         )
         for name in {**profile.type_ms, **(before or {})}
     ]
+
+
+def rows_by_block(result: Result, parts: Sequence[Part], *, is_top: bool) -> list[TimingRow]:
+    """A row for each block and timed layer of one level. The top's add up to the whole run."""
+    profile, comparison = result.profile, result.comparison
+    matches, old = (comparison.matches, comparison.before.layer_ms) if comparison else ({}, {})
+    rows = []
+    for part in parts:
+        ms = sum(profile.layer_ms.get(layer, 0.0) for layer in part.layers)
+        before = sum(old.get(matches[layer], 0.0) for layer in part.layers if layer in matches)
+        row = _row_for(profile.network, part.layers)
+        if part.block:
+            kind = f"a block of kind {part.block.kind}, with {len(part.layers):,} layers"
+            first = profile.network.positions[part.layers[0]]
+            row = replace(row, title=part.title, types=kind, position=first, block=part.block)
+        if part.block or ms or before:
+            rows.append(replace(row, ms=ms, before_ms=before if comparison else None))
+    if is_top:
+        kept = set(matches.values())
+        if gone := sum(ms for layer, ms in old.items() if layer not in kept):
+            rows.append(TimingRow("Removed layers", before_ms=gone))
+        titles = {title for title, _ in _OVERHEADS.values()}
+        overheads = (row for row in rows_by_type(result) if not row.layers)
+        rows += (row for row in overheads if row.title in titles or row.title.startswith("("))
+    return rows
 
 
 def step_row(profile: Profile, step: TimedStep) -> TimingRow:

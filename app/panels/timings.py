@@ -3,10 +3,17 @@
 from PySide6.QtWidgets import QWidget
 
 from atrous.app import units
+from atrous.app.panels.block_level import BlockLevel
 from atrous.app.panels.panel import Panel, no_result_hint, side_by_side
 from atrous.app.panels.plots import Plot, select_by_click
 from atrous.app.panels.table import Column, Table
-from atrous.app.panels.timing_rows import TimingRow, removed_rows, rows_by_step, rows_by_type
+from atrous.app.panels.timing_rows import (
+    TimingRow,
+    removed_rows,
+    rows_by_block,
+    rows_by_step,
+    rows_by_type,
+)
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.results import Result
 from atrous.app.theme import theme
@@ -25,20 +32,28 @@ class TimingsPanel(Panel):
         super().__init__(profiler)
         self.rows: list[TimingRow] = []
         self._drawn: tuple[object, ...] = ()
-        self.grouping = Chooser("A bar for each step of the plan, or for each type of layer")
-        self.grouping.addItems(["By layer", "By type"])
-        self.grouping.currentIndexChanged.connect(self.invalidate)
-        self.add_controls(self.grouping)
+        self.grouping = Chooser("A bar for each step of the plan, each type of layer or each block")
+        self.grouping.addItems(["By layer", "By type", "By block"])
+        self.level = BlockLevel(self.document)
+        self.level.changed.connect(self.invalidate)
+        self.grouping.currentIndexChanged.connect(self.level.leave_all)
+        self.add_controls(self.grouping, self.level)
+        self.level.hide()
         profiler.changed.connect(self.invalidate)
 
     @property
     def by_type(self) -> bool:
         return self.grouping.currentIndex() == 1
 
+    @property
+    def by_block(self) -> bool:
+        return self.grouping.currentIndex() == 2
+
     def build(self) -> QWidget:
         self.plot, self.table = Plot("Time of each step"), Table("Time of each step")
         self.plot.clicked.connect(self._click)
         self.table.chosen.connect(self._choose)
+        self.table.confirmed.connect(self._enter)
         return side_by_side([self.plot, self.table], [5, 7])
 
     def refresh(self) -> None:
@@ -51,7 +66,8 @@ class TimingsPanel(Panel):
             whole = f"{result.profile.backend} gives no times of layers: {result.headline}."
             self.show_hint("\n".join([whole, *result.warnings]), self._summary(result))
         else:
-            if self._drawn != (drawn := (result, self.by_type, theme().colours)):
+            drawn = result, self.grouping.currentIndex(), self.level.path, theme().colours
+            if self._drawn != drawn:
                 self._drawn = drawn
                 self._draw(result)
             self.show_content(self._summary(result))
@@ -78,8 +94,14 @@ class TimingsPanel(Panel):
         return " · ".join([state + result.headline, *warnings, figures, *whose])
 
     def _draw(self, result: Result) -> None:
-        bars = rows_by_type(result) if self.by_type else rows_by_step(result)
-        self.rows = bars if self.by_type else bars + removed_rows(result.profile)
+        if self.by_block:
+            parts = self.level.parts(result.profile.network)
+            self.rows = bars = rows_by_block(result, parts, is_top=not self.level.path)
+        elif self.by_type:
+            self.rows = bars = rows_by_type(result)
+        else:
+            bars = rows_by_step(result)
+            self.rows = bars + removed_rows(result.profile)
         rows, whole = self.rows, result.profile.steps_ms or 1.0
 
         def describe(number: int) -> str:
@@ -97,11 +119,12 @@ class TimingsPanel(Panel):
         inks = [blend(colours.base, row.colour, 0.5) if row.guessed else row.colour for row in bars]
         plot.add_bars([row.ms for row in bars], inks, 0.56 if compared else 0.8)
         tallest = [max(row.ms, old) for row, old in zip(bars, before, strict=True)]
+        highest = max(tallest, default=0.0)
         # A wait or a transfer may dwarf every layer: it runs off the top, and is named there.
         of_layers = (height for row, height in zip(bars, tallest, strict=True) if row.layers)
-        top = min(max(tallest), 1.5 * max(of_layers, default=0.0) or max(tallest))
-        if max(tallest) > 1.12 * top:
-            cut = tallest.index(max(tallest))
+        top = min(highest, 1.5 * max(of_layers, default=0.0) or highest)
+        if highest > 1.12 * top:
+            cut = tallest.index(highest)
             label = f"{bars[cut].title} {units.milliseconds(bars[cut].ms)}"
             plot.add_text(
                 label, cut, top, (1.15 if 2 * cut > len(bars) else -0.15, 0.6), colours.muted
@@ -112,8 +135,8 @@ class TimingsPanel(Panel):
         ):
             at = [index for index, row in enumerate(bars) if row.verdict is verdict][:300]
             plot.add_points(at, [min(tallest[x], top) + top / 18 for x in at], ink, symbol, 7)
-        if self.by_type:
-            plot.title_columns([row.title for row in bars])
+        if self.by_type or self.by_block:
+            plot.title_columns([units.tail(row.title, 24) for row in bars])
         else:
             plot.number_columns([row.position for row in bars])
         longest_first = sorted(bars, key=lambda row: -row.ms)
@@ -126,7 +149,11 @@ class TimingsPanel(Panel):
             Column("Type", lambda row: row.title, "DepthwiseConvolution2d", stretches=True),
             Column("Layers", lambda row: len(row.layers), "000", str),
         ]
-        if not self.by_type:
+        if self.by_block:
+            columns[0] = Column("Block or layer", lambda row: row.title, "x" * 18, stretches=True)
+            columns.insert(0, Column("@", lambda row: row.position, "000", str))
+            columns.append(Column("Kind", lambda row: row.block and row.block.kind, "AA"))
+        elif not self.by_type:
             longest_kernel = max((row.kernel for row in self.rows), key=len)
             columns = [
                 Column("@", lambda row: row.position, "000", str),
@@ -153,7 +180,11 @@ class TimingsPanel(Panel):
 
     def _layers(self, number: int) -> tuple[LayerId, ...]:
         """Of a fused step, only its main layer, so that the inspector shows that one."""
-        return self.rows[number].layers if self.by_type else self.rows[number].layers[:1]
+        row = self.rows[number]
+        return row.layers if self.by_type or row.block else row.layers[:1]
+
+    def _enter(self, number: int) -> None:
+        self.level.enter(self.rows[number].block)
 
     def _click(self, number: int) -> None:
         select_by_click(self.document, self._layers(number))

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
@@ -15,8 +15,10 @@ from atrous.engine.profiling.reports import plots
 from atrous.engine.profiling.reports.table import Cell, ReportRow, rows_of
 from atrous.engine.profiling.roofline import measure_roofline
 from atrous.engine.timings.profile import Profile
+from atrous.schema.analysis.blocks import block_tree, find_blocks
 from atrous.schema.analysis.summary import layer_title, total_macs
 from atrous.schema.drawing.svg import to_svg
+from atrous.schema.ir.graph import LayerId
 
 _LOSING_CLASSES = 5
 _COLUMNS = {
@@ -101,6 +103,8 @@ def _sections(
         behind = ", with the baseline behind" * isinstance(result, ProfileComparison)
         yield f"Time by step{behind}", plots.bars(steps, "ms", "steps, in order")
         yield "Time by layer type", plots.by_type(profile.type_ms)
+    if rows and find_blocks(network):
+        yield "Time and peak activations by block", _blocks(profile)
     if (found := measure_roofline(profile)).points:
         yield "Roofline" if found.peaks else "Speed", plots.roofline_plot(network, found)
     live = [
@@ -115,6 +119,35 @@ def _sections(
 def _tip(row: ReportRow) -> str:
     baseline = "" if row.baseline_ms is None else f" (baseline {row.baseline_ms:.3f})"
     return f"{row.layers or row.kernel}: {row.median_ms:.3f} ms{baseline}"
+
+
+def _blocks(profile: Profile) -> str:
+    """The tree of blocks as lists that open, down to the layers that take time."""
+    network, whole = profile.network, profile.steps_ms or 1
+    tree, live = block_tree(network), footprint(network).live
+
+    def line(tag: str, title: str, layers: Sequence[LayerId]) -> str:
+        ms = sum(profile.layer_ms.get(layer, 0.0) for layer in layers)
+        peak = max(live.get(layer, 0) for layer in layers)
+        figures = f"{ms:.3f} ms", f"{ms / whole:.1%}", f"{peak / 1e6:,.2f} MB"
+        cells = "".join(f"<span>{each}</span>" for each in reversed(figures))
+        mark = plots.marked(network.positions[layer] for layer in layers)
+        return f"<{tag} {mark}>{cells}{escape(title)}</{tag}>"
+
+    def level(layers: Iterable[LayerId], depth: int) -> Iterator[str]:
+        seen = set()
+        for layer in layers:
+            path = tree.paths.get(layer, ())[depth:]
+            if not path and profile.layer_ms.get(layer):
+                yield line("p", layer_title(network, layer).partition(";")[0], [layer])
+            elif path and path[0] not in seen:
+                seen.add(path[0])
+                block = tree.blocks[path[0]]
+                yield f"<details>{line('summary', f'{block.title} ({block.kind})', block.layers)}"
+                yield from level(block.layers, depth + 1)
+                yield "</details>"
+
+    return f'<div class="blocks">{"".join(level(network.positions, 0))}</div>'
 
 
 def _changes(comparison: ProfileComparison) -> str:

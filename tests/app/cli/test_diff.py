@@ -36,7 +36,7 @@ def test_parameters_are_given_old_and_new(diff, suffix):
     before = small_classifier()
     recipe = "atrous recipe 1\nset depthwise dilation=2\nremove softmax\ninsert TanH add name=t\n"
     found = diff(before, apply_recipe(before, recipe), suffix, "--json")
-    assert (found["added"], found["removed"]) == (["t"], ["softmax"])
+    assert (found["added"], found["removed"]) == (["t"], ["output"])  # TFLite names tensors
     (changed,) = found["changed"]
     assert "depthwise" in changed["name"]
     assert (changed["params"], changed["weights"]) == ({"dilation": [[1, 1], [2, 2]]}, {})

@@ -7,14 +7,19 @@ from PySide6.QtWidgets import QLabel, QWidget
 
 from atrous.engine import Session
 from atrous.engine.inputs import sample_inputs
+from atrous.schema import load, save
 from atrous.schema.edits.commands import Rename
 from atrous.schema.ir.graph import Layer
 from atrous.schema.ir.network import Network
 from atrous.schema.layers import catalogue
+from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.geometry import Layout, NamedPadding
 from atrous.schema.layers.parameters import parameters_of
+from atrous.schema.tensors import INT8, Quantization
 from support.compare import assert_outputs_close
 from support.driving import CTRL
+from support.networks import SeededBuilder
+from support.workbench import column_texts
 
 
 @pytest.fixture
@@ -212,3 +217,41 @@ def test_fields_that_are_replaced_leave_nothing_behind(user):
 
     settled = widgets_after(2)
     assert widgets_after(5) <= settled
+
+
+@pytest.mark.parametrize(
+    ("suffix", "lines", "metadata"),
+    [
+        (
+            "tflite",
+            ["CONV_2D", "stride_h: 2", "padding: SAME", "function: RELU6"],
+            "Schema version: 3",
+        ),
+        ("onnx", ["Conv", "strides: [2, 2]"], "Opsets: ai.onnx"),
+        ("armnn", ["Convolution2dLayer", "strideX: 2"], ""),
+    ],
+)
+def test_the_files_own_words_are_shown(user, inspector, tmp_path, suffix, lines, metadata):
+    save(user.document.network, tmp_path / f"model.{suffix}")
+    user.document.open(network := load(tmp_path / f"model.{suffix}"))
+    assert inspector.stored.isVisible() == bool(metadata)
+    assert metadata in inspector.stored.text.text()
+    user.document.select([next(x.id for x in network.listed if hasattr(x.op, "stride"))])
+    assert [line for line in lines if line not in inspector.stored.text.text()] == []
+    user.type("1", into=inspector.parameters.fields["stride"].spins[0])
+    assert inspector.stored.heading.text() == "In the file, before any edit"
+
+
+def test_weight_values_and_scales_are_listed(user, inspector):
+    net = SeededBuilder()
+    stored = net.constant(np.int8([[1, 2], [3, 4]]), Quantization((0.5, 0.25), (0, 0), 0))
+    x = net.input((1, 2), INT8, Quantization.per_tensor(0.125, -3))
+    user.document.open(net.returning(net.add(FullyConnected(), x, stored, name="dense")))
+    user.click_layer("dense")
+    user.settle()
+    assert "scale 0.125, zero point -3" in facts(inspector)["Input"]
+    assert "2 scales on axis 0: 0.25 to 0.5" in inspector.weights.figures.text()
+    user.click(inspector.weights.values)
+    real, whole, scales = map(user.dialog.tabs.widget, range(3))
+    assert (column_texts(real, "1"), column_texts(whole, "1")) == (["1", "1"], ["2", "4"])
+    assert column_texts(scales, "Scale") == ["0.5", "0.25"]
