@@ -83,16 +83,17 @@ ONE, BOTH, LSTM = (
             4,
             {
                 "timeMajor": False,
-                "mergeOutputs": True,
+                "mergeOutputs": False,
                 "rich": True,
                 "cellClip": 0.5,
                 "projClip": 0.4,
             },
         ),
         (BOTH, 4, {"timeMajor": True, "mergeOutputs": True, "second": "backwards"}),
-        (LSTM, 4, {"timeMajor": False, "mergeOutputs": True, "second": "backwards"}),
-        (LSTM, 4, {"timeMajor": False, "mergeOutputs": True, "second": "weights"}),
+        (LSTM, 4, {"timeMajor": False, "mergeOutputs": False, "second": "backwards"}),
+        (LSTM, 4, {"timeMajor": False, "mergeOutputs": False, "second": "weights"}),
         (LSTM, 4, {"timeMajor": True, "mergeOutputs": False, "second": "weights"}),
+        # Only time-major LSTMs merge: LiteRT reads past a batch-major one's state if it does.
         (LSTM, 1, {"timeMajor": True, "mergeOutputs": True, "second": "backwards"}),
     ],
 )
