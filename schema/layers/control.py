@@ -7,6 +7,7 @@ them, on arrays to run it, or on a network's tensors to inline it.
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -161,6 +162,8 @@ class ControlFlow(Operation):
     category = Category.CONTROL
     scale_rule = ScaleRule.DECLARED
     bodies: Annotated[tuple[Body, ...], Hidden] = ()
+    # A loop that a pass made to be written as one. Inference need not follow its iterations.
+    rolled: Annotated[bool, Hidden] = False
     course: Annotated[Course, Hidden] = field(default=Course(()), compare=False, repr=False)
 
     def execute(self, run: Interpreter[T], inputs: Sequence[T | None]) -> list[T]:
@@ -174,6 +177,9 @@ class ControlFlow(Operation):
     def resolve(self, *inputs: TensorInfo | None) -> Self:
         require(self.bodies, "it has no subgraph")
         run, op = _Inference(), self._sized(inputs)
+        if self.rolled:
+            with suppress(RunTimeSizeError):  # following it may still show the sizes
+                return replace(op, course=op._undecided(inputs))
         try:
             outputs = tuple(op.execute(run, inputs))
         except UndecidedError:
@@ -320,18 +326,30 @@ class Loop(ControlFlow):
         return [*without_values(varying), *rest[self.carried :]]
 
     def resolve(self, *inputs: TensorInfo | None) -> Self:
+        count = inputs[0].value if inputs[0] and inputs[0].size == 1 else None
+        is_long = count is not None and count.item() > limits.MAX_UNROLLED
+        if self.bodies and is_long:
+            with suppress(LayerError):  # a body may need the iteration's number to be inferred
+                if (certain := self._certain_count(inputs)) is not None:
+                    return replace(self, course=self._with_count(inputs, certain))
         resolved = super().resolve(*inputs)
         if self.stacked and not resolved.course.layers:  # no iteration has shown the rows' shapes
             return replace(self, course=self._with_count(inputs, 0))
         return resolved
 
-    def _undecided(self, inputs: Infos) -> Course:
+    def _certain_count(self, inputs: Infos) -> int | None:
+        """How many iterations it takes, if its count is known and its condition always holds."""
         count, first = inputs[0], True if inputs[1] is None else inputs[1].value
         given = self.body_inputs(inputs)
         given[1] = replace(given[1], value=np.ones(given[1].shape, BOOL))
         following = self.bodies[0].infer(given, 2 + self.carried).outputs[0].value
         if count and count.value is not None and first and following:
-            return self._with_count(inputs, max(int(count.value.item()), 0))
+            return max(int(count.value.item()), 0)
+        return None
+
+    def _undecided(self, inputs: Infos) -> Course:
+        if (count := self._certain_count(inputs)) is not None:
+            return self._with_count(inputs, count)
         if self.stacked:
             raise RunTimeSizeError("the size of its output depends on when it ends")
         return self._with_count(inputs, 1)

@@ -129,6 +129,57 @@ def test_tflite_control_flow_runs_and_converts(tmp_path, make, runs, native):
     )
 
 
+def recurrent(node, gates, passes=1, x="float[t,n,4] x", rest=""):
+    weights = {"w": normal(passes, gates * 3, 4), "r": normal(passes, gates * 3, 3) / 2}
+    graph = f"({x}) => (float[] y, float[] h) {{ {rest} y, h = {node} }}"
+    return model_of(graph, **weights, b=normal(passes, gates * 6), one=[1], two=[2])
+
+
+OF_ANY_LENGTH = {
+    "lstm": recurrent("LSTM<hidden_size=3>(x, w, r, b)", 4),
+    "time alone": recurrent("RNN<hidden_size=3>(x, w, r, b)", 1, x="float[t,2,4] x"),
+    "gru with lengths": recurrent(
+        'GRU<hidden_size=3, direction="bidirectional">(x, w, r, b, lengths)',
+        3,
+        passes=2,
+        x="float[t,2,4] x",
+        rest="""s = Shape<end=1>(x) u = Sub(s, one) v = Concat<axis=0>(s, u)
+            lengths = Cast<to=6>(v)""",
+    ),
+    "scan": model_of(
+        """(float[t,n,4] x) => (float[] y, float[] z) { first = ReduceMax<axes=[0], keepdims=0>(x)
+            y, z = Scan(first, x) <num_scan_inputs=1, scan_output_axes=[-1],
+                scan_input_directions=[1], scan_output_directions=[1],
+                body = step (float[n,4] s, float[n,4] e) => (float[n,4] u, float[n,4] r) {
+                    m = MatMul(s, w) u = Add(m, e) r = Tanh(u) }> }""",
+        17,
+        w=CONSTANTS["w"] / 2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OF_ANY_LENGTH)
+def test_a_dynamic_length_becomes_a_while(tmp_path, name):
+    path, out = stored(tmp_path, OF_ANY_LENGTH[name]), tmp_path / "a.tflite"
+    save(load(path), out)
+    assert "WHILE" in tflite_models.operators(out)
+    free = "time" not in name and "lengths" not in name
+    for x in normal(1, 2, 4), normal(7, 2 + free, 4):
+        assert_outputs_close(run_in_litert(out, [x]), run_in_onnxruntime(path, [x]))
+    save(apply_recipe(load(path), "atrous recipe 1\ninput-shape 3,2,4\n"), out)
+    assert "WHILE" not in tflite_models.operators(out)
+    inputs = [normal(3, 2, 4)]
+    assert_outputs_close(run_in_litert(out, inputs), run_in_onnxruntime(path, inputs))
+
+
+def test_a_long_loop_stacks_its_results_in_a_while(tmp_path):
+    graph = ONNX_CASES["fixed loop"][0].replace("three", "many").replace("[3,", "[?,")
+    path, out = stored(tmp_path, model_of(graph, **CONSTANTS)), tmp_path / "a.tflite"
+    save(load(path), out)
+    assert "WHILE" in tflite_models.operators(out)
+    assert_outputs_close(run_in_litert(out, [ROW]), run_in_onnxruntime(path, [ROW]))
+
+
 def test_a_branch_that_follows_a_dynamic_dimension_is_not_inlined(tmp_path):
     graph = ONNX_CASES["if on a shape"][0].replace("[1,4]", "[n,4]")
     path = stored(tmp_path, model_of(graph, **CONSTANTS))

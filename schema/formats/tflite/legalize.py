@@ -20,7 +20,9 @@ from atrous.schema.layers.data_dependent import FOUND
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.normalization import InstanceNormalization
+from atrous.schema.layers.recurrent import UnidirectionalSequenceLstm
 from atrous.schema.layers.reshaping import Identity, Reshape
+from atrous.schema.layers.sequences import SequenceLayer
 from atrous.schema.layers.variables import Stateful
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.decompose import arithmetic, types
@@ -29,7 +31,12 @@ from atrous.schema.passes.inlining import Inlining, has_control_flow
 from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.passes.layout.sinking import sink_transposes
 from atrous.schema.passes.legalization import Legalization
-from atrous.schema.passes.loops import loop_as_while
+from atrous.schema.passes.loops import (
+    has_dynamic_length,
+    loop_as_while,
+    scan_as_loop,
+    sequence_as_scan,
+)
 from atrous.schema.passes.rewriter import Result, Rewriter, rule
 from atrous.schema.tensors import INT8, UINT8
 
@@ -37,7 +44,7 @@ _TARGET = "TFLite"
 _TRIALS = 3
 
 
-def rewrite_layers(original: Network) -> Legalization:
+def rewrite_layers(original: Network, *, is_subgraph: bool = False) -> Legalization:
     """The network as operators, and right at every size of its dynamic dimensions."""
     file = file_origin(original)
     original = original if file else with_stand_ins(original)
@@ -54,7 +61,8 @@ def rewrite_layers(original: Network) -> Legalization:
     )
     return (
         _at_fixed_size(original, file, fix=sizes)
-        if legalization.refusals or costly
+        if legalization.refusals
+        or (costly and not is_subgraph and not has_dynamic_length(original))
         else legalization
     )
 
@@ -147,13 +155,19 @@ def _prepare(legalization: Legalization, file: FileOrigin | None) -> Collection[
 
 def _rewrite_control_flow(legalization: Legalization, file: FileOrigin | None) -> None:
     """Leave only IF, WHILE and the operators that are as they were read."""
-    if has_control_flow(legalization.network):
+    kinds = ControlFlow, SequenceLayer, UnidirectionalSequenceLstm
+    if any(isinstance(layer.op, kinds) for layer in legalization.network.order):
         as_stored, inlining = (
             bind(legalization.network, dynamic_dims(legalization.original)),
             Inlining(),
         )
         kept = file.untouched(as_stored) if file else ()
-        legalization.apply(lambda rw: inlining(rw) or loop_as_while(rw), keep=kept)
+        legalization.apply(
+            lambda rw: (
+                inlining(rw) or sequence_as_scan(rw) or scan_as_loop(rw) or loop_as_while(rw)
+            ),
+            keep=kept,
+        )
 
 
 def _finish(

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,9 +86,9 @@ def write_mapped(network: Network, path: Path) -> list[WrittenOperator]:
     return written
 
 
-def _export(original: Network) -> tuple[Legalization, Tables]:
+def _export(original: Network, *, is_subgraph: bool = False) -> tuple[Legalization, Tables]:
     """Legalize, and fill the tables. Behind an opaque layer, only that shows what is refused."""
-    file, legalization = file_origin(original), rewrite_layers(original)
+    file, legalization = file_origin(original), rewrite_layers(original, is_subgraph=is_subgraph)
     tables = Tables(file.container if file else _empty_container())
     if legalization.refusals:
         return legalization, tables
@@ -135,7 +136,7 @@ def _write_operators(tensors: TensorExporter, legalization: Legalization) -> Non
                     _write_as_read(tensors, group)
                     layers = list(group.layers)
             elif isinstance(layer.op, ControlFlow):
-                write_control_flow(tensors, layer, _export)
+                write_control_flow(tensors, layer, partial(_export, is_subgraph=True))
             elif not isinstance(layer.op, Constant) and not _is_scatter_base(network, layer):
                 layers += _write_layer(tensors, layer, untouched)
         except UnsupportedLayerError as error:

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from atrous.schema.ir.graph import Port
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.dense import FullyConnected
-from atrous.schema.layers.joining import Concat, Stack
+from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.recurrent import (
     CellActivation,
     Lstm,
     QuantizedLstm,
     UnidirectionalSequenceLstm,
 )
-from atrous.schema.layers.reshaping import Squeeze
+from atrous.schema.passes.decompose import steps
 from atrous.schema.passes.decompose.arithmetic import ADD, MUL, SUB, clamped, standardized
 from atrous.schema.passes.decompose.types import computes_fractions
 from atrous.schema.passes.rewriter import Rewriter
@@ -36,12 +36,25 @@ def unrolled_lstm(rw: Rewriter[Lstm | QuantizedLstm | UnidirectionalSequenceLstm
     if isinstance(rw.op, Lstm):
         output, cell, scratch = _step(rw, rw.op, given)
         return [rw.reshape(rw.add(Concat(0), *scratch), rw.output.shape), output, cell, output]
-    axis, sequence = int(not rw.op.time_major), []
-    for time in range(rw.info().shape[axis]):
-        given["x"] = rw.add(Squeeze((axis,)), rw.slice(rw.x, axis, time, time + 1))
-        given["output_state"], given["cell_state"], _ = _step(rw, rw.op, given)
-        sequence.append(given["output_state"])
-    return [given["output_state"], given["cell_state"], rw.add(Stack(axis), *sequence)]
+    return _sequence(rw, rw.op, loops=False)
+
+
+@computes_fractions
+def scanned_lstm(rw: Rewriter[UnidirectionalSequenceLstm]) -> list[Port]:
+    """A UnidirectionalSequenceLstm as a Scan, which holds for any number of steps."""
+    return _sequence(rw, rw.op, loops=True)
+
+
+def _sequence(rw: Rewriter, op: UnidirectionalSequenceLstm, *, loops: bool) -> list[Port]:
+    given, names = op.by_slot(rw.operands), ("output_state", "cell_state")
+
+    def step(x: Port, state: list[Port]) -> list[Port]:
+        output, cell, _ = _step(rw, op, given | dict(zip(names, state, strict=True), x=x))
+        return [output, output, cell]
+
+    repeat, first = steps.scan if loops else steps.unroll, [given[name] for name in names]
+    sequence, *state = repeat(rw, step, rw.x, first, int(not op.time_major))
+    return [*state, sequence]
 
 
 def _step(

@@ -63,6 +63,19 @@ def _sizes(rw: Rewriter[Operation], axes: ArrayLike | None = None) -> Port:
     return shape if axes is None else _picked(rw, axes, shape)
 
 
+def size_of(rw: Rewriter[Operation], x: Port, axis: int) -> Port:
+    """A tensor's size on one axis, as a vector of one entry."""
+    return _picked(rw, [axis], rw.add(Shape(), x))
+
+
+def zeros(rw: Rewriter[Operation], sizes: Sequence[Port | int], like: TensorInfo) -> Port:
+    """A tensor of zeros, some of whose sizes are computed, each as a vector of one entry."""
+    if not any(isinstance(each, Port) for each in sizes):
+        return rw.add(Fill(tuple(each for each in sizes if isinstance(each, int))), like=like)
+    parts = (n if isinstance(n, Port) else rw.constant(np.array([n], INT32)) for n in sizes)
+    return rw.add(Fill(()), rw.add(Concat(0), *parts), like=like)
+
+
 def _picked(rw: Rewriter[Operation], indices: ArrayLike, *vectors: Port) -> Port:
     """These entries of the vectors, laid end to end."""
     joined = rw.add(Concat(0), *vectors) if len(vectors) > 1 else vectors[0]

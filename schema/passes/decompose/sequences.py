@@ -1,4 +1,4 @@
-"""Rnn, Gru and SequenceLstm, unrolled into dense and element-wise layers."""
+"""Rnn, Gru and SequenceLstm, as dense and element-wise layers."""
 
 from functools import cached_property
 
@@ -19,22 +19,33 @@ from atrous.schema.layers.sequences import (
     SequenceLayer,
     SequenceLstm,
 )
+from atrous.schema.passes.decompose import resizable, steps
 from atrous.schema.passes.decompose.arithmetic import ADD, DIV, MUL, SUB, clamped, linear
 from atrous.schema.passes.decompose.types import computes_fractions
 from atrous.schema.passes.rewriter import Rewriter
 from atrous.schema.tensors import FLOAT32, Array
 
-_MOST_STEPS = 2048
 _LEAST_SCALE = 1e-30  # keeps 0 / 0 away
+_IS_POSITIVE = Activation(Function.BOUNDED_RELU, 1, 0)  # of whole numbers, as 1 or 0
 
 
 @computes_fractions
 def unrolled(rw: Rewriter[SequenceLayer]) -> list[Port]:
     """Each step of each direction. The input's products are taken for all steps at once."""
-    time_axis = int(not rw.op.time_major)
-    if rw.info().shape[time_axis] > _MOST_STEPS:
-        rw.refuse(f"it has no such layer, and over {_MOST_STEPS} steps are too many to unroll")
-    passes = [_Pass(rw, at).run(back) for at, back in enumerate(rw.op.direction.backwards)]
+    if rw.info().shape[not rw.op.time_major] > (most := steps.MOST_UNROLLED):
+        rw.refuse(f"it has no such layer, and over {most} steps are too many to unroll")
+    return _passes(rw, loops=False)
+
+
+@computes_fractions
+def scanned(rw: Rewriter[SequenceLayer]) -> list[Port]:
+    """A Scan for each direction, which holds for any number of steps."""
+    return _passes(rw, loops=True)
+
+
+def _passes(rw: Rewriter[SequenceLayer], *, loops: bool) -> list[Port]:
+    time_axis, directions = int(not rw.op.time_major), enumerate(rw.op.direction.backwards)
+    passes = [_Pass(rw, at, backwards, loops).run() for at, backwards in directions]
     axes = (time_axis + 1, time_axis, time_axis)
     pairs = zip(axes, zip(*passes, strict=True), strict=False)
     return [rw.add(Stack(axis), *parts) for axis, parts in pairs]
@@ -43,31 +54,49 @@ def unrolled(rw: Rewriter[SequenceLayer]) -> list[Port]:
 class _Pass:
     """One direction of a layer."""
 
-    def __init__(self, rw: Rewriter[SequenceLayer], index: int) -> None:
+    def __init__(
+        self, rw: Rewriter[SequenceLayer], index: int, backwards: bool, loops: bool
+    ) -> None:
         self.rw, self.op, self.index = rw, rw.op, index
+        self.backwards, self.loops = backwards, loops
         self.time_axis, self.units = int(not rw.op.time_major), rw.output.shape[-1]
         self.rows = rw.op.gates * self.units
         self._parts: dict[tuple[int, int, int], Port] = {}
 
-    def run(self, backwards: bool) -> list[Port]:
+    def run(self) -> list[Port]:
         """The sequence and the last states, without the axis of the directions."""
         rw, axis = self.rw, self.time_axis
         weights, bias = self._part(1, 0, self.rows), self._bias(0, self.rows)
         fed = rw.add(FullyConnected(keep_dims=True), self._operand(rw.x), weights, bias)
         state = [self._first_state(5 + each) for each in range(self.op.states)]
-        sequence, order = [], -1 if backwards else 1
-        for time in range(rw.info().shape[axis])[::order]:
-            new = self._step(rw.add(Squeeze((axis,)), rw.slice(fed, axis, time, time + 1)), state)
-            if live := self._live(time):
-                new, idle = [rw.binary(MUL, each, live) for each in new], rw.binary(SUB, 1, live)
-                pairs = zip(new, state, strict=True)
-                state = [rw.binary(ADD, now, rw.binary(MUL, old, idle)) for now, old in pairs]
-            else:
-                state = new
-            sequence.append(new[0])
-        if started := self._live(0):
-            state = [rw.binary(MUL, each, started) for each in state]
-        return [rw.add(Stack(axis), *sequence[::order]), *state]
+        repeat = steps.scan if self.loops else steps.unroll
+        if not rw.inputs[4]:
+            return repeat(rw, self._plain_step, fed, state, axis, self.backwards)
+        left = lengths = rw.add(Reshape((-1, 1)), rw.add(Cast(), rw.port(4), like=rw.output))
+        if self.backwards and self.loops:
+            count = resizable.cast(rw, resizable.size_of(rw, rw.x, axis), FLOAT32)
+            left = rw.binary(SUB, lengths, rw.binary(SUB, count, 1))
+        elif self.backwards:
+            left = rw.binary(SUB, lengths, rw.info().shape[axis] - 1)
+        sequence, _, *state = repeat(
+            rw, self._masked_step, fed, [left, *state], axis, self.backwards
+        )
+        started = rw.add(_IS_POSITIVE, lengths)
+        return [sequence, *(rw.binary(MUL, each, started) for each in state)]
+
+    def _plain_step(self, fed: Port, state: list[Port]) -> list[Port]:
+        new = self._step(fed, state)
+        return [new[0], *new]
+
+    def _masked_step(self, fed: Port, carried: list[Port]) -> list[Port]:
+        """A step that skips shorter sequences. It also carries their lengths less the time."""
+        rw, (left, *state) = self.rw, carried
+        live = rw.add(_IS_POSITIVE, left)
+        new = [rw.binary(MUL, each, live) for each in self._step(fed, state)]
+        idle = rw.binary(SUB, 1, live)
+        pairs = zip(new, state, strict=True)
+        state = [rw.binary(ADD, now, rw.binary(MUL, old, idle)) for now, old in pairs]
+        return [new[0], rw.binary(ADD if self.backwards else SUB, left, 1), *state]
 
     def _step(self, fed: Port, state: list[Port]) -> list[Port]:
         if isinstance(self.op, Gru):
@@ -124,26 +153,19 @@ class _Pass:
         high = rw.binary(Binary.MAXIMUM, rw.add(Reduce((), True, Reduction.MAX), x), 0)
         scale = rw.binary(DIV, rw.binary(SUB, high, low), LEVELS)
         scale = rw.binary(Binary.MAXIMUM, scale, _LEAST_SCALE)
-        first, steps = (rw.unary(Unary.ROUND, rw.binary(DIV, each, scale)) for each in (low, x))
-        return rw.binary(MUL, rw.binary(Binary.MINIMUM, steps, linear(rw, first, 1, LEVELS)), scale)
+        first, levels = (rw.unary(Unary.ROUND, rw.binary(DIV, each, scale)) for each in (low, x))
+        return rw.binary(
+            MUL, rw.binary(Binary.MINIMUM, levels, linear(rw, first, 1, LEVELS)), scale
+        )
 
     def _first_state(self, slot: int) -> Port:
         rw, axis = self.rw, self.time_axis
+        if not rw.inputs[slot] and self.loops:  # a loop's state keeps its shape
+            batch = resizable.size_of(rw, rw.x, 1 - axis)
+            return resizable.zeros(rw, [batch, int(self.units)], rw.output)
         if not rw.inputs[slot]:  # one row, which broadcasts to any batch
             return rw.constant(np.zeros((1, self.units), FLOAT32))
         return rw.add(Squeeze((axis,)), rw.slice(rw.port(slot), axis, self.index, self.index + 1))
-
-    def _live(self, time: int) -> Port | None:
-        """A column with 1 for each sequence that has this step, and else 0."""
-        if not self.rw.inputs[4]:
-            return None
-        left = linear(self.rw, self._lengths, 1, -time)
-        return self.rw.add(Activation(Function.BOUNDED_RELU, 1, 0), left)
-
-    @cached_property
-    def _lengths(self) -> Port:
-        rw = self.rw
-        return rw.add(Reshape((-1, 1)), rw.add(Cast(), rw.port(4), like=rw.output))
 
     def _bias(self, start: int, stop: int) -> Port | None:
         return self._part(3, start, stop) if self.rw.inputs[3] else None
