@@ -19,6 +19,7 @@ from atrous.schema.passes.fold import fold_normalization
 from atrous.schema.passes.quantize.dequantize import dequantize
 from atrous.schema.passes.quantize.weights import with_filters
 
+QUANTIZED_AGAIN = "It was quantized again, to the precision that it had"
 _ENOUGH_ASIDE = 24
 _NO_NOISE = 1e-10
 
@@ -63,7 +64,7 @@ def refit(
         # Quantizing again has an error of its own, which the gain has to exceed.
         result = stored.network
         after = fidelity.noise(dequantize(result), "Running the refitted model")
-        notes.insert(0, f"Quantized again. {stored.summary}")
+        notes.insert(0, QUANTIZED_AGAIN)
     if not after < before:
         result, filters = network, {}
     else:

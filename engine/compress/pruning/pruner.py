@@ -19,7 +19,7 @@ from atrous.engine.compress.pruning.options import (
 )
 from atrous.engine.compress.quantization import quantize_like
 from atrous.engine.compress.reconstruction import Changes, bound, reconstruct
-from atrous.engine.compress.refitting import divide, in_float
+from atrous.engine.compress.refitting import QUANTIZED_AGAIN, divide, in_float
 from atrous.engine.program import Progress, no_progress
 from atrous.schema.analysis.channels import find_channels
 from atrous.schema.analysis.summary import total_macs
@@ -171,7 +171,7 @@ class Pruner:
         macs, notes = total_macs(bound(result, self._fit)), [_FORGETS, *self._notes]
         if stored := quantize_like(result, self._network, self._samples, self._progress):
             result = stored.network
-            notes.insert(0, f"Quantized again. {stored.summary}")
+            notes.insert(0, QUANTIZED_AGAIN)
         return Pruned(
             inherit(self._network, result),
             total_macs(self._bound),
