@@ -1,4 +1,4 @@
-"""The graph at 2,000 and 20,000 layers: time to the screen, frame rate, memory and an edit."""
+"""The graph at 2,000 and 20,000 layers: time to the screen, frame rate, memory, an edit and blocks."""
 
 import os
 import resource
@@ -12,12 +12,14 @@ from PySide6.QtWidgets import QApplication
 from atrous.app.document import Document
 from atrous.app.graph import GraphView
 from atrous.app.theme import theme
-from atrous.schema import Network
+from atrous.schema import Network, load
 from atrous.schema.edits import commands
 from benchmarks.targets import report
 from support.graphs import FAMILIES
+from support.shared import SHARED
 
 ZOOMS = (1.0, 0.65, 0.4, 0.2, 0.05, 0.01, None)  # None: the whole graph
+ZOO = ("yolov8n.onnx", "yolov8n_int8_224.tflite", "yolov10n_end2end.onnx", "mobilevit_xxs.onnx", "deit_tiny.onnx")
 
 
 def seconds(action):
@@ -60,6 +62,22 @@ def time_edits(graph):
     }
 
 
+def slowest_opening(graph):
+    """The longest that it takes to open a block, on the way down to a layer in the middle."""
+    listed, folding = graph.document.network.listed, graph.folding
+    path = folding.outline.path_to(listed[len(listed) // 2].id)
+    closed = [name for name in path if name in folding.closed]
+    return max(seconds(lambda: folding.toggle(name)) for name in closed)  # noqa: B023
+
+
+def count_first_nodes(graph):
+    for name in ZOO if SHARED.is_dir() else ():
+        graph.document.open(load(SHARED / "zoo" / name))
+        report(f"{name}: nodes at first", len(graph.picture.geometry.nodes), at_most=40)
+        least = graph.picture.detail_zoom
+        report(f"{name}: the zoom that fits them", graph.fitting_zoom, at_least=least)
+
+
 def main():
     os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
     application = QApplication([])
@@ -70,12 +88,15 @@ def main():
     graph.resize(1600, 1000)
     graph.show()
     application.processEvents()
+    count_first_nodes(graph)
     for layers, limit in ((2000, 1.5), (20_000, 10)):
         for name, make in FAMILIES.items():
             network = Network(make(layers).layers)  # with nothing derived yet
             what = f"{layers:,} layers, {name}"
             opening = seconds(lambda: document.open(network))  # noqa: B023
             report(f"{what}: on screen", opening, "s", at_most=limit)
+            report(f"{what}: a block opens", slowest_opening(graph) * 1e3, "ms", at_most=100)
+            graph.folding.open_all()  # the hardest case for the rest
             report(f"{what}: pan and zoom, at worst", 1 / slowest_frame(graph), "fps", at_least=30)
             for edit, took in time_edits(graph).items() if layers == 2000 else ():
                 report(f"{what}: {edit}", took * 1e3, "ms", at_most=100)
