@@ -40,14 +40,18 @@ class BlockTree:
 
     def __init__(self, network: Network, known: Mapping[LayerId, Path]) -> None:
         """Layers that are not ``known`` join their neighbours' blocks."""
-        self._main = _main_layers(network)
-        self.paths = _with_the_rest(network, adopt(self._main, known))
-        self._known = {**known, **{each.id: self.paths[each.id] for each in self._main}}
+        main = _main_layers(network)
+        self._main = {layer.id: layer for layer in main}
+        self.paths = _with_the_rest(network, adopt(network, main, known))
+        self._known = {**known, **self.paths}
+        self._letters: dict[Hashable, str] = {}  # the kind of each structure
+        self._kinds_before: Mapping[tuple[Layer, ...], str] = {}
 
     def after_edit(self, network: Network) -> "BlockTree":
         """The same blocks in an edited network, where finding them anew might give others."""
         tree = BlockTree(network, self._known)
-        new = sum(layer.id not in self._known for layer in tree._main)
+        tree._letters, tree._kinds_before = self._letters, self._kinds_before
+        new = sum(layer.id not in self._known for layer in tree._main.values())
         return tree if 2 * new <= len(tree._main) else block_tree(network)
 
     @cached_property
@@ -58,13 +62,13 @@ class BlockTree:
             for depth in range(len(path)):
                 members[path[: depth + 1]].append(layer)
         ranks = {path[-1]: rank for rank, path in enumerate(members)}
-        kinds, blocks = dict[Hashable, str](), dict[str, Block]()
-        letters = _letters()
+        kinds, blocks = dict[tuple[Layer, ...], str](), dict[str, Block]()
         for path in sorted(members, key=lambda path: [ranks[name] for name in path]):
-            signature = self._structure.signature(self._places(members[path]))
-            kind = kinds.get(signature) or kinds.setdefault(signature, next(letters))
+            main = self._main_among(members[path])
+            kinds[main] = kind = self._kinds_before.get(main) or self._kind(main)
             parent = path[-2] if len(path) > 1 else None
             blocks[path[-1]] = Block(path[-1], parent, len(path) - 1, tuple(members[path]), kind)
+        self._kinds_before = kinds  # so that an edit looks only at the blocks that it changed
         return blocks
 
     @cached_property
@@ -82,21 +86,20 @@ class BlockTree:
 
     def counterparts(self, layers: Iterable[LayerId], block: Block) -> list[LayerId]:
         """The layers that are, in every block of this one's kind, what these are in it."""
-        wanted = set(self._places(layers))
-        chosen = [place in wanted for place in self._places(block.layers)]
+        wanted = set(layers)
+        chosen = [layer.id in wanted for layer in self._main_among(block.layers)]
         return [
-            self._main[place].id
+            layer.id
             for other in self.kinds[block.kind]
-            for place in itertools.compress(self._places(other.layers), chosen)
+            for layer in itertools.compress(self._main_among(other.layers), chosen)
         ]
 
-    @cached_property
-    def _structure(self) -> Structure:
-        return Structure(self._main)
+    def _main_among(self, layers: Iterable[LayerId]) -> tuple[Layer, ...]:
+        return tuple(filter(None, map(self._main.get, layers)))
 
-    def _places(self, layers: Iterable[LayerId]) -> list[int]:
-        places = self._structure.places
-        return [places[layer] for layer in layers if layer in places]
+    def _kind(self, layers: Sequence[Layer]) -> str:
+        signature = Structure(layers).signature(range(len(layers)))
+        return self._letters.setdefault(signature, _in_letters(len(self._letters)))
 
 
 _found: WeakKeyDictionary[Network, BlockTree] = WeakKeyDictionary()
@@ -180,6 +183,7 @@ def _name(items: Sequence[Item], path: Path, taken: set[str]) -> Iterator[tuple[
         yield from _name(item.items, (*path, name), taken)
 
 
-def _letters() -> Iterator[str]:
-    for length in itertools.count(1):
-        yield from map("".join, itertools.product(ascii_uppercase, repeat=length))
+def _in_letters(number: int) -> str:
+    """A, B, … Z, AA, AB, as a spreadsheet's columns are."""
+    rest, last = divmod(number, len(ascii_uppercase))
+    return (_in_letters(rest - 1) if rest else "") + ascii_uppercase[last]

@@ -23,7 +23,7 @@ def scope_paths(network: Network, layers: Sequence[Layer]) -> dict[LayerId, Path
         # A layer that was decomposed keeps its name, under which its parts go.
         named = known.get(layer.name.strip("/")) or stated[layer.id]
         stated[layer.id] = named or _of_weights(network, layer, known)
-    paths = adopt(layers, {layer: path for layer, path in stated.items() if path})
+    paths = adopt(network, layers, {layer: path for layer, path in stated.items() if path})
     members: defaultdict[Path, list[LayerId]] = defaultdict(list)
     for layer in layers:
         for depth in range(len(paths[layer.id])):
@@ -40,20 +40,22 @@ def scope_paths(network: Network, layers: Sequence[Layer]) -> dict[LayerId, Path
     return {layer: tuple(filter(kept.__contains__, path)) for layer, path in paths.items()}
 
 
-def adopt(layers: Sequence[Layer], known: Mapping[LayerId, Path]) -> dict[LayerId, Path]:
+def adopt(
+    network: Network, layers: Sequence[Layer], known: Mapping[LayerId, Path]
+) -> dict[LayerId, Path]:
     """A path for each layer. One that has none joins the blocks that are on both sides of it.
 
     An activation goes with the layer that it follows.
     """
+    unknown = [layer for layer in layers if layer.id not in known]
     above, below = dict(known), dict(known)
-    for layer in layers:
-        sources = [above[port.layer] for port in layer.inputs if port and port.layer in above]
-        if sources and layer.id not in above:
-            above[layer.id] = sources[0]
-    for layer in reversed(layers):
-        for port in layer.inputs if layer.id in below else ():
-            if port and port.layer not in known:
-                below[port.layer] = below[layer.id]
+    for layer in unknown:
+        if paths := [above[port.layer] for port in layer.inputs if port and port.layer in above]:
+            above[layer.id] = paths[0]
+    for layer in reversed(unknown):
+        uses = itertools.chain(*map(network.readers, layer.ports))
+        if paths := [below[use.layer] for use in uses if use.layer in below]:
+            below[layer.id] = paths[0]
 
     def between(layer: Layer) -> Path:
         before, after = above.get(layer.id, ()), below.get(layer.id, ())

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from atrous.schema.ir.graph import Layer, LayerId
+from atrous.schema.ir.graph import Layer
 from atrous.schema.layers.geometry import AxisOrder, NamedPadding
 from atrous.schema.layers.operation import Operation
 from atrous.schema.layers.parameters import parameters_of
@@ -48,11 +48,11 @@ class Structure:
     """How these layers, in execution order, read each other."""
 
     def __init__(self, layers: Sequence[Layer]) -> None:
-        self.places: dict[LayerId, int] = {layer.id: at for at, layer in enumerate(layers)}
+        places = {layer.id: at for at, layer in enumerate(layers)}
         self._layers = layers
         self._types = [(type(layer.op), variant(layer.op)) for layer in layers]
         self._sources = [
-            [self.places[port.layer] for port in layer.inputs if port and port.layer in self.places]
+            [places[port.layer] for port in layer.inputs if port and port.layer in places]
             for layer in layers
         ]
         self._readers: list[list[int]] = [[] for _ in layers]

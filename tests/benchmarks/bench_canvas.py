@@ -1,4 +1,4 @@
-"""The graph at 2,000 and 20,000 layers: time to the screen, frame rate, memory, an edit and blocks."""
+"""The graph at 2,000 and 20,000 layers: opening, frame rate, memory, edits and blocks."""
 
 import os
 import resource
@@ -19,7 +19,13 @@ from support.graphs import FAMILIES
 from support.shared import SHARED
 
 ZOOMS = (1.0, 0.65, 0.4, 0.2, 0.05, 0.01, None)  # None: the whole graph
-ZOO = ("yolov8n.onnx", "yolov8n_int8_224.tflite", "yolov10n_end2end.onnx", "mobilevit_xxs.onnx", "deit_tiny.onnx")
+ZOO = (
+    "yolov8n.onnx",
+    "yolov8n_int8_224.tflite",
+    "yolov10n_end2end.onnx",
+    "mobilevit_xxs.onnx",
+    "deit_tiny.onnx",
+)
 
 
 def seconds(action):

@@ -72,12 +72,14 @@ class Regions:
         while pending and len(region) < MAX_LAYERS and tail <= _MAX_TAIL:
             layer = network[pending.popleft().layer]
             resolved = network.resolved(layer.id)
-            if layer.port() in region or not resolved or len(resolved.outputs) != 1:
+            if not resolved or len(resolved.outputs) != 1 or not admits(resolved):
+                continue
+            if layer.port() in region:
                 continue
             inner = [port for port in self.operands(layer) if port == x or port in region]
             outer = {port.layer for port in self.operands(layer) if port not in inner}
             output = resolved.outputs[0]
-            if not (inner and admits(resolved) and outer <= self.constant_layers):
+            if not (inner and outer <= self.constant_layers):
                 continue
             if _holds_reals(output) or output.dtype.kind == "b":
                 region[layer.port()] = layer
