@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QEvent, QObject, QPoint
+from PySide6.QtCore import QEvent, QObject, QPoint, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QApplication, QLineEdit, QMainWindow, QSpinBox, QWidget
 
@@ -207,11 +207,13 @@ class MainWindow(QMainWindow):
         document, stack = self.document, self.document.undo_stack
         for signal in (stack.cleanChanged, document.opened, document.saved):
             signal.connect(self._show_title)
-        for signal in (
-            *(stack.indexChanged, document.selection_changed, document.problems_changed),
-            *(document.jobs.changed, self.profiler.changed, self.arrangement.changed),
-        ):
+        for signal in (stack.indexChanged, document.selection_changed, self.arrangement.changed):
             signal.connect(self.commands.refresh)
+        # One edit sends some thirty of these, and a refresh asks every action.
+        soon = QTimer(self, singleShot=True, interval=0)
+        soon.timeout.connect(self.commands.refresh)
+        for signal in (document.problems_changed, document.jobs.changed, self.profiler.changed):
+            signal.connect(soon.start)
         document.problems_changed.connect(self._count_problems)
 
     def _activate(self) -> None:
