@@ -17,7 +17,7 @@ from atrous.app.theme import Colours, mix, theme
 from atrous.schema.drawing.captions import Caption, caption, one_line, shape_anchor, shape_text
 from atrous.schema.drawing.colours import NEUTRAL, family
 from atrous.schema.drawing.diagram import Link
-from atrous.schema.drawing.drawing import ARROW, NODE_HEIGHT, NODE_WIDTH
+from atrous.schema.drawing.drawing import ARROW, NODE_GAP, NODE_HEIGHT, NODE_WIDTH
 from atrous.schema.drawing.outline import Outline
 from atrous.schema.ir.graph import LayerId, Use
 from atrous.schema.ir.inference import Problem
@@ -196,8 +196,8 @@ class Picture:
 
     def _paint_frame(self, painter: QPainter, name: str, marks: Marks, bold: QFont) -> None:
         colours = theme().colours
-        heading, tint = self.geometry.heading(name), QColor(colours.muted)
-        tint.setAlpha(9)
+        heading, block = self.geometry.heading(name), self.outline.tree.blocks[name]
+        tint = mix(colours.canvas, colours.muted, 0.04 * min(block.depth + 1, 4))
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         painter.setPen(QColor(colours.accent if name == marks.hovered else colours.border))
         painter.setBrush(tint)
@@ -205,7 +205,7 @@ class Picture:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         paint_arrow(painter, QPointF(heading.left() + 11, heading.center().y()), is_open=True)
         words = heading.adjusted(ARROW_ROOM, 0, -_PADDING, 0)
-        title = one_line(self.outline.tree.blocks[name].title)
+        title = one_line(block.title)
         painter.setPen(QColor(colours.text))
         painter.setFont(bold)
         metrics = QFontMetricsF(bold)
@@ -303,16 +303,22 @@ class Picture:
         painter.drawRoundedRect(self.tag_rect(node), 7, 7)
 
     def _paint_title(self, painter: QPainter, node: LayerId, box: QRectF, large: QFont) -> None:
-        """One line: the title, and the tag or a block's figure where there is room."""
-        words, metrics = self.caption(node), QFontMetricsF(large)
-        is_block = node in self.geometry.diagram.closed
-        more = self.shading.figure(node) if is_block else words.tag and f"+ {words.tag}"
-        text = f"{words.title}{'  ' if is_block else ' '}{more}".strip()
+        """One line: the title, and the tag where there is room. A block's figures go beside it."""
+        words, metrics, geometry = self.caption(node), QFontMetricsF(large), self.geometry
+        is_block = node in geometry.diagram.closed
+        text = f"{words.title} + {words.tag}" if words.tag else words.title
+        painter.setFont(large)
+        if is_block:
+            left = geometry.bounds.right() + NODE_GAP
+            beside = QRectF(box.right() + NODE_GAP, box.top(), left - box.right(), box.height())
+            if not geometry.nodes_in(beside):
+                figures = filter(None, [self.shading.figure(node), words.detail, words.name])
+                painter.setPen(QColor(theme().colours.muted))
+                painter.drawText(QPointF(left, box.bottom() - 4), "   ".join(figures))
         if metrics.horizontalAdvance(text) > box.width():
             elision = Qt.TextElideMode.ElideLeft if is_block else Qt.TextElideMode.ElideRight
             text = metrics.elidedText(words.title, elision, box.width())
         painter.setPen(QColor(theme().colours.text))
-        painter.setFont(large)
         painter.drawText(box.adjusted(0, -3, 0, 5), Qt.AlignmentFlag.AlignCenter, text)
 
     def _fill_and_border(self, node: LayerId, colours: Colours) -> tuple[QColor, QColor]:

@@ -1,7 +1,7 @@
 """The graph of a document's layers."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -18,8 +18,9 @@ from atrous.app.graph.geometry import Geometry
 from atrous.app.graph.gestures import Band, Connection, Gesture, Move, Pan, paint_socket
 from atrous.app.graph.images import export_graph
 from atrous.app.graph.overlays import STRIP_WIDTH, Key, Minimap
-from atrous.app.graph.picture import ARROW_ROOM, SMALL_PRINT_ZOOM, TITLE_ZOOM, Marks, Picture
-from atrous.app.graph.sockets import Outlet, outlets
+from atrous.app.graph.picking import Hit
+from atrous.app.graph.picture import TITLE_ZOOM, Marks, Picture
+from atrous.app.graph.sockets import outlets
 from atrous.app.graph.tips import block_tip, node_tip, wire_tip
 from atrous.app.graph.viewport import Viewport
 from atrous.app.theme import theme
@@ -34,10 +35,7 @@ from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
 _READABLE_ZOOM = 0.75
-_REACH = 6  # pixels around a wire or socket
 _ADDING = Qt.KeyboardModifier.ShiftModifier | Qt.KeyboardModifier.ControlModifier
-
-_Item = LayerId | Link | str | None  # a node, a wire, or the heading of an open block
 
 
 class _Opening(NamedTuple):
@@ -178,10 +176,10 @@ class GraphView(Viewport):
         """The pixel of the viewport at the middle of a layer's node, or of its tag."""
         geometry = self.picture.geometry
         node = geometry.node_for(layer_id)
-        is_tag = layer_id in self._tag_of(node)
-        return self.mapFromScene(
-            (self.picture.tag_rect if is_tag else geometry.rect)(node).center()
-        )
+        tag, rect = geometry.diagram.tags.get(node), geometry.rect(node)
+        if tag and layer_id in tag.layers and node not in geometry.diagram.closed:
+            rect = self.picture.tag_rect(node)
+        return self.mapFromScene(rect.center())
 
     def _open(self) -> None:
         self._seconds, self._untouched = {}, True
@@ -319,17 +317,17 @@ class GraphView(Viewport):
             painter.drawText(self.viewport().rect(), Qt.AlignmentFlag.AlignCenter, text)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        position = event.position().toPoint()
+        hit = self._hit(position := event.position().toPoint())
         self._untouched = False
         if event.button() == Qt.MouseButton.MiddleButton:
             self._gesture = Pan(self, position)
         elif event.button() != Qt.MouseButton.LeftButton:
             return
-        elif outlet := self._outlet_at(position):
+        elif outlet := hit.outlet:
             self._gesture = Connection(self, position, outlet)
         elif event.modifiers() & _ADDING:
             self._gesture = Band(self, position)
-        elif nodes := self._nodes_to_move(self._item_at(position)):
+        elif nodes := hit.nodes_to_move(self._marks.selected):
             self._gesture = Move(self, position, nodes)
         else:
             self._gesture = Pan(self, position)
@@ -349,39 +347,38 @@ class GraphView(Viewport):
                 self._edge_scroll.start()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        position = event.position().toPoint()
         if self._gesture and self._gesture.moved:
             self._gesture.finish()
         elif self._gesture and event.button() == Qt.MouseButton.LeftButton:
-            if block := self._arrow_at(position):
-                self.folding.toggle(block)
+            hit = self._hit(event.position().toPoint())
+            if hit.block and hit.is_on_arrow:
+                self.folding.toggle(hit.block)
             else:
-                self._click(position, event.modifiers())
+                self._click(hit, adding=bool(event.modifiers() & _ADDING))
         self._end_gesture()
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
-        position = event.position().toPoint()
-        item = self._item_at(position)
+        hit = self._hit(position := event.position().toPoint())
         if event.button() != Qt.MouseButton.LeftButton or event.modifiers() & _ADDING:
             self.mousePressEvent(event)
-        elif self.zoom < self.picture.detail_zoom:
+        elif not hit.is_near:
             self.zoom_to(1.0, position)
-        elif block := self._block_of(item):
-            if not self._arrow_at(position):  # there, the first click did it
-                self.folding.toggle(block)
-        elif item is not None:
-            self._click(position, Qt.KeyboardModifier.NoModifier)
-            if isinstance(item, Link):
-                self.insert_requested.emit(item.use)
+        elif hit.block:
+            if not hit.is_on_arrow:  # there, the first click did it
+                self.folding.toggle(hit.block)
+        elif hit.item is not None:
+            self._click(hit)
+            if isinstance(hit.item, Link):
+                self.insert_requested.emit(hit.item.use)
             else:
                 self.activated.emit(self.document.selection[-1])
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         where = event.globalPos()
         if event.reason() == QContextMenuEvent.Reason.Mouse:
-            is_wire = isinstance(self._item_at(event.pos()), Link)
-            if is_wire or self._marks.layers.isdisjoint(self._layers_at(event.pos())):
-                self._click(event.pos(), Qt.KeyboardModifier.NoModifier)
+            hit = self._hit(event.pos())
+            if isinstance(hit.item, Link) or self._marks.layers.isdisjoint(hit.layers):
+                self._click(hit)
         elif self.document.selection:
             where = self.viewport().mapToGlobal(self.position_of(self.document.selection[-1]))
         self.menu_requested.emit(where)
@@ -393,7 +390,7 @@ class GraphView(Viewport):
         elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and document.selected_edge:
             self.insert_requested.emit(document.selected_edge)
         elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and document.selection:
-            if any(map(self._block_of, self._marks.selected)):
+            if not self._marks.selected.isdisjoint(self.picture.geometry.diagram.closed):
                 self.open_blocks()
             else:
                 self.activated.emit(document.selection[-1])
@@ -420,7 +417,7 @@ class GraphView(Viewport):
         return handled
 
     def tip_at(self, position: QPoint) -> str:
-        item = self._item_at(position)
+        item = self._hit(position).item
         if isinstance(item, Link):
             return wire_tip(self.picture.network, item)
         if item is None:
@@ -429,83 +426,24 @@ class GraphView(Viewport):
             return block_tip(self.picture, item)
         return node_tip(self.picture, item, self._marks.problems.get(item, ()))
 
-    def _item_at(self, position: QPoint) -> _Item:
-        geometry, point = self.picture.geometry, self.mapToScene(position)
-        if self.zoom < self.picture.detail_zoom:
-            return geometry.node_at(point, 3 / self.zoom)
-        node = geometry.node_at(point)
-        return node or geometry.link_at(point, _REACH / self.zoom) or geometry.heading_at(point)
-
-    def _block_of(self, item: _Item) -> str | None:
-        if isinstance(item, int):
-            return self.picture.geometry.diagram.closed.get(item)
-        return item if isinstance(item, str) else None
-
-    def _arrow_at(self, position: QPoint) -> str | None:
-        """The block whose arrow is at this pixel."""
-        block = (
-            self._block_of(self._item_at(position))
-            if self.zoom >= self.picture.detail_zoom
-            else None
-        )
-        rect = self.picture.geometry.block_rect(block) if block else None
-        return block if rect and self.mapToScene(position).x() < rect.left() + ARROW_ROOM else None
-
-    def _tag_of(self, node: LayerId) -> Sequence[LayerId]:
-        diagram = self.picture.geometry.diagram
-        is_shown = node in diagram.tags and node not in diagram.closed
-        return diagram.tags[node].layers if is_shown else ()
-
-    def _layers_at(self, position: QPoint) -> Sequence[LayerId]:
-        item, picture = self._item_at(position), self.picture
-        if isinstance(item, Link):
-            return [item.port.layer]
-        if isinstance(item, str):
-            return picture.outline.members[item]
-        if item is None:
-            return ()
-        is_on_tag = picture.tag_rect(item).contains(self.mapToScene(position))
-        return (
-            self._tag_of(item)
-            if is_on_tag and self.zoom >= SMALL_PRINT_ZOOM
-            else picture.layers_of(item)
-        )
-
-    def _nodes_to_move(self, item: _Item) -> Collection[LayerId]:
-        if self.zoom < self.picture.detail_zoom or item is None or isinstance(item, Link):
-            return ()
-        if isinstance(item, str):
-            frames = self.picture.geometry.diagram.frames
-            return {node for node, path in frames.items() if item in path}
-        return self._marks.selected if item in self._marks.selected else {item}
-
-    def _outlet_at(self, position: QPoint) -> Outlet | None:
-        picture, point = self.picture, self.mapToScene(position)
-        node = (
-            picture.geometry.node_at(point, _REACH)
-            if self.zoom >= self.picture.detail_zoom
-            else None
-        )
-        offered = [] if node is None else outlets(picture.network, picture.geometry, node)
-        near = (each for each in offered if (each.point - point).manhattanLength() <= 2 * _REACH)
-        return next(near, None)
+    def _hit(self, position: QPoint) -> Hit:
+        return Hit(self.picture, self.mapToScene(position), self.zoom)
 
     def _hover(self, position: QPoint | None) -> None:
-        outlet = None if position is None else self._outlet_at(position)
-        item = None if position is None else self._item_at(position)
+        hit = None if position is None else self._hit(position)
+        item, outlet = (hit.item, hit.outlet) if hit else (None, None)
         item = self.picture.geometry.node_for(outlet.port.layer) if outlet else item
         self.viewport().setCursor(Connection.cursor if outlet else Qt.CursorShape.ArrowCursor)
         if item != self._marks.hovered:
             self._marks.hovered = item
             self.viewport().update()
 
-    def _click(self, position: QPoint, modifiers: Qt.KeyboardModifier) -> None:
+    def _click(self, hit: Hit, *, adding: bool = False) -> None:
         """A wire that stands for several edges selects the layer that it comes from."""
-        item, layers = self._item_at(position), self._layers_at(position)
-        selection = self.document.selection
+        item, layers, selection = hit.item, hit.layers, self.document.selection
         if isinstance(item, Link) and item not in self.picture.geometry.diagram.bundles:
             self.document.select_edge(item.use)
-        elif not modifiers & _ADDING:
+        elif not adding:
             self.document.select(layers)
         elif self._marks.layers.issuperset(layers):
             dropped = set(layers)

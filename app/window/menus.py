@@ -61,7 +61,7 @@ def _build_menu_bar(window: "MainWindow") -> None:
     recent = QMenu("Open &Recent", window, toolTipsVisible=True)
     recent.aboutToShow.connect(partial(_list_recent, recent, window))
     menus["file"].insertMenu(window.commands["file.example"], recent)
-    signatures = QMenu("Open Si&gnature", window)
+    signatures = QMenu("Open Signat&ure", window)
     signatures.aboutToShow.connect(partial(_list_signatures, signatures, window))
     menus["file"].insertMenu(window.commands["file.example"], signatures)
 

@@ -1,6 +1,7 @@
 """Blocks: the tree of groups that a network's layers fall into."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,8 @@ class Block:
         parent = self.parent or ""
         is_inner = parent and self.name.startswith((f"{parent}/", f"{parent}."))
         inner = self.name[len(parent) + 1 :] if is_inner else self.name
-        return self.name.rpartition("/")[2] if inner.isdigit() else inner
+        numbered = re.search(r"[^/.]+(\.[0-9]+)+$", self.name[-99:]) if inner.isdigit() else None
+        return numbered[0] if numbered else inner  # "layers.3" says more than "3"
 
 
 class BlockTree:

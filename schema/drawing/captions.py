@@ -52,7 +52,7 @@ def title(op: Operation) -> str:
     form = next((form for kind, form in _WITH_VARIANT.items() if isinstance(op, kind)), None)
     if form and (chosen := variant(op)):
         return form.format(chosen.value)
-    return one_line(op.type_name.replace("Convolution", "Conv"))
+    return one_line(op.type_name.replace("Convolution", "Conv").replace("Normalization", "Norm"))
 
 
 def caption(network: Network, node: LayerId, diagram: Diagram | None = None) -> Caption:

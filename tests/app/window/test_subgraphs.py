@@ -39,7 +39,7 @@ def test_a_double_click_goes_into_nested_subgraphs(user, tmp_path):
 
 def test_a_signature_is_chosen_and_its_edits_can_be_recovered(user, tmp_path):
     user.open(models.two_signatures(tmp_path))
-    menu = next(each for each in user.window.findChildren(QMenu) if "Si&gnature" in each.title())
+    menu = next(each for each in user.window.findChildren(QMenu) if "Signat&ure" in each.title())
     menu.popup(user.window.pos())
     user.click(menu, menu.actionGeometry(menu.actions()[1]).center())
     user.settle()
