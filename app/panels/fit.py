@@ -175,9 +175,9 @@ class FitPanel(Panel):
             return
         self.table.show_rows(self._columns(), self.rows, self._describe)
         self._draw(found)
-        outcome, *details = found.lines()
+        outcome, accuracy, *details = found.lines()
         outcome = "Nothing fits yet" if busy and not found.chosen else outcome
-        self.notes.setText(" · ".join(map(sentence, (*details, *found.notes))))
+        self.notes.setText(" · ".join(map(sentence, (accuracy, *found.notes, *details))))
         self.show_content(f"{sentence(self._state)} · {outcome}" if self._state else outcome)
 
     def mark_selection(self) -> None:

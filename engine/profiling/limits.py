@@ -62,7 +62,8 @@ class LimitCheck(NamedTuple):
         limit = self._amount(self.limit)
         if self.met is None or self.used is None:
             return f"{self.resource} is not known in full, and the limit is {limit}"
-        return f"{self.resource} is {self._amount(self.used)}, and the limit is {limit}"
+        verb = "are" if self.resource == "MACs" else "is"
+        return f"{self.resource} {verb} {self._amount(self.used)}, and the limit is {limit}"
 
     def _amount(self, value: float) -> str:
         return _FORMS.get(self.resource, "{:,.0f} bytes").format(value)

@@ -123,7 +123,7 @@ class Judge:
             notes.append(f"{parts.held_out:,} calibration samples are held out, to judge by")
         few = parts.calibration.split(MOST_SAMPLES)[0]
         answers = evaluate(baseline, few, self._task, self._labels, progress, baseline)
-        return notes + _calibration_doubts(answers, parts.calibration.folder)
+        return _calibration_doubts(answers, parts.calibration.folder) + notes
 
 
 def _overlap(first: Evaluation, second: Evaluation) -> float:
