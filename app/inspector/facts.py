@@ -33,7 +33,7 @@ def quantization_text(quantization: Quantization) -> str:
 
     scales, axis = quantization.scales, quantization.axis
     what = "scale" if axis is None else f"{counted(len(scales), 'scale')} on axis {axis}:"
-    return f"{what} {span(scales)}, zero point {span(quantization.zero_points)}"
+    return f"{what} {span(scales)}\nzero point {span(quantization.zero_points)}"
 
 
 def layer_facts(

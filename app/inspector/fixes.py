@@ -27,14 +27,19 @@ def brief_name(network: Network, layer: LayerId) -> str:
     return f"{name} (@{network.positions[layer]})" if layer in network.positions else name
 
 
-def brief(network: Network, message: str) -> str:
-    """A message with short names for its layers and, if still long, only its first clause."""
+def with_brief_names(network: Network, message: str) -> str:
+    """A message about this network, with short names for its layers."""
 
     def name(label: re.Match[str]) -> str:
         at, listed = int(label[1]), network.listed
         return brief_name(network, listed[at].id) if at < len(listed) else label[0]
 
-    text = _LABEL.sub(name, message)
+    return _LABEL.sub(name, message)
+
+
+def brief(network: Network, message: str) -> str:
+    """A message with short names for its layers and, if still long, only its first clause."""
+    text = with_brief_names(network, message)
     first = re.split("[:;] ", text, maxsplit=1)[0]
     return text if len(text) <= _LONGEST_BRIEF or first == text else f"{first}…"
 

@@ -58,9 +58,10 @@ class History(RowView):
         if role == Role.DisplayRole and column == _ACCURACY:
             return self._accuracy(edit).text
         if role == Role.DisplayRole and cost and cost.verdict is not None:
-            return "≈0%" if cost.verdict is Verdict.WITHIN_NOISE else cost.text
+            return cost.text
         if role == Role.ToolTipRole:
-            lines = label, cost and f"Cost of a run: {cost.text}", self._accuracy(edit).tip
+            noise = ", within noise" if cost and cost.verdict is Verdict.WITHIN_NOISE else ""
+            lines = label, cost and f"Cost of a run: {cost.text}{noise}", self._accuracy(edit).tip
             return tooltip("\n".join(filter(None, lines)))
         if role == Role.TextAlignmentRole and column:
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter

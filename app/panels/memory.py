@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QWidget
 
 from atrous.app import units
 from atrous.app.graph.colourings import weight_bytes_of
+from atrous.app.inspector.fixes import with_brief_names
 from atrous.app.panels.block_level import BlockLevel, Part
 from atrous.app.panels.panel import Panel, side_by_side
 from atrous.app.panels.plots import Plot, select_by_click
@@ -83,7 +84,8 @@ class MemoryPanel(Panel):
         profiler, network = self.profiler, self.document.network
         result = profiler.result if profiler.is_current else None
         if not all(problem.warning for problem in network.analysis.problems):
-            self.show_hint(f"Memory shows once every shape is known. Mend {profiler.obstacle}")
+            reason = with_brief_names(network, profiler.obstacle)
+            self.show_hint(f"Memory shows once every shape is known. Mend {reason}")
             return
         now, baseline = footprint(network), profiler.baseline
         if not now.peak_bytes:
@@ -138,10 +140,7 @@ class MemoryPanel(Panel):
             plot.add_level(limit, colours.error)
             key["Limit on RAM"], top = colours.error, max(top, limit)
         plot.add_key(key)
-        if self.grouping.currentIndex():
-            plot.title_columns([units.tail(row.title, 24) for row in rows])
-        else:
-            plot.number_columns(range(len(rows)))
+        plot.number_columns([row.position for row in rows])
         plot.frame(1.05 * top, keep_zoom=True)
 
     def _describe(self, number: int) -> str:

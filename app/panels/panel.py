@@ -16,6 +16,7 @@ from PySide6.QtWidgets import (
 )
 
 from atrous.app.graph.images import save_png
+from atrous.app.inspector.fixes import with_brief_names
 from atrous.app.messages import choose_to_save
 from atrous.app.profiler import Profiler
 from atrous.app.theme import theme
@@ -151,7 +152,8 @@ def side_by_side(widgets: Sequence[QWidget], shares: Sequence[int]) -> QSplitter
 def no_result_hint(profiler: Profiler, purpose: str) -> str:
     """What an empty panel says."""
     if profiler.obstacle:
-        return f"The network cannot run yet: {profiler.obstacle}"
+        reason = with_brief_names(profiler.document.network, profiler.obstacle)
+        return f"The network cannot run yet: {reason}"
     if profiler.busy:
         return "Measuring…"
     return f"Press Profile, or turn on Live, to see {purpose}."

@@ -135,8 +135,8 @@ class TimingsPanel(Panel):
         ):
             at = [index for index, row in enumerate(bars) if row.verdict is verdict][:300]
             plot.add_points(at, [min(tallest[x], top) + top / 18 for x in at], ink, symbol, 7)
-        if self.by_type or self.by_block:
-            plot.title_columns([units.tail(row.title, 24) for row in bars])
+        if self.by_type:
+            plot.title_columns([row.title for row in bars])
         else:
             plot.number_columns([row.position for row in bars])
         longest_first = sorted(bars, key=lambda row: -row.ms)

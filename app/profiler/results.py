@@ -137,4 +137,4 @@ def cost_between(before: Difference, after: Difference) -> Cost:
         verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
         if not apart or max(ratio, 1 / ratio) < 1 + WHOLE_RUN.least_change:
             verdict = Verdict.WITHIN_NOISE
-    return Cost(str(verdict) if verdict is Verdict.WITHIN_NOISE else f"{ratio - 1:+.0%}", verdict)
+    return Cost(f"{ratio - 1:+.0%}", verdict)

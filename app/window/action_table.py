@@ -133,7 +133,7 @@ def _layer(window: "MainWindow") -> Rows:
                window.edit_parameters, "tune", "F4", _selected(window)),
         Action("layer.subgraphs", "Open Su&bgraphs", "Look inside a branch, loop or composite",
                window.open_subgraphs, "", "",
-               lambda: document.current and isinstance(document.current.op, ControlFlow)),
+               lambda: [isinstance(x.op, ControlFlow) for x in document.selected_layers] == [True]),
         Action("layer.rename", "&Rename", "Type another name for the layer",
                partial(handlers.rename, window), "", "F2", _selected(window, 1)),
         None,

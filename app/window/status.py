@@ -5,6 +5,7 @@ from PySide6.QtGui import QMouseEvent
 from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar, QToolButton
 
 from atrous.app.graph import GraphView
+from atrous.app.inspector.fixes import with_brief_names
 from atrous.app.panels.problems import problem_count
 from atrous.app.profiler import Profiler
 from atrous.app.theme import icon, mix, problem_icon, theme
@@ -46,7 +47,7 @@ class StatusBar(QStatusBar):
         self._patience.timeout.connect(self._show_progress)
         self.cancel.clicked.connect(document.jobs.cancel)
         self.problems.clicked.connect(self.problems_wanted)
-        profiler.status_changed.connect(self.figures.setText)
+        profiler.status_changed.connect(self._show_figures)
         document.jobs.changed.connect(self._follow_jobs)
         document.problems_changed.connect(self._follow_document)
         theme().changed.connect(self._follow_document)
@@ -59,6 +60,9 @@ class StatusBar(QStatusBar):
             self._show_progress()
         elif not self._patience.isActive():
             self._patience.start()
+
+    def _show_figures(self, text: str) -> None:
+        self.figures.setText(with_brief_names(self._document.network, text))
 
     def _show_progress(self) -> None:
         jobs = self._document.jobs.shown

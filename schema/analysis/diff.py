@@ -242,9 +242,7 @@ def _weight_differences(slot: str, old: Weights, new: Weights) -> Iterator[Chang
     if moved := relative_change(old, new):
         words.append(f"changed by {_percent(moved)}" if math.isfinite(moved) else "replaced")
     if words:
-        yield Change(
-            None, None, f"{slot} {', '.join(words)}", params, {slot: moved} if moved else {}
-        )
+        yield Change(None, None, f"{slot} {', '.join(words)}", params, {slot: moved})
 
 
 def _percent(share: float) -> str:

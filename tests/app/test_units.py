@@ -1,6 +1,7 @@
 import pytest
 
 from atrous.app import units
+from atrous.engine.accuracy.deviation import Deviation
 
 
 @pytest.mark.parametrize(
@@ -14,6 +15,8 @@ from atrous.app import units
         (units.macs, 412e6, "412 MMAC"),
         (units.percent, 0.99996, "99.9%"),
         (units.percent, 0.00002, "0.002%"),
+        (units.percent, 239.0, "23,900%"),
+        (lambda x: str(Deviation(x, x, x, 1500)), 239.0, "23,900%, 1,500 steps"),
     ],
 )
 def test_figures_get_three_digits_and_a_fitting_unit(write, value, text):

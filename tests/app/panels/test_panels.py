@@ -5,9 +5,12 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QImage, QTextDocumentFragment
 from PySide6.QtTest import QTest
 
+from atrous.app.inspector.facts import cost_facts
+from atrous.app.panels.table import Column
 from atrous.app.theme import theme
 from atrous.schema import Network
 from atrous.schema.edits import commands
+from support.networks import SeededBuilder
 from support.workbench import (
     LEFT,
     answer_file_dialog,
@@ -187,6 +190,24 @@ def test_a_sweep_of_input_sizes_applies_with_its_fixes(bench, show):
     click_column(panel.plots[1], 1)
     assert bench.document.network.inputs[0].shape == (1, 64, 32, 3)
     assert not bench.document.problems
+
+
+def test_a_sweep_shows_the_warnings_that_its_fixes_leave(bench, show):
+    net = SeededBuilder()
+    x = net.conv(net.input((1, 8, 8, 3)), 3, 4, 5, padding=(0, 0, 0, 0))
+    bench.document.open(net.returning(x))
+    panel = sweep(show, "Input size", "16 3")
+    assert column_texts(panel.table, "Value") == ["16", "⚠ 3"]
+    assert "its kernel did not fit" in panel.summary.text()
+
+
+def test_the_inspector_and_timings_give_one_share_and_numbers_keep_their_digits(bench, show):
+    panel, profile = show("Timings"), bench.profiler.result.profile
+    layer = bench.document.network[panel.rows[0].layers[0]]
+    time = cost_facts(bench.document.network, [layer], bench.profiler)["Time"]
+    assert f"({panel.rows[0].ms / profile.steps_ms:.1%})" in time
+    panel.table.show_rows([Column("ms", float, "0.0", "{:.3f}".format)], [123456.163], str)
+    assert panel.table.columnWidth(0) > panel.fontMetrics().horizontalAdvance("123456.163")
 
 
 def test_a_sweep_of_threads_changes_the_toolbar(bench, show):

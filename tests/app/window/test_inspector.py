@@ -249,7 +249,7 @@ def test_weight_values_and_scales_are_listed(user, inspector):
     user.document.open(net.returning(net.add(FullyConnected(), x, stored, name="dense")))
     user.click_layer("dense")
     user.settle()
-    assert "scale 0.125, zero point -3" in facts(inspector)["Input"]
+    assert "scale 0.125\nzero point -3" in facts(inspector)["Input"]
     assert "2 scales on axis 0: 0.25 to 0.5" in inspector.weights.figures.text()
     user.click(inspector.weights.values)
     real, whole, scales = map(user.dialog.tabs.widget, range(3))
