@@ -54,7 +54,10 @@ def test_an_edit_gets_a_verdict_against_the_baseline_and_a_cost(bench, qtbot):
 def test_costs_that_overlap_are_noise():
     slower = Difference(1.5, 1.4, 1.6, Verdict.SLOWER)
     assert cost_between(NO_DIFFERENCE, slower) == ("+50%", Verdict.SLOWER)
-    assert cost_between(slower, replace(slower, ratio=1.58, high=1.7)).text == "within noise"
+    assert cost_between(slower, replace(slower, ratio=1.58, high=1.7)) == (
+        "+5%",
+        Verdict.WITHIN_NOISE,
+    )
     assert cost_between(slower, Difference(3, 2.9, 3.1, Verdict.SLOWER)).text == "+100%"
 
 
