@@ -98,9 +98,13 @@ class TransposedTensors:
         if self._is_constant(root):
             return self._transpose_constant(root, missing, reader)
         info = self._network.info(port)
-        if not (info and self.is_one_pixel(port, order or self.root(port).order)):
+        shape = permuted(info.shape, order) if info else ()
+        # The way from the root may also take in a Transpose of the network's own.
+        long_axes = [missing[at] for at, size in enumerate(shape) if size != 1 or at == 0]
+        stays = long_axes == sorted(long_axes)
+        if not (info and stays and self.is_one_pixel(port, order or self.root(port).order)):
             return self.add(Transpose(missing), root, suffix=_suffix(missing), reader=reader)
-        shape, producer = permuted(info.shape, order), self._builder[root.layer]
+        producer = self._builder[root.layer]
         source = producer.input(0) if isinstance(producer.op, Reshaping) else None
         if source and (given := self._network.info(source)) and same_type(given, info):
             if permuted(given.shape, self.current(source).order) == shape:

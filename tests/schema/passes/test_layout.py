@@ -310,3 +310,10 @@ def test_float16_weights_are_not_transposed_at_run_time_in_an_armnn_file(tmp_pat
     assert transposes(converted) == 2
     assert any("stored as float32" in note for note in notes)
     assert_same_results(network, converted)
+
+
+def test_a_transpose_that_moves_the_batch_is_not_taken_for_a_reshape():
+    net = SeededBuilder()
+    x = net.add(Transpose((3, 0, 1, 2)), net.input((1, 1, 6, 11)))  # one channel, 11 images
+    network = net.returning(net.conv(x, 1, 2, layout=Layout.NCHW))
+    assert_same_results(network, convert_layout(network, Layout.NHWC))
