@@ -6,15 +6,15 @@ dilated convolutions are for. Needs PyTorch besides Atrous: `pip install torch`.
 """
 
 import argparse
-import math
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image
 from torch import nn
 
 from atrous.engine import Session
+from atrous.resources.scenes import LABELS, SIZE, draw_scene, random_scene
 from atrous.schema import save
 from atrous.schema.ir.builder import Builder
 from atrous.schema.layers.activation import Activation, Function
@@ -23,39 +23,9 @@ from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.resize import Coordinates, Resize
 
-SIZE = 128
-LABELS = ("background", "disc", "square", "triangle")
-CORNERS = (48, 4, 3)
 # Input channels, output channels, stride and dilation of each inverted residual block.
 BLOCKS = ((12, 16, 2, 1), (16, 32, 2, 1), (32, 32, 1, 2), (32, 32, 1, 4), (32, 32, 1, 1))
 EXPANSION = 3
-
-
-def draw_scene(random, places):
-    """A picture and its labels, with a shape of each given (label, x, y, radius)."""
-    fine = 2 * SIZE  # drawn large and then reduced, for smooth edges
-    corners = random.integers(0, 110, (3, 3, 3), np.uint8)
-    picture = Image.fromarray(corners).resize((fine, fine), Image.Resampling.BICUBIC)
-    labels = Image.new("L", (fine, fine))
-    for label, x, y, radius in places:
-        colour = random.integers(40, 256, 3)
-        colour[random.integers(3)] = random.integers(190, 256)
-        circle, turn = (2 * x, 2 * y, 2 * radius), random.uniform(0, 360)
-        for image, fill in ((picture, tuple(colour.tolist())), (labels, label)):
-            ImageDraw.Draw(image).regular_polygon(circle, CORNERS[label - 1], turn, fill)
-    pixels = np.asarray(picture.reduce(2)) + random.normal(0, 3, (SIZE, SIZE, 3))
-    return pixels.clip(0, 255).astype(np.uint8), np.asarray(labels)[::2, ::2]
-
-
-def random_scene(random):
-    places = []
-    for _ in range(8):
-        label = int(random.integers(1, len(LABELS)))
-        radius = random.uniform(14, 24) * (1 + 0.15 * (label - 1))
-        x, y = random.uniform(0.7 * radius, SIZE - 0.7 * radius, 2)
-        if all(math.dist((x, y), other[1:3]) > 0.9 * (radius + other[3]) for other in places):
-            places.append((label, x, y, radius))
-    return draw_scene(random, places)
 
 
 def signed(pixels):

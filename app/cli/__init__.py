@@ -30,6 +30,7 @@ COMMANDS = {
     "compare": "time two models against each other",
     "sweep": "time a layer with several values of a parameter",
     "fit": "search for the best model within limits on time, size, memory or accuracy",
+    "example": "write the embedded example to a folder, with generated samples to try it on",
 }
 
 
@@ -61,7 +62,8 @@ def _run_command(name: str, words: list[str]) -> int:
     parser = _parser(f"atrous {name}", f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}.")
     parser.epilog = f"examples:\n{command.EXAMPLES.strip(chr(10))}"
     command.add_arguments(parser)
-    _add_signature(parser)
+    if name != "example":  # the others read a model
+        _add_signature(parser)
     status: int = command.run(parser.parse_intermixed_args(words))
     return status
 

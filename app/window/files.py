@@ -1,14 +1,15 @@
 """Opening and saving, without ever dropping work unasked."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from importlib import resources
 from pathlib import Path
 
 from PySide6.QtCore import QObject
 from PySide6.QtWidgets import QWidget
 
 from atrous.app.dialogs.export import DESTINATIONS, Destination, ExportDialog
+from atrous.app.example import EXAMPLE, LABELS, PICTURE, write_example
 from atrous.app.graph import GraphView
 from atrous.app.jobs import Job
 from atrous.app.messages import (
@@ -21,7 +22,8 @@ from atrous.app.messages import (
     tell,
 )
 from atrous.app.profiler import Profiler
-from atrous.app.settings import recall, remember
+from atrous.app.profiler.data import DataChoice
+from atrous.app.settings import recall, remember, state_folder
 from atrous.app.widgets import counted
 from atrous.app.window.recovery import FileState, Journal, Recovery, Store, abandoned
 from atrous.engine.export import ExportReport, export
@@ -29,7 +31,6 @@ from atrous.schema import Network, load
 from atrous.schema.diagnosis import find_problems, require_sound
 from atrous.schema.formats import FORMATS, naming
 
-EXAMPLE = Path(str(resources.files("atrous.resources")), "example.armnn")
 MODEL_SUFFIXES = tuple(f".{name}" for name in FORMATS)
 _MOST_RECENT = 10
 
@@ -43,6 +44,7 @@ class Files(QObject):
         self.recovery = Recovery(self._document)
         jobs = self._document.jobs
         self._opening, self._saving, self._exporting = jobs.lane(), jobs.lane(), jobs.lane()
+        self._drawing = jobs.lane()
         self._release: str | None = None  # as last chosen in Save As
         self._after_saving: Then | None = None
         self._told: tuple[str, ...] = ()
@@ -181,8 +183,22 @@ class Files(QObject):
             self._note_as_recent(saved.path)
 
     def _feed_example(self) -> None:
-        self._profiler.open_input(EXAMPLE.with_suffix(".png"))
-        self._profiler.open_labels(EXAMPLE.with_name("example_labels.txt"))
+        data, opened = self._profiler.data, self._document.original
+        folder, named = (
+            state_folder() / "example",
+            DataChoice(labels=LABELS, normalization="signed"),
+        )
+
+        def take(_: object) -> None:
+            if self._document.original is opened and data.choice == named:
+                data.choose(replace(named, folder=folder / "val", calibration=folder / "photos"))
+
+        def fail(reason: str) -> None:
+            self._document.notice.emit(f"The example has no samples: {reason}")
+
+        data.choose(named)
+        self._profiler.open_input(PICTURE)
+        self._drawing.start("Drawing samples", partial(write_example, folder), take, fail)
 
     def _write(self, path: Path, release: str | None, then: Then | None) -> None:
         network, opened = self._document.network, self._document.original

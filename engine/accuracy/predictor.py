@@ -49,7 +49,7 @@ class Predictor:
         if given and first.note:
             raise ModelError(first.note)
         self.task, self.names = first.task, first.names
-        if self.task == "classify" and not any(self.names.lines):
+        if self.task != "detect" and not any(self.names.lines):
             self.labels = samples.cached("labels", lambda: folder_labels(samples.folder))
             first = decode_outputs(session.network, outputs, self.labels, self.task) or first
             self.names = first.names

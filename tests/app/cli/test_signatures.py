@@ -20,7 +20,7 @@ OTHER_WORDS = {
 }
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [each for each in COMMANDS if each != "example"])
 def test_every_command_heeds_the_signature(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.save("in.npy", np.zeros(models.ROW, np.float32))

@@ -8,7 +8,7 @@ from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QApplication, QComboBox
 
-from atrous.app.window.files import EXAMPLE
+from atrous.app.example import EXAMPLE
 from atrous.app.window.main import MainWindow
 from atrous.schema import load, save
 from atrous.schema.edits.commands import SetParameters
@@ -163,6 +163,14 @@ def test_the_example_has_an_input_and_is_never_saved_over(user, window):
     assert (user.document.name, window.profiler.feed.name) == ("example.armnn", "example.png")
     user.press("Ctrl+S")
     assert user.dialog.windowTitle() == "Save As"
+
+
+@pytest.mark.slow
+def test_the_example_comes_with_its_data(user, window):
+    window.start(None)
+    user.settle()
+    assert window.profiler.accuracy.score > 0.8
+    assert len(list(window.profiler.data.choice.calibration.iterdir())) == 100
 
 
 _EDIT_AND_WAIT = """
