@@ -24,6 +24,7 @@ from atrous.app.settings import recall, remember
 from atrous.app.widgets import Chooser, Finding, button, ticked
 from atrous.engine.backends import find_backend
 from atrous.engine.export import C_SUFFIXES, ExportReport, export, export_firmware
+from atrous.engine.workload import RunConfig
 from atrous.schema.diagnosis import require_sound
 from atrous.schema.formats import FORMATS, RELEASES
 
@@ -52,6 +53,15 @@ _FOR_AN_NPU = {
 }
 
 
+def _format_for(config: RunConfig) -> str | None:
+    """The format that a device runs, if it has one."""
+    backend = find_backend(config.backend)
+    if backend.uses_vela:
+        return next(iter(_FOR_AN_NPU))
+    suffix = f".{backend.exports}" if backend.runs else ".cc"
+    return next((name for name, each in _FOR_ANY_DEVICE.items() if each.suffix == suffix), None)
+
+
 class ExportDialog(QDialog):
     """File ▸ Export: asks for a format and a file, and shows the report."""
 
@@ -65,7 +75,7 @@ class ExportDialog(QDialog):
         has_npu = find_backend(profiler.config.backend).uses_vela
         self._destinations = _FOR_ANY_DEVICE | (_FOR_AN_NPU if has_npu else {})
         self.formats.addItems(list(self._destinations))
-        self.formats.setCurrentText(recall("export_format", ""))
+        self.formats.setCurrentText(_format_for(profiler.config) or recall("export_format", ""))
         folder = self._document.path.parent if self._document.path else last_folder()
         stem = Path(self._document.name).stem + ("-edited" if self._document.commands else "")
         self.path = QLineEdit(str(folder / f"{stem}.tflite"))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtWidgets import QCheckBox, QDoubleSpinBox, QWidget
+from PySide6.QtWidgets import QCheckBox, QWidget
 
 from atrous.app import units
 from atrous.app.dialogs.calibrated import CalibratedDialog, row
@@ -11,12 +11,14 @@ from atrous.app.dialogs.rewrite import Preview
 from atrous.app.document import Document
 from atrous.app.jobs import Worker
 from atrous.app.panels.plots import Plot, select_by_click
-from atrous.app.profiler.data import Data
+from atrous.app.profiler import Profiler
+from atrous.app.profiler.device_dialog import choose_budget
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, Line, button, counted, short_name
+from atrous.engine.backends import find_backend
 from atrous.engine.compress import Precision, Quantized
 from atrous.schema import LayerId
-from atrous.schema.edits import Command, DataCommand, QuantizeNetwork
+from atrous.schema.edits import Command, DataCommand, QuantizeNetwork, SetIoType
 from atrous.schema.edits.references import references
 
 _PRECISIONS = {
@@ -26,22 +28,23 @@ _PRECISIONS = {
     Precision.WEIGHTS: "int8 weights alone",
     Precision.FLOAT16: "float16 weights alone",
 }
+_END_TYPES = {Precision.INT8: "int8", Precision.UINT8: "uint8"}
 _MORE_BITS = {"float": "float", "int16": "16 bits"}
 
 
 class QuantizeDialog(CalibratedDialog):
-    """The options of quantization. Its folders are the window's."""
+    """The options of quantization. Its folders and its limit are the window's."""
 
     doing = "Quantizing…"
 
     def __init__(
-        self, data: Data, parent: QWidget, document: Document, lanes: Sequence[Worker]
+        self, profiler: Profiler, parent: QWidget, document: Document, lanes: Sequence[Worker]
     ) -> None:
         purpose = (
             "Several methods are tried, and the best on samples set aside is kept. A quantized "
             "network is calibrated again."
         )
-        super().__init__(data, parent, document, lanes, "Quantize", purpose)
+        super().__init__(profiler.data, parent, document, lanes, "Quantize", purpose)
         self._kept: dict[LayerId, str] = {}
         self.shares: dict[LayerId, float] = {}
         self.precisions, self.promotions = Chooser("The types"), Chooser("What such layers get")
@@ -49,10 +52,13 @@ class QuantizeDialog(CalibratedDialog):
             self.precisions.addItem(title, precision.value)
         for key, title in _MORE_BITS.items():
             self.promotions.addItem(f"by keeping layers in {title}", key)
-        self.limited = QCheckBox("Lose at most")
-        self.max_drop = QDoubleSpinBox(suffix=" points", decimals=1, singleStep=0.5, value=1)
-        self.max_drop.setKeyboardTracking(False)
-        self.max_drop.setAccessibleName("The most accuracy to lose")
+        self._profiler = profiler
+        self.limited, self.ends = QCheckBox(), QCheckBox("Inputs and outputs too")
+        self.ends.setToolTip("As an NPU needs. Your application then feeds and reads integers")
+        self.ends.setChecked(not find_backend(profiler.config.backend).runs)  # a microcontroller
+        budget = button(
+            "Budget…", "Set the accuracy to lose", partial(choose_budget, profiler, self)
+        )
         self.kept = Line()
         tip = "Do that to the layers selected in the plot or the graph"
         self.keep_buttons = [
@@ -62,14 +68,16 @@ class QuantizeDialog(CalibratedDialog):
         self.clear = button("Clear", "Quantize all layers", partial(self._keep, None))
         self.plot = Plot("Each layer's share of the error")
         self.plot.setMinimumHeight(130)
-        self.options.addRow("To", self.precisions)
+        self.options.addRow("To", row(self.precisions, self.ends))
         self.add_folder()
-        self.options.addRow(self.limited, row(self.max_drop, self.promotions))
+        self.options.addRow("Accuracy", row(self.limited, self.promotions, budget))
         self.options.addRow("By hand", row(self.kept, *self.keep_buttons, self.clear))
         self.column.insertWidget(self.column.indexOf(self.effect), self.plot, 2)
         for signal in (self.precisions.activated, self.promotions.activated, self.limited.toggled):
             signal.connect(self.preview)
-        self.max_drop.valueChanged.connect(self.preview)
+        self.ends.toggled.connect(self.preview)
+        profiler.limits_changed.connect(self._follow_budget)
+        self._follow_budget()
         self.plot.clicked.connect(self._click)
         document.selection_changed.connect(self._follow_selection)
 
@@ -85,33 +93,41 @@ class QuantizeDialog(CalibratedDialog):
             command = self.calibrated(command, required=precision.activations is not None)
         if self.limited.isChecked():
             command = command.with_settings(
-                max_drop=self.max_drop.value(),
+                max_drop=self._profiler.limits.drop,
                 promote=self.promotions.currentData(),
                 data=choice.folder,
                 labels=choice.labels,
             )
-        return [command]
+        ends = _END_TYPES.get(precision) if self.ends.isChecked() else None
+        return [command, SetIoType(ends)] if ends else [command]
 
     def preview(self) -> None:
         layers = self.document.network.layers
         self._kept = {key: kind for key, kind in self._kept.items() if key in layers}
         self.kept.setText(counted(len(self._kept), "layer") if self._kept else "None")
         self.clear.setEnabled(bool(self._kept))
-        for each in (self.max_drop, self.promotions):
-            each.setEnabled(self.limited.isChecked())
+        self.promotions.setVisible(self.limited.isChecked())
+        self.ends.setEnabled(Precision(self.precisions.currentData()) in _END_TYPES)
         self._draw({})
         super().preview()
 
     def describe(self, preview: Preview) -> None:
         """The report, then the accuracy, then the plot."""
-        (result,) = preview.reports
+        result = preview.reports[0]
         assert isinstance(result, Quantized)
-        self._say("\n".join(result.lines()))
+        self._say("\n".join(line for each in preview.reports for line in each.lines()))
 
         def plot() -> None:
             self._checking.start("Finding sensitive layers", result.error_shares, self._draw)
 
         self.measure_accuracy(preview, plot)
+
+    def _follow_budget(self) -> None:
+        drop = self._profiler.limits.drop
+        self.limited.setText("No limit" if drop is None else f"Lose at most {drop:g}")
+        self.limited.setEnabled(drop is not None)
+        self.limited.setChecked(drop is not None)
+        self.preview()
 
     def _draw(self, shares: dict[LayerId, float]) -> None:
         self.shares, plot, colours = shares, self.plot, theme().colours

@@ -1,11 +1,12 @@
 """Searching for the best model within the budget, and applying a candidate."""
 
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import NamedTuple
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QLineEdit, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from atrous.app import units
 from atrous.app.jobs import Job
@@ -14,19 +15,21 @@ from atrous.app.panels.panel import Panel, side_by_side
 from atrous.app.panels.plots import ScatterPlot
 from atrous.app.panels.table import Column, Table
 from atrous.app.profiler import Profiler
-from atrous.app.profiler.data_dialog import data_button
+from atrous.app.profiler.data_dialog import choose_data
 from atrous.app.profiler.device_dialog import choose_budget
+from atrous.app.profiler.devices import describe, device_title
 from atrous.app.profiler.profiler import obstacle_in
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, Line, button, sentence
+from atrous.engine.profiling.limits import Limits
 from atrous.engine.profiling.sources.source import LIVE
 from atrous.engine.search import Candidate, Fit, FitLimits, FitSearch
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
 
 _INSTRUCTIONS = (
-    "Choose a calibration folder with Data…, set limits here or with Budget…, and press Fit. "
-    "It tries input sizes, strides, pruning and quantization on the chosen device."
+    "Fit tries quantization, pruning, input sizes and strides, "
+    "to find the most accurate model within the budget."
 )
 
 
@@ -57,40 +60,43 @@ class FitPanel(Panel):
         self._run: object = None  # tells this search's news from an earlier one's
         self._state = ""
         self._lane = profiler.queue.lane()
-        self.max_drop = _field("Points to lose", "The most accuracy to lose, in points: 1")
-        self.max_macs = _field("MACs", "The most MACs: 150M, or 70% of this network's")
         self.start_button = button("Fit", "Search from the network as it is", self.start_or_stop)
         self.pin_button = button("Pin", "Show the network as it is now beside these", self.pin)
-        tip = "The limits on time, RAM and flash"
-        budget = button("Budget…", tip, lambda: choose_budget(profiler, self))
         self.axis = Chooser("The cost to plot")
         for resource, axis in _AXES.items():
             self.axis.addItem(axis.title, resource)
-        inputs = data_button(profiler.data), budget, self.max_drop, self.max_macs
-        self.add_controls(*inputs, self.start_button, self.pin_button, self.axis)
-        for field in (self.max_drop, self.max_macs):
-            field.returnPressed.connect(self.start)
+        self.add_controls(self.start_button, self.pin_button, self.axis)
         self.axis.currentIndexChanged.connect(self.invalidate)
         self._found.connect(self._take_news, Qt.ConnectionType.QueuedConnection)
         self._lane.cancelled.connect(lambda: self._show("stopped"))
         self.document.opened.connect(self._forget)
-        self.document.changed.connect(self.invalidate)
+        for signal in (profiler.workload_changed, profiler.limits_changed, self.document.changed):
+            signal.connect(self.invalidate)
 
     def start_or_stop(self) -> None:
-        """What the button does. After a stop, the candidates so far stay."""
+        """Start, once asked for what is missing; or stop, and keep the candidates so far."""
         if self._lane.busy:
             self._lane.cancel()
+        elif self.profiler.limits == Limits():
+            choose_budget(self.profiler, self, self._ask_for_data)
         else:
+            self._ask_for_data()
+
+    def _ask_for_data(self) -> None:
+        if self.profiler.limits == Limits() or self.profiler.data.choice.calibration:
             self.start()
+        else:
+            choose_data(self.profiler.data, self, self.start)
 
     def start(self) -> None:
         """Search from the network on screen, with the window's device, data and budget."""
         profiler, network, original = self.profiler, self.document.network, self.document.original
         choice, config, report = profiler.data.choice, profiler.config, self._found.emit
         try:
-            limits = self._limits()
+            if (limits := FitLimits(*astuple(profiler.limits))) == FitLimits():
+                raise ModelError("set a limit first, with Budget in the toolbar")
             if (calibration := choice.calibration) is None:
-                raise ModelError("choose a calibration folder of typical inputs, with Data…")
+                raise ModelError("choose a calibration folder of typical inputs, with Data")
             if obstacle := obstacle_in(network):
                 raise ModelError(f"the network cannot run yet: {obstacle}")
         except ModelError as error:
@@ -169,9 +175,10 @@ class FitPanel(Panel):
             self._start_in_history() is not None and self._row_of(self.document.network) is None
         )
         self.pin_button.setEnabled(is_new and not busy)
-        self.axis.setEnabled(found is not None)
+        for each in (self.pin_button, self.axis):
+            each.setVisible(found is not None)
         if found is None:
-            self.show_hint(sentence(self._state) or _INSTRUCTIONS)
+            self.show_hint(sentence(self._state) or _INSTRUCTIONS, self._plan())
             return
         self.table.show_rows(self._columns(), self.rows, self._describe)
         self._draw(found)
@@ -185,17 +192,15 @@ class FitPanel(Panel):
         for view in (self.plot, self.table):
             view.highlight([] if row is None else [row])
 
-    def _limits(self) -> FitLimits:
-        text, budget = self.max_drop.text().strip(), self.profiler.limits
-        try:
-            drop = float(text.replace(",", ".")) if text else None
-        except ValueError:
-            raise ModelError(f"the points to lose are a number, not '{text}'") from None
-        macs = FitLimits.parse(macs=self.max_macs.text().strip() or None).macs
-        limits = FitLimits(budget.time_ms, budget.memory_bytes, budget.flash_bytes, macs, drop)
-        if limits == FitLimits():
-            raise ModelError("set a limit first: here, or with Budget…")
-        return limits
+    def _plan(self) -> str:
+        """What a search would use."""
+        profiler, choice = self.profiler, self.profiler.data.choice
+        calibration = choice.calibration.name if choice.calibration else "none yet"
+        budget = describe(profiler.limits) or "none yet"
+        return (
+            f"Device: {device_title(profiler.config)} · Budget: {budget}"
+            f" · Calibration folder: {calibration}"
+        )
 
     def _columns(self) -> list[Column[Candidate]]:
         def verdict(each: Candidate) -> str:
@@ -305,11 +310,3 @@ class FitPanel(Panel):
         self._search = self._run = None
         self.show_hint("")  # at once, so that no point of the old search can be clicked
         self._show("")
-
-
-def _field(placeholder: str, tip: str) -> QLineEdit:
-    field = QLineEdit(placeholderText=placeholder)
-    field.setToolTip(tip)
-    field.setAccessibleName(placeholder)
-    field.setFixedWidth(field.fontMetrics().horizontalAdvance(placeholder) + 28)
-    return field

@@ -1,4 +1,4 @@
-"""The toolbar's choosers: device, threads and input."""
+"""The choosers of the device, the threads and the input."""
 
 from dataclasses import replace
 
@@ -20,8 +20,8 @@ _LETTERS = 11  # a longer name is cut short, so that the toolbar fits a small sc
 
 
 def toolbar_widgets(profiler: Profiler) -> list[QWidget]:
-    """The choosers, in their order."""
-    return [DeviceChooser(profiler), ThreadChooser(profiler), InputChooser(profiler)]
+    """The toolbar's choosers, in their order."""
+    return [DeviceChooser(profiler), ThreadChooser(profiler)]
 
 
 def narrow(chooser: Chooser) -> Chooser:

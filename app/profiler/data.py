@@ -1,7 +1,9 @@
 """The data that every panel uses: chosen once, and remembered for each model."""
 
+import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,9 @@ from atrous.engine.preprocessing import Preprocessing
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
 
+_MOST_LISTED = 20_000  # of a dropped folder's files, since the window waits for that
 _PATHS = ("folder", "calibration", "labels")
+SHARED_FOLDER = "the test folder also calibrates, which flatters a quantized or pruned network"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,25 @@ class DataChoice:
     task: str | None = None
     normalization: str | None = None
     resizing: str | None = None
+
+    @property
+    def shares_a_folder(self) -> bool:
+        """Whether accuracy is measured on the samples that calibrate."""
+        return self.folder is not None and self.folder == self.calibration
+
+    def with_folder(self, folder: Path) -> "DataChoice":
+        """With a dropped folder. One without labels calibrates, and never displaces one with."""
+        if _may_hold_labels(folder):
+            return replace(self, folder=folder)
+        kept = self.folder if self.folder and _may_hold_labels(self.folder) else folder
+        return replace(self, folder=kept, calibration=folder)
+
+
+def _may_hold_labels(folder: Path) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        shown = (each for each in islice(entries, _MOST_LISTED) if not each.name.startswith("."))
+        return any(each.is_dir() or each.name.lower().endswith(".json") for each in shown)
+    return True  # reading it will say what is wrong
 
 
 class Data(QObject):

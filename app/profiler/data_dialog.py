@@ -1,6 +1,7 @@
 """The one place where the data and its preprocessing are chosen."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtWidgets import (
@@ -14,7 +15,7 @@ from PySide6.QtWidgets import (
 )
 
 from atrous.app.messages import choose_folder, choose_to_open, file_filter, present
-from atrous.app.profiler.data import Data, DataChoice
+from atrous.app.profiler.data import SHARED_FOLDER, Data, DataChoice
 from atrous.app.widgets import Chooser, Text, button, sentence
 from atrous.engine.accuracy.labels import embedded_labels
 from atrous.engine.accuracy.postprocess import TASKS
@@ -131,6 +132,7 @@ class DataDialog(QDialog):
             effect = f"Pictures: {Preprocessing.of(self._data.network, normalization, resizing)}"
             paths = self.folder.path, self.calibration.path, self.labels.path
             choice = DataChoice(*paths, self.task.currentData(), normalization, resizing)
+            effect += f"\n{sentence(SHARED_FOLDER)}." * choice.shares_a_folder
         except ModelError as error:
             effect = f"⚠ {error}"
         self.effect.setText(effect)
@@ -146,13 +148,15 @@ def _chooser(tip: str, options: dict[str, str], current: str | None) -> Chooser:
     return chooser
 
 
-def choose_data(data: Data, parent: QWidget) -> None:
-    """Open the dialog."""
-    present(DataDialog(parent.window(), data))
+def choose_data(data: Data, parent: QWidget, then: Callable[[], object] = lambda: None) -> None:
+    """Open the dialog, and go on if it is accepted."""
+    dialog = DataDialog(parent.window(), data)
+    dialog.accepted.connect(then)
+    present(dialog)
 
 
 def data_button(data: Data) -> QPushButton:
-    """The button by which a panel opens the dialog."""
+    """The button by which a dialog that needs data opens this one."""
     tip = "The test and calibration folders, class names, and how a picture becomes an input"
     made: QPushButton = button("Data…", tip, lambda: choose_data(data, made))
     return made

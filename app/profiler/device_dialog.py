@@ -1,5 +1,8 @@
 """The one place where the device's budget, and an Ethos-U's system, are chosen."""
 
+import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from PySide6.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QFormLayout, QLineEdit, QWidget
@@ -11,14 +14,19 @@ from atrous.app.profiler.profiler import Profiler
 from atrous.app.widgets import Chooser, Text
 from atrous.engine.backends import find_backend
 from atrous.engine.backends.runtimes import vela
-from atrous.engine.profiling.limits import Limits, Usage
+from atrous.engine.profiling.limits import COUNTS, Limits, Usage, parse_quantity
+from atrous.schema.analysis.summary import total_macs
 from atrous.schema.errors import ModelError
 
 _EXACT_UNITS = {"MiB": 2**20, "MB": 10**6, "KiB": 2**10, "kB": 10**3, "B": 1}
+_ADVICE = (
+    "A percentage is of the baseline. Fit searches within these limits, "
+    "and the status bar says whether the model keeps to them."
+)
 
 
 class DeviceDialog(QDialog):
-    """Limits on time, RAM and flash and, for an Ethos-U, the choices that Vela has."""
+    """Limits on cost and accuracy and, for an Ethos-U, the choices that Vela has."""
 
     def __init__(self, parent: QWidget, profiler: Profiler) -> None:
         super().__init__(parent)
@@ -28,12 +36,18 @@ class DeviceDialog(QDialog):
         result = profiler.result
         baseline = result and (result.comparison.before if result.comparison else result.profile)
         self._baseline = Usage.of(baseline) if baseline else None
+        self._macs = total_macs(baseline.network if baseline else profiler.document.original)
         time = "" if limits.time_ms is None else f"{limits.time_ms:g} ms"
-        self.time = QLineEdit(time, placeholderText="No limit; or 3 ms, or 50% of the baseline's")
-        self.memory = QLineEdit(_exact(limits.memory_bytes), placeholderText="No limit; or 256 KiB")
-        self.flash = QLineEdit(_exact(limits.flash_bytes), placeholderText="No limit; or 1 MB")
+        self.time = QLineEdit(time, placeholderText="3 ms")
+        self.memory = QLineEdit(_exact(limits.memory_bytes), placeholderText="256 KiB")
+        self.flash = QLineEdit(_exact(limits.flash_bytes), placeholderText="1 MB")
+        self.macs = QLineEdit(str(limits.macs or ""), placeholderText="150M")
+        self.drop = QLineEdit("" if limits.drop is None else f"{limits.drop:g}")
+        self.drop.setPlaceholderText("No limit; or points, as 1.5")
+        for field in (self.time, self.memory, self.flash, self.macs):
+            field.setPlaceholderText(f"No limit; or {field.placeholderText()}, or 50%")
         self.effect = Text(muted=True)
-        self.effect.setMinimumHeight(3 * self.fontMetrics().height())
+        self.effect.setMinimumHeight(4 * self.fontMetrics().height())
         kinds = QDialogButtonBox.StandardButton
         buttons = QDialogButtonBox(kinds.Ok | kinds.Cancel)
         self.ok = buttons.button(kinds.Ok)
@@ -41,7 +55,9 @@ class DeviceDialog(QDialog):
         buttons.rejected.connect(self.reject)
         form = QFormLayout(self)
         form.addRow("Device", Text(device_title(config), bold=True))
-        for name, field in (("&Time", self.time), ("&RAM", self.memory), ("&Flash", self.flash)):
+        fields = self.time, self.memory, self.flash, self.macs, self.drop
+        names = "&Time", "&RAM", "&Flash, or size", "MA&Cs", "&Accuracy to lose"
+        for name, field in zip(names, fields, strict=True):
             form.addRow(name, field)
             field.textChanged.connect(self._preview)
         backend = find_backend(config.backend)
@@ -91,14 +107,21 @@ class DeviceDialog(QDialog):
 
     def _preview(self) -> tuple[Limits, vela.VelaOptions] | None:
         config, chosen = self._profiler.config, None
-        effect = "The status bar shows whether the model keeps to these limits."
+        effect = _ADVICE
         try:
             texts = self.time.text(), self.memory.text(), self.flash.text()
             limits, options = Limits.parse(*texts, self._baseline), config.vela
+            if macs := self.macs.text().strip():
+                limits = replace(
+                    limits, macs=math.ceil(parse_quantity(macs, COUNTS, self._macs or None))
+                )
+            limits = replace(limits, drop=_points(self.drop.text()))
             if self._has_vela:
                 sections = self.system.currentData(), self.mode.currentData()
                 options = vela.VelaOptions(self.file.path, *sections, self.least_sram.isChecked())
-                effect = f"Arm's estimates for {vela.resolve(config.device, options)}."
+                effect += (
+                    f" Its figures are Arm's estimates for {vela.resolve(config.device, options)}."
+                )
             chosen = limits, options
         except ModelError as error:
             effect = f"⚠ {error}"
@@ -107,12 +130,25 @@ class DeviceDialog(QDialog):
         return chosen
 
 
+def _points(text: str) -> float | None:
+    with suppress(ValueError):
+        if 0 <= (points := float(text.replace(",", "."))) <= 100:
+            return points
+    if text.strip():
+        raise ModelError(f"the accuracy to lose is a number of points from 0 to 100, not '{text}'")
+    return None
+
+
 def _exact(size: int | None) -> str:
     """A size in the largest unit that loses nothing."""
     fitting = (f"{size // n} {unit}" for unit, n in _EXACT_UNITS.items() if size and size % n == 0)
     return next(fitting, "")
 
 
-def choose_budget(profiler: Profiler, parent: QWidget) -> None:
-    """Open the dialog."""
-    present(DeviceDialog(parent.window(), profiler))
+def choose_budget(
+    profiler: Profiler, parent: QWidget, then: Callable[[], object] = lambda: None
+) -> None:
+    """Open the dialog, and go on if it is accepted."""
+    dialog = DeviceDialog(parent.window(), profiler)
+    dialog.accepted.connect(then)
+    present(dialog)

@@ -2,15 +2,17 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
+from atrous.app import units
 from atrous.app.settings import recall, recall_for, remember, remember_for
 from atrous.engine.backends import BACKENDS
 from atrous.engine.backends.runtimes.board import Board
 from atrous.engine.backends.runtimes.vela import VelaOptions
 from atrous.engine.profiling.limits import Limits
+from atrous.engine.search.costs import FitLimits
 from atrous.engine.workload import RunConfig
 from atrous.schema.errors import ModelError
 
@@ -23,6 +25,18 @@ def device_title(config: RunConfig) -> str:
         plugin = Path(board.delegate).name if board.delegate else board.provider
         return f"{board.host}: {config.backend}" + (f", {plugin}" if plugin else "")
     return f"{config.backend}: {config.device}" if config.device else config.backend
+
+
+def describe(limits: Limits) -> str:
+    """A budget in a few words; none if it has no limits."""
+    parts = (
+        limits.time_ms and units.milliseconds(limits.time_ms),
+        limits.memory_bytes and f"{units.size(limits.memory_bytes)} of RAM",
+        limits.flash_bytes and f"{units.size(limits.flash_bytes)} of flash",
+        limits.macs and units.macs(limits.macs),
+        limits.drop is not None and f"{limits.drop:g} point{'s' * (limits.drop != 1)} of accuracy",
+    )
+    return ", ".join(each for each in parts if isinstance(each, str))
 
 
 def is_elsewhere(config: RunConfig) -> bool:
@@ -40,8 +54,8 @@ def recall_device(model: Path | None) -> tuple[RunConfig, Limits] | None:
     with suppress(*_DAMAGED):
         stored = recall_for(model, "device")
         limits = Limits(**stored["limits"])
-        if all(each is None or each > 0 for each in asdict(limits).values()):
-            return _restored(stored), limits
+        FitLimits(*astuple(limits))  # which refuses a limit that is out of range
+        return _restored(stored), limits
     return None
 
 

@@ -34,6 +34,19 @@ from atrous.app.window.status import StatusBar, Toast
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.schema import ModelError
 
+# Alt+1 and the settings count these, so a new one goes last.
+_TABS = (
+    "Timings",
+    "Roofline",
+    "Memory",
+    "Tensors",
+    "Sweep",
+    "Problems",
+    "Accuracy",
+    "Fit",
+    "Changes",
+)
+
 
 class MainWindow(QMainWindow):
     """The graph, the docks around it, and the menus."""
@@ -50,11 +63,12 @@ class MainWindow(QMainWindow):
         self.graph, self.inspector = GraphView(document), Inspector(self.profiler)
         self.layers, self.history = LayerList(document, self.graph.folding), History(self.profiler)
         self.problems, self.changes = Problems(document), ChangesPanel(self.profiler)
-        self.panels: dict[str, QWidget] = {
+        panels = {
             **create_panels(self.profiler),
             "Problems": self.problems,
             "Changes": self.changes,
         }
+        self.panels: dict[str, QWidget] = {title: panels[title] for title in _TABS}
         self.status, self.toast = StatusBar(self.profiler), Toast(self.graph)
         self.colourings = Chooser("What the colours in the graph stand for")
         self.rewrite: RewriteDialog | None = None
@@ -198,6 +212,7 @@ class MainWindow(QMainWindow):
         self.changes.opened.connect(partial(self.arrangement.reveal, "Changes"))
         self.status.problems_wanted.connect(self.commands["window.problems"].trigger)
         self.status.budget.clicked.connect(self.commands["profile.device"].trigger)
+        self.status.accuracy.clicked.connect(self.commands["window.accuracy"].trigger)
         self.colourings.activated.connect(self._choose_colouring)
         application = QApplication.instance()
         assert isinstance(application, QApplication)

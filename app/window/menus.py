@@ -27,6 +27,7 @@ _TOOLBAR = (
     *("file.open", "file.save", "file.export", None, "edit.undo", "edit.redo", None),
     *("profile.run", "profile.live", "profile.pin", None),
 )
+_CHOICES = {"profile.data": "Data", "profile.device": "Budget"}
 _ICON_ONLY = ("edit.undo", "edit.redo", "profile.pin", "view.fit")
 
 
@@ -99,7 +100,7 @@ def _build_toolbar(window: "MainWindow") -> None:
     _fill(bar, window, _TOOLBAR)
     for widget in toolbar_widgets(window.profiler):
         bar.addWidget(widget)
-    bar.addSeparator()
+    _fill(bar, window, (*_CHOICES, None))
     for key, title in COLOURINGS.items():
         window.colourings.addItem(f"Colour: {title if title[1].isupper() else title.lower()}", key)
     bar.addWidget(window.colourings)
@@ -110,6 +111,8 @@ def _build_toolbar(window: "MainWindow") -> None:
         button = bar.widgetForAction(action)
         if action_id in _ICON_ONLY and isinstance(button, QToolButton):
             button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonIconOnly)
+    for action_id, text in _CHOICES.items():
+        window.commands[action_id].setIconText(text)
 
 
 def _fill(holder: QMenu | QToolBar, window: "MainWindow", ids: Iterable[str | None]) -> None:

@@ -1,15 +1,17 @@
 """The status bar, and the passing messages over the graph."""
 
 from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtGui import QMouseEvent
+from PySide6.QtGui import QIcon, QMouseEvent
 from PySide6.QtWidgets import QLabel, QProgressBar, QStatusBar, QToolButton
 
+from atrous.app import units
 from atrous.app.graph import GraphView
 from atrous.app.inspector.fixes import with_brief_names
 from atrous.app.panels.problems import problem_count
 from atrous.app.profiler import Profiler
 from atrous.app.theme import icon, mix, problem_icon, theme
-from atrous.app.widgets import IconButton, Line, sentence, tooltip
+from atrous.app.widgets import IconButton, Line, counted, sentence, tooltip
+from atrous.engine.accuracy.change import AccuracyChange
 
 _PATIENCE_MS = 250  # quicker work shows no progress, which would only flicker
 _LONGEST_MESSAGE = 500
@@ -37,10 +39,11 @@ class StatusBar(QStatusBar):
         self.problems.setToolTip("Show the problems")
         self.problems.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         self.budget = BudgetButton(profiler)
+        self.accuracy = AccuracyButton(profiler)
         self.setSizeGripEnabled(False)
         self.setFixedHeight(self.cancel.sizeHint().height() + 4)
         self.addPermanentWidget(self.figures, 1)
-        marks = self.budget, self.problems, self.generation
+        marks = self.accuracy, self.budget, self.problems, self.generation
         for widget in (self.activity, self.progress, self.cancel, *marks):
             self.addPermanentWidget(widget)
         self._patience = QTimer(self, singleShot=True, interval=_PATIENCE_MS)
@@ -86,6 +89,26 @@ class StatusBar(QStatusBar):
         self.generation.setText(source.generation if source else "")
 
 
+class AccuracyButton(QToolButton):
+    """The score on the test folder, and its change from the baseline."""
+
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__(autoRaise=True)
+        self._profiler = profiler
+        for signal in (profiler.scores.changed, profiler.workload_changed):
+            signal.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        known = self._profiler.accuracy
+        self.setVisible(known is not None)
+        if known is not None:
+            found = known.after if isinstance(known, AccuracyChange) else known
+            points = f" ({0 - known.drop:+.1f})" if isinstance(known, AccuracyChange) else ""
+            self.setText(f"{found.title} {units.percent(found.score)}{points}")
+            self.setToolTip(tooltip(f"Over {counted(found.count, 'sample')}: {known}"))
+
+
 class BudgetButton(QToolButton):
     """Whether the model fits its device. A click opens the limits."""
 
@@ -95,12 +118,13 @@ class BudgetButton(QToolButton):
         self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         for signal in (profiler.result_changed, profiler.limits_changed, theme().changed):
             signal.connect(self._refresh)
+        profiler.scores.changed.connect(self._refresh)
         self._refresh()
 
     def _refresh(self) -> None:
         profiler, limits, colours = self._profiler, self._profiler.limits, theme().colours
         profile = profiler.result.profile if profiler.result and profiler.is_current else None
-        checks = limits.check(profile) if profile else []
+        checks = limits.check(profile, self._points_lost()) if profile else []
         over = ", ".join(each.resource for each in checks if each.met is False)
         if profile and not profile.runnable:
             text, mark = "Does not run", problem_icon(False)
@@ -111,11 +135,19 @@ class BudgetButton(QToolButton):
         elif checks:
             text, mark = "Fits", icon("check-circle", colours.better)
         else:
-            text, mark = "Budget…", icon("gauge", colours.muted)
+            text, mark = "", QIcon()
+        self.setVisible(bool(text))
         self.setText(text)
         self.setIcon(mark)
         lines = [f"{sentence(str(each))}." for each in checks]
-        self.setToolTip(tooltip("\n".join(lines) or "Set limits on time, RAM and flash"))
+        self.setToolTip(tooltip("\n".join(lines)))
+
+    def _points_lost(self) -> float | None:
+        profiler = self._profiler
+        if isinstance(known := profiler.accuracy, AccuracyChange):
+            return known.drop
+        baseline = profiler.baseline
+        return 0.0 if baseline and baseline.network is profiler.document.network else None
 
 
 class Toast(QLabel):

@@ -1,4 +1,4 @@
-"""A device's budget: limits on time, RAM and flash, and whether a model keeps to them."""
+"""A device's budget: limits on cost and accuracy, and whether a model keeps to them."""
 
 import re
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from atrous.engine.memory import footprint
 from atrous.engine.timings.profile import Profile
+from atrous.schema.analysis.summary import total_macs
 from atrous.schema.errors import ModelError
 
 _QUANTITY = re.compile(r"((?:[0-9]{1,15}\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?) *([a-zμ%]*)")
@@ -21,6 +22,7 @@ BYTES = {
     "GB": 1e9,
     "GiB": 2.0**30,
 }
+COUNTS = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9}
 _FORMS = {"time": "{:,.4g} ms", "MACs": "{:,.0f}", "accuracy lost": "{:.3g} points"}
 
 
@@ -76,6 +78,8 @@ class Limits:
     time_ms: float | None = None
     memory_bytes: int | None = None
     flash_bytes: int | None = None
+    macs: int | None = None
+    drop: float | None = None  # points of accuracy
 
     @classmethod
     def parse(
@@ -94,8 +98,11 @@ class Limits:
         )
         return cls(time_ms, *(None if each is None else round(each) for each in sizes))
 
-    def check(self, profile: Profile) -> list[LimitCheck]:
-        """A check for each limit that is set. A time that leaves layers out meets none."""
+    def check(self, profile: Profile, drop: float | None = None) -> list[LimitCheck]:
+        """A check for each limit that is set. ``drop`` is the points lost, if that is known.
+
+        A time that leaves layers out meets no limit.
+        """
         if self == Limits():
             return []
         usage = Usage.of(profile)
@@ -103,6 +110,8 @@ class Limits:
             ("time", usage.time_ms, self.time_ms, not profile.fallbacks),
             ("RAM", usage.memory_bytes, self.memory_bytes, profile.runnable),
             ("flash", usage.flash_bytes, self.flash_bytes, True),
+            ("MACs", total_macs(profile.network), self.macs, True),
+            ("accuracy lost", drop, self.drop, True),
         )
         return [
             LimitCheck.of(name, used, limit, whole=whole)
@@ -110,9 +119,9 @@ class Limits:
             if limit is not None
         ]
 
-    def fits(self, profile: Profile) -> bool | None:
+    def fits(self, profile: Profile, drop: float | None = None) -> bool | None:
         """Whether the device runs the model within every limit; None if that cannot be told."""
-        results = {profile.runnable, *(each.met for each in self.check(profile))}
+        results = {profile.runnable, *(each.met for each in self.check(profile, drop))}
         return False if False in results else None if None in results else True
 
 

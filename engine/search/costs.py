@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from atrous.engine.profiling.comparison import compare
-from atrous.engine.profiling.limits import BYTES, MILLISECONDS, LimitCheck, Usage, parse_quantity
+from atrous.engine.profiling.limits import (
+    BYTES,
+    COUNTS,
+    MILLISECONDS,
+    LimitCheck,
+    Usage,
+    parse_quantity,
+)
 from atrous.engine.profiling.measuring import profile
 from atrous.engine.profiling.sources.source import Budget
 from atrous.engine.program import Progress
@@ -17,8 +24,6 @@ from atrous.schema.analysis.summary import total_macs
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import save
 from atrous.schema.ir.network import Network
-
-_COUNTS = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9}
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ class FitLimits:
             return Share(amount) if "%" in text else amount
 
         sizes = read(memory, BYTES), read(size, BYTES)
-        return cls(read(time, MILLISECONDS), *sizes, read(macs, _COUNTS), drop)
+        return cls(read(time, MILLISECONDS), *sizes, read(macs, COUNTS), drop)
 
     @property
     def on_cost(self) -> dict[str, float | Share]:

@@ -18,7 +18,7 @@ from atrous.app.graph import GraphView
 from atrous.app.panels import create_panels
 from atrous.app.panels.panel import Panel
 from atrous.app.profiler import Profiler
-from atrous.app.profiler.choosers import toolbar_widgets
+from atrous.app.profiler.choosers import InputChooser, toolbar_widgets
 from atrous.engine.profiling.sources.source import Budget
 from atrous.schema.edits.commands import SetParameters
 from atrous.schema.ir.selection import find_layer
@@ -36,7 +36,8 @@ class Workbench(QWidget):
         self.profiler.set_backend(backend)
         self.graph = GraphView(document)
         self.panels = create_panels(self.profiler)
-        self.backends, self.threads, self.inputs = toolbar_widgets(self.profiler)
+        self.backends, self.threads = toolbar_widgets(self.profiler)
+        self.inputs = InputChooser(self.profiler)
         self.messages = []
         self.profiler.message.connect(self.messages.append)
         document.jobs.failed.connect(self.messages.append)

@@ -15,7 +15,7 @@ from atrous.app.panels.table import Column, Table
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import TensorView
 from atrous.app.profiler import Profiler
-from atrous.app.profiler.data import Data
+from atrous.app.profiler.data import SHARED_FOLDER, Data
 from atrous.app.profiler.scores import Score, Subject
 from atrous.app.theme import theme
 from atrous.app.widgets import Line, counted, sentence
@@ -83,7 +83,7 @@ def missing_data(data: Data) -> str:
         return data.failure
     if data.choice.folder:
         return "Reading the folder…"
-    return "Drop a folder of test samples here, or choose one under Data, to see the accuracy."
+    return "Drop a folder of test samples here, or choose one with Data in the toolbar."
 
 
 class ScoresView(TensorView):
@@ -217,6 +217,8 @@ class ScoresView(TensorView):
         if better := score.better_normalization or (before and before.better_normalization):
             name = NORMALIZATIONS[better].description
             warnings.insert(0, f"the normalization {name} scores far higher: choose it under Data")
+        if change and self._data.choice.shares_a_folder:
+            warnings.append(SHARED_FOLDER)
         if found.skipped:
             warnings.append(f"skipped {len(found.skipped):,}: {next(iter(found.skipped.values()))}")
         notes = [f"⚠ {sentence(each)}." for each in warnings]

@@ -10,7 +10,6 @@ from atrous.app.panels.tensors.choosers import ReferenceChooser
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import TensorView
 from atrous.app.profiler import Profiler
-from atrous.app.profiler.data_dialog import data_button
 from atrous.app.profiler.profiler import obstacle_in
 from atrous.app.widgets import button, sentence
 
@@ -45,16 +44,19 @@ class ViewsPanel(Panel):
     def create_views(self) -> list[TensorView]:
         raise NotImplementedError
 
+    def create_controls(self) -> list[QWidget]:
+        """The controls that all views share."""
+        return []
+
     def build(self) -> QWidget:
         self.views = self.create_views()
         self.tabs, self._stack = QTabBar(), QStackedWidget()
         self.tabs.setDrawBase(False)
         self.tabs.setUsesScrollButtons(False)
         self.tabs.setAccessibleName("What to see")
-        self.data_button = data_button(self.profiler.data)
         self.reference = ReferenceChooser(self.profiler)
         self.again = button("Run", "Run the network again", self._ask_again)
-        self.add_controls(self.tabs, self.data_button, self.reference, self.again)
+        self.add_controls(self.tabs, *self.create_controls(), self.reference, self.again)
         for view in self.views:
             self.tabs.setTabToolTip(self.tabs.addTab(view.title), view.tip)
             self._stack.addWidget(view)

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QDialog
 from atrous.app.panels.accuracy.pictures import Gallery
 from atrous.app.panels.history import History
 from atrous.app.profiler.data import DataChoice
-from atrous.app.profiler.data_dialog import DataDialog
+from atrous.app.profiler.data_dialog import DataDialog, choose_data
 from atrous.app.settings import remember
 from atrous.schema.edits import ImportWeights
 from support.data_folders import (
@@ -56,7 +56,7 @@ def test_data_is_chosen_once_and_remembered_for_the_model(bench, show, tmp_path)
     folder, document = class_folders(tmp_path), bench.document
     document.open(colour_classifier(), tmp_path / "model.armnn")
     assert "Drop a folder" in show().hint.text()
-    QTest.mouseClick(show().data_button, LEFT)
+    choose_data(bench.profiler.data, bench)
     dialog = bench.findChild(DataDialog)
     QTest.mouseClick(dialog.folder.browse, LEFT)
     answer_file_dialog(dialog, folder)

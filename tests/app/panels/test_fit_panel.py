@@ -2,6 +2,7 @@ import threading
 
 import pytest
 from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication
 
 from atrous.app.profiler.data import DataChoice
 from atrous.engine.profiling import Limits
@@ -35,15 +36,16 @@ def press(bench, qtbot):
     return press
 
 
-def test_it_says_what_it_lacks(panel, press):
-    press(panel.start_button)
-    assert panel.hint.text().startswith("Set a limit first")
-    QTest.keyClicks(panel.max_drop, "one")
-    press(panel.start_button)
-    assert "not 'one'" in panel.hint.text()
-    panel.max_drop.setText("1")
+def test_it_asks_for_what_it_lacks(panel, press):
     panel.profiler.data.choose(DataChoice())
     press(panel.start_button)
+    budget = QApplication.activeModalWidget()
+    QTest.keyClicks(budget.drop, "one")
+    assert "not 'one'" in budget.effect.text()
+    budget.drop.setText("1")
+    press(budget.ok)
+    assert "Budget: 1 point of accuracy" in panel.summary.text()
+    press(QApplication.activeModalWidget().ok)
     assert panel.hint.text().startswith("Choose a calibration folder")
 
 
@@ -92,7 +94,8 @@ def test_stop_keeps_the_best_so_far(panel, press, qtbot, monkeypatch):
         return prune(*arguments)
 
     monkeypatch.setattr(Variants, "_pruned", held)
-    QTest.keyClicks(panel.max_macs, "50%\r")
+    panel.profiler.set_limits(Limits(macs=total_macs(panel.document.network) // 2))
+    QTest.mouseClick(panel.start_button, LEFT)
     qtbot.waitUntil(lambda: pruning.is_set() and "Best" in panel.summary.text(), timeout=PATIENCE)
     assert panel.start_button.text() == "Stop"
     press(panel.start_button)

@@ -4,7 +4,7 @@ from PIL import Image
 from PySide6.QtCore import QPoint
 from PySide6.QtTest import QTest
 
-from atrous.app.profiler.data_dialog import DataDialog
+from atrous.app.profiler.data_dialog import DataDialog, choose_data
 from atrous.engine import Session
 from atrous.schema import load, save
 from atrous.schema.edits.commands import SetParameters
@@ -104,7 +104,7 @@ def test_the_presets_change_what_the_network_gets(bench, show, flag):
     bench.document.select([layer_id(bench.document, "input")])
     panel = show("Layer")
     assert "-1 to 1" in panel.summary.text()
-    QTest.mouseClick(panel.data_button, LEFT)
+    choose_data(bench.profiler.data, bench)
     dialog = bench.findChild(DataDialog)
     assert "-1 to 1 (assumed)" in dialog.effect.text()
     choose(dialog.normalization, "0 to 255")

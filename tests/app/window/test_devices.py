@@ -11,7 +11,7 @@ from atrous.app.profiler.devices import known_boards, recall_device
 from atrous.app.settings import recall, remember
 from atrous.engine import BACKENDS, Board, RunConfig, VelaOptions, footprint
 from atrous.engine.profiling import Budget, Limits
-from atrous.schema import save
+from atrous.schema import save, total_macs
 from atrous.schema.edits import SetParameters
 from atrous.schema.layers.activation import Function
 from support.devices import int8_network, needs_micro, needs_vela
@@ -41,7 +41,7 @@ def edit(user, layer, **settings):
 
 
 def set_budget(user, **texts):
-    user.click(user.window.status.budget)
+    user.menu("profile.device")
     for name, text in texts.items():
         user.type(text, into=getattr(user.dialog, name))
     user.answer("OK")
@@ -93,7 +93,7 @@ def test_the_device_and_its_budget_come_back_with_their_model(user, devices, ope
     pick(user, devices, "ethos-u: u55-64")
     edit(user, "depthwise", dilation=3)
     assert user.window.profiler.cost_of(user.document.network).text.startswith("+")
-    user.click(user.window.status.budget)
+    user.menu("profile.device")
     user.choose(user.dialog.mode, "Sram_Only")
     user.type("2 kilos", into=user.dialog.memory)
     assert not user.dialog.ok.isEnabled()
@@ -102,6 +102,7 @@ def test_the_device_and_its_budget_come_back_with_their_model(user, devices, ope
     assert user.window.status.budget.text() == "Over budget: RAM"
     assert "Sram_Only" in user.window.status.figures.text()
     user.menu("file.export")
+    assert user.dialog.formats.currentText() == "TFLite, compiled for the Ethos-U"
     user.choose(user.dialog.formats, "C array, compiled for the Ethos-U")
     user.answer("Export")
     assert "for u55-64, Ethos_U55_High_End_Embedded, Sram_Only" in user.dialog.report.toPlainText()
@@ -142,6 +143,22 @@ def test_a_missing_extra_says_what_to_install(user, devices, monkeypatch):
     pick(user, devices, "ethos-u")
     assert "pip install ethos-u-vela" in user.window.toast.text()
     assert devices.currentText() == "cpu"
+
+
+def test_the_limits_on_macs_and_accuracy_are_part_of_the_budget(user):
+    verdict, whole = user.window.status.budget, total_macs(user.document.network)
+    user.press("F5")
+    user.settle()
+    assert not verdict.isVisible()
+    set_budget(user, macs="50%", drop="0,5")
+    assert user.window.profiler.limits == Limits(macs=whole // 2, drop=0.5)
+    assert verdict.text() == "Over budget: MACs"
+    set_budget(user, macs="1G")
+    assert verdict.text() == "Fits"
+    edit(user, "depthwise", dilation=2)
+    user.press("F5")
+    user.settle()
+    assert verdict.text() == "May not fit"  # no data tells what was lost
 
 
 def test_a_share_is_of_the_baseline_and_the_peaks_layers_are_marked(user, devices):
