@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from atrous.schema import load, save
@@ -63,17 +64,16 @@ def main():
             save(heavy(), path, release)
             size = path.stat().st_size
             opening, saving, peak = best_of_three(path, "--save")
-            title = f"{release}, {size / 1e6:.0f} MB"
-            report(f"{title}: open", opening, "s", at_most=0.5)
-            report(f"{title}: save", saving, "s", at_most=1)
-            report(f"{title}: peak memory over the file's size", peak / size, "×", at_most=2.5)
+            tell = partial(report, column=f"Arm NN {release}")
+            tell(f"Opening {size / 1e6:.0f} MB", opening, "s", at_most=0.5)
+            tell("Saving it", saving, "s", at_most=1)
+            tell("Peak memory over the file's size", peak / size, "×", at_most=2.5)
             seconds = {}
             for layers in (2_000, 20_000):
                 save(chain(layers), path, release)
                 seconds[layers] = best_of_three(path)[0]
-            title = f"{release}, 20,000 layers"
-            report(f"{title}: open", seconds[20_000], "s", at_most=5)
-            report(f"{title}: over 2,000 layers", seconds[20_000] / seconds[2_000], "×", at_most=12)
+            tell("Opening 20,000 layers", seconds[20_000], "s", at_most=5)
+            tell("That over 2,000 layers", seconds[20_000] / seconds[2_000], "×", at_most=12)
 
 
 if __name__ == "__main__":

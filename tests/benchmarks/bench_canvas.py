@@ -4,6 +4,7 @@ import os
 import resource
 import statistics
 import time
+from functools import partial
 
 from pyqtgraph.util.garbage_collector import GarbageCollector
 from PySide6.QtCore import QPoint
@@ -79,9 +80,9 @@ def slowest_opening(graph):
 def count_first_nodes(graph):
     for name in ZOO if SHARED.is_dir() else ():
         graph.document.open(load(SHARED / "zoo" / name))
-        report(f"{name}: nodes at first", len(graph.picture.geometry.nodes), at_most=40)
-        least = graph.picture.detail_zoom
-        report(f"{name}: the zoom that fits them", graph.fitting_zoom, at_least=least)
+        row, picture = f"`{name}`", graph.picture
+        report(row, len(picture.geometry.nodes), column="Nodes at first", at_most=40)
+        report(row, graph.fitting_zoom, column="Zoom that fits", at_least=picture.detail_zoom)
 
 
 def main():
@@ -98,17 +99,17 @@ def main():
     for layers, limit in ((2000, 1.5), (20_000, 10)):
         for name, make in FAMILIES.items():
             network = Network(make(layers).layers)  # with nothing derived yet
-            what = f"{layers:,} layers, {name}"
+            what, tell = f"{layers:,} layers", partial(report, column=name.capitalize())
             opening = seconds(lambda: document.open(network))  # noqa: B023
-            report(f"{what}: on screen", opening, "s", at_most=limit)
-            report(f"{what}: a block opens", slowest_opening(graph) * 1e3, "ms", at_most=100)
+            tell(f"{what}: on screen", opening, "s", at_most=limit)
+            tell(f"{what}: a block opens", slowest_opening(graph) * 1e3, "ms", at_most=100)
             graph.folding.open_all()  # the hardest case for the rest
-            report(f"{what}: pan and zoom, at worst", 1 / slowest_frame(graph), "fps", at_least=30)
+            tell(f"{what}: pan and zoom, at worst", 1 / slowest_frame(graph), "fps", at_least=30)
             for edit, took in time_edits(graph).items() if layers == 2000 else ():
-                report(f"{what}: {edit}", took * 1e3, "ms", at_most=100)
+                tell(f"{what}: {edit}", took * 1e3, "ms", at_most=100)
     collector.timer.stop()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    report("peak memory", peak, "MB", at_most=1000)
+    report("Peak memory", peak, "MB", at_most=1000)
 
 
 if __name__ == "__main__":

@@ -51,17 +51,17 @@ def main():
     if not MODEL.exists():
         sys.exit("This needs ../shared.")
     opening = subprocess.check_output([sys.executable, "-c", OPEN, MODEL])
-    report("ResNet-18: open, with the import of onnx", float(opening), "s", at_most=1)
+    report("Opening it, with the import of `onnx`", float(opening), "s", at_most=1)
     _, idle = watch("-c", IDLE)
     with tempfile.TemporaryDirectory() as folder:
         for suffix in ("armnn", "tflite", "onnx"):
             seconds, peak = watch(
                 "-m", "atrous.app", "convert", MODEL, Path(folder, f"out.{suffix}")
             )
-            what = f"ResNet-18 to .{suffix}, verified"
-            report(what, seconds, "s", at_most=10)
+            column = f"To `.{suffix}`"
+            report("Converting and verifying", seconds, "s", column=column, at_most=10)
             share = (peak - idle) / MODEL.stat().st_size
-            report(f"{what}: peak memory above idle", share, "× size", at_most=6)
+            report("Peak memory above idle, over its size", share, "×", column=column, at_most=6)
 
 
 if __name__ == "__main__":

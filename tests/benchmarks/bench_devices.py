@@ -39,7 +39,7 @@ def time_edits(edits):
         window.profiler.set_config(config)
         wait_for_result(window)
         longest = max(edit(window, number) for number in range(edits))
-        report(f"from an edit to {what}, longest of {edits}", longest, "s", at_most=target)
+        report(f"From an edit to {what}, longest of {edits}", longest, "s", at_most=target)
     window.close_without_asking()
     window.document.jobs.close()
     application.quit()
@@ -52,14 +52,14 @@ def compare_with_the_tools(folder):
     subprocess.run(vela, check=True, capture_output=True)
     (summary,) = csv.DictReader(next(Path(folder).glob("*_summary_*")).read_text().splitlines())
     ours = profile(Workload(load(MODEL), U55)).cycles
-    report("cycles, off Vela's own by", abs(ours - int(summary["cycles_total"])), at_most=0)
+    report("Cycles, off Vela's own by", abs(ours - int(summary["cycles_total"])), at_most=0)
     if BACKENDS["tflite-micro"].is_installed:
         script = "import sys; from tflite_micro import runtime;"
         script += "runtime.Interpreter.from_file(sys.argv[1], arena_size=2**20).print_allocations()"
         log = subprocess.run([sys.executable, "-c", script, MODEL], capture_output=True, text=True)
         theirs = int(re.search(r"total (\d+) bytes", log.stderr)[1])
         ours = profile(Workload(load(MODEL), RunConfig("tflite-micro"))).memory_bytes
-        report("the arena, off tflite-micro's own by", abs(ours - theirs), "bytes", at_most=0)
+        report("The arena, off tflite-micro's own by", abs(ours - theirs), "bytes", at_most=0)
 
 
 def compare_with_local_runs(rounds):
@@ -67,7 +67,7 @@ def compare_with_local_runs(rounds):
         pair = [Workload(load(MODEL), RunConfig(backend, 1, board=each)) for each in (BOARD, None)]
         times = ([profile(each, Budget(0.5)).time_ms for each in pair] for _ in range(rounds))
         ratio = statistics.median(remote / local for remote, local in times)
-        what = f"{backend}: the total through ssh, against the local one"
+        what = f"The total through ssh against the local one, `{backend}`"
         report(what, 100 * (ratio - 1), "%", at_most=10, at_least=-10)
 
 

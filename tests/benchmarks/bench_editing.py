@@ -100,13 +100,15 @@ def main():
     for title, network, limit in ((name, model, 50), ("2,000 layers", residual(2000), 100)):
         for edit, make_step in EDITS.items():
             figure = milliseconds(network, make_step)
-            report(f"{title}, edit to shapes: {edit}", figure, "ms", at_most=limit)
+            report(f"From an edit to shapes: {edit}", figure, "ms", column=title, at_most=limit)
     for layers in (200, 2000, 20000):
         network = residual(layers)
         network.require_valid()
         start = time.perf_counter()
         convert_layout(network, Layout.NCHW)
-        report(f"{layers:,} layers: convert the layout", 1e3 * (time.perf_counter() - start), "ms")
+        report(
+            f"Converting the layout of {layers:,} layers", 1e3 * (time.perf_counter() - start), "ms"
+        )
     history(model)
 
 

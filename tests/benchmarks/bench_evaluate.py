@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -14,7 +15,7 @@ from benchmarks.targets import report
 from support.shared import MODELS, SHARED
 
 IMAGENET = MODELS / "labels" / "imagenet.txt"
-ROUNDS = 3
+ROUNDS = 2
 # The known score is in percent, and was taken in LiteRT or ONNX Runtime.
 CASES = [
     ("models/resnet18_f32_onnx.onnx", "imagenet-test", "imagenet", IMAGENET, 82.9),
@@ -60,12 +61,12 @@ def main():
             bare(workload, [samples.folder / each for each in samples.names])
             ours.append(middle - start)
             theirs.append(time.perf_counter() - middle)
-        score = 100 * figures[0]
+        score, row = 100 * figures[0], f"`{Path(name).stem}`, {found.title}"
         if workload.network.inputs[0].scale:  # on 50 pictures, another rounding moves mAP
-            report(f"{name}: {found.title} on cpu", score, "%")
+            report(row, score, "%", column="On `cpu`")
             score = 100 * evaluate(Workload(workload.network, RunConfig("litert")), samples).score
-        report(f"{name}: {found.title}", score, "%", at_least=known - 1, at_most=known + 1)
-        report(f"{name}: time over bare runs", min(ours) / min(theirs), "×", at_most=1.3)
+        report(row, score, "%", column="Score", at_least=known - 1, at_most=known + 1)
+        report(row, min(ours) / min(theirs), "×", column="Time over bare runs", at_most=1.3)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from atrous.engine.program import StepKind
 from atrous.engine.session import Session
 from atrous.schema import ModelError, load
 from atrous.schema.analysis.summary import weight_bytes
-from benchmarks.targets import report
+from benchmarks.targets import ran_on, report
 from support.compare import assert_outputs_close
 from support.shared import SHARED
 
@@ -85,7 +85,7 @@ def median_ms(runners):
 
 
 def measure(path, targets, devices):
-    network, name = load(path), path.stem
+    network, tell = load(path), partial(report, column=f"`{path.stem.split('_f32')[0]}`")
     (image,) = inputs = sample_inputs(network)
     sessions = {each: Session(network, each, device=devices[each]) for each in BACKENDS}
     runners = {each: partial(session.run, inputs) for each, session in sessions.items()}
@@ -96,20 +96,18 @@ def measure(path, targets, devices):
 
     ms = median_ms(runners)
     for each, figure in ms.items():
-        report(f"{name}: {each}", figure, "ms")
+        tell(each, figure, "ms")
     for ratio in RATIOS:
         ours, theirs = ratio.split(" / ")
-        report(f"{name}: {ratio}", ms[ours] / ms[theirs], "×", at_most=targets.get(ratio))
+        tell(ratio, ms[ours] / ms[theirs], "×", at_most=targets.get(ratio))
     least = weight_bytes(network) + max(live_bytes(network).values())
     for backend, session in sessions.items():
-        program, what = session.program, f"{name}: {backend}"
+        program = session.program
         kinds = Counter(step.kind for step in program.steps)
-        report(f"{what}, steps", kinds.total() - kinds[StepKind.GAP])
-        report(f"{what}, steps in NumPy", kinds[StepKind.NUMPY], at_most=0)
-        seconds = np.median([program.step_seconds() for _ in range(30)], 0)
-        report(f"{what}, sum of the timed steps", 1e3 * seconds.sum(), "ms")
+        tell(f"{backend}: steps", kinds.total() - kinds[StepKind.GAP])
+        tell(f"{backend}: steps in NumPy", kinds[StepKind.NUMPY], at_most=0)
         share = program.device_bytes / least
-        report(f"{what}, memory / least possible", share, "×", at_most=1.25)
+        tell(f"{backend}: memory / (weights + live tensors)", share, "×", at_most=1.25)
 
 
 def nvidia_devices():
@@ -128,7 +126,7 @@ def nvidia_devices():
         except ModelError as error:
             leave(error)
         devices[backend] = names[0] if names else leave(f"{backend} lacks {card}: see docs/gpu.md")
-    print(f"{card}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
+    ran_on(f"{card}, with PyTorch {torch.__version__} and cuDNN {torch.backends.cudnn.version()}")
     return devices
 
 

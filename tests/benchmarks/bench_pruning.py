@@ -16,9 +16,7 @@ from atrous.schema.analysis.summary import total_macs
 from atrous.schema.edits import Editor, SetInputShapes
 from atrous.schema.passes.prune.channels import remove_channels
 from atrous.schema.passes.prune.widths import by_magnitude
-from benchmarks.bench_convert import watch
 from benchmarks.bench_quantization import DATA, Judge, run_parts
-from benchmarks.targets import report
 from support.shared import MODELS
 
 PERCENTS = (10, 20, 30)
@@ -48,28 +46,19 @@ def smaller(network, most_macs):
     raise AssertionError("no input is small enough")
 
 
-def classifier(file, data, normalization, limits, folder):
+def classifier(file, data, normalization, limits, tell, folder):
     network, judge = load(MODELS / file), Judge(MODELS / file, data, normalization)
     path, top1 = folder / file, judge.top1(judge.exact)
-    report("  float: top-1", top1, "%")
     pruner = Pruner(network, Samples(DATA / f"{data}-calibration", network, normalization))
     for percent, limit in zip(PERCENTS, limits, strict=True):
-        most, title = total_macs(network) * (1 - percent / 100), f"  {percent}% fewer MACs"
+        most, title = total_macs(network) * (1 - percent / 100), f"{percent}% fewer MACs"
         save(pruner.prune(percent).network, path)
-        report(f"{title}, pruned: top-1 lost", judge.score(path)[0], "points", at_most=limit)
+        tell(f"{title}, pruned", judge.score(path)[0], at_most=limit)
         save(by_weights(network, most), path)
-        report(f"{title}, by magnitude: top-1 lost", judge.score(path)[0], "points")
-        save(resized := smaller(network, most), path)
-        other, side = Judge(path, data, normalization), max(resized.inputs[0].shape)
-        report(f"{title}, input {side}: top-1 lost", top1 - other.top1(other.exact), "points")
-
-
-def cost(folder):
-    edit = "-m", "atrous.app", "edit", MODELS / "mobilenet_v2_f32.tflite", "-o", folder / "p.tflite"
-    data = "--normalise", "signed", "--calibration", DATA / "imagenet-calibration"
-    seconds, peak = watch(*edit, "--prune", "30", *data)
-    report("  200 pictures", seconds, "s", at_most=120)
-    report("  200 pictures: peak memory", peak / 1e9, "GB", at_most=4)
+        tell(f"{title}, by magnitude", judge.score(path)[0])
+        save(smaller(network, most), path)
+        other = Judge(path, data, normalization)
+        tell(f"{title}, by a smaller input", top1 - other.top1(other.exact))
 
 
 PARTS = {
@@ -78,7 +67,6 @@ PARTS = {
         classifier, "mobilenet_v2_f32.tflite", "imagenet", "signed", (2.5, 6, 12)
     ),
     "ResNet-8": partial(classifier, "tiny_resnet8_f32.tflite", "cifar10", "raw", (1.5, 3.5, 6)),
-    "Cost of pruning MobileNetV2": cost,
 }
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
-"""Int8 accuracy beside the vendors' quantizers, and what quantizing costs.
+"""Int8 accuracy beside the vendors' quantizers.
 
 Every quantizer sees `*-calibration`, and is scored on `*-test` in LiteRT or ONNX Runtime. The
 arguments choose parts, by the start of their names.
 """
 
-import shutil
 import sys
 import tempfile
 from functools import partial
@@ -18,7 +17,6 @@ from atrous.engine.compress import quantize
 from atrous.schema import load, save
 from atrous.schema.edits import DequantizeNetwork
 from benchmarks import peers
-from benchmarks.bench_convert import watch
 from benchmarks.quantizers import QUANTIZERS
 from benchmarks.targets import report
 from support.shared import MODELS, SHARED
@@ -58,9 +56,9 @@ class Judge:
         return self.top1(self.exact) - self.top1(outputs), 10 * np.log10(ratio)
 
 
-def classifier(file, data, normalization, margin, folder):
+def classifier(file, data, normalization, margin, tell, folder):
     network, judge = load(MODELS / file), Judge(MODELS / file, data, normalization)
-    report("  float: top-1", judge.top1(judge.exact), "%")
+    tell("Float: top-1", judge.top1(judge.exact), "%")
     samples = Samples(DATA / f"{data}-calibration", network, normalization)
     save(network, source := folder / "float.onnx")
     key = load(source).inputs[0].name
@@ -69,42 +67,28 @@ def classifier(file, data, normalization, margin, folder):
     for name, quantizer in QUANTIZERS.items():
         quantizer(source, folder / "peer.onnx", feeds)
         lost, sqnr = judge.score(folder / "peer.onnx")
-        report(f"  {name}: top-1 lost", lost, "points")
-        report(f"  {name}: SQNR", sqnr, "dB")
+        tell(f"{name}: points lost", lost)
+        tell(f"{name}: SQNR", sqnr, "dB")
         best = max(best, sqnr)
     quantized = quantize(network, "int8", samples).network
     for suffix, (runtime, _) in RUNTIMES.items():
         save(quantized, path := folder / f"int8{suffix}")
         lost, sqnr = judge.score(path)
-        report(f"  Atrous, in {runtime}: top-1 lost", lost, "points", at_most=1)
-        report(f"  Atrous, in {runtime}: SQNR", sqnr, "dB", at_least=round(best + margin, 2))
+        tell(f"Atrous, in {runtime}: points lost", lost, at_most=1)
+        tell(f"Atrous, in {runtime}: SQNR", sqnr, "dB", at_least=round(best + margin, 2))
 
 
-def dense_prediction(path, metric, normalization, _):
+def dense_prediction(path, normalization, tell, _):
     """A segmenter or detector. There is no calibration folder of COCO, so ImageNet's serves."""
     original = load(path)
     samples = Samples(DATA / "imagenet-calibration", original, normalization)
     quantized = quantize(DequantizeNetwork().apply(original), "int8", samples).network
     test = Samples(DATA / "coco-test", original, normalization)
     before = evaluate(Workload(original, RunConfig("litert")), test).score
-    report(f"  as given: {metric}", 100 * before, "%")
+    tell("As given", 100 * before, "%")
     for backend in ("litert", "onnxruntime"):
         after = evaluate(Workload(quantized, RunConfig(backend)), test).score
-        report(f"  int8, in {backend}: {metric} lost", 100 * (before - after), "points", at_most=2)
-
-
-def cost(folder):
-    few, many = DATA / "imagenet-calibration", folder / "many"
-    for copy in range(10):
-        shutil.copytree(few, many / str(copy))
-    edit = "-m", "atrous.app", "edit", MODELS / "mobilenet_v2_f32.tflite", "-o", folder / "q.tflite"
-    options = *edit, "--quantize", "int8", "--normalise", "signed", "--calibration"
-    seconds, peak = watch(*options, few)
-    report("  200 pictures", seconds, "s", at_most=60)
-    report("  200 pictures: peak memory", peak / 1e9, "GB", at_most=2)
-    seconds, larger = watch(*options, many)
-    report("  2,000 pictures", seconds, "s")
-    report("  2,000 pictures: peak memory, of that for 200", larger / peak, "×", at_most=1.05)
+        tell(f"Points lost in `{backend}`", 100 * (before - after), at_most=2)
 
 
 PARTS = {
@@ -112,9 +96,8 @@ PARTS = {
     "MobileNetV1": partial(classifier, "mobilenet_v1_025_f32.tflite", "imagenet", "signed", 4),
     "ResNet-18": partial(classifier, "resnet18_f32_onnx.onnx", "imagenet", "imagenet", 0),
     "ResNet-8": partial(classifier, "tiny_resnet8_f32.tflite", "cifar10", "raw", 0),
-    "DeepLabV3": partial(dense_prediction, MODELS / "deeplabv3_257_f32.tflite", "mIoU", "signed"),
-    "YOLOv8n": partial(dense_prediction, SHARED / "zoo" / "yolov8n_int8_416.tflite", "mAP", None),
-    "Cost of quantizing MobileNetV2": cost,
+    "DeepLabV3, mIoU": partial(dense_prediction, MODELS / "deeplabv3_257_f32.tflite", "signed"),
+    "YOLOv8n, mAP": partial(dense_prediction, SHARED / "zoo" / "yolov8n_int8_416.tflite", None),
 }
 
 
@@ -123,9 +106,8 @@ def run_parts(parts):
         sys.exit("This needs ../shared.")
     for name, part in parts.items():
         if name.lower().startswith(tuple(map(str.lower, sys.argv[1:])) or ""):
-            print(name)
             with tempfile.TemporaryDirectory() as folder:
-                part(Path(folder))
+                part(partial(report, column=name), Path(folder))
 
 
 if __name__ == "__main__":

@@ -37,9 +37,9 @@ def main(small=2_000, large=20_000):
     with tempfile.TemporaryDirectory() as folder:
         seconds_to_compare(4, folder)  # fills the kernel cache
         few, many = (seconds_to_compare(layers, folder) for layers in (small, large))
-    report(f"compare, {small:,} layers", few, "s")
-    report(f"compare, {large:,} layers", many, "s")
-    report("The larger over the smaller", many / few, at_most=1.2 * large / small)
+    report(f"`compare` on {small:,} layers", few, "s")
+    report(f"`compare` on {large:,} layers", many, "s")
+    report("The larger over the smaller", many / few, "×", at_most=1.2 * large / small)
 
 
 if __name__ == "__main__":
