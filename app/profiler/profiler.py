@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from atrous.app import units
 from atrous.app.document import Document
@@ -23,7 +23,7 @@ from atrous.engine.accuracy.labels import read_labels
 from atrous.engine.backends import DEFAULT_BACKEND, find_backend
 from atrous.engine.backends.runtimes.board import disconnect_boards
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
-from atrous.engine.profiling.comparison import compare
+from atrous.engine.profiling.comparison import ProfileComparison, compare
 from atrous.engine.profiling.limits import Limits
 from atrous.engine.profiling.measuring import profile
 from atrous.engine.profiling.reports import write_report
@@ -39,7 +39,7 @@ from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
-_PAUSE_MS = 100  # after an edit: the window repaints, and a held key makes its next edit
+_PAUSE_MS = 60  # after an edit: the window repaints, and a held key makes its next edit
 
 
 class Profiler(QObject):
@@ -54,6 +54,7 @@ class Profiler(QObject):
     limits_changed = Signal()
     cost_measured = Signal()
     message = Signal(str)
+    _found_early = Signal(object, object)  # from the worker: its job, and a Result
     file_opened = Signal(
         str
     )  # "input", "sample" (an input to look at), "labels", "data" or "profile"
@@ -82,6 +83,7 @@ class Profiler(QObject):
         self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._pause.timeout.connect(self._measure_live)
         self._lane.cancelled.connect(self._announce)
+        self._found_early.connect(self._take_early, Qt.ConnectionType.QueuedConnection)
         self.data.changed.connect(self._follow_data)
         document.undo_stack.indexChanged.connect(self._score)
         document.saved.connect(self._remember)
@@ -370,10 +372,18 @@ class Profiler(QObject):
             after = queue.workload(
                 job, network, config, feed.arrays_or_random(network), timed_only=True
             )
-            return Result.of(network, compare(before, after, budget, job))
+
+            def pass_on(found: ProfileComparison) -> None:
+                self._found_early.emit(job, Result.of(network, found, is_early=True))
+
+            return Result.of(network, compare(before, after, budget, job, on_early=pass_on))
 
         self._lane.start("Profiling", queue.in_turn(work), self._take_measurement, self._give_up)
         self._announce()
+
+    def _take_early(self, job: Job, result: Result) -> None:
+        if job is self._lane.job:
+            self._take_measurement(result)
 
     def _take_measurement(self, result: Result | DeviceError) -> None:
         if isinstance(result, DeviceError):  # the device and the baseline stay, for the next try

@@ -29,14 +29,17 @@ class Result:
     macs: int
     peak_bytes: int
     problems: tuple[Problem, ...]  # the device's fallbacks
+    is_early: bool  # more runs are on their way
 
     @classmethod
-    def of(cls, network: Network, found: Profile | ProfileComparison) -> "Result":
+    def of(
+        cls, network: Network, found: Profile | ProfileComparison, *, is_early: bool = False
+    ) -> "Result":
         comparison = found if isinstance(found, ProfileComparison) else None
         profile = found.after if isinstance(found, ProfileComparison) else found
         sizes = total_macs(profile.network), footprint(profile.network).peak_bytes
         problems = tuple(_problem(profile, each) for each in profile.fallbacks)
-        return cls(network, profile, comparison, *sizes, problems)
+        return cls(network, profile, comparison, *sizes, problems, is_early)
 
     @property
     def left_to_cpu(self) -> dict[LayerId, bool]:
@@ -50,7 +53,7 @@ class Result:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return (self.comparison or self.profile).warnings
+        return () if self.is_early else (self.comparison or self.profile).warnings
 
     @property
     def headline(self) -> str:
@@ -70,6 +73,7 @@ class Result:
         profile, ram = self.profile, self.profile.memory_bytes
         parts = [
             self.headline,
+            self.is_early and "first runs",
             profile.busy and f"{'machine' if profile.on_host else 'device'} busy",
             profile.cycles is not None and f"{profile.cycles:,} cycles",
             units.macs(self.macs),

@@ -1,7 +1,7 @@
 """Two workloads timed in turn, with a verdict for the whole and for each step."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -108,22 +108,33 @@ def compare(
     progress: Progress = no_progress,
     *,
     source: TimingSource | None = None,
+    on_early: Callable[[ProfileComparison], object] | None = None,
 ) -> ProfileComparison:
     """Time both in alternating turns, so that a change in the machine's load falls on both.
 
     By default each has its backend's source. Two sources cannot take turns, and give no verdict.
+    ``on_early`` may get a rough comparison, once, while the runs go on.
     """
     before, after, budget = Workload.of(before), Workload.of(after), budget or Budget()
     if after is before:  # each side needs a plan of its own
         after = Workload(before.network, before.config, before.inputs)
     old_source, new_source = (source or timing_source(each.config) for each in (before, after))
+
+    def pass_on(early: list[Measurement]) -> None:
+        if on_early:
+            on_early(_comparison_of(*early))
+
     if old_source == new_source:
-        old, new = old_source.measure([before, after], budget, progress)
+        old, new = old_source.measure_early([before, after], budget, progress, on_early and pass_on)
     else:
         old, new = (
             Measurement(its_source.measure([workload], budget, progress)[0].profile)
             for its_source, workload in ((old_source, before), (new_source, after))
         )
+    return _comparison_of(old, new)
+
+
+def _comparison_of(old: Measurement, new: Measurement) -> ProfileComparison:
     first, second = old.profile, new.profile
     if old.turn_totals and new.turn_totals:
         difference = paired_difference(np.array(old.turn_totals), np.array(new.turn_totals))

@@ -10,7 +10,7 @@ import psutil
 
 from atrous.engine.backends import find_backend
 from atrous.engine.host import usable_cores
-from atrous.engine.profiling.sources.source import Budget, Measurement, TimingSource
+from atrous.engine.profiling.sources.source import Budget, EarlyFigures, Measurement, TimingSource
 from atrous.engine.profiling.sources.turns import Runner, take_turns, timed_steps, too_few_cores
 from atrous.engine.program import Progress
 from atrous.engine.timings.profile import Profile
@@ -52,10 +52,19 @@ class LocalSource(TimingSource):
     def measure(
         self, workloads: Sequence[Workload], budget: Budget, progress: Progress
     ) -> list[Measurement]:
+        return self.measure_early(workloads, budget, progress, None)
+
+    def measure_early(
+        self,
+        workloads: Sequence[Workload],
+        budget: Budget,
+        progress: Progress,
+        on_early: EarlyFigures | None,
+    ) -> list[Measurement]:
         progress(0, 0, "Planning")
         watch = _CoreWatch(self._machine)
         runners = [_LocalRunner(each, self._machine, watch) for each in workloads]
-        return take_turns(runners, budget, progress, self._machine.now)
+        return take_turns(runners, budget, progress, self._machine.now, on_early)
 
     def prepare(self, workload: Workload, progress: Progress) -> None:
         workload.run()

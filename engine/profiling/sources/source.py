@@ -1,7 +1,7 @@
 """The contract between profiling and whatever gives it timings."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from atrous.engine.program import Progress
@@ -35,6 +35,9 @@ class Measurement:
     turn_steps: Sequence[Array] = ()  # for each turn, the seconds of each of the profile's steps
 
 
+EarlyFigures = Callable[[list[Measurement]], None]
+
+
 class TimingSource(ABC):
     """Where timings come from: this machine, a board or an estimator. It need run nothing here."""
 
@@ -43,6 +46,16 @@ class TimingSource(ABC):
         self, workloads: Sequence[Workload], budget: Budget, progress: Progress
     ) -> list[Measurement]:
         """A measurement of each of one or two workloads. Two swap places every turn."""
+
+    def measure_early(
+        self,
+        workloads: Sequence[Workload],
+        budget: Budget,
+        progress: Progress,
+        on_early: EarlyFigures | None,
+    ) -> list[Measurement]:
+        """As ``measure``. A source that has rough figures well before its end passes them on."""
+        return self.measure(workloads, budget, progress)
 
     def prepare(self, workload: Workload, progress: Progress) -> None:  # noqa: B027 - optional
         """Do now what a first measurement would, or raise ModelError if there can be none."""

@@ -1,16 +1,16 @@
 """Timing runs in turns until the figures settle, wherever those runs take place."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from atrous.engine.profiling.sources.source import Budget, Measurement
+from atrous.engine.profiling.sources.source import Budget, EarlyFigures, Measurement
 from atrous.engine.program import Cancelled, Progress, Step
 from atrous.engine.timings.profile import Profile, TimedStep
-from atrous.engine.timings.statistics import Timing, median_interval
+from atrous.engine.timings.statistics import FEW_SAMPLES, Timing, median_interval
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array
 
@@ -77,7 +77,7 @@ class _Samples:
         self._steps: list[Array] = []
         self._traced_turns = 0
 
-    def warm_up(self, report: Callable[[], None]) -> float:
+    def warm_up(self, seconds: float, report: Callable[[], None]) -> float:
         """Run a few times, and return roughly what a run takes."""
         report()
         self.runner.time_runs(0, untimed=1)  # which may build kernels
@@ -85,7 +85,7 @@ class _Samples:
         while len(times) < _WARM_UP_RUNS and sum(times) < 20 * _WARM_UP_SECONDS:
             report()
             times += self.runner.time_runs(1)[0]
-        more = min((_WARM_UP_SECONDS - sum(times)) / max(min(times), 1e-9), 14 * _WARM_UP_RUNS)
+        more = min((seconds - sum(times)) / max(min(times), 1e-9), 14 * _WARM_UP_RUNS)
         return min(times + (self.runner.time_runs(int(more))[0] if more >= 1 else []))
 
     def take_turn(self, runs: int, *, refill_caches: bool) -> None:
@@ -113,12 +113,19 @@ class _Samples:
 
 
 def take_turns(
-    runners: Sequence[Runner], budget: Budget, progress: Progress, now: Callable[[], float]
+    runners: Sequence[Runner],
+    budget: Budget,
+    progress: Progress,
+    now: Callable[[], float],
+    on_early: EarlyFigures | None = None,
 ) -> list[Measurement]:
     """Give one workload, or two, turn after turn. Two swap places every round."""
     series = [_Samples(each) for each in runners]
+    has_steps = not any(each.is_traced for each in runners)  # a trace gives them at its end
     try:
-        _take_rounds(series, budget, progress, now)
+        for rounds in _take_rounds(series, budget, progress, now):
+            if on_early and has_steps and rounds == FEW_SAMPLES:
+                on_early([each.measurement(busy=False, stable=False) for each in series])
     except BaseException:
         for each in series:  # a profiler holds a process or memory until its trace ends
             with suppress(Cancelled, ModelError):
@@ -133,8 +140,10 @@ def take_turns(
 
 def _take_rounds(
     series: Sequence[_Samples], budget: Budget, progress: Progress, now: Callable[[], float]
-) -> None:
-    slowest = max(each.warm_up(lambda: progress(0, 0, "Warming up")) for each in series)
+) -> Iterator[int]:
+    """Yields the number of rounds so far, before each round."""
+    warm_up = min(_WARM_UP_SECONDS, budget.seconds / 40)
+    slowest = max(each.warm_up(warm_up, lambda: progress(0, 0, "Warming up")) for each in series)
     turn = int(np.clip(_TURN_SECONDS / max(slowest, 1e-9), 1, _LONGEST_TURN))
     if budget.runs:
         turn = min(turn, max(1, budget.runs // (2 * _SETTLED_ROUNDS)))
@@ -143,6 +152,7 @@ def _take_rounds(
     least_rounds, start = 8 if paired else 3, now()
     rounds, next_check, done, settled = 0, _SETTLED_ROUNDS, 0.0, False
     while done < 1 and not settled:
+        yield rounds
         progress(int(done * _PROGRESS_STEPS), _PROGRESS_STEPS, "Measuring")
         runs = min(turn, budget.runs - len(series[0].totals)) if budget.runs else turn
         for each in series[:: -1 if rounds % 2 else 1]:

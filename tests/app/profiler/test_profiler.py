@@ -51,6 +51,18 @@ def test_an_edit_gets_a_verdict_against_the_baseline_and_a_cost(bench, qtbot):
     assert profiler.cost_of(document.network).verdict is Verdict.FASTER
 
 
+def test_a_verdict_is_shown_from_the_first_runs_and_then_replaced(bench, qtbot):
+    bench.document.open(fully_convolutional())
+    settle(qtbot, bench.profiler)
+    shown = []
+    bench.profiler.status_changed.connect(shown.append)
+    set_layer(bench.document, "first", "stride=1")
+    settle(qtbot, bench.profiler)
+    assert any("baseline" in each and "first runs" in each for each in shown)
+    assert "baseline" in shown[-1]
+    assert "first runs" not in shown[-1]
+
+
 def test_costs_that_overlap_are_noise():
     slower = Difference(1.5, 1.4, 1.6, Verdict.SLOWER)
     assert cost_between(NO_DIFFERENCE, slower) == ("+50%", Verdict.SLOWER)
@@ -82,8 +94,8 @@ def test_a_late_result_never_replaces_a_newer_one(bench, qtbot, monkeypatch):
     document, profiler, compare = bench.document, bench.profiler, profiler_module.compare
     finished, release, shown = threading.Event(), threading.Event(), []
 
-    def dawdle(*arguments):
-        result = compare(*arguments)
+    def dawdle(*arguments, **options):
+        result = compare(*arguments, **options)
         finished.set()
         release.wait(30)
         return result

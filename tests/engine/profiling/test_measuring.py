@@ -94,6 +94,23 @@ def test_a_number_of_runs_is_kept_exactly(runs):
     assert comparison.before.total.runs == comparison.after.total.runs == runs
 
 
+def test_a_rough_comparison_comes_once_and_early_and_its_runs_count_in_the_last():
+    machine, early = ScriptedMachine(noisy(3, deviation=0.1)), []
+    slower = {name: 2 * ms for name, ms in STEPS.items()}
+    workloads = (ScriptedWorkload(machine, NETWORK, steps) for steps in (STEPS, slower))
+    last = compare(
+        *workloads,
+        LIVE,
+        source=LocalSource(machine),
+        on_early=lambda found: early.append((machine.time, found)),
+    )
+    ((moment, rough),) = early
+    assert moment < machine.time / 3
+    assert rough.difference.verdict is last.difference.verdict is Verdict.SLOWER
+    assert len(rough.rows) == len(last.rows)
+    assert rough.after.total.runs < last.after.total.runs
+
+
 def test_progress_rises_and_can_cancel():
     machine, seen = ScriptedMachine(noisy(2)), []
 
