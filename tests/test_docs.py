@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from atrous.app import cli
+from benchmarks import manual
+from benchmarks.targets import Figure
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -76,7 +78,7 @@ def test_every_other_command_has_valid_arguments(monkeypatch):
 
 def links(page):
     """Each link's file and anchor."""
-    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^) ]*)[^)]*\)", page.read_text("utf-8"))
     return [(page.parent / (name or page.name), anchor) for name, anchor in found]
 
 
@@ -99,3 +101,34 @@ def test_the_readme_lists_every_page():
 def test_the_table_of_layers_is_current():
     script = runpy.run_path(ROOT / "scripts" / "operator_table.py")
     assert script["PAGE"].read_text("utf-8") == script["page"](), "run scripts/operator_table.py"
+
+
+def test_each_benchmark_has_its_place_in_the_manual():
+    names = {each.stem.removeprefix("bench_") for each in ROOT.glob("tests/benchmarks/bench_*.py")}
+    assert set(re.findall(r"<!-- /(\w+) -->", manual.PAGE.read_text("utf-8"))) == names
+
+
+def test_a_benchmark_rewrites_its_own_tables_and_the_readme_s_quotes():
+    figures = [
+        Figure("Start", "Cold", 2.345, "s", at_most=2),
+        Figure("Start", "Warm", 0.5, "s", at_most=1),
+        Figure("Steps", "Warm", 1200),
+        Figure("Size", "Measured", 12.34, "MB"),
+    ]
+    page = "<!-- a -->\nold\n<!-- /a -->\n<!-- b -->\nkept\n<!-- /b -->\n"
+    assert manual.with_tables(page, "a", figures, "a CPU").splitlines() == [
+        "<!-- a -->",
+        "|  | Cold | Warm | Target |",
+        "| --- | --- | --- | --- |",
+        "| Start | **2.35 s** | 0.50 s | ≤ 2 s / ≤ 1 s |",
+        "| Steps |  | 1,200 |  |",
+        "",
+        "|  | Measured |",
+        "| --- | --- |",
+        "| Size | 12.3 MB |",
+        "",
+        "*On a CPU.*",
+        *page.splitlines()[2:],
+    ]
+    quotes = '[9](docs/performance.md "a | Start | Warm") [9](docs/performance.md "b | X | Y")'
+    assert manual.with_quotes(quotes, "a", figures) == quotes.replace("9", "0.50 s", 1)

@@ -53,16 +53,24 @@ def wait_for_result(window):
 
 
 def edit(window, number):
-    """Return the seconds from the edit to its verdict."""
+    """Return the seconds from the edit to its first verdict."""
     document = window.document
     layers = [x for x in document.network.listed if x.op.type_name == "DepthwiseConvolution2d"]
     layer = layers[number % len(layers)]
     document.select([layer.id])
     pass_time(20)
+    shown = []
+
+    def note():
+        if window.profiler.is_current:  # and the timer waits for the repaint
+            QTimer.singleShot(0, lambda: shown.append(time.perf_counter()))
+
+    window.profiler.result_changed.connect(note)
     start, dilation = time.perf_counter(), layer.op.dilation[0] % 3 + 1
     document.apply(SetParameters.of(document.network, [layer.id], dilation=(dilation, dilation)))
     wait_for_result(window)
-    return time.perf_counter() - start
+    window.profiler.result_changed.disconnect(note)
+    return min(shown, default=time.perf_counter()) - start
 
 
 def time_verdicts(window):
@@ -72,10 +80,11 @@ def time_verdicts(window):
         waits.append(edit(window, number))
         pass_time(100)
         stalls.append(pulse.longest * 1e3)
-    report("from an edit to its verdict, median", statistics.median(waits), "s", at_most=1.5)
-    report("from an edit to its verdict, longest of 20", max(waits), "s", at_most=1.5)
-    report("an edit's longest stall, median", statistics.median(stalls), "ms", at_most=50)
-    report("an edit's longest stall, longest of 20", max(stalls), "ms", at_most=50)
+    for column, pick in (("Median", statistics.median), ("Longest of 20", max)):
+        report("From an edit to its first verdict", pick(waits), "s", column=column, at_most=0.5)
+        report(
+            "The window's longest stall meanwhile", pick(stalls), "ms", column=column, at_most=50
+        )
 
 
 def watch_memory(window, edits):
@@ -86,8 +95,8 @@ def watch_memory(window, edits):
         sizes.append(psutil.Process().memory_info().rss / 1e6)
     part = max(edits // 10, 1)
     early, late = statistics.median(sizes[part : 2 * part]), statistics.median(sizes[-part:])
-    report(f"memory after {edits:,} live edits", late, "MB", at_most=600)
-    report("its growth, with all of them in the history", 100 * (late / early - 1), "%", at_most=10)
+    report(f"Memory after {edits:,} live edits", late, "MB", at_most=600)
+    report("Its growth, with all of them in the history", 100 * (late / early - 1), "%", at_most=10)
 
 
 def main():
