@@ -93,7 +93,8 @@ def _is_bare_float_product(feeder: Node, node: Node) -> bool:
     )
 
 
-def _per_channel(value: Value, channels: int) -> Array | None:
+def per_channel(value: Value, channels: int) -> Array | None:
+    """A constant that varies along the last axis at most, as one number for each channel."""
     if value.is_constant and value.info.size in (1, *value.shape[-1:]):
         return np.broadcast_to(value.real().ravel(), channels)
     return None
@@ -148,7 +149,7 @@ def _activation(feeder: Node, node: Node) -> Node | None:
         exact = node.op.clamp or node.y.info.dtype == FLOAT32
         return replace(_extended(feeder, node), activation=node.op) if exact else None
     if isinstance(node.op, Prelu) and node.y.info.dtype == FLOAT32 and node.y.shape:
-        slope = _per_channel(node.operand(1), node.y.shape[-1])
+        slope = per_channel(node.operand(1), node.y.shape[-1])
         return None if slope is None else replace(_extended(feeder, node), slope=slope)
     return None
 
@@ -157,7 +158,7 @@ def _post_op(feeder: Node, node: Node) -> Node | None:
     op, y = node.op, node.y
     if not isinstance(op, ElementwiseBinary) or op.operation not in (Binary.ADD, Binary.MUL):
         return None
-    if not isinstance(feeder.op, Weighted) or feeder.residual or feeder.post_op:
+    if not isinstance(feeder.op, Weighted | Activation) or feeder.residual or feeder.post_op:
         return None
     alike = all(value.shape == y.shape and same_type(value, y) for value in node.operands)
     if not alike or y.info.dtype != FLOAT32 or node.has_epilogue:

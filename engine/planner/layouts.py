@@ -16,8 +16,10 @@ from atrous.engine.planner.weight_cache import derived
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
+from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.axes import Effect
 from atrous.schema.layers.boundary import Input, Output
+from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.layers.operation import Operation, shapes_of
 from atrous.schema.layers.permutation import Order
@@ -141,12 +143,12 @@ class _LayoutAssignment:
             )
             for slot, each in enumerate(inputs)
         )
-        results = []
-        for info in resolved.outputs:
-            own = after or _identity(info.rank)
-            results.append(PermutedValue(Value(_transposed(info, own)), own))
-        self.nodes.append(Node(op, values, tuple(each.value for each in results), (layer.id,)))
-        return results
+        orders = [after or _identity(info.rank) for info in resolved.outputs]
+        outputs = tuple(map(Value, map(_transposed, resolved.outputs, orders)))
+        node = _on_images(Node(op, values, outputs, (layer.id,)))
+        self.nodes.append(node)
+        shapes = (each.shape for each in outputs)
+        return list(map(PermutedValue, map(Value.reshaped, node.outputs, shapes), orders))
 
     def _with_rank(self, placed: PermutedValue, rank: int) -> PermutedValue:
         """The value with the leading axes that broadcasting would add."""
@@ -177,6 +179,22 @@ class _LayoutAssignment:
             self._timed_transposes.update(layers)
             self.nodes.append(Node(Transpose(move), (value,), (result,), layers))
         return self._conversions[value, move]
+
+
+def _on_images(node: Node) -> Node:
+    """An element-wise node in the shape of the 1-D convolution before it, so that they can fuse."""
+    if not isinstance(node.op, Activation | Prelu | ElementwiseBinary) or node.y.info.rank != 3:
+        return node
+    shape, operands = node.y.shape, node.operands
+    images = (*shape[:1], 1, *shape[1:]), (*shape[:2], 1, *shape[2:])
+    image = next((each.storage.shape for each in operands if each.storage.shape in images), None)
+    if image is None or any(_per_axis(each.info) for each in (*operands, node.y)):
+        return node
+    if not all(each.shape == shape or each.info.size in (1, *each.shape[-1:]) for each in operands):
+        return node
+    sizes = (image if each.shape == shape else (1, *each.shape) for each in operands)
+    inputs = tuple(each.storage.reshaped(size) for each, size in zip(operands, sizes, strict=True))
+    return replace(node, inputs=inputs, outputs=(Value(node.y.info.with_shape(image)),))
 
 
 def _per_axis(info: TensorInfo) -> bool:

@@ -14,6 +14,7 @@ from atrous.engine.backends.cpu.kernels import (
     depthwise,
     detection,
     elementwise,
+    epilogue,
     probes,
     rows,
     runner,
@@ -68,6 +69,7 @@ FOR_ALL = [
     *(Kernel(blend.blend, (maximum,)) for maximum in (False, True)),
     *(Kernel(probes.arithmetic, (integers,)) for integers in (False, True)),
     Kernel(runner.team),
+    Kernel(epilogue.epilogue),
     *_typed(False),
 ]
 FOR_BYTES = [*_typed(True), Kernel(elementwise.lookup), Kernel(elementwise.add_codes)]

@@ -10,9 +10,12 @@ from atrous.engine.backends.cpu.kernels.cache import Body
 from atrous.engine.backends.cpu.kernels.functions import (
     erf,
     exp,
+    gelu,
+    gelu_tanh,
     round_away,
     round_to_even,
     sigmoid,
+    silu,
     tanh,
 )
 from atrous.engine.backends.cpu.kernels.machine import helper, read, view
@@ -22,8 +25,6 @@ from atrous.engine.backends.cpu.kernels.target import LANES
 
 _REGISTERS = 2
 _STEP = _REGISTERS * LANES
-_GELU_FACTOR = 2 * math.sqrt(2 / math.pi)
-_ROOT_HALF = math.sqrt(0.5)
 
 
 class Code(IntEnum):
@@ -112,7 +113,7 @@ def _deliver(a: Operands, row: int, index: int, result: Any) -> None:
 
 
 @helper(forceinline=True)
-def _of_one(code: int, x: Any, a: float, b: float) -> Any:
+def of_one(code: int, x: Any, a: float, b: float) -> Any:
     if code == Code.LINEAR:
         return fma(x, a, b)
     if code == Code.LEAKY:
@@ -122,11 +123,11 @@ def _of_one(code: int, x: Any, a: float, b: float) -> Any:
     if code == Code.SIGMOID:
         return sigmoid(x)
     if code == Code.SILU:
-        return x * sigmoid(x)
+        return silu(x)
     if code == Code.GELU:
-        return x * fma(erf(x * _ROOT_HALF), 0.5, 0.5)
+        return gelu(x)
     if code == Code.GELU_TANH:
-        return x * sigmoid(fma(x * x, 0.044715, 1.0) * x * _GELU_FACTOR)
+        return gelu_tanh(x)
     if code == Code.TANH:
         return tanh(x * b) * a
     if code == Code.ELU:
@@ -179,7 +180,7 @@ def elementwise(operands: int) -> Body:
                 for index in range(0, a.length, _STEP):
                     x = _fetch(first, index, a.x_step, a.x_scale, a.x_zero, a.x_flip)
                     if operands == 1:
-                        result = _of_one(a.code, x, a.a, a.b)
+                        result = of_one(a.code, x, a.a, a.b)
                     else:
                         y = _fetch(second, index, a.y_step, a.y_scale, a.y_zero, a.y_flip)
                         result = _of_two(a.code, x, y)

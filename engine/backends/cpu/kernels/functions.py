@@ -5,11 +5,11 @@ from typing import Any
 
 from atrous.engine.backends.cpu.kernels.machine import helper
 from atrous.engine.backends.cpu.kernels.simd import (
+    as_exponent,
     clamp,
     copysign,
     fma,
     if_less,
-    power_of_two,
     truncate,
 )
 
@@ -18,6 +18,8 @@ _LOG2_E = math.log2(math.e)
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding and subtracting it rounds a float32 to a whole number
+_BIASED_ROUNDER = _ROUNDER + 127  # the sum's low bits are then the exponent field of that power
+_GELU_SLOPE = -2 * math.sqrt(2 / math.pi) * _LOG2_E
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
@@ -40,19 +42,64 @@ def exp(x: Any) -> Any:
     rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, bounded))
     series = fma(fma(fma(rest, 1 / 720, 1 / 120), rest, 1 / 24), rest, 1 / 6)
     series = fma(fma(fma(series, rest, 0.5), rest, 1.0), rest, 1.0)
-    return if_less(x, -86.0, 0.0, (series + series) * power_of_two(twos - 1.0))
+    return if_less(x, -86.0, 0.0, (series + series) * as_exponent(twos + (_BIASED_ROUNDER - 1)))
+
+
+@helper(forceinline=True)
+def _over_one_plus_power(x: Any, exponent: Any) -> Any:
+    """``x / (1 + 2^exponent)``. The power is a ratio of quadratics: one division does both."""
+    bounded = clamp(exponent, -126.0, 126.0)
+    shifted = bounded + _BIASED_ROUNDER
+    rest = bounded - (shifted - _BIASED_ROUNDER)
+    even = fma(rest, rest, 25.0389873)
+    below = fma(rest, -8.67779778, even)
+    return x * (below / fma(fma(rest, 8.67779778, even), as_exponent(shifted), below))
 
 
 @helper(forceinline=True)
 def sigmoid(x: Any) -> Any:
-    return 1.0 / (exp(0.0 - x) + 1.0)
+    return _over_one_plus_power(1.0, x * -_LOG2_E)
+
+
+@helper(forceinline=True)
+def silu(x: Any) -> Any:
+    return _over_one_plus_power(x, x * -_LOG2_E)
+
+
+@helper(forceinline=True)
+def gelu(x: Any) -> Any:
+    """The normal distribution is a sigmoid of an odd polynomial, to 7e-8."""
+    s = x * x
+    series = fma(fma(fma(s, -5.22071977e-9, 3.85623388e-7), s, -1.14639821e-5), s, 1.5949843e-4)
+    series = fma(fma(fma(series, s, 9.50873205e-5), s, -0.104837507), s, -2.302208)
+    return _over_one_plus_power(x, x * series)
+
+
+@helper(forceinline=True)
+def gelu_tanh(x: Any) -> Any:
+    return _over_one_plus_power(x, x * fma(x * x, 0.044715 * _GELU_SLOPE, _GELU_SLOPE))
 
 
 @helper(forceinline=True)
 def tanh(x: Any) -> Any:
-    square = x * x
-    near_zero = x * fma(fma(fma(square, -17 / 315, 2 / 15), square, -1 / 3), square, 1.0)
-    return if_less(square, 0.04, near_zero, 1.0 - 2.0 / (exp(x + x) + 1.0))
+    """With ``e^2x = power * (even + odd) / (even - odd)`` by Padé, nothing cancels near zero."""
+    bounded = clamp(x, -10.0, 10.0)
+    shifted = fma(bounded, 2 * _LOG2_E, _BIASED_ROUNDER)
+    rest = fma(shifted - _BIASED_ROUNDER, -0.5 / _LOG2_E, bounded)
+    square, power = rest * rest, as_exponent(shifted)
+    even, odd = fma(square, 0.4, 1.0), rest * fma(square, 1 / 15, 1.0)
+    less, more = power - 1.0, power + 1.0
+    return fma(less, even, more * odd) / fma(more, even, less * odd)
+
+
+@helper(forceinline=True)
+def power_of_half(exponent: Any) -> Any:
+    """``2^-exponent`` for a softmax: the exponent is not negative, and under 2^-100 gives 0."""
+    bounded = if_less(100.0, exponent, 127.0, exponent)
+    shifted = _BIASED_ROUNDER - bounded
+    rest = (_BIASED_ROUNDER - shifted) - bounded
+    series = fma(fma(fma(rest, 0.00132647, 0.00967152), rest, 0.05550734), rest, 0.24022242)
+    return fma(fma(series, rest, 0.69314698), rest, 1.0) * as_exponent(shifted)
 
 
 @helper(forceinline=True)

@@ -25,7 +25,6 @@ from atrous.engine.backends.cpu.kernels.tile import (
     FLOATS,
     INTS,
     Tile,
-    nearest_integers,
     on_floats,
     pick,
     spread,
@@ -114,14 +113,9 @@ def truncate(_: Any, x: Any) -> Typed:
 
 
 @intrinsic
-def power_of_two(_: Any, exponent: Any) -> Typed:
-    """For whole exponents from -126 to 127."""
-
-    def emit(builder: Any, vector: Any) -> Any:
-        biased = builder.add(nearest_integers(builder, vector), INTS([127] * LANES))
-        return builder.bitcast(builder.shl(biased, INTS([23] * LANES)), FLOATS)
-
-    return _lanewise(emit, exponent)
+def as_exponent(_: Any, x: Any) -> Typed:
+    """The power of two whose exponent field is the low bits of ``x``."""
+    return _on_integers(lambda b, vector: b.shl(vector, INTS([23] * LANES)), x)
 
 
 @intrinsic(prefer_literal=True)

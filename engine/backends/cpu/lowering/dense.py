@@ -13,9 +13,9 @@ from atrous.engine.backends.cpu.kernels.dense import Product
 from atrous.engine.backends.cpu.kernels.target import DOT_DEPTH, LANES
 from atrous.engine.backends.cpu.lowering import weights
 from atrous.engine.backends.cpu.lowering.codes import bounds, codec, is_byte, zeros
-from atrous.engine.backends.cpu.lowering.elementwise import finish, finishing
+from atrous.engine.backends.cpu.lowering.epilogue import Epilogue
 from atrous.engine.backends.cpu.lowering.images import Geometry, Image, column_offsets, row_offsets
-from atrous.engine.backends.cpu.lowering.views import View, side_by_side
+from atrous.engine.backends.cpu.lowering.views import side_by_side
 from atrous.engine.backends.cpu.schedule import Call, Schedule, Task, calls_for, cuts
 from atrous.engine.planner import Node
 from atrous.schema.layers.geometry import Window
@@ -80,7 +80,7 @@ class Convolution:
         self.groups: int = getattr(node.op, "groups", 1)
         self.channels = node.y.shape[-1] // self.groups
         self.pixels: int = len(taps.rows) * len(taps.columns)
-        self.finishing = finishing(schedule, node)
+        self.epilogue = Epilogue.of(schedule, node)
         count = taps.rows.shape[1] * taps.columns.shape[1]
         forced_gemm = schedule.methods.get(node.layers[0]) == "gemm" and count > 1
         self.packs = is_byte(node.x) or forced_gemm
@@ -109,28 +109,24 @@ class Convolution:
         yield from self.calls(
             first * width, last * width, 0, self.channels, source=source, target=target
         )
-        if self.finishing:
-            image = self.target._replace(address=target)
-            for matrix in image.matrices(first, last, self.node.y.shape[-1]):
-                yield finish(self.schedule, self.finishing, matrix, step=self.step)
+        if self.epilogue:
+            yield from self.epilogue.rows(self.target._replace(address=target), first, last)
 
     def tasks(self, *, finished: bool = True) -> list[Task]:
         pixel_parts, channel_parts = self._best_split()
         pixel_ranges = cuts(0, self.pixels, pixel_parts, self.tile.rows)
         channel_ranges = cuts(0, self.channels, channel_parts, self.tile.width)
         pieces = calls_for(self.cycles / (len(pixel_ranges) * len(channel_ranges)))
-        if self.finishing:
+        if self.epilogue:
             pieces = max(pieces, self.node.y.info.nbytes // (_SECOND_LEVEL * pixel_parts))
         tasks = []
         for pixels, (low, high) in itertools.product(pixel_ranges, channel_ranges):
             task: Task = []
             for first, last in cuts(*pixels, pieces, self.template.block):
                 task += self.calls(first, last, low, high)
-                if self.finishing and finished:
-                    image, shape = self.target, (last - first, (high - low) * self.groups)
-                    start = image.address + first * image.pitch + low * 4
-                    matrix = View(start, shape, (image.pitch, 4), 4)
-                    task.append(finish(self.schedule, self.finishing, matrix, low))
+                if self.epilogue and finished:
+                    end = high * self.groups
+                    task += self.epilogue.pixels(self.target, first, last, low, end)
             tasks.append(task)
         return tasks
 
@@ -278,23 +274,8 @@ def lower_transposed(schedule: Schedule, node: Node) -> None:
         phase = Convolution(schedule, node, taps, target, len(numbers) * len(columns))
         groups.append(phase.tasks(finished=False))
     schedule.stage(side_by_side(groups))
-    finish_all(schedule, node, whole)
-
-
-def finish_all(schedule: Schedule, node: Node, image: Image) -> None:
-    """A fused activation other than a clamp, as a stage of its own."""
-    if how := finishing(schedule, node):
-        channels = node.y.shape[-1]
-        schedule.stage(
-            [
-                [
-                    finish(schedule, how, each)
-                    for rows in task
-                    for each in image.matrices(*rows, channels)
-                ]
-                for task in schedule.shares(len(image.rows), node.y.info.size)
-            ]
-        )
+    if epilogue := Epilogue.of(schedule, node):
+        epilogue.whole(whole, whole)
 
 
 def _phases(window: Window, axis: int) -> list[tuple[Array, Array, Array]]:

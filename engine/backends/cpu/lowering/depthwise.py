@@ -10,7 +10,7 @@ from atrous.engine.backends.cpu.kernels.depthwise import Strips
 from atrous.engine.backends.cpu.kernels.target import LANES
 from atrous.engine.backends.cpu.lowering import weights
 from atrous.engine.backends.cpu.lowering.codes import bounds, codec, is_byte, zeros
-from atrous.engine.backends.cpu.lowering.elementwise import finish, finishing
+from atrous.engine.backends.cpu.lowering.epilogue import Epilogue
 from atrous.engine.backends.cpu.lowering.images import (
     Geometry,
     Image,
@@ -55,7 +55,7 @@ class Depthwise:
     ) -> None:
         self.schedule, self.node, self.target = schedule, node, target
         self.step = len(schedule.steps) - 1
-        self.finishing = finishing(schedule, node)
+        self.epilogue = Epilogue.of(schedule, node)
         window, channels = geometry.window, geometry.outputs
         row_cycles, strip, inputs, outputs = min(
             (
@@ -107,14 +107,13 @@ class Depthwise:
     def rows(self, first: int, last: int, source: int, target: int) -> Iterator[Call]:
         part = self.template._replace(first_row=first, last_row=last, source=source, target=target)
         yield self.schedule.call(self.kernel, part, self.step)
-        if self.finishing:
-            for matrix in self.target._replace(address=target).matrices(first, last, part.channels):
-                yield finish(self.schedule, self.finishing, matrix, step=self.step)
+        if self.epilogue:
+            yield from self.epilogue.rows(self.target._replace(address=target), first, last)
 
     def tasks(self) -> list[Task]:
         whole, parts = self.template, self.schedule.tasks_for(self.cycles)
         is_uneven = whole.last_row % parts and whole.last_row < 6 * parts
-        if is_uneven and whole.channels >= 64 * parts and not self.finishing:
+        if is_uneven and whole.channels >= 64 * parts and not self.epilogue:
             return [[self._channels(*each)] for each in cuts(0, whole.channels, parts, 64)]
         return [
             [call for rows in task for call in self.rows(*rows, whole.source, whole.target)]

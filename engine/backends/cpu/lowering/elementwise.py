@@ -15,7 +15,6 @@ from atrous.engine.backends.cpu.lowering.codes import as_float32, bounds, codec,
 from atrous.engine.backends.cpu.lowering.views import Axis, View, merged_axes, walk
 from atrous.engine.backends.cpu.schedule import Call, Schedule, Task
 from atrous.engine.planner import Node, Value
-from atrous.engine.planner.fusion import as_scale_and_shift
 from atrous.engine.planner.nodes import constant
 from atrous.schema.layers.activation import Activation, Function, Prelu
 from atrous.schema.layers.conversion import Dequantize, Quantize
@@ -25,11 +24,10 @@ from atrous.schema.layers.elementwise import (
     ElementwiseUnary,
     Unary,
 )
-from atrous.schema.layers.normalization import BatchNormalization
 from atrous.schema.layers.operation import Operation
 from atrous.schema.tensors import TensorInfo
 
-OPERATIONS = (*bytewise.OF_ONE, ElementwiseBinary, Prelu, BatchNormalization)
+OPERATIONS = (*bytewise.OF_ONE, ElementwiseBinary, Prelu)
 
 
 class Formula(NamedTuple):
@@ -104,12 +102,8 @@ def _formula(node: Node) -> Formula | None:
 
 
 def supports(node: Node) -> bool:
-    if node.slope is not None or (node.activation and not node.activation.clamp):
+    if node.slope is not None or node.post_op or (node.activation and not node.activation.clamp):
         return False
-    if isinstance(node.op, BatchNormalization):
-        return (
-            is_float(node.x) and is_float(node.y) and as_scale_and_shift(node, node.x) is not None
-        )
     numbers = (each for each in (*node.operands, node.y) if not each.is_constant)
     return all(map(is_number, numbers)) and (bytewise.is_lookup(node) or _formula(node) is not None)
 
@@ -119,14 +113,6 @@ def lower(schedule: Schedule, node: Node) -> None:
         bytewise.look_up(schedule, node)
     elif bytewise.is_sum(node):
         bytewise.add(schedule, node)
-    elif isinstance(node.op, BatchNormalization):
-        factors = as_scale_and_shift(node, node.x)
-        assert factors
-        scale, shift = factors
-        _compute(schedule, node.y, Formula(Code.MUL), node.x, constant(scale))
-        _compute(
-            schedule, node.y, Formula(Code.ADD, clamp=node.activation), node.y, constant(shift)
-        )
     else:
         formula = _formula(node)
         assert formula
@@ -161,33 +147,6 @@ def float_result(schedule: Schedule, y: Value) -> Iterator[Value]:
     yield floats
     if floats is not y:
         convert(schedule, y, floats)
-
-
-def finishing(schedule: Schedule, node: Node) -> Operands | None:
-    """The call that applies a fused activation other than a clamp, in place. ``finish`` aims it."""
-    blank = Operands(*[0] * 11)
-    if node.slope is not None:
-        return blank._replace(code=Code.PRELU, y=schedule.hold(node.slope), y_step=4)
-    formula = formula_of(node.activation) if node.activation else None
-    if formula is None or formula.code is Code.IDENTITY:
-        return None
-    lowest, highest = bounds(node.y.info, formula.clamp)
-    return blank._replace(
-        code=formula.code, a=formula.a, b=formula.b, lowest=lowest, highest=highest
-    )
-
-
-def finish(
-    schedule: Schedule, how: Operands, pixels: View, first_channel: int = 0, step: int = -1
-) -> Call:
-    """``pixels`` is a matrix of results that are still in the cache."""
-    (rows, length), pitch = pixels.shape, pixels.steps[0]
-    if not how.y and pitch == length * 4:
-        rows, length = 1, rows * length
-    aimed = Operands._make((1, rows, length, *(pixels.address, 0, pitch, 4) * 2, *how[11:]))
-    if how.y:
-        aimed = aimed._replace(y=how.y + first_channel * 4)
-    return schedule.call(address(elementwise, 2 if how.y else 1), aimed, step)
 
 
 def _compute(schedule: Schedule, y: Value, formula: Formula, *operands: Value) -> None:

@@ -1,12 +1,10 @@
 """Channels-last images in symbolic memory, and the tables of offsets that kernels read them by."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from atrous.engine.backends.cpu.lowering.views import View
 from atrous.engine.backends.cpu.schedule import Schedule
 from atrous.engine.planner import Node, Value
 from atrous.schema.layers.dense import FullyConnected
@@ -27,14 +25,6 @@ class Image(NamedTuple):
     @classmethod
     def dense(cls, address: int, rows: int, width: int, pitch: int) -> "Image":
         return cls(address, np.arange(rows) * (width * pitch), width, pitch)
-
-    def matrices(self, first: int, last: int, channels: int) -> Iterator[View]:
-        """These rows of float32, as few matrices of pixels by channels as can hold them."""
-        offsets = self.rows[first:last]
-        breaks = np.flatnonzero(np.diff(offsets) != self.width * self.pitch) + 1
-        for run in np.split(offsets, breaks):
-            shape = len(run) * self.width, channels
-            yield View(self.address + int(run[0]), shape, (self.pitch, 4), 4)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from atrous.engine.backends.cpu.lowering import (
     depthwise,
     detection,
     elementwise,
+    epilogue,
     matmul,
     movement,
     rows,
@@ -36,6 +37,7 @@ class Family(NamedTuple):
     lower: Callable[[Schedule, Node], None]
 
 
+_EPILOGUE = Family("element-wise", (), epilogue.supports, epilogue.lower)
 _FAMILIES = [
     Family("element-wise", elementwise.OPERATIONS, elementwise.supports, elementwise.lower),
     Family("copy", movement.OPERATIONS, movement.supports, movement.lower),
@@ -47,11 +49,13 @@ _FAMILIES = [
 
 
 def _family(node: Node) -> Family | None:
+    if epilogue.supports(node):
+        return _EPILOGUE
     return next((each for each in _FAMILIES if isinstance(node.op, each.operations)), None)
 
 
 def has_kernel(node: Node) -> bool:
-    if node.post_op or not all(value.info.size for value in (*node.operands, *node.outputs)):
+    if not all(value.info.size for value in (*node.operands, *node.outputs)):
         return False
     if not isinstance(node.op, weights.OPERATIONS):
         family = _family(node)

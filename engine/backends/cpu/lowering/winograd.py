@@ -11,7 +11,8 @@ from atrous.engine.backends.cpu.kernels.target import LANES
 from atrous.engine.backends.cpu.kernels.winograd import Tiles
 from atrous.engine.backends.cpu.lowering import weights
 from atrous.engine.backends.cpu.lowering.codes import bounds, is_float
-from atrous.engine.backends.cpu.lowering.dense import best_tile, finish_all, lookahead
+from atrous.engine.backends.cpu.lowering.dense import best_tile, lookahead
+from atrous.engine.backends.cpu.lowering.epilogue import Epilogue
 from atrous.engine.backends.cpu.lowering.images import Geometry, by_phase, column_offsets, extended
 from atrous.engine.backends.cpu.schedule import Call, Schedule, calls_for, cuts
 from atrous.engine.planner import Node
@@ -85,6 +86,9 @@ class _Winograd:
             lowest=lowest,
             highest=highest,
         )
+        self.epilogue = Epilogue.of(schedule, node)
+        if self.epilogue:
+            self.pixels, self.pixels_before = self._pixels_by_tile(out_rows, out_columns)
         room = self._room()
         # With few tiles, the threads share them and divide the 36 products.
         self.is_shared = self.tiles <= min(max(12 * schedule.threads, _BATCH), room)
@@ -109,7 +113,7 @@ class _Winograd:
                     for task in cuts(0, 36, parts)
                 ]
             )
-            schedule.stage([[self._transform(False, *each, outputs, each[0])] for each in ranges])
+            schedule.stage([self._outputs(*each, outputs, each[0]) for each in ranges])
             return
         tasks = []
         for first, last in cuts(0, self.tiles, parts):
@@ -118,9 +122,24 @@ class _Winograd:
             for start, stop in cuts(first, last, math.ceil((last - first) / self.batch)):
                 task.append(self._transform(True, start, stop, inputs))
                 task.append(self._multiply(stop - start, inputs, outputs, 0, 36))
-                task.append(self._transform(False, start, stop, outputs))
+                task += self._outputs(start, stop, outputs)
             tasks.append(task)
         schedule.stage(tasks)
+
+    def _outputs(self, first: int, last: int, buffer: int, skipped: int = 0) -> list[Call]:
+        calls = [self._transform(False, first, last, buffer, skipped)]
+        if self.epilogue:
+            entries = self.pixels_before[first], self.pixels_before[last]
+            calls.append(self.epilogue.listed(self.target, self.pixels, *entries))
+        return calls
+
+    def _pixels_by_tile(self, rows: Array, columns: Array) -> tuple[int, Array]:
+        """A table of the output's pixels, tile by tile, and where each tile starts in it."""
+        height, width = self.geometry.window.output
+        ys, xs = self.geometry.row_numbers(rows, height)[:, None, :, None], columns[:, None]
+        inside = (ys >= 0) & (xs >= 0)
+        starts = np.concatenate([[0], inside.sum((2, 3)).cumsum()])
+        return self.schedule.table((np.maximum(ys, 0) * width + xs)[inside]), starts
 
     def _room(self) -> int:
         """How many transformed tiles may be in memory at once."""
@@ -204,6 +223,4 @@ class _Winograd:
 
 
 def lower(schedule: Schedule, node: Node) -> None:
-    lowered = _Winograd(schedule, node, Geometry.of(node))
-    lowered.stage()
-    finish_all(schedule, node, lowered.target)
+    _Winograd(schedule, node, Geometry.of(node)).stage()
