@@ -69,6 +69,6 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        if error.path is None and not error.reason.startswith(f"{path}: "):
+        if error.path is None:
             error.path = Path(path)
         raise

@@ -1,5 +1,6 @@
 """Painting the graph: in full up close, and as batches of boxes and lines from afar."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +33,7 @@ _FEW_NODES = 60
 _TITLE_PIXELS, _LARGEST_TITLE = 11, 32
 SMALL_PRINT_ZOOM = 0.62  # below it, a node has room for one large line
 _MOST_DETAILED_NODES = 250
-_MOST_SMOOTH_WIRES = 150
+_MOST_SMOOTH_WIRES, _MOST_DETAILED_WIRES = 150, 400
 _LINES_ZOOM = 0.04  # below it, only a graph with few wires shows them
 _FEW_LINES, _MOST_LINES = 1500, 2500
 _PADDING = 9.0
@@ -118,14 +119,26 @@ class Picture:
             self.paint_boxes(painter, area, (zoom, zoom))
             self._paint_marks_from_afar(painter, area, zoom, marks)
         else:
-            self.paint_in_full(painter, area, marks, zoom)
+            self.paint_in_full(painter, area, marks, zoom, _MOST_DETAILED_WIRES)
 
-    def paint_in_full(self, painter: QPainter, area: QRectF, marks: Marks, zoom: float = 1) -> None:
+    def paint_in_full(
+        self,
+        painter: QPainter,
+        area: QRectF,
+        marks: Marks,
+        zoom: float = 1,
+        most_wires: float = math.inf,
+    ) -> None:
+        """Past ``most_wires``, they are plain lines, without their shapes."""
         colours, links = theme().colours, self.geometry.links_in(area)
         small_print = zoom >= SMALL_PRINT_ZOOM
         large = font(min(round(_TITLE_PIXELS / zoom), _LARGEST_TITLE))
         for name in self.geometry.frames_in(area):
             self._paint_frame(painter, name, marks, self._title_font if small_print else font(19))
+        if len(links) > most_wires:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+            self._paint_lines(painter, area, zoom)
+            links = [each for each in links if each.use == marks.edge or each == marks.hovered]
         self._paint_wires(painter, links, marks, colours)
         if small_print:
             self._paint_shapes(painter, links, colours)

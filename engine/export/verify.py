@@ -25,7 +25,7 @@ from atrous.engine.session import require_memory
 from atrous.schema.errors import ModelError
 from atrous.schema.formats import format_of, saving
 from atrous.schema.ir.network import Network
-from atrous.schema.layers.random import Drawing
+from atrous.schema.layers.random import RandomOperation
 from atrous.schema.tensors import Array
 
 _STAGES = 5
@@ -69,8 +69,8 @@ def export(
 
 def _obstacle(network: Network) -> str:
     """Why no runtime should be asked to run the network, if there is a reason."""
-    if drawing := next((each for each in network.order if isinstance(each.op, Drawing)), None):
-        return f"{network.label(drawing.id)} draws other numbers in each runtime"
+    if random := next((x for x in network.order if isinstance(x.op, RandomOperation)), None):
+        return f"{network.label(random.id)} draws other numbers in each runtime"
     try:
         require_memory(network)
     except ModelError as error:

@@ -26,6 +26,8 @@ def layout_of(layer: Layer) -> AxisOrder | None:
 
 def guess_layout(network: Network, port: Port | None = None) -> Layout:
     """The likely layout of an image: that of the layers around it, or else the network's first."""
+    if port and port.layer in network.layers and (sides := _layouts_at(network[port.layer])):
+        return sides[1]
     if network not in _guessed:
         first = next(filter(None, map(layout_of, network.order)), Layout.NHWC)
         known: dict[Port | None, Layout] = {None: _planar(first)}

@@ -13,7 +13,7 @@ from atrous.schema.errors import ModelError
 from atrous.schema.ir.builder import Builder
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.inference import Fix, Problem
-from atrous.schema.ir.lineage import has_errors, inherit, with_caveats
+from atrous.schema.ir.lineage import inherit, with_caveats
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import upstream, with_replacements
 
@@ -103,7 +103,7 @@ def _apply(network: Network, fixes: list[Fix]) -> Network:
 
 def _works_as_it_is(network: Network, repaired: Network, stale: Mapping[LayerId, Finding]) -> bool:
     """Whether the fixed sizes are what keeps a network working."""
-    breaks = has_errors(repaired) and not has_errors(network)
+    breaks = repaired.has_errors and not network.has_errors
     return breaks and not any(each.harmful for each in stale.values())
 
 

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from atrous.schema.edits.command import EditContext, Report
 from atrous.schema.edits.commands import Command, parse_command
-from atrous.schema.errors import ModelError
+from atrous.schema.errors import ModelError, naming
 from atrous.schema.files import replacing
-from atrous.schema.formats import naming
 from atrous.schema.ir.network import Network
 from atrous.schema.progress import Progress, no_progress
 

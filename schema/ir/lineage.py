@@ -28,10 +28,6 @@ def last_without_errors(network: Network) -> Network | None:
     return network.lineage.last_valid
 
 
-def has_errors(network: Network) -> bool:
-    return network.has_errors
-
-
 def independent_layers(network: Network) -> set[LayerId]:
     """The layers that depend on no input of the network."""
     return network.layers.keys() - downstream(network, (each.id for each in network.input_layers))

@@ -23,7 +23,7 @@ class Distribution(StrEnum):
 
 
 @dataclass(frozen=True)
-class Drawing(Operation):
+class RandomOperation(Operation):
     """What Random and Multinomial share. With a ``seed`` other than 0, every run draws alike."""
 
     abstract = True
@@ -39,7 +39,7 @@ class Drawing(Operation):
 
 
 @dataclass(frozen=True)
-class Random(Drawing):
+class Random(RandomOperation):
     """Random numbers, times ``scale`` plus ``offset``, in the input's shape or else in ``shape``.
 
     With a ``seed`` other than 0, every run draws the same ones.
@@ -72,7 +72,7 @@ class Random(Drawing):
 
 
 @dataclass(frozen=True)
-class Multinomial(Drawing):
+class Multinomial(RandomOperation):
     """Draws ``samples`` classes for each row of [batch, classes], which holds log-probabilities."""
 
     index_outputs = (0,)

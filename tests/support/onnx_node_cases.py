@@ -15,7 +15,7 @@ from onnx.backend.test.case.node import collect_testcases
 from atrous.engine import Session
 from atrous.schema import load
 from atrous.schema.formats.onnx.protos import is_native
-from atrous.schema.layers.random import Drawing
+from atrous.schema.layers.random import RandomOperation
 
 SIZED_BY_DATA = "the size of its output"  # a warning that constant inputs do not remove
 
@@ -90,7 +90,7 @@ def verdict(case, path):
     if not is_numeric(case):
         return "its types are not NumPy's own numbers"
     network, inputs = opened(case, path)
-    if any(isinstance(layer.op, Drawing) for layer in network.order):
+    if any(isinstance(layer.op, RandomOperation) for layer in network.order):
         return "its expected values are random"
     for problem in (each for each in network.analysis.problems if not each.runs):
         reason = re.search(r"is unsupported(?: \((.*)\))?, so", problem.message)

@@ -11,8 +11,7 @@ from atrous.engine.timings.imported.mapping import KernelMap
 from atrous.engine.timings.imported.mismatch import mismatches
 from atrous.engine.timings.imported.recording import Recording
 from atrous.engine.timings.profile import Profile
-from atrous.schema.errors import ModelError
-from atrous.schema.formats import naming
+from atrous.schema.errors import ModelError, naming
 from atrous.schema.ir.network import Network
 
 MAX_PROFILE_BYTES = 2**28

@@ -28,6 +28,8 @@ _probed: WeakKeyDictionary[Layer, tuple[object, Composite | None]] = WeakKeyDict
 def find_layer_norms(regions: Regions) -> Iterator[Composite]:
     """The regions that standardize a tensor over its last axes, or over its channels."""
     network = regions.network
+    if not any(isinstance(layer.op, Reducing) for layer in network.order):
+        return
     for x in regions.forks:
         region, info = regions.grow(x, _may_be_part), regions.info(x)
         reductions = sum(isinstance(layer.op, Reducing) for layer in region)

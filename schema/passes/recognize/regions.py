@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from atrous.schema.analysis.structure import HEAVY
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
@@ -72,15 +73,16 @@ class Regions:
         while pending and len(region) < MAX_LAYERS and tail <= _MAX_TAIL:
             layer = network[pending.popleft().layer]
             resolved = network.resolved(layer.id)
-            if not resolved or len(resolved.outputs) != 1 or not admits(resolved):
+            if not resolved or len(resolved.outputs) != 1 or resolved.op.category in HEAVY:
+                continue
+            operands = self.operands(layer)
+            inner = [port for port in operands if port == x or port in region]
+            outer = {port.layer for port in operands if port not in inner}
+            if not (inner and outer <= self.constant_layers and admits(resolved)):
                 continue
             if layer.port() in region:
                 continue
-            inner = [port for port in self.operands(layer) if port == x or port in region]
-            outer = {port.layer for port in self.operands(layer) if port not in inner}
             output = resolved.outputs[0]
-            if not (inner and outer <= self.constant_layers):
-                continue
             if _holds_reals(output) or output.dtype.kind == "b":
                 region[layer.port()] = layer
                 readers = network.readers(layer.port())
