@@ -67,12 +67,12 @@ class QuantizeDialog(CalibratedDialog):
         ]
         self.clear = button("Clear", "Quantize all layers", partial(self._keep, None))
         self.plot = Plot("Each layer's share of the error")
-        self.plot.setMinimumHeight(130)
+        self.plot.setFixedHeight(130)
         self.options.addRow("To", row(self.precisions, self.ends))
         self.add_folder()
         self.options.addRow("Accuracy", row(self.limited, self.promotions, budget))
         self.options.addRow("By hand", row(self.kept, *self.keep_buttons, self.clear))
-        self.column.insertWidget(self.column.indexOf(self.effect), self.plot, 2)
+        self.column.insertWidget(self.column.indexOf(self.check) + 1, self.plot)
         for signal in (self.precisions.activated, self.promotions.activated, self.limited.toggled):
             signal.connect(self.preview)
         self.ends.toggled.connect(self.preview)

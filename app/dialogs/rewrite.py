@@ -146,6 +146,10 @@ class RewriteDialog(QDialog):
 
     def _make_room(self) -> None:
         self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
+        # It grows downwards, which would take its buttons off a small screen.
+        frame, screen = self.frameGeometry(), self.screen().availableGeometry()
+        if frame.bottom() > screen.bottom():
+            self.move(self.x(), max(screen.top(), screen.bottom() - frame.height()))
 
 
 def _rewrite(commands: Sequence[Command], before: Network, original: Network, job: Job) -> Preview:

@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QPainter, QPen
 
 from atrous.app.graph.geometry import path_of
 from atrous.app.graph.picture import cosmetic_pen, font
-from atrous.app.graph.sockets import Inlet, Outlet, inlets
+from atrous.app.graph.sockets import Inlet, Outlet, entrances, inlets
 from atrous.app.theme import theme
 from atrous.schema.drawing.diagram import Link
 from atrous.schema.drawing.drawing import Point, Wire
@@ -98,7 +98,10 @@ class Connection(Gesture):
         node = picture.geometry.node_at(self.point, 12)
         self._offered = []
         if node is not None and node != picture.geometry.node_for(self._outlet.port.layer):
-            self._offered = inlets(picture.network, picture.geometry, node)
+            network, geometry, layers = picture.network, picture.geometry, picture.layers_of(node)
+            self._offered = inlets(network, geometry, node) or entrances(
+                network, geometry, node, layers
+            )
         # An input in use is replaced only by aiming at it, or for want of a free one.
         meant = [
             inlet
@@ -110,8 +113,11 @@ class Connection(Gesture):
         )
 
     def finish(self) -> None:
-        if self._chosen:
-            self.view.connection_drawn.emit(self._outlet.port, self._chosen.use)
+        port, inlet = self._outlet.port, self._chosen
+        if inlet and inlet.others:
+            self.view.rewiring_drawn.emit(port, (inlet.use, *inlet.others))
+        elif inlet:
+            self.view.connection_drawn.emit(port, inlet.use)
 
     def paint(self, painter: QPainter) -> None:
         colours, port = theme().colours, self._outlet.port

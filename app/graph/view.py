@@ -26,7 +26,7 @@ from atrous.app.graph.viewport import Viewport
 from atrous.app.theme import theme
 from atrous.schema.analysis.scopes import shared_path
 from atrous.schema.drawing.captions import one_line
-from atrous.schema.drawing.diagram import Link, connected_alike
+from atrous.schema.drawing.diagram import Diagram, Link, connected_alike
 from atrous.schema.drawing.drawing import Point
 from atrous.schema.drawing.incremental import follow_edit, move_nodes
 from atrous.schema.drawing.layered import lay_out
@@ -51,11 +51,17 @@ def _opening(network: Network, *, merged: bool = True) -> _Opening:
     return _Opening(outline, closed, Geometry(lay_out(network, outline.diagram(closed))))
 
 
+def _holders(diagram: Diagram, node: LayerId) -> list[LayerId | str]:
+    """The open blocks around a node, from the outermost; then the node, or the block that it is."""
+    return [*diagram.frames.get(node, ()), diagram.closed.get(node, node)]
+
+
 _prepared: WeakKeyDictionary[Network, _Opening] = WeakKeyDictionary()
 
 
 class GraphView(Viewport):
     connection_drawn = Signal(object, object)  # from a Port to a Use
+    rewiring_drawn = Signal(object, object)  # from a Port to the several Uses behind one inlet
     insert_requested = Signal(object)  # on the edge into this Use
     activated = Signal(object)  # a LayerId
     menu_requested = Signal(QPoint)  # on the screen; what was clicked is selected by then
@@ -75,6 +81,7 @@ class GraphView(Viewport):
         self._minimap_wanted = True
         self._untouched = True  # the user has not moved the view since the model was opened
         self._gesture: Gesture | None = None
+        self._dragged: dict[LayerId | str, QPointF] = {}  # how far, by node or block
         self._pointer = QPoint()
         self._edge_scroll = QTimer(self, interval=16)
         self._edge_scroll.timeout.connect(self._scroll_at_the_edge)
@@ -95,6 +102,10 @@ class GraphView(Viewport):
         _prepared[network] = _opening(network)
 
     def lay_out_again(self) -> None:
+        self._dragged.clear()
+        self._lay_out_and_look()
+
+    def _lay_out_and_look(self) -> None:
         self._lay_out()
         if self.document.selection:
             self._look_at_layer(self.document.selection[-1])
@@ -135,6 +146,13 @@ class GraphView(Viewport):
         document.notice.emit(f"Selected in all {count:,} blocks like {one_line(block.name)}")
 
     def move_nodes(self, nodes: Collection[LayerId], by: QPointF) -> None:
+        diagram = self.picture.geometry.diagram
+        broken = {
+            name for node, path in diagram.frames.items() if node not in nodes for name in path
+        }
+        # A block that moves as a whole stays moved, open or closed.
+        for key in {next(x for x in _holders(diagram, node) if x not in broken) for node in nodes}:
+            self._dragged[key] = self._dragged.get(key, QPointF()) + by
         drawing = move_nodes(self.picture.geometry.drawing, nodes, Point(by.x(), by.y()))
         self._show(Geometry(drawing))
 
@@ -182,7 +200,7 @@ class GraphView(Viewport):
         return self.mapFromScene(rect.center())
 
     def _open(self) -> None:
-        self._seconds, self._untouched = {}, True
+        self._seconds, self._dragged, self._untouched = {}, {}, True
         network = self.document.network
         opening = _prepared.pop(network, None) if self.is_merged else None
         opening = opening or _opening(network, merged=self.is_merged)
@@ -209,7 +227,7 @@ class GraphView(Viewport):
         """The block that opened or closed keeps its upper edge where it was."""
         before = self.picture.geometry.block_rect(anchor)
         if before is None:
-            self.lay_out_again()
+            self._lay_out_and_look()
             return
         self._untouched = False
         top = QPointF(before.center().x(), max(before.top(), self.in_view.top() + 16))
@@ -220,7 +238,15 @@ class GraphView(Viewport):
 
     def _lay_out(self) -> None:
         diagram = self.folding.outline.diagram(self.folding.closed)
-        self._show(Geometry(lay_out(self.document.network, diagram)))
+        drawing = lay_out(self.document.network, diagram)
+        moves = defaultdict[Point, set[LayerId]](set)
+        for node in diagram.nodes if self._dragged else ():
+            held = (self._dragged[x] for x in _holders(diagram, node) if x in self._dragged)
+            if not (by := sum(held, QPointF())).isNull():
+                moves[Point(by.x(), by.y())].add(node)
+        for offset, nodes in moves.items():
+            drawing = move_nodes(drawing, nodes, offset)
+        self._show(Geometry(drawing))
 
     def _show(self, geometry: Geometry) -> None:
         self._end_gesture()

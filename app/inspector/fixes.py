@@ -38,19 +38,21 @@ def with_brief_names(network: Network, message: str) -> str:
 
 
 def brief(network: Network, message: str) -> str:
-    """A message with short names for its layers and, if still long, only its first clause."""
+    """A message with short names for its layers and, if still long, only its first clauses."""
     text = with_brief_names(network, message)
-    first = re.split("[:;] ", text, maxsplit=1)[0]
-    return text if len(text) <= _LONGEST_BRIEF or first == text else f"{first}…"
+    ends = [each.start() for each in re.finditer("[:;.] ", text)]
+    if len(text) <= _LONGEST_BRIEF or not ends:
+        return text
+    return text[: max((end for end in ends if end < _LONGEST_BRIEF), default=ends[0])] + "…"
 
 
 def by_cause(problems: Iterable[Problem]) -> list[list[Problem]]:
-    """The problems in groups: those blamed on one layer, or that differ only in their figures."""
+    """The problems in groups: those of one layer or one edit, or that differ only in figures."""
     groups: dict[Hashable, list[Problem]] = {}
     for each in problems:
         key: Hashable = each.layer
         if isinstance(each.fix, EditFix):
-            key = each.layer, each.message
+            key = repr(each.fix.command)
         elif each.fix or each.warning:
             key = (
                 each.warning,

@@ -17,7 +17,7 @@ from atrous.app.panels.table import Column, Table
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.data_dialog import choose_data
 from atrous.app.profiler.device_dialog import choose_budget
-from atrous.app.profiler.devices import describe, device_title
+from atrous.app.profiler.devices import describe, full_title
 from atrous.app.profiler.profiler import obstacle_in
 from atrous.app.theme import theme
 from atrous.app.widgets import Chooser, Line, button, sentence
@@ -61,11 +61,12 @@ class FitPanel(Panel):
         self._state = ""
         self._lane = profiler.queue.lane()
         self.start_button = button("Fit", "Search from the network as it is", self.start_or_stop)
+        self.best_button = button("Apply Best", "Make its edits, as one step", self._apply_best)
         self.pin_button = button("Pin", "Show the network as it is now beside these", self.pin)
         self.axis = Chooser("The cost to plot")
         for resource, axis in _AXES.items():
             self.axis.addItem(axis.title, resource)
-        self.add_controls(self.start_button, self.pin_button, self.axis)
+        self.add_controls(self.start_button, self.best_button, self.pin_button, self.axis)
         self.axis.currentIndexChanged.connect(self.invalidate)
         self._found.connect(self._take_news, Qt.ConnectionType.QueuedConnection)
         self._lane.cancelled.connect(lambda: self._show("stopped"))
@@ -74,10 +75,17 @@ class FitPanel(Panel):
             signal.connect(self.invalidate)
 
     def start_or_stop(self) -> None:
-        """Start, once asked for what is missing; or stop, and keep the candidates so far."""
+        """What the button does. After a stop, the candidates so far stay."""
         if self._lane.busy:
             self._lane.cancel()
-        elif self.profiler.limits == Limits():
+        else:
+            self.ask_and_start()
+
+    def ask_and_start(self) -> None:
+        """Ask for the budget and the calibration folder if they are missing, and search."""
+        if self._lane.busy:
+            return
+        if self.profiler.limits == Limits():
             choose_budget(self.profiler, self, self._ask_for_data)
         else:
             self._ask_for_data()
@@ -151,7 +159,7 @@ class FitPanel(Panel):
             return
         document.go_to(start)
         if candidate.commands:
-            document.commit(candidate.commands, candidate.network, f"Fit ({candidate.label})")
+            document.commit(candidate.commands, candidate.network, f"Fit: {candidate.label}")
 
     def build(self) -> QWidget:
         self.plot, self.table = ScatterPlot("Accuracy against cost"), Table("Candidates")
@@ -175,7 +183,9 @@ class FitPanel(Panel):
             self._start_in_history() is not None and self._row_of(self.document.network) is None
         )
         self.pin_button.setEnabled(is_new and not busy)
-        for each in (self.pin_button, self.axis):
+        best = found and found.chosen
+        self.best_button.setEnabled(bool(best and best.network is not self.document.network))
+        for each in (self.best_button, self.pin_button, self.axis):
             each.setVisible(found is not None)
         if found is None:
             self.show_hint(sentence(self._state) or _INSTRUCTIONS, self._plan())
@@ -192,13 +202,17 @@ class FitPanel(Panel):
         for view in (self.plot, self.table):
             view.highlight([] if row is None else [row])
 
+    def _apply_best(self) -> None:
+        assert self.found
+        self.apply(self.rows.index(self.found.chosen or self.found.baseline))
+
     def _plan(self) -> str:
         """What a search would use."""
         profiler, choice = self.profiler, self.profiler.data.choice
         calibration = choice.calibration.name if choice.calibration else "none yet"
         budget = describe(profiler.limits) or "none yet"
         return (
-            f"Device: {device_title(profiler.config)} · Budget: {budget}"
+            f"Device: {full_title(profiler.config)} · Budget: {budget}"
             f" · Calibration folder: {calibration}"
         )
 

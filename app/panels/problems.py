@@ -6,7 +6,7 @@ from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QHeaderView, QVBoxLayout, QWidget
 
-from atrous.app.document import Document
+from atrous.app.document import Document, EditFix
 from atrous.app.inspector.fixes import accept_fixes, brief, by_cause
 from atrous.app.panels.row_view import RowView
 from atrous.app.settings import recall, remember
@@ -66,7 +66,8 @@ class ProblemRows(RowView):
             if others := len({each.layer for each in group}) - 1:
                 name = f"{name} and {counted(others, 'other')}"
                 verb = "Remove" if isinstance(problem.fix, Removal) else "Fix"
-                remedy = remedy and f"{verb} all {others + 1:,}"
+                if remedy and not isinstance(problem.fix, EditFix):  # which mends them all
+                    remedy = f"{verb} all {others + 1:,}"
             elif len(group) > 1:
                 message += f" (and {len(group) - 1:,} more)"
             text = (name, sentence(message), remedy or "")[column]

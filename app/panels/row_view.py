@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from PySide6.QtCore import QSize
 from PySide6.QtGui import QPaintEvent
 from PySide6.QtWidgets import QTreeView
 
@@ -17,7 +18,9 @@ class RowView(QTreeView):
         super().__init__()
         self.hint = ""
 
-        def header(column: int, role: int) -> str | None:
+        def header(column: int, role: int) -> str | QSize | None:
+            if role == Role.SizeHintRole and self.isHeaderHidden():
+                return QSize(1, 1)  # a title out of sight would still widen its column
             return headers[column] if role == Role.DisplayRole else None
 
         self._model = TableModel(self.cell, header, len(headers), self)

@@ -9,6 +9,7 @@ from atrous.app.profiler.board_dialog import add_board, change_board
 from atrous.app.profiler.data_dialog import LABEL_FILES
 from atrous.app.profiler.devices import device_title, known_boards
 from atrous.app.profiler.profiler import Profiler
+from atrous.app.table_model import Role
 from atrous.app.widgets import Chooser, counted
 from atrous.engine.backends import BACKENDS, list_devices
 from atrous.engine.host import usable_cores
@@ -16,6 +17,16 @@ from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.workload import RunConfig
 
 _BOARD_THREADS = 8
+_TIPS = {
+    "cpu": "This machine's CPU, with Atrous's kernels",
+    "reference": "Plain NumPy: slow, and what the others are checked against",
+    "opencl": "This machine's GPU, through OpenCL",
+    "gles": "This machine's GPU, through OpenGL ES",
+    "onnxruntime": "This machine's CPU, with ONNX Runtime",
+    "litert": "This machine's CPU, with LiteRT",
+    "ethos-u": "Arm's estimates of time, RAM and flash for an Ethos-U NPU",
+    "tflite-micro": "The RAM and flash that a microcontroller needs",
+}
 _LETTERS = 11  # a longer name is cut short, so that the toolbar fits a small screen
 
 
@@ -85,6 +96,10 @@ class DeviceChooser(Chooser):
         self._entries.setdefault(device_title(config), config)
         self.clear()
         self.addItems([*self._entries, self._ADD, *[self._CHANGE] * bool(config.board)])
+        for index, entry in enumerate(self._entries.values()):
+            self.setItemData(
+                index, "" if entry.board else _TIPS.get(entry.backend), Role.ToolTipRole
+            )
         self.setCurrentText(device_title(config))
 
     def _choose(self, text: str) -> None:

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QFormLayout,
 
 from atrous.app.messages import file_filter, present
 from atrous.app.profiler.data_dialog import PathField
-from atrous.app.profiler.devices import device_title
+from atrous.app.profiler.devices import exact_size, full_title
 from atrous.app.profiler.profiler import Profiler
 from atrous.app.widgets import Chooser, Text
 from atrous.engine.backends import find_backend
@@ -18,7 +18,6 @@ from atrous.engine.profiling.limits import COUNTS, Limits, Usage, parse_quantity
 from atrous.schema.analysis.summary import total_macs
 from atrous.schema.errors import ModelError
 
-_EXACT_UNITS = {"MiB": 2**20, "MB": 10**6, "KiB": 2**10, "kB": 10**3, "B": 1}
 _ADVICE = (
     "A percentage is of the baseline. Fit searches within these limits, "
     "and the status bar says whether the model keeps to them."
@@ -39,8 +38,8 @@ class DeviceDialog(QDialog):
         self._macs = total_macs(baseline.network if baseline else profiler.document.original)
         time = "" if limits.time_ms is None else f"{limits.time_ms:g} ms"
         self.time = QLineEdit(time, placeholderText="3 ms")
-        self.memory = QLineEdit(_exact(limits.memory_bytes), placeholderText="256 KiB")
-        self.flash = QLineEdit(_exact(limits.flash_bytes), placeholderText="1 MB")
+        self.memory = QLineEdit(exact_size(limits.memory_bytes), placeholderText="256 KiB")
+        self.flash = QLineEdit(exact_size(limits.flash_bytes), placeholderText="1 MB")
         self.macs = QLineEdit(str(limits.macs or ""), placeholderText="150M")
         self.drop = QLineEdit("" if limits.drop is None else f"{limits.drop:g}")
         self.drop.setPlaceholderText("No limit; or points, as 1.5")
@@ -54,7 +53,7 @@ class DeviceDialog(QDialog):
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
         form = QFormLayout(self)
-        form.addRow("Device", Text(device_title(config), bold=True))
+        form.addRow("Device", Text(full_title(config), bold=True))
         fields = self.time, self.memory, self.flash, self.macs, self.drop
         names = "&Time", "&RAM", "&Flash, or size", "MA&Cs", "&Accuracy to lose"
         for name, field in zip(names, fields, strict=True):
@@ -137,12 +136,6 @@ def _points(text: str) -> float | None:
     if text.strip():
         raise ModelError(f"the accuracy to lose is a number of points from 0 to 100, not '{text}'")
     return None
-
-
-def _exact(size: int | None) -> str:
-    """A size in the largest unit that loses nothing."""
-    fitting = (f"{size // n} {unit}" for unit, n in _EXACT_UNITS.items() if size and size % n == 0)
-    return next(fitting, "")
 
 
 def choose_budget(

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from atrous.engine.search.costs import FitLimits
 from atrous.engine.workload import RunConfig
 from atrous.schema.errors import ModelError
 
+_EXACT_UNITS = {"MiB": 2**20, "MB": 10**6, "KiB": 2**10, "kB": 10**3, "B": 1}
 _DAMAGED = (ValueError, TypeError, KeyError, AttributeError, ModelError)
 
 
@@ -27,16 +28,28 @@ def device_title(config: RunConfig) -> str:
     return f"{config.backend}: {config.device}" if config.device else config.backend
 
 
+def full_title(config: RunConfig) -> str:
+    """Its name, with the configuration that its backend takes by default."""
+    device = config.device or BACKENDS[config.backend].default_device
+    return device_title(replace(config, device=device))
+
+
 def describe(limits: Limits) -> str:
     """A budget in a few words; none if it has no limits."""
     parts = (
         limits.time_ms and units.milliseconds(limits.time_ms),
-        limits.memory_bytes and f"{units.size(limits.memory_bytes)} of RAM",
-        limits.flash_bytes and f"{units.size(limits.flash_bytes)} of flash",
+        limits.memory_bytes and f"{exact_size(limits.memory_bytes)} of RAM",
+        limits.flash_bytes and f"{exact_size(limits.flash_bytes)} of flash",
         limits.macs and units.macs(limits.macs),
         limits.drop is not None and f"{limits.drop:g} point{'s' * (limits.drop != 1)} of accuracy",
     )
     return ", ".join(each for each in parts if isinstance(each, str))
+
+
+def exact_size(size: int | None) -> str:
+    """A size in the largest unit that loses nothing."""
+    fitting = (f"{size // n} {unit}" for unit, n in _EXACT_UNITS.items() if size and size % n == 0)
+    return next(fitting, "")
 
 
 def is_elsewhere(config: RunConfig) -> bool:

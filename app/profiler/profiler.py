@@ -224,7 +224,9 @@ class Profiler(QObject):
     def open_file(self, path: Path) -> None:
         """Take a folder as data, a picture or arrays as the input, else a profile or labels."""
         if path.is_dir():
-            self.data.choose(replace(self.data.choice, folder=path.absolute()))
+            self.data.choose(choice := self.data.choice.with_folder(path.absolute()))
+            if choice.calibration == path.absolute():
+                self.document.notice.emit(f"{path.name} is now the calibration folder")
             self.file_opened.emit("data")
             return
         if path.suffix.lower() in ARRAY_SUFFIXES + PICTURE_SUFFIXES:

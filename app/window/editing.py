@@ -1,6 +1,6 @@
 """The actions that edit the network: each turns the selection into a command."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -106,10 +106,21 @@ class Editing:
         question = f"That input reads {brief_name(network, old.layer)} already."
         ask(self._window, "Connect", question, answers)
 
+    def connect_all(self, source: Port, uses: Iterable[Use]) -> None:
+        """Feed these inputs from one tensor, as one step."""
+        network, edits = self._document.network, []
+        try:
+            for use in uses:  # a connection may move the positions that the next one is named by
+                reader = reference(network, use.layer)
+                edits.append(commands.Connect(tensor_reference(network, source), reader, use.slot))
+                network = edits[-1].apply(network)
+        except ModelError as error:
+            self._document.refused.emit(str(error))
+        else:
+            self._document.apply(*edits)
+
     def _connect(self, source: Port, use: Use) -> None:
-        network = self._document.network
-        reader = reference(network, use.layer)
-        self._document.apply(commands.Connect(tensor_reference(network, source), reader, use.slot))
+        self.connect_all(source, [use])
 
     def join_selected(self) -> None:
         """The first selected layer feeds the second. Which input, is asked only if need be."""

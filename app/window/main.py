@@ -17,6 +17,7 @@ from atrous.app.inspector.inspector import Inspector
 from atrous.app.messages import complain
 from atrous.app.panels import create_panels
 from atrous.app.panels.changes import ChangesPanel
+from atrous.app.panels.fit import FitPanel
 from atrous.app.panels.history import History
 from atrous.app.panels.layers import LayerList
 from atrous.app.panels.problems import Problems
@@ -145,6 +146,13 @@ class MainWindow(QMainWindow):
         self.arrangement.reveal("Inspector")
         self.inspector.focus_parameters()
 
+    def fit_to_budget(self) -> None:
+        """Show the Fit panel, and start a search unless one is under way."""
+        self.arrangement.reveal("Fit")
+        panel = self.panels["Fit"]
+        assert isinstance(panel, FitPanel)
+        panel.ask_and_start()
+
     def open_subgraphs(self) -> bool:
         """Show what is inside the current layer. False if it has no subgraphs."""
         network, layer = self.document.network, self.document.current
@@ -201,6 +209,7 @@ class MainWindow(QMainWindow):
         document.dialog_wanted.connect(self._open_dialog_of)
         profiler.file_opened.connect(self._show_opened_file)
         graph.connection_drawn.connect(self.editing.join)
+        graph.rewiring_drawn.connect(self.editing.connect_all)
         graph.insert_requested.connect(self.commands["layer.insert"].trigger)
         graph.activated.connect(self._activate)
         graph.menu_requested.connect(self._show_context_menu)

@@ -95,17 +95,22 @@ class AccuracyButton(QToolButton):
     def __init__(self, profiler: Profiler) -> None:
         super().__init__(autoRaise=True)
         self._profiler = profiler
+        self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         for signal in (profiler.scores.changed, profiler.workload_changed):
             signal.connect(self._refresh)
         self._refresh()
 
     def _refresh(self) -> None:
-        known = self._profiler.accuracy
+        profiler = self._profiler
+        known = profiler.accuracy
         self.setVisible(known is not None)
         if known is not None:
             found = known.after if isinstance(known, AccuracyChange) else known
             points = f" ({0 - known.drop:+.1f})" if isinstance(known, AccuracyChange) else ""
             self.setText(f"{found.title} {units.percent(found.score)}{points}")
+            opened = profiler.scores.of(profiler.subject(profiler.document.original))
+            is_doubtful = found.warnings or opened.better_normalization
+            self.setIcon(problem_icon(True) if is_doubtful else QIcon())
             self.setToolTip(tooltip(f"Over {counted(found.count, 'sample')}: {known}"))
 
 

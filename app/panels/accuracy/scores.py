@@ -1,11 +1,12 @@
 """The scores: the classes that lost most, and the samples that changed, before and after."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QVBoxLayout
+from PySide6.QtWidgets import QHBoxLayout, QVBoxLayout
 
 from atrous.app import units
 from atrous.app.jobs import Job
@@ -18,7 +19,7 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler.data import SHARED_FOLDER, Data
 from atrous.app.profiler.scores import Score, Subject
 from atrous.app.theme import theme
-from atrous.app.widgets import Line, counted, sentence
+from atrous.app.widgets import Line, button, counted, sentence
 from atrous.engine.accuracy.change import AccuracyChange
 from atrous.engine.accuracy.evaluation import Evaluation
 from atrous.engine.preprocessing import NORMALIZATIONS
@@ -104,8 +105,12 @@ class ScoresView(TensorView):
         self._rows: list[SampleRow] = []
         self._chosen: str | None = None
         self._summary = ""
-        column = QVBoxLayout()
-        column.addWidget(self.notes)
+        self._better: str | None = None
+        self.adopt = button("Use It", "Use the normalization that scores higher", self._adopt)
+        column, top = QVBoxLayout(), QHBoxLayout()
+        top.addWidget(self.adopt)
+        top.addWidget(self.notes, 1)
+        column.addLayout(top)
         column.addWidget(side_by_side([self.classes, self.samples, self.gallery], [3, 4, 5]), 1)
         column.setSpacing(0)
         self.row.addLayout(column)
@@ -214,9 +219,11 @@ class ScoresView(TensorView):
         warnings = found.warnings + (
             [f"before: {before.failure}"] if before and before.failure else []
         )
-        if better := score.better_normalization or (before and before.better_normalization):
-            name = NORMALIZATIONS[better].description
-            warnings.insert(0, f"the normalization {name} scores far higher: choose it under Data")
+        self._better = score.better_normalization or (before or score).better_normalization
+        self.adopt.setVisible(bool(self._better))
+        if self._better:
+            name = NORMALIZATIONS[self._better].description
+            warnings.insert(0, f"the normalization {name} scores far higher")
         if change and self._data.choice.shares_a_folder:
             warnings.append(SHARED_FOLDER)
         if found.skipped:
@@ -228,6 +235,9 @@ class ScoresView(TensorView):
             notes.append(f"Assumed {'; '.join(found.assumed)}.")
         self.notes.setText("\n".join(notes))
         self.notes.setVisible(bool(notes))
+
+    def _adopt(self) -> None:
+        self._data.choose(replace(self._data.choice, normalization=self._better))
 
     def _describe(self, number: int) -> str:
         row = self._rows[number]

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from PySide6.QtCore import Qt
@@ -193,3 +195,15 @@ def test_a_sweep_and_a_report_show_the_accuracy(bench, show, tmp_path, qtbot):
     bench.profiler.save_report(tmp_path / "report.html")
     settle(qtbot, bench.profiler)
     assert "Over 2 samples: mIoU 100.0%" in (tmp_path / "report.html").read_text()
+
+
+def test_a_dropped_folder_without_labels_calibrates(bench, show, tmp_path):
+    labelled, photos = class_folders(tmp_path), tmp_path / "photos"
+    shutil.copytree(next(each for each in labelled.iterdir() if each.is_dir()), photos)
+    bench.document.open(colour_classifier())
+    for folders in ((labelled, photos), (photos, labelled)):
+        bench.profiler.data.choose(DataChoice())
+        for folder in folders:
+            bench.profiler.open_file(folder)
+        show()
+        assert bench.profiler.data.choice == DataChoice(labelled, photos)

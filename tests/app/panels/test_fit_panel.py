@@ -68,7 +68,7 @@ def test_candidates_apply_as_one_step_beside_pinned_variants(panel, press, qtbot
     click(panel.plot, panel.plot.pixel_of(*panel.plot.points[-1]))
     assert document.network.inputs == panel.rows[-1].network.inputs
     assert document.network is not searched
-    apply(best)
+    press(panel.best_button)
     assert document.network is panel.found.chosen.network
     assert (len(document.edits), document.commands[1:]) == (2, list(panel.rows[best].commands))
     assert not panel.pin_button.isEnabled()

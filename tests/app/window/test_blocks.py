@@ -122,6 +122,33 @@ def test_a_dragged_node_stays_where_it_is_put(user, window):
     assert list(map(graph.position_of, layers)) == [stem + QPoint(150, -10), expand]
 
 
+def test_dragged_nodes_and_blocks_stay_as_blocks_open_and_close(graph, user, window):
+    def across(block):
+        return graph.picture.geometry.block_rect(block).center().x()
+
+    block, other = "stage0/unit1", "stage0/unit2"
+    graph.zoom_to(1.0, at(graph, block))
+    drag(graph.viewport(), at(graph, block), at(graph, block) + QPoint(150, 0))
+    for name in (other, block, other, block):
+        graph.folding.toggle(name)
+        assert across(block) - across("stage1/unit1") == pytest.approx(150, abs=30)
+    window.commands["view.lay_out"].trigger()
+    assert across(block) == across("stage1/unit1")
+
+
+def test_a_wire_dropped_on_a_closed_block_feeds_all_that_read_its_input(graph, user):
+    source, target = "stage0/unit0", "stage0/unit2"
+    graph.zoom_to(1.0, at(graph, "stage0/unit1"))
+    graph.look_at(graph.picture.geometry.block_rect("stage0/unit1").center())
+    before, box = user.document.network, graph.picture.geometry.block_rect(source)
+    old, new = (user.layer(f"{name}/expand").input(0) for name in (target, "stage0/unit1"))
+    assert len(before.uses[old]) == 2  # the branch and the shortcut
+    ring = graph.mapFromScene(QPointF(box.center().x(), box.bottom()))
+    drag(graph.viewport(), ring, at(graph, target))
+    assert set(before.uses[old]) <= set(user.document.network.uses[new])
+    assert len(user.document.edits) == 1
+
+
 def test_the_minimap_and_the_key_cover_no_part_of_the_canvas(graph):
     graph.set_colouring("macs")
     graph.actual_size()

@@ -79,9 +79,11 @@ def test_a_fallback_is_marked_and_its_fix_brings_it_onto_the_npu(user, devices):
 def test_a_float_layers_fix_opens_the_quantizer(user, devices):
     pick(user, devices, "ethos-u")
     assert user.window.status.figures.text().startswith("all on CPU")
+    assert len(user.document.problems) > len(user.window.problems.rows.groups) == 1
     user.click_layer("stem")
     user.click(user.window.inspector.problem.fix)
     assert isinstance(user.dialog, QuantizeDialog)
+    assert user.dialog.ends.isChecked()
 
 
 @needs_vela

@@ -4,8 +4,10 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from PySide6.QtCore import QPoint
 
 from atrous.app.window.recovery import Journal
+from atrous.engine.profiling import Limits
 from atrous.engine.program import no_progress
 from atrous.schema import save
 from atrous.schema.edits.recipes import format_recipe
@@ -59,6 +61,18 @@ def test_a_layer_is_picked_from_the_plot_and_kept_in_float(user, folder):
     assert format_recipe(user.document.commands).endswith(line)
     user.press("Ctrl+Z")
     assert user.document.network is before
+
+
+@pytest.mark.usefixtures("folder")
+def test_it_keeps_to_the_budget_and_can_take_the_ends_along(user, window):
+    window.profiler.set_limits(Limits(drop=50))
+    user.menu("rewrite.quantize")
+    user.click(user.dialog.ends, QPoint(6, user.dialog.ends.height() // 2))
+    user.settle()
+    assert user.dialog.height() < 640  # with its plot, it fits a small screen
+    user.answer("Apply")
+    assert "max-drop=50" in format_recipe(user.document.commands)
+    assert user.document.network.inputs[0].dtype == "int8"
 
 
 @pytest.mark.usefixtures("folder")
