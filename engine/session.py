@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,6 +61,8 @@ class Session:
     def run(self, inputs: Sequence[ArrayLike]) -> list[Array]:
         """Arrays in the order of ``network.inputs``, to arrays in that of ``network.outputs``."""
         with self._lock:
+            if self._are_as_planned(inputs):
+                return self.program.run(cast("list[Array]", inputs))
             arrays = stored_inputs(self.network, inputs, self._bindings)
             if (shapes := [array.shape for array in arrays]) != self._shapes:
                 self._plan(bind_to_shapes(self.network, shapes))
@@ -79,6 +82,15 @@ class Session:
         """From another thread: make the run under way raise Cancelled."""
         self.program.cancel()
 
+    def _are_as_planned(self, inputs: Sequence[ArrayLike]) -> bool:
+        """The usual case, tested quickly: a wake-word model's whole run takes microseconds."""
+        if type(inputs) is not list or len(inputs) != len(self._forms):
+            return False
+        for array, (shape, dtype) in zip(inputs, self._forms):  # noqa: B905 - strict is slow
+            if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
+                return False
+        return True
+
     def _plan(self, network: Network) -> None:
         require_runnable(network)
         backend = find_backend(self.backend)
@@ -90,6 +102,7 @@ class Session:
         self.network = network  # with the dynamic dimensions of the last run
         self._bindings = network.inputs
         self._shapes = [binding.shape for binding in self._bindings]
+        self._forms = [(binding.shape, binding.dtype) for binding in self._bindings]
 
 
 def stored_inputs(

@@ -10,17 +10,21 @@ from typing import TypeVar
 from PySide6.QtCore import QObject
 
 from atrous.app.jobs import Job, Jobs, Worker
-from atrous.engine.backends import choose_method, find_backend, warmup_command
-from atrous.engine.session import require_runnable
+from atrous.engine.backends import background_command, choose_method, find_backend, warmup_command
+from atrous.engine.session import Session, require_runnable
 from atrous.engine.workload import RunConfig, Workload
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
 Result = TypeVar("Result")
+_IDLE_SECONDS = 3.0
 
 
 class RunQueue(QObject):
-    """Lets one job run networks at a time, since two would spoil each other's timings."""
+    """Lets one job run networks at a time, since two would spoil each other's timings.
+
+    Between jobs, a child process compiles the kernels that no network has needed yet.
+    """
 
     def __init__(self, jobs: Jobs) -> None:
         super().__init__(jobs)
@@ -29,6 +33,10 @@ class RunQueue(QObject):
         self._turn = threading.Lock()
         self._compiler: subprocess.Popen[str] | None = None
         self._tried: set[tuple[str, ...]] = set()
+        self._remaining: set[str] = set()  # backends that may have such kernels
+        self._background: subprocess.Popen[bytes] | None = None
+        self._pause = threading.Timer(_IDLE_SECONDS, self._compile_the_rest)
+        self._closed = False
 
     def lane(self) -> Worker:
         self._lanes.append(self._jobs.lane())
@@ -40,8 +48,13 @@ class RunQueue(QObject):
             while not self._turn.acquire(timeout=0.02):
                 job(0, 0, "Waiting")
             try:
+                self._stop_background()
                 return work(job)
             finally:
+                if self._remaining:
+                    self._pause = threading.Timer(_IDLE_SECONDS, self._compile_the_rest)
+                    self._pause.daemon = True
+                    self._pause.start()
                 self._turn.release()
                 if job.cancelled:
                     self._stop_compiler_if_idle()
@@ -70,7 +83,8 @@ class RunQueue(QObject):
             return
         job(0, 0, "Loading kernels")
         self._follow_compiler(job)
-        command = warmup_command(network, config.backend)
+        command = warmup_command(network, config.backend, lambda: Session(network, config.backend))
+        self._remaining.add(config.backend)
         # If the child fails, planning compiles here instead, and reports the cause.
         if command and tuple(command) not in self._tried:
             job(0, 0, "Compiling kernels")
@@ -89,6 +103,36 @@ class RunQueue(QObject):
         for lane in self._lanes:
             lane.cancel()
         self._stop_compiler_if_idle()
+        self._closed = True
+        self._stop_background()
+
+    def _compile_the_rest(self) -> None:
+        if not self._turn.acquire(blocking=False):
+            return
+        try:
+            for backend in list(self._remaining):
+                command = background_command(backend)
+                if not command:
+                    self._remaining.discard(backend)
+                elif not (self._background or self._compiler or self._closed):
+                    quiet = subprocess.DEVNULL
+                    self._background = subprocess.Popen(
+                        command, stdin=quiet, stdout=quiet, stderr=quiet
+                    )
+            if self._closed:
+                self._stop_background()
+        finally:
+            self._turn.release()
+
+    def _stop_background(self) -> None:
+        """It would spoil timings. The kernels that it has finished stay in the cache."""
+        self._pause.cancel()
+        child, self._background = self._background, None
+        if child:
+            if child.poll() is not None:  # done, or unable to: either way, not to be run again
+                self._remaining.clear()
+            child.terminate()
+            child.wait()
 
     def _follow_compiler(self, job: Job) -> None:
         """A job that an edit replaces leaves the child running, for the next job to follow."""

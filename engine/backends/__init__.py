@@ -12,6 +12,7 @@ One that only times them, such as an estimator, has ``devices`` and
 """
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from types import ModuleType
@@ -90,11 +91,19 @@ def find_backend(name: str) -> Backend:
     return BACKENDS[name]
 
 
-def warmup_command(network: Network, backend: str) -> list[str] | None:
+def warmup_command(network: Network, backend: str, plan: Callable[[], object]) -> list[str] | None:
     """The command that compiles a backend's kernels for a network; None if none is missing."""
     if (module := find_backend(backend).warmup) is None:
         return None
-    command: list[str] | None = importlib.import_module(module).warmup_command(network)
+    command: list[str] | None = importlib.import_module(module).warmup_command(network, plan)
+    return command
+
+
+def background_command(backend: str) -> list[str] | None:
+    """The command that compiles all of a backend's other kernels; None if none is missing."""
+    if (module := find_backend(backend).warmup) is None:
+        return None
+    command: list[str] | None = importlib.import_module(module).background_command()
     return command
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -95,13 +95,20 @@ class PostOp(NamedTuple):
     operand: Value
 
 
+class Table(NamedTuple):
+    """The stored result for each of the 256 bytes of a tensor of the type ``source``."""
+
+    source: TensorInfo
+    entries: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """A resolved operation, with its axes as they lie in memory: any ``layout`` is NHWC.
 
     Fusion appends, in this order: adding ``residual``, then ``activation`` or a PReLU with one
     ``slope`` per channel. A residual may have fewer channels than the output; the rest are zeros.
-    A node without a residual may end in a ``post_op``.
+    A node without a residual may end in a ``post_op``, and one of bytes in a ``table``.
     """
 
     op: Operation
@@ -112,6 +119,7 @@ class Node:
     activation: Activation | None = None
     slope: Array | None = None
     post_op: PostOp | None = None
+    table: Table | None = field(default=None, kw_only=True)
 
     @property
     def x(self) -> Value:
@@ -120,6 +128,11 @@ class Node:
     @property
     def y(self) -> Value:
         return self.outputs[0]
+
+    @property
+    def result(self) -> TensorInfo:
+        """The type that the operation itself gives, before any table."""
+        return self.table.source if self.table else self.y.info
 
     def operand(self, slot: int) -> Value:
         value = self.inputs[slot]
@@ -135,7 +148,8 @@ class Node:
     @property
     def has_epilogue(self) -> bool:
         """Whether fusion has appended anything."""
-        return bool(self.residual or self.activation or self.post_op) or self.slope is not None
+        appended = self.residual or self.activation or self.post_op or self.table
+        return bool(appended) or self.slope is not None
 
     @property
     def macs(self) -> int:

@@ -197,10 +197,15 @@ def _require_indices(indices: TensorInfo) -> None:
     require(indices.dtype.kind in "iu", f"its indices are {indices.dtype.name}, not integers")
 
 
+def outside_message(sizes: Dimensions | int) -> str:
+    """What a run says of an index that these axes do not have."""
+    return f"an index is outside the input's size of {format_value(sizes)}"
+
+
 def _check_within(indices: Array, sizes: Dimensions | int) -> None:
     limit = np.asarray(sizes)
     if ((indices < -limit) | (indices >= limit)).any():
-        raise LayerError(f"an index is outside the input's size of {format_value(sizes)}")
+        raise LayerError(outside_message(sizes))
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from atrous.schema.layers.pooling import Pooling2d, PoolKind, Rounding
 from atrous.schema.layers.reduction import Mean, Reduce, Reduction
 from atrous.schema.layers.reshaping import ChannelShuffle, ExpandDims, Reshape, Transpose
 from atrous.schema.layers.resize import Coordinates, Interpolation, Nearest, Resize
-from atrous.schema.tensors import INT8, INT32, Quantization
+from atrous.schema.tensors import FLOAT16, INT8, INT32, Quantization
 from support.networks import SeededBuilder
 
 NUMBERS = ("float32", "uint8", "int8")
@@ -326,14 +326,26 @@ def random_case(kind, seed, numbers="float32"):
         tensors = network.analysis.tensors.values()
         work = sum(each.macs for each in network.analysis.resolved.values())
         if not network.analysis.problems and all(info.size for info in tensors) and work < 3e7:
-            if numbers != "float32":
+            if numbers == "float16":
+                network = in_float16(network)
+            elif numbers != "float32":
                 network = quantized(network, np.dtype(numbers))
             return network, sample_inputs(network, seed)
     raise AssertionError
 
 
+def in_float16(network):
+    def narrowed(layer):
+        op = (
+            Constant(layer.op.value.astype(FLOAT16)) if isinstance(layer.op, Constant) else layer.op
+        )
+        return replace(layer, op=op, outputs=(Tensor("", FLOAT16),) * len(layer.outputs))
+
+    return network.with_layers(*map(narrowed, network.order))
+
+
 def quantized(network, dtype):
-    """The network in 8 bits, calibrated on one random input; int8 weights are per channel."""
+    """The network in 8 or 16 bits, calibrated on one random input; int8 weights are per channel."""
     ports = [port for layer in network.order for port in layer.ports]
     session = Session(network, "reference", keep=ports)
     session.run(sample_inputs(network))
@@ -342,7 +354,7 @@ def quantized(network, dtype):
     def spanning(values):
         finite = values[np.isfinite(values)]
         low, high = float(finite.min(initial=-1e-3)), float(finite.max(initial=1e-3))
-        scale = float(np.float32((high - low) / 255))
+        scale = float(np.float32((high - low) / (limits.max - limits.min)))
         return Quantization.per_tensor(scale, limits.min - round(low / scale))
 
     def store(port, quantization, kind):

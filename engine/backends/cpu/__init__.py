@@ -4,7 +4,7 @@
 and ``program`` runs it.
 """
 
-from atrous.engine.backends.cpu.kernels import FOR_ALL, FOR_BYTES, FOR_DETECTORS, Kernel, compiled
+from atrous.engine.backends.cpu.kernels import FOR_ALL, FOR_BYTES, FOR_DETECTORS, Kernel, prepared
 from atrous.engine.backends.cpu.lowering import lower
 from atrous.engine.backends.cpu.lowering.methods import choose, has_kernel
 from atrous.engine.backends.cpu.program import CpuProgram, device_name
@@ -16,7 +16,7 @@ from atrous.schema.layers.detection import DetectionPostProcess
 
 
 def kernels_for(network: Network) -> list[Kernel]:
-    """All that this network, or any edit of it, can need."""
+    """The kernels of convolutional networks that this one, or any edit of it, can need."""
     tensors = network.analysis.tensors.values()
     has_bytes = any(info.quantization and info.value is None for info in tensors)
     detects = any(isinstance(layer.op, DetectionPostProcess) for layer in network.layers.values())
@@ -25,13 +25,13 @@ def kernels_for(network: Network) -> list[Kernel]:
 
 def build(network: Network, options: Options) -> Program:
     for kernel in kernels_for(network):
-        compiled(kernel)
-    plan = make_plan(network, options.keep, has_kernel)
+        prepared(kernel)
+    plan = make_plan(network, options.keep, has_kernel, on_bytes=True)
     return CpuProgram(network, plan, lower(network, plan, options))
 
 
 def method(network: Network, layer: LayerId, options: Options) -> MethodChoice:
-    return planned_method(network, layer, has_kernel, choose)
+    return planned_method(network, layer, has_kernel, choose, on_bytes=True)
 
 
 def devices() -> list[str]:

@@ -1,7 +1,7 @@
 """From a schedule to the tables that the runner reads, and the memory that they point into."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def _starts(lengths: Sequence[int]) -> Array:
 
 
 class Linked:
-    """``external`` buffers are the caller's arrays, which ``bind`` supplies for each run.
+    """``external`` buffers are the inputs and results, whose arrays ``bind`` supplies.
 
     ``lasting`` buffers keep their contents until the end of a run.
     """
@@ -55,27 +55,25 @@ class Linked:
         self.records[cells] = self.arena.ctypes.data + self._offsets[buffers] + offsets
 
         self._external = {buffer: position for position, buffer in enumerate(external)}
-        self._bound: Sequence[Array] = ()
-        self._addresses: list[int] = []
-        self._patches = [
-            (position, cells[buffers == buffer], offsets[buffers == buffer])
-            for buffer, position in self._external.items()
-        ]
+        self.bound: list[Array] = [self.arena[:0]] * len(external)
+        self._addresses = [0] * len(external)
+        self._patches = [(cells[buffers == each], offsets[buffers == each]) for each in external]
 
-    def bind(self, arrays: Sequence[Array], addresses: list[int]) -> None:
-        self._bound = arrays
-        if addresses != self._addresses:  # the allocator tends to hand out the same memory again
-            for position, cells, offsets in self._patches:
-                self.records[cells] = offsets + addresses[position]
-            self._addresses = addresses
+    def bind(self, position: int, array: Array, address: int) -> None:
+        self.bound[position] = array
+        if address != self._addresses[position]:  # the allocator tends to give the same again
+            cells, offsets = self._patches[position]
+            self.records[cells] = offsets + address
+            self._addresses[position] = address
 
-    def unbind(self) -> None:
-        self._bound = ()
+    def unbind(self, positions: Iterable[int]) -> None:
+        for position in positions:
+            self.bound[position] = self.arena[:0]
 
     def memory(self, symbolic: int, size: int) -> Array:
         buffer, offset = split_address(symbolic)
         if buffer in self._external:
-            return self._bound[self._external[buffer]].reshape(-1).view(np.uint8)[offset:][:size]
+            return self.bound[self._external[buffer]].reshape(-1).view(np.uint8)[offset:][:size]
         start = self._offsets[buffer] + offset
         return self.arena[start : start + size]
 

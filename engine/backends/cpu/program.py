@@ -27,6 +27,7 @@ from atrous.schema.ir.graph import Port
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
 
+_LARGEST_COPIED = 64 << 10  # bytes
 _PAGE = 4096  # the smallest that any system has
 
 
@@ -44,22 +45,37 @@ def device_name() -> str:
 
 
 class CpuProgram(Program):
-    """Kernels read the caller's arrays, and write the results, where they are."""
+    """Kernels read the caller's large arrays, and write large results, where they are.
+
+    Small ones are copied, which is quicker than finding their addresses.
+    """
 
     def __init__(self, network: Network, plan: Plan, schedule: Schedule) -> None:
         self._network, self._plan, self._schedule = network, plan, schedule
         produced = (value.storage for value in plan.outputs if not value.is_constant)
         fresh = list(dict.fromkeys(each for each in produced if each not in plan.inputs))
-        self._sizes = [(value.info.size, value.info.dtype) for value in fresh]
-        # An output that is an input, a constant or an earlier output has no array, and is copied.
-        positions = {value: index for index, value in enumerate(fresh, len(plan.inputs))}
-        self._results = [(value, positions.pop(value.storage, None)) for value in plan.outputs]
         kept = (placed.value for placed in plan.kept.values() if not placed.value.is_constant)
+        external = [*plan.inputs, *fresh]
         self._linked = Linked(
             schedule,
-            external=[self._buffer(value) for value in (*plan.inputs, *fresh)],
+            external=[self._buffer(value) for value in external],
             lasting=[self._buffer(value) for value in kept],
         )
+        self._large: dict[int, Value] = {}
+        for position, value in enumerate(external):
+            if value.info.nbytes > _LARGEST_COPIED:
+                self._large[position] = value
+            else:
+                room = aligned(np.zeros(value.shape, value.info.dtype))
+                self._linked.bind(position, room, room.ctypes.data)
+        small_inputs = (each for each in range(len(plan.inputs)) if each not in self._large)
+        self._rooms = [(position, self._linked.bound[position]) for position in small_inputs]
+        large = {value: position for position, value in self._large.items()}
+        # Where each output lies, if that never changes.
+        self._results = [None if y.storage in large else self._view(y) for y in plan.outputs]
+        # An output that is an input or an earlier output has no array of its own, and is copied.
+        own = {value: large[value] for value in fresh if value in large}
+        self._owners = [own.pop(value.storage, None) for value in plan.outputs]
         self.steps = [*schedule.steps, Step((), "entering and leaving", StepKind.GAP)]
         self.removed = removed_layers(network, self.steps)
         self.device = device_name()
@@ -72,32 +88,60 @@ class CpuProgram(Program):
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         start = time.perf_counter()
-        self._state.fill(0)
-        arrays = [*inputs, *(np.empty(size + OVERREAD, kind)[:size] for size, kind in self._sizes)]
-        addresses = [array.ctypes.data for array in arrays]
-        for index, array in enumerate(inputs):
-            if not _is_readable(array, addresses[index]):
-                arrays[index] = aligned(array)
-                addresses[index] = arrays[index].ctypes.data
-        self._linked.bind(arrays, addresses)
-        try:
-            for segment in self._segments:
-                if isinstance(segment, NumpyStage):
-                    self._run_in_numpy(segment)
-                else:
-                    self._run_kernels(segment, start)
-                if self._state[0, 0]:
-                    raise Cancelled
-            for port, placed in self._plan.kept.items():
-                self._kept[port] = placed.restore(self._view(placed.value))
-            outputs = [
-                self._view(value).copy() if index is None else arrays[index].reshape(value.shape)
-                for value, index in self._results
-            ]
-        finally:
-            self._linked.unbind()
+        for position, room in self._rooms:
+            room[...] = inputs[position]
+        if self._large:
+            outputs = self._run_with_large(inputs, start)
+        else:
+            self._run_segments(start)
+            outputs = [view.copy() for view in self._results if view is not None]
         self._total_seconds = time.perf_counter() - start
         return outputs
+
+    def _run_with_large(self, inputs: Sequence[Array], start: float) -> list[Array]:
+        linked = self._linked
+        try:
+            for position, value in self._large.items():
+                is_input, size = position < len(inputs), value.info.size
+                array = (
+                    inputs[position]
+                    if is_input
+                    else np.empty(size + OVERREAD, value.info.dtype)[:size]
+                )
+                address = array.ctypes.data
+                if is_input and not _is_readable(array, address):
+                    array = aligned(array)
+                    address = array.ctypes.data
+                linked.bind(position, array, address)
+            self._run_segments(start)
+            return [
+                (self._view(value) if view is None else view).copy()
+                if owner is None
+                else linked.bound[owner].reshape(value.shape)
+                for value, view, owner in zip(
+                    self._plan.outputs, self._results, self._owners, strict=True
+                )
+            ]
+        finally:
+            linked.unbind(self._large)
+
+    def _run_segments(self, start: float) -> None:
+        state, schedule = self._state, self._schedule
+        state.fill(0)
+        for segment in self._segments:
+            if isinstance(segment, NumpyStage):
+                self._run_in_numpy(segment)
+            elif segment.threads == 1:
+                threads.alone()(segment.table, 0)
+            else:
+                self._run_kernels(segment, start)
+            if schedule.faults and (fault := schedule.fault.item()):
+                schedule.fault.fill(0)
+                raise self._network.error(*schedule.faults[fault - 1])
+            if state.item(0):
+                raise Cancelled
+        for port, placed in self._plan.kept.items():
+            self._kept[port] = placed.restore(self._view(placed.value))
 
     def step_seconds(self) -> Array:
         """Each stage's time on the wall is shared among its calls, by the time that each took."""

@@ -95,6 +95,8 @@ class Schedule:
     sizes: list[int] = field(default_factory=list)  # of each buffer
     held: list[Array] = field(default_factory=list)
     scratch_bytes: int = 0
+    faults: list[tuple[LayerId, str]] = field(default_factory=list)  # that kernels may report
+    fault: Array = field(default_factory=lambda: np.zeros(1, np.int64))  # the first one's number
     _addresses: dict[Value, int] = field(default_factory=dict)
 
     def begin(self, step: Step) -> int:
@@ -115,7 +117,7 @@ class Schedule:
 
     def pitch(self, value: Value) -> int:
         """Bytes from one pixel to the next."""
-        placement = self.placements.get(value)
+        placement = self.placements.get(value.storage)
         return (placement and placement.pitch) or value.shape[-1] * value.info.dtype.itemsize
 
     def temporary(self, size: int) -> int:
@@ -135,6 +137,11 @@ class Schedule:
 
     def need_scratch(self, size: int) -> None:
         self.scratch_bytes = max(self.scratch_bytes, size)
+
+    def possible_fault(self, layer: LayerId, message: str) -> int:
+        """The number that a kernel writes into ``fault``, to end the run with this error."""
+        self.faults.append((layer, message))
+        return len(self.faults)
 
     def call(self, kernel: int, arguments: tuple[int | float, ...], step: int = -1) -> Call:
         record = struct.pack("=qq", kernel, 0) + encode(arguments)

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
@@ -32,13 +33,20 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_replace_inherited_pool)
 
 
+@functools.cache
+def alone() -> Callable[[int, int], None]:
+    """The runner as a function of a table and a thread's number, which releases the GIL."""
+    work: Callable[[int, int], None] = compiled(_WORK).ctypes
+    return work
+
+
 def run_table(table: int, threads: int) -> None:
     """Run a table of kernel calls on this many threads, without the GIL."""
     if threads == 1:
-        compiled(_WORK).ctypes(table, 0)
+        alone()(table, 0)
         return
     if _pool_after_fork:
-        work = compiled(_WORK).ctypes
+        work = alone()
         others = [_pool_after_fork.submit(work, table, each) for each in range(1, threads)]
         try:
             work(table, 0)

@@ -199,7 +199,7 @@ def slow_compiler(bench, qtbot, monkeypatch):
     """A child that reports one kernel of four, and then compiles for ever."""
     script = "import time\nwhile True: print('1 4', flush=True); time.sleep(0.02)"
     command = [sys.executable, "-c", script]
-    monkeypatch.setattr("atrous.engine.backends.cpu.warmup.warmup_command", lambda network: command)
+    monkeypatch.setattr("atrous.engine.backends.cpu.warmup.warmup_command", lambda *_: command)
 
     def is_followed():
         return [job.status for job in bench.document.jobs.shown] == [(1, 4, "Compiling kernels")]
@@ -300,3 +300,22 @@ def test_a_baseline_that_fails_only_when_run_gives_way_to_the_mended_network(ben
     assert document.apply(commands.RemoveOutput("output1"))
     settle(qtbot, bench.profiler)
     assert bench.profiler.is_current
+
+
+def test_other_kernels_compile_between_runs_and_never_during_one(bench, qtbot, monkeypatch):
+    command = [sys.executable, "-c", "import time; time.sleep(600)  # compiling"]
+    monkeypatch.setattr("atrous.engine.backends.cpu.warmup.background_command", lambda: command)
+    monkeypatch.setattr("atrous.app.profiler.run_queue._IDLE_SECONDS", 0.05)
+
+    def children():
+        return [each for each in psutil.Process().children() if each.cmdline() == command]
+
+    bench.profiler.set_backend("cpu")
+    bench.document.open(fully_convolutional(16))
+    settle(qtbot, bench.profiler)
+    qtbot.waitUntil(lambda: len(children()) == 1, timeout=PATIENCE)
+    (first,) = children()
+    bench.document.apply(commands.Remove(("second",)))
+    settle(qtbot, bench.profiler)
+    assert not first.is_running()
+    qtbot.waitUntil(lambda: len(children()) == 1, timeout=PATIENCE)

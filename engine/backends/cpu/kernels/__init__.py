@@ -4,20 +4,26 @@ Kernels see only addresses and numbers, and check no bounds.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from atrous.engine.backends.cpu.kernels import (
     blend,
+    bytewise,
     copy,
     dense,
     depthwise,
     detection,
     elementwise,
     epilogue,
+    extremes,
+    indexing,
     probes,
     rows,
     runner,
+    scalars,
     winograd,
 )
 from atrous.engine.backends.cpu.kernels.cache import compile_cached
@@ -49,9 +55,31 @@ def compiled(kernel: Kernel) -> Any:
     return compile_cached(kernel.name, body, parallel=kernel.factory is runner.team)
 
 
-@functools.cache
+_noted: ContextVar[dict[Kernel, None] | None] = ContextVar("noted kernels", default=None)
+
+
+def prepared(kernel: Kernel) -> Any:
+    """The kernel, which is compiled now if it never was; None while kernels are only noted."""
+    if (noted := _noted.get()) is None:
+        return compiled(kernel)
+    noted[kernel] = None
+    return None
+
+
 def address(factory: Callable[..., Callable[..., None]], *variant: int) -> int:
-    return int(compiled(Kernel(factory, variant)).address)
+    function = prepared(Kernel(factory, variant))
+    return int(function.address) if function else 0
+
+
+@contextmanager
+def noting_kernels() -> Iterator[dict[Kernel, None]]:
+    """Meanwhile planning compiles nothing, and only notes the kernels that it asks for."""
+    noted: dict[Kernel, None] = {}
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
 
 
 def _typed(quantized: bool) -> list[Kernel]:
@@ -72,5 +100,13 @@ FOR_ALL = [
     Kernel(epilogue.epilogue),
     *_typed(False),
 ]
-FOR_BYTES = [*_typed(True), Kernel(elementwise.lookup), Kernel(elementwise.add_codes)]
+FOR_BYTES = [*_typed(True), Kernel(bytewise.lookup), Kernel(bytewise.add_codes)]
 FOR_DETECTORS = [Kernel(detection.detect)]
+# Compiled when a plan first needs them, or before that by a window that has nothing to run.
+ON_DEMAND = [
+    *(Kernel(scalars.compute, (on_floats,)) for on_floats in (True, False)),
+    *(Kernel(extremes.extreme, (multiplies,)) for multiplies in (False, True)),
+    *map(Kernel, (extremes.locate, indexing.gather, indexing.top_k, bytewise.quantize)),
+    *(Kernel(dense.multiply, (*tile, True, True)) for tile in TILES),
+]
+EVERY_KERNEL = [*FOR_ALL, *FOR_BYTES, *FOR_DETECTORS, *ON_DEMAND]

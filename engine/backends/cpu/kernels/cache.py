@@ -25,6 +25,7 @@ Body = Callable[[int, int], None]
 
 _SEAL = "sha256"
 _lock = threading.RLock()
+_sound: set[Path] = set()
 
 
 @functools.cache
@@ -45,6 +46,14 @@ def is_cached(name: str) -> bool:
         return (folder / _SEAL).read_bytes() == _checksum(folder)
     except OSError:
         return False
+
+
+def was_cached(name: str) -> bool:
+    """Like ``is_cached``, but an entry that was sound once is not read again."""
+    folder = cache_folder() / name
+    if folder not in _sound and is_cached(name):
+        _sound.add(folder)
+    return folder in _sound
 
 
 def compile_cached(name: str, body: Callable[..., None], *, parallel: bool = False) -> Any:

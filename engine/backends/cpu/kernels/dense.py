@@ -94,6 +94,7 @@ class Product(NamedTuple):
     source_flip: int = 0
     target_zero: int = 0
     weight_offset: int = 0  # times the sum of a pixel's inputs, where weights do not fit 8 bits
+    keeps_sums: int = 0  # whether a wide result is the int32 sum itself
 
 
 # The scratch memory is a series of tables, with an entry for each pixel of the block.
@@ -215,8 +216,11 @@ def convolve() -> Body:
     return body
 
 
-def multiply(rows: int, registers: int, quantized: bool) -> Body:
-    """Tiles of ``rows`` pixels by one panel of ``registers`` registers of channels."""
+def multiply(rows: int, registers: int, quantized: bool, wide: bool = False) -> Body:
+    """Tiles of ``rows`` pixels by one panel of ``registers`` registers of channels.
+
+    A ``wide`` product of bytes gives float32 or int32, and not bytes.
+    """
     panel_width = registers * LANES
 
     def body(arguments: int, scratch: int) -> None:
@@ -254,7 +258,10 @@ def multiply(rows: int, registers: int, quantized: bool) -> Body:
                         scale = load(a.scale, panel * panel_width, registers)
                         shift = load(a.shift, panel * panel_width, registers)
                         codes = clamp(fma(to_float(sums), scale, shift), a.lowest, a.highest)
-                        store_codes(targets, index, codes, left, a.target_zero)
+                        if wide:
+                            store(targets, index, sums if a.keeps_sums else codes, left)
+                        else:
+                            store_codes(targets, index, codes, left, a.target_zero)
                     else:
                         if index < a.residual_channels:
                             at = peek_several(_table(scratch, a.block, _RESIDUALS), pixel, rows)

@@ -34,13 +34,13 @@ class Detector(NamedTuple):
 
 
 @helper()
-def _rank(bits: int) -> int:
+def rank_of(bits: int) -> int:
     """An integer that sorts as the float with these bits does. It is its own inverse."""
     return int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))  # type: ignore[no-any-return]
 
 
 @helper()
-def _sift_down(heap: int, size: int, parent: int) -> None:
+def sift_down(heap: int, size: int, parent: int) -> None:
     key = peek(heap, parent)
     while 2 * parent + 1 < size:
         child = 2 * parent + 1
@@ -61,13 +61,13 @@ def _candidates(a: Detector, scratch: int) -> int:
         row = view(a.scores + box * a.score_length * 4, int32)
         best = int32(-(2**31))
         for label in range(a.classes):
-            best = max(best, _rank(row[label]))
-        view(scratch, int32)[0] = _rank(best)
+            best = max(best, rank_of(row[label]))
+        view(scratch, int32)[0] = rank_of(best)
         if view(scratch, float32)[0] >= a.score_threshold:
             poke(a.heap, size, (best << 32) + _LOW_HALF - box)
             size += 1
     for parent in range(size // 2 - 1, -1, -1):
-        _sift_down(a.heap, size, parent)
+        sift_down(a.heap, size, parent)
     return size
 
 
@@ -104,7 +104,7 @@ def detect() -> Body:
             box = _LOW_HALF - (peek(a.heap, 0) & _LOW_HALF)
             size -= 1
             poke(a.heap, 0, peek(a.heap, size))
-            _sift_down(a.heap, size, 0)
+            sift_down(a.heap, size, 0)
             _decode(a, box, found)
             if not _overlaps_earlier(a, found):
                 row, best = view(a.scores + box * a.score_length * 4, float32), 0

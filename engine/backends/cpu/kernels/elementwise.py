@@ -4,8 +4,6 @@ import math
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
-from numba import int32, uint8
-
 from atrous.engine.backends.cpu.kernels.cache import Body
 from atrous.engine.backends.cpu.kernels.functions import (
     erf,
@@ -18,7 +16,7 @@ from atrous.engine.backends.cpu.kernels.functions import (
     silu,
     tanh,
 )
-from atrous.engine.backends.cpu.kernels.machine import helper, read, view
+from atrous.engine.backends.cpu.kernels.machine import helper, read
 from atrous.engine.backends.cpu.kernels.memory import load, load_codes, splat, store, store_codes
 from atrous.engine.backends.cpu.kernels.simd import clamp, copysign, fma, if_less, sqrt
 from atrous.engine.backends.cpu.kernels.target import LANES
@@ -185,59 +183,5 @@ def elementwise(operands: int) -> Body:
                         y = _fetch(second, index, a.y_step, a.y_scale, a.y_zero, a.y_flip)
                         result = _of_two(a.code, x, y)
                     _deliver(a, target, index, result)
-
-    return body
-
-
-class Lookup(NamedTuple):
-    length: int
-    target: int
-    source: int
-    table: int
-
-
-def lookup() -> Body:
-    """Any function of a byte, from a table of 256."""
-
-    def body(arguments: int, scratch: int) -> None:
-        a = read(Lookup, arguments)
-        target, source, table = view(a.target, uint8), view(a.source, uint8), view(a.table, uint8)
-        for i in range(a.length):
-            target[i] = table[source[i]]
-
-    return body
-
-
-class Sum(NamedTuple):
-    """``(start + x * x_factor + y * y_factor) >> shift``, on flipped bytes."""
-
-    length: int
-    target: int
-    x: int
-    y: int
-    x_flip: int
-    y_flip: int
-    x_factor: int
-    y_factor: int
-    start: int
-    shift: int
-    lowest: int
-    highest: int
-    target_zero: int
-
-
-def add_codes() -> Body:
-    """Written on 32-bit scalars, which LLVM vectorises."""
-
-    def body(arguments: int, scratch: int) -> None:
-        a = read(Sum, arguments)
-        target, x, y = view(a.target, uint8), view(a.x, uint8), view(a.y, uint8)
-        shift, lowest, highest = int32(a.shift & 31), int32(a.lowest), int32(a.highest)
-        for i in range(a.length):
-            total = (
-                a.start + uint8(x[i] ^ a.x_flip) * a.x_factor + uint8(y[i] ^ a.y_flip) * a.y_factor
-            )
-            steps = int32(int32(total) >> shift)
-            target[i] = min(max(steps, lowest), highest) + a.target_zero
 
     return body

@@ -38,7 +38,7 @@ def _common_tile(*kinds: Any) -> Tile | None:
     return Tile(max(tile.rows for tile in tiles), max(tile.registers for tile in tiles))
 
 
-def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Typed:
+def lanewise(emit: Callable[..., Any], *kinds: Any) -> Typed:
     """``emit(builder, *vectors)`` for each register. Plain numbers fill every lane."""
     result = _common_tile(*kinds)
     assert result
@@ -58,7 +58,7 @@ def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Typed:
 
 def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        _, lower = _lanewise(lambda b, x, y: getattr(b, instruction)(x, y), *signature.args)
+        _, lower = lanewise(lambda b, x, y: getattr(b, instruction)(x, y), *signature.args)
         return lower(context, builder, signature, values)
 
     type_callable(symbol)(lambda _: lambda x, y: _common_tile(x, y))
@@ -75,7 +75,7 @@ _define_operator(operator.truediv, "fdiv")
 @intrinsic
 def fma(_: Any, x: Any, y: Any, z: Any) -> Typed:
     """x * y + z"""
-    return _lanewise(lambda b, *vectors: on_floats(b, "fmuladd", *vectors), x, y, z)
+    return lanewise(lambda b, *vectors: on_floats(b, "fmuladd", *vectors), x, y, z)
 
 
 @intrinsic
@@ -83,7 +83,7 @@ def if_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Typed:
     def emit(builder: Any, left: Any, right: Any, *choices: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", left, right), *choices)
 
-    return _lanewise(emit, x, y, then, otherwise)
+    return lanewise(emit, x, y, then, otherwise)
 
 
 @intrinsic
@@ -94,22 +94,22 @@ def clamp(_: Any, x: Any, lowest: Any, highest: Any) -> Typed:
         raised = builder.select(builder.fcmp_ordered(">", low, vector), low, vector)
         return builder.select(builder.fcmp_ordered("<", high, raised), high, raised)
 
-    return _lanewise(emit, x, lowest, highest)
+    return lanewise(emit, x, lowest, highest)
 
 
 @intrinsic
 def copysign(_: Any, magnitude: Any, sign: Any) -> Typed:
-    return _lanewise(lambda b, *vectors: on_floats(b, "copysign", *vectors), magnitude, sign)
+    return lanewise(lambda b, *vectors: on_floats(b, "copysign", *vectors), magnitude, sign)
 
 
 @intrinsic
 def sqrt(_: Any, x: Any) -> Typed:
-    return _lanewise(lambda b, vector: on_floats(b, "sqrt", vector), x)
+    return lanewise(lambda b, vector: on_floats(b, "sqrt", vector), x)
 
 
 @intrinsic
 def truncate(_: Any, x: Any) -> Typed:
-    return _lanewise(lambda b, vector: on_floats(b, "trunc", vector), x)
+    return lanewise(lambda b, vector: on_floats(b, "trunc", vector), x)
 
 
 @intrinsic
@@ -172,7 +172,7 @@ def _on_integers(emit: Callable[..., Any], *kinds: Any) -> Typed:
         result = emit(builder, *(builder.bitcast(each, INTS) for each in vectors))
         return builder.bitcast(result, FLOATS)
 
-    return _lanewise(reinterpreted, *kinds)
+    return lanewise(reinterpreted, *kinds)
 
 
 @intrinsic

@@ -8,9 +8,11 @@ from atrous.engine.backends.cpu.lowering.codes import is_byte
 from atrous.engine.backends.cpu.lowering.images import Geometry
 from atrous.engine.backends.cpu.lowering.in_place import place_parts
 from atrous.engine.backends.cpu.lowering.methods import choose, lower_node
+from atrous.engine.backends.cpu.lowering.widening import widened
 from atrous.engine.backends.cpu.schedule import NumpyStage, Schedule
 from atrous.engine.memory import live_bytes
 from atrous.engine.planner import Node, Plan
+from atrous.engine.planner.integers import IntegerProduct
 from atrous.engine.program import Options, Step, StepKind
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
@@ -82,6 +84,10 @@ def _method(network: Network, node: Node, options: Options) -> str:
 def _step(node: Node, method: str, remark: str = "") -> Step:
     if isinstance(node.op, Reordering):
         return Step(node.layers, "transpose", StepKind.CONVERSION)
+    if method == "widened" and (wide := widened(node)):
+        return Step(node.layers, f"{choose(wide).method}, through float32")
+    if isinstance(node, IntegerProduct):
+        return Step(node.layers, f"gemm, {method} ({DOT.value})")
     numbers = f" 8-bit ({DOT.value})" if method == "gemm" else " 8-bit"
     return Step(node.layers, f"{method}{numbers if is_byte(node.x) else ''}{remark}")
 

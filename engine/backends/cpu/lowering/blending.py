@@ -7,21 +7,23 @@ import numpy as np
 
 from atrous.engine.backends.cpu.kernels import address, blend
 from atrous.engine.backends.cpu.kernels.blend import Grid
+from atrous.engine.backends.cpu.kernels.elementwise import Code
 from atrous.engine.backends.cpu.kernels.target import LANES
-from atrous.engine.backends.cpu.lowering import rows
-from atrous.engine.backends.cpu.lowering.codes import bounds, codec, is_number
+from atrous.engine.backends.cpu.lowering import elementwise, rows
+from atrous.engine.backends.cpu.lowering.codes import bounds, codec, is_number, zeros
+from atrous.engine.backends.cpu.lowering.movement import filling, stage_copies
 from atrous.engine.backends.cpu.lowering.views import View, copy_tasks
 from atrous.engine.backends.cpu.schedule import Schedule, cuts
 from atrous.engine.planner import Node, Value
 from atrous.engine.planner.nodes import same_type
 from atrous.schema.layers.geometry import NHWC_TO_NCHW, Window
 from atrous.schema.layers.pooling import Pooling2d, PoolKind
-from atrous.schema.layers.reduction import Reducing, Reduction
+from atrous.schema.layers.reduction import Reduction
 from atrous.schema.layers.reshaping import Transpose
 from atrous.schema.layers.resize import Resize
 from atrous.schema.tensors import Array, TensorInfo
 
-OPERATIONS = (Pooling2d, Resize, Reducing)
+OPERATIONS = (Pooling2d, Resize)
 _CHUNK = blend.REGISTERS * LANES
 _MOST_TAPS = 1 << 24  # in the table of one axis
 
@@ -57,44 +59,54 @@ class Blend(NamedTuple):
         return pixels * math.ceil(self.channels / _CHUNK) * (2.5 * taps + 8)
 
 
-def _reduction(op: Reducing) -> Reduction:
-    return getattr(op, "operation", Reduction.MEAN)
-
-
 def supports(node: Node) -> bool:
     op = node.op
     if not (is_number(node.x) and is_number(node.y)):
         return False
-    if isinstance(op, Reducing):
-        adjacent = bool(op.axes) and op.axes[-1] - op.axes[0] == len(op.axes) - 1
-        return adjacent and _reduction(op) in (Reduction.MEAN, Reduction.SUM, Reduction.MAX)
-    if isinstance(op, Pooling2d):
-        window = op.window(node.x.shape)
-        if op.kind is PoolKind.L2 or max(window.output) * max(window.kernel) > _MOST_TAPS:
-            return False
-        return all(_inside(window, axis).any(1).all() for axis in (0, 1))
-    return True
+    return not isinstance(op, Pooling2d) or (
+        max((window := op.window(node.x.shape)).output) * max(window.kernel) <= _MOST_TAPS
+    )
 
 
 def lower(schedule: Schedule, node: Node) -> None:
-    op, shape = node.op, node.x.shape
-    if isinstance(op, Pooling2d):
-        whole = _pool(op, shape)
-    elif isinstance(op, Resize):
-        whole = _resize(op, shape)
+    op, x, y = node.op, node.x, node.y
+    if isinstance(op, Resize):
+        _in_passes(schedule, _resize(op, x.shape), x, y, schedule.pitch(y))
+        return
+    assert isinstance(op, Pooling2d)
+    pitch, item = schedule.pitch(y), y.info.dtype.itemsize
+    steps = tuple(math.prod(y.shape[axis + 1 : 3]) * pitch for axis in range(3))
+    pixels = View(schedule.address(y), y.shape, (*steps, item), item)
+    if op.kind is PoolKind.L2:
+        squares, means = Value(TensorInfo(x.shape)), Value(TensorInfo(y.shape))
+        _apply(schedule, Code.SQUARE, View.of(schedule, squares), squares.info, x)
+        _in_passes(schedule, _pool(op, x.shape), squares, means, y.shape[3] * 4)
+        _apply(schedule, Code.SQRT, pixels, y.info, means)
     else:
-        assert isinstance(op, Reducing)
-        first, last, kind = op.axes[0], op.axes[-1] + 1, _reduction(op)
-        count, inner = math.prod(shape[first:last]), math.prod(shape[last:])
-        factor = 1 / count if kind is Reduction.MEAN else 1.0
-        if inner == 1 and kind is not Reduction.MAX:
-            rows.lower_sums(schedule, node, count, factor)
-            return
-        down, across = Filter.total(shape[first], 1), Filter.total(count // shape[first], 1)
-        whole = Blend(math.prod(shape[:first]), down, across, inner, kind is Reduction.MAX, factor)
-    is_image = not isinstance(op, Reducing)
-    pitch = schedule.pitch(node.y) if is_image else whole.channels * node.y.info.dtype.itemsize
-    _in_passes(schedule, whole, node.x, node.y, pitch)
+        _in_passes(schedule, _pool(op, x.shape), x, y, pitch)
+    window = op.window(x.shape)
+    for axis in (0, 1):  # a window that holds only padding gives 0
+        if empty := np.flatnonzero(~_inside(window, axis).any(1)).tolist():
+            lines = (pixels.cut(axis + 1, slice(each, each + 1)) for each in empty)
+            stage_copies(schedule, (filling(schedule, each, zeros(y.info, 1)) for each in lines))
+
+
+def _apply(schedule: Schedule, code: Code, target: View, to: TensorInfo, x: Value) -> None:
+    views = [target, View.of(schedule, x)]
+    schedule.stage(elementwise.tasks(schedule, elementwise.Formula(code), views, [to, x.info]))
+
+
+def reduce(schedule: Schedule, node: Node, axes: range, kind: Reduction) -> None:
+    """The sum, mean or maximum of neighbouring axes."""
+    shape, first, last = node.x.shape, axes.start, axes.stop
+    count, inner = math.prod(shape[first:last]), math.prod(shape[last:])
+    factor = 1 / count if kind is Reduction.MEAN else 1.0
+    if inner == 1 and kind is not Reduction.MAX:
+        rows.lower_sums(schedule, node, count, factor)
+        return
+    down, across = Filter.total(shape[first], 1), Filter.total(count // shape[first], 1)
+    whole = Blend(math.prod(shape[:first]), down, across, inner, kind is Reduction.MAX, factor)
+    _in_passes(schedule, whole, node.x, node.y, inner * node.y.info.dtype.itemsize)
 
 
 def ends_in_planes(node: Node, reader: Node) -> bool:
@@ -134,10 +146,11 @@ def _pool(op: Pooling2d, shape: tuple[int, ...]) -> Blend:
     for axis in (0, 1):
         positions, inside = window.positions(axis), _inside(window, axis)
         some = np.take_along_axis(positions, inside.argmax(1)[:, None], 1)
+        some = some.clip(0, window.image[axis] - 1)
         counted = inside
         if op.count_padding:
             counted = positions < window.image[axis] + window.after[axis]
-        counts = counted.sum(1, keepdims=True)
+        counts = np.maximum(counted.sum(1, keepdims=True), 1)
         # Whole windows get weights of exactly 1, so that sums of integers stay exact.
         weights = inside * counts.max() / counts
         filters.append(Filter(window.image[axis], np.where(inside, positions, some), weights))

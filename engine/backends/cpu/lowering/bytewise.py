@@ -5,31 +5,19 @@ import math
 import numpy as np
 
 from atrous.engine.backends.cpu.kernels import address
-from atrous.engine.backends.cpu.kernels.elementwise import Lookup, Sum, add_codes, lookup
+from atrous.engine.backends.cpu.kernels.bytewise import Lookup, Sum, add_codes, lookup
 from atrous.engine.backends.cpu.lowering.codes import bounds, codec, is_byte
 from atrous.engine.backends.cpu.schedule import Schedule
 from atrous.engine.planner import Node
-from atrous.schema.ir.inference import Resolved
-from atrous.schema.layers.activation import Activation
-from atrous.schema.layers.conversion import Dequantize, Quantize
-from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Floor
-from atrous.schema.layers.reshaping import Reshaping
+from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 
-OF_ONE = (Activation, ElementwiseUnary, Floor, Quantize, Dequantize, Reshaping)
 _FACTOR_BITS = 21  # of the larger factor, as in XNNPACK, so that both give the same bytes
 
 
-def is_lookup(node: Node) -> bool:
-    return isinstance(node.op, OF_ONE) and is_byte(node.x) and is_byte(node.y)
-
-
 def look_up(schedule: Schedule, node: Node) -> None:
-    """The table is the layer's own evaluation of all 256 inputs."""
-    op = Dequantize() if isinstance(node.op, Reshaping) else node.op
-    x, y = (value.info.with_shape((256,)) for value in (node.x, node.y))
-    (results,) = Resolved(op, (x,), (y,)).evaluate([np.arange(256, dtype=np.uint8).view(x.dtype)])
+    assert node.table
     table, target, source = (
-        schedule.hold(results),
+        schedule.hold(node.table.entries),
         schedule.address(node.y),
         schedule.address(node.x),
     )
@@ -37,7 +25,7 @@ def look_up(schedule: Schedule, node: Node) -> None:
     def part(first: int, last: int) -> Lookup:
         return Lookup(last - first, target + first, source + first, table)
 
-    schedule.spread(address(lookup), part, node.y.info.size, node.y.info.size, 64)
+    schedule.spread(address(lookup), part, node.y.info.size, node.y.info.size / 2, 64)
 
 
 def is_sum(node: Node) -> bool:

@@ -36,6 +36,11 @@ def is_float(value: Value) -> bool:
     return value.info.dtype == FLOAT32
 
 
+def is_real(value: Value) -> bool:
+    """Whether layers compute with it as floats."""
+    return value.info.dtype.kind == "f" or value.info.quantization is not None
+
+
 def is_byte(value: Value) -> bool:
     """Eight bits, with one scale for the whole tensor."""
     info = value.info

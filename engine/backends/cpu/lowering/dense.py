@@ -167,10 +167,12 @@ class Convolution:
         edges = self._edges(taps, tap_bytes)
         copied = tap_bytes if edges else 0
         schedule.need_scratch(dense.scratch_bytes(block, max(count, 1), copied, packed_bytes))
-        lowest, highest = bounds(node.y.info, node.activation)
+        lowest, highest = bounds(node.result, node.activation)
         columns = column_offsets(taps.columns.T, taps.source.width, taps.source.pitch)
+        fields = self.numbers(taps.selection)
+        if "padding" not in fields:
+            fields["padding"] = schedule.hold(zeros(node.x.info, taps.channels * self.groups))
         return Product(
-            multiply=address(dense.multiply, *tile, is_byte(node.x)),
             tile_rows=tile.rows,
             block=block,
             width=len(taps.columns),
@@ -179,7 +181,6 @@ class Convolution:
             columns=schedule.table(columns),
             kernel_height=taps.rows.shape[1],
             kernel_width=taps.columns.shape[1],
-            padding=schedule.hold(zeros(node.x.info, taps.channels * self.groups)),
             tap_bytes=tap_bytes,
             packed_bytes=packed_bytes,
             target=self.target.address,
@@ -198,7 +199,7 @@ class Convolution:
             lowest=lowest,
             highest=highest,
             **edges,
-            **self._weights(taps.selection),
+            **fields,
         )
 
     def _edges(self, taps: Taps, tap_bytes: int) -> dict[str, int]:
@@ -213,14 +214,20 @@ class Convolution:
             "row_bytes": row_bytes,
         }
 
-    def _weights(self, selection: weights.Selection) -> dict[str, int]:
+    def numbers(self, selection: weights.Selection) -> dict[str, int]:
+        """The arguments that depend on the types: the tile kernel, and its weights."""
         schedule, node, width = self.schedule, self.node, self.tile.width
         if not is_byte(node.x):
             bias = weights.per_filter(weights.real_bias(node), self.groups, width)
             panels = weights.float_panels(node, self.groups, width, selection)
-            return {"weights": schedule.share(panels), "bias": schedule.hold(bias)}
+            return {
+                "multiply": address(dense.multiply, *self.tile, False),
+                "weights": schedule.share(panels),
+                "bias": schedule.hold(bias),
+            }
         integers = weights.integer_panels(node, self.groups, width, selection)
         return {
+            "multiply": address(dense.multiply, *self.tile, True),
             "weights": schedule.share(integers.panels),
             "bias": schedule.hold(integers.start),
             "scale": schedule.hold(integers.scale),
@@ -228,7 +235,7 @@ class Convolution:
             "weight_offset": integers.offset,
             "quantized": 1,
             "source_flip": codec(node.x.info).flip,
-            "target_zero": codec(node.y.info).zero_point,
+            "target_zero": codec(node.result).zero_point,
         }
 
 

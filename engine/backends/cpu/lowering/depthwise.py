@@ -78,7 +78,7 @@ class Depthwise:
         sequences = np.array([extended(each, strips * length * stride + taps) for each in inputs])
         rows = geometry.row_numbers(window.positions(0), window.image[0])
         schedule.need_scratch(depthwise.scratch_bytes(window.kernel[0] * len(inputs), channels))
-        lowest, highest = bounds(node.y.info, node.activation)
+        lowest, highest = bounds(node.result, node.activation)
         self.template = Strips(
             first_row=0,
             last_row=geometry.rows,
@@ -101,7 +101,7 @@ class Depthwise:
             highest=highest,
             source_flip=codec(node.x.info).flip,
             source_zero=codec(node.x.info).zero,
-            target_zero=codec(node.y.info).zero_point,
+            target_zero=codec(node.result).zero_point,
         )
 
     def rows(self, first: int, last: int, source: int, target: int) -> Iterator[Call]:

@@ -9,8 +9,9 @@ import numpy as np
 
 from atrous.engine.backends.cpu.kernels import address
 from atrous.engine.backends.cpu.kernels.elementwise import Code, Operands, elementwise
+from atrous.engine.backends.cpu.kernels.scalars import Rule
 from atrous.engine.backends.cpu.kernels.target import LANES
-from atrous.engine.backends.cpu.lowering import bytewise
+from atrous.engine.backends.cpu.lowering import bytewise, scalars
 from atrous.engine.backends.cpu.lowering.codes import as_float32, bounds, codec, is_float, is_number
 from atrous.engine.backends.cpu.lowering.views import Axis, View, merged_axes, walk
 from atrous.engine.backends.cpu.schedule import Call, Schedule, Task
@@ -27,7 +28,7 @@ from atrous.schema.layers.elementwise import (
 from atrous.schema.layers.operation import Operation
 from atrous.schema.tensors import TensorInfo
 
-OPERATIONS = (*bytewise.OF_ONE, ElementwiseBinary, Prelu)
+OPERATIONS = (Activation, ElementwiseUnary, Quantize, Dequantize, ElementwiseBinary, Prelu)
 
 
 class Formula(NamedTuple):
@@ -105,13 +106,11 @@ def supports(node: Node) -> bool:
     if node.slope is not None or node.post_op or (node.activation and not node.activation.clamp):
         return False
     numbers = (each for each in (*node.operands, node.y) if not each.is_constant)
-    return all(map(is_number, numbers)) and (bytewise.is_lookup(node) or _formula(node) is not None)
+    return all(map(is_number, numbers)) and _formula(node) is not None
 
 
 def lower(schedule: Schedule, node: Node) -> None:
-    if bytewise.is_lookup(node):
-        bytewise.look_up(schedule, node)
-    elif bytewise.is_sum(node):
+    if bytewise.is_sum(node):
         bytewise.add(schedule, node)
     else:
         formula = _formula(node)
@@ -122,11 +121,16 @@ def lower(schedule: Schedule, node: Node) -> None:
 def converting(
     schedule: Schedule, target: View, to: TensorInfo, source: View, of: TensorInfo
 ) -> list[Task]:
-    return _tasks(schedule, Formula(Code.IDENTITY), [target, source], [to, of])
+    return tasks(schedule, Formula(Code.IDENTITY), [target, source], [to, of])
 
 
 def convert(schedule: Schedule, target: Value, source: Value) -> None:
-    _compute(schedule, target, Formula(Code.IDENTITY), source)
+    if is_number(target) and is_number(source):
+        _compute(schedule, target, Formula(Code.IDENTITY), source)
+    else:
+        schedule.stage(
+            scalars.tasks(schedule, Rule.IDENTITY, target, source.reshaped(target.shape))
+        )
 
 
 def in_floats(schedule: Schedule, value: Value) -> Value:
@@ -152,7 +156,7 @@ def float_result(schedule: Schedule, y: Value) -> Iterator[Value]:
 def _compute(schedule: Schedule, y: Value, formula: Formula, *operands: Value) -> None:
     readable = [_readable(schedule, operand, y) for operand in operands]
     views = [View.of(schedule, each).broadcast(y.shape) for each in (y, *readable)]
-    schedule.stage(_tasks(schedule, formula, views, [each.info for each in (y, *readable)]))
+    schedule.stage(tasks(schedule, formula, views, [each.info for each in (y, *readable)]))
 
 
 def _readable(schedule: Schedule, operand: Value, y: Value) -> Value:
@@ -169,7 +173,7 @@ def _readable(schedule: Schedule, operand: Value, y: Value) -> Value:
     return in_floats(schedule, operand) if is_broadcast else operand
 
 
-def _tasks(
+def tasks(
     schedule: Schedule, formula: Formula, views: Sequence[View], infos: Sequence[TensorInfo]
 ) -> list[Task]:
     axes = merged_axes(views)

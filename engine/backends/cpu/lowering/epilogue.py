@@ -1,11 +1,11 @@
-"""Float32 activations, PReLU and gates: after a product, or as layers of their own."""
+"""Activations, PReLU and gates: after a product, or as float32 layers of their own."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from atrous.engine.backends.cpu.kernels import address, epilogue
+from atrous.engine.backends.cpu.kernels import address, bytewise, epilogue
 from atrous.engine.backends.cpu.kernels.elementwise import Code
 from atrous.engine.backends.cpu.kernels.epilogue import ROWS, Finish
 from atrous.engine.backends.cpu.kernels.target import LANES
@@ -28,7 +28,8 @@ class Epilogue:
 
     def __init__(self, schedule: Schedule, node: Node, how: Finish, channels: int) -> None:
         self.schedule, self.step = schedule, len(schedule.steps) - 1
-        self.channels = channels
+        self.channels, self.item_bytes = channels, node.y.info.dtype.itemsize
+        self.table = schedule.hold(node.table.entries) if node.table else 0
         if node.post_op:
             how = how._replace(
                 operand=schedule.address(node.post_op.operand),
@@ -43,7 +44,7 @@ class Epilogue:
         formula = formula_of(node.activation) if node.activation else None
         if formula and formula.code is Code.IDENTITY:
             formula = None
-        if not (formula or node.post_op) and node.slope is None:
+        if not (formula or node.post_op or node.table) and node.slope is None:
             return None
         return cls(schedule, node, _function(schedule, node, formula, node.slope), node.y.shape[-1])
 
@@ -54,7 +55,9 @@ class Epilogue:
         how = self._at(image.address, image.pitch)._replace(first=first, last=last)
         if high is not None:
             fields = "source", "target", "slope", "operand"
-            moved = {name: at + low * 4 for name in fields if (at := getattr(how, name))}
+            moved = {
+                name: at + low * self.item_bytes for name in fields if (at := getattr(how, name))
+            }
             how = how._replace(length=high - low, **moved)
         return self.calls(how)
 
@@ -87,6 +90,9 @@ class Epilogue:
 
     def calls(self, how: Finish) -> Iterator[Call]:
         """Rows with no gaps and nothing per channel are cut anew, to fill the vectors."""
+        if self.table:
+            yield self._look_up(how)
+            return
         pitches = {how.source_pitch, how.target_pitch, how.operand_pitch or how.source_pitch}
         count = (how.last - how.first) * how.length
         is_full = how.length % LANES == 0 and how.length >= _SHORT_ROW and count >= 16 * how.length
@@ -110,6 +116,14 @@ class Epilogue:
                     )
                 )
             start += rows * each
+
+    def _look_up(self, how: Finish) -> Call:
+        start, pitch = how.target + how.first * how.target_pitch, how.target_pitch
+        rows, length = how.last - how.first, how.length
+        if pitch == length:
+            rows, length = 1, rows * length
+        arguments = bytewise.Lookup(length, start, start, self.table, rows, pitch, pitch)
+        return self.schedule.call(address(bytewise.lookup), arguments, self.step)
 
     def _at(self, start: int, pitch: int) -> Finish:
         return self.how._replace(source=start, target=start, source_pitch=pitch, target_pitch=pitch)

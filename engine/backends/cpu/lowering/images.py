@@ -1,17 +1,19 @@
 """Channels-last images in symbolic memory, and the tables of offsets that kernels read them by."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from atrous.engine.backends.cpu.schedule import Schedule
 from atrous.engine.planner import Node, Value
+from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.geometry import Sliding, Window
 from atrous.schema.tensors import Array
 
 OUTSIDE = -(1 << 60)  # still negative after a valid offset is added
+_LONGEST_COLUMN = 512  # threads share rows, so a longer one stays as it is
 
 
 class Image(NamedTuple):
@@ -47,6 +49,8 @@ class Geometry:
             )
         assert isinstance(node.op, Sliding)
         window = node.op.window(node.x.shape, weights.shape)
+        if isinstance(node.op, DepthwiseConvolution2d) and _is_short_column(window):
+            window = Window(*(pair[::-1] for pair in astuple(window)))
         groups = getattr(node.op, "groups", 1)
         return cls(node.x.shape[0], window, node.x.shape[3], channels, groups)
 
@@ -72,6 +76,12 @@ class Geometry:
         starts = np.arange(self.batch).reshape(-1, *[1] * positions.ndim) * height
         numbers = np.where((positions >= 0) & (positions < height), starts + positions, OUTSIDE)
         return numbers.reshape(self.batch * len(positions), *positions.shape[1:])
+
+
+def _is_short_column(window: Window) -> bool:
+    """One pixel wide, and so the same in memory as one row, which strips can slide along."""
+    is_column = window.image[1] == window.kernel[1] == window.output[1] == 1
+    return is_column and not window.before[1] and window.output[0] <= _LONGEST_COLUMN
 
 
 def row_offsets(image: Image, numbers: Array) -> Array:

@@ -3,9 +3,9 @@
 import math
 
 from atrous.engine.backends.cpu.lowering import weights
-from atrous.engine.backends.cpu.lowering.methods import has_kernel
+from atrous.engine.backends.cpu.lowering.methods import has_own_kernel
 from atrous.engine.backends.cpu.schedule import Placement
-from atrous.engine.planner import Plan, Value
+from atrous.engine.planner import Node, Plan, Value
 from atrous.engine.planner.nodes import same_type
 from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.pooling import Pooling2d
@@ -19,7 +19,7 @@ def place_parts(plan: Plan) -> dict[Value, Placement]:
     results = {value.storage for value in plan.results}
     placements: dict[Value, Placement] = {}
     for node in plan.nodes:
-        if not isinstance(node.op, Concat) or not has_kernel(node):
+        if not isinstance(node.op, Concat) or not has_own_kernel(node):
             continue
         whole, axis, offset = node.y, node.op.axis, 0
         item = whole.info.dtype.itemsize
@@ -35,7 +35,8 @@ def place_parts(plan: Plan) -> dict[Value, Placement]:
                     and part is storage
                     and plan.readers[part] == 1
                     and isinstance(producer.op, _WRITE_AT_ANY_PITCH)
-                    and has_kernel(producer)
+                    and type(producer) is Node
+                    and has_own_kernel(producer)
                 ):
                     placements[storage] = Placement(whole, offset, whole.shape[-1] * item)
             offset += math.prod(part.shape[axis:]) * item

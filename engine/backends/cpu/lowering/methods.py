@@ -6,25 +6,34 @@ from typing import NamedTuple
 
 from atrous.engine.backends.cpu.lowering import (
     blending,
+    bytewise,
     dense,
     depthwise,
     detection,
     elementwise,
     epilogue,
+    indexing,
+    integers,
     matmul,
     movement,
+    reductions,
     rows,
+    scalars,
     weights,
+    widening,
     winograd,
 )
 from atrous.engine.backends.cpu.lowering.codes import is_byte
 from atrous.engine.backends.cpu.lowering.images import Geometry
 from atrous.engine.backends.cpu.schedule import Schedule
 from atrous.engine.planner import Node
+from atrous.engine.planner.integers import ComputedQuantize, IntegerProduct
 from atrous.engine.program import MethodChoice
 from atrous.schema.layers.convolution import DepthwiseConvolution2d, TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.detection import DetectionPostProcess
+from atrous.schema.layers.reduction import Reducing
+from atrous.schema.layers.reshaping import Identity
 
 _MOST_PHASES = 256  # of a transposed convolution, each of which is a product of its own
 _WINOGRAD_MARGIN = 0.85  # the estimates are rough, and it rounds worse
@@ -38,8 +47,13 @@ class Family(NamedTuple):
 
 
 _EPILOGUE = Family("element-wise", (), epilogue.supports, epilogue.lower)
-_FAMILIES = [
+_INTEGERS = Family("dynamic 8-bit", (), integers.supports, integers.lower)
+_FAMILIES = [  # the first that supports a node runs it
+    Family("look-up", (Identity,), lambda node: bool(node.table), bytewise.look_up),
     Family("element-wise", elementwise.OPERATIONS, elementwise.supports, elementwise.lower),
+    Family("element-wise", scalars.OPERATIONS, scalars.supports, scalars.lower),
+    Family("indexing", indexing.OPERATIONS, indexing.supports, indexing.lower),
+    Family("reduction", (Reducing,), reductions.supports, reductions.lower),
     Family("copy", movement.OPERATIONS, movement.supports, movement.lower),
     Family("separable", blending.OPERATIONS, blending.supports, blending.lower),
     Family("row-wise", rows.OPERATIONS, rows.supports, rows.lower),
@@ -49,17 +63,28 @@ _FAMILIES = [
 
 
 def _family(node: Node) -> Family | None:
+    if isinstance(node, IntegerProduct | ComputedQuantize):
+        return _INTEGERS
     if epilogue.supports(node):
         return _EPILOGUE
-    return next((each for each in _FAMILIES if isinstance(node.op, each.operations)), None)
+    fitting = [each for each in _FAMILIES if isinstance(node.op, each.operations)]
+    return next(
+        (each for each in fitting[:-1] if each.supports(node)), next(reversed(fitting), None)
+    )
 
 
 def has_kernel(node: Node) -> bool:
+    return has_own_kernel(node) or bool((wide := widening.widened(node)) and has_own_kernel(wide))
+
+
+def has_own_kernel(node: Node) -> bool:
+    """Whether a kernel takes the node's tensors as they are stored."""
     if not all(value.info.size for value in (*node.operands, *node.outputs)):
         return False
+    if family := _family(node):
+        return family.supports(node)
     if not isinstance(node.op, weights.OPERATIONS):
-        family = _family(node)
-        return family is not None and family.supports(node)
+        return False
     op = node.op
     is_transposed = isinstance(op, TransposeConvolution2d)
     if node.residual and (
@@ -74,7 +99,10 @@ def has_kernel(node: Node) -> bool:
 
 
 def choose(node: Node) -> MethodChoice:
-    if not has_kernel(node):
+    if not has_own_kernel(node):
+        if has_kernel(node):
+            reason = "its types have no kernel, so they are converted to float32 and back"
+            return MethodChoice(True, "widened", reason, ("widened",))
         known = isinstance(node.op, weights.OPERATIONS) or _family(node)
         what = "these types, parameters or run-time weights" if known else "this layer type"
         return MethodChoice(False, "numpy", f"there is no tuned kernel for {what}", ("numpy",))
@@ -98,7 +126,9 @@ def choose(node: Node) -> MethodChoice:
 
 
 def lower_node(schedule: Schedule, node: Node, method: str) -> None:
-    if family := _family(node):
+    if method == "widened":
+        widening.lower(schedule, node, lambda wide: lower_node(schedule, wide, choose(wide).method))
+    elif family := _family(node):
         family.lower(schedule, node)
     elif isinstance(node.op, TransposeConvolution2d):
         dense.lower_transposed(schedule, node)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,13 @@ from atrous.engine.planner.nodes import same_type
 from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
 from atrous.schema.layers.indexing import Slicing
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
-from atrous.schema.layers.reshaping import ChannelShuffle, Reordering
+from atrous.schema.layers.reshaping import ChannelShuffle, Reordering, ReverseV2
 from atrous.schema.layers.shapes import BroadcastTo
 from atrous.schema.tensors import Array, Dimensions
 
 OPERATIONS = (
     *(Reordering, Slicing, Concat, Stack, Splitter, Pad, ChannelShuffle, BroadcastTo),
-    *(SpaceToBatchNd, BatchToSpaceNd, SpaceToDepth, DepthToSpace),
+    *(SpaceToBatchNd, BatchToSpaceNd, SpaceToDepth, DepthToSpace, ReverseV2),
 )
 _MOST_PHASES = 1024
 
@@ -30,7 +31,7 @@ Copies = Iterator[tuple[View, View]]  # target, source
 
 def supports(node: Node) -> bool:
     op = node.op
-    if isinstance(op, Pad) and (op.mode is not PadMode.CONSTANT or min(op.pads, default=-1) < 0):
+    if isinstance(op, Pad) and (not op.pads or _pieces(op, node.x.shape) > _MOST_PHASES):
         return False
     if isinstance(op, SpaceToBatchNd | BatchToSpaceNd) and math.prod(op.block) > _MOST_PHASES:
         return False
@@ -49,7 +50,7 @@ def lower(schedule: Schedule, node: Node) -> None:
         return
     if isinstance(op, SpaceToBatchNd) and any(op.pads):
         target = View.of(schedule, node.y)
-        schedule.stage(copy_tasks(schedule, *_filling(schedule, target, zeros(node.y.info, 1))))
+        schedule.stage(copy_tasks(schedule, *filling(schedule, target, zeros(node.y.info, 1))))
     stage_copies(schedule, _copies(schedule, node))
 
 
@@ -61,14 +62,56 @@ def _padding(
     schedule: Schedule, target: View, source: View, pads: Dimensions, fill: Array
 ) -> Copies:
     for axis, (before, size) in enumerate(zip(pads[::2], source.shape, strict=True)):
-        for border in (slice(before), slice(before + size, None)):
+        start = max(before, 0)
+        for border in (slice(start), slice(start + size, None)):
             if (part := target.cut(axis, border)).size:
-                yield _filling(schedule, part, fill)
-        target = target.cut(axis, slice(before, before + size))
+                yield filling(schedule, part, fill)
+        target = target.cut(axis, slice(start, start + size))
     yield target, source
 
 
-def _filling(schedule: Schedule, target: View, fill: Array) -> tuple[View, View]:
+def _cropped(op: Pad, x: View) -> View:
+    for axis, (before, after) in enumerate(op.pairs):
+        x = x.cut(axis, slice(max(-before, 0), x.shape[axis] + min(after, 0)))
+    return x
+
+
+def _runs(op: Pad, axis: int, size: int) -> list[tuple[slice, int, int]]:
+    """Parts of a padded axis, each with the input that it starts at and its step from there."""
+    before, after = op.pairs[axis]
+    kept = np.arange(max(-before, 0), size + min(after, 0))
+    mode: Any = op.mode.lower()
+    sources = np.pad(kept, (max(before, 0), max(after, 0)), mode)
+    steps = np.diff(sources)
+    changes = [*(np.flatnonzero(np.diff(steps)) + 2).tolist(), len(sources)]
+    runs, start = [], 0
+    for stop in changes:
+        if stop > start + 1 or stop == len(sources):
+            step = int(steps[start]) if stop > start + 1 else 0
+            runs.append((slice(start, stop), int(sources[start]), step))
+            start = stop
+    return runs
+
+
+def _pieces(op: Pad, shape: Dimensions) -> int:
+    if op.mode is PadMode.CONSTANT:
+        return 1
+    return math.prod(len(_runs(op, *each)) for each in enumerate(shape))
+
+
+def _repeating(op: Pad, y: View, x: View) -> Copies:
+    """A border that repeats the tensor: mirrored, wrapped around, or its edge."""
+    for runs in itertools.product(*(_runs(op, *each) for each in enumerate(x.shape))):
+        target = y
+        for axis, (part, _, _) in enumerate(runs):
+            target = target.cut(axis, part)
+        pairs = list(zip(runs, x.steps, strict=True))
+        start = x.address + sum(first * each for (_, first, _), each in pairs)
+        steps = tuple(step * each for (_, _, step), each in pairs)
+        yield target, View(start, target.shape, steps, x.item_bytes)
+
+
+def filling(schedule: Schedule, target: View, fill: Array) -> tuple[View, View]:
     """Copy one row of the value to every row, which is quicker than one element at a time."""
     row = View.dense(
         schedule.hold(np.tile(fill, target.shape[-1])), target.shape[-1:], fill.itemsize
@@ -110,10 +153,16 @@ def _copies(schedule: Schedule, node: Node) -> Copies:
             edges = itertools.pairwise([0, *itertools.accumulate(op.sizes)])
             for piece, edge in zip(node.outputs, edges, strict=True):
                 yield View.of(schedule, piece), x.cut(op.axis, slice(*edge))
+        case ReverseV2():
+            for axis in op.axes:
+                x = x.cut(axis, slice(None, None, -1))
+            yield y, x
+        case Pad() if op.mode is not PadMode.CONSTANT:
+            yield from _repeating(op, y, x)
         case Pad():
             with np.errstate(all="ignore"):
                 fill = node.y.info.from_real(np.array([op.value]).astype(np.float32))
-            yield from _padding(schedule, y, x, op.pads, fill)
+            yield from _padding(schedule, y, _cropped(op, x), op.pads, fill)
         case ChannelShuffle():
             outer, run = math.prod(x.shape[: op.axis]), x.shape[op.axis] // op.groups
             inner = math.prod(x.shape[op.axis + 1 :])

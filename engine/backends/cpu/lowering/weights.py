@@ -8,7 +8,7 @@ import numpy as np
 from atrous.engine.backends.cpu.kernels.target import DOT, DOT_DEPTH, Dot
 from atrous.engine.backends.cpu.lowering.codes import codec, is_byte, is_float
 from atrous.engine.backends.cpu.schedule import aligned
-from atrous.engine.planner import Node
+from atrous.engine.planner import Node, Value
 from atrous.engine.planner.weight_cache import derived
 from atrous.schema.layers.convolution import (
     Convolution2d,
@@ -33,7 +33,7 @@ def has_usable_types(node: Node) -> bool:
         return False
     if is_float(node.x) and is_float(node.y):
         return True
-    if not (is_byte(node.x) and is_byte(node.y)):
+    if not (is_byte(node.x) and is_byte(Value(node.result))):
         return False
     quantization = weights.info.quantization
     if weights.info.dtype not in (INT8, UINT8) or not quantization:
@@ -70,7 +70,7 @@ def requantization(node: Node) -> tuple[Array, Array, Array]:
     amplifies any other rounding. ``rest`` is 0 unless the bias is not in steps of the sum.
     """
     filters, bias = node.y.shape[-1], node.inputs[2]
-    x, y, quantization = codec(node.x.info), codec(node.y.info), node.operand(1).info.quantization
+    x, y, quantization = codec(node.x.info), codec(node.result), node.operand(1).info.quantization
     assert quantization
     step = np.float32(x.scale) * np.broadcast_to(np.array(quantization.scales, np.float32), filters)
     scale = np.maximum(step / np.float32(y.scale), np.finfo(np.float32).tiny)
@@ -121,6 +121,7 @@ class IntegerWeights(NamedTuple):
 
     panels: Array
     start: Array
+    totals: Array  # of each filter's weights, which the input's zero point multiplies
     offset: int
     scale: Array  # from that sum to the output's codes
     shift: Array
@@ -154,6 +155,7 @@ def integer_panels(node: Node, groups: int, width: int, selection: Selection) ->
     return IntegerWeights(
         derived(("integer panels", how), [stored], pack),
         per_filter((start + bias).astype(np.int32), groups, width),
+        per_filter(real_totals.astype(np.int32), groups, width),
         centre - zero,
         per_filter(scale, groups, width),
         per_filter(rest, groups, width),

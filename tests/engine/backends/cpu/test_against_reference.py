@@ -1,7 +1,5 @@
 """The kernels check no bounds, so they meet random geometries, layouts, types and threads."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -12,39 +10,11 @@ from atrous.engine.program import StepKind
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import NamedPadding
-from atrous.schema.layers.normalization import BatchNormalization
-from atrous.schema.layers.pooling import Pooling2d, PoolKind
-from atrous.schema.layers.reduction import Reducing
-from atrous.schema.layers.reshaping import Transpose
 from support.compare import assert_outputs_close
 from support.networks import SeededBuilder
 from support.random_networks import KINDS, NUMBERS, SPECIAL_KINDS, quantized, random_case
 
 CASES = 24
-
-
-def has_no_kernel(network, layer):
-    """Whether the layer is of a form that the backend may leave to NumPy."""
-    op, x = layer.op, network.info(layer.input(0))
-    if isinstance(op, Pooling2d):
-        return op.kind is PoolKind.L2 or has_window_in_the_padding(op, x.shape)
-    if isinstance(op, Reducing):  # the axes must be neighbours in memory
-        transposed = isinstance(network[layer.input(0).layer].op, Transpose)
-        return len(op.axes) > 1 and (transposed or max(op.axes) - min(op.axes) >= len(op.axes))
-    if isinstance(op, BatchNormalization):
-        return x.quantization is not None
-    if isinstance(op, Activation):
-        return op.function is Function.SOFT_RELU
-    return op.moves_data and any(
-        network.info(y).quantization != x.quantization for y in layer.ports
-    )
-
-
-def has_window_in_the_padding(op, shape):
-    net = SeededBuilder()
-    average = net.add(replace(op, kind=PoolKind.AVERAGE, count_padding=True), net.input(shape))
-    (shares,) = Session(net.returning(average), "reference").run([np.ones(shape, np.float32)])
-    return not (shares > 0).all()
 
 
 def left_to_numpy(session):
@@ -55,9 +25,8 @@ def left_to_numpy(session):
 @pytest.mark.parametrize("numbers", NUMBERS)
 @pytest.mark.parametrize("kind", KINDS | SPECIAL_KINDS)
 def test_every_method_matches_reference(kind, numbers):
-    """NumPy is the reference, so only a case that runs wholly in kernels counts."""
-    in_kernels = 0
-    for seed in range(5 * CASES):
+    """NumPy is the reference, so all of each case must run in kernels."""
+    for seed in range(CASES):
         network, inputs = random_case(kind, seed, numbers)
         expected = Session(network, "reference").run(inputs)
         subjects = [layer.id for layer in network.order if layer.name == "subject"]
@@ -68,12 +37,17 @@ def test_every_method_matches_reference(kind, numbers):
             session = Session(network, threads=(1, 2, 3, 16)[seed % 4], methods=methods)
             session.run(sample_inputs(network, seed + 1))  # leaves other values in reused buffers
             assert_outputs_close(session.run(inputs), expected, float32=1e-4)
-            for layer in left_to_numpy(session):
-                assert has_no_kernel(network, layer), f"seed {seed}: {layer.op} ran in NumPy"
-        in_kernels += not left_to_numpy(session)
-        if in_kernels == CASES:
-            break
-    assert in_kernels == CASES
+            assert not left_to_numpy(session), f"seed {seed}"
+
+
+@pytest.mark.parametrize("numbers", ["float16", "int16"])
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"conversion"}))
+def test_sixteen_bit_layers_run_on_the_float_kernels(kind, numbers):
+    for seed in range(6):
+        network, inputs = random_case(kind, seed, numbers)
+        session = Session(network, threads=1 + seed % 3)
+        assert_outputs_close(session.run(inputs), Session(network, "reference").run(inputs))
+        assert not left_to_numpy(session), f"seed {seed}"
 
 
 def bottleneck(seed, activation):

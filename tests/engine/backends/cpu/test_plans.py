@@ -18,12 +18,13 @@ from atrous.engine.program import StepKind
 from atrous.schema import ModelError
 from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.activation import Prelu
-from atrous.schema.layers.elementwise import ElementwiseBinary, ElementwiseUnary, Unary
+from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import Layout, NamedPadding
 from atrous.schema.layers.joining import Concat, Pad
 from atrous.schema.layers.normalization import BatchNormalization
 from atrous.schema.layers.reshaping import Transpose
 from atrous.schema.layers.resize import Interpolation, Resize
+from atrous.schema.layers.transcendental import Curve, Transcendental
 from atrous.schema.passes.layout.convert import convert_layout
 from support.compare import assert_outputs_close
 from support.networks import SeededBuilder, small_classifier
@@ -88,11 +89,11 @@ def test_an_nchw_network_is_converted_only_at_its_ends():
 
 def test_a_layer_without_a_kernel_runs_in_numpy_and_is_marked():
     net = SeededBuilder()
-    x = net.add(ElementwiseUnary(Unary.SIN), net.conv(net.input((1, 5, 5, 3)), 3, 8), name="sine")
+    x = net.add(Transcendental(Curve.ATAN), net.conv(net.input((1, 5, 5, 3)), 3, 8), name="angle")
     network = net.returning(net.conv(x, 8, 4))
-    assert checked_steps(network, uses_numpy=True)[0] == [[""], ["sine"], [""]]
+    assert checked_steps(network, uses_numpy=True)[0] == [[""], ["angle"], [""]]
     assert Session(network).program.steps[1].kind is StepKind.NUMPY
-    assert not choose_method(network, "sine").supported
+    assert not choose_method(network, "angle").supported
 
 
 def test_any_tensor_can_be_kept():
