@@ -17,7 +17,8 @@ def wilson_interval(share: float, count: int) -> tuple[float, float]:
     """The interval of a share of right answers."""
     centre, weight = share + _Z**2 / (2 * count), 1 + _Z**2 / count
     margin = _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
-    return max((centre - margin) / weight, 0), min((centre + margin) / weight, 1)
+    low, high = (centre - margin) / weight, (centre + margin) / weight
+    return max(min(low, share), 0), min(max(high, share), 1)  # rounding may leave out 0 or 1
 
 
 def paired_interval(lost: int, won: int, count: int) -> tuple[float, float]:

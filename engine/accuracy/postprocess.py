@@ -21,6 +21,7 @@ from atrous.schema.tensors import Array
 TASKS = ("classify", "segment", "detect")
 CONFIDENT = 0.5  # weaker detections come and go with rounding
 _TOP = 5
+_SHORTEST_SIGNAL = 32
 _SAME_BOX = 0.5  # intersection over union
 _UNKNOWN = ClassNames(())
 
@@ -138,6 +139,8 @@ def decode_outputs(
             return found
     if task == "classify" and len(reals) == 1 and np.atleast_2d(reals[0])[0].size == 1:
         return _one_score(reals[0].reshape(-1, 1), _ends_in_sigmoid(network, ports[0]), labels)
+    if task is None and labels is None:
+        reals = [real for real in reals if not _is_signal(network, real)]
     predictions = (_decode_one(real, labels) for real in reals if real.size)
     return next((each for each in predictions if each and task in (None, each.task)), None)
 
@@ -147,6 +150,12 @@ def agreement(before: Prediction | None, after: Prediction | None) -> float | No
     if before is None or type(before) is not type(after):
         return None
     return before.agreement(after)  # type: ignore[arg-type]
+
+
+def _is_signal(network: Network, real: Array) -> bool:
+    """Whether a long row has an input's shape, as a denoiser's does: it holds no class scores."""
+    is_row = real.size >= _SHORTEST_SIGNAL and real.size == max(real.shape)
+    return is_row and any(each.shape == real.shape for each in network.inputs)
 
 
 def _decode_one(real: Array, labels: Labels | None) -> Prediction | None:

@@ -45,7 +45,8 @@ class Predictor:
         if first is None:
             shapes = ", ".join(format_shape(each.shape) for each in outputs)
             needed = _NEEDS[task] if task else "class scores, map of classes or boxes"
-            raise ModelError(f"the network's outputs ({shapes}) are no {needed}")
+            advice = "" if task else "; if they are, choose the task"
+            raise ModelError(f"the network's outputs ({shapes}) are no {needed}{advice}")
         if given and first.note:
             raise ModelError(first.note)
         self.task, self.names = first.task, first.names

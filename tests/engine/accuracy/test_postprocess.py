@@ -132,3 +132,12 @@ def test_real_models_see_the_cat(model, names, expected):
     outputs = Session(network).run(read_inputs(network, MODELS / "photos" / "cat.png"))
     found = decode_outputs(network, outputs, read_labels(MODELS / "labels" / f"{names}.txt"))
     assert (found.boxes if isinstance(found, Detections) else found.entries)[0].label == expected
+
+
+def test_a_signal_is_not_taken_for_class_scores():
+    builder = SeededBuilder()
+    builder.output(builder.input((1, 1, 256)))
+    network = builder.finish()
+    outputs = [np.linspace(-1, 1, 256, dtype=np.float32).reshape(1, 1, 256)]
+    assert decode_outputs(network, outputs) is None
+    assert decode_outputs(network, outputs, task="classify").task == "classify"
