@@ -41,7 +41,7 @@ def short_name(layer: Layer) -> str:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    return text if text[1:2].isupper() else text[:1].upper() + text[1:]  # mAP stays
 
 
 def counted(count: int, noun: str) -> str:

@@ -182,6 +182,7 @@ class ExportDialog(QDialog):
             self.progress.setFormat(doing)
 
     def _show_report(self, report: ExportReport) -> None:
+        self._profiler.remember_for(report.path)
         is_clean = report.verified and not report.warnings
         joint = "and" if report.verified else "but"
         self.outcome.say(f"Exported, {joint} {report.verdict}.", True if is_clean else None)

@@ -260,8 +260,13 @@ class Picture:
         drawing = self.geometry.drawing
         painter.setFont(self._small_font)
         painter.setPen(QColor(colours.muted))
-        for anchor, port in {shape_anchor(drawing, link): link.port for link in links}.items():
-            painter.drawText(QPointF(*anchor), shape_text(self.network, port))
+        ends: dict[float, float] = {}  # of the last text on each line, which the next must clear
+        shapes = {shape_anchor(drawing, link): link.port for link in links}
+        for (x, y), port in sorted(shapes.items()):
+            if x >= ends.get(y, x):
+                text = shape_text(self.network, port)
+                painter.drawText(QPointF(x, y), text)
+                ends[y] = x + painter.fontMetrics().horizontalAdvance(text)
 
     def _paint_wire(self, painter: QPainter, link: Link, colour: QColor, width: float) -> None:
         path = self.geometry.path(link)

@@ -15,7 +15,7 @@ from atrous.app.panels.panel import Panel, side_by_side
 from atrous.app.panels.plots import ScatterPlot
 from atrous.app.panels.table import Column, Table
 from atrous.app.profiler import Profiler
-from atrous.app.profiler.data_dialog import choose_data
+from atrous.app.profiler.data_dialog import choose_calibration
 from atrous.app.profiler.device_dialog import choose_budget
 from atrous.app.profiler.devices import describe, full_title
 from atrous.app.profiler.profiler import obstacle_in
@@ -94,7 +94,7 @@ class FitPanel(Panel):
         if self.profiler.limits == Limits() or self.profiler.data.choice.calibration:
             self.start()
         else:
-            choose_data(self.profiler.data, self, self.start)
+            choose_calibration(self.profiler.data, self, self.start)
 
     def start(self) -> None:
         """Search from the network on screen, with the window's device, data and budget."""
@@ -173,7 +173,7 @@ class FitPanel(Panel):
         column.setSpacing(2)
         column.addWidget(side_by_side([self.plot, self.table], [2, 3]), 1)
         column.addWidget(self.notes)
-        self.notes.setIndent(6)
+        self.notes.setContentsMargins(6, 0, 6, 0)
         return content
 
     def refresh(self) -> None:

@@ -66,6 +66,7 @@ class Plot(pg.PlotWidget):
         self.plotItem.hideButtons()
         self.plotItem.disableAutoRange()
         self.plotItem.setMouseEnabled(x=True, y=False)
+        self.plotItem.vb.sigResized.connect(self.viewport().update)  # the key follows its edge
 
     def start(
         self, marks: int, describe: Callable[[int], str], left: str, bottom: str = ""

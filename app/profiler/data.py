@@ -125,8 +125,12 @@ class Data(QObject):
         self._take((None, None, "reading the data was cancelled"))
 
     def _remember(self) -> None:
+        self.remember_for(self._document.path)
+
+    def remember_for(self, model: Path | None) -> None:
+        """Keep the choice for the next time that this file is opened."""
         chosen = {name: str(each) for name, each in asdict(self.choice).items() if each}
-        remember_for(self._document.path, "data", chosen)
+        remember_for(model, "data", chosen)
 
     def _recalled(self) -> DataChoice:
         stored = recall_for(self._document.path, "data")

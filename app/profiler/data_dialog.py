@@ -148,9 +148,22 @@ def _chooser(tip: str, options: dict[str, str], current: str | None) -> Chooser:
     return chooser
 
 
-def choose_data(data: Data, parent: QWidget, then: Callable[[], object] = lambda: None) -> None:
-    """Open the dialog, and go on if it is accepted."""
+def choose_data(
+    data: Data, parent: QWidget, show_scores: Callable[[], object] = lambda: None
+) -> None:
+    """Open the dialog. If that gives another test folder, show its scores."""
+    dialog, old = DataDialog(parent.window(), data), data.choice.folder
+    dialog.accepted.connect(lambda: data.choice.folder in (None, old) or show_scores())
+    present(dialog)
+
+
+def choose_calibration(
+    data: Data, parent: QWidget, then: Callable[[], object] = lambda: None
+) -> None:
+    """Open the dialog at the calibration folder, and go on if it is accepted."""
     dialog = DataDialog(parent.window(), data)
+    dialog.setWindowTitle("Data: Choose a Calibration Folder")
+    dialog.calibration.text.setFocus()
     dialog.accepted.connect(then)
     present(dialog)
 
@@ -158,5 +171,5 @@ def choose_data(data: Data, parent: QWidget, then: Callable[[], object] = lambda
 def data_button(data: Data) -> QPushButton:
     """The button by which a dialog that needs data opens this one."""
     tip = "The test and calibration folders, class names, and how a picture becomes an input"
-    made: QPushButton = button("Data…", tip, lambda: choose_data(data, made))
+    made: QPushButton = button("Data…", tip, lambda: choose_calibration(data, made))
     return made

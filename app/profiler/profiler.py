@@ -1,5 +1,6 @@
 """The profiler's state: how to run, on what, against which baseline, and what was found."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -75,6 +76,7 @@ class Profiler(QObject):
         self.obstacle = ""  # why the last measurement failed
         self._imported: Result | None = None
         self._outdated = False
+        self._followed_scorer: object = None
         self._differences: WeakKeyDictionary[Network, Difference] = WeakKeyDictionary()
         self._costs: WeakKeyDictionary[Network, Cost] = WeakKeyDictionary()
         self._figures: WeakKeyDictionary[Network, str] = WeakKeyDictionary()
@@ -239,7 +241,9 @@ class Profiler(QObject):
 
         self._files["text"].start(f"Reading {path.name}", read, self._take_file)
 
-    def open_input(self, path: Path, kind: str = "input") -> None:
+    def open_input(
+        self, path: Path, kind: str = "input", fail: Callable[[str], None] | None = None
+    ) -> None:
         network = self.document.network
         feed = replace(self.feed, path=path, chosen_for=None)
 
@@ -247,7 +251,9 @@ class Profiler(QObject):
             self.set_feed(replace(self.feed, path=path, chosen_for=network))
             self.file_opened.emit(kind)
 
-        self._files["input"].start(f"Reading {path.name}", lambda _: feed.arrays_for(network), take)
+        self._files["input"].start(
+            f"Reading {path.name}", lambda _: feed.arrays_for(network), take, fail
+        )
 
     def open_labels(self, path: Path) -> None:
         self._files["text"].start(
@@ -291,13 +297,18 @@ class Profiler(QObject):
         for kind in ("input", "text"):
             self._files[kind].cancel()
         network = self.document.network
-        unchanged = replace(self.config, methods={}), self.limits
+        unchanged = replace(self.config, methods={}), Limits()  # a budget is one model's
         self.config, self.limits = recall_device(self.document.path) or unchanged
         self.limits_changed.emit()
         self.feed, self.result, self._imported = Feed(), None, None
         self._set_baseline(None if obstacle_in(network) else Baseline(network, self.config))
         self._costs.clear()
         self.data.start_afresh()
+
+    def remember_for(self, path: Path) -> None:
+        """Let an exported copy open with this device, budget and data."""
+        remember_device(path, self.config, self.limits)
+        self.data.remember_for(path)
 
     def _remember(self) -> None:
         remember_device(self.document.path, self.config, self.limits)
@@ -311,6 +322,12 @@ class Profiler(QObject):
         )
         self._score()
         self.workload_changed.emit()
+        if (scorer := self.data.scorer) is not self._followed_scorer:
+            self._followed_scorer = scorer
+            if scorer and self.feed.path is None and not self._files["input"].busy:
+                # A real input shows more in Tensors, and checks an export better, than noise.
+                samples = scorer.samples
+                self.open_input(samples.folder / samples.names[0], "input", lambda _: None)
 
     def _score(self) -> None:
         """Ask for the accuracy of the network on screen, once its time is known."""

@@ -215,6 +215,7 @@ def _rewrite(window: "MainWindow") -> Rows:
 
 def _profile(window: "MainWindow") -> Rows:
     profiler, jobs, has_layers = window.profiler, window.document.jobs, _has_layers(window)
+    show_scores = partial(window.arrangement.reveal, "Accuracy")
     return [
         Action("profile.run", "&Profile", "Time each layer now, for longer than Live does",
                profiler.profile, "play", "F5", has_layers),
@@ -233,8 +234,8 @@ def _profile(window: "MainWindow") -> Rows:
         Action("profile.input", "Choose &Input…", "Run on a picture, an .npy or an .npz",
                partial(choose_input, profiler, window), "", "", has_layers),
         Action("profile.data", "Choose &Data…", "Test and calibration folders, and preprocessing",
-               partial(choose_data, profiler.data, window), "image-multiple-outline", "",
-               has_layers),
+               partial(choose_data, profiler.data, window, show_scores), "image-multiple-outline",
+               "", has_layers),
         Action("profile.labels", "Open L&abels…", "Name the classes of the outputs",
                partial(choose_labels, profiler, window), "", "", has_layers),
         Action("profile.import", "I&mport Profile…", "Show times that a device measured",

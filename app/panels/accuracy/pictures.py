@@ -32,11 +32,12 @@ class Picture:
     boxes: Sequence[Box] = ()
     mask: Array | None = None
     names: ClassNames | None = None
+    note: str = ""
 
     def describe(self, row: int, column: int) -> str:
         """The tooltip of a pixel."""
         if self.mask is None or self.names is None:
-            return units.tip(self.title, [])
+            return units.tip(self.note or self.title, [])
         found = int(self.mask[row, column])
         return units.tip("ignored" if found == IGNORED else self.names.name(found), [])
 
@@ -77,11 +78,12 @@ def _difference(pixels: Array, masks: list[Array], labelled: bool) -> Picture:
     differs = (before != after) & (masks[0] != IGNORED) & (after != IGNORED)
     marked[differs] = _OTHER
     title = f"{'Errors' if labelled and len(masks) == 2 else 'Changed'}: {differs.mean():.1%}"
+    note = ""
     if len(masks) == 3:
         marked[differs & (before == masks[0])] = _LOST
         marked[differs & (after == masks[0])] = _WON
-        title += ", red lost, blue won"
-    return Picture(title, marked)
+        note = "Red was lost, and blue won"
+    return Picture(title, marked, note=note)
 
 
 class Gallery(QWidget):

@@ -25,6 +25,8 @@ from atrous.engine.accuracy.evaluation import Evaluation
 from atrous.engine.preprocessing import NORMALIZATIONS
 from atrous.schema.errors import ModelError
 
+_WITHOUT_SCORES = "Agreement shows how far an edit moves the outputs of any network."
+
 
 class ClassRow(NamedTuple):
     """A class's score now, and before if there is a before."""
@@ -47,7 +49,7 @@ class SampleRow(NamedTuple):
 
 
 def _ink(row: ClassRow | SampleRow) -> str | None:
-    if row.before is None or row.before == row.after:
+    if row.before is None or units.percent(row.before) == units.percent(row.after):
         return None
     return theme().colours.worse if row.after < row.before else theme().colours.better
 
@@ -130,7 +132,8 @@ class ScoresView(TensorView):
             self._scores.want(panel=(before, after))
         score = self._scores.of(after)
         if score.evaluation is None:
-            return score.failure or ("Cancelled." if self._scores.paused else "Measuring…")
+            failure = score.failure and f"{sentence(score.failure)}.\n{_WITHOUT_SCORES}"
+            return failure or ("Cancelled." if self._scores.paused else "Measuring…")
         change = before and self._scores.change(before, after)
         if not change:
             self._subjects.pop("Before", None)

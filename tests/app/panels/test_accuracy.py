@@ -134,7 +134,8 @@ def test_masks_show_their_difference_and_a_click_enlarges_them(bench, show, tmp_
     bench.profiler.open_file(flags(tmp_path))
     blind_to_blue(bench.document)
     gallery = show().scores.gallery
-    titles = ["Label", "Before", "Now", "Changed: 50.0%, red lost, blue won"]
+    titles = ["Label", "Before", "Now", "Changed: 50.0%"]
+    assert "Red was lost" in gallery.pictures[3].describe(0, 0)
     assert [each.title for each in gallery.pictures] == titles
     assert gallery.pictures[3].pixels[0, -1].tolist() == [213, 94, 0]
     QTest.mouseClick(gallery.images[3], LEFT)
@@ -207,3 +208,4 @@ def test_a_dropped_folder_without_labels_calibrates(bench, show, tmp_path):
             bench.profiler.open_file(folder)
         show()
         assert bench.profiler.data.choice == DataChoice(labelled, photos)
+    assert bench.profiler.feed.path.is_relative_to(tmp_path)  # a sample, in place of noise

@@ -117,6 +117,8 @@ def test_the_device_and_its_budget_come_back_with_their_model(user, devices, ope
     assert profiler.config == RunConfig("ethos-u", device="u55-64", vela=vela)
     assert profiler.limits == Limits(memory_bytes=2048)
     assert later.window.findChild(DeviceChooser).currentText() == "ethos-u: u55-64"
+    later.document.open(int8_network())
+    assert (profiler.config.device, profiler.limits) == ("u55-64", Limits())
 
 
 @needs_micro
@@ -161,6 +163,16 @@ def test_the_limits_on_macs_and_accuracy_are_part_of_the_budget(user):
     user.press("F5")
     user.settle()
     assert verdict.text() == "May not fit"  # no data tells what was lost
+
+
+def test_an_export_opens_with_the_budget_of_its_source(user, tmp_path):
+    set_budget(user, memory="2 KiB")
+    user.menu("file.export")
+    user.type(str(tmp_path / "copy.onnx"), into=user.dialog.path)
+    user.answer("Export")
+    user.answer("Close")
+    user.open(tmp_path / "copy.onnx")
+    assert user.window.profiler.limits == Limits(memory_bytes=2048)
 
 
 def test_a_share_is_of_the_baseline_and_the_peaks_layers_are_marked(user, devices):
