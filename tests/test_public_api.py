@@ -18,6 +18,7 @@ PUBLIC = [
     "atrous.engine.compress",
     "atrous.engine.export",
     "atrous.engine.profiling",
+    "atrous.engine.search",
 ]
 
 

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_preprocessing(parser)
     group = parser.add_argument_group("limits; a percentage is of the given model's figure")
     for name, example in _LIMITS.items():
-        group.add_argument(f"--max-{name}", metavar=f"{example}|50%")
+        group.add_argument(f"--max-{name}", metavar="LIMIT", help=f"such as {example} or 50%%")
     group.add_argument("--max-drop", type=float, metavar="POINTS", help="of accuracy")
     parser.add_argument("--save-recipe", type=Path, metavar="FILE", help="the chosen edits")
     parser.add_argument("--seed", type=int, default=0, help="for dividing the data (default: 0)")

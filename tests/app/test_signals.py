@@ -39,7 +39,7 @@ from atrous.app.window.main import MainWindow
 from atrous.engine.export import export
 from atrous.schema import load
 
-def start(window, model):
+def start(window, model, signature):
     work = lambda job: export(load(model), "out.onnx", progress=job)
     window.document.jobs.lane().start("Exporting", work, print)
 

@@ -127,7 +127,8 @@ def test_every_edit_has_an_option(capsys):
     with pytest.raises(SystemExit):
         main(["edit", "--help"])
     options = capsys.readouterr().out.split()
-    assert [verb for verb in COMMANDS if f"--{verb}" not in options] == []
+    spelt = {"follow-channels": "fix"}  # with --calibration, that makes this edit
+    assert [verb for verb in COMMANDS if f"--{spelt.get(verb, verb)}" not in options] == []
 
 
 @pytest.mark.parametrize(

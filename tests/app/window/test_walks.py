@@ -38,7 +38,7 @@ def test_deeplab_is_dilated_profiled_saved_and_run_by_arm_nn(user, window, tmp_p
     user.type("3", into=window.inspector.parameters.fields["dilation"].spins[0])
     user.settle()
     edited = user.document.network
-    assert edited[depthwise.id].op.dilation == (3, 1)
+    assert edited[depthwise.id].op.dilation == (3, 3)
     assert window.profiler.result.network is edited
     assert not window.panels["Timings"].is_empty
     assert window.history.model().index(1, 1).data(Qt.ItemDataRole.DisplayRole)

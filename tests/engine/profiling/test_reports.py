@@ -103,5 +103,6 @@ def test_the_page_works_in_a_browser(comparison, tmp_path, compared):
     assert seen["names"] == [f"{FORMULA} + stem_relu", MARKUP, "dense"]
     assert (seen["planted"], seen["fetched"], seen["title"]) == (0, 0, f"{MARKUP} – Atrous")
     assert (seen["drawn"], seen["nodes"]) == ([True] * 5, len(comparison.after.network.listed))
-    assert sorted(seen["chosen"]) == ["LI 5"] * compared + ["TR 5"] + ["g 5"] * 4
+    in_blocks = ["P 5", "SUMMARY 5 6"]  # the layer's line, and its block's
+    assert sorted(seen["chosen"]) == ["LI 5"] * compared + in_blocks + ["TR 5"] + ["g 5"] * 4
     assert seen["sorted"] == [MARKUP, f"{FORMULA} + stem_relu", "dense"]
