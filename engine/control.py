@@ -23,7 +23,9 @@ from atrous.schema.passes.rewriter import Result, Rewriter
 from atrous.schema.tensors import Array
 
 Build = Callable[[Network, Options], Program]
-State = dict[str, Array]  # the variables that a run has assigned, by key
+State = dict[
+    str, Array
+]  # the values of variables, by key; one that is missing has its initial value
 
 _MOST_PROGRAMS = 64
 
@@ -60,15 +62,35 @@ class ControlledProgram(Program):
         self._subgraphs: dict[Network, Program] = {}
         self._cancelled = False
 
+        self._has_subgraphs = any(
+            isinstance(layer.op, ControlFlow) for layer in inlining.network.layers.values()
+        )
+        keys = [op.key for op in self._variables]
+        feeds = list(map(keys.index, self._assigned))
+        self._held = self._program.keep_state(len(keys), feeds) if keys else []
+
         self._network, self._source_of = network, inlining.source_of
         self.device, self.activation_bytes = self._program.device, self._program.activation_bytes
         if inline:
             self._describe_steps()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        self._cancelled = False
-        with running_subgraphs(self._run_subgraph):
-            results = self._program.run(self._with_state(inputs))
+        held = self._held
+        if held is None:
+            inputs = self._with_state(inputs)
+        elif held and self._state.get(self._variables[0].key) is not held[0]:
+            # After a reset, or runs of another program, the state moves into this one.
+            for op, array, value in zip(self._variables, held, self._with_state(()), strict=True):
+                array[...] = value
+                self._state[op.key] = array
+        if self._has_subgraphs:
+            self._cancelled = False
+            with running_subgraphs(self._run_subgraph):
+                results = self._program.run(inputs)
+        else:
+            results = self._program.run(inputs)
+        if held is not None:
+            return results
         self._state.update(zip(self._assigned, results[self._outputs :], strict=True))
         return results[: self._outputs]
 

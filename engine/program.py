@@ -74,6 +74,14 @@ class Program(ABC):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs for inputs that have been checked. They are the caller's to keep."""
 
+    def keep_state(self, count: int, feeds: Sequence[int]) -> list[Array] | None:
+        """Keep the last ``count`` inputs from run to run, if it can, and return their arrays.
+
+        The last outputs then replace those of them that ``feeds`` lists, after each whole run.
+        From then on ``run`` neither takes those inputs nor gives those outputs.
+        """
+        return None
+
     @abstractmethod
     def step_seconds(self) -> Array:
         """What each step took in the last run."""

@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from atrous.engine.backends import DEFAULT_BACKEND, find_backend
+from atrous.engine.branches import build_by_course
 from atrous.engine.control import State, build_program
 from atrous.engine.host import usable_cores
 from atrous.engine.memory import live_bytes
@@ -61,8 +61,18 @@ class Session:
     def run(self, inputs: Sequence[ArrayLike]) -> list[Array]:
         """Arrays in the order of ``network.inputs``, to arrays in that of ``network.outputs``."""
         with self._lock:
-            if self._are_as_planned(inputs):
-                return self.program.run(cast("list[Array]", inputs))
+            # The usual case, tested quickly: a wake-word model's whole run takes microseconds.
+            if type(inputs) is list and len(inputs) == len(self._forms):
+                for position, shape, dtype in self._forms:
+                    array = inputs[position]
+                    if (
+                        type(array) is not np.ndarray
+                        or array.shape != shape
+                        or array.dtype != dtype
+                    ):
+                        break
+                else:
+                    return self.program.run(inputs)  # type: ignore[arg-type]
             arrays = stored_inputs(self.network, inputs, self._bindings)
             if (shapes := [array.shape for array in arrays]) != self._shapes:
                 self._plan(bind_to_shapes(self.network, shapes))
@@ -82,27 +92,20 @@ class Session:
         """From another thread: make the run under way raise Cancelled."""
         self.program.cancel()
 
-    def _are_as_planned(self, inputs: Sequence[ArrayLike]) -> bool:
-        """The usual case, tested quickly: a wake-word model's whole run takes microseconds."""
-        if type(inputs) is not list or len(inputs) != len(self._forms):
-            return False
-        for array, (shape, dtype) in zip(inputs, self._forms):  # noqa: B905 - strict is slow
-            if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
-                return False
-        return True
-
     def _plan(self, network: Network) -> None:
         require_runnable(network)
         backend = find_backend(self.backend)
         build = backend.load().build
         build = build if backend.exports else partial(build_in_parts, build)
-        self.program: Program = build_program(
-            build, network, self._options, self._state, inline=not backend.exports
+        inline = not backend.exports
+        plan = partial(
+            build_program, build, options=self._options, state=self._state, inline=inline
         )
+        self.program: Program = build_by_course(plan, network) if inline else plan(network)
         self.network = network  # with the dynamic dimensions of the last run
         self._bindings = network.inputs
         self._shapes = [binding.shape for binding in self._bindings]
-        self._forms = [(binding.shape, binding.dtype) for binding in self._bindings]
+        self._forms = [(at, each.shape, each.dtype) for at, each in enumerate(self._bindings)]
 
 
 def stored_inputs(

@@ -394,3 +394,18 @@ def test_a_fused_operator_is_one_layer_that_runs_and_converts(tmp_path, node, x,
     assert_runs(network, [[x]], [expected])
     if x.dtype != np.uint8 and "Quantize" not in node:
         tflite_models.assert_written_rightly(network, tmp_path, [x], expected)
+
+
+def test_a_branch_that_a_setting_decides_runs_in_kernels(tmp_path):
+    graph = f"""(float[1,4] x, int64 rate) => (float[1,4] y) {{
+        x2 = Mul(x, x) c = Greater(rate, limit) y = If(c) <{BRANCHES}> }}"""
+    path = stored(tmp_path, model_of(graph, w=normal(4, 4), limit=np.int64(8000)))
+    session, plans = Session(load(path)), set()
+    for rate in (16000, 8000, 44100, 0, 16000):
+        inputs = [ROW * rate, np.array(rate)]
+        assert_outputs_close(session.run(inputs), run_in_onnxruntime(path, inputs))
+        steps = session.program.steps
+        assert "numpy" not in {step.kind for step in steps}
+        assert len(session.program.step_seconds()) == len(steps)
+        plans.add(id(steps))
+    assert len(plans) == 2

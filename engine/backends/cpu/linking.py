@@ -11,6 +11,7 @@ from atrous.engine.backends.cpu.schedule import (
     SYMBOLIC,
     NumpyStage,
     Schedule,
+    Task,
     aligned_bytes,
 )
 from atrous.engine.planner.buffers import Lifetime, pack_buffers
@@ -26,6 +27,23 @@ def _starts(lengths: Sequence[int]) -> Array:
     return np.array([0, *itertools.accumulate(lengths)], np.int64)
 
 
+def _tasks(stages: Sequence[list[Task] | NumpyStage]) -> list[list[Task]]:
+    return [[] if isinstance(each, NumpyStage) else each for each in stages]
+
+
+def _joined(stages: Sequence[list[Task] | NumpyStage]) -> list[list[Task] | NumpyStage]:
+    """Stages of one task that follow each other are one: there is nobody to wait for."""
+    joined: list[list[Task] | NumpyStage] = []
+    for alone, run in itertools.groupby(stages, lambda x: isinstance(x, list) and len(x) <= 1):
+        if alone:
+            joined.append(
+                [[call for stage in _tasks(list(run)) for task in stage for call in task]]
+            )
+        else:
+            joined += run
+    return joined
+
+
 class Linked:
     """``external`` buffers are the inputs and results, whose arrays ``bind`` supplies.
 
@@ -35,7 +53,8 @@ class Linked:
     def __init__(
         self, schedule: Schedule, external: Sequence[int], lasting: Collection[int]
     ) -> None:
-        stages = [[] if isinstance(each, NumpyStage) else each for each in schedule.stages]
+        self.stages = _joined(schedule.stages)
+        stages = _tasks(self.stages)
         tasks = [task for stage in stages for task in stage]
         calls = [call for task in tasks for call in task]
         self.records = np.frombuffer(bytearray().join(call.record for call in calls), np.int64)
@@ -50,7 +69,9 @@ class Linked:
 
         cells = np.flatnonzero(self.records >= SYMBOLIC)
         buffers, offsets = np.divmod(self.records[cells] - SYMBOLIC, 1 << OFFSET_BITS)
-        mentions = self.call_stages[np.searchsorted(starts, cells, "right") - 1]
+        planned = [sum(map(len, stage)) for stage in _tasks(schedule.stages)]
+        moments = np.repeat(np.arange(len(planned)), planned)  # of each call, before joining
+        mentions = moments[np.searchsorted(starts, cells, "right") - 1]
         self._allocate(schedule, buffers, mentions, external, lasting)
         self.records[cells] = self.arena.ctypes.data + self._offsets[buffers] + offsets
 

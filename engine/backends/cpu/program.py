@@ -80,6 +80,7 @@ class CpuProgram(Program):
         self.removed = removed_layers(network, self.steps)
         self.device = device_name()
         self.activation_bytes = self._linked.arena.nbytes
+        self._feeds: list[tuple[memoryview, memoryview]] = []
         self._kept: dict[Port, Array] = {}
         self._numpy_seconds = np.zeros(len(self.steps))
         self._total_seconds = 0.0
@@ -94,15 +95,34 @@ class CpuProgram(Program):
             outputs = self._run_with_large(inputs, start)
         else:
             self._run_segments(start)
-            outputs = [view.copy() for view in self._results if view is not None]
+            outputs = list(map(np.ndarray.copy, self._results))  # type: ignore[arg-type]
+        for variable, result in self._feeds:
+            variable[:] = result
         self._total_seconds = time.perf_counter() - start
         return outputs
+
+    def keep_state(self, count: int, feeds: Sequence[int]) -> list[Array] | None:
+        plan, bound = self._plan, self._linked.bound
+        first, given = len(plan.inputs) - count, len(plan.outputs) - len(feeds)
+        pairs = [(first + feed, y) for feed, y in zip(feeds, plan.outputs[given:], strict=True)]
+        if any(each.info.nbytes > _LARGEST_COPIED for each in plan.inputs[first:]) or any(
+            y.storage in plan.inputs[first:]  # it could be replaced before it is copied
+            or y.storage in self._large.values()
+            or y.is_constant
+            or (y.shape, y.info.dtype) != (bound[position].shape, bound[position].dtype)
+            for position, y in pairs
+        ):
+            return None
+        self._feeds = [(_octets(bound[position]), _octets(self._view(y))) for position, y in pairs]
+        self._rooms = [each for each in self._rooms if each[0] < first]
+        del self._results[given:]
+        return bound[first : first + count]
 
     def _run_with_large(self, inputs: Sequence[Array], start: float) -> list[Array]:
         linked = self._linked
         try:
             for position, value in self._large.items():
-                is_input, size = position < len(inputs), value.info.size
+                is_input, size = position < len(self._plan.inputs), value.info.size
                 array = (
                     inputs[position]
                     if is_input
@@ -119,15 +139,15 @@ class CpuProgram(Program):
                 if owner is None
                 else linked.bound[owner].reshape(value.shape)
                 for value, view, owner in zip(
-                    self._plan.outputs, self._results, self._owners, strict=True
+                    self._plan.outputs, self._results, self._owners, strict=False
                 )
             ]
         finally:
             linked.unbind(self._large)
 
     def _run_segments(self, start: float) -> None:
-        state, schedule = self._state, self._schedule
-        state.fill(0)
+        state, schedule = self._state_bytes, self._schedule
+        state[:] = self._zeros
         for segment in self._segments:
             if isinstance(segment, NumpyStage):
                 self._run_in_numpy(segment)
@@ -138,14 +158,14 @@ class CpuProgram(Program):
             if schedule.faults and (fault := schedule.fault.item()):
                 schedule.fault.fill(0)
                 raise self._network.error(*schedule.faults[fault - 1])
-            if state.item(0):
+            if state[0]:
                 raise Cancelled
-        for port, placed in self._plan.kept.items():
-            self._kept[port] = placed.restore(self._view(placed.value))
+        if kept := self._plan.kept:
+            self._kept = {at: each.restore(self._view(each.value)) for at, each in kept.items()}
 
     def step_seconds(self) -> Array:
         """Each stage's time on the wall is shared among its calls, by the time that each took."""
-        linked, stages = self._linked, len(self._schedule.stages)
+        linked, stages = self._linked, len(self._linked.stages)
         ends = self._state[1 : 1 + stages, 1]
         starts = np.roll(ends, 1)
         starts[self._first_stages] = self._state[1 + stages :][: len(self._first_stages), 1]
@@ -161,21 +181,22 @@ class CpuProgram(Program):
         return self._kept[port]
 
     def cancel(self) -> None:
-        self._state[0, 0] = 1
+        self._state_bytes[0] = 1
 
     def _prepare_runner(self) -> None:
         schedule, linked = self._schedule, self._linked
-        stages = len(schedule.stages)
+        stages = len(linked.stages)
         # A cache line each: the cancel flag, stages' finishes, segments' starts, tasks' claims.
         lines = 1 + 2 * stages + int(linked.stage_starts[-1])
         self._state = aligned(np.zeros((lines, CACHE_LINE // 8), np.int64))
+        self._state_bytes, self._zeros = _octets(self._state), bytes(self._state.nbytes)
         most = min(schedule.threads, threads.pool_size())
         scratch_bytes = -(-(schedule.scratch_bytes + OVERREAD) // ALIGNMENT) * ALIGNMENT
         scratch = schedule.share(aligned_bytes(most * scratch_bytes))
         self._segments: list[NumpyStage | _Segment] = []
         self._first_stages: list[int] = []
         state = self._state.ctypes.data
-        kinds = [each if isinstance(each, NumpyStage) else None for each in schedule.stages]
+        kinds = [each if isinstance(each, NumpyStage) else None for each in linked.stages]
         for in_numpy, group in itertools.groupby(range(stages), kinds.__getitem__):
             if in_numpy:
                 self._segments.append(in_numpy)
@@ -195,7 +216,7 @@ class CpuProgram(Program):
                 scratch_bytes=scratch_bytes,
                 yield_core=threads.yield_function(),
             )
-            widest = max(len(schedule.stages[index]) for index in indices)
+            widest = max(len(linked.stages[index]) for index in indices)
             address = schedule.hold(np.frombuffer(encode(table), np.int64))
             start, finish = (
                 self._state[1 + stages + len(self._first_stages)],
@@ -227,6 +248,10 @@ class CpuProgram(Program):
             return value.array
         memory = self._linked.memory(self._schedule.address(value), value.info.nbytes)
         return memory.view(value.info.dtype).reshape(value.shape)
+
+
+def _octets(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
 
 
 def _is_readable(array: Array, address: int) -> bool:
