@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from atrous.schema.ir.graph import Port
+from atrous.schema.ir.graph import Layer, Port, Tensor
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
+from atrous.schema.layers.indexing import Slice
+from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.reduction import Mean
-from atrous.schema.layers.reshaping import Transpose
+from atrous.schema.layers.reshaping import Reshape, Transpose
 from support.networks import SeededBuilder
 
 
@@ -84,3 +86,24 @@ def flax_layer_norm(x):
 def attention(x):
     scores = x.then(BatchMatMul(), x.then(Transpose((0, 2, 1)))) / 8**0.5 + np.tri(5)
     return scores.then(Softmax()).then(BatchMatMul(), x)
+
+
+def multi_head(x, tokens, heads, depth, mask=None, split=False):
+    """As timm writes it or, with `split`, as GPT-2 does."""
+    qkv = x.then(Reshape((2, tokens, 3, heads, depth)))
+    if split:
+        ports = x.net.put(Layer("", Splitter(2, parts=3), (qkv.port,), (Tensor(),) * 3)).ports
+        parts = [Term(x.net, port) for port in ports]
+    else:
+        size = 2, tokens, 1, heads, depth
+        parts = [qkv.then(Slice((0, 0, index, 0, 0), size)) for index in range(3)]
+    q, k, v = (each.then(Reshape((2, tokens, heads, depth))) for each in parts)
+    q, v = (each.then(Transpose((0, 2, 1, 3))) for each in (q * 3, v))
+    scores = q.then(BatchMatMul(), k.then(Transpose((0, 2, 3, 1)))) / depth**0.5
+    shares = (scores if mask is None else scores + mask).then(Softmax())
+    return shares.then(BatchMatMul(), v).then(Transpose((0, 2, 1, 3)))
+
+
+def attending(tokens, heads, depth, **options):
+    shape = 2, tokens, 3 * heads * depth
+    return network_of(lambda x: multi_head(x, tokens, heads, depth, **options), shape)

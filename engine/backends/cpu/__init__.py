@@ -26,12 +26,12 @@ def kernels_for(network: Network) -> list[Kernel]:
 def build(network: Network, options: Options) -> Program:
     for kernel in kernels_for(network):
         prepared(kernel)
-    plan = make_plan(network, options.keep, has_kernel, on_bytes=True)
+    plan = make_plan(network, options.keep, has_kernel, strided=True, on_bytes=True)
     return CpuProgram(network, plan, lower(network, plan, options))
 
 
 def method(network: Network, layer: LayerId, options: Options) -> MethodChoice:
-    return planned_method(network, layer, has_kernel, choose, on_bytes=True)
+    return planned_method(network, layer, has_kernel, choose, strided=True, on_bytes=True)
 
 
 def devices() -> list[str]:

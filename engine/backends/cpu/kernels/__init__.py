@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from atrous.engine.backends.cpu.kernels import (
+    attention,
     blend,
     bytewise,
     copy,
@@ -21,9 +22,11 @@ from atrous.engine.backends.cpu.kernels import (
     extremes,
     indexing,
     probes,
+    recurrent,
     rows,
     runner,
     scalars,
+    transposing,
     winograd,
 )
 from atrous.engine.backends.cpu.kernels.cache import compile_cached
@@ -97,13 +100,14 @@ FOR_ALL = [
     *(Kernel(blend.blend, (maximum,)) for maximum in (False, True)),
     *(Kernel(probes.arithmetic, (integers,)) for integers in (False, True)),
     Kernel(runner.team),
-    Kernel(epilogue.epilogue),
     *_typed(False),
 ]
 FOR_BYTES = [*_typed(True), Kernel(bytewise.lookup), Kernel(bytewise.add_codes)]
 FOR_DETECTORS = [Kernel(detection.detect)]
 # Compiled when a plan first needs them, or before that by a window that has nothing to run.
 ON_DEMAND = [
+    *map(Kernel, (epilogue.epilogue, transposing.transpose, attention.attention)),
+    *map(Kernel, (attention.short_softmax, recurrent.recur)),
     *(Kernel(scalars.compute, (on_floats,)) for on_floats in (True, False)),
     *(Kernel(extremes.extreme, (multiplies,)) for multiplies in (False, True)),
     *map(Kernel, (extremes.locate, indexing.gather, indexing.top_k, bytewise.quantize)),

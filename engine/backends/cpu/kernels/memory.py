@@ -93,6 +93,17 @@ def splat(_: Any, addresses: Any, index: Any, registers: Any) -> Typed:
 
 
 @intrinsic(prefer_literal=True)
+def filled(_: Any, number: Any, registers: Any) -> Typed:
+    """A row with the number in every lane."""
+    result = Tile(1, registers.literal_value)
+
+    def emit(builder: Any, value: Any, _: Any) -> Any:
+        return cgutils.pack_array(builder, [spread(builder, value)] * result.registers)
+
+    return emits(result(types.float32, registers), emit)
+
+
+@intrinsic(prefer_literal=True)
 def load_codes(_: Any, addresses: Any, index: Any, registers: Any, flip: Any, zero: Any) -> Typed:
     """Bytes as floats: ``(byte ^ flip) - zero``. A flip of 0x80 makes signed bytes unsigned."""
 

@@ -133,6 +133,11 @@ def convert(schedule: Schedule, target: Value, source: Value) -> None:
         )
 
 
+def scale_in_place(schedule: Schedule, floats: View, factor: float) -> None:
+    formula, info = Formula(Code.LINEAR, as_float32(factor), -0.0), TensorInfo(floats.shape)
+    schedule.stage(tasks(schedule, formula, [floats, floats], [info, info]))
+
+
 def in_floats(schedule: Schedule, value: Value) -> Value:
     """The value itself, or a float32 copy of it."""
     if value.is_constant:

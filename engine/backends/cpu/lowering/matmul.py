@@ -1,4 +1,7 @@
-"""The product of two computed matrices. The right one is packed into panels on every run."""
+"""The product of two computed matrices, read and written through strides.
+
+The right one is packed into panels on every run.
+"""
 
 import math
 from dataclasses import replace
@@ -7,14 +10,23 @@ import numpy as np
 
 from atrous.engine.backends.cpu.kernels import address, dense
 from atrous.engine.backends.cpu.kernels.dense import Product
-from atrous.engine.backends.cpu.lowering.codes import is_number
+from atrous.engine.backends.cpu.lowering.codes import bounds, is_number
 from atrous.engine.backends.cpu.lowering.dense import best_tile, block_size
-from atrous.engine.backends.cpu.lowering.elementwise import float_result, in_floats
+from atrous.engine.backends.cpu.lowering.elementwise import (
+    float_result,
+    formula_of,
+    in_floats,
+    scale_in_place,
+)
+from atrous.engine.backends.cpu.lowering.epilogue import Epilogue
+from atrous.engine.backends.cpu.lowering.images import Image
 from atrous.engine.backends.cpu.lowering.movement import Copies, stage_copies
 from atrous.engine.backends.cpu.lowering.views import View
 from atrous.engine.backends.cpu.schedule import Schedule
-from atrous.engine.planner import Node, Value
+from atrous.engine.planner import Node
+from atrous.engine.planner.matrices import MatrixProduct
 from atrous.schema.layers.dense import BatchMatMul
+from atrous.schema.tensors import Array, Dimensions
 
 _MOST_MATRICES = 4096
 
@@ -23,78 +35,102 @@ def supports(node: Node) -> bool:
     op = node.op
     assert isinstance(op, BatchMatMul)
     few = math.prod(node.y.shape[:-2]) <= _MOST_MATRICES
-    is_plain = op.is_plain and not node.has_epilogue
-    return is_plain and few and all(map(is_number, (*node.operands, node.y)))
+    if node.activation and formula_of(node.activation) is None:
+        return False
+    return op.is_plain and few and all(map(is_number, (*node.operands, node.y)))
 
 
-def _matrices(schedule: Schedule, value: Value, transposed: bool) -> View:
-    shape = (math.prod(value.shape[:-2]), *value.shape[-2:])
-    view = View.dense(schedule.address(value), shape, 4)
-    return view.transposed((0, 2, 1)) if transposed else view
+def matrix_offsets(view: View) -> Array:
+    """Where each matrix starts, in the order of the batch axes."""
+    offsets = np.zeros(1, np.int64)
+    for size, step in zip(view.shape[:-2], view.steps[:-2], strict=True):
+        offsets = np.add.outer(offsets, np.arange(size) * step).ravel()
+    return offsets
+
+
+def _distinct(view: View) -> View:
+    """Without the matrices that broadcasting repeats."""
+    batch = zip(view.shape[:-2], view.steps[:-2], strict=True)
+    return view._replace(shape=(*(size if step else 1 for size, step in batch), *view.shape[-2:]))
+
+
+def _temporary(schedule: Schedule, shape: Dimensions) -> View:
+    return View.dense(schedule.temporary(math.prod(shape) * 4), shape, 4)
+
+
+def _has_dense_rows(view: View) -> bool:
+    """Offsets that are negative would stand for padding."""
+    return (view.steps[-1] == 4 or view.shape[-1] == 1) and view.steps[-2] >= 0
 
 
 def _packing(right: View, panels: View) -> Copies:
-    width = panels.shape[3]
-    whole, rest = divmod(right.shape[2], width)
-    matrix_step, row_step, column_step = right.steps
-    steps = (matrix_step, column_step * width, row_step, column_step)
-    source = View(right.address, panels.shape, steps, 4)
-    yield panels.cut(1, slice(whole)), source.cut(1, slice(whole))
+    whole, rest = divmod(right.shape[-1], panels.shape[-1])
+    *batch, row, column = right.steps
+    source = View(right.address, panels.shape, (*batch, column * panels.shape[-1], row, column), 4)
+    yield panels.cut(-3, slice(whole)), source.cut(-3, slice(whole))
     last_target, last_source = (
-        view.cut(1, slice(whole, None)).cut(3, slice(rest)) for view in (panels, source)
+        view.cut(-3, slice(whole, None)).cut(-1, slice(rest)) for view in (panels, source)
     )
     yield last_target, last_source
 
 
 def lower(schedule: Schedule, node: Node) -> None:
     """8-bit matrices pass through floats."""
+    product = MatrixProduct.of(node)
     inputs = tuple(in_floats(schedule, each) for each in node.operands)
     with float_result(schedule, node.y) as y:
-        _multiply(schedule, replace(node, inputs=inputs, outputs=(y,)))
+        product = replace(product, inputs=inputs, outputs=(y,))
+        pairs = zip((*inputs, y), product.views, strict=True)
+        left, right, target = (View.strided(schedule, *each) for each in pairs)
+        result = target if _has_dense_rows(target) else _temporary(schedule, target.shape)
+        _multiply(schedule, product, left, right, result)
+        if result is not target:
+            stage_copies(schedule, iter([(target, result)]))
+        if epilogue := Epilogue.of(schedule, product):
+            image = Image.dense(target.address, 1, y.info.size // y.shape[-1], y.shape[-1] * 4)
+            epilogue.whole(image, image)
 
 
-def _multiply(schedule: Schedule, node: Node) -> None:
-    op = node.op
-    assert isinstance(op, BatchMatMul)
-    left = _matrices(schedule, node.x, op.transpose_x)
-    right = _matrices(schedule, node.operand(1), op.transpose_y)
-    (_, height, depth), channels = left.shape, right.shape[2]
-    tile = best_tile(height, channels, depth)
-    shape = (right.shape[0], math.ceil(channels / tile.width), depth, tile.width)
-    panels = View.dense(schedule.temporary(math.prod(shape) * 4), shape, 4)
+def _multiply(
+    schedule: Schedule, node: MatrixProduct, left: View, right: View, target: View
+) -> None:
+    (*batch, height, depth), channels = left.shape, right.shape[-1]
+    tile, right = best_tile(height, channels, depth), _distinct(right)
+    shape = (math.ceil(channels / tile.width), depth, tile.width)
+    panels = _temporary(schedule, (*right.shape[:-2], *shape))
     copies = list(_packing(right, panels))
-    if op.transpose_x:
-        upright = View.dense(schedule.temporary(left.size * 4), left.shape, 4)
-        copies.append((upright, left))
-        left = upright
+    if not _has_dense_rows(left):
+        upright = _temporary(schedule, _distinct(left).shape)
+        copies.append((upright, _distinct(left)))
+        left = upright.broadcast(left.shape)
     stage_copies(schedule, iter(copies))
+    if node.scale != 1:
+        scale_in_place(schedule, panels, node.scale)
 
     block = block_size(tile, height, (depth + channels) * 4, depth * channels * 4)
     schedule.need_scratch(dense.scratch_bytes(block))
     origin = schedule.table(np.zeros(1))
+    lowest, highest = bounds(node.y.info, node.activation)
     template = Product(
         multiply=address(dense.multiply, *tile, False),
         tile_rows=tile.rows,
         block=block,
         width=height,
         rows=origin,
-        columns=schedule.table(np.arange(height) * depth * 4),
+        columns=schedule.table(np.arange(height) * left.steps[-2]),
         target_rows=origin,
-        target_pitch=channels * 4,
+        target_pitch=target.steps[-2],
         channels=channels,
         last_channel=channels,
         depth=depth,
         weights=0,
-        panels=shape[1],
-        bias=schedule.hold(np.zeros(shape[1] * tile.width, np.float32)),
+        panels=shape[0],
+        bias=schedule.hold(np.zeros(shape[0] * tile.width, np.float32)),
+        lowest=lowest,
+        highest=highest,
     )
-    batch = node.y.shape[:-2]
-    lefts, rights = (
-        np.broadcast_to(
-            np.arange(math.prod(each.shape[:-2])).reshape(each.shape[:-2]), batch
-        ).ravel()
-        for each in node.operands
-    )
+    packed = View.dense(0, (*right.shape[:-2], 1, math.prod(shape)), 4).broadcast((*batch, 1, 1))
+    lefts, rights, targets = (matrix_offsets(each).tolist() for each in (left, packed, target))
 
     def products(first: int, last: int) -> list[Product]:
         """For these rows of all the matrices, counted through."""
@@ -102,9 +138,9 @@ def _multiply(schedule: Schedule, node: Node) -> None:
             template._replace(
                 first=max(first - index * height, 0),
                 last=min(last - index * height, height),
-                source=left.address + int(lefts[index]) * left.steps[0],
-                weights=panels.address + int(rights[index]) * panels.steps[0],
-                target=schedule.address(node.y) + index * height * channels * 4,
+                source=left.address + lefts[index],
+                weights=panels.address + rights[index],
+                target=target.address + targets[index],
             )
             for index in range(first // height, math.ceil(last / height))
         ]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from atrous.engine.backends.cpu.lowering import (
+    attention,
     blending,
     bytewise,
     dense,
@@ -16,6 +17,7 @@ from atrous.engine.backends.cpu.lowering import (
     integers,
     matmul,
     movement,
+    recurrent,
     reductions,
     rows,
     scalars,
@@ -47,6 +49,7 @@ class Family(NamedTuple):
 
 
 _EPILOGUE = Family("element-wise", (), epilogue.supports, epilogue.lower)
+_ATTENTION = Family("attention", (), attention.supports, attention.lower)
 _INTEGERS = Family("dynamic 8-bit", (), integers.supports, integers.lower)
 _FAMILIES = [  # the first that supports a node runs it
     Family("look-up", (Identity,), lambda node: bool(node.table), bytewise.look_up),
@@ -58,6 +61,7 @@ _FAMILIES = [  # the first that supports a node runs it
     Family("separable", blending.OPERATIONS, blending.supports, blending.lower),
     Family("row-wise", rows.OPERATIONS, rows.supports, rows.lower),
     Family("gemm", (BatchMatMul,), matmul.supports, matmul.lower),
+    Family("recurrent", recurrent.OPERATIONS, recurrent.supports, recurrent.lower),
     Family("suppression", (DetectionPostProcess,), detection.supports, detection.lower),
 ]
 
@@ -67,6 +71,8 @@ def _family(node: Node) -> Family | None:
         return _INTEGERS
     if epilogue.supports(node):
         return _EPILOGUE
+    if attention.is_attention(node):
+        return _ATTENTION
     fitting = [each for each in _FAMILIES if isinstance(node.op, each.operations)]
     return next(
         (each for each in fitting[:-1] if each.supports(node)), next(reversed(fitting), None)

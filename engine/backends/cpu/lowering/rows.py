@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from atrous.engine.backends.cpu.kernels import address, rows
+from atrous.engine.backends.cpu.kernels import address, attention, rows
 from atrous.engine.backends.cpu.kernels.cache import Body
 from atrous.engine.backends.cpu.kernels.rows import Rows
 from atrous.engine.backends.cpu.lowering.codes import as_float32, is_number
@@ -15,6 +15,8 @@ from atrous.engine.planner import Node
 from atrous.schema.layers.normalization import LayerNormalization, Softmax
 
 OPERATIONS = (Softmax, LayerNormalization)
+_SHORT = 512  # elements of a row
+_WORTH_TURNING = 4096  # elements of a tensor
 
 
 def supports(node: Node) -> bool:
@@ -33,7 +35,11 @@ def supports(node: Node) -> bool:
 def lower(schedule: Schedule, node: Node) -> None:
     op = node.op
     if isinstance(op, Softmax):
-        _by_rows(schedule, node, rows.softmax, Rows(0, node.x.shape[-1], 0, 0, as_float32(op.beta)))
+        length, kernel = node.x.shape[-1], rows.softmax
+        if length <= _SHORT and node.x.info.size >= max(_WORTH_TURNING, attention.WIDTH * length):
+            schedule.need_scratch(attention.scratch_bytes(length))
+            kernel = attention.short_softmax
+        _by_rows(schedule, node, kernel, Rows(0, length, 0, 0, as_float32(op.beta)))
         return
     assert isinstance(op, LayerNormalization)
     length = math.prod(node.x.shape[op.axis :])

@@ -7,9 +7,14 @@ from typing import NamedTuple
 
 from atrous.engine.backends.cpu.kernels import address
 from atrous.engine.backends.cpu.kernels.copy import Views, copy
+from atrous.engine.backends.cpu.kernels.target import LANES
+from atrous.engine.backends.cpu.kernels.transposing import transpose
 from atrous.engine.backends.cpu.schedule import Call, Schedule, Task
 from atrous.engine.planner import Value
+from atrous.engine.planner.matrices import Strided
 from atrous.schema.tensors import Dimensions
+
+_WORTH_TRANSPOSING = 4096  # elements
 
 
 class View(NamedTuple):
@@ -26,6 +31,12 @@ class View(NamedTuple):
     @classmethod
     def of(cls, schedule: Schedule, value: Value) -> "View":
         return cls.dense(schedule.address(value), value.shape, value.info.dtype.itemsize)
+
+    @classmethod
+    def strided(cls, schedule: Schedule, value: Value, part: Strided) -> "View":
+        item = value.info.dtype.itemsize
+        steps = tuple(stride * item for stride in part.strides)
+        return cls(schedule.address(value) + part.offset * item, part.shape, steps, item)
 
     @property
     def size(self) -> int:
@@ -69,13 +80,22 @@ def merged_axes(views: Sequence[View]) -> list[Axis]:
 
 
 def walk(
-    schedule: Schedule, views: Sequence[View], axes: list[Axis], cycles: float, make: MakeCall
+    schedule: Schedule,
+    views: Sequence[View],
+    axes: list[Axis],
+    cycles: float,
+    make: MakeCall,
+    rows: Axis | None = None,
 ) -> list[Task]:
-    """Tasks that cover the axes. A kernel loops over the last one and the two longest others."""
+    """Tasks that cover the axes. A kernel loops over the last one and the two longest others.
+
+    The second of its loops is over ``rows``, if those are given beside the axes.
+    """
     *others, inner = axes
     by_length = sorted(range(len(others)), key=lambda index: others[index].size)
-    outside = [others[index] for index in by_length[:-2]]
-    loops = [*(others[index] for index in sorted(by_length[-2:])), inner]
+    fixed = [rows, inner] if rows else [inner]
+    outside = [others[index] for index in by_length[: len(fixed) - 3]]
+    loops = [*(others[index] for index in sorted(by_length[len(fixed) - 3 :])), *fixed]
     loops = [Axis(1, (0,) * len(views))] * (3 - len(loops)) + loops
     wanted = 4 * schedule.tasks_for(cycles)
     shared = max(range(3), key=lambda index: min(loops[index].size, wanted))
@@ -102,14 +122,29 @@ def copy_tasks(schedule: Schedule, target: View, source: View) -> list[Task]:
     views, item = (target, source), target.item_bytes
     axes = merged_axes(views)
     is_dense = axes[-1].steps == (item, item) and axes[-1].size * item >= 16
-    if not is_dense and axes[-1].size < 16:  # as from planes to RGB: walk along the pixels
+    rows = _transposed_rows(axes) if item == 4 and target.size >= _WORTH_TRANSPOSING else None
+    if rows:
+        axes.remove(rows)
+    elif not is_dense and axes[-1].size < 16:  # as from planes to RGB: walk along the pixels
         axes.sort(key=lambda axis: axis.size)
     cycles = target.size * (item / 12 + 8 / axes[-1].size if is_dense else 1.5)
 
     def make(numbers: Sequence[int]) -> Call:
-        return schedule.call(address(copy), Views._make((*numbers, item)))
+        return schedule.call(address(transpose if rows else copy), Views._make((*numbers, item)))
 
-    return walk(schedule, views, axes, cycles, make)
+    return walk(schedule, views, axes, cycles / 2 if rows else cycles, make, rows)
+
+
+def _transposed_rows(axes: list[Axis]) -> Axis | None:
+    """The axis that is contiguous on one side, if the last is so on the other and both are long."""
+    last = axes[-1]
+    for side in (0, 1):
+        for axis in axes[:-1]:
+            down, across = (axis, last) if side else (last, axis)
+            crossed = axis.steps[side] == last.steps[1 - side] == 4 != last.steps[side]
+            if crossed and down.size >= 4 and across.size >= LANES:
+                return axis
+    return None
 
 
 def side_by_side(groups: Sequence[list[Task]]) -> list[Task]:

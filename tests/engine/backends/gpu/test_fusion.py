@@ -5,13 +5,10 @@ import pytest
 
 from atrous.engine import Session, choose_method
 from atrous.engine.planner.matrices import Strided
-from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
-from atrous.schema.layers.indexing import Slice
-from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.normalization import LayerNormalization, Softmax
-from atrous.schema.layers.reshaping import Reshape, Transpose
-from support.composites import Term, gelu, network_of, silu
+from atrous.schema.layers.reshaping import Transpose
+from support.composites import attending, gelu, network_of, silu
 from support.gpu import check, kernels, with_minimum
 
 
@@ -47,27 +44,6 @@ def test_an_epilogue_takes_no_launch(backend, device, epilogue, takes_x, width):
 def test_nothing_joins_an_epilogue_after_its_gate(backend):
     network = network_of(lambda x: (silu(dense(x, 8, 8)) * x + x).activation("ReLu"))
     assert planned(backend, network)[1:] == ["binary"]
-
-
-def attention(x, tokens, heads, depth, mask=None, split=False):
-    """As timm writes it or, with `split`, as GPT-2 does."""
-    qkv = x.then(Reshape((2, tokens, 3, heads, depth)))
-    if split:
-        ports = x.net.put(Layer("", Splitter(2, parts=3), (qkv.port,), (Tensor(),) * 3)).ports
-        parts = [Term(x.net, port) for port in ports]
-    else:
-        size = 2, tokens, 1, heads, depth
-        parts = [qkv.then(Slice((0, 0, index, 0, 0), size)) for index in range(3)]
-    q, k, v = (each.then(Reshape((2, tokens, heads, depth))) for each in parts)
-    q, v = (each.then(Transpose((0, 2, 1, 3))) for each in (q * 3, v))
-    scores = q.then(BatchMatMul(), k.then(Transpose((0, 2, 3, 1)))) / depth**0.5
-    shares = (scores if mask is None else scores + mask).then(Softmax())
-    return shares.then(BatchMatMul(), v).then(Transpose((0, 2, 1, 3)))
-
-
-def attending(tokens, heads, depth, **options):
-    shape = 2, tokens, 3 * heads * depth
-    return network_of(lambda x: attention(x, tokens, heads, depth, **options), shape)
 
 
 @with_minimum
