@@ -53,6 +53,31 @@ class Job:
             interrupt()
 
 
+class _Task:
+    """A job's work, and the call that it leads to on the GUI thread."""
+
+    def __init__(
+        self,
+        work: Callable[[Job], Any],
+        done: Callable[[Any], object],
+        failed: Callable[[str], object],
+    ) -> None:
+        self._work, self._done, self._failed = work, done, failed
+        self.ending: tuple[Callable[[Any], object], Any] = _ignore, None
+
+    def run(self, job: Job) -> None:
+        try:
+            self.ending = self._done, self._work(job)
+        except Cancelled:
+            pass
+        except ModelError as error:
+            self.ending = self._failed, str(error)
+        except MemoryError:
+            self.ending = self._failed, f"{job.title}: there is not enough memory"
+        except Exception as error:
+            self.ending = _raise, error
+
+
 class Worker(QObject):
     """A worker thread with one wanted job at a time. Starting another cancels the one before.
 
@@ -62,7 +87,7 @@ class Worker(QObject):
     changed = Signal()  # a job started, reported progress or ended
     cancelled = Signal()  # by ``cancel``, not by a newer job
     _reported = Signal()
-    _ended = Signal(object, object)
+    _ended = Signal(object)
 
     def __init__(self, jobs: "Jobs", *, quiet: bool) -> None:
         super().__init__(jobs)
@@ -70,6 +95,8 @@ class Worker(QObject):
         self.job: Job | None = None
         self._report_failure = jobs.failed.emit
         self._closed = False
+        # They hold dialogs and plots, which would be destroyed on the thread that lets go last.
+        self._tasks: dict[Job, _Task] = {}
         self._worker = ThreadPoolExecutor(1, "atrous-job")
         self._reported.connect(self.changed, Qt.ConnectionType.QueuedConnection)
         self._ended.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
@@ -94,7 +121,8 @@ class Worker(QObject):
         if self.job:
             self.job.cancel()
         self.job = Job(title, self._reported.emit)
-        self._worker.submit(self._run, self.job, work, done, failed or self._report_failure)
+        self._tasks[self.job] = _Task(work, done, failed or self._report_failure)
+        self._worker.submit(self._run, self.job)
         self.changed.emit()
 
     def cancel(self) -> None:
@@ -109,36 +137,18 @@ class Worker(QObject):
         self.cancel()
         self._worker.shutdown(wait)
 
-    def _run(
-        self,
-        job: Job,
-        work: Callable[[Job], Any],
-        done: Callable[[Any], object],
-        failed: Callable[[str], object],
-    ) -> None:
+    def _run(self, job: Job) -> None:
         if self.quiet and not job.cancelled:
             time.sleep(_SECONDS_FOR_THE_SCREEN)
-        if job.cancelled:
-            return
-        ending: tuple[Callable[[Any], object], Any]
-        try:
-            ending = done, work(job)
-        except Cancelled:
-            ending = _ignore, None
-        except ModelError as error:
-            ending = failed, str(error)
-        except MemoryError:
-            ending = failed, f"{job.title}: there is not enough memory"
-        except Exception as error:
-            ending = _raise, error
         if not job.cancelled:
-            self._ended.emit(job, ending)
+            self._tasks[job].run(job)
+        self._ended.emit(job)
 
-    def _deliver(self, job: Job, ending: tuple[Callable[[Any], object], Any]) -> None:
+    def _deliver(self, job: Job) -> None:
+        handle, value = self._tasks.pop(job).ending
         if job is self.job:
             self.job = None
             self.changed.emit()
-            handle, value = ending
             handle(value)
 
 

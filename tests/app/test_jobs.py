@@ -1,4 +1,5 @@
 import threading
+import weakref
 
 import numpy as np
 
@@ -16,6 +17,24 @@ def test_an_older_job_cannot_overwrite_a_newer_one(document, qtbot):
     release.set()
     qtbot.waitUntil(lambda: not lane.busy)
     assert results == ["new"]
+
+
+def test_what_a_cancelled_job_held_is_released_on_the_gui_thread(document, qtbot):
+    """It may be a closed dialog, and Qt crashes if its parts are destroyed on another."""
+    lane, threads = document.jobs.lane(), []
+    started, release = threading.Event(), threading.Event()
+
+    def done(_):
+        pass
+
+    weakref.finalize(done, lambda: threads.append(threading.current_thread()))
+    lane.start("Working", lambda _: (started.set(), release.wait()), done)
+    del done
+    started.wait()
+    lane.cancel()
+    release.set()
+    qtbot.waitUntil(lambda: bool(threads))
+    assert threads == [threading.main_thread()]
 
 
 def test_a_model_error_comes_back_as_its_message(document, qtbot):
