@@ -15,6 +15,7 @@ from atrous.schema.files import replacing
 Value = TypeVar("Value", bound=str | int | list[str])
 
 _VERSION = 1
+_NAME = "settings.json"
 _MODELS_REMEMBERED = 50
 
 
@@ -67,13 +68,33 @@ def _entry_start(model: Path | None) -> str:
     return f"{json.dumps(str(model.absolute()))} " if model else ""
 
 
+def stored_version(path: Path) -> int:
+    """The version that one of our JSON files states; 0 if it is missing or damaged."""
+    version = _parsed(path).get("version")
+    return version if isinstance(version, int) else 0
+
+
+def starts_afresh() -> bool:
+    """Whether the only settings are a newer Atrous's. This one keeps its own beside them."""
+    return _are_newer() and not _file().exists()
+
+
+def _are_newer() -> bool:
+    return stored_version(state_folder() / _NAME) > _VERSION
+
+
 def _file() -> Path:
-    return state_folder() / "settings.json"
+    return state_folder() / (f"settings-{_VERSION}.json" if _are_newer() else _NAME)
 
 
 def _read() -> dict[str, Any]:
+    stored = _parsed(_file())
+    return stored if stored.get("version") == _VERSION else {}
+
+
+def _parsed(path: Path) -> dict[str, Any]:
     try:
-        stored = json.loads(_file().read_bytes())
+        stored = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
         return {}
-    return stored if isinstance(stored, dict) and stored.get("version") == _VERSION else {}
+    return stored if isinstance(stored, dict) else {}

@@ -11,6 +11,8 @@ from atrous.app.settings import recall, remember
 
 _VERSION = 1
 _FRAME = QSize(8, 40)  # a title bar and borders, whose real size is known only once shown
+# Older settings hold the front panel's place in this order, not its title.
+_NUMBERED_PANELS = ("Timings", "Roofline", "Memory", "Tensors", "Sweep", "Problems")
 _Area = Qt.DockWidgetArea
 _AREAS = {
     "Layers": _Area.LeftDockWidgetArea,
@@ -63,11 +65,14 @@ class Arrangement(QObject):
         window.restoreGeometry(_unpack(recall("geometry", "")))
         self.reset()
         window.restoreState(_unpack(recall("docks", "")), _VERSION)
-        self.tabs.setCurrentIndex(recall("panel", 0) % self.tabs.count())
+        numbered = _NUMBERED_PANELS[recall("panel", 0) % len(_NUMBERED_PANELS)]
+        if front := self._panels.get(recall("front_panel", numbered)):
+            self.tabs.setCurrentWidget(front)
 
     def remember(self) -> None:
         geometry, docks = self._window.saveGeometry(), self._window.saveState(_VERSION)
-        remember(geometry=_pack(geometry), docks=_pack(docks), panel=self.tabs.currentIndex())
+        front = list(self._panels)[self.tabs.currentIndex()]
+        remember(geometry=_pack(geometry), docks=_pack(docks), front_panel=front)
 
     def is_shown(self, title: str) -> bool:
         return not self.docks[title].isHidden()

@@ -25,7 +25,14 @@ from atrous.app.profiler import Profiler
 from atrous.app.profiler.data import DataChoice
 from atrous.app.settings import recall, remember, state_folder
 from atrous.app.widgets import counted
-from atrous.app.window.recovery import FileState, Journal, Recovery, Store, abandoned
+from atrous.app.window.recovery import (
+    FileState,
+    Journal,
+    Recovery,
+    Store,
+    abandoned,
+    has_newer_journal,
+)
 from atrous.engine.export import ExportReport, export
 from atrous.schema import Network, load
 from atrous.schema.diagnosis import find_problems, require_sound
@@ -152,6 +159,9 @@ class Files(QObject):
             }
             box = ask(self._window, "Recover Edits", question, answers, refusal="&Later")
             box.finished.connect(lambda: store.release())
+        elif has_newer_journal():
+            news = "A newer version of Atrous left unsaved edits. Start that one to recover them."
+            tell(self._window, "Recover Edits", [news])
         elif asked:
             self._document.notice.emit("There are no edits to recover")
 

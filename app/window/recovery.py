@@ -19,7 +19,7 @@ from weakref import WeakKeyDictionary
 from PySide6.QtCore import QLockFile, QObject
 
 from atrous.app.document import Document
-from atrous.app.settings import state_folder
+from atrous.app.settings import state_folder, stored_version
 from atrous.engine.program import Progress
 from atrous.schema import ModelError, Network, load
 from atrous.schema.edits.commands import Command, parse_command
@@ -28,7 +28,7 @@ from atrous.schema.edits.patches import apply_patch, format_patch
 from atrous.schema.edits.recipes import replay
 from atrous.schema.files import replacing
 
-_VERSION = 1
+_VERSION = 2  # it adds results and the signature; a journal without them is written as 1
 _JOURNAL = "journal.json"
 _PATCH = ".patch"
 
@@ -78,8 +78,9 @@ class Journal:
             for label, commands, result in self.entries
         ]
         chosen = {"signature": self.signature} if self.signature else {}
+        version = _VERSION if chosen or any(each.result for each in self.entries) else 1
         return json.dumps(
-            {"version": _VERSION, "name": self.name, **states, **chosen, "edits": edits}
+            {"version": version, "name": self.name, **states, **chosen, "edits": edits}
         )
 
     @classmethod
@@ -100,7 +101,7 @@ class Journal:
                 for label, commands, *result in stored["edits"]
             ]
             journal = cls(str(stored["name"]), base, saved, entries, stored.get("signature"))
-            return journal if stored["version"] == _VERSION else None
+            return journal if stored["version"] in (1, _VERSION) else None
         except (OSError, ValueError, LookupError, TypeError, RecursionError, ModelError):
             return None
 
@@ -197,6 +198,11 @@ def abandoned() -> tuple[Store, Journal] | None:
                 else:
                     store.discard()
     return None
+
+
+def has_newer_journal() -> bool:
+    """Whether there are unsaved edits that only a newer Atrous can read."""
+    return any(stored_version(each) > _VERSION for each in _root().glob(f"*/{_JOURNAL}"))
 
 
 class Recovery(QObject):

@@ -28,7 +28,9 @@ def apply_patch(before: Network, text: str) -> Network:
     old = list(before.layers.values())
     try:
         patch = json.loads(text)
-        if (patch["atrous_patch"], patch["base"]) != (_VERSION, len(old)):
+        if patch["atrous_patch"] != _VERSION:
+            raise ModelError("its result was stored by another version of Atrous")
+        if patch["base"] != len(old):
             raise ModelError("its stored result is that of another network")
         records = patch["layers"]
         sources = [None if each["was"] is None else old[each["was"]] for each in records]

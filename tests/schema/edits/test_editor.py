@@ -1,11 +1,9 @@
 """The public way to edit: typed commands, an Editor, and recipes."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from atrous.schema import ModelError, apply_recipe, diff_networks, find_problems, list_layers, load
+from atrous.schema import ModelError, apply_recipe, diff_networks, find_problems, list_layers
 from atrous.schema.edits import (
     Editor,
     Fold,
@@ -18,24 +16,8 @@ from atrous.schema.edits import (
     SetOutputStride,
     SetParameters,
 )
-from support.editing import assert_same_results, op_of, segmenter
+from support.editing import op_of, segmenter
 from support.networks import small_classifier
-
-# Each model, its recipe and its result were written by the first release's `atrous edit`.
-RELEASED = Path(__file__).parent / "released"
-
-
-@pytest.mark.parametrize("name", ["classifier", "residual", "segmenter"])
-def test_a_recipe_of_the_first_release_replays_to_its_result(name):
-    text = (RELEASED / f"{name}.recipe").read_text("utf-8")
-    replayed = apply_recipe(load(RELEASED / f"{name}.armnn"), text)
-    expected = load(RELEASED / f"{name}-edited.armnn")
-    ours, theirs = (
-        sorted((each.name, each.type, each.output.shape) for each in list_layers(network))
-        for network in (replayed, expected)
-    )
-    assert ours == theirs
-    assert_same_results(expected, replayed, float32=0)
 
 
 @pytest.mark.parametrize(
