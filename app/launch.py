@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from atrous.app.settings import starts_afresh
 from atrous.app.signals import Terminated, on_termination
 from atrous.schema import ModelError
 
@@ -30,11 +31,26 @@ The commands work without them: see `atrous --help`."""
 def launch(model: Path | None, signature: str | None = None) -> int:
     """Show the window until it is closed. With no model, it opens the embedded example."""
     application = start_qt()
+    from atrous.app import crash_log
+
+    news = []
+    if crash_log.last_run_crashed():
+        news.append(f"Atrous crashed when it last ran. The details are in {crash_log.log_file()}")
+    if starts_afresh():
+        news.append("The settings are those of a newer version of Atrous, so this one has its own.")
+    with crash_log.logging_crashes():
+        return _run(application, model, signature, news)
+
+
+def _run(
+    application: "QApplication", model: Path | None, signature: str | None, news: list[str]
+) -> int:
     gc.disable()  # imports leave no garbage, and the collector below takes over
     from pyqtgraph.util.garbage_collector import GarbageCollector
     from PySide6.QtCore import QTimer
 
     from atrous.app.dialogs.crash import CrashReporter
+    from atrous.app.messages import tell
     from atrous.app.window.main import MainWindow
 
     # Garbage holds Qt objects, which a collection on a worker thread would destroy there.
@@ -54,6 +70,8 @@ def launch(model: Path | None, signature: str | None = None) -> int:
     with on_termination(lambda number: QTimer.singleShot(0, lambda: stop(number))):
         window.show()
         window.start(model, signature)
+        if news:
+            tell(window, "Atrous", news)
         status = application.exec()
     collector.timer.stop()
     return status

@@ -9,6 +9,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QFontDatabase, QGuiApplication
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QVBoxLayout, QWidget
 
+from atrous.app.crash_log import record
 from atrous.app.messages import drop_stock_icons
 from atrous.app.terminal import print_details
 from atrous.app.widgets import Text, button
@@ -50,6 +51,7 @@ class CrashReporter(QDialog):
         if details in self._seen and self.isVisible():
             return
         print_details(details)
+        record(details)
         self._seen = [*(each for each in self._seen if each != details), details][-_MOST_KEPT:]
         packages = (f"{name} {version(name)}" for name in ("atrous", "PySide6-Essentials", "numpy"))
         system = f"Python {platform.python_version()} on {platform.platform()}"

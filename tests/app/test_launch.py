@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from atrous.app.crash_log import last_run_crashed
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it is about Linux's displays")
 
 
@@ -30,3 +32,41 @@ def test_a_library_that_does_not_load_is_named(tmp_path, library):
     message = start(QT_QPA_PLATFORM="xcb", LD_LIBRARY_PATH=str(tmp_path))
     assert "apt-get install" in message
     assert library in message
+
+
+_ENDING_BY = """
+import ctypes, sys
+from PySide6.QtCore import QTimer, qFatal
+from PySide6.QtWidgets import QApplication, QMessageBox
+from atrous.app.launch import launch
+from atrous.app.window.main import MainWindow
+
+def crash():
+    print(*(each.text() for each in QApplication.topLevelWidgets() if type(each) is QMessageBox))
+    sys.stdout.flush()
+    exec(sys.argv[1])
+
+MainWindow.start = lambda *_: QTimer.singleShot(0, crash)
+launch(None)
+"""
+
+
+@pytest.mark.slow
+def test_a_crash_leaves_a_trace_that_the_next_start_points_to(home):
+    def run(ending):
+        command = ["sh", "-c", 'ulimit -c 0; exec "$@"', "-", sys.executable, "-c", _ENDING_BY]
+        return subprocess.run(
+            [*command, ending], capture_output=True, text=True, timeout=120
+        ).stdout
+
+    log = home / "crash.log"
+    assert "crashed" not in run("ctypes.string_at(0)")
+    assert "Segmentation fault" in log.read_text()
+    assert "in crash" in log.read_text()
+    assert str(log) in run("qFatal('no way on')")
+    assert "Qt: no way on" in log.read_text()
+    (home / "settings.json").write_text('{"version": 99}')
+    said = run("QTimer.singleShot(0, QApplication.exit); raise KeyError('unforeseen')")
+    assert (str(log) in said, "newer version" in said) == (True, True)
+    assert "KeyError: 'unforeseen'" in log.read_text()
+    assert not last_run_crashed()
