@@ -5,12 +5,16 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from atrous.app.signals import Terminated, raising_on_termination
 from atrous.schema import save
+from support.control_flow import counting_loop
+from support.driving import wait_until
+from support.long_work import has_ended
 from support.networks import small_classifier
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows sends no such signals")
@@ -82,6 +86,28 @@ def test_nothing_is_left_behind(tmp_path, script, words, number):
     assert [each for each in left if "atrous" in each.name] == []
     assert (tmp_path / "out.onnx").read_text() == "old"
     assert not any(map(psutil.pid_exists, children))
+
+
+@pytest.mark.slow
+def test_a_runtime_that_never_returns_ends_when_atrous_is_killed(tmp_path):
+    script = (
+        "import pathlib, sys, numpy\n"
+        "from atrous.engine.backends.runtimes.child_process import run_in_child\n"
+        "run_in_child(pathlib.Path(sys.argv[1]), [[numpy.ones((1, 4), 'f4')]], lambda: None)"
+    )
+    endless = counting_loop(tmp_path, start=0, step=0)
+    with psutil.Popen([sys.executable, "-c", script, endless]) as atrous:
+        try:
+            wait_until(atrous.children, PATIENCE)
+            (child,) = atrous.children()
+            wait_until(lambda: child.cpu_times().user > 1, PATIENCE)
+        finally:
+            atrous.kill()
+    try:
+        wait_until(lambda: has_ended(child))
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
 
 
 def test_a_second_signal_does_not_stop_the_cleanup():

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 import psutil
 
-from atrous.engine.backends.runtimes import sessions
+from atrous.engine.backends.runtimes import sessions, tether
 from atrous.schema.formats import format_of, make_default
 from atrous.schema.tensors import Array
 
@@ -47,7 +47,7 @@ def run_in_child(
             make_default(model, signature, copy := Path(folder, model.name))
             return run_in_child(copy, runs, waiting, fallback=fallback)
     options = "fallback" if fallback else "default"
-    command = [sys.executable, "-P", sessions.__file__, format_of(model), str(model), options]
+    command = _tethered([sessions.__file__, format_of(model), str(model), options])
     waiting()
     with TemporaryFile() as given, TemporaryFile() as answers, TemporaryFile() as log:
         pickle.dump(runs, given)
@@ -69,14 +69,22 @@ def run_in_child(
     ] + [Failure(last_line, status or 1)] * (len(runs) - len(results))
 
 
-def run_tool(command: Sequence[str], waiting: Callable[[], None]) -> tuple[int, str]:
-    """A command's exit status, and all that it printed. If ``waiting`` raises, it is killed."""
+def run_tool(words: Sequence[str], waiting: Callable[[], None]) -> tuple[int, str]:
+    """The exit status of a Python script or module, and all that it printed.
+
+    ``words`` are its file or name, and its arguments. If ``waiting`` raises, it is killed.
+    """
+    command = _tethered(words)
     waiting()
     with TemporaryFile() as log:
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as child:
             status = _wait_for(child, waiting)
         log.seek(0)
         return status, log.read().decode(errors="replace").replace("\r\n", "\n")
+
+
+def _tethered(words: Sequence[str]) -> list[str]:
+    return [sys.executable, "-P", "-X", "utf8", tether.__file__, *words]
 
 
 def _wait_for(child: subprocess.Popen[bytes], waiting: Callable[[], None]) -> int:

@@ -4,7 +4,6 @@ import configparser
 import csv
 import io
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -127,7 +126,7 @@ def compile_model(model: Path, setup: VelaSetup, waiting: Callable[[], None]) ->
         "optimise": "Size" if setup.optimize_size else "Performance",
         "output-dir": folder,
     }
-    command = [sys.executable, "-P", "-X", "utf8", "-m", "ethosu.vela", str(model)]
+    command = ["ethosu.vela", str(model)]
     command += ["--enable-debug-db", *(f"--{name}={value}" for name, value in arguments.items())]
     status, log = run_tool(command, waiting)
     compiled = model.with_name(f"{model.stem}_vela.tflite")

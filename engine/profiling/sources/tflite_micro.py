@@ -4,7 +4,6 @@ It gives no time: the library's kernels on this machine say nothing about a micr
 """
 
 import json
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -76,7 +75,7 @@ def _size(workload: Workload, progress: Progress) -> Profile:
 
 
 def _try(model: Path, room: int, progress: Progress) -> _Trial:
-    command = [sys.executable, "-P", micro_check.__file__, str(model), str(room)]
+    command = [micro_check.__file__, str(model), str(room)]
     status, log = run_tool(command, partial(progress, 0, 0, "Running in tflite-micro"))
     last_line = log.strip().rpartition("\n")[2]
     found: dict[str, Any] = {"error": last_line} if status else json.loads(last_line)
