@@ -64,6 +64,7 @@ def _run_command(name: str, words: list[str]) -> int:
     command.add_arguments(parser)
     if name != "example":  # the others read a model
         _add_signature(parser)
+    parser.set_defaults(all_words=words)  # for an option that acts before the later ones are read
     status: int = command.run(parser.parse_intermixed_args(words))
     return status
 

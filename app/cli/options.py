@@ -27,7 +27,9 @@ from atrous.schema import RELEASES, ModelError, Network, load
 class _DeviceOrList(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, into: Any, value: Any, *_: Any) -> None:
         if value == "list":
-            _list_devices(into.backend)
+            ahead = argparse.ArgumentParser(parser.prog, add_help=False)
+            ahead.add_argument("--backend", choices=BACKENDS, default=into.backend)
+            _list_devices(ahead.parse_known_args(into.all_words)[0].backend)
             parser.exit()
         into.device = value
 

@@ -67,7 +67,9 @@ class DeviceChooser(Chooser):
             return
         self._followed, backend = config, config.backend
         self._fill()
-        if BACKENDS[backend].has_devices and backend not in self._devices:
+        # Asked for its devices, one that is missing says what to install.
+        is_missing = not (config.board or BACKENDS[backend].is_installed)
+        if (BACKENDS[backend].has_devices or is_missing) and backend not in self._devices:
 
             def take(names: list[str]) -> None:
                 self._devices[backend] = names
@@ -83,13 +85,9 @@ class DeviceChooser(Chooser):
         config = self._profiler.config
         if config.device is None and (names := self._devices.get(config.backend)):
             config = replace(config, device=BACKENDS[config.backend].default_device or names[0])
-        # A missing one for other hardware stays in the list: choosing it says what to install.
-        backends = (
-            name for name, each in BACKENDS.items() if each.is_installed or not each.on_host
-        )
         local = [
             RunConfig(name, device=device)
-            for name in backends
+            for name in BACKENDS
             for device in self._devices.get(name) or (None,)
         ]
         self._entries = {device_title(each): each for each in (*local, *known_boards())}

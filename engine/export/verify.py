@@ -134,7 +134,8 @@ def _check_in_runtime(
     if runtime is None:
         return
     if not runtime.is_installed():
-        findings.skipped.append(f"Not run in {runtime.name}, which is not installed.")
+        remedy = f"pip install {runtime.package}"
+        findings.skipped.append(f"Not run in {runtime.name}, which is not installed: {remedy}")
         return
     waiting = partial(progress, 4, _STAGES, f"Running it in {runtime.name}")
     try:

@@ -102,6 +102,7 @@ def test_the_command_line_follows_the_backend(tmp_path, monkeypatch, capsys):
     words = ["compare", "a.armnn", "b.armnn", "--backend", "abacus", "--max-slowdown"]
     assert (main([*words, "90"]), main([*words, "110"])) == (1, 0)
     assert "no verdict. B takes 2.000 times A's time." in capsys.readouterr().out
-    with pytest.raises(SystemExit):
-        main(["profile", "--backend", "abacus", "--device", "list"])
-    assert capsys.readouterr().out == "0: small\n1: large\n"
+    for options in ("--backend abacus --device list", "--device list --backend abacus"):
+        with pytest.raises(SystemExit):
+            main(["profile", *options.split()])
+        assert capsys.readouterr().out == "0: small\n1: large\n"
