@@ -217,7 +217,8 @@ def _meaning(network: Network, layer: Layer) -> Operation:
 
 def _same(first: object, second: object) -> bool:
     if isinstance(first, float) and isinstance(second, float):
-        return bool(np.isclose(first, second, rtol=1e-6, atol=0))  # files hold float32
+        # Files hold float32.
+        return bool(np.isclose(first, second, rtol=1e-6, atol=0, equal_nan=True))
     return first == second
 
 

@@ -1,8 +1,9 @@
 """The window: its start, the wait after an edit, its memory, and 5,000 random actions.
 
-Arguments pick among the parts: start, edits, stress.
+Arguments pick among the parts: start, edits, stress. A number seeds the random actions.
 """
 
+import faulthandler
 import gc
 import os
 import shutil
@@ -23,7 +24,7 @@ from atrous.schema.edits.commands import SetParameters
 from atrous.schema.layers.boundary import Constant
 from benchmarks.targets import report
 from support.driving import Driver, let_events_pass
-from support.monkey import Monkey
+from support.monkey import monkey_in
 from support.shared import MODELS
 
 DEEPLAB = MODELS / "deeplabv3_257_f32-armnn.armnn"
@@ -121,19 +122,18 @@ def edits():
     window.close_without_asking()
 
 
-def stress(actions=5000, seed=0):
-    errors = []
+def stress(actions=5000):
+    seed = int(next(filter(str.isdecimal, sys.argv[1:]), 0))
+    errors, sizes = [], []
     sys.excepthook = lambda *error: errors.append(traceback.print_exception(*error))
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.copyfile(
-            MODELS / "tiny_resnet8_f32-armnn.armnn", model := Path(folder, "model.armnn")
-        )
-        user = open_window(model)
-        monkey, sizes = Monkey(user, model, seed), []
+    user = open_window(None)
+    with tempfile.TemporaryDirectory() as folder, monkey_in(user, Path(folder), seed) as monkey:
+        real = shutil.copy(MODELS / "tiny_resnet8_f32-armnn.armnn", folder)
+        monkey.models[Path(real)] = Path(folder, "stripes")
         for number in range(1, actions + 1):
             monkey.act()
             if number % 50 == 0:
-                user.settle()  # so that profiles arrive too, and are not all overtaken
+                monkey.check()  # it waits, so that profiles arrive too, and are not all overtaken
                 gc.collect(1)
             if number % (actions // 10) == 0:
                 sizes.append(megabytes())
@@ -141,11 +141,13 @@ def stress(actions=5000, seed=0):
         user.document.close()
     sys.excepthook = sys.__excepthook__
     report(f"{actions:,} random actions, profiling live: exceptions", len(errors), at_most=0)
+    report("  commands, panels and dialogs not reached", len(monkey.uncovered))
     report("  memory at the end", sizes[-1], "MB")
     report("  growth over the second half", 100 * (sizes[-1] / sizes[4] - 1), "%", at_most=10)
 
 
 def main():
+    faulthandler.enable()
     os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
     with tempfile.TemporaryDirectory() as home:
         os.environ["ATROUS_HOME"] = home

@@ -45,6 +45,10 @@ class Driver:
         """Wait for all background work, which may have kernels to compile."""
         let_events_pass()
         wait_until(lambda: not (self.document.jobs.busy or self.window.profiler.busy), 240)
+        self.catch_up()
+
+    def catch_up(self):
+        """Wait for the panels in sight to draw what is known."""
         panels = self.window.panels.values()
         wait_until(lambda: not any(getattr(each, "is_behind", False) for each in panels), 10)
         let_events_pass()

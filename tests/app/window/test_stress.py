@@ -1,22 +1,31 @@
+"""pytest-qt fails these for an exception in any slot, or in any background job."""
+
 import pytest
 
-from atrous.schema import save
-from support.data_folders import class_folders
-from support.graphs import staged
-from support.monkey import Monkey
-from support.networks import small_classifier
+from atrous.engine.profiling import Budget
+from support.monkey import monkey_in
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("seed", "make"), [(1, small_classifier), (2, staged)])
-@pytest.mark.slow
-def test_random_actions_raise_nothing(user, window, tmp_path, seed, make):
-    """pytest-qt fails the test for an exception in any slot, or in any background job."""
-    save(make(), model := tmp_path / "model.armnn")
-    user.open(model)
+@pytest.fixture
+def monkey(user, tmp_path, monkeypatch):
+    monkeypatch.setattr("atrous.app.profiler.profiler.LIVE", brief := Budget(runs=4))
+    monkeypatch.setattr("atrous.app.profiler.profiler.Budget", lambda: brief)
+    with monkey_in(user, tmp_path, seed=1) as monkey:
+        yield monkey
+
+
+def test_the_monkey_reaches_every_command_panel_and_dialog(monkey):
+    """If a new one is left, add a model to the playground or a situation to the tour."""
+    monkey.tour()
+    assert monkey.uncovered == set()
+
+
+def test_random_actions_raise_nothing_and_lose_nothing(monkey, window):
     window.profiler.set_live(True)
-    window.open_files([class_folders(tmp_path, ["0", "1", "2"])])
-    monkey = Monkey(user, model, seed)
-    for _ in range(300):
+    for number in range(1, 401):
         monkey.act()
-    assert len(monkey.done) > 20
-    assert window.graph.picture.network is user.document.network
+        if number % 100 == 0:
+            monkey.check()
+    assert len(monkey.done) > 40
