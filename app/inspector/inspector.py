@@ -18,7 +18,7 @@ from atrous.app.inspector.weights import Weights
 from atrous.app.profiler import Profiler
 from atrous.app.widgets import Text, counted, descendants, tooltip
 from atrous.schema.analysis.receptive_field import ReceptiveField, receptive_fields
-from atrous.schema.drawing.captions import own_name
+from atrous.schema.drawing.captions import own_name, title
 from atrous.schema.edits.commands import Rename
 from atrous.schema.edits.references import reference
 from atrous.schema.ir.graph import LayerId
@@ -124,7 +124,7 @@ class Inspector(QScrollArea):
             self.name.setText(layer.name)
             self.name.setCursorPosition(len(own_name(layer)))
         elif layers:
-            types = Counter(each.op.type_name for each in layers).most_common(4)
+            types = Counter(title(each.op) for each in layers).most_common(4)
             heading = counted(len(layers), "layer")
             notes = ["\n".join(f"{count:,} × {name}" for name, count in types)]
         elif document.selected_edge:

@@ -119,7 +119,7 @@ class Settings(Section):
             "mixed": any(self.value(layer, name) != value for layer in owners[1:]),
             f"{len(owners)} of {selected}": len(owners) < selected,
         }
-        note = ", ".join(text for text, applies in notes.items() if applies)
+        note = ",\n".join(text for text, applies in notes.items() if applies)
         self._captions[name].setText(_caption(name) + (f"\n({note})" if note else ""))
         self._captions[name].setToolTip(
             "Other layers compute it. A value typed here takes their place." if is_wired else ""

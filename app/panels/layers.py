@@ -266,6 +266,8 @@ class LayerList(QWidget):
         self.view.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.view.customContextMenuRequested.connect(self._ask_for_menu)
         document.opened.connect(self.search.clear)
+        # Undo is then for the edit, and no longer for what was typed here.
+        document.changed.connect(lambda: self.search.setModified(False))
         document.opened.connect(self.view.scrollToTop)
         folding.changed.connect(self._fill)
         document.changed.connect(self._fill)

@@ -13,11 +13,13 @@ from atrous.engine.timings.statistics import Difference, Timing, Verdict
 from atrous.schema.analysis.blocks import Block
 from atrous.schema.analysis.summary import layer_title
 from atrous.schema.drawing.captions import own_name
+from atrous.schema.drawing.captions import title as plain_title
 from atrous.schema.drawing.colours import OTHER, family
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 
 # The steps that belong to no layer, by the name that a profile gives them.
+_LONGEST_TAIL = 10  # a longer one would push the first name out of its column
 _OVERHEADS = {
     "(gap)": ("Between layers", "calling the plan, or a device waiting for its next kernel"),
     "(conversion)": ("Conversions", "of layout, or to and from the caller's arrays"),
@@ -187,7 +189,7 @@ def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -
     main = max(layers, key=macs.__getitem__)
     name, colour = family(network[main].op)
     return TimingRow(
-        title=_joined([own_name(network[x]) or layer_title(network, x) for x in layers]),
+        title=_joined(network, layers),
         family=name,
         colour=colour,
         layers=(main, *(each for each in layers if each != main)),
@@ -197,9 +199,13 @@ def _row_for(network: Network, layers: Sequence[LayerId], otherwise: str = "") -
     )
 
 
-def _joined(names: Sequence[str]) -> str:
-    """Names as in ``block/conv + relu``: the path that one shares with the first is left out."""
-    first, *others = names
+def _joined(network: Network, layers: Sequence[LayerId]) -> str:
+    """As in ``block/conv + relu``: the first by its name, and the others in a word each."""
+    first, *others = (own_name(network[x]) or layer_title(network, x) for x in layers)
     paths = (f"{first}/", f"{first}:", first.rpartition("/")[0] + "/")
     tails = (min((name.removeprefix(path) for path in paths), key=len) for name in others)
-    return " + ".join(units.tail(name, 70) for name in (first, *tails))
+    words = (
+        tail if len(tail) <= _LONGEST_TAIL else plain_title(network[layer].op)
+        for layer, tail in zip(layers[1:], tails, strict=True)
+    )
+    return " + ".join((units.tail(first, 70), *words))

@@ -5,6 +5,7 @@ from typing import Any
 
 from PySide6.QtWidgets import QStackedWidget, QTabBar, QWidget
 
+from atrous.app.inspector.fixes import with_brief_names
 from atrous.app.panels.panel import Panel
 from atrous.app.panels.tensors.choosers import ReferenceChooser
 from atrous.app.panels.tensors.sides import Sides
@@ -69,7 +70,7 @@ class ViewsPanel(Panel):
     def refresh(self) -> None:
         view, sides = self.view, Sides.of(self.profiler, self.reference.reference)
         self._stack.setCurrentWidget(view)
-        obstacle = obstacle_in(sides.after.network)
+        obstacle = with_brief_names(sides.after.network, obstacle_in(sides.after.network))
         missing = f"The network cannot run yet: {obstacle}" if obstacle else view.missing(sides)
         asked = None if missing else self._ask(view, sides)
         if asked is None or asked.failure:

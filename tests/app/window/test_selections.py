@@ -99,3 +99,14 @@ def test_one_cause_is_one_short_row(user, window):
     error, *unread = column_texts(panel.rows, "Problem")
     assert "block_1" in error
     assert len(unread) == 3
+
+
+def test_undo_takes_back_an_edit_of_what_a_search_found(user):
+    before = user.document.network
+    user.press("Ctrl+F")
+    user.type("relu")
+    user.press("Ctrl+Return")
+    user.menu("layer.mark_output")
+    assert user.document.network is not before
+    user.press("Ctrl+Z")
+    assert user.document.network is before
