@@ -72,7 +72,7 @@ class Session:
                     ):
                         break
                 else:
-                    return self.program.run(inputs)  # type: ignore[arg-type]
+                    return self.program.run(inputs)
             arrays = stored_inputs(self.network, inputs, self._bindings)
             if (shapes := [array.shape for array in arrays]) != self._shapes:
                 self._plan(bind_to_shapes(self.network, shapes))
