@@ -136,7 +136,7 @@ def test_several_layers_are_edited_together(user, inspector):
     user.click_layer("stem_relu", CTRL)
     user.click_layer("reduce", CTRL)
     captions = [label.text() for label in inspector.findChildren(QLabel) if label.isVisible()]
-    assert "Stride\n(mixed, 2 of 3)" in captions
+    assert "Stride\n(mixed,\n2 of 3)" in captions
     user.type("2", into=inspector.parameters.fields["dilation"].spins[0])
     assert user.layer("depthwise").op.dilation == user.layer("reduce").op.dilation == (2, 2)
     assert len(user.document.edits) == 1

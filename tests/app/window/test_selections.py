@@ -107,6 +107,7 @@ def test_undo_takes_back_an_edit_of_what_a_search_found(user):
     user.type("relu")
     user.press("Ctrl+Return")
     user.menu("layer.mark_output")
+    user.settle()
     assert user.document.network is not before
     user.press("Ctrl+Z")
     assert user.document.network is before
