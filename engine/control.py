@@ -65,7 +65,7 @@ class ControlledProgram(Program):
         self._has_subgraphs = any(
             isinstance(layer.op, ControlFlow) for layer in inlining.network.layers.values()
         )
-        keys = [op.key for op in self._variables]
+        self._keys = keys = [op.key for op in self._variables]
         feeds = list(map(keys.index, self._assigned))
         self._held = self._program.keep_state(len(keys), feeds) if keys else []
 
@@ -78,7 +78,7 @@ class ControlledProgram(Program):
         held = self._held
         if held is None:
             inputs = self._with_state(inputs)
-        elif held and self._state.get(self._variables[0].key) is not held[0]:
+        elif held and self._state.get(self._keys[0]) is not held[0]:
             # After a reset, or runs of another program, the state moves into this one.
             for op, array, value in zip(self._variables, held, self._with_state(()), strict=True):
                 array[...] = value

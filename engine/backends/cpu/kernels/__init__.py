@@ -41,6 +41,7 @@ else:  # without a fused multiply-add, a product needs a register too
     TILES = [(5, 2), (3, 3), (8, 1), (1, 4)]
 # (taps in a kernel row, stride, outputs). One tap at a time serves any geometry.
 STRIPS = [(3, 1, 7), (3, 1, 8), (3, 1, 6), (3, 2, 7), (3, 2, 4), (5, 1, 7), (5, 2, 7), (1, 1, 7)]
+LONE_PIXEL = (1, 1, 1)  # for an output that is one pixel wide, as in a streaming model
 
 
 class Kernel(NamedTuple):
@@ -106,6 +107,7 @@ FOR_BYTES = [*_typed(True), Kernel(bytewise.lookup), Kernel(bytewise.add_codes)]
 FOR_DETECTORS = [Kernel(detection.detect)]
 # Compiled when a plan first needs them, or before that by a window that has nothing to run.
 ON_DEMAND = [
+    *(Kernel(depthwise.depthwise, (*LONE_PIXEL, quantized)) for quantized in (False, True)),
     *map(Kernel, (epilogue.epilogue, transposing.transpose, attention.attention)),
     *map(Kernel, (attention.short_softmax, recurrent.recur)),
     *(Kernel(scalars.compute, (on_floats,)) for on_floats in (True, False)),

@@ -9,10 +9,22 @@ from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba import float32, int8, int16, int32, int64, uint8, uint16, uint32
+from numba.extending import intrinsic
 
 from atrous.engine.backends.cpu.kernels.cache import Body
-from atrous.engine.backends.cpu.kernels.machine import helper, peek, read, view
+from atrous.engine.backends.cpu.kernels.machine import (
+    F32,
+    I16,
+    Typed,
+    emits,
+    helper,
+    peek,
+    read,
+    view,
+)
+from atrous.engine.backends.cpu.kernels.target import FEATURES, IS_ARM
 
 _PIECE = 512  # elements
 _ROOM = _PIECE * 8
@@ -119,9 +131,19 @@ def _with_bits(bits: Any) -> Any:
     return np.int32(bits).view(np.float32)
 
 
+@intrinsic
+def _extended(_: Any, half: Any) -> Typed:
+    return emits(float32(uint16), lambda b, bits: b.fpext(b.bitcast(bits, ir.HalfType()), F32))
+
+
+@intrinsic
+def _shortened(_: Any, x: Any) -> Typed:
+    return emits(uint16(float32), lambda b, real: b.bitcast(b.fptrunc(real, ir.HalfType()), I16))
+
+
 @helper(forceinline=True)
-def _from_half(half: int) -> Any:
-    """On integers, since not every CPU converts float16, and denormal floats are slow."""
+def _from_half_bits(half: int) -> Any:
+    """For a CPU that cannot convert float16. On integers, since denormal floats are slow."""
     size = int32(half & 0x7FFF)
     bias = int32(224 << 23) if size >= 0x7C00 else int32(112 << 23)
     bits = _bits(float32(size) * float32(2.0**-24)) if size < 0x400 else int32((size << 13) + bias)
@@ -129,13 +151,18 @@ def _from_half(half: int) -> Any:
 
 
 @helper(forceinline=True)
-def _to_half(x: Any) -> Any:
+def _to_half_bits(x: Any) -> Any:
     """To the nearest, with ties to even."""
     size = int32(_bits(x) & 0x7FFFFFFF)
     normal = int32(int32(size - (112 << 23) + 0xFFF + ((size >> 13) & 1)) >> 13)
     small = int32(_bits(abs(x) + float32(0.5)) - 0x3F000000)  # a half's last bit is 2⁻²⁴
     half = small if size < (113 << 23) else min(normal, int32(0x7C00))
     return uint16((int32(0x7E00) if size > 0x7F800000 else half) | ((_bits(x) >> 16) & 0x8000))
+
+
+_CONVERTS_HALVES = IS_ARM or "+f16c" in FEATURES
+_from_half: Any = _extended if _CONVERTS_HALVES else _from_half_bits
+_to_half: Any = _shortened if _CONVERTS_HALVES else _to_half_bits
 
 
 @helper(forceinline=True)

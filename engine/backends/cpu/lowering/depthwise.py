@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from atrous.engine.backends.cpu.kernels import STRIPS, address, depthwise
+from atrous.engine.backends.cpu.kernels import LONE_PIXEL, STRIPS, address, depthwise
 from atrous.engine.backends.cpu.kernels.depthwise import Strips
 from atrous.engine.backends.cpu.kernels.target import LANES
 from atrous.engine.backends.cpu.lowering import weights
@@ -66,7 +66,7 @@ class Depthwise:
                     outputs,
                 )
                 for *slide, inputs, outputs in _sequences(window)
-                for strip in STRIPS
+                for strip in ([LONE_PIXEL] if window.output[1] == 1 else STRIPS)
                 if list(strip[:2]) == slide
             ),
             key=lambda way: way[0],

@@ -17,11 +17,11 @@ from atrous.schema.layers.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBat
 from atrous.schema.layers.indexing import Slicing
 from atrous.schema.layers.joining import Concat, Pad, PadMode, Splitter, Stack
 from atrous.schema.layers.reshaping import ChannelShuffle, Reordering, ReverseV2
-from atrous.schema.layers.shapes import BroadcastTo
+from atrous.schema.layers.shapes import BroadcastTo, Tile
 from atrous.schema.tensors import Array, Dimensions
 
 OPERATIONS = (
-    *(Reordering, Slicing, Concat, Stack, Splitter, Pad, ChannelShuffle, BroadcastTo),
+    *(Reordering, Slicing, Concat, Stack, Splitter, Pad, ChannelShuffle, BroadcastTo, Tile),
     *(SpaceToBatchNd, BatchToSpaceNd, SpaceToDepth, DepthToSpace, ReverseV2),
 )
 _MOST_PHASES = 1024
@@ -145,6 +145,10 @@ def _copies(schedule: Schedule, node: Node) -> Copies:
             yield y, x.transposed(op.order)
         case BroadcastTo():
             yield y, x.broadcast(y.shape)
+        case Tile():
+            copies = regrouped(y, *itertools.chain(*zip(op.multiples, x.shape, strict=True)))
+            once = regrouped(x, *itertools.chain(*((1, size) for size in x.shape)))
+            yield copies, once.broadcast(copies.shape)
         case Slicing():
             for axis, part in enumerate(each for each in op.subscript(x.shape) if each is not None):
                 x = x.cut(axis, part if isinstance(part, slice) else slice(part, part + 1 or None))

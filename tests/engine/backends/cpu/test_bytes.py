@@ -1,4 +1,4 @@
-"""Functions of bytes as tables, and dynamic quantization as 8-bit products."""
+"""Tables of bytes, dynamic quantization, and the products of streaming and 16x8 models."""
 
 from dataclasses import replace
 
@@ -12,10 +12,12 @@ from atrous.engine.program import StepKind
 from atrous.schema import load
 from atrous.schema.ir.graph import Tensor
 from atrous.schema.layers.activation import Activation, Function
+from atrous.schema.layers.boundary import Constant
 from atrous.schema.layers.conversion import Dequantize, Quantize
+from atrous.schema.layers.convolution import Convolution2d, DepthwiseConvolution2d
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 from atrous.schema.layers.joining import Concat
-from atrous.schema.tensors import FLOAT32, INT8, UINT8, Quantization
+from atrous.schema.tensors import FLOAT32, INT8, INT16, INT64, UINT8, Quantization
 from support.compare import assert_outputs_close
 from support.networks import SeededBuilder
 from support.onnx_models import integers, model_of, normal, run_in_onnxruntime, stored
@@ -154,3 +156,43 @@ def test_integer_convolutions_pad_with_the_computed_zero_point(tmp_path, channel
     )
     wanted = "depthwise, through float32" if groups == channels else "gemm, dynamic 8-bit"
     assert any(each.startswith(wanted) for each in used)
+
+
+@pytest.mark.parametrize("numbers", [FLOAT32, INT8])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation", "pads"),
+    [
+        (3, 1, 1, (1, 1)),
+        (5, 2, 1, (0, 3)),
+        (3, 1, 4, (8, 0)),
+        (10, 1, 1, (0, 0)),
+        (23, 1, 1, (0, 0)),
+    ],
+)
+def test_a_depthwise_convolution_down_one_column(kernel, stride, dilation, pads, numbers):
+    net = SeededBuilder()
+    op = DepthwiseConvolution2d((stride, 1), (dilation, 1), (*pads, 0, 0))
+    weights = net.weights(1, kernel, 1, 43, fan_in=kernel)
+    network = net.returning(net.add(op, net.input((2, 23, 1, 43)), weights, net.weights(43)))
+    network = network if numbers == FLOAT32 else quantized(network, numbers)
+    session, inputs = Session(network, threads=2), sample_inputs(network)
+    assert_outputs_close(session.run(inputs), Session(network, "reference").run(inputs))
+    assert [each.split()[0] for each in kernels(session)] == ["depthwise"]
+
+
+def test_sixteen_bit_activations_with_eight_bit_weights():
+    net, steps = SeededBuilder(), Quantization.per_tensor(2**-12)
+    scales = np.linspace(0.001, 0.002, 20, dtype=np.float32)
+
+    def constant(array, scales):
+        quantization = Quantization(tuple(scales.tolist()), (0,) * 20, 0)
+        return net.add(Constant(array), tensor=Tensor("", array.dtype, quantization))
+
+    weights = constant(integers(INT8, 20, 3, 3, 7), scales)
+    bias = constant(integers(INT64, 20) * 1000, scales * steps.scale)
+    x = net.input((1, 9, 9, 7), INT16, steps)
+    y = net.add(Convolution2d(), x, weights, bias, tensor=Tensor("", INT16, steps))
+    network = net.returning(net.add(Activation(Function.RELU), y))
+    session, inputs = Session(network), [integers(INT16, 1, 9, 9, 7) * 8]
+    assert_outputs_close(session.run(inputs), Session(network, "reference").run(inputs))
+    assert [each.split(", ")[1] for each in kernels(session)] == ["through float32"]

@@ -27,6 +27,7 @@ from atrous.schema.layers.indexing import BatchGather, Gather, GatherNd
 from atrous.schema.layers.joining import Pad, PadMode
 from atrous.schema.layers.reduction import ArgMinMax, Extreme, Reduce, Reduction
 from atrous.schema.layers.reshaping import ReverseV2
+from atrous.schema.layers.shapes import Tile
 from atrous.schema.layers.sorting import TopK
 from atrous.schema.tensors import INT8, INT16, INT32, INT64, UINT8, Quantization
 from support.networks import SeededBuilder
@@ -203,5 +204,7 @@ def test_padding_and_cropping(mode):
         check(Pad(tuple(pads.ravel().tolist()), 3.0, mode), x)
 
 
-def test_reversal():
+def test_reversal_and_tiling():
+    check(Tile((2, 1, 3)), numbers("float32", 3, 4, 19))
+    check(Tile((1, 40)), numbers("uint8", 5, 1))
     check(ReverseV2((0, -1)), numbers("int16", 3, 4, 19))
