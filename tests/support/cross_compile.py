@@ -14,7 +14,7 @@ from numba.core.codegen import JITCodeLibrary
 triple, features = sys.argv[1:]
 # The kernels read the features once, on import. Numba's own code generator keeps the host's.
 numba.config.CPU_FEATURES, host_features = features, numba.config.CPU_FEATURES
-from atrous.engine.backends.cpu.kernels import TILES, dense, depthwise  # noqa: E402
+from atrous.engine.backends.cpu.kernels import TILES, bytewise, dense, depthwise  # noqa: E402
 
 numba.config.CPU_FEATURES = host_features
 
@@ -48,6 +48,7 @@ rows, registers = TILES[0]
 kernels = {
     "float": (rows * registers, dense.multiply(rows, registers, False)),
     "8-bit": (rows * registers, dense.multiply(rows, registers, True)),
+    "look-up": (0, bytewise.lookup()),
     "depthwise": (3 * 7, depthwise.depthwise(3, 1, 7, False)),
 }
 print(json.dumps({name: (sums, assembly(body)) for name, (sums, body) in kernels.items()}))

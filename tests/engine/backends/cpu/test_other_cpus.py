@@ -35,11 +35,13 @@ def test_narrower_instruction_sets_match_reference(features, lanes):
         pytest.skip("this CPU cannot run it")
     if not {"+avx2", "+avx512f", "+avxvnni", "+avx512vnni"} & target.FEATURES - wanted:
         pytest.skip("the other tests run it")
-    suite = Path(__file__).with_name("test_against_reference.py")
+    names = "test_against_reference.py", "test_bytes.py", "test_small_operators.py"
+    suites = [Path(__file__).with_name(name) for name in names]
     # With vectors as wide as this machine's, only the kernels with 8-bit dot products differ.
     products = "int8 and (convolution or three_by_three or transposed or dense or by_rows)"
+    products += " or dynamically or integer_"
     chosen = products if lanes == target.LANES else ""
-    run_with(features, "-m", "pytest", "-q", "-p", "no:pytest-qt", suite, "-k", chosen)
+    run_with(features, "-m", "pytest", "-q", "-p", "no:pytest-qt", *suites, "-k", chosen)
 
 
 @pytest.mark.parametrize("found", [["ASIMDHP", "ASIMDDP"], []])
@@ -70,3 +72,5 @@ def test_inner_loops_are_vector_multiply_adds(triple, features, floats, integers
         assert len(re.findall(pattern, inner, re.MULTILINE)) >= sums, name
         if name == "float":
             assert not re.search(r"\b(q\d+|[yz]mm\d+)\b.*(\[sp|\(%rsp\))", inner), "it spills"
+    lookups = re.findall(r"^\s+(tbl|vpshufb)\s", "\n".join(loops["look-up"][1]), re.MULTILINE)
+    assert len(lookups) >= 4
