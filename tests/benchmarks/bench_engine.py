@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from atrous.engine.memory import live_bytes
 from atrous.schema import load
 from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.builder import Builder
+from atrous.schema.layers.activation import Activation
 from atrous.schema.layers.convolution import DepthwiseConvolution2d
 from atrous.schema.layers.geometry import NCHW_TO_NHWC, NHWC_TO_NCHW, Layout
 from atrous.schema.layers.reshaping import Transpose
@@ -44,10 +46,13 @@ def fastest(runners, **how):
     return {name: times.min() for name, times in interleaved(runners, **how).items()}
 
 
-def layer_timer(method, side, channels, rate, layout):
-    """Runs one layer and returns its own time, without any change of layout around it."""
+def layer_timer(method, side, channels, rate, layout=Layout.NHWC):
+    """Runs one layer and returns its own time.
+
+    It stands between two others, since a caller's array may start in the middle of a vector.
+    """
     net = SeededBuilder()
-    x = net.input(layout.shape(1, (side, side), channels))
+    x = net.add(Activation(), net.input(layout.shape(1, (side, side), channels)))
     settings = {"name": "subject", "dilation": (rate, rate), "layout": layout}
     is_depthwise = method == "depthwise"
     y = (
@@ -57,7 +62,8 @@ def layer_timer(method, side, channels, rate, layout):
     )
     network = net.returning(y)
     session = Session(network, threads=1, methods={"subject": method})
-    own, inputs = [bool(step.layers) for step in session.program.steps], sample_inputs(network)
+    own = [y.layer in step.layers for step in session.program.steps]
+    inputs = sample_inputs(network)
     return lambda: session.run(inputs) and session.program.step_seconds()[own].sum()
 
 
@@ -66,21 +72,17 @@ def dilation():
     for (method, side, channels), layout in itertools.product(
         [*layers, ("winograd", 65, 64)], Layout
     ):
-        rounds = []
-        for _ in range(5):  # where its buffers happen to lie moves a session's time by a fifth
-            timers = [layer_timer(method, side, channels, rate, layout) for rate in (1, *RATES)]
-            rounds += [[min(timer() for _ in range(4)) for timer in timers] for _ in range(6)]
+        timers = [layer_timer(method, side, channels, rate, layout) for rate in (1, *RATES)]
+        rounds = [[min(timer() for _ in range(3)) for timer in timers] for _ in range(20)]
         plain, *dilated = np.min(rounds, 0)
         ratios = np.array(dilated) / plain
-        print(
-            "   ",
-            "  ".join(f"{rate}: {ratio:.2f}" for rate, ratio in zip(RATES, ratios, strict=True)),
-        )
-        report(
-            f"Dilated over plain: {method} {side}×{side}×{channels} {layout}",
-            ratios.max(),
-            at_most=1.15,
-        )
+        pairs = zip(RATES, ratios, strict=True)
+        print("   ", "  ".join(f"{rate}: {ratio:.2f}" for rate, ratio in pairs))
+        what = f"Dilated over plain, worst rate: {method}, {side}×{side}×{channels}"
+        report(what, ratios.max(), "×", column=str(layout), at_most=1.15)
+        if method == "direct":
+            what = f"Rate {RATES[-1]} over plain: {method}, {side}×{side}×{channels}"
+            report(what, ratios[-1], "×", column=str(layout))
 
 
 def with_nchw_ends(network):
@@ -99,15 +101,17 @@ def with_nchw_ends(network):
 def layout():
     for name in ("mobilenet_v2_f32", "deeplabv3_257_f32", "mobilenet_v1_025_f32", "tiny_vww_int8"):
         network = load(MODELS / f"{name}.tflite")
-        times = fastest({"NHWC": runner(network), "NCHW": runner(with_nchw_ends(network))}, pause=0)
-        report(f"NCHW over NHWC: {name}", times["NCHW"] / times["NHWC"], at_most=1.1)
+        runners = {"NHWC": runner(network), "NCHW": runner(with_nchw_ends(network))}
+        # Many short turns: a host's slow spell can last through all of a few long ones.
+        times = fastest(runners, rounds=40, seconds=0.01, pause=0)
+        report(f"NCHW over NHWC: {name}", times["NCHW"] / times["NHWC"], "×", at_most=1.1)
 
 
 def threads():
     network, cores = load(MODELS / "mobilenet_v2_f32.tflite"), usable_cores()
     counts = sorted({1, 2, cores // 2 or 1, cores, 8 * cores})
     for count, best in fastest({each: runner(network, each) for each in counts}).items():
-        report(f"MobileNetV2 on {count} threads, with {cores} cores", best, "ms")
+        report(f"MobileNetV2 on {count} thread{'s' * (count > 1)}, with {cores} cores", best, "ms")
 
 
 def planning():
@@ -124,9 +128,19 @@ def planning():
             start = time.perf_counter()
             Session(set_parameters(network, layer.id, dilation=(rate, rate)))
             seconds.append(time.perf_counter() - start)
-        report(f"Edit to a new plan: {name}", np.median(seconds) * 1000, "ms", at_most=150)
+        report(
+            f"From an edit to a new plan: {Path(name).stem}",
+            np.median(seconds) * 1000,
+            "ms",
+            at_most=150,
+        )
         share = session.program.activation_bytes / max(live_bytes(network).values())
-        report("    activation memory over the peak of live tensors", share, at_most=1.25)
+        report(
+            f"Activation memory over the peak of live tensors: {Path(name).stem}",
+            share,
+            "×",
+            at_most=1.25,
+        )
 
 
 def cancel():

@@ -143,7 +143,9 @@ def race(name, paths, threads, rounds):
     network, inputs, _ = case(paths[0])
     session = Session(network, threads=threads)
     runs = contenders(paths, session)
-    samples = interleaved(runs, rounds, seconds=0.1, pause=0.06 * (threads > 1))
+    # Short turns see the same spells of the host. Several threads need a rest after each.
+    turns = (3 * rounds, 0.03, 0) if threads == 1 else (rounds, 0.1, 0.06)
+    samples = interleaved(runs, *turns)
     for label, times in samples.items():
         print(f"    {label:24}min {times.min():8.3f} ms   median {np.median(times):8.3f} ms")
     ours, ratios = samples.pop("Atrous"), {}

@@ -122,12 +122,8 @@ class CpuProgram(Program):
         linked = self._linked
         try:
             for position, value in self._large.items():
-                is_input, size = position < len(self._plan.inputs), value.info.size
-                array = (
-                    inputs[position]
-                    if is_input
-                    else np.empty(size + OVERREAD, value.info.dtype)[:size]
-                )
+                is_input = position < len(self._plan.inputs)
+                array = inputs[position] if is_input else _blank(value)
                 address = array.ctypes.data
                 if is_input and not _is_readable(array, address):
                     array = aligned(array)
@@ -252,6 +248,14 @@ class CpuProgram(Program):
 
 def _octets(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
+
+
+def _blank(value: Value) -> Array:
+    """Room for a result. As NumPy aligns it, every other vector could straddle two cache lines."""
+    size = value.info.nbytes
+    raw = np.empty(size + ALIGNMENT + OVERREAD, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size].view(value.info.dtype)
 
 
 def _is_readable(array: Array, address: int) -> bool:

@@ -2,6 +2,7 @@
 
 ``convolve`` fills the table for a block of output pixels, then calls one of the ``multiply``
 kernels on it. Stride, dilation and padding exist only in the offsets that the table is made from.
+A tile of floats skips a tap that lies in the padding for all its pixels.
 """
 
 import math
@@ -194,6 +195,11 @@ def _pack(a: Product, scratch: int, count: int) -> None:
             poke(_table(scratch, a.block, _SUM_ADDRESSES), pixel, sums + pixel * 4)
 
 
+@helper(forceinline=True)
+def _all_same(addresses: tuple[int, ...]) -> bool:
+    return min(addresses) == max(addresses)
+
+
 def convolve() -> Body:
     def body(arguments: int, scratch: int) -> None:
         a = read(Product, arguments)
@@ -242,6 +248,9 @@ def multiply(rows: int, registers: int, quantized: bool, wide: bool = False) -> 
                         sources = peek_several(
                             _table(scratch, a.block, _SOURCES + tap), pixel, rows
                         )
+                        if not quantized and sources[0] == a.padding and _all_same(sources):
+                            weights += a.depth * panel_width * 4
+                            continue
                         for step in range(first_step, first_step + a.depth):
                             column = load(weights, 0, registers)
                             if quantized:

@@ -68,6 +68,8 @@ def depthwise(taps: int, stride: int, length: int, quantized: bool) -> Body:
                     offset = peek(a.rows, row * a.kernel_height + y)
                     for x in range(a.passes if offset >= 0 else 0):
                         columns = a.columns + (x * a.sequence_length + strip * length * stride) * 8
+                        if taps == 1 and max(peek_several(columns, 0, inputs)) < 0:
+                            continue  # all in the padding
                         table = sources + runs * _TABLE
                         write_addresses(table, a.source + offset, columns, inputs, a.padding)
                         poke(weight_indices, runs, (1 + (y * a.passes + x) * taps) * LANES)

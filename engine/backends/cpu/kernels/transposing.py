@@ -59,6 +59,15 @@ def load_columns(_: Any, address: Any, pitch: Any) -> Typed:
 
 
 @helper()
+def _interleave_three(target: int, source: int, plane: int, count: int) -> None:
+    """Planes to RGB pixels, in a form that LLVM vectorises."""
+    pixels, red = view(target, uint32), view(source, uint32)
+    green, blue = view(source + plane, uint32), view(source + 2 * plane, uint32)
+    for i in range(count):
+        pixels[3 * i], pixels[3 * i + 1], pixels[3 * i + 2] = red[i], green[i], blue[i]
+
+
+@helper()
 def copy_matrix(
     rows: int, length: int, target: int, row: int, step: int, source: int, down: int, across: int
 ) -> None:
@@ -74,6 +83,9 @@ def copy_matrix(
                     at = target + i * row
                     columns = load_columns(source + i * 4 + j * across, across)
                     store((at, at + row, at + 2 * row, at + 3 * row), j, columns, LANES)
+        return
+    if length == 3 and step == down == 4 and row == 12:
+        _interleave_three(target, source, across, rows)
         return
     if rows > length:
         rows, length, row, step, down, across = length, rows, step, row, across, down

@@ -9,14 +9,14 @@ from atrous.engine.backends.cpu.kernels import address, blend
 from atrous.engine.backends.cpu.kernels.blend import Grid
 from atrous.engine.backends.cpu.kernels.elementwise import Code
 from atrous.engine.backends.cpu.kernels.target import LANES
-from atrous.engine.backends.cpu.lowering import elementwise, rows
+from atrous.engine.backends.cpu.lowering import elementwise, images, rows
 from atrous.engine.backends.cpu.lowering.codes import bounds, codec, is_number, zeros
 from atrous.engine.backends.cpu.lowering.movement import filling, stage_copies
 from atrous.engine.backends.cpu.lowering.views import View, copy_tasks
 from atrous.engine.backends.cpu.schedule import Schedule, cuts
 from atrous.engine.planner import Node, Value
 from atrous.engine.planner.nodes import same_type
-from atrous.schema.layers.geometry import NHWC_TO_NCHW, Window
+from atrous.schema.layers.geometry import NHWC_TO_NCHW
 from atrous.schema.layers.pooling import Pooling2d, PoolKind
 from atrous.schema.layers.reduction import Reduction
 from atrous.schema.layers.reshaping import Transpose
@@ -86,7 +86,7 @@ def lower(schedule: Schedule, node: Node) -> None:
         _in_passes(schedule, _pool(op, x.shape), x, y, pitch)
     window = op.window(x.shape)
     for axis in (0, 1):  # a window that holds only padding gives 0
-        if empty := np.flatnonzero(~_inside(window, axis).any(1)).tolist():
+        if empty := np.flatnonzero(~images.inside(window, axis).any(1)).tolist():
             lines = (pixels.cut(axis + 1, slice(each, each + 1)) for each in empty)
             stage_copies(schedule, (filling(schedule, each, zeros(y.info, 1)) for each in lines))
 
@@ -134,17 +134,12 @@ def _resize(op: Resize, shape: tuple[int, ...]) -> Blend:
     return Blend(shape[0], down, across, shape[3])
 
 
-def _inside(window: Window, axis: int) -> Array:
-    positions = window.positions(axis)
-    return (positions >= 0) & (positions < window.image[axis])
-
-
 def _pool(op: Pooling2d, shape: tuple[int, ...]) -> Blend:
     """A tap in the padding reads another pixel of its window instead, with weight 0."""
     window = op.window(shape)
     filters, factor = [], 1.0
     for axis in (0, 1):
-        positions, inside = window.positions(axis), _inside(window, axis)
+        positions, inside = window.positions(axis), images.inside(window, axis)
         some = np.take_along_axis(positions, inside.argmax(1)[:, None], 1)
         some = some.clip(0, window.image[axis] - 1)
         counted = inside

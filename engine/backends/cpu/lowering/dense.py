@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,14 @@ from atrous.engine.backends.cpu.kernels.target import DOT_DEPTH, LANES
 from atrous.engine.backends.cpu.lowering import weights
 from atrous.engine.backends.cpu.lowering.codes import bounds, codec, is_byte, zeros
 from atrous.engine.backends.cpu.lowering.epilogue import Epilogue
-from atrous.engine.backends.cpu.lowering.images import Geometry, Image, column_offsets, row_offsets
+from atrous.engine.backends.cpu.lowering.images import (
+    Geometry,
+    Image,
+    column_offsets,
+    inside,
+    row_offsets,
+    share_inside,
+)
 from atrous.engine.backends.cpu.lowering.views import side_by_side
 from atrous.engine.backends.cpu.schedule import Call, Schedule, Task, calls_for, cuts
 from atrous.engine.planner import Node
@@ -24,6 +31,10 @@ from atrous.schema.tensors import Array
 _FIRST_LEVEL = 16 << 10  # bytes of activations in a block, when the weights are small
 _SECOND_LEVEL = 192 << 10
 _BYTES_PER_CYCLE = 10  # from the shared cache
+_MOST_REGIONS = 9  # each has its own copy of the weights
+
+# Along one axis: some outputs, the taps that reach them, and the input under each pair.
+_Part = tuple[Array, Array, Array]
 
 
 class Tile(NamedTuple):
@@ -253,18 +264,54 @@ def lower(schedule: Schedule, node: Node) -> None:
     geometry = Geometry.of(node)
     taps = taps_of(geometry, geometry.source(schedule, node.x))
     target = geometry.target(schedule, node.y)
-    schedule.stage(Convolution(schedule, node, taps, target, geometry.pixels).tasks())
+    if not (is_byte(node.x) and _pays_in_regions(geometry, taps)):
+        schedule.stage(Convolution(schedule, node, taps, target, geometry.pixels).tasks())
+        return
+    down, across = (_regions(geometry.window, axis) for axis in (0, 1))
+    _in_parts(schedule, node, itertools.product(down, across), 1)
+
+
+def share_of_taps(window: Window) -> float:
+    """Roughly how many of its taps the float kernel computes. It skips whole tiles only."""
+    across = share_inside(window, 1)
+    across = min(across + (across < 1) * 3 / window.output[1], 1)
+    return max(share_inside(window, 0) * across, 1e-3)
+
+
+def _pays_in_regions(geometry: Geometry, taps: Taps) -> bool:
+    """Packed inputs cannot skip a tap, so each region of the output takes only those it reads."""
+    window = geometry.window
+    if max(window.dilation) == 1 or geometry.pixels < 64 or taps.channels < 16:
+        return False
+    if not all(inside(window, axis).any(1).all() for axis in (0, 1)):
+        return False
+    is_sparse = share_inside(window, 0) * share_inside(window, 1) < 0.85
+    return is_sparse and len(_regions(window, 0)) * len(_regions(window, 1)) <= _MOST_REGIONS
+
+
+def _regions(window: Window, axis: int) -> list[_Part]:
+    """The runs of outputs whose taps in the image are the same."""
+    reads, positions = inside(window, axis), window.positions(axis)
+    runs = np.split(np.arange(len(reads)), np.flatnonzero(np.diff(reads, axis=0).any(1)) + 1)
+    return [(run, np.flatnonzero(reads[run[0]]), positions[run][:, reads[run[0]]]) for run in runs]
 
 
 def lower_transposed(schedule: Schedule, node: Node) -> None:
     """Each phase of the output is an ordinary convolution with some of the taps."""
+    window = Geometry.of(node).window
+    phases = itertools.product(_phases(window, 0), _phases(window, 1))
+    _in_parts(schedule, node, phases, window.stride[1])
+
+
+def _in_parts(
+    schedule: Schedule, node: Node, parts: Iterable[tuple[_Part, _Part]], column_step: int
+) -> None:
+    """A product for each pair of a part of the rows and a part of the columns."""
     geometry = Geometry.of(node)
     window = geometry.window
     source, whole = geometry.source(schedule, node.x), geometry.target(schedule, node.y)
     groups = []
-    for (rows, kernel_rows, reads), (columns, kernel_columns, positions) in itertools.product(
-        _phases(window, 0), _phases(window, 1)
-    ):
+    for (rows, kernel_rows, reads), (columns, kernel_columns, positions) in parts:
 
         def select(kernel: Array, ys: Array = kernel_rows, xs: Array = kernel_columns) -> Array:
             return kernel[:, ys][:, :, xs]
@@ -276,7 +323,7 @@ def lower_transposed(schedule: Schedule, node: Node) -> None:
             whole.address + int(columns[0]) * whole.pitch,
             whole.rows[geometry.row_numbers(rows, window.output[0])],
             len(columns),
-            whole.pitch * window.stride[1],
+            whole.pitch * column_step,
         )
         phase = Convolution(schedule, node, taps, target, len(numbers) * len(columns))
         groups.append(phase.tasks(finished=False))
@@ -285,8 +332,8 @@ def lower_transposed(schedule: Schedule, node: Node) -> None:
         epilogue.whole(whole, whole)
 
 
-def _phases(window: Window, axis: int) -> list[tuple[Array, Array, Array]]:
-    """Outputs that are a stride apart, the taps that reach them, and the input under each pair."""
+def _phases(window: Window, axis: int) -> list[_Part]:
+    """Outputs that are a stride apart."""
     stride, taps = window.stride[axis], np.arange(window.kernel[axis])
     phases = []
     for first in range(min(stride, window.output[axis])):

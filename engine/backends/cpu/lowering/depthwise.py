@@ -18,6 +18,7 @@ from atrous.engine.backends.cpu.lowering.images import (
     column_offsets,
     extended,
     row_offsets,
+    share_inside,
 )
 from atrous.engine.backends.cpu.lowering.views import View, copy_tasks
 from atrous.engine.backends.cpu.schedule import Call, Schedule, Task, cuts
@@ -40,19 +41,33 @@ def _sequences(window: Window) -> Iterator[tuple[int, int, Array, Array]]:
         yield taps, 1, inputs[None], outputs
 
 
-def _row_cycles(strip: tuple[int, int, int], passes: int, outputs: int, height: int) -> float:
+def _row_cycles(strip: tuple[int, int, int], inputs: Array, outputs: int, window: Window) -> float:
     """For one register of channels. An input costs two loads: its address and itself."""
     taps, stride, length = strip
     run = max(taps * length / 2, ((length - 1) * stride + taps) * 0.8 + taps / 2, taps * 4)
-    return math.ceil(outputs / length) * (height * passes * run + 1.5 * length + 6)
+    strips = math.ceil(outputs / length)
+    runs = strips
+    if taps == 1:  # a run that is all padding is skipped
+        run += 1.5  # finding the next one
+        inside = (inputs >= 0) & (inputs < window.image[1])
+        runs = int(np.logical_or.reduceat(inside, range(0, outputs, length), 1).sum())
+    return window.kernel[0] * share_inside(window, 0) * runs * run + strips * (1.5 * length + 6)
 
 
 class Depthwise:
     """A depthwise convolution with a multiplier of 1, which can be asked for any of its rows."""
 
     def __init__(
-        self, schedule: Schedule, node: Node, geometry: Geometry, source: Image, target: Image
+        self,
+        schedule: Schedule,
+        node: Node,
+        geometry: Geometry,
+        source: Image,
+        target: Image,
+        order: Array | None = None,
     ) -> None:
+        """With an ``order`` of the output's rows, ``rows`` counts in that."""
+        self.order = order
         self.schedule, self.node, self.target = schedule, node, target
         self.step = len(schedule.steps) - 1
         self.epilogue = Epilogue.of(schedule, node)
@@ -60,7 +75,7 @@ class Depthwise:
         row_cycles, strip, inputs, outputs = min(
             (
                 (
-                    _row_cycles(strip, len(inputs), len(outputs), window.kernel[0]),
+                    _row_cycles(strip, inputs, len(outputs), window),
                     strip,
                     inputs,
                     outputs,
@@ -77,6 +92,7 @@ class Depthwise:
         strips = math.ceil(len(outputs) / length)
         sequences = np.array([extended(each, strips * length * stride + taps) for each in inputs])
         rows = geometry.row_numbers(window.positions(0), window.image[0])
+        in_turn = slice(None) if order is None else order
         schedule.need_scratch(depthwise.scratch_bytes(window.kernel[0] * len(inputs), channels))
         lowest, highest = bounds(node.result, node.activation)
         self.template = Strips(
@@ -85,14 +101,14 @@ class Depthwise:
             strips=strips,
             channels=channels,
             source=source.address,
-            rows=schedule.table(row_offsets(source, rows)),
+            rows=schedule.table(row_offsets(source, rows[in_turn])),
             columns=schedule.table(column_offsets(sequences, source.width, source.pitch)),
             kernel_height=window.kernel[0],
             passes=len(inputs),
             sequence_length=sequences.shape[1],
             padding=schedule.hold(zeros(node.x.info, channels)),
             target=target.address,
-            target_rows=schedule.table(target.rows),
+            target_rows=schedule.table(target.rows[in_turn]),
             target_columns=schedule.table(
                 column_offsets(extended(outputs, strips * length), target.width, target.pitch)
             ),
@@ -108,7 +124,11 @@ class Depthwise:
         part = self.template._replace(first_row=first, last_row=last, source=source, target=target)
         yield self.schedule.call(self.kernel, part, self.step)
         if self.epilogue:
-            yield from self.epilogue.rows(self.target._replace(address=target), first, last)
+            image, order = self.target._replace(address=target), self.order
+            for run in (
+                [(first, last)] if order is None else ((y, y + 1) for y in order[first:last])
+            ):
+                yield from self.epilogue.rows(image, *run)
 
     def tasks(self) -> list[Task]:
         whole, parts = self.template, self.schedule.tasks_for(self.cycles)
@@ -151,7 +171,16 @@ def lower(schedule: Schedule, node: Node) -> None:
     if geometry.outputs != geometry.inputs:
         source = _repeated(schedule, node, geometry, source)
     target = geometry.target(schedule, node.y)
-    schedule.stage(Depthwise(schedule, node, geometry, source, target).tasks())
+    schedule.stage(Depthwise(schedule, node, geometry, source, target, _order(geometry)).tasks())
+
+
+def _order(geometry: Geometry) -> Array | None:
+    """Rows that are a dilation apart share their inputs, so they should follow each other."""
+    rate, height = geometry.window.dilation[0], geometry.window.output[0]
+    if rate == 1 or geometry.window.stride[0] > 1:
+        return None
+    item, row = np.divmod(np.arange(geometry.rows), height)
+    return np.lexsort((row % rate, item))
 
 
 def _repeated(schedule: Schedule, node: Node, geometry: Geometry, source: Image) -> Image:

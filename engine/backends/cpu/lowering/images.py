@@ -65,7 +65,8 @@ class Geometry:
 
     def source(self, schedule: Schedule, x: Value) -> Image:
         height, width = self.window.image
-        pitch = self.inputs * x.info.dtype.itemsize
+        is_pixels = x.shape[-1:] == (self.inputs,)
+        pitch = schedule.pitch(x) if is_pixels else self.inputs * x.info.dtype.itemsize
         return Image.dense(schedule.address(x), self.batch * height, width, pitch)
 
     def target(self, schedule: Schedule, y: Value) -> Image:
@@ -90,6 +91,16 @@ def row_offsets(image: Image, numbers: Array) -> Array:
 
 def column_offsets(positions: Array, width: int, pitch: int) -> Array:
     return np.where((positions >= 0) & (positions < width), positions * pitch, OUTSIDE)
+
+
+def inside(window: Window, axis: int) -> Array:
+    """For each output and tap along an axis, whether it reads the image and not the padding."""
+    positions = window.positions(axis)
+    return (positions >= 0) & (positions < window.image[axis])
+
+
+def share_inside(window: Window, axis: int) -> float:
+    return float(inside(window, axis).mean())
 
 
 def by_phase(window: Window, axis: int, *, alternate: bool = False) -> tuple[Array, Array]:

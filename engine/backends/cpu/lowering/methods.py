@@ -125,7 +125,8 @@ def choose(node: Node) -> MethodChoice:
         reason = "it needs no copy of the input; Winograd takes only plain 3×3 kernels of stride 1"
         return MethodChoice(True, "direct", reason, ("direct", "gemm"))
     shape = geometry.pixels, geometry.outputs, 9 * geometry.inputs
-    share = winograd.cycles(geometry) / dense.best_tile(*shape).cycles(*shape)
+    direct = dense.best_tile(*shape).cycles(*shape) * dense.share_of_taps(geometry.window)
+    share = winograd.cycles(geometry) / direct
     reason = f"Winograd is estimated to take {share:.0%} of the direct method's time"
     method = "winograd" if share < _WINOGRAD_MARGIN else "direct"
     return MethodChoice(True, method, reason, ("direct", "gemm", "winograd"))

@@ -142,7 +142,7 @@ def _transposed_rows(axes: list[Axis]) -> Axis | None:
         for axis in axes[:-1]:
             down, across = (axis, last) if side else (last, axis)
             crossed = axis.steps[side] == last.steps[1 - side] == 4 != last.steps[side]
-            if crossed and down.size >= 4 and across.size >= LANES:
+            if crossed and down.size >= 4 and (across.size >= LANES or across.size == 3):
                 return axis
     return None
 

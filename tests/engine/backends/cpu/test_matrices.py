@@ -74,7 +74,7 @@ def test_a_product_reads_backwards_and_has_an_activation():
     assert checked_kernels(network_of(formula, (2, 30, 70))) == ["gemm"]
 
 
-@pytest.mark.parametrize("shape", [(2, 5, 17, 33), (1, 70, 4, 19), (3, 16, 8, 16)])
+@pytest.mark.parametrize("shape", [(2, 5, 17, 33), (1, 70, 4, 19), (3, 16, 8, 16), (2, 3, 29, 37)])
 def test_transposes_in_registers(shape):
     networks = [
         network_of(lambda x, order=order: x.then(Transpose(order)), shape)
