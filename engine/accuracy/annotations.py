@@ -3,9 +3,11 @@
 import json
 import math
 import re
+import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -35,10 +37,42 @@ class Object(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CocoFile:
-    """The categories of a COCO file, and the objects in each picture by its file's name."""
+    """The categories of a COCO file, and the objects in each picture by its path."""
 
     categories: dict[int, str]
     objects: dict[str, list[Object]]
+
+    def entries_of(self, names: Iterable[str]) -> dict[str, str | None]:
+        """The path in this file of each picture that it lists; None where that is ambiguous.
+
+        They are matched by their names, and by as many folders as it takes to tell them apart.
+        """
+        found: dict[str, str | None] = {}
+        names, entries, depth = list(names), list(self.objects), 1
+        while names:
+            listed, pictures = _by_ending(entries, depth), _by_ending(names, depth)
+            names, entries, depth = [], [], depth + 1
+            for ending in pictures.keys() & listed.keys():
+                is_one = len(listed[ending]) == len(pictures[ending]) == 1
+                found |= dict.fromkeys(pictures[ending], listed[ending][0] if is_one else None)
+                if not is_one:
+                    names += pictures[ending]
+                    entries += listed[ending]
+        return found
+
+
+def _by_ending(paths: Iterable[str], depth: int) -> dict[tuple[str, ...], list[str]]:
+    """The paths that have so many parts, by the last of them."""
+    groups = defaultdict(list)
+    for path in paths:
+        if len(parts := path_key(path).split("/")) >= depth:
+            groups[tuple(parts[-depth:])].append(path)
+    return groups
+
+
+def path_key(path: str) -> str:
+    """A path as it is compared: the same from Windows, macOS and Linux."""
+    return unicodedata.normalize("NFC", path.replace("\\", "/")).lower()
 
 
 def read_yolo(path: Path) -> list[Object]:
@@ -101,28 +135,29 @@ def read_coco(path: Path) -> CocoFile | None:
         if not isinstance(data, dict) or not {"images", "annotations", "categories"} <= set(data):
             return None
         try:
-            pictures = {each["id"]: each for each in data["images"]}
-            objects = defaultdict(list)
+            pictures = {str(each["id"]): each for each in data["images"]}
+            objects: dict[str, list[Object]] = {
+                path_key(each["file_name"]): [] for each in pictures.values()
+            }
             for each in data["annotations"]:
-                picture = pictures[each["image_id"]]
+                picture = pictures[str(each["image_id"])]
                 x, y, width, height = (
                     float(value) / float(picture[side])
                     for value, side in zip(each["bbox"], ("width", "height") * 2, strict=True)
                 )
-                kind = int(each["category_id"]), bool(each.get("iscrowd"))
-                objects[picture["id"]].append(Object(y, x, y + height, x + width, *kind))
+                if not math.isfinite(x + y + width + height):
+                    raise ValueError(f"a box in {picture['file_name']} is {each['bbox']}")
+                kind = int(each["category_id"]), bool(int(each.get("iscrowd") or 0))
+                box = Object(y, x, y + height, x + width, *kind)
+                objects[path_key(picture["file_name"])].append(box)
             return CocoFile(
-                {int(each["id"]): str(each.get("name", "")) for each in data["categories"]},
-                {_base_name(each["file_name"]): objects[key] for key, each in pictures.items()},
+                {int(each["id"]): str(each.get("name") or "") for each in data["categories"]},
+                objects,
             )
         except KeyError as error:
             raise ModelError(f"it is no complete COCO file: {error} is missing") from None
         except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise ModelError(f"it is no valid COCO file: {error}") from None
-
-
-def _base_name(path: str) -> str:
-    return PurePosixPath(path.replace("\\", "/")).name.lower()
 
 
 def read_mask(path: Path) -> Array:

@@ -14,6 +14,7 @@ _SYNSET = re.compile(r"n[0-9]{8}(?![0-9])")
 _NUMBER = re.compile(r"(?:class)?[ _-]?([0-9]{1,9})")
 _NUMBER_FIRST = re.compile(r"[0-9]{1,9}[ ._-]+(.+)")
 _IMAGENET_CLASSES = 1000
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 @dataclass
@@ -31,6 +32,8 @@ def match_folders(folders: Collection[str], names: ClassNames) -> Matching:
     _match_synsets(found, len(names))
     _match_numbers(found, names)
     is_named = any(names.lines)
+    if not found.indices and _SPLITS.issuperset(map(str.lower, folders)):
+        raise ModelError(f"it holds {' and '.join(folders)}, not classes: choose one of them")
     if found.unmatched and not is_named and len(folders) == len(names):
         order = {folder: index for index, folder in enumerate(sorted(folders))}
         return Matching(order, assumed=["the classes are the folders in alphabetical order"])
@@ -75,7 +78,7 @@ def match_names(wanted: Iterable[str], names: ClassNames) -> Matching:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\W_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip() or name
+    return re.sub(r"[\W_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip() or name
 
 
 def _match_synsets(found: Matching, classes: int) -> None:

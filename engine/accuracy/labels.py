@@ -1,5 +1,6 @@
 """Class names, from the files that people keep them in."""
 
+import ast
 import csv
 import functools
 import io
@@ -170,10 +171,19 @@ def _from_yaml(text: str) -> list[Mapping[int, str]]:
 
 
 def _from_json(text: str) -> list[Mapping[int, str]]:
+    """JSON, or a list or dictionary as Python prints it."""
+    text = re.sub("^(```|//).*", "", text, flags=re.MULTILINE).strip()
     try:
         data = json.loads(text)
-    except (ValueError, RecursionError):
-        return []
+    except (ValueError, RecursionError) as error:
+        if not text.startswith(("{", "[")):
+            return []
+        try:
+            data = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if re.match(r'[{[]\s*"', text):  # read as lines, it would give nonsense
+                raise ModelError(f"it is no valid JSON: {error}") from None
+            return []
     if isinstance(data, dict):
         data = data.get("id2label", data.get("names", data))
     return _from_names(data)

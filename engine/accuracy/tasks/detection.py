@@ -1,7 +1,7 @@
 """Detection: ``images/``, and YOLO's ``labels/`` or a COCO file; pycocotools' mAP."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from atrous.engine.accuracy.coco_metrics import (
 from atrous.engine.accuracy.labels import folder_labels
 from atrous.engine.accuracy.postprocess import CONFIDENT, Box, Detections
 from atrous.engine.accuracy.samples import visible_files
-from atrous.engine.accuracy.tasks.task import ClassScore, SampleScore, Task, UnlabelledError, stem
+from atrous.engine.accuracy.tasks.task import ClassScore, SampleScore, Task, UnlabelledError
 from atrous.engine.preprocessing import Placement
 from atrous.schema.errors import ModelError, naming
 from atrous.schema.tensors import Array
@@ -32,17 +32,20 @@ class DetectionTask(Task[Detections, list[Object], Matches]):
 
     def read_folder(self) -> None:
         folder = self.samples.folder
-        self._texts = self.companions("labels", (".txt",))
-        self._coco = None
+        names, in_labels = self.samples.all_names, self.companions("labels", (".txt",))
+        self._texts = {name: path for name in names if (path := in_labels.get(self.stem(name)))}
+        self._coco = None if self._texts else self._find_coco()
+        if not (self._texts or self._coco):  # as Darknet and labelImg keep them
+            beside = ((name, (folder / name).with_suffix(".txt")) for name in names)
+            self._texts = {name: path for name, path in beside if path.is_file()}
         categories: Mapping[int, str]
-        if any(stem(each) in self._texts for each in self.samples.all_names):
+        if self._texts:
             listed = folder_labels(folder)
             categories = listed.candidates[0] if listed else {}
-            missing = sum(stem(each) not in self._texts for each in self.samples.all_names)
-            if missing:
+            if missing := len(names) - len(self._texts):
                 self.assumed.append(f"pictures without a label file ({missing}) hold no objects")
-        elif coco := self._find_coco():
-            self._coco, categories = coco, coco.categories
+        elif self._coco:
+            categories = self._coco.categories
         else:
             reason = (
                 "it has no labels for its pictures: a detector's go in labels/, beside images/, "
@@ -58,23 +61,25 @@ class DetectionTask(Task[Detections, list[Object], Matches]):
 
     def _find_coco(self) -> CocoFile | None:
         files = visible_files(self.samples.folder, (".json",))
-        names = {_base_name(each) for each in self.samples.all_names}
         # COCO's own folder also has captions and keypoints, and the large training split.
         for path in sorted(files, key=lambda each: ("instances" not in each.name, _size(each))):
-            if (coco := read_coco(path)) and not names.isdisjoint(coco.objects):
+            if (coco := read_coco(path)) and (found := coco.entries_of(self.samples.all_names)):
+                self._entries = found
                 if len(files) > 1:
                     self.assumed.append(f"the labels are those of {path.name}")
                 return coco
         return None
 
     def truth(self, name: str) -> list[Object]:
-        path = self._texts.get(stem(name))
+        path = self._texts.get(name)
         if self._coco is None:
             objects = read_yolo(path) if path else []
-        elif (listed := self._coco.objects.get(_base_name(name))) is not None:
-            objects = listed
-        else:
+        elif name not in self._entries:
             raise ModelError("the COCO file does not list it")
+        elif (entry := self._entries[name]) is None:
+            raise ModelError("several pictures have its name: give their folders in the COCO file")
+        else:
+            objects = self._coco.objects[entry]
         indices = self._indices
         for category in {each.category for each in objects} - self._categories.keys():
             if category not in (
@@ -123,10 +128,6 @@ class DetectionTask(Task[Detections, list[Object], Matches]):
         if pictures_by_class(tallies):
             return []
         return ["no picture has an object to find, so mAP means nothing"]
-
-
-def _base_name(name: str) -> str:
-    return PurePosixPath(name).name.lower()
 
 
 def _size(path: Path) -> int:

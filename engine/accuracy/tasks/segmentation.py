@@ -10,7 +10,7 @@ import numpy as np
 from atrous.engine.accuracy.annotations import read_mask
 from atrous.engine.accuracy.labels import MAX_CLASSES
 from atrous.engine.accuracy.postprocess import Segmentation
-from atrous.engine.accuracy.tasks.task import ClassScore, SampleScore, Task, UnlabelledError, stem
+from atrous.engine.accuracy.tasks.task import ClassScore, SampleScore, Task, UnlabelledError
 from atrous.engine.inputs import PICTURE_SUFFIXES
 from atrous.engine.preprocessing import Placement
 from atrous.schema.errors import ModelError
@@ -50,7 +50,7 @@ class SegmentationTask(Task[Segmentation, Array, Overlaps]):
             self.assumed.append("255 in the masks is class 1, since they hold only 0 and 255")
 
     def truth(self, name: str) -> Array:
-        if (path := self._masks.get(stem(name))) is None:
+        if (path := self._masks.get(self.stem(name))) is None:
             raise ModelError("it has no mask")
         mask = self.samples.cached(path, lambda: read_mask(path), lambda each: each.nbytes)
         if self._white_is_object:

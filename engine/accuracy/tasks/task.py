@@ -1,12 +1,14 @@
 """What a task provides: the truth about each sample, a judgement, and metrics over many."""
 
 import itertools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from atrous.engine.accuracy.annotations import path_key
 from atrous.engine.accuracy.labels import ClassNames
 from atrous.engine.accuracy.samples import Samples, subfolder, visible_files
 from atrous.engine.preprocessing import Placement
@@ -51,6 +53,7 @@ class Task(ABC, Generic[PredictionT, TruthT, TallyT]):
         self.samples, self.names = samples, names
         self.assumed: list[str] = []
         self.warnings: list[str] = []
+        self._is_within_images = False
 
     @abstractmethod
     def read_folder(self) -> None:
@@ -93,15 +96,33 @@ class Task(ABC, Generic[PredictionT, TruthT, TallyT]):
         return text + "; …" * (len(distinct) > _NAMED) or "nothing"
 
     def companions(self, folder: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
-        """The files in a folder beside ``images/``, by the ``stem`` of their pictures."""
+        """The files in a folder beside ``images/``, by the ``stem`` of their pictures.
+
+        If the samples' folder is ``images/val`` itself, they are those in ``FOLDER/val``.
+        """
         root = subfolder(self.samples.folder, folder)
+        if root is None and (root := _counterpart(self.samples.folder, folder)):
+            self._is_within_images = True
         files = visible_files(root, suffixes) if root else []
-        return {stem(each.relative_to(self.samples.folder).as_posix()): each for each in files}
+        return {_stem(each.relative_to(root or "").as_posix()): each for each in files}
+
+    def stem(self, name: str) -> str:
+        """A sample's path within ``images/``, without its suffix, in lower case."""
+        return _stem(name if self._is_within_images else name.split("/", 1)[-1])
 
 
 AnyTask = Task[Any, Any, Any]
 
 
-def stem(name: str) -> str:
-    """A file's path without its first folder and its suffix, in lower case."""
-    return PurePosixPath(name.split("/", 1)[-1]).with_suffix("").as_posix().lower()
+def _stem(path: str) -> str:
+    return PurePosixPath(path_key(path)).with_suffix("").as_posix()
+
+
+def _counterpart(inner: Path, name: str) -> Path | None:
+    """The folder whose path has this name in place of the last ``images``, if there is one."""
+    inner = Path(os.path.abspath(inner))  # noqa: PTH100 - links stay as the user sees them
+    images = next((x for x in (inner, *inner.parents) if x.name.lower() == "images"), None)
+    beside = images and subfolder(images.parent, name)
+    if images and beside and (found := beside / inner.relative_to(images)).is_dir():
+        return found
+    return None

@@ -80,9 +80,15 @@ def _events(inference: _Node) -> list[tuple[str, _Node]]:
     return [
         (_EVENT_NUMBER.sub("", key), event)
         for parent in inference.children("Execute", "layer_measurements")
-        for key, event in parent
+        for key, event in sorted(parent, key=lambda each: _event_number(each[0]))
         if isinstance(event, _Node) and not _is_measurement(key, event)
     ]
+
+
+def _event_number(key: str) -> int:
+    """Its place in time. A tool that formats JSON may have put the keys in another order."""
+    number = _EVENT_NUMBER.search(key)
+    return int(number[0].removeprefix("_#")) if number else 0
 
 
 def _is_measurement(key: str, node: _Node) -> bool:

@@ -94,6 +94,12 @@ def test_arm_nn_names_are_not_escaped_and_win_over_order(imported):
     assert medians(profile) == [0.002] * 3
 
 
+def test_arm_nn_events_keep_their_order_in_json_whose_keys_were_sorted(imported):
+    text = armnn_profile([(CONV, [time], ()) for time in range(1, 9)])
+    profile = imported(json.dumps(json.loads(text), sort_keys=True), convolutions(*"abcdefgh"))
+    assert medians(profile) == [time / 1000 for time in range(1, 9)]
+
+
 def test_arm_nn_runs_branches_by_depth_and_names_its_fusions(imported):
     net = SeededBuilder()
     x = net.input((1, 8, 8, 2))
