@@ -88,7 +88,8 @@ class Fit:
         if self.best_of(filter(self._passes_on_steering, self._eligible)) is not shown:
             lines.append("Those samples ruled out a better candidate, so that figure may flatter")
         if shown.cost.fallbacks:
-            lines.append(f"{shown.cost.fallbacks} of its operators fall back to the CPU")
+            verb = "falls" if shown.cost.fallbacks == 1 else "fall"
+            lines.append(f"{shown.cost.fallbacks} of its operators {verb} back to the CPU")
         sides = self.baseline.network, shown.network
         for old, new in zip(*((*each.inputs, *each.outputs) for each in sides), strict=False):
             if (old.shape, old.dtype) != (new.shape, new.dtype) and new.shape is not None:

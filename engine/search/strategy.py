@@ -121,7 +121,7 @@ class Strategy:
         """Prune just enough for the most promising miss to fit, and learn from what that costs."""
         percent, loss, reached, tried = 0, _FIRST_LOSS, set[Variant](), {0}
         for _ in range(_ROUNDS):
-            if (target := self._target(reached, loss)) is None:
+            if (target := self._target(reached, loss, is_guess=not percent)) is None:
                 return
             percent = min(self._needed(target, percent), self._most_pruned())
             if percent in tried:
@@ -135,15 +135,17 @@ class Strategy:
             if self._is_cheap_enough(pruned) and percent - self._needed(target, percent) < _SLACK:
                 reached.add(target)
 
-    def _target(self, reached: set[Variant], loss: float) -> Variant | None:
+    def _target(self, reached: set[Variant], loss: float, *, is_guess: bool) -> Variant | None:
         """The unpruned miss that should end best, if each percent pruned takes ``loss`` of merit.
 
-        None if no miss could beat the best so far, even at half that loss.
+        None if no miss could beat the best so far, even at half that loss. A guessed loss rules
+        none out: some networks lose a tenth of it.
         """
         scored = self._trials.scored
         fewest = min(each.cost.fallbacks for each in scored.values())
         merits = {key: each.scores.merit for key, each in scored.items()}
         bar = merits[best] + _WORTHWHILE if (best := self._best()) else -math.inf
+        least_loss = 0 if is_guess else loss / 2
         needs = {
             variant: need
             for variant in merits
@@ -151,7 +153,7 @@ class Strategy:
             and variant not in reached
             and scored[variant].cost.fallbacks == fewest
             and 1 < excess(self._trials.checks(variant) or ()) < math.inf
-            and merits[variant] - loss / 2 * (need := self._needed(variant)) > bar
+            and merits[variant] - least_loss * (need := self._needed(variant)) > bar
         }
         if reachable := [each for each in needs if needs[each] <= self._most_pruned()]:
             return max(reachable, key=lambda each: merits[each] - loss * needs[each])
