@@ -58,7 +58,8 @@ class FitPanel(Panel):
         self.rows: list[Candidate] = []
         self._search: FitSearch | None = None
         self._run: object = None  # tells this search's news from an earlier one's
-        self._state = ""
+        self._state = self._searched_within = ""
+        self._best_shown: Candidate | None = None
         self._lane = profiler.queue.lane()
         self.start_button = button("Fit", "Search from the network as it is", self.start_or_stop)
         self.best_button = button("Apply Best", "Make its edits, as one step", self._apply_best)
@@ -112,6 +113,7 @@ class FitPanel(Panel):
             return
         self._forget()
         run = self._run = object()
+        self._searched_within = describe(profiler.limits)
         self.axis.setCurrentIndex(self.axis.findData(next(iter(limits.on_cost), "time")))
 
         def work(job: Job) -> None:
@@ -195,7 +197,11 @@ class FitPanel(Panel):
         outcome, accuracy, *details = found.lines()
         outcome = "Nothing fits yet" if busy and not found.chosen else outcome
         self.notes.setText(" · ".join(map(sentence, (accuracy, *found.notes, *details))))
-        self.show_content(f"{sentence(self._state)} · {outcome}" if self._state else outcome)
+        parts = sentence(self._state), outcome, f"Budget: {self._searched_within}"
+        self.show_content(" · ".join(filter(None, parts)))
+        if found.chosen and found.chosen is not self._best_shown:
+            self._best_shown = found.chosen
+            self.table.scroll_to(self.rows.index(found.chosen))
 
     def mark_selection(self) -> None:
         row = self._row_of(self.document.network)
@@ -221,6 +227,8 @@ class FitPanel(Panel):
             return "best" if each is chosen else "yes" if each.fits else "no"
 
         chosen = self.found and self.found.chosen
+        is_partial = any(each.cost.fallbacks and each.cost.time_ms for each in self.rows)
+        time_title = "≥ ms" if is_partial else "ms"  # a fallback's time is not known
         return [
             Column("Candidate", lambda each: each.label, "x" * 24, stretches=True),
             Column("Fits", verdict, "best", ink=self._ink),
@@ -229,10 +237,10 @@ class FitPanel(Panel):
                 "Points",
                 lambda each: 0 - each.accuracy.drop,
                 "-00.0",
-                "{:+.1f}".format,
+                "{:+z.1f}".format,
                 lambda each: verdict_ink(each.accuracy),
             ),
-            Column("ms", lambda each: each.cost.time_ms, "00.000", units.digits),
+            Column(time_title, lambda each: each.cost.time_ms, "00.000", units.digits),
             Column("Size", lambda each: each.cost.amounts["size"], "00.0 MB", units.size),
             Column(
                 "RAM", lambda each: each.cost.memory_bytes, "00.0 MB", units.size, optional=True
@@ -321,6 +329,6 @@ class FitPanel(Panel):
 
     def _forget(self) -> None:
         self._lane.cancel()
-        self._search = self._run = None
+        self._search = self._run = self._best_shown = None
         self.show_hint("")  # at once, so that no point of the old search can be clicked
         self._show("")

@@ -130,6 +130,10 @@ class Table(QTableView):
             self.selectionModel().setCurrentIndex(first, flags.NoUpdate)
         self._following = False
 
+    def scroll_to(self, number: int) -> None:
+        """Bring a row into view."""
+        self.scrollTo(self._model.index(self._order.index(number), 0))
+
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         if event.size().width() != event.oldSize().width():

@@ -106,7 +106,7 @@ class AccuracyButton(QToolButton):
         self.setVisible(known is not None)
         if known is not None:
             found = known.after if isinstance(known, AccuracyChange) else known
-            points = f" ({0 - known.drop:+.1f})" if isinstance(known, AccuracyChange) else ""
+            points = f" ({-known.drop:+z.1f})" if isinstance(known, AccuracyChange) else ""
             self.setText(f"{found.title} {units.percent(found.score)}{points}")
             opened = profiler.scores.of(profiler.subject(profiler.document.original))
             is_doubtful = found.warnings or opened.better_normalization

@@ -58,7 +58,7 @@ def test_candidates_apply_as_one_step_beside_pinned_variants(panel, press, qtbot
     press(panel.start_button)
     best = column_texts(panel.table, "Fits").index("best")
     assert panel.rows[best].cost.time_ms <= limit
-    assert panel.summary.text() == f"Best that fits: {panel.rows[best].label}"
+    assert panel.summary.text().startswith(f"Best that fits: {panel.rows[best].label} · Budget: ")
 
     def apply(row):
         settle(qtbot, panel.profiler)
