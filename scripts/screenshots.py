@@ -18,6 +18,7 @@ from PySide6.QtWidgets import QApplication, QWidget
 from atrous.app.launch import start_qt
 from atrous.app.theme import theme
 from atrous.app.window.main import MainWindow
+from atrous.engine.profiling import Limits
 from atrous.schema.edits.commands import SetInputShapes
 from atrous.schema.ir.selection import find_layer
 
@@ -60,7 +61,7 @@ def walk(window: MainWindow, folder: Path) -> None:
     assert window.rewrite
     shoot(window, folder / "rewrite.png", window.rewrite)
     window.rewrite.accept()
-    shoot(window, folder / "window.png")
+    settle(window)
 
     window.commands["file.export"].trigger()
     export = QApplication.activeModalWidget()
@@ -82,6 +83,20 @@ def walk(window: MainWindow, folder: Path) -> None:
     shoot(window, folder / "problems.png")
 
 
+def loop(window: MainWindow, folder: Path) -> None:
+    """The walk of docs/walk.md, to where the best candidate is applied. It needs Vela."""
+    window.document.go_to(0)
+    window.profiler.set_backend("ethos-u")
+    window.profiler.set_limits(Limits(memory_bytes=200 * 1024))
+    window.commands["rewrite.fit"].trigger()
+    settle(window)
+    panel = window.panels["Fit"]
+    panel.best_button.click()
+    settle(window)
+    select(window, "block3/depthwise")
+    shoot(window, folder / "window.png")
+
+
 def main() -> None:
     folder = Path(sys.argv[1]).resolve() if len(sys.argv) > 1 else IMAGES
     folder.mkdir(parents=True, exist_ok=True)
@@ -95,6 +110,7 @@ def main() -> None:
         application.processEvents()
         window.arrangement.reset()
         walk(window, folder)
+        loop(window, folder)
         window.close_without_asking()
 
 

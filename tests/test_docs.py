@@ -1,5 +1,6 @@
 """The manual's commands run, its links lead somewhere, and its generated page is current."""
 
+import json
 import re
 import runpy
 import shlex
@@ -37,12 +38,28 @@ def folder_with_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("folder_with_example")
 @pytest.mark.parametrize("name", ["README.md", "docs/api.md"])
 def test_the_introductory_commands_run_on_the_example(name):
     assert commands(ROOT / name)
     for words in commands(ROOT / name):
         assert cli.main(words) == 0, words
+
+
+@pytest.mark.slow
+def test_the_walk_ends_as_it_says(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("ethosu")
+    monkeypatch.chdir(tmp_path)
+    steps = {words[0]: words for words in commands(ROOT / "docs" / "walk.md")}
+    assert cli.main(steps["example"]) == 0
+    monkeypatch.chdir("demo")
+    capsys.readouterr()
+    assert cli.main([*steps["fit"], "--json"]) == 0
+    chosen = json.loads(capsys.readouterr().out)["chosen"]
+    assert chosen["label"].startswith("pruned")  # a smaller input fits too, and loses 3 points
+    assert chosen["drop"] < 1
+    assert cli.main(steps["convert"]) == 0
 
 
 @pytest.mark.usefixtures("folder_with_example")
