@@ -68,6 +68,9 @@ def _in_region(regions: Regions, x: Port, region: Sequence[Layer]) -> Composite 
             composite = Composite(Kind.LAYER_NORM, tuple(layer.id for layer in part), (x,))
             if axes[-1] != len(shape) - 1 or not regions.is_float32(x, part):
                 return composite
+            # A tiny number added to the deviation shows only here, where it prevents 0 / 0.
+            if not eps and np.isfinite(dict(regions.run(part, {x: probe * 0, **own}))[end]).all():
+                return composite
             weights = (np.broadcast_to(each, shape[axes[0] :]) for each in (gamma, beta))
             op = LayerNormalization(axes[0] - len(shape), eps)
             return replace(composite, op=op, weights=tuple(np.array(w, FLOAT32) for w in weights))

@@ -75,6 +75,7 @@ class Rule(IntEnum):
     LOG = auto()
     SIN = auto()
     COS = auto()
+    LOG1P = auto()
     SOFT_RELU = auto()
     POWER = auto()
 
@@ -318,6 +319,8 @@ def _of_floats(rule: int, out: Any, x: Any, y: Any, count: int) -> None:
                 out[i] = math.sin(x[i])
             elif rule == Rule.COS:
                 out[i] = math.cos(x[i])
+            elif rule == Rule.LOG1P:
+                out[i] = math.log1p(x[i])
             elif rule == Rule.POWER:
                 out[i] = np.power(x[i], y[i])
             else:

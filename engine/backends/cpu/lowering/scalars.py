@@ -28,6 +28,7 @@ from atrous.schema.layers.elementwise import (
 )
 from atrous.schema.layers.operation import Elementwise
 from atrous.schema.layers.reshaping import Reshaping
+from atrous.schema.layers.transcendental import Curve, Transcendental
 from atrous.schema.tensors import BOOL, Array, TensorInfo
 
 OPERATIONS = (Elementwise, Reshaping)
@@ -81,6 +82,8 @@ def _formula(node: Node) -> tuple[Rule | None, list[Value]]:
         return Rule.IDENTITY, [node.x.reshaped(node.y.shape)]
     if isinstance(op, Select | Floor):
         return Rule.SELECT if isinstance(op, Select) else Rule.FLOOR, operands
+    if op == Transcendental(Curve.LOG1P):
+        return Rule.LOG1P, operands
     if isinstance(op, Activation):
         return Rule.SOFT_RELU if op.function is Function.SOFT_RELU else None, operands
     if not isinstance(op, ElementwiseUnary | ElementwiseBinary | Comparison | LogicalBinary):

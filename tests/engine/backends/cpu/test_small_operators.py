@@ -29,6 +29,7 @@ from atrous.schema.layers.reduction import ArgMinMax, Extreme, Reduce, Reduction
 from atrous.schema.layers.reshaping import ReverseV2
 from atrous.schema.layers.shapes import Tile
 from atrous.schema.layers.sorting import TopK
+from atrous.schema.layers.transcendental import Curve, Transcendental
 from atrous.schema.tensors import INT8, INT16, INT32, INT64, UINT8, Quantization
 from support.networks import SeededBuilder
 
@@ -128,6 +129,7 @@ def test_functions_of_floats():
     check(ElementwiseUnary(Unary.LOG), np.concatenate([x, everywhere, near_one]), rtol=5e-7)
     for op in (*map(ElementwiseUnary, (Unary.SIN, Unary.COS)), Activation(Function.SOFT_RELU)):
         check(op, x, rtol=1e-6, atol=1e-7)
+    check(Transcendental(Curve.LOG1P), np.concatenate([x, everywhere]), rtol=1e-6)
     check(ElementwiseBinary(Binary.POWER), x, numbers("float32", 1500, seed=1), rtol=1e-6)
 
 

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
+from atrous.engine import Session
 from atrous.schema import load, save
 from support.onnx_models import run, run_in_onnxruntime
 from support.onnx_node_cases import node_cases, opened, verdict
@@ -45,6 +46,9 @@ def test_node_cases_are_read_saved_and_written_afresh(verdicts, tmp_path):
     assert {case.operator for case in passed} >= tried & set(SUPPORTED)
     for case in a_few_of_each([case for case, _ in verdicts], 2):
         assert survives_a_save(case, tmp_path), case.name
+    for case in passed:
+        network, inputs = opened(case, tmp_path / "case.onnx")
+        assert case.matches(Session(network, "cpu").run(inputs)), case.name
     for case in a_few_of_each(passed, 5):
         assert not fault_when_rewritten(case, tmp_path), case.name
 
