@@ -1,6 +1,7 @@
 """Holding the cpu backend against `reference`."""
 
 from atrous.engine import Session
+from atrous.engine.backends.cpu.kernels import Kernel, noting_kernels
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.program import StepKind
 from support.compare import assert_outputs_close
@@ -13,3 +14,10 @@ def checked_kernels(network, threads=1, tolerance=1e-4, **options):
     expected = Session(network, "reference").run(inputs)
     assert_outputs_close(session.run(inputs), expected, float32=tolerance)
     return [step.kernel for step in session.program.steps if step.kind is not StepKind.GAP]
+
+
+def uses(network, factory):
+    """Whether the network's plan calls this kernel."""
+    with noting_kernels() as noted:
+        Session(network)
+    return Kernel(factory) in noted

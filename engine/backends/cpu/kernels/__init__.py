@@ -21,6 +21,7 @@ from atrous.engine.backends.cpu.kernels import (
     epilogue,
     extremes,
     indexing,
+    normalization,
     probes,
     recurrent,
     rows,
@@ -109,7 +110,9 @@ FOR_DETECTORS = [Kernel(detection.detect)]
 ON_DEMAND = [
     *(Kernel(depthwise.depthwise, (*LONE_PIXEL, quantized)) for quantized in (False, True)),
     *map(Kernel, (epilogue.epilogue, transposing.transpose, attention.attention)),
-    *map(Kernel, (attention.short_softmax, recurrent.recur)),
+    *map(Kernel, (attention.short_softmax, recurrent.recur, dense.multiply_few)),
+    *map(Kernel, (normalization.log_softmax, normalization.l2_norm)),
+    *map(Kernel, (normalization.local_response, normalization.instance_norm)),
     *(Kernel(scalars.compute, (on_floats,)) for on_floats in (True, False)),
     *(Kernel(extremes.extreme, (multiplies,)) for multiplies in (False, True)),
     *map(Kernel, (extremes.locate, indexing.gather, indexing.top_k, bytewise.quantize)),

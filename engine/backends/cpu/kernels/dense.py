@@ -8,7 +8,7 @@ A tile of floats skips a tap that lies in the padding for all its pixels.
 import math
 from typing import NamedTuple
 
-from numba import int32
+from numba import float32, int32
 
 from atrous.engine.backends.cpu.kernels.cache import Body
 from atrous.engine.backends.cpu.kernels.machine import (
@@ -24,6 +24,7 @@ from atrous.engine.backends.cpu.kernels.machine import (
 )
 from atrous.engine.backends.cpu.kernels.memory import (
     PACK_STEP,
+    filled,
     keep_first,
     load,
     pack_codes,
@@ -40,11 +41,13 @@ from atrous.engine.backends.cpu.kernels.simd import (
     fma,
     if_less,
     repeat,
+    row_totals,
     to_float,
 )
 from atrous.engine.backends.cpu.kernels.target import DOT, DOT_DEPTH, LANES, Dot
 
 PACKED_BYTES = 4 // DOT_DEPTH  # of a packed 8-bit value
+FEW_ROWS = 8  # pixels in a tile of `multiply_few`
 _RUN = 8  # addresses written at a time
 _SIGN = 0x80 if DOT is Dot.SDOT else 0
 
@@ -281,5 +284,37 @@ def multiply(rows: int, registers: int, quantized: bool, wide: bool = False) -> 
                         elif a.lowest > -math.inf:
                             sums = if_less(sums, a.lowest, a.lowest, sums)
                         store(targets, index, sums, left)
+
+    return body
+
+
+def multiply_few() -> Body:
+    """For one or two filters, as in a mask's last layer. Here the lanes hold input channels.
+
+    The weights are [filter, tap, channel], each tap filled with zeros to whole vectors.
+    """
+
+    def body(arguments: int, scratch: int) -> None:
+        a = read(Product, arguments)
+        whole = a.depth - a.depth % LANES
+        for pixel in range(0, peek(scratch, _COUNT), FEW_ROWS):
+            targets = peek_several(_table(scratch, a.block, _TARGETS), pixel, FEW_ROWS)
+            weights = a.weights
+            for channel in range(a.channels):
+                sums = repeat(filled(0.0, 1), FEW_ROWS)
+                for tap in range(a.taps):
+                    at = peek_several(_table(scratch, a.block, _SOURCES + tap), pixel, FEW_ROWS)
+                    for i in range(0, whole, LANES):
+                        sums = fma(load(at, i, 1), load(weights, i, 1), sums)
+                    weights += whole * 4
+                    if whole < a.depth:
+                        rest = keep_first(load(at, whole, 1), a.depth - whole)
+                        sums = fma(rest, load(weights, 0, 1), sums)
+                        weights += LANES * 4
+                totals, bias = row_totals(sums), view(a.bias, float32)[channel]
+                for row in range(FEW_ROWS):
+                    total = totals[row] + bias
+                    total = a.lowest if total < a.lowest else total
+                    view(targets[row], float32)[channel] = a.highest if total > a.highest else total
 
     return body

@@ -9,7 +9,7 @@ from atrous.engine.backends.cpu.kernels.cache import Body
 from atrous.engine.backends.cpu.kernels.functions import exp
 from atrous.engine.backends.cpu.kernels.machine import helper, read, view
 from atrous.engine.backends.cpu.kernels.memory import load, store
-from atrous.engine.backends.cpu.kernels.simd import fma
+from atrous.engine.backends.cpu.kernels.simd import fma, if_less
 from atrous.engine.backends.cpu.kernels.target import LANES
 
 _ANY_ORDER = {"reassoc", "nsz", "contract"}  # lets LLVM vectorise a sum
@@ -35,11 +35,28 @@ def _sum(row: int, length: int) -> float:
 
 
 @helper(fastmath=_ANY_ORDER)
-def _squared_distance(row: int, length: int, centre: float) -> float:
+def squared_distance(row: int, length: int, centre: float) -> float:
     values, total = view(row, float32), float32(0)
     for i in range(length):
         total += (values[i] - centre) * (values[i] - centre)
     return float32(total)  # type: ignore[no-any-return]
+
+
+@helper()
+def largest_of(row: int, length: int, factor: float, scratch: int) -> float:
+    """Of the row times the factor."""
+    if length >= LANES:
+        lanes = load(row, length - LANES, 1) * factor
+        for i in range(0, length - LANES, LANES):
+            x = load(row, i, 1) * factor
+            lanes = if_less(lanes, x, x, lanes)
+        store(scratch, 0, lanes, LANES)
+        row, length, factor = scratch, LANES, float32(1)
+    values = view(row, float32)
+    largest = values[0] * factor
+    for i in range(1, length):
+        largest = max(largest, values[i] * factor)
+    return float32(largest)  # type: ignore[no-any-return]
 
 
 def softmax() -> Body:
@@ -52,10 +69,8 @@ def softmax() -> Body:
             at = a.target + first * a.length * 4
             source, target = view(a.source + first * a.length * 4, float32), view(at, float32)
             for start in range(0, size, a.length):
-                largest = source[start] * a.factor
-                for i in range(start + 1, start + a.length):
-                    scaled = source[i] * a.factor
-                    largest = scaled if scaled > largest else largest
+                row = a.source + (first * a.length + start) * 4
+                largest = largest_of(row, a.length, a.factor, scratch)
                 for i in range(start, start + a.length):
                     target[i] = source[i] * a.factor - largest
             for i in range(0, size, LANES):
@@ -74,7 +89,7 @@ def layer_norm() -> Body:
         for row in range(a.rows):
             source, target = a.source + row * a.length * 4, a.target + row * a.length * 4
             mean = float32(_sum(source, a.length) / a.length)
-            variance = _squared_distance(source, a.length, mean) / a.length
+            variance = squared_distance(source, a.length, mean) / a.length
             factor = 1 / math.sqrt(variance + a.factor)
             for i in range(0, a.length, LANES):
                 standard = (load(source, i, 1) - mean) * factor

@@ -118,6 +118,23 @@ def as_exponent(_: Any, x: Any) -> Typed:
     return _on_integers(lambda b, vector: b.shl(vector, INTS([23] * LANES)), x)
 
 
+@intrinsic
+def row_totals(_: Any, tile: Any) -> Typed:
+    """The sum of the lanes in each row's one register, as a tuple."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        totals = []
+        for row in range(tile.rows):
+            vector, half = tile.cell(builder, value, row, 0), LANES // 2
+            while half:
+                halves = (pick(builder, vector, range(at, at + half)) for at in (0, half))
+                vector, half = builder.fadd(*halves), half // 2
+            totals.append(builder.extract_element(vector, I32(0)))
+        return cgutils.pack_array(builder, totals)
+
+    return emits(types.UniTuple(types.float32, tile.rows)(tile), emit)
+
+
 @intrinsic(prefer_literal=True)
 def repeat(_: Any, row: Any, rows: Any) -> Typed:
     result = Tile(rows.literal_value, row.registers)

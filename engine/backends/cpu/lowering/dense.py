@@ -97,6 +97,10 @@ class Convolution:
         self.packs = is_byte(node.x) or forced_gemm
         self.steps = math.ceil(count * taps.channels / (DOT_DEPTH if is_byte(node.x) else 1))
         self.tile: Tile = best_tile(pixels_per_call, self.channels, self.steps)
+        self.depth = taps.channels
+        self.has_few = self._has_few_filters(taps)
+        if self.has_few:
+            self.tile = Tile(dense.FEW_ROWS, 1)
         self.weight_bytes: int = self.steps * self.channels * 4
         self.input_bytes: int = self.steps * 4 if self.packs else taps.source.pitch
         self.template = self._template(taps, pixels_per_call)
@@ -140,6 +144,19 @@ class Convolution:
                     task += self.epilogue.pixels(self.target, first, last, low, end)
             tasks.append(task)
         return tasks
+
+    def _has_few_filters(self, taps: Taps) -> bool:
+        """Whether vectors of input channels beat vectors that the filters would barely fill."""
+        if (
+            self.packs
+            or self.groups > 1
+            or self.node.residual
+            or self.pixels < 256
+            or not self.steps
+        ):
+            return False
+        vectors = self.steps // taps.channels * math.ceil(taps.channels / LANES)
+        return self.channels < LANES and self.channels * (2 * vectors + 6) < self.steps + 4
 
     def _best_split(self) -> tuple[int, int]:
         """Dividing the pixels, each thread reads all weights; dividing channels, all inputs."""
@@ -228,6 +245,12 @@ class Convolution:
     def numbers(self, selection: weights.Selection) -> dict[str, int]:
         """The arguments that depend on the types: the tile kernel, and its weights."""
         schedule, node, width = self.schedule, self.node, self.tile.width
+        if self.has_few:
+            return {
+                "multiply": address(dense.multiply_few),
+                "weights": schedule.hold(weights.in_vectors(node, selection, self.depth)),
+                "bias": schedule.hold(weights.real_bias(node)),
+            }
         if not is_byte(node.x):
             bias = weights.per_filter(weights.real_bias(node), self.groups, width)
             panels = weights.float_panels(node, self.groups, width, selection)

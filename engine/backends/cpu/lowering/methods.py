@@ -17,6 +17,7 @@ from atrous.engine.backends.cpu.lowering import (
     integers,
     matmul,
     movement,
+    normalization,
     recurrent,
     reductions,
     rows,
@@ -61,6 +62,7 @@ _FAMILIES = [  # the first that supports a node runs it
     Family("separable", blending.OPERATIONS, blending.supports, blending.lower),
     Family("row-wise", rows.OPERATIONS, rows.supports, rows.lower),
     Family("gemm", (BatchMatMul,), matmul.supports, matmul.lower),
+    Family("row-wise", normalization.OPERATIONS, normalization.supports, normalization.lower),
     Family("recurrent", recurrent.OPERATIONS, recurrent.supports, recurrent.lower),
     Family("suppression", (DetectionPostProcess,), detection.supports, detection.lower),
 ]

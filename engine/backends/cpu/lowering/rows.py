@@ -7,7 +7,9 @@ import numpy as np
 
 from atrous.engine.backends.cpu.kernels import address, attention, rows
 from atrous.engine.backends.cpu.kernels.cache import Body
+from atrous.engine.backends.cpu.kernels.normalization import Response
 from atrous.engine.backends.cpu.kernels.rows import Rows
+from atrous.engine.backends.cpu.kernels.target import LANES
 from atrous.engine.backends.cpu.lowering.codes import as_float32, is_number
 from atrous.engine.backends.cpu.lowering.elementwise import float_result, in_floats
 from atrous.engine.backends.cpu.schedule import Schedule
@@ -39,7 +41,7 @@ def lower(schedule: Schedule, node: Node) -> None:
         if length <= _SHORT and node.x.info.size >= max(_WORTH_TURNING, attention.WIDTH * length):
             schedule.need_scratch(attention.scratch_bytes(length))
             kernel = attention.short_softmax
-        _by_rows(schedule, node, kernel, Rows(0, length, 0, 0, as_float32(op.beta)))
+        by_rows(schedule, node, kernel, Rows(0, length, 0, 0, as_float32(op.beta)))
         return
     assert isinstance(op, LayerNormalization)
     length = math.prod(node.x.shape[op.axis :])
@@ -47,21 +49,23 @@ def lower(schedule: Schedule, node: Node) -> None:
         schedule.hold(np.resize(each.real() if each else np.float32(0), length))
         for each in node.inputs[1:]
     )
-    _by_rows(
-        schedule, node, rows.layer_norm, Rows(0, length, 0, 0, as_float32(op.eps), gamma, beta)
-    )
+    by_rows(schedule, node, rows.layer_norm, Rows(0, length, 0, 0, as_float32(op.eps), gamma, beta))
 
 
 def lower_sums(schedule: Schedule, node: Node, length: int, factor: float) -> None:
-    _by_rows(schedule, node, rows.row_sums, Rows(0, length, 0, 0, factor))
+    by_rows(schedule, node, rows.row_sums, Rows(0, length, 0, 0, factor))
 
 
-def _by_rows(schedule: Schedule, node: Node, kernel: Callable[[], Body], settings: Rows) -> None:
+def by_rows(
+    schedule: Schedule, node: Node, kernel: Callable[[], Body], settings: Rows | Response
+) -> None:
+    """A stage of a kernel that takes each row alone."""
+    schedule.need_scratch(LANES * 4)
     x = in_floats(schedule, node.x)
     count = x.info.size // settings.length
     with float_result(schedule, node.y) as y:
 
-        def part(first: int, last: int) -> Rows:
+        def part(first: int, last: int) -> Rows | Response:
             source, target = (
                 schedule.address(each) + first * each.info.nbytes // count for each in (x, y)
             )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from atrous.engine.backends.cpu.kernels.target import DOT, DOT_DEPTH, Dot
+from atrous.engine.backends.cpu.kernels.target import DOT, DOT_DEPTH, LANES, Dot
 from atrous.engine.backends.cpu.lowering.codes import codec, is_byte, is_float
 from atrous.engine.backends.cpu.schedule import aligned
 from atrous.engine.planner import Node, Value
@@ -114,6 +114,12 @@ def float_panels(node: Node, groups: int, width: int, selection: Selection) -> A
     real = node.operand(1).real()
     how = ("float panels", groups, width, selection[0])
     return derived(how, [real], lambda: in_panels(_matrix(real, selection), groups, width))
+
+
+def in_vectors(node: Node, selection: Selection, depth: int) -> Array:
+    """A row for each filter and tap of ``depth`` channels, zero-filled to whole vectors."""
+    rows = _matrix(node.operand(1).real(), selection).reshape(-1, depth)
+    return np.pad(rows, ((0, 0), (0, -depth % LANES)))
 
 
 class IntegerWeights(NamedTuple):

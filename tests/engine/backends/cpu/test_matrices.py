@@ -6,19 +6,15 @@ import numpy as np
 import pytest
 
 from atrous.engine import Session, choose_method
-from atrous.engine.backends.cpu.kernels import Kernel, attention, noting_kernels, transposing
+from atrous.engine.backends.cpu.kernels import attention, dense, transposing
+from atrous.engine.backends.cpu.kernels.target import LANES
+from atrous.schema.layers.convolution import TransposeConvolution2d
 from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.indexing import StridedSlice
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.reshaping import Transpose
-from support.composites import Term, attending, gelu, network_of
-from support.cpu import checked_kernels
-
-
-def uses(network, factory):
-    with noting_kernels() as noted:
-        Session(network)
-    return Kernel(factory) in noted
+from support.composites import Term, attending, gelu, network_of, silu
+from support.cpu import checked_kernels, uses
 
 
 @pytest.mark.parametrize("split", [False, True])
@@ -99,3 +95,21 @@ def test_a_nan_spoils_only_its_own_row_of_a_softmax():
     (y,) = Session(network_of(lambda x: x.then(Softmax()), x.shape)).run([x])
     assert np.flatnonzero(np.isnan(y).any(1)).tolist() == [3]
     assert y[4].tolist() == [0.25, 0.25, 0, 0.25, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("depth", "filters", "kernel"),
+    [(16, 1, 1), (16, 1, 3), (37, min(2, LANES // 4), 2), (150, 1, 5)],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_convolution_with_few_filters(depth, filters, kernel, transposed):
+    def formula(x):
+        if not transposed:
+            y = x.net.conv(x.port, depth, filters, kernel, name="c", dilation=(1, 2))
+            return Term(x.net, y).activation("BoundedReLu", 0.5, -0.2)
+        weights = x.net.weights(filters, kernel, kernel, depth, fan_in=depth)
+        return silu(x.then(TransposeConvolution2d(stride=(2, 2)), weights, x.net.weights(filters)))
+
+    network = network_of(formula, (2, 13, 15, depth))
+    assert set(checked_kernels(network, 2)) <= {"direct", "gemm"}
+    assert uses(network, dense.multiply_few)
