@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import resources
@@ -58,14 +58,14 @@ def match_names(wanted: Iterable[str], names: ClassNames) -> Matching:
             for text in texts if line else ():
                 table[_key(text)].add(index)
     exact = {line: index for index, line in enumerate(names.lines) if line}
-    found = Matching()
+    found, counts = Matching(), Counter(names.lines)
     for name in wanted:
         synset, numbered = _SYNSET.match(name.lower()), _NUMBER_FIRST.fullmatch(name)
         forms = [name, *([synset[0], name[synset.end() :]] if synset else ())]
         forms += [numbered[1]] if numbered else []
         matches = (table.get(_key(form)) for form in forms if form for table in tables)
         indices = sorted(next(filter(None, matches), ()))
-        if len(indices) > 1 and names.lines.count(name) == 1:
+        if len(indices) > 1 and counts[name] == 1:
             indices = [exact[name]]  # as "Cardigan" and "cardigan"
         if len(indices) == 1:
             found.indices[name] = indices[0]
