@@ -39,12 +39,19 @@ import ctypes, sys
 from PySide6.QtCore import QTimer, qFatal
 from PySide6.QtWidgets import QApplication, QMessageBox
 from atrous.app.launch import launch
+from atrous.app.panels.plots import Plot
 from atrous.app.window.main import MainWindow
 
 def crash():
     print(*(each.text() for each in QApplication.topLevelWidgets() if type(each) is QMessageBox))
     sys.stdout.flush()
     exec(sys.argv[1])
+
+def fail_in_a_plot():
+    QTimer.singleShot(0, QApplication.exit)
+    (plot := Plot("Failing")).add_level(0.5, "red")
+    plot.plotItem.items[0].viewRect = lambda: 1 / 0  # unguarded, Python 3.11 crashes on this
+    plot.grab()
 
 MainWindow.start = lambda *_: QTimer.singleShot(0, crash)
 launch(None)
@@ -66,7 +73,7 @@ def test_a_crash_leaves_a_trace_that_the_next_start_points_to(home):
     assert str(log) in run("qFatal('no way on')")
     assert "Qt: no way on" in log.read_text()
     (home / "settings.json").write_text('{"version": 99}')
-    said = run("QTimer.singleShot(0, QApplication.exit); raise KeyError('unforeseen')")
+    said = run("fail_in_a_plot()")
     assert (str(log) in said, "newer version" in said) == (True, True)
-    assert "KeyError: 'unforeseen'" in log.read_text()
+    assert "ZeroDivisionError" in log.read_text()
     assert not last_run_crashed()
