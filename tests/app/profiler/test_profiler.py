@@ -94,10 +94,11 @@ def test_a_late_result_never_replaces_a_newer_one(bench, qtbot, monkeypatch):
     document, profiler, compare = bench.document, bench.profiler, profiler_module.compare
     finished, release, shown = threading.Event(), threading.Event(), []
 
-    def dawdle(*arguments, **options):
-        result = compare(*arguments, **options)
+    def dawdle(*arguments, on_early):
+        result = compare(*arguments)
         finished.set()
         release.wait(30)
+        on_early(result)
         return result
 
     monkeypatch.setattr(profiler_module, "compare", dawdle)
