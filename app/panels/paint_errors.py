@@ -14,7 +14,7 @@ import pyqtgraph as pg
 _CALLED_BY_QT = ("boundingRect", "itemChange", "paint", "shape")
 
 
-def survive_paint_errors(kind: type = pg.GraphicsItem) -> None:
+def survive_paint_errors(kind: type[Any] = pg.GraphicsItem) -> None:
     """Let errors in this class, and its subclasses so far, reach ``sys.excepthook``."""
     if sys.version_info < (3, 12):
         for name in set(_CALLED_BY_QT) & set(vars(kind)):
