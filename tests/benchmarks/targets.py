@@ -28,7 +28,7 @@ class Figure:
         """Three significant digits, and whole numbers as they are."""
         size = abs(self.value)
         digits = 0 if isinstance(self.value, int) or size >= 100 else 1 if size >= 10 else 2
-        digits += 0 < size < 0.1
+        digits += 0 < size < 0.095
         return self._with_unit(f"{self.value:z,.{digits}f}")
 
     @property
