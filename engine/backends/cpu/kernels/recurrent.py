@@ -3,13 +3,17 @@
 A row of gates holds one after another, each padded to whole vectors.
 """
 
+import math
 from enum import IntEnum, auto
 from typing import NamedTuple
 
+from numba import float32, int32
+
 from atrous.engine.backends.cpu.kernels.cache import Body
 from atrous.engine.backends.cpu.kernels.elementwise import of_one
-from atrous.engine.backends.cpu.kernels.machine import helper, read
-from atrous.engine.backends.cpu.kernels.memory import load, splat, store
+from atrous.engine.backends.cpu.kernels.machine import copy_bytes, helper, peek, poke, read, view
+from atrous.engine.backends.cpu.kernels.memory import filled, load, splat, store
+from atrous.engine.backends.cpu.kernels.rows import squared_distance, sum_of
 from atrous.engine.backends.cpu.kernels.simd import clamp, fma
 from atrous.engine.backends.cpu.kernels.target import LANES
 
@@ -62,12 +66,25 @@ class Steps(NamedTuple):
     bias: int
     # A second product: an LSTM's projection, or a GRU's candidate after the reset gate.
     second: int
-    second_depth: int
+    units: int  # the depth of that product
     second_bias: int
     peepholes: int  # laid out as the gates
     curves: int  # of the gates, the candidate and the output
     cell_clip: float
     projection_clip: float
+    norms: int  # a row of an LSTM's factors for standardized gates, then one of their biases
+    # Sequences that end early: an int32 for each, and the time of the first step.
+    lengths: int = 0
+    time: int = 0
+    time_step: int = 0
+    longest: int = 0
+    fault: int = 0  # where `fault_number` goes if a length is out of range
+    fault_number: int = 0
+
+
+def scratch_bytes(batch: int, pitch: int) -> int:
+    """Room to set aside the states of sequences that have ended."""
+    return 2 * batch * pitch
 
 
 @helper()
@@ -125,6 +142,42 @@ def _product(target: int, x: int, y: int, length: int) -> None:
 
 
 @helper()
+def _normalize(a: Steps, gates: int, index: int) -> None:
+    gate, factors = gates + index * a.width * 4, a.norms + index * a.width * 4
+    mean = float32(sum_of(gate, a.units) / a.units)
+    share = 1 / math.sqrt(squared_distance(gate, a.units, mean) / a.units or 1e-8)
+    for i in range(0, a.width, LANES):
+        standard = (load(gate, i, 1) - mean) * share
+        store(gate, i, fma(standard, load(factors, i, 1), load(factors, 4 * a.width + i, 1)), LANES)
+
+
+@helper()
+def _set_aside(a: Steps, time: int, scratch: int) -> None:
+    """Save the states of the sequences that have no step at this time."""
+    for row in range(a.batch):
+        length, at = view(a.lengths, int32)[row], row * a.pitch
+        if not 0 <= length <= a.longest:
+            poke(a.fault, 0, peek(a.fault, 0) or a.fault_number)
+        if time >= length:
+            copy_bytes(scratch + 2 * at, a.state + at, a.pitch)
+            copy_bytes(scratch + 2 * at + a.pitch, a.cell + at, a.pitch)
+        for i in range(0, 2 * a.pitch // 4 if length == 0 else 0, LANES):
+            store(scratch + 2 * at, i, filled(0.0, 1), LANES)
+
+
+@helper()
+def _undo(a: Steps, time: int, scratch: int, target: int) -> None:
+    """Give those sequences their states back, and zeros as their output."""
+    for row in range(a.batch):
+        at = row * a.pitch
+        if time >= view(a.lengths, int32)[row]:
+            copy_bytes(a.state + at, scratch + 2 * at, a.pitch)
+            copy_bytes(a.cell + at, scratch + 2 * at + a.pitch, a.pitch)
+            for i in range(0, a.outputs, LANES):
+                store(target + row * a.target_pitch, i, filled(0.0, 1), a.outputs - i)
+
+
+@helper()
 def _gru(a: Steps, fed: int, turn: int) -> None:
     width, gate = a.width, a.width * 4
     for row in range(a.batch):
@@ -159,6 +212,8 @@ def _lstm(a: Steps, fed: int, turn: int) -> None:
         if a.peepholes:
             _add_product(admit, cell, a.peepholes, width)
             _add_product(keep, cell, a.peepholes + gate, width)
+        for each in range(3 if a.norms else 0):
+            _normalize(a, admit, each)
         _activate(admit, admit, 2 * width, a.curves)
         _activate(candidate, candidate, width, a.curves + CURVE_BYTES)
         for i in range(0, width, LANES):
@@ -170,12 +225,14 @@ def _lstm(a: Steps, fed: int, turn: int) -> None:
             store(cell, i, clamp(new, -a.cell_clip, a.cell_clip), LANES)
         if a.peepholes:
             _add_product(expose, cell, a.peepholes + 3 * gate, width)
+        if a.norms:
+            _normalize(a, admit, 3)
         _activate(expose, expose, width, a.curves)
         _activate(candidate, cell, width, a.curves + 2 * CURVE_BYTES)
         _product(expose, expose, candidate, width)
     if a.second:
         hidden = a.gates + 3 * gate
-        _multiply(a, a.state, hidden, a.second_depth, a.second, a.outputs, a.second_bias, turn)
+        _multiply(a, a.state, hidden, a.units, a.second, a.outputs, a.second_bias, turn)
     for row in range(a.batch):
         state, hidden = a.state + row * a.pitch, a.gates + row * a.pitch + 3 * gate
         for i in range(0, a.outputs, LANES):
@@ -188,6 +245,9 @@ def recur() -> Body:
         a = read(Steps, arguments)
         for step in range(a.steps):
             fed, target = a.fed + step * a.fed_step, a.target + step * a.target_step
+            time = a.time + step * a.time_step
+            if a.lengths:
+                _set_aside(a, time, scratch)
             _multiply(a, a.gates, a.state, a.outputs, a.weights, a.columns, a.bias, step)
             if a.kind >= Kind.LSTM:
                 _lstm(a, fed, step)
@@ -200,5 +260,7 @@ def recur() -> Body:
                     _activate(state, gates, a.width, a.curves + CURVE_BYTES)
                 for i in range(0, a.outputs, LANES):
                     store(target + row * a.target_pitch, i, load(state, i, 1), a.outputs - i)
+            if a.lengths:
+                _undo(a, time, scratch, target)
 
     return body

@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 
 
 @helper(fastmath=_ANY_ORDER)
-def _sum(row: int, length: int) -> float:
+def sum_of(row: int, length: int) -> float:
     values, total = view(row, float32), float32(0)
     for i in range(length):
         total += values[i]
@@ -76,7 +76,7 @@ def softmax() -> Body:
             for i in range(0, size, LANES):
                 store(at, i, exp(load(at, i, 1)), size - i)
             for start in range(0, size, a.length):
-                share = float32(1) / _sum(at + start * 4, a.length)
+                share = float32(1) / sum_of(at + start * 4, a.length)
                 for i in range(start, start + a.length):
                     target[i] *= share
 
@@ -88,7 +88,7 @@ def layer_norm() -> Body:
         a = read(Rows, arguments)
         for row in range(a.rows):
             source, target = a.source + row * a.length * 4, a.target + row * a.length * 4
-            mean = float32(_sum(source, a.length) / a.length)
+            mean = float32(sum_of(source, a.length) / a.length)
             variance = squared_distance(source, a.length, mean) / a.length
             factor = 1 / math.sqrt(variance + a.factor)
             for i in range(0, a.length, LANES):
@@ -104,6 +104,8 @@ def row_sums() -> Body:
     def body(arguments: int, scratch: int) -> None:
         a = read(Rows, arguments)
         for row in range(a.rows):
-            view(a.target, float32)[row] = _sum(a.source + row * a.length * 4, a.length) * a.factor
+            view(a.target, float32)[row] = (
+                sum_of(a.source + row * a.length * 4, a.length) * a.factor
+            )
 
     return body

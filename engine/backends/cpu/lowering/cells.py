@@ -42,6 +42,7 @@ class Cell(NamedTuple):
     projection_bias: Array | None = None
     cell_clip: float = math.inf
     projection_clip: float = math.inf
+    norms: Gates = ()  # factors for the standardized gates, then their biases
 
 
 def activations_of(op: object) -> list[Activation] | None:
@@ -101,23 +102,24 @@ def of_lstm(node: Node) -> Cell:
     op, real = node.op, _reals(node)
     assert isinstance(op, Recurrent)
     given = op.by_slot(node.inputs)
-    weights, recurrent, bias, peepholes = (
+    weights, recurrent, bias, peepholes, norms = (
         [real(form.format(gate)) for gate in GATES]
-        for form in ("input_to_{}", "recurrent_to_{}", "{}_bias", "cell_to_{}")
+        for form in ("input_to_{}", "recurrent_to_{}", "{}_bias", "cell_to_{}", "{}_norm")
     )
-    projects = "projection" in given
+    projects, normalizes, none = "projection" in given, "cell_norm" in given, [None] * len(GATES)
     return Cell(
         Kind.LSTM if "input_to_input" in given else Kind.LSTM_INPUT_FOLLOWS,
         given["cell_state"].shape[1],
         given["output_state"].shape[1],
         weights,
         recurrent,
-        bias,
-        [None] * len(GATES),
+        none if normalizes else bias,
+        none,
         _curves(op),
         peepholes if "cell_to_output" in given else (),
         real("projection"),
         real("projection_bias"),
         _limit(getattr(op, "cell_clip", 0.0)),
         _limit(getattr(op, "projection_clip", 0.0) if projects else 0.0),
+        [*norms, *bias] if normalizes else (),
     )

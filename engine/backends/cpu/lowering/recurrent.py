@@ -27,7 +27,7 @@ from atrous.schema.layers.sequences import (
     SequenceLayer,
     SequenceLstm,
 )
-from atrous.schema.tensors import Array, TensorInfo
+from atrous.schema.tensors import INT32, Array, TensorInfo
 
 OPERATIONS = (Rnn, Gru, SequenceLstm, Lstm, UnidirectionalSequenceLstm, QuantizedLstm)
 _STATES = ("state", "output_state"), ("cell", "cell_state")  # the names of their slots
@@ -39,14 +39,12 @@ def _named(node: Node) -> dict[str, Value]:
 
 
 def supports(node: Node) -> bool:
-    """Weights must be constant, all sequences whole, and no gate normalized."""
+    """Weights must be constant."""
     op, given = node.op, _named(node)
-    if isinstance(op, DynamicQuantizedLstm) or not cells.activations_of(op) or "cell_norm" in given:
+    if isinstance(op, DynamicQuantizedLstm) or not cells.activations_of(op):
         return False
-    if lengths := given.pop("lengths", None):
-        assert isinstance(op, SequenceLayer)
-        if not lengths.is_constant or (lengths.array != node.x.shape[not op.time_major]).any():
-            return False
+    if (lengths := given.pop("lengths", None)) and lengths.info.dtype != INT32:
+        return False
     data = [given.pop(name) for name in ("x", *itertools.chain(*_STATES)) if name in given]
     return all(each.is_constant for each in given.values()) and all(
         map(is_float, (*data, *node.outputs))
@@ -102,10 +100,22 @@ class _Pass:
     def gate(self, index: int) -> View:
         return self.gates.cut(1, slice(index * self.width, index * self.width + self.cell.units))
 
-    def tasks(self, fed: View, target: View, parts: int) -> Iterator[Task]:
-        """Both views are [step, batch, values]. Threads share the batch."""
+    def tasks(self, fed: View, target: View, parts: int, backwards: bool = False) -> Iterator[Task]:
+        """Both views are [time, batch, values]. Threads share the batch."""
         schedule, (steps, batch, _) = self.schedule, fed.shape
+        if backwards:
+            fed, target = (each.cut(0, slice(None, None, -1)) for each in (fed, target))
         whole, kernel = self._template(fed, target), address(recurrent.recur)
+        if lengths := _named(self.node).get("lengths"):
+            message = f"a length is not within 0 to {steps}"
+            schedule.need_scratch(recurrent.scratch_bytes(batch, whole.pitch))
+            whole = whole._replace(
+                lengths=schedule.address(lengths),
+                time_step=-1 if backwards else 1,
+                longest=steps,
+                fault=schedule.fault.ctypes.data,
+                fault_number=schedule.possible_fault(self.node.layers[0], message),
+            )
         cycles = steps * self.columns * (self.cell.outputs + 20) / LANES
         for low, high in cuts(0, batch, min(parts, schedule.tasks_for(cycles * batch))):
             skipped = low * whole.pitch
@@ -114,12 +124,14 @@ class _Pass:
                 gates=whole.gates + skipped,
                 state=whole.state + skipped,
                 cell=whole.cell + skipped,
+                lengths=whole.lengths and whole.lengths + low * 4,
             )
             yield [
                 schedule.call(
                     kernel,
                     share._replace(
                         steps=last - first,
+                        time=steps - 1 - first if backwards else first,
                         fed=fed.address + first * fed.steps[0] + low * fed.steps[1],
                         target=target.address + first * target.steps[0] + low * target.steps[1],
                     ),
@@ -162,12 +174,13 @@ class _Pass:
             columns=first * width,
             bias=bias,
             second=second,
-            second_depth=cell.units,
+            units=cell.units,
             second_bias=second_bias,
             peepholes=schedule.hold(_stacked(cell.peepholes, width)) if cell.peepholes else 0,
             curves=schedule.hold(np.frombuffer(curves, np.int64)),
             cell_clip=cell.cell_clip,
             projection_clip=cell.projection_clip,
+            norms=schedule.hold(_stacked(cell.norms, width)) if cell.norms else 0,
         )
 
     def _packed(self, role: str, matrices: Gates, biases: Gates, width: int) -> tuple[int, int]:
@@ -215,9 +228,9 @@ def _lower_sequence(
         one = _Pass(schedule, node, cells.of_sequence(node, number), number, x.shape[op.time_major])
         before += one.starting(*(each and _along(each, directions, number) for each in states))
         views = one.feed(node.x), _along(outputs[0], directions + 1, number)
-        order = slice(None, None, -1 if backwards else 1)
-        fed, target = (each.transposed(in_time).cut(0, order) for each in views)
-        tasks += one.tasks(fed, target, math.ceil(schedule.threads / len(op.direction.backwards)))
+        fed, target = (each.transposed(in_time) for each in views)
+        threads = math.ceil(schedule.threads / len(op.direction.backwards))
+        tasks += one.tasks(fed, target, threads, backwards)
         after += [(_along(y, directions, number), one.last(at)) for at, y in enumerate(outputs[1:])]
     stage_copies(schedule, iter(before))
     parts = min(len(tasks), schedule.threads)

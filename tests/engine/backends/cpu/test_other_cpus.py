@@ -35,8 +35,9 @@ def test_narrower_instruction_sets_match_reference(features, lanes):
         pytest.skip("this CPU cannot run it")
     if not {"+avx2", "+avx512f", "+avxvnni", "+avx512vnni"} & target.FEATURES - wanted:
         pytest.skip("the other tests run it")
-    names = "test_against_reference.py", "test_bytes.py", "test_small_operators.py"
-    suites = [Path(__file__).with_name(name) for name in names]
+    names = ["against_reference", "bytes", "small_operators", "epilogues", "matrices"]
+    names += ["recurrent", "normalizations", "dilation"]
+    suites = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     # With vectors as wide as this machine's, only the kernels with 8-bit dot products differ.
     products = "int8 and (convolution or three_by_three or transposed or dense or by_rows)"
     products += " or dynamically or integer_"

@@ -5,6 +5,8 @@ import pytest
 
 from atrous.engine import Session
 from atrous.engine.backends.cpu import schedule
+from atrous.engine.inputs import sample_inputs
+from atrous.schema import ModelError
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.activation import Function
 from atrous.schema.layers.recurrent import CellActivation, Lstm, UnidirectionalSequenceLstm
@@ -24,7 +26,7 @@ def sizes(net):
     return net.pick(1, 2, 7), net.pick(1, 1, 3, 4, 9), net.channels(), net.channels()
 
 
-def sequence_layer(kind, seed, lengths=None):
+def sequence_layer(kind, seed, excess=0):
     net = Dice(seed, exact=True)
     functions = Function.RELU, Function.HARD_SIGMOID, Function.SIGMOID, Function.LEAKY_RELU
     settings = {
@@ -51,7 +53,9 @@ def sequence_layer(kind, seed, lengths=None):
         net.weights(passes, rows, depth, fan_in=depth),
         net.weights(passes, rows, units, fan_in=units),
         maybe(net.weights, passes, 2 * rows),
-        net.constant(np.full(batch, steps - lengths, np.int32)) if lengths is not None else None,
+        None
+        if seed % 2
+        else net.constant(np.array(net.numbers(0, steps, batch), np.int32) + excess),
         *(maybe(net.input, (*(passes, batch)[::order], units)) for _ in range(op.states)),
     ]
     if kind is SequenceLstm:
@@ -63,15 +67,20 @@ def sequence_layer(kind, seed, lengths=None):
 def test_layers_over_sequences(kind, monkeypatch):
     monkeypatch.setattr(schedule, "_LONGEST_CALL", 20_000)  # the states carry over between calls
     for seed in range(40):
-        network = sequence_layer(kind, seed, lengths=None if seed % 5 else 0)
+        network = sequence_layer(kind, seed)
         assert checked_kernels(network, 1 + seed % 3) == ["recurrent"], seed
 
 
-def test_sequences_that_end_early_run_in_numpy():
-    assert checked_kernels(sequence_layer(Gru, 0, lengths=1)) == ["NumPy"]
+@pytest.mark.parametrize("excess", [8, -8])
+def test_a_length_beyond_the_sequence_is_an_error(excess):
+    network = sequence_layer(Gru, 0, excess)
+    session = Session(network)
+    assert session.program.steps[0].kernel == "recurrent"
+    with pytest.raises(ModelError, match="a length is not within 0 to"):
+        session.run(sample_inputs(network))
 
 
-def lstm(kind, seed, *, normalized=False, types=None):
+def lstm(kind, seed, types=None):
     net = Dice(seed, exact=True)
     steps, batch, depth, units = sizes(net)
     activation = net.pick(*sorted(set(CellActivation) - {CellActivation.NONE}))
@@ -81,6 +90,7 @@ def lstm(kind, seed, *, normalized=False, types=None):
         settings["time_major"] = net.pick(False, True)
         leading = (steps, batch) if settings["time_major"] else (batch, steps)
     op, coupled, projects = kind(activation, **settings), net.pick(0, 1), net.pick(0, 1)
+    normalized = units > 3 and not net.number(0, 2)
     outputs, peeps = net.channels() if projects else units, net.pick(0, 1)
 
     def weights(name):
@@ -114,7 +124,3 @@ def test_an_lstm_of_bytes_with_a_wider_cell():
     for seed in range(10):
         network = lstm(UnidirectionalSequenceLstm, seed, types=[codes, codes, cell])
         assert checked_kernels(network) == ["recurrent, through float32"]
-
-
-def test_normalized_gates_run_in_numpy():
-    assert Session(lstm(Lstm, 0, normalized=True)).program.steps[0].kernel == "NumPy"
