@@ -146,14 +146,19 @@ def fuse_matrix_products(plan: Plan, has_kernel: Callable[[Node], bool]) -> Plan
                     products[node] = product
                     spared |= dict.fromkeys(bypassed, node)
                     break
-    nodes = []
-    for node in plan.nodes:
-        if node in products or not all(value in spared for value in node.outputs):
-            nodes.append(node)
+    # A Splitter may stay for one piece while products read through the others. Its input stays too.
+    made = {value for product in products.values() for value in product.outputs}
+    read: set[Value] = set()
+    dropped = set()
+    for node in reversed(plan.nodes):
+        if node not in products and all(y in spared and y not in read for y in node.outputs):
+            dropped.add(node)
         else:
-            heir = spared[node.y]
-            products[heir] = replace(products[heir], layers=products[heir].layers + node.layers)
-    return replace(plan, nodes=[products.get(node, node) for node in nodes])
+            read |= {value.storage for value in products.get(node, node).operands} - made
+    for node in filter(dropped.__contains__, plan.nodes):
+        heir = spared[node.y]
+        products[heir] = replace(products[heir], layers=products[heir].layers + node.layers)
+    return replace(plan, nodes=[products.get(x, x) for x in plan.nodes if x not in dropped])
 
 
 def _is_product(node: Node) -> bool:

@@ -16,13 +16,15 @@ from atrous.engine.planner import weight_cache
 from atrous.engine.planner.buffers import Lifetime, pack_buffers
 from atrous.engine.program import StepKind
 from atrous.schema import ModelError
+from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.activation import Prelu
+from atrous.schema.layers.dense import BatchMatMul
 from atrous.schema.layers.elementwise import ElementwiseBinary
 from atrous.schema.layers.geometry import Layout, NamedPadding
-from atrous.schema.layers.joining import Concat, Pad
+from atrous.schema.layers.joining import Concat, Pad, Splitter
 from atrous.schema.layers.normalization import BatchNormalization
-from atrous.schema.layers.reshaping import Transpose
+from atrous.schema.layers.reshaping import Reshape, Transpose
 from atrous.schema.layers.resize import Interpolation, Resize
 from atrous.schema.layers.transcendental import Curve, Transcendental
 from atrous.schema.passes.layout.convert import convert_layout
@@ -215,3 +217,14 @@ def test_a_crowded_machine_gets_one_thread_for_a_while():
     assert [crowding.threads(4, now) for now in (1.1, 1.3)] == [1, 4]
     crowding.note(working=0.05, waiting=0.01, now=2)
     assert crowding.threads(4, now=2) == 4
+
+
+def test_a_split_that_is_still_needed_keeps_the_transpose_before_it():
+    """As in YOLOv10's attention, where the values also go to a convolution."""
+    net = SeededBuilder()
+    x = net.add(Reshape((2, 12, 5)), net.add(Transpose((1, 0)), net.input((5, 24))))
+    q, k, v = net.put(Layer("", Splitter(1, (4, 4, 4)), (x,), (Tensor(),) * 3)).ports
+    scores = net.add(BatchMatMul(transpose_x=True), q, k)
+    network = net.returning(scores, net.add(ElementwiseBinary(), v, v))
+    inputs = sample_inputs(network)
+    assert_outputs_close(Session(network).run(inputs), Session(network, "reference").run(inputs))
