@@ -114,7 +114,8 @@ class Plot(pg.PlotWidget):
 
     def number_columns(self, numbers: Sequence[int | None]) -> None:
         """Label a few columns with their layers' positions."""
-        every = range(0, len(numbers), max(1, round(len(numbers) / 8)))
+        labels = min(max((self.width() - 50) // 36, 2), 8)
+        every = range(0, len(numbers), max(1, round(len(numbers) / labels)))
         self.name_columns([(at, f"@{numbers[at]}") for at in every if numbers[at] is not None])
 
     def add_bars(self, heights: ArrayLike, colours: Sequence[str] | str, width: float) -> None:

@@ -196,7 +196,7 @@ class Files(QObject):
         data, opened = self._profiler.data, self._document.original
         folder, named = (
             state_folder() / "example",
-            DataChoice(labels=LABELS, normalization="signed"),
+            DataChoice(labels=LABELS, normalization="signed", resizing="stretch"),
         )
 
         def take(_: object) -> None:
