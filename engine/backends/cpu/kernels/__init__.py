@@ -97,7 +97,7 @@ def _typed(quantized: bool) -> list[Kernel]:
 FOR_ALL = [
     *map(Kernel, (runner.work, runner.clock, dense.convolve, copy.copy, probes.stream)),
     *map(Kernel, (winograd.winograd_input, winograd.winograd_output)),
-    *map(Kernel, (rows.softmax, rows.layer_norm, rows.row_sums)),
+    *map(Kernel, (rows.softmax, rows.row_sums)),
     *(Kernel(elementwise.elementwise, (operands,)) for operands in (1, 2)),
     *(Kernel(blend.blend, (maximum,)) for maximum in (False, True)),
     *(Kernel(probes.arithmetic, (integers,)) for integers in (False, True)),
@@ -111,7 +111,7 @@ ON_DEMAND = [
     *(Kernel(depthwise.depthwise, (*LONE_PIXEL, quantized)) for quantized in (False, True)),
     *map(Kernel, (epilogue.epilogue, transposing.transpose, attention.attention)),
     *map(Kernel, (attention.short_softmax, recurrent.recur, dense.multiply_few)),
-    *map(Kernel, (normalization.log_softmax, normalization.l2_norm)),
+    *map(Kernel, (rows.layer_norm, normalization.log_softmax, normalization.l2_norm)),
     *map(Kernel, (normalization.local_response, normalization.instance_norm)),
     *(Kernel(scalars.compute, (on_floats,)) for on_floats in (True, False)),
     *(Kernel(extremes.extreme, (multiplies,)) for multiplies in (False, True)),

@@ -57,6 +57,10 @@ class Code(IntEnum):
     SQUARED_DIFFERENCE = auto()
 
 
+# Only the epilogue and the recurrent kernel have these, which spares a first start.
+ACTIVATIONS = range(Code.LEAKY, Code.ELU + 1)
+
+
 class Operands(NamedTuple):
     """Steps are in bytes. A scale of 0 means float32; else see ``memory.load_codes``."""
 
@@ -111,9 +115,29 @@ def _deliver(a: Operands, row: int, index: int, result: Any) -> None:
 
 
 @helper(forceinline=True)
-def of_one(code: int, x: Any, a: float, b: float) -> Any:
+def _of_one(code: int, x: Any, a: float, b: float) -> Any:
     if code == Code.LINEAR:
         return fma(x, a, b)
+    if code == Code.EXP:
+        return exp(x)
+    if code == Code.ERF:
+        return erf(x)
+    if code == Code.ABS:
+        return copysign(x, 1.0)
+    if code == Code.SQUARE:
+        return x * x
+    if code == Code.SQRT:
+        return sqrt(x)
+    if code == Code.RSQRT:
+        return 1.0 / sqrt(x)
+    if code == Code.RECIPROCAL:
+        return 1.0 / x
+    return x
+
+
+@helper(forceinline=True)
+def activated(code: int, x: Any, a: float, b: float) -> Any:
+    """Any function of one operand, ``ACTIVATIONS`` included."""
     if code == Code.LEAKY:
         return if_less(x, 0.0, x * a, x)
     if code == Code.HARD_SWISH:
@@ -131,21 +155,7 @@ def of_one(code: int, x: Any, a: float, b: float) -> Any:
     if code == Code.ELU:
         half = tanh(x * 0.5)  # exp(x) - 1 by way of tanh keeps its precision near zero
         return if_less(x, 0.0, (half + half) / (1.0 - half) * a, x)
-    if code == Code.EXP:
-        return exp(x)
-    if code == Code.ERF:
-        return erf(x)
-    if code == Code.ABS:
-        return copysign(x, 1.0)
-    if code == Code.SQUARE:
-        return x * x
-    if code == Code.SQRT:
-        return sqrt(x)
-    if code == Code.RSQRT:
-        return 1.0 / sqrt(x)
-    if code == Code.RECIPROCAL:
-        return 1.0 / x
-    return x
+    return _of_one(code, x, a, b)
 
 
 @helper(forceinline=True)
@@ -178,7 +188,7 @@ def elementwise(operands: int) -> Body:
                 for index in range(0, a.length, _STEP):
                     x = _fetch(first, index, a.x_step, a.x_scale, a.x_zero, a.x_flip)
                     if operands == 1:
-                        result = of_one(a.code, x, a.a, a.b)
+                        result = _of_one(a.code, x, a.a, a.b)
                     else:
                         y = _fetch(second, index, a.y_step, a.y_scale, a.y_zero, a.y_flip)
                         result = _of_two(a.code, x, y)

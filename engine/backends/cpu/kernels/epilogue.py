@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 from atrous.engine.backends.cpu.kernels.cache import Body
-from atrous.engine.backends.cpu.kernels.elementwise import Code, of_one
+from atrous.engine.backends.cpu.kernels.elementwise import Code, activated
 from atrous.engine.backends.cpu.kernels.machine import helper, peek, read
 from atrous.engine.backends.cpu.kernels.memory import load, store
 from atrous.engine.backends.cpu.kernels.simd import clamp, fma, if_less
@@ -65,7 +65,7 @@ def epilogue() -> Body:
                 if a.slope:
                     x = if_less(x, 0.0, x * load(a.slope, i, 1), x)
                 else:
-                    x = of_one(a.code, x, a.a, a.b)
+                    x = activated(a.code, x, a.a, a.b)
                 if clamps:
                     x = clamp(x, a.lowest, a.highest)
                 if a.operand:

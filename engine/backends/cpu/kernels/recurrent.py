@@ -10,7 +10,7 @@ from typing import NamedTuple
 from numba import float32, int32
 
 from atrous.engine.backends.cpu.kernels.cache import Body
-from atrous.engine.backends.cpu.kernels.elementwise import of_one
+from atrous.engine.backends.cpu.kernels.elementwise import activated
 from atrous.engine.backends.cpu.kernels.machine import copy_bytes, helper, peek, poke, read, view
 from atrous.engine.backends.cpu.kernels.memory import filled, load, splat, store
 from atrous.engine.backends.cpu.kernels.rows import squared_distance, sum_of
@@ -119,7 +119,7 @@ def _multiply(
 def _activate(target: int, source: int, length: int, curve: int) -> None:
     f = read(Curve, curve)
     for i in range(0, length, 2 * LANES):
-        y = of_one(f.code, clamp(load(source, i, 2), -f.clip, f.clip), f.a, f.b)
+        y = activated(f.code, clamp(load(source, i, 2), -f.clip, f.clip), f.a, f.b)
         store(target, i, clamp(y, f.lowest, f.highest), length - i)
 
 

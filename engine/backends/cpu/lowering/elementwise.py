@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from atrous.engine.backends.cpu.kernels import address
-from atrous.engine.backends.cpu.kernels.elementwise import Code, Operands, elementwise
+from atrous.engine.backends.cpu.kernels.elementwise import ACTIVATIONS, Code, Operands, elementwise
 from atrous.engine.backends.cpu.kernels.scalars import Rule
 from atrous.engine.backends.cpu.kernels.target import LANES
 from atrous.engine.backends.cpu.lowering import bytewise, scalars
@@ -106,7 +106,8 @@ def supports(node: Node) -> bool:
     if node.slope is not None or node.post_op or (node.activation and not node.activation.clamp):
         return False
     numbers = (each for each in (*node.operands, node.y) if not each.is_constant)
-    return all(map(is_number, numbers)) and _formula(node) is not None
+    formula = _formula(node)
+    return all(map(is_number, numbers)) and formula is not None and formula.code not in ACTIVATIONS
 
 
 def lower(schedule: Schedule, node: Node) -> None:
@@ -199,5 +200,5 @@ def tasks(
         return schedule.call(kernel, arguments)
 
     vectors = views[0].size / axes[-1].size * math.ceil(axes[-1].size / LANES)
-    is_cheap = formula.code <= Code.HARD_SWISH or formula.code >= Code.ADD
+    is_cheap = formula.code <= Code.LINEAR or formula.code >= Code.ADD
     return walk(schedule, views, axes, vectors * (4 if is_cheap else 14), make)

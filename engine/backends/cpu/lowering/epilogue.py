@@ -145,7 +145,7 @@ def _function(
 
 def _slope(node: Node) -> Array | None:
     if isinstance(node.op, Prelu):
-        return per_channel(node.operand(1), node.y.shape[-1])
+        return per_channel(node.operand(1), math.prod(node.y.shape[-1:]))
     return node.slope
 
 
@@ -157,7 +157,7 @@ def _formula(node: Node) -> Formula | None:
 def supports(node: Node) -> bool:
     """Whether the layer itself is no more than an epilogue."""
     op = node.op
-    if not isinstance(op, Activation | Prelu | BatchNormalization) or not node.y.shape:
+    if not isinstance(op, Activation | Prelu | BatchNormalization):
         return False
     if not (is_float(node.x) and is_float(node.y)) or node.x.shape != node.y.shape:
         return False
@@ -171,7 +171,7 @@ def supports(node: Node) -> bool:
 
 
 def lower(schedule: Schedule, node: Node) -> None:
-    channels = node.y.shape[-1]
+    channels = math.prod(node.y.shape[-1:])
     pixels = node.y.info.size // channels
     together = math.gcd(pixels, LANES) if channels % LANES else 1  # pixels that fill the vectors
     slope = _slope(node)

@@ -115,3 +115,7 @@ def test_functions_are_good_to_a_millionth_at_any_size(name):
 def test_a_gate_on_two_tensors_is_one_pass():
     network = network_of(lambda x: x.activation("Sigmoid") * x.net.input((2, 5, 8)))
     assert checked_kernels(network) == ["element-wise"]
+
+
+def test_an_activation_of_a_scalar():
+    assert checked_kernels(network_of(lambda x: x.activation("Gelu"), ())) == ["element-wise"]
