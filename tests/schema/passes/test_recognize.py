@@ -77,7 +77,8 @@ def test_a_composite_is_found_however_it_is_written(formula, kind, is_one_layer)
     assert found.result == network.output_layers[0].inputs[0]
     assert all(f"in {kind}" in caption(network, each).detail for each in found.layers)
     steps = planned_steps(network)
-    assert (len(steps) == 1) == is_one_layer
+    # Attention is no layer, but the planner fuses its nodes.
+    assert (len(steps) == 1) == (is_one_layer or kind is Kind.ATTENTION)
     assert {layer for step in steps for layer in step.layers} >= set(found.layers)
 
 
