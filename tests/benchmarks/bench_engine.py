@@ -102,8 +102,9 @@ def layout():
     for name in ("mobilenet_v2_f32", "deeplabv3_257_f32", "mobilenet_v1_025_f32", "tiny_vww_int8"):
         network = load(MODELS / f"{name}.tflite")
         runners = {"NHWC": runner(network), "NCHW": runner(with_nchw_ends(network))}
-        # Many short turns: a host's slow spell can last through all of a few long ones.
-        times = fastest(runners, rounds=40, seconds=0.01, pause=0)
+        # On a busy machine, a run longer than a time slice is hardly ever left alone. The thread's
+        # own clock leaves the others out, and short turns share the host's slow spells.
+        times = fastest(runners, rounds=40, seconds=0.01, pause=0, clock=time.thread_time)
         report(f"NCHW over NHWC: {name}", times["NCHW"] / times["NHWC"], "×", at_most=1.1)
 
 

@@ -99,7 +99,7 @@ PEERS = {
 }
 
 
-def interleaved(contenders, rounds=6, seconds=0.15, pause=0.08):
+def interleaved(contenders, rounds=6, seconds=0.15, pause=0.08, clock=time.perf_counter):
     """Milliseconds of every run of each callable. They take turns, and rest in between, so that
     nobody's spinning threads slow the next one."""
     samples = {name: [] for name in contenders}
@@ -107,9 +107,9 @@ def interleaved(contenders, rounds=6, seconds=0.15, pause=0.08):
         for name, run in contenders.items():
             time.sleep(pause)
             run()
-            end, runs = time.perf_counter() + seconds, 0
-            while (start := time.perf_counter()) < end or runs < 3:
+            end, runs = clock() + seconds, 0
+            while (start := clock()) < end or runs < 3:
                 run()
-                samples[name].append((time.perf_counter() - start) * 1000)
+                samples[name].append((clock() - start) * 1000)
                 runs += 1
     return {name: np.array(each) for name, each in samples.items()}
