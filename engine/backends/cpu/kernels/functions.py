@@ -13,10 +13,10 @@ from atrous.engine.backends.cpu.kernels.simd import (
     truncate,
 )
 
-_LOG2_E = math.log2(math.e)
+_LOG2_E, _LN2 = math.log2(math.e), math.log(2)
 # ln 2 in two parts, so that a whole multiple of the first is exact in float32.
 _LN2_HIGH = 0.693359375
-_LN2_LOW = math.log(2) - _LN2_HIGH
+_LN2_LOW = _LN2 - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding and subtracting it rounds a float32 to a whole number
 _BIASED_ROUNDER = _ROUNDER + 127  # the sum's low bits are then the exponent field of that power
 _GELU_SLOPE = -2 * math.sqrt(2 / math.pi) * _LOG2_E
@@ -47,13 +47,15 @@ def exp(x: Any) -> Any:
 
 @helper(forceinline=True)
 def _over_one_plus_power(x: Any, exponent: Any) -> Any:
-    """``x / (1 + 2^exponent)``. The power is a ratio of quadratics: one division does both."""
+    """``x / (1 + 2^exponent)``. The power is Padé's ratio of cubics: one division does both."""
     bounded = clamp(exponent, -126.0, 126.0)
     shifted = bounded + _BIASED_ROUNDER
     rest = bounded - (shifted - _BIASED_ROUNDER)
-    even = fma(rest, rest, 25.0389873)
-    below = fma(rest, -8.67779778, even)
-    return x * (below / fma(fma(rest, 8.67779778, even), as_exponent(shifted), below))
+    square = rest * rest
+    even, odd = fma(square, 12 * _LN2**2, 120.0), fma(square, _LN2**3, 60 * _LN2)
+    below = even - rest * odd
+    # At the upper bound the divisor overflows, so the result is 0 and never a denormal.
+    return x * (below / fma(fma(rest, odd, even), as_exponent(shifted), below))
 
 
 @helper(forceinline=True)
