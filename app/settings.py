@@ -94,7 +94,7 @@ def _read() -> dict[str, Any]:
 
 def _parsed(path: Path) -> dict[str, Any]:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(path.read_bytes()) if path.is_file() else None  # a FIFO would block
     except (OSError, ValueError, RecursionError):
         return {}
     return stored if isinstance(stored, dict) else {}
