@@ -1,4 +1,4 @@
-"""Instruction sets other than this machine's: run with features masked, or cross-compiled."""
+"""Instruction sets other than this machine's: masked, emulated or cross-compiled."""
 
 import json
 import os
@@ -15,12 +15,31 @@ TESTS = Path(__file__).parents[3]
 SSE = "+sse,+sse2"
 AVX2 = f"{SSE},+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma"
 AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq"
+SUITES = [
+    Path(__file__).with_name(f"test_{name}.py")
+    for name in (
+        "against_reference",
+        "bytes",
+        "small_operators",
+        "epilogues",
+        "matrices",
+        "recurrent",
+        "normalizations",
+        "dilation",
+    )
+]
+PYTEST = ("-m", "pytest", "-q", "-p", "no:pytest-qt", *SUITES)
 
 
 def run_with(features, *arguments, cpu="x86-64"):
-    settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "PYTHONPATH": str(TESTS)}
+    return run_python(*arguments, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
+
+
+def run_python(*arguments, **settings):
+    paths = os.pathsep.join(filter(None, (str(TESTS), os.environ.get("PYTHONPATH"))))
+    environment = os.environ | settings | {"PYTHONPATH": paths}
     command = [sys.executable, *arguments]
-    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
 
@@ -35,14 +54,23 @@ def test_narrower_instruction_sets_match_reference(features, lanes):
         pytest.skip("this CPU cannot run it")
     if not {"+avx2", "+avx512f", "+avxvnni", "+avx512vnni"} & target.FEATURES - wanted:
         pytest.skip("the other tests run it")
-    names = ["against_reference", "bytes", "small_operators", "epilogues", "matrices"]
-    names += ["recurrent", "normalizations", "dilation"]
-    suites = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     # With vectors as wide as this machine's, only the kernels with 8-bit dot products differ.
     products = "int8 and (convolution or three_by_three or transposed or dense or by_rows)"
     products += " or dynamically or integer_"
     chosen = products if lanes == target.LANES else ""
-    run_with(features, "-m", "pytest", "-q", "-p", "no:pytest-qt", *suites, "-k", chosen)
+    run_with(features, *PYTEST, "-k", chosen)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "features", [f"{AVX512},+avx512vnni,+f16c", "+neon,+dotprod"], ids=["AVX-512 VNNI", "NEON"]
+)
+def test_emulated_instruction_sets_match_reference(features):
+    if set(features.split(",")) <= target.FEATURES:
+        pytest.skip("the other tests run it")
+    if "+f16c" not in target.FEATURES:
+        pytest.skip("the emulation needs x86's conversions of float16")
+    run_python(*PYTEST, "-p", "support.emulated_cpu", EMULATED_FEATURES=features)
 
 
 @pytest.mark.parametrize("found", [["ASIMDHP", "ASIMDDP"], []])
