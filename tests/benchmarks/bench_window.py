@@ -20,7 +20,7 @@ import psutil
 from atrous.app.launch import start_qt
 from atrous.app.panels.paint_errors import survive_paint_errors
 from atrous.app.window.main import MainWindow
-from atrous.engine import Session
+from atrous.engine import BACKENDS, Session
 from atrous.schema.edits.commands import SetParameters
 from atrous.schema.layers.boundary import Constant
 from benchmarks.targets import report
@@ -131,6 +131,9 @@ def stress(actions=5000):
     with tempfile.TemporaryDirectory() as folder, monkey_in(user, Path(folder), seed) as monkey:
         real = shutil.copy(MODELS / "tiny_resnet8_f32-armnn.armnn", folder)
         monkey.models[Path(real)] = Path(folder, "stripes")
+        for backend in reversed(BACKENDS):  # their libraries load once, which is no growth
+            user.window.profiler.set_backend(backend)
+            user.settle()
         for number in range(1, actions + 1):
             monkey.act()
             if number % 50 == 0:
@@ -142,9 +145,9 @@ def stress(actions=5000):
         user.document.close()
     sys.excepthook = sys.__excepthook__
     report(f"{actions:,} random actions, profiling live: exceptions", len(errors), at_most=0)
-    report("  commands, panels and dialogs not reached", len(monkey.uncovered))
-    report("  memory at the end", sizes[-1], "MB")
-    report("  growth over the second half", 100 * (sizes[-1] / sizes[4] - 1), "%", at_most=10)
+    report("Commands, panels and dialogs that they did not reach", len(monkey.uncovered))
+    report("Memory after them", sizes[-1], "MB")
+    report("Its growth over their second half", 100 * (sizes[-1] / sizes[4] - 1), "%", at_most=10)
 
 
 def main():
