@@ -101,7 +101,7 @@ class Document(QObject):
         self._problems: tuple[Problem, ...] | None = None
         self._device_problems: tuple[Problem, ...] = ()
         self._lately_shown: deque[Network] = deque()
-        self._target_lane = self.jobs.lane(quiet=True)
+        self._target_worker = self.jobs.new_worker(quiet=True)
 
     def open(self, network: Network, path: Path | None = None, name: str = "Untitled") -> None:
         """``name`` stands in for the file's while there is none."""
@@ -259,16 +259,16 @@ class Document(QObject):
 
     @property
     def is_checking_target(self) -> bool:
-        return self._target_lane.busy
+        return self._target_worker.busy
 
     def _find_problems(self) -> None:
         network, target, self._problems = self.network, self.target, None
         if target:
-            self._target_lane.start(
+            self._target_worker.start(
                 "Checking", lambda _: find_problems(network, target), self._take_problems
             )
         else:
-            self._target_lane.cancel()
+            self._target_worker.cancel()
 
     def _take_problems(self, problems: list[Problem]) -> None:
         self._problems = tuple(problems)

@@ -97,7 +97,7 @@ class Worker(QObject):
         self._closed = False
         # They hold dialogs and plots, which would be destroyed on the thread that lets go last.
         self._tasks: dict[Job, _Task] = {}
-        self._worker = ThreadPoolExecutor(1, "atrous-job")
+        self._thread = ThreadPoolExecutor(1, "atrous-job")
         self._reported.connect(self.changed, Qt.ConnectionType.QueuedConnection)
         self._ended.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
@@ -122,7 +122,7 @@ class Worker(QObject):
             self.job.cancel()
         self.job = Job(title, self._reported.emit)
         self._tasks[self.job] = _Task(work, done, failed or self._report_failure)
-        self._worker.submit(self._run, self.job)
+        self._thread.submit(self._run, self.job)
         self.changed.emit()
 
     def cancel(self) -> None:
@@ -135,7 +135,7 @@ class Worker(QObject):
     def close(self, *, wait: bool) -> None:
         self._closed = True
         self.cancel()
-        self._worker.shutdown(wait)
+        self._thread.shutdown(wait)
 
     def _run(self, job: Job) -> None:
         if self.quiet and not job.cancelled:
@@ -153,41 +153,41 @@ class Worker(QObject):
 
 
 class Jobs(QObject):
-    """All the lanes of a window, which its status bar shows and its Cancel stops."""
+    """All the workers of a window, which its status bar shows and its Cancel stops."""
 
     changed = Signal()
     failed = Signal(str)
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
-        self._lanes: list[Worker] = []
+        self._workers: list[Worker] = []
 
-    def lane(self, *, quiet: bool = False) -> Worker:
-        """A quiet lane does housekeeping, which the user neither sees nor cancels."""
-        lane = Worker(self, quiet=quiet)
-        lane.changed.connect(self.changed)
-        self._lanes.append(lane)
-        return lane
+    def new_worker(self, *, quiet: bool = False) -> Worker:
+        """A quiet worker does housekeeping, which the user neither sees nor cancels."""
+        worker = Worker(self, quiet=quiet)
+        worker.changed.connect(self.changed)
+        self._workers.append(worker)
+        return worker
 
     @property
     def busy(self) -> bool:
-        return any(lane.busy for lane in self._lanes)
+        return any(worker.busy for worker in self._workers)
 
     @property
     def shown(self) -> list[Job]:
-        return [lane.job for lane in self._lanes if lane.job and not lane.quiet]
+        return [worker.job for worker in self._workers if worker.job and not worker.quiet]
 
     def cancel(self) -> None:
-        for lane in self._lanes:
-            if not lane.quiet:
-                lane.cancel()
+        for worker in self._workers:
+            if not worker.quiet:
+                worker.cancel()
 
     def close(self, *, wait: bool = True) -> None:
-        for lane in self._lanes:
-            lane.close(wait=False)
+        for worker in self._workers:
+            worker.close(wait=False)
         if wait:
-            for lane in self._lanes:
-                lane.close(wait=True)
+            for worker in self._workers:
+                worker.close(wait=True)
 
 
 def _ignore(_: object) -> None:

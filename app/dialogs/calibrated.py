@@ -32,11 +32,11 @@ class CalibratedDialog(RewriteDialog):
         data: Data,
         parent: QWidget,
         document: Document,
-        lanes: Sequence[Worker],
+        workers: Sequence[Worker],
         title: str,
         purpose: str,
     ) -> None:
-        super().__init__(parent, document, lanes, title, purpose)
+        super().__init__(parent, document, workers, title, purpose)
         self.setMinimumWidth(500)
         self._data, self._choice, self.folder = data, data.choice, Line()
         data.changed.connect(self._follow_data)

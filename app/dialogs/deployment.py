@@ -27,13 +27,13 @@ class ReplaceDialog(RewriteDialog):
 
     compares = False
 
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
+    def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         network, selection = document.network, document.selection
         counts = Counter(each.names[0] for each in replaceable(network))
         if not counts:
             raise ModelError("There is no layer to replace")
         purpose = "Another function gives other results: check the accuracy, or retrain."
-        super().__init__(parent, document, lanes, "Replace", purpose)
+        super().__init__(parent, document, workers, "Replace", purpose)
         self._selected = references(network, selection)
         self.old, self.new = Chooser("What to replace"), Chooser("What takes its place")
         for name in sorted(counts, key=str.lower):
@@ -62,9 +62,9 @@ class EndsDialog(RewriteDialog):
 
     compares = False
 
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
+    def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         purpose = "How an application gives the network its inputs, and takes its outputs."
-        super().__init__(parent, document, lanes, "Inputs and Outputs", purpose)
+        super().__init__(parent, document, workers, "Inputs and Outputs", purpose)
         self.layouts = self._choice("Layout", "The order of an image's axes", [*Layout])
         self.types = self._choice("Type", "How real numbers are stored", IO_TYPES)
         self.normalizations = self._choice(

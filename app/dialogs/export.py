@@ -65,11 +65,11 @@ def _format_for(config: RunConfig) -> str | None:
 class ExportDialog(QDialog):
     """File ▸ Export: asks for a format and a file, and shows the report."""
 
-    def __init__(self, parent: QWidget, profiler: Profiler, lane: Worker) -> None:
+    def __init__(self, parent: QWidget, profiler: Profiler, worker: Worker) -> None:
         super().__init__(parent)
         self.setWindowTitle("Export")
         self.resize(620, 320)
-        self._profiler, self._document, self._lane = profiler, profiler.document, lane
+        self._profiler, self._document, self._worker = profiler, profiler.document, worker
         self._may_replace: Path | None = None
         self.formats = Chooser("The format, and the runtime that must load the file")
         has_npu = find_backend(profiler.config.backend).uses_vela
@@ -97,11 +97,11 @@ class ExportDialog(QDialog):
         self.formats.currentIndexChanged.connect(self._follow_format)
         self.path.textEdited.connect(self._follow_path)
         buttons.rejected.connect(self.reject)
-        lane.changed.connect(self._show_progress)
+        worker.changed.connect(self._show_progress)
         self._follow_format()
 
     def done(self, result: int) -> None:
-        self._lane.cancel()
+        self._worker.cancel()
         super().done(result)
 
     def _lay_out(self, buttons: QDialogButtonBox) -> None:
@@ -168,10 +168,10 @@ class ExportDialog(QDialog):
         remember(export_format=self.formats.currentText())
         self.outcome.say("")
         self.report.clear()
-        self._lane.start(f"Exporting {path.name}", work, self._show_report, self._show_failure)
+        self._worker.start(f"Exporting {path.name}", work, self._show_report, self._show_failure)
 
     def _show_progress(self) -> None:
-        job = self._lane.job
+        job = self._worker.job
         self.progress.setVisible(job is not None)
         self.export_button.setEnabled(job is None)
         self._close.setText("Cancel" if job else "Close")

@@ -22,12 +22,12 @@ class PruneDialog(CalibratedDialog):
     doing = "Pruning…"
 
     def __init__(
-        self, data: Data, parent: QWidget, document: Document, lanes: Sequence[Worker]
+        self, data: Data, parent: QWidget, document: Document, workers: Sequence[Worker]
     ) -> None:
         purpose = (
             "MACs go where they cost least, and later layers are refitted. Nothing is trained."
         )
-        super().__init__(data, parent, document, lanes, "Prune", purpose)
+        super().__init__(data, parent, document, workers, "Prune", purpose)
         self._selected = tuple(document.selection)
         self.percent = QSpinBox(
             suffix="% of the MACs", minimum=1, maximum=99, value=20, singleStep=5
@@ -68,10 +68,10 @@ class RefitDialog(CalibratedDialog):
     doing = "Refitting…"
 
     def __init__(
-        self, data: Data, parent: QWidget, document: Document, lanes: Sequence[Worker]
+        self, data: Data, parent: QWidget, document: Document, workers: Sequence[Worker]
     ) -> None:
         purpose = "Each layer's weights are fitted to its results in the model that was opened."
-        super().__init__(data, parent, document, lanes, "Refit", purpose)
+        super().__init__(data, parent, document, workers, "Refit", purpose)
         self.add_folder()
 
     def commands(self) -> Sequence[Command]:
@@ -88,13 +88,13 @@ class FollowChannelsDialog(CalibratedDialog):
     """The fix for a cut in filters, which does better with a calibration folder."""
 
     def __init__(
-        self, data: Data, parent: QWidget, document: Document, lanes: Sequence[Worker]
+        self, data: Data, parent: QWidget, document: Document, workers: Sequence[Worker]
     ) -> None:
         purpose = (
             "With a calibration folder, the channels are chosen by their activations, and later "
             "layers are refitted. Without one, they are chosen by the weights alone."
         )
-        super().__init__(data, parent, document, lanes, "Carry Filters Through", purpose)
+        super().__init__(data, parent, document, workers, "Carry Filters Through", purpose)
         self.add_folder()
 
     def commands(self) -> Sequence[Command]:

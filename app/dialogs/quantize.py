@@ -38,13 +38,13 @@ class QuantizeDialog(CalibratedDialog):
     doing = "Quantizing…"
 
     def __init__(
-        self, profiler: Profiler, parent: QWidget, document: Document, lanes: Sequence[Worker]
+        self, profiler: Profiler, parent: QWidget, document: Document, workers: Sequence[Worker]
     ) -> None:
         purpose = (
             "Several methods are tried, and the best on samples set aside is kept. A quantized "
             "network is calibrated again."
         )
-        super().__init__(profiler.data, parent, document, lanes, "Quantize", purpose)
+        super().__init__(profiler.data, parent, document, workers, "Quantize", purpose)
         self._kept: dict[LayerId, str] = {}
         self.shares: dict[LayerId, float] = {}
         self.precisions, self.promotions = Chooser("The types"), Chooser("What such layers get")

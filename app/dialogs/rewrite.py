@@ -42,14 +42,19 @@ class RewriteDialog(QDialog):
     compares = True  # False if the results are meant to change, or to be read in another way
 
     def __init__(
-        self, parent: QWidget, document: Document, lanes: Sequence[Worker], title: str, purpose: str
+        self,
+        parent: QWidget,
+        document: Document,
+        workers: Sequence[Worker],
+        title: str,
+        purpose: str,
     ) -> None:
         super().__init__(parent)
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setMinimumWidth(400)
         self.document = document
-        self._rewriting, self._checking = lanes
+        self._rewriting, self._checking = workers
         self._preview: Preview | None = None
         self._accept_when_ready = False
         self.options = QFormLayout()

@@ -39,10 +39,10 @@ _FOLD_TITLES = {
 
 
 class OutputStrideDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
+    def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         purpose = "Strides become dilation, for denser maps, or the other way. The weights stay."
         now = output_stride(document.network)
-        super().__init__(parent, document, lanes, "Output Stride", purpose)
+        super().__init__(parent, document, workers, "Output Stride", purpose)
         self.strides = Chooser("Input pixels between neighbours in the coarsest map")
         finer = [each for each in range(min(now // 2, _COARSEST), 0, -1) if now % each == 0]
         for stride in (*finer, 2 * now, 4 * now):
@@ -55,9 +55,9 @@ class OutputStrideDialog(RewriteDialog):
 
 
 class StrideToDilationDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
+    def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         purpose = "This layer's stride goes to 1, its shortcut follows, and later layers dilate."
-        super().__init__(parent, document, lanes, "Stride to Dilation", purpose)
+        super().__init__(parent, document, workers, "Stride to Dilation", purpose)
         self._layer = reference(document.network, document.selection[-1])
         self.options.addRow("Layer", Text(short_name(document.selected_layers[-1])))
 
@@ -66,9 +66,9 @@ class StrideToDilationDialog(RewriteDialog):
 
 
 class InputSizeDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
+    def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         purpose = "Shapes follow the input. Some layers hold a size of their own, which must too."
-        super().__init__(parent, document, lanes, "Input Size", purpose)
+        super().__init__(parent, document, workers, "Input Size", purpose)
         self._network = document.network
         self.fields: list[ShapeField] = []
         for layer in self._network.input_layers:
@@ -103,12 +103,12 @@ class InputSizeDialog(RewriteDialog):
 
 
 class LayoutDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
+    def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         purpose = (
             "Every layer takes one layout; inputs and outputs keep their shapes. Only .armnn "
             "stores it: saving as TFLite restores NHWC, and as ONNX, NCHW."
         )
-        super().__init__(parent, document, lanes, "Layout", purpose)
+        super().__init__(parent, document, workers, "Layout", purpose)
         now = guess_layout(document.network)
         self.layouts = Chooser("The order of the axes")
         self.layouts.addItems([each.value for each in sorted(Layout, key=lambda x: x is now)])
@@ -120,8 +120,8 @@ class LayoutDialog(RewriteDialog):
 
 
 class FoldDialog(RewriteDialog):
-    def __init__(self, parent: QWidget, document: Document, lanes: Sequence[Worker]) -> None:
-        super().__init__(parent, document, lanes, "Fold", "Fewer layers, with the same results.")
+    def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
+        super().__init__(parent, document, workers, "Fold", "Fewer layers, with the same results.")
         self.kinds = {kind: ticked(_FOLD_TITLES.get(kind, kind)) for kind in FOLDS}
         for box in self.kinds.values():
             box.toggled.connect(self.preview)

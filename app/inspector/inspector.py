@@ -34,7 +34,7 @@ class Inspector(QScrollArea):
         document = self._document
         self._named: LayerId | None = None
         self._reach: Mapping[LayerId, ReceptiveField] = {}
-        self._tracing = document.jobs.lane(quiet=True)
+        self._tracing = document.jobs.new_worker(quiet=True)
         self.heading, self.notes = Text(bold=True), Text(muted=True)
         self.notes.setContentsMargins(0, 8, 0, 0)
         self.name = QLineEdit(placeholderText="No name")

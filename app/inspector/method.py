@@ -13,7 +13,7 @@ class Method(Section):
     def __init__(self, profiler: Profiler) -> None:
         super().__init__("Backend")
         self._profiler, self._document = profiler, profiler.document
-        self._lane = self._document.jobs.lane(quiet=True)  # a backend is slow to import
+        self._worker = self._document.jobs.new_worker(quiet=True)  # a backend is slow to import
         self._asked: object = None
         self.chooser = Chooser("The method that runs this layer; choose one to force it")
         self.chooser.activated.connect(self._force)
@@ -27,14 +27,14 @@ class Method(Section):
         runs = layer and not isinstance(layer.op, Input | Output | Constant)
         if layer is None or not runs or len(document.selection) > 1 or is_elsewhere(config):
             self._asked = None
-            self._lane.cancel()
+            self._worker.cancel()
             self.hide()
             return
         self.show()
         if self._asked != (asked := (network, layer.id, config)):
             self._asked = asked
             self.heading.setText(f"On {config.backend}")
-            self._lane.start(
+            self._worker.start(
                 "Choosing a method",
                 lambda _: choose_method(network, layer.id, config.backend, device=config.device),
                 self._show,

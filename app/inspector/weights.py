@@ -68,8 +68,8 @@ class Weights(Section):
     def __init__(self, document: Document) -> None:
         super().__init__("Weights")
         self._document = document
-        self._drawing = document.jobs.lane(quiet=True)
-        self._files = document.jobs.lane()
+        self._drawing = document.jobs.new_worker(quiet=True)
+        self._files = document.jobs.new_worker()
         self._drawn: Layer | None = None
         self.slots = Chooser("Which of the layer's constants to show")
         self.images = IconButton("view-grid-outline", "Show as images: blue is negative")

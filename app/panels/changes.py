@@ -60,7 +60,7 @@ class ChangesPanel(Panel):
         self._diff: Diff | None = None  # of those two, once it is known
         self._choosing = False
         jobs = self.document.jobs
-        self._reading, self._comparing = jobs.lane(), jobs.lane(quiet=True)
+        self._reading, self._comparing = jobs.new_worker(), jobs.new_worker(quiet=True)
         self.against = Chooser("The model that this one is compared with")
         self.against.addItem("From the baseline")
         self.adopt = button("Make It the Baseline", "Time this model against that one", self._adopt)

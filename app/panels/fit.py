@@ -60,7 +60,7 @@ class FitPanel(Panel):
         self._run: object = None  # tells this search's news from an earlier one's
         self._state = self._searched_within = ""
         self._best_shown: Candidate | None = None
-        self._lane = profiler.queue.lane()
+        self._worker = profiler.queue.new_worker()
         self.start_button = button("Fit", "Search from the network as it is", self.start_or_stop)
         self.best_button = button("Apply Best", "Make its edits, as one step", self._apply_best)
         self.pin_button = button("Pin", "Show the network as it is now beside these", self.pin)
@@ -70,21 +70,21 @@ class FitPanel(Panel):
         self.add_controls(self.start_button, self.best_button, self.pin_button, self.axis)
         self.axis.currentIndexChanged.connect(self.invalidate)
         self._found.connect(self._take_news, Qt.ConnectionType.QueuedConnection)
-        self._lane.cancelled.connect(lambda: self._show("stopped"))
+        self._worker.cancelled.connect(lambda: self._show("stopped"))
         self.document.opened.connect(self._forget)
         for signal in (profiler.workload_changed, profiler.limits_changed, self.document.changed):
             signal.connect(self.invalidate)
 
     def start_or_stop(self) -> None:
         """What the button does. After a stop, the candidates so far stay."""
-        if self._lane.busy:
-            self._lane.cancel()
+        if self._worker.busy:
+            self._worker.cancel()
         else:
             self.ask_and_start()
 
     def ask_and_start(self) -> None:
         """Ask for the budget and the calibration folder if they are missing, and search."""
-        if self._lane.busy:
+        if self._worker.busy:
             return
         if self.profiler.limits == Limits():
             choose_budget(self.profiler, self, self._ask_for_data)
@@ -179,7 +179,7 @@ class FitPanel(Panel):
         return content
 
     def refresh(self) -> None:
-        found, busy = self.found, self._lane.busy
+        found, busy = self.found, self._worker.busy
         self.start_button.setText("Stop" if busy else "Fit")
         is_new = (
             self._start_in_history() is not None and self._row_of(self.document.network) is None
@@ -312,7 +312,7 @@ class FitPanel(Panel):
 
     def _begin(self, title: str, work: Callable[[Job], object]) -> None:
         in_turn = self.profiler.queue.in_turn(work)
-        self._lane.start(title, in_turn, lambda _: self._show(""), self._show)
+        self._worker.start(title, in_turn, lambda _: self._show(""), self._show)
         self._show(f"{title}…")
 
     def _take_news(self, run: object, search: FitSearch) -> None:
@@ -328,7 +328,7 @@ class FitPanel(Panel):
         self.invalidate()
 
     def _forget(self) -> None:
-        self._lane.cancel()
+        self._worker.cancel()
         self._search = self._run = self._best_shown = None
         self.show_hint("")  # at once, so that no point of the old search can be clicked
         self._show("")

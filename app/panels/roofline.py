@@ -55,8 +55,8 @@ class RooflinePanel(Panel):
         self._asked: Result | None = None
         self._found: tuple[Result, Roofline] | None = None
         self._drawn: tuple[object, ...] = ()
-        self._lane = profiler.queue.lane()
-        self._lane.changed.connect(self.invalidate)
+        self._worker = profiler.queue.new_worker()
+        self._worker.changed.connect(self.invalidate)
         profiler.changed.connect(self.invalidate)
 
     def build(self) -> QWidget:
@@ -75,10 +75,12 @@ class RooflinePanel(Panel):
         if result is not self._asked:
             self._asked = result
             work = self.profiler.queue.in_turn(functools.partial(self._measure, result))
-            self._lane.start("Roofline", work, self._take)
+            self._worker.start("Roofline", work, self._take)
         if self._found is None:
             waiting = "Measuring this machine's peaks…"
-            self.show_hint(waiting if self._lane.busy else "Press Profile to measure the roofline.")
+            self.show_hint(
+                waiting if self._worker.busy else "Press Profile to measure the roofline."
+            )
         elif not self._found[1].points:
             self.show_hint("The roofline shows timed convolutions and matrix products: none here.")
         else:

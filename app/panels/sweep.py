@@ -110,7 +110,7 @@ class SweepPanel(Panel):
         super().__init__(profiler)
         self.run: SweepRun | None = None
         self._failure = ""
-        self._lane = profiler.queue.lane()
+        self._worker = profiler.queue.new_worker()
         self.setting = Chooser("What to vary: a setting of the selected layers, or of the run")
         for key, name in sweep_values.SETTINGS.items():
             self.setting.addItem(name, key)
@@ -127,7 +127,7 @@ class SweepPanel(Panel):
         self.setting.currentIndexChanged.connect(self._offer_values)
         self.values.returnPressed.connect(self.start)
         self._measured.connect(self._add_entry, Qt.ConnectionType.QueuedConnection)
-        self._lane.cancelled.connect(self.invalidate)
+        self._worker.cancelled.connect(self.invalidate)
         self.document.opened.connect(self._forget)
         self.document.changed.connect(self._follow_edit)
         self.document.selection_changed.connect(self._follow_layers)
@@ -172,7 +172,7 @@ class SweepPanel(Panel):
 
             sweep(workload, run.layers, list(typed), LIVE, job, pass_on, fix=run.fix, scorer=few)
 
-        self._lane.start("Sweeping", profiler.queue.in_turn(work), self._finish, self._fail)
+        self._worker.start("Sweeping", profiler.queue.in_turn(work), self._finish, self._fail)
 
     def apply(self, number: int) -> None:
         """Make a point's edit, in place of the one that the last click made."""
@@ -218,7 +218,7 @@ class SweepPanel(Panel):
                 measures = {"RAM, kB": _kilobytes} | dict(list(measures.items())[1:])
             for plot, (name, measure) in zip(self.plots, measures.items(), strict=True):
                 self._draw(plot, name, run, [measure(entry.point) for entry in run.entries])
-            state = "measuring…" if self._lane.busy else "click a bar to apply it"
+            state = "measuring…" if self._worker.busy else "click a bar to apply it"
             if warned := next((each for each in run.entries if each.point.warnings), None):
                 state += f" · ⚠ With {warned.value}, {_warning(warned.point)}"
             self.show_content(f"{run.title}: {self._failure or state}")
@@ -239,7 +239,7 @@ class SweepPanel(Panel):
         return bool(sweep_values.swept_layers(setting, self.document.selected_layers))
 
     def _instructions(self) -> str:
-        if self._lane.busy:
+        if self._worker.busy:
             return "Measuring…"
         then = "press Sweep to plot the time, MACs and output drift of each value."
         return (
@@ -303,11 +303,11 @@ class SweepPanel(Panel):
             self.invalidate()
 
     def _follow_edit(self) -> None:
-        self._lane.cancel()  # live profiling is waiting for its turn; the points so far stay
+        self._worker.cancel()  # live profiling is waiting for its turn; the points so far stay
         self.invalidate()
 
     def _forget_run(self) -> None:
-        self._lane.cancel()
+        self._worker.cancel()
         self.run, self._failure = None, ""
         self.show_hint("")  # at once, so that no bar of the old run can be clicked
         self.invalidate()

@@ -21,7 +21,7 @@ class BoardDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Board")
         self.setMinimumWidth(560)
-        self._profiler, self._known, self._lane = profiler, known, profiler.board_lane
+        self._profiler, self._known, self._worker = profiler, known, profiler.board_worker
         self.host = QLineEdit(placeholderText="Whatever ssh takes: pi@raspberrypi.local")
         self.python = QLineEdit(placeholderText=f"{Board.python}; or ~/venv/bin/python")
         self.runtime = Chooser("The runtime that the board has")
@@ -55,7 +55,7 @@ class BoardDialog(QDialog):
             super().accept()
 
     def done(self, result: int) -> None:
-        self._lane.cancel()
+        self._worker.cancel()
         super().done(result)
 
     def _lay_out(self) -> QFormLayout:
@@ -81,7 +81,7 @@ class BoardDialog(QDialog):
         return form
 
     def _preview(self) -> RunConfig | None:
-        self._lane.cancel()
+        self._worker.cancel()
         backend, host, config = self.runtime.currentData(), self.host.text().strip(), None
         is_litert = BACKENDS[backend].exports == "tflite"
         for field in (self.delegate, self.options, self.provider):
@@ -114,7 +114,7 @@ class BoardDialog(QDialog):
             return _describe(check_board(board, job, needs=format_name), format_name)
 
         self.outcome.say(f"Connecting to {board.host}…")
-        self._lane.start(
+        self._worker.start(
             "Testing the board",
             work,
             lambda text: self.outcome.say(text, True),

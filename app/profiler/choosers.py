@@ -51,7 +51,7 @@ class DeviceChooser(Chooser):
     def __init__(self, profiler: Profiler) -> None:
         super().__init__("The device that every time and size is measured, or estimated, for")
         self._profiler = profiler
-        self._lane = profiler.document.jobs.lane(quiet=True)
+        self._worker = profiler.document.jobs.new_worker(quiet=True)
         self._devices: dict[str, list[str]] = {}  # of the backends that have been chosen so far
         self._entries: dict[str, RunConfig] = {}
         self._followed: RunConfig | None = None
@@ -79,7 +79,7 @@ class DeviceChooser(Chooser):
                 if self._profiler.config.backend == backend:
                     self._profiler.fall_back(reason)
 
-            self._lane.start("Listing devices", lambda _: list_devices(backend), take, fail)
+            self._worker.start("Listing devices", lambda _: list_devices(backend), take, fail)
 
     def _fill(self) -> None:
         config = self._profiler.config

@@ -63,13 +63,13 @@ class Data(QObject):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self._document = document
-        self._lane = document.jobs.lane()
+        self._worker = document.jobs.new_worker()
         self.choice = DataChoice()
         self.labels: Labels | None = None
         self.scorer: Scorer | None = None
         self.failure = ""  # why the folder or the labels cannot be used
         self._read_for: Network | None = None
-        self._lane.cancelled.connect(self._note_cancelled)
+        self._worker.cancelled.connect(self._note_cancelled)
         document.saved.connect(self._remember)
 
     @property
@@ -98,7 +98,7 @@ class Data(QObject):
             self.choice = choice
             self.changed.emit()
             return
-        self._lane.cancel()
+        self._worker.cancel()
         self.choice, self.labels, self.scorer, self.failure = choice, None, None, ""
         network = self._read_for = self.network
 
@@ -114,7 +114,7 @@ class Data(QObject):
             return labels, scorer, ""
 
         if choice.labels or choice.folder:
-            self._lane.start("Reading the data", read, self._take)
+            self._worker.start("Reading the data", read, self._take)
         self.changed.emit()
 
     def _take(self, found: tuple[Labels | None, Scorer | None, str]) -> None:

@@ -67,7 +67,7 @@ class Profiler(QObject):
         self.live = recall("live", True)
         self.config = RunConfig()  # the device
         self.limits = Limits()  # its budget
-        self.board_lane = document.jobs.lane()
+        self.board_worker = document.jobs.new_worker()
         self.feed = Feed()
         self.data = Data(document)
         self.scores = Scores(self.data, self.queue)
@@ -80,11 +80,11 @@ class Profiler(QObject):
         self._differences: WeakKeyDictionary[Network, Difference] = WeakKeyDictionary()
         self._costs: WeakKeyDictionary[Network, Cost] = WeakKeyDictionary()
         self._figures: WeakKeyDictionary[Network, str] = WeakKeyDictionary()
-        self._lane = self.queue.lane()
-        self._files = {kind: document.jobs.lane() for kind in ("input", "text", "report")}
+        self._worker = self.queue.new_worker()
+        self._files = {kind: document.jobs.new_worker() for kind in ("input", "text", "report")}
         self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._pause.timeout.connect(self._measure_live)
-        self._lane.cancelled.connect(self._announce)
+        self._worker.cancelled.connect(self._announce)
         self._found_early.connect(self._take_early, Qt.ConnectionType.QueuedConnection)
         self.data.changed.connect(self._follow_data)
         document.undo_stack.indexChanged.connect(self._score)
@@ -96,7 +96,7 @@ class Profiler(QObject):
 
     @property
     def busy(self) -> bool:
-        return self._lane.busy or self._pause.isActive()
+        return self._worker.busy or self._pause.isActive()
 
     @property
     def is_current(self) -> bool:
@@ -122,7 +122,7 @@ class Profiler(QObject):
 
     def cancel(self) -> None:
         self._pause.stop()
-        self._lane.cancel()
+        self._worker.cancel()
 
     def close(self) -> None:
         self._pause.stop()
@@ -350,15 +350,15 @@ class Profiler(QObject):
         self.scores.want(baseline=None, edit=None, panel=None)
         self._pause.stop()
         if self._imported and self._imported.network is network:
-            self._lane.cancel()
+            self._worker.cancel()
             self._show(self._imported)
         else:
             if self.live and not self.obstacle:
                 self._pause.start()
-                if self._lane.job:  # unlike Cancel, this lets the kernels go on compiling
-                    self._lane.start("Profiling", lambda _: None, lambda _: None)
+                if self._worker.job:  # unlike Cancel, this lets the kernels go on compiling
+                    self._worker.start("Profiling", lambda _: None, lambda _: None)
             else:
-                self._lane.cancel()
+                self._worker.cancel()
             self._announce_result()
         self.workload_changed.emit()
 
@@ -397,11 +397,11 @@ class Profiler(QObject):
 
             return Result.of(network, compare(before, after, budget, job, on_early=pass_on))
 
-        self._lane.start("Profiling", queue.in_turn(work), self._take_measurement, self._give_up)
+        self._worker.start("Profiling", queue.in_turn(work), self._take_measurement, self._give_up)
         self._announce()
 
     def _take_early(self, job: Job, result: Result) -> None:
-        if job is self._lane.job:
+        if job is self._worker.job:
             self._take_measurement(result)
 
     def _take_measurement(self, result: Result | DeviceError) -> None:

@@ -29,7 +29,7 @@ class RunQueue(QObject):
     def __init__(self, jobs: Jobs) -> None:
         super().__init__(jobs)
         self._jobs = jobs
-        self._lanes: list[Worker] = []
+        self._workers: list[Worker] = []
         self._turn = threading.Lock()
         self._compiler: subprocess.Popen[str] | None = None
         self._tried: set[tuple[str, ...]] = set()
@@ -38,10 +38,10 @@ class RunQueue(QObject):
         self._pause = threading.Timer(_IDLE_SECONDS, self._compile_the_rest)
         self._closed = False
 
-    def lane(self) -> Worker:
-        self._lanes.append(self._jobs.lane())
-        self._lanes[-1].cancelled.connect(self._stop_compiler_if_idle)
-        return self._lanes[-1]
+    def new_worker(self) -> Worker:
+        self._workers.append(self._jobs.new_worker())
+        self._workers[-1].cancelled.connect(self._stop_compiler_if_idle)
+        return self._workers[-1]
 
     def in_turn(self, work: Callable[[Job], Result]) -> Callable[[Job], Result]:
         def wait_and_work(job: Job) -> Result:
@@ -100,8 +100,8 @@ class RunQueue(QObject):
             self._tried.add(tuple(command))
 
     def close(self) -> None:
-        for lane in self._lanes:
-            lane.cancel()
+        for worker in self._workers:
+            worker.cancel()
         self._stop_compiler_if_idle()
         self._closed = True
         self._stop_background()
@@ -148,7 +148,7 @@ class RunQueue(QObject):
 
     def _stop_compiler_if_idle(self) -> None:
         compiler = self._compiler
-        if compiler and not any(lane.busy for lane in self._lanes):
+        if compiler and not any(worker.busy for worker in self._workers):
             compiler.terminate()
             compiler.wait()
 

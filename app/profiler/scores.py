@@ -69,7 +69,7 @@ class Scores(QObject):
         super().__init__(data)
         self.limit = SAMPLE
         self.paused = False  # by Cancel, until something else is wanted
-        self._data, self._queue, self._lane = data, queue, queue.lane()
+        self._data, self._queue, self._worker = data, queue, queue.new_worker()
         self._scorer: Scorer | None = None
         self._wanted: dict[str, tuple[Subject | None, Subject]] = {}
         self._scores: WeakKeyDictionary[Network, dict[_Key, Score]] = WeakKeyDictionary()
@@ -78,7 +78,7 @@ class Scores(QObject):
             Network, WeakKeyDictionary[Network, dict[tuple[_Key, _Key], AccuracyChange | None]]
         ] = WeakKeyDictionary()
         self._plans: dict[Subject, Workload] = {}
-        self._lane.cancelled.connect(self._pause)
+        self._worker.cancelled.connect(self._pause)
         data.changed.connect(self._follow_data)
 
     @property
@@ -88,7 +88,7 @@ class Scores(QObject):
 
     @property
     def busy(self) -> bool:
-        return self._lane.busy
+        return self._worker.busy
 
     def of(self, subject: Subject) -> Score:
         return self._scores.get(subject.network, {}).get(subject[1:], _NOTHING_YET)
@@ -125,13 +125,13 @@ class Scores(QObject):
         )
         if scorer and (behind or unpaired):
             target = min(max(2 * min(behind, default=0), _FIRST_STAGE), limit)
-            self._lane.start(
+            self._worker.start(
                 "Measuring accuracy",
                 lambda job: self._stage(job, scorer, known, compared, target),
                 self._take,
             )
         else:
-            self._lane.cancel()
+            self._worker.cancel()
         self.paused = False
         self.changed.emit()
 

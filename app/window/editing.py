@@ -20,7 +20,7 @@ from atrous.schema.edits.command import EditContext
 from atrous.schema.edits.palette import find_entry
 from atrous.schema.edits.recipes import read_recipe, replay, write_recipe
 from atrous.schema.edits.references import reference, references, tensor_reference
-from atrous.schema.formats import naming
+from atrous.schema.errors import naming
 from atrous.schema.ir.graph import Layer, LayerId, Port, Use
 from atrous.schema.ir.queries import constant_layers, downstream, upstream
 from atrous.schema.layers.operation import Operation, Role
@@ -36,8 +36,8 @@ class Editing:
 
     def __init__(self, window: QWidget, document: Document) -> None:
         self._window, self._document = window, document
-        self._reading, self._writing = document.jobs.lane(), document.jobs.lane()
-        self._applying = document.jobs.lane()
+        self._reading, self._writing = document.jobs.new_worker(), document.jobs.new_worker()
+        self._applying = document.jobs.new_worker()
 
     def add(self) -> None:
         """A join reads all the selected layers. Of any other kind, each gets its own."""

@@ -36,7 +36,8 @@ from atrous.app.window.recovery import (
 from atrous.engine.export import ExportReport, export
 from atrous.schema import Network, load
 from atrous.schema.diagnosis import find_problems, require_sound
-from atrous.schema.formats import FORMATS, naming
+from atrous.schema.errors import naming
+from atrous.schema.formats import FORMATS
 
 MODEL_SUFFIXES = tuple(f".{name}" for name in FORMATS)
 _MOST_RECENT = 10
@@ -50,8 +51,12 @@ class Files(QObject):
         self._window, self._profiler, self._document = window, profiler, profiler.document
         self.recovery = Recovery(self._document)
         jobs = self._document.jobs
-        self._opening, self._saving, self._exporting = jobs.lane(), jobs.lane(), jobs.lane()
-        self._drawing = jobs.lane()
+        self._opening, self._saving, self._exporting = (
+            jobs.new_worker(),
+            jobs.new_worker(),
+            jobs.new_worker(),
+        )
+        self._drawing = jobs.new_worker()
         self._release: str | None = None  # as last chosen in Save As
         self._after_saving: Then | None = None
         self._told: tuple[str, ...] = ()

@@ -73,7 +73,7 @@ class MainWindow(QMainWindow):
         self.status, self.toast = StatusBar(self.profiler), Toast(self.graph)
         self.colourings = Chooser("What the colours in the graph stand for")
         self.rewrite: RewriteDialog | None = None
-        self._rewrite_lanes = document.jobs.lane(), document.jobs.lane()
+        self._rewrite_workers = document.jobs.new_worker(), document.jobs.new_worker()
         self.has_minimap = True
         self._may_close = False
         self.graph.setMinimumSize(320, 200)
@@ -117,7 +117,7 @@ class MainWindow(QMainWindow):
         if self.rewrite:
             self.rewrite.reject()
         try:
-            self.rewrite = dialog = kind(self, self.document, self._rewrite_lanes)
+            self.rewrite = dialog = kind(self, self.document, self._rewrite_workers)
         except ModelError as error:
             self.toast.warn(str(error))
             return

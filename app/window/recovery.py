@@ -211,7 +211,7 @@ class Recovery(QObject):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self._document = document
-        self._lane = document.jobs.lane(quiet=True)
+        self._worker = document.jobs.new_worker(quiet=True)
         self._store = Store()
         self._base: FileState | None = None
         self._has_failed = False
@@ -232,7 +232,7 @@ class Recovery(QObject):
                 self._store.keep_base(self._base)
 
     def close(self) -> None:
-        self._lane.cancel()
+        self._worker.cancel()
         self._store.discard()
 
     def _write(self) -> None:
@@ -258,7 +258,7 @@ class Recovery(QObject):
                 if journal:
                     raise ModelError(str(error.strerror), path=store.folder) from error
 
-        self._lane.start("Keeping the edits", work, lambda _: None, self._warn)
+        self._worker.start("Keeping the edits", work, lambda _: None, self._warn)
 
     def _warn(self, reason: str) -> None:
         if not self._has_failed:

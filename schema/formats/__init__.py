@@ -18,8 +18,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from atrous.schema.errors import ModelError
-from atrous.schema.errors import naming as naming
+from atrous.schema.errors import ModelError, naming
 from atrous.schema.files import replaces_link, replacing
 from atrous.schema.formats.file_types import explain_unreadable
 from atrous.schema.ir.network import Network

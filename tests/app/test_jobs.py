@@ -9,29 +9,29 @@ from atrous.schema.layers.boundary import Constant
 
 
 def test_an_older_job_cannot_overwrite_a_newer_one(document, qtbot):
-    lane, results = document.jobs.lane(), []
+    worker, results = document.jobs.new_worker(), []
     started, release = threading.Event(), threading.Event()
-    lane.start("Old", lambda _: (started.set(), release.wait()), results.append)
+    worker.start("Old", lambda _: (started.set(), release.wait()), results.append)
     started.wait()
-    lane.start("New", lambda _: "new", results.append)
+    worker.start("New", lambda _: "new", results.append)
     release.set()
-    qtbot.waitUntil(lambda: not lane.busy)
+    qtbot.waitUntil(lambda: not worker.busy)
     assert results == ["new"]
 
 
 def test_what_a_cancelled_job_held_is_released_on_the_gui_thread(document, qtbot):
     """It may be a closed dialog, and Qt crashes if its parts are destroyed on another."""
-    lane, threads = document.jobs.lane(), []
+    worker, threads = document.jobs.new_worker(), []
     started, release = threading.Event(), threading.Event()
 
     def done(_):
         pass
 
     weakref.finalize(done, lambda: threads.append(threading.current_thread()))
-    lane.start("Working", lambda _: (started.set(), release.wait()), done)
+    worker.start("Working", lambda _: (started.set(), release.wait()), done)
     del done
     started.wait()
-    lane.cancel()
+    worker.cancel()
     release.set()
     qtbot.waitUntil(lambda: bool(threads))
     assert threads == [threading.main_thread()]
@@ -42,7 +42,7 @@ def test_a_model_error_comes_back_as_its_message(document, qtbot):
         raise ModelError("it is cut short")
 
     with qtbot.waitSignal(document.jobs.failed) as failure:
-        document.jobs.lane().start("Opening", work, print)
+        document.jobs.new_worker().start("Opening", work, print)
     assert failure.args == ["it is cut short"]
 
 
@@ -54,7 +54,7 @@ def test_long_work_shows_progress_and_is_cancelled_by_a_click(user, window, qtbo
         job(1, 4, "Thinking")
         interrupted.wait(60)
 
-    user.document.jobs.lane().start("Working", work, results.append)
+    user.document.jobs.new_worker().start("Working", work, results.append)
     qtbot.waitUntil(lambda: window.status.activity.text() == "Working: thinking")
     assert window.status.progress.value() / window.status.progress.maximum() == 0.25
     user.click(window.status.cancel)

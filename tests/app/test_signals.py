@@ -45,7 +45,7 @@ from atrous.schema import load
 
 def start(window, model, signature):
     work = lambda job: export(load(model), "out.onnx", progress=job)
-    window.document.jobs.lane().start("Exporting", work, print)
+    window.document.jobs.new_worker().start("Exporting", work, print)
 
 remember(live=False)
 MainWindow.start = start

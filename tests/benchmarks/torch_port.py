@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from atrous.engine.backends.reference import evaluate_layer
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.boundary import Input
 from atrous.schema.layers.convolution import Convolution2d, DepthwiseConvolution2d
@@ -50,7 +49,10 @@ def constant_values(network):
         if all(value is not None for value in known.values()):
             values |= known
         elif layer.inputs and all(port in values for port in layer.inputs if port):
-            values.update(zip(layer.ports, evaluate_layer(network, layer, values), strict=True))
+            resolved = network.resolved(layer.id)
+            ports = map(layer.input, range(len(resolved.inputs)))
+            results = resolved.evaluate([values[port] if port else None for port in ports])
+            values.update(zip(layer.ports, results, strict=True))
     return values
 
 

@@ -23,7 +23,7 @@ class ReferenceChooser(Chooser):
     def __init__(self, profiler: Profiler) -> None:
         super().__init__("What to compare with: the baseline, another backend or another file")
         self._document = profiler.document
-        self._lane = profiler.document.jobs.lane()
+        self._worker = profiler.document.jobs.new_worker()
         self._fixed = [
             Reference(),
             *(Reference(x, backend=x) for x in installed_backends() if BACKENDS[x].runs),
@@ -41,7 +41,7 @@ class ReferenceChooser(Chooser):
             self._options = [*self._fixed, self.reference]
             self._list()
 
-        self._lane.start(f"Opening {path.name}", lambda _: load(path), take)
+        self._worker.start(f"Opening {path.name}", lambda _: load(path), take)
 
     def _choose(self, index: int) -> None:
         if index < len(self._options):
@@ -53,7 +53,7 @@ class ReferenceChooser(Chooser):
         choose_to_open(self, "Compare With", kinds, self.compare_with_file)
 
     def _forget(self) -> None:
-        self._lane.cancel()
+        self._worker.cancel()
         self.reference, self._options = Reference(), self._fixed
         self._list()
 

@@ -33,8 +33,8 @@ class ViewsPanel(Panel):
         self._asked: dict[TensorView, Request] = {}
         self._running: Request | None = None
         self._shown: dict[TensorView, str] = {}  # each one's summary
-        self._lane = profiler.queue.lane()
-        self._lane.cancelled.connect(self._note_cancelled)
+        self._worker = profiler.queue.new_worker()
+        self._worker.cancelled.connect(self._note_cancelled)
         profiler.workload_changed.connect(self.invalidate)
         self.document.opened.connect(self._forget)
 
@@ -108,7 +108,7 @@ class ViewsPanel(Panel):
             fresh.failure = reason
             self.invalidate()
 
-        self._lane.start(view.title, sides.queue.in_turn(view.work(sides)), take, fail)
+        self._worker.start(view.title, sides.queue.in_turn(view.work(sides)), take, fail)
         return fresh
 
     def _ask_again(self) -> None:
@@ -121,7 +121,7 @@ class ViewsPanel(Panel):
         self.invalidate()
 
     def _forget(self) -> None:
-        self._lane.cancel()
+        self._worker.cancel()
         self._asked.clear()
         self._shown.clear()
         self.show_hint("")

@@ -63,7 +63,7 @@ def has_the_edit(network):
 def assert_all_is_quiet(user, board):
     """No worker is busy; and nor is the board's, whose server waits for the next model."""
     user.settle()
-    wait_until(lambda: not any(lane._tasks for lane in user.document.jobs._lanes), 60)
+    wait_until(lambda: not any(worker._tasks for worker in user.document.jobs._workers), 60)
     if board:
         wait_until(lambda: not has_worker(board))
 

@@ -45,7 +45,7 @@ def test_the_theme_and_the_docks_are_remembered(user, window, open_window):
 def test_after_an_unexpected_exception_the_model_can_be_saved(user, window, monkeypatch, tmp_path):
     reporter = CrashReporter(window)
     monkeypatch.setattr(sys, "excepthook", reporter.report)
-    user.document.jobs.lane().start("Failing", lambda _: 1 / 0, print)
+    user.document.jobs.new_worker().start("Failing", lambda _: 1 / 0, print)
     user.settle()
     user.answer("Copy Details")
     assert "ZeroDivisionError" in QGuiApplication.clipboard().text()
