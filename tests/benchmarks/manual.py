@@ -32,15 +32,23 @@ def tables(figures):
 
 
 def _table(columns, rows):
-    lines = [["", *columns, "Target"], ["---"] * (len(columns) + 2)]
+    """A target stands in the heading if its whole column has it, and else ends its row."""
+    whole = {each: _shared_target(each, rows) for each in columns}
+    headings = [f"{each} ({whole[each]})" if whole[each] else each for each in columns]
+    lines = [["", *headings, "Target"], ["---"] * (len(columns) + 2)]
     for row, cells in rows.items():
         ordered = [cells.get(each) for each in columns]
-        targets = [each.target or "–" for each in ordered if each]
+        targets = [each.target or "–" for each in ordered if each and not whole[each.column]]
         target = " / ".join(targets if len(set(targets)) > 1 else targets[:1])
         lines.append([row, *map(_cell, ordered), "" if target == "–" else target])
     if not any(line[-1] for line in lines[2:]):
         lines = [line[:-1] for line in lines]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _shared_target(column, rows):
+    targets = [cells[column].target for cells in rows.values() if column in cells]
+    return targets[0] if len(targets) > 2 and len(set(targets)) == 1 else ""
 
 
 def _cell(figure):
