@@ -78,8 +78,11 @@ class StatusBar(QStatusBar):
             self.activity.setText(
                 self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, 340)
             )
+            # Or it repaints at once, and with it all else in the window that has changed.
+            self.progress.setUpdatesEnabled(False)
             self.progress.setRange(0, 1000 if total else 0)
             self.progress.setValue(1000 * done // total if total else 0)
+            self.progress.setUpdatesEnabled(True)
 
     def _follow_document(self) -> None:
         problems, source = self._document.problems, self._document.network.source

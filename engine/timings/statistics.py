@@ -59,7 +59,7 @@ class Evidence:
     least_change: float  # two plans of one network differ a little, by where their buffers lie
 
 
-WHOLE_RUN = Evidence(confidence=0.99, margin=0.01, least_change=0.04)
+WHOLE_RUN = Evidence(confidence=0.99, margin=0.01, least_change=0.03)
 # A network has hundreds of steps, and each is a chance of a false alarm.
 ONE_STEP = Evidence(confidence=0.999, margin=0.05, least_change=0.12)
 
