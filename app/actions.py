@@ -11,6 +11,8 @@ from atrous.app.theme import icon, theme
 
 @dataclass(frozen=True)
 class Action:
+    """A command of the window, with its menu text and keys."""
+
     id: str  # "file.open"
     text: str  # with & before its mnemonic
     tip: str

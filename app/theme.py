@@ -88,6 +88,8 @@ DARK = Colours(
 
 
 class Theme(QObject):
+    """The light or dark colours in force."""
+
     changed = Signal()
 
     def __init__(self) -> None:

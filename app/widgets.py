@@ -135,6 +135,8 @@ class Chooser(QComboBox):
 
 
 class IconButton(QToolButton):
+    """A button with only an icon, which follows the theme."""
+
     def __init__(self, name: str, tip: str) -> None:
         super().__init__()
         self._name = name

@@ -25,6 +25,8 @@ _IN_THE_GRAPH = {
 
 
 class KeysDialog(QDialog):
+    """A list of the keys and mouse gestures."""
+
     def __init__(self, parent: QWidget, commands: Actions) -> None:
         super().__init__(parent)
         self.setWindowTitle("Keyboard and Mouse")

@@ -42,6 +42,8 @@ def search_palette(text: str) -> list[str]:
 
 
 class PaletteDialog(QDialog):
+    """A searchable list of the layers that can be added."""
+
     def __init__(self, parent: QWidget, title: str, place: str, chosen: Callable[[str], object]):
         super().__init__(parent)
         self.setWindowTitle(title)

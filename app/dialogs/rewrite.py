@@ -25,6 +25,8 @@ _MOST_PROBLEMS = 3
 
 @dataclass(frozen=True)
 class Preview:
+    """What a rewrite would do, before it is applied."""
+
     commands: Sequence[Command]
     before: Network
     after: Network

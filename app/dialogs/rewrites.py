@@ -39,6 +39,8 @@ _FOLD_TITLES = {
 
 
 class OutputStrideDialog(RewriteDialog):
+    """Sets the network's output stride."""
+
     def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         purpose = "Strides become dilation, for denser maps, or the other way. The weights stay."
         now = output_stride(document.network)
@@ -55,6 +57,8 @@ class OutputStrideDialog(RewriteDialog):
 
 
 class StrideToDilationDialog(RewriteDialog):
+    """Trades one layer's stride for dilation."""
+
     def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         purpose = "This layer's stride goes to 1, its shortcut follows, and later layers dilate."
         super().__init__(parent, document, workers, "Stride to Dilation", purpose)
@@ -66,6 +70,8 @@ class StrideToDilationDialog(RewriteDialog):
 
 
 class InputSizeDialog(RewriteDialog):
+    """Sets the inputs' shapes."""
+
     def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         purpose = "Shapes follow the input. Some layers hold a size of their own, which must too."
         super().__init__(parent, document, workers, "Input Size", purpose)
@@ -103,6 +109,8 @@ class InputSizeDialog(RewriteDialog):
 
 
 class LayoutDialog(RewriteDialog):
+    """Converts every layer to one layout."""
+
     def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         purpose = (
             "Every layer takes one layout; inputs and outputs keep their shapes. Only .armnn "
@@ -120,6 +128,8 @@ class LayoutDialog(RewriteDialog):
 
 
 class FoldDialog(RewriteDialog):
+    """Chooses which folds to apply."""
+
     def __init__(self, parent: QWidget, document: Document, workers: Sequence[Worker]) -> None:
         super().__init__(parent, document, workers, "Fold", "Fewer layers, with the same results.")
         self.kinds = {kind: ticked(_FOLD_TITLES.get(kind, kind)) for kind in FOLDS}

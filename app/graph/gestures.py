@@ -41,6 +41,8 @@ class Gesture:
 
 
 class Pan(Gesture):
+    """Dragging the view."""
+
     cursor = Qt.CursorShape.ClosedHandCursor
     scrolls_at_the_edge = False
 
@@ -50,6 +52,8 @@ class Pan(Gesture):
 
 
 class Move(Gesture):
+    """Dragging nodes."""
+
     cursor = Qt.CursorShape.SizeAllCursor
 
     def __init__(self, view: "GraphView", start: QPoint, nodes: Collection[LayerId]) -> None:
@@ -74,6 +78,8 @@ class Move(Gesture):
 
 
 class Band(Gesture):
+    """Selecting with a rubber band."""
+
     def finish(self) -> None:
         geometry, document = self.view.picture.geometry, self.view.document
         inside = geometry.nodes_in(QRectF(self.origin, self.point).normalized())
@@ -86,6 +92,8 @@ class Band(Gesture):
 
 
 class Connection(Gesture):
+    """Drawing a wire from an outlet."""
+
     def __init__(self, view: "GraphView", start: QPoint, outlet: Outlet) -> None:
         super().__init__(view, start)
         self._outlet = outlet

@@ -15,11 +15,15 @@ _PITCH = 56.0
 
 
 class Outlet(NamedTuple):
+    """The place on a node where a wire can start."""
+
     port: Port
     point: QPointF
 
 
 class Inlet(NamedTuple):
+    """The place on a node where a wire can end."""
+
     use: Use
     point: QPointF
     name: str

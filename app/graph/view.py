@@ -60,6 +60,8 @@ _prepared: WeakKeyDictionary[Network, _Opening] = WeakKeyDictionary()
 
 
 class GraphView(Viewport):
+    """The document's graph, which the mouse and keys select in and edit."""
+
     connection_drawn = Signal(object, object)  # from a Port to a Use
     rewiring_drawn = Signal(object, object)  # from a Port to the several Uses behind one inlet
     insert_requested = Signal(object)  # on the edge into this Use

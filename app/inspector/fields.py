@@ -248,6 +248,8 @@ class PaddingField(Field):
 
 
 class ChoiceField(Field):
+    """A parameter that is one of a list."""
+
     def __init__(self, parameter: Parameter) -> None:
         super().__init__(parameter)
         self.chooser = Chooser(parameter.name)
@@ -263,6 +265,8 @@ class ChoiceField(Field):
 
 
 class FlagField(Field):
+    """A parameter that is on or off."""
+
     def __init__(self, parameter: Parameter) -> None:
         super().__init__(parameter)
         self.box = QCheckBox()

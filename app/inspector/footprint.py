@@ -15,6 +15,8 @@ _MOST_TAPS = 64  # along one axis; more would be finer than a pixel or two
 
 
 class Footprint(QWidget):
+    """A picture of the input pixels that a sliding window reads."""
+
     def __init__(self) -> None:
         super().__init__()
         self.sliding: Window | None = None

@@ -28,6 +28,8 @@ _EDGE_HINT = "Press Enter to insert a layer here, or Delete to disconnect."
 
 
 class Inspector(QScrollArea):
+    """The sections that show and edit the selection."""
+
     def __init__(self, profiler: Profiler) -> None:
         super().__init__()
         self._profiler, self._document = profiler, profiler.document

@@ -10,6 +10,8 @@ from atrous.schema.layers.boundary import Constant, Input, Output
 
 
 class Method(Section):
+    """The backend's method for the selected layer, which can be forced."""
+
     def __init__(self, profiler: Profiler) -> None:
         super().__init__("Backend")
         self._profiler, self._document = profiler, profiler.document

@@ -148,6 +148,8 @@ class Settings(Section):
 
 
 class Parameters(Settings):
+    """The selected layers' parameters."""
+
     def __init__(self, document: Document) -> None:
         super().__init__("", document)
         self._shared: set[str] = set()  # the parameters that every selected layer has
@@ -211,6 +213,8 @@ class WeightSizes(Settings):
 
 
 class OutputType(Settings):
+    """The type and quantization of the selected layers' outputs."""
+
     def __init__(self, document: Document) -> None:
         super().__init__("Type of the output", document)
 

@@ -11,6 +11,8 @@ _CAPTION = "Depth multiplier"  # the widest that is common; all sections line up
 
 
 class Section(QWidget):
+    """A part of the inspector: a heading over a form."""
+
     def __init__(self, title: str) -> None:
         super().__init__()
         self.heading = Text(title, bold=True)

@@ -17,6 +17,8 @@ _LARGEST_SIDE = 256
 
 @dataclass(frozen=True)
 class WeightSummary:
+    """What is drawn and said of an array of weights."""
+
     counts: Array
     lowest: float
     highest: float

@@ -25,6 +25,8 @@ _NPY = "NumPy array"
 
 
 class WeightPlot(QWidget):
+    """Weights as a histogram, or as images."""
+
     def __init__(self) -> None:
         super().__init__()
         self.summary: WeightSummary | None = None
@@ -65,6 +67,8 @@ class WeightPlot(QWidget):
 
 
 class Weights(Section):
+    """The selected layer's weights."""
+
     def __init__(self, document: Document) -> None:
         super().__init__("Weights")
         self._document = document

@@ -46,6 +46,8 @@ Then = Callable[[], object]
 
 
 class Files(QObject):
+    """Opening, saving and exporting, for a window."""
+
     def __init__(self, window: QWidget, profiler: Profiler) -> None:
         super().__init__(window)
         self._window, self._profiler, self._document = window, profiler, profiler.document

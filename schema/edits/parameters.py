@@ -28,6 +28,8 @@ from atrous.schema.tensors import FLOAT32, Quantization, TensorInfo
 
 
 class Storage(StrEnum):
+    """The types that an output can be given."""
+
     FLOAT32 = "float32"
     FLOAT16 = "float16"
     INT8 = "int8"

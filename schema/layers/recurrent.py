@@ -58,6 +58,8 @@ _WEIGHT_SLOTS = (
 
 
 class CellActivation(StrEnum):
+    """The functions that a recurrent cell can apply."""
+
     TANH = "TanH"
     SIGMOID = "Sigmoid"
     RELU = "ReLu"

@@ -20,11 +20,6 @@ def always(_: Resolved) -> bool:
     return True
 
 
-def up_to(elements: int) -> Policy:
-    """The policy of making no tensor larger than this."""
-    return lambda resolved: all(info.size <= elements for info in resolved.outputs)
-
-
 def growing_by(nbytes: int) -> Policy:
     """The policy of making results only so much larger than their inputs, as stored in a file."""
 

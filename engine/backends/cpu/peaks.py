@@ -20,6 +20,8 @@ _TRIES = 7
 
 
 class Peaks(NamedTuple):
+    """This CPU's measured rates of arithmetic and of memory traffic."""
+
     macs_per_second: float
     int8_macs_per_second: float
     bytes_per_second: float

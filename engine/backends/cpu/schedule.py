@@ -29,6 +29,8 @@ _LONGEST_CALL = 20_000_000  # cycles; a run can be cancelled between calls
 
 
 class Call(NamedTuple):
+    """One call of a kernel."""
+
     step: int
     record: bytes  # the kernel's address, room for its time, and its arguments
 
@@ -37,6 +39,8 @@ Task = list[Call]
 
 
 class NumpyStage(NamedTuple):
+    """A step that NumPy runs."""
+
     step: int
     node: Node
 
@@ -86,6 +90,8 @@ def calls_for(cycles: float) -> int:
 
 @dataclass
 class Schedule:
+    """A plan's kernel calls, as they are lowered."""
+
     threads: int
     methods: Mapping[LayerId, str] = field(default_factory=dict)
     placements: dict[Value, Placement] = field(default_factory=dict)

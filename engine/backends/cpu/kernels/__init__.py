@@ -46,6 +46,8 @@ LONE_PIXEL = (1, 1, 1)  # for an output that is one pixel wide, as in a streamin
 
 
 class Kernel(NamedTuple):
+    """A kernel to compile: the function that makes it, and its arguments."""
+
     factory: Callable[..., Callable[..., None]]
     variant: tuple[int, ...] = ()
 

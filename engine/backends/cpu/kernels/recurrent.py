@@ -21,6 +21,8 @@ PANEL = 8 * LANES  # columns of weights; eight sums hide the latency of a multip
 
 
 class Kind(IntEnum):
+    """The type of a recurrent cell."""
+
     RNN = auto()
     GRU = auto()  # gates: update, reset, candidate
     GRU_RESET_AFTER = auto()

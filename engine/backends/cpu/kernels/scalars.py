@@ -81,6 +81,8 @@ class Rule(IntEnum):
 
 
 class Format(NamedTuple):
+    """How a tensor's numbers are stored."""
+
     storage: int
     quantized: int = 0
     scale: float = 1.0

@@ -45,6 +45,8 @@ class Filter(NamedTuple):
 
 
 class Blend(NamedTuple):
+    """A pool or resize, as a filter down the rows and one across them."""
+
     batch: int
     down: Filter
     across: Filter

@@ -38,6 +38,8 @@ _Part = tuple[Array, Array, Array]
 
 
 class Tile(NamedTuple):
+    """The sums that a product keeps in registers."""
+
     rows: int
     registers: int
 

@@ -32,6 +32,8 @@ OPERATIONS = (Activation, ElementwiseUnary, Quantize, Dequantize, ElementwiseBin
 
 
 class Formula(NamedTuple):
+    """An element-wise function, as the kernel takes it."""
+
     code: Code
     a: float = 0.0
     b: float = 0.0

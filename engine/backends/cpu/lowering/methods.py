@@ -43,6 +43,8 @@ _WINOGRAD_MARGIN = 0.85  # the estimates are rough, and it rounds worse
 
 
 class Family(NamedTuple):
+    """A method, with the layers that it can run and their lowering."""
+
     method: str
     operations: tuple[type, ...]
     supports: Callable[[Node], bool]

@@ -18,6 +18,8 @@ _WORTH_TRANSPOSING = 4096  # elements
 
 
 class View(NamedTuple):
+    """A strided array at an address."""
+
     address: int
     shape: Dimensions
     steps: Dimensions  # in bytes
@@ -59,6 +61,8 @@ class View(NamedTuple):
 
 
 class Axis(NamedTuple):
+    """An axis that several views walk together."""
+
     size: int
     steps: Dimensions  # one for each view
 
