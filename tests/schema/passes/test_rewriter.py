@@ -11,7 +11,7 @@ from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 from atrous.schema.layers.normalization import Softmax
 from atrous.schema.layers.shapes import Shape
-from atrous.schema.passes.constants import ConstantEvaluator, up_to
+from atrous.schema.passes.constants import ConstantEvaluator
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.patterns import Op, Through, Value
 from atrous.schema.passes.rewriter import Rewriter, rewrite, rule
@@ -80,7 +80,9 @@ def test_the_evaluator_obeys_its_policy_and_takes_shapes_only_if_told():
     total = net.add(ElementwiseBinary(), *(net.constant(np.ones(s)) for s in ((9, 1), (1, 9))))
     shape = net.add(Shape(), net.input((2, 3)))
     assert (ConstantEvaluator(net).value(total) == np.full((9, 9), 2)).all()
-    assert ConstantEvaluator(net, up_to(80)).value(total) is None
+    assert (
+        ConstantEvaluator(net, lambda resolved: resolved.outputs[0].size <= 80).value(total) is None
+    )
     assert ConstantEvaluator(net).value(shape) is None
     assert ConstantEvaluator(net, shapes_are_final=lambda _: True).value(shape).tolist() == [2, 3]
 
