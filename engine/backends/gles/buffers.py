@@ -78,7 +78,7 @@ def pinned_buffer(array: Array) -> GlBuffer | None:
 def _mapped(offset: int, size: int, access: int) -> int:
     address = GLES3.glMapBufferRange(_TARGET, offset, size, access)
     assert address  # PyOpenGL has raised if it failed
-    return address
+    return int(address)
 
 
 def _pointer(array: Array) -> ctypes.c_void_p:
