@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from atrous.schema.analysis.layout import layout_of
 from atrous.schema.formats.onnx.decompositions import Decompositions
 from atrous.schema.formats.onnx.export_control import Exported
@@ -13,9 +15,10 @@ from atrous.schema.formats.onnx.untouched import untouched_groups
 from atrous.schema.ir.dynamic_dims import with_stand_ins
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.network import Network
-from atrous.schema.ir.queries import constant_layers, same_type
+from atrous.schema.ir.queries import constant_layers, same_type, stored_constant
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.geometry import Layout
+from atrous.schema.layers.operation import Category
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.decompose.types import to_unsigned
 from atrous.schema.passes.inlining import Inlining, has_control_flow
@@ -23,6 +26,8 @@ from atrous.schema.passes.layout.convert import convert_layout, switch_layers
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.loops import while_as_loop
 from atrous.schema.tensors import INT8
+
+_LARGE_CODE = 32  # with a zero point this high, codes of 128 and more are common
 
 DEFAULT_OPSET = 17
 _MOST_NAMED = 3
@@ -102,11 +107,32 @@ def _unsign_activations(
         same_type(record.as_read.info(p), network.info(p)) for p in weighted
     )
     if weighted and is_new and {*signed}.isdisjoint(keep) and not network.analysis.problems:
-        legalization.network = to_unsigned(network)
+        legalization.network = to_unsigned(network, _saturating_weights(network))
         legalization.notes.append(
-            "ONNX Runtime has integer kernels for uint8 inputs with int8 weights, so inner int8 "
-            "tensors are uint8. Their values are the same."
+            "ONNX Runtime has integer kernels for uint8 inputs, so inner int8 tensors are uint8, "
+            "as are the weights that meet large codes. Their values are the same. On x86 without "
+            "VNNI, its other sums can still saturate, unless session.x64quantprecision is 1."
         )
+
+
+def _saturating_weights(network: Network) -> set[Port]:
+    """The int8 weights that multiply codes which are often large: a picture's, or signed values'.
+
+    Without VNNI, ONNX Runtime on x86 adds two products of uint8 and int8 in 16 bits. Its kernels
+    for two uint8 operands are slower, but exact, as are those for depthwise layers.
+    """
+    found, unweighted = set(), {layer.id for layer in network.input_layers}
+    for layer in network.order:
+        is_first = any(port and port.layer in unweighted for port in layer.inputs)
+        if not isinstance(layer.op, Weighted):
+            unweighted.update([layer.id] if is_first else [])
+            continue
+        x, weights = network.info(layer.input(0)), layer.input(1)
+        if x and x.quantization and weights and layer.op.category is not Category.DEPTHWISE:
+            zero = x.quantization.zero_points[0] - np.iinfo(x.dtype).min
+            if (is_first or zero >= _LARGE_CODE) and stored_constant(network, weights):
+                found.add(weights)
+    return found
 
 
 def _float_notes(legalization: Legalization, in_floats: list[LayerId]) -> list[str]:

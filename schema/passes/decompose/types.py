@@ -1,7 +1,7 @@
 """Computing a layer in another type than its tensors are stored in."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -116,19 +116,16 @@ def to_signed(network: Network) -> Network:
     return _with_other_sign(network, _quantized_as(network, UINT8), INT8)
 
 
-def to_unsigned(network: Network) -> Network:
-    """Store int8 activations as uint8, but for the inputs and outputs. Weights stay as they are."""
-
+def to_unsigned(network: Network, weights: Collection[Port] = ()) -> Network:
+    """Store int8 activations as uint8, but for the inputs and outputs; and these weights too."""
     constant = constant_layers(network)
 
-    def is_activation(port: Port) -> bool:
+    def changes(port: Port) -> bool:
         readers = (network[use.layer].op for use in network.readers(port))
         joins = all(op.joins_inputs and not isinstance(op, Conversion) for op in readers)
-        return joins or port.layer not in constant
+        return joins or port in weights or port.layer not in constant
 
-    return _with_other_sign(
-        network, list(filter(is_activation, _quantized_as(network, INT8))), UINT8
-    )
+    return _with_other_sign(network, list(filter(changes, _quantized_as(network, INT8))), UINT8)
 
 
 def _quantized_as(network: Network, dtype: DType) -> list[Port]:

@@ -117,6 +117,23 @@ def test_onnx_runtime_fuses_it(case, tmp_path):
     assert sqnr(real_outputs(network, samples), found) > 25
 
 
+def test_weights_that_meet_large_codes_do_not_saturate_in_a_default_session(tmp_path):
+    net = SeededBuilder()
+    x = net.conv(net.input((1, 8, 8, 16)), 16, 16, name="first")
+    x = net.relu6(net.conv(x, 16, 16, name="after_signed"))
+    network = net.returning(net.conv(x, 16, 16, name="after_relu"))
+    samples = samples_for(tmp_path / "samples", network)
+    quantized = quantize(network, Precision.INT8, samples).network
+    save(quantized, path := tmp_path / "q.onnx")
+    written = load(path)
+    weights = (each.input(1) for each in written.listed if each.op.type_name == "Convolution2d")
+    assert [written.info(each).dtype.name for each in weights] == ["uint8", "uint8", "int8"]
+    session = onnxruntime.InferenceSession(path)
+    name = session.get_inputs()[0].name
+    found = real_outputs(quantized, samples, lambda inputs: session.run(None, {name: inputs[0]}))
+    assert sqnr(real_outputs(quantized, samples), found) > 35
+
+
 @needs_shared
 def test_onnx_runtime_fuses_a_converted_mobilenet(tmp_path):
     save(load(MODELS / "mobilenet_v2_int8.tflite"), tmp_path / "q.onnx")
