@@ -12,10 +12,20 @@ pytest.register_assert_rewrite("support")
 
 from support.shared import SHARED, needs_shared  # noqa: E402
 
+# Their tests open windows, build GPU kernels, search or start servers.
+SLOW_PLACES = (
+    "tests/app/panels",
+    "tests/app/profiler",
+    "tests/app/window",
+    "tests/engine/backends/gpu",
+    "tests/engine/profiling/test_boards",
+    "tests/engine/search",
+)
+
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--quick", action="store_true", help="leave out slow tests, and those that need ../shared"
+        "--quick", action="store_true", help="one case of each test that is fast and needs no data"
     )
 
 
@@ -29,8 +39,12 @@ def pytest_collection_modifyitems(config, items):
             raise pytest.UsageError(f"{item.nodeid} has no cases, although ../shared is there")
         item.add_marker(needs_shared, append=False)
     if config.getoption("quick"):
-        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
-        items[:] = [item for item in items if not _is_slow(item)]
+        firsts = {}
+        for item in items:
+            if not _is_slow(item):
+                firsts.setdefault((item.path, item.originalname), item)
+        config.hook.pytest_deselected(items=list(set(items) - set(firsts.values())))
+        items[:] = firsts.values()
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -53,4 +67,6 @@ def _has_no_cases(item):
 
 
 def _is_slow(item):
-    return any(mark.name == "slow" or mark == needs_shared.mark for mark in item.iter_markers())
+    return item.nodeid.startswith(SLOW_PLACES) or any(
+        mark.name == "slow" or mark == needs_shared.mark for mark in item.iter_markers()
+    )
