@@ -38,14 +38,14 @@ from atrous.app.launch import launch
 from atrous.app.window.main import MainWindow
 from PySide6.QtCore import QTimer
 
-def listen(window, model, start=MainWindow.start):
+def listen(window, model, signature, start=MainWindow.start):
     def profiled():
         if window.profiler.result:
             print("profiled", flush=True)
             window.close()
     window.document.opened.connect(lambda: QTimer.singleShot(0, lambda: print("shown", flush=True)))
     window.profiler.result_changed.connect(profiled)
-    start(window, model)
+    start(window, model, signature)
 
 MainWindow.start = listen
 launch(Path(sys.argv[1]))
