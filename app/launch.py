@@ -51,12 +51,12 @@ def _run(
 
     from atrous.app.dialogs.crash import CrashReporter
     from atrous.app.messages import tell
-    from atrous.app.panels.paint_errors import survive_paint_errors
+    from atrous.app.override_errors import survive_override_errors
     from atrous.app.window.main import MainWindow
 
     # Garbage holds Qt objects, which a collection on a worker thread would destroy there.
     collector = GarbageCollector(interval=1.0)
-    survive_paint_errors()
+    survive_override_errors()
     window = MainWindow()
     sys.excepthook = CrashReporter(window).report
     # By the first profile, all the large libraries are in. No collection need walk them again.

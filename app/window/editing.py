@@ -30,6 +30,8 @@ RECIPE_SUFFIX = ".recipe"
 # An edit may change the text that names a layer, so each is worded for the network that it meets.
 Step = Callable[[Network], commands.Command]
 
+_OVERTAKEN = "The network changed meanwhile: make the edit again"
+
 
 class Editing:
     """The handlers of the editing actions."""
@@ -65,7 +67,7 @@ class Editing:
                 rest = (partial(feed, *pair) for pair in zip(ports[1:], slots[1:], strict=False))
                 self._apply_in_turn(f"Add {kind} of {len(ports)} layers", [first, *rest])
 
-        present(PaletteDialog(self._window, "Add Layer", place, chosen))
+        self._offer_layers("Add Layer", place, chosen)
 
     def insert(self) -> None:
         """On the selected edge, or between each selected layer and all that read it."""
@@ -82,7 +84,18 @@ class Editing:
             self._apply_in_turn(f"Insert {kind} after {len(ports)} layers", steps)
 
         place = f"Between {source} and {after}."
-        present(PaletteDialog(self._window, "Insert Layer", place, chosen))
+        self._offer_layers("Insert Layer", place, chosen)
+
+    def _offer_layers(self, title: str, place: str, chosen: Callable[[str], None]) -> None:
+        before = self._document.network
+
+        def take(kind: str) -> None:
+            if self._document.network is before:
+                chosen(kind)
+            else:  # as when a job ends while the palette is open
+                self._refuse(_OVERTAKEN)
+
+        present(PaletteDialog(self._window, title, place, take))
 
     def delete(self) -> None:
         document = self._document
@@ -310,7 +323,7 @@ class Editing:
                 document.commit(*outcome, label)
                 self._select_new(before)
             else:
-                self._refuse("The network changed meanwhile: make the edit again")
+                self._refuse(_OVERTAKEN)
 
         self._applying.start(label, work, finish, self._refuse)
 

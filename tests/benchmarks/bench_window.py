@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from atrous.app.launch import start_qt
-from atrous.app.panels.paint_errors import survive_paint_errors
+from atrous.app.override_errors import survive_override_errors
 from atrous.app.window.main import MainWindow
 from atrous.engine import BACKENDS, Session
 from atrous.schema.edits.commands import SetParameters
@@ -152,7 +152,7 @@ def stress(actions=5000):
 
 def main():
     faulthandler.enable()
-    survive_paint_errors()
+    survive_override_errors()
     os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
     with tempfile.TemporaryDirectory() as home:
         os.environ["ATROUS_HOME"] = home

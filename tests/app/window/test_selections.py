@@ -1,6 +1,7 @@
 """Commands on several layers, and fixes that would remove some."""
 
 from atrous.schema import apply_recipe
+from atrous.schema.edits import commands
 from atrous.schema.edits.commands import Add, Connect, Rename, SetParameters
 from atrous.schema.edits.recipes import format_recipe
 from atrous.schema.ir.graph import Use
@@ -111,3 +112,13 @@ def test_undo_takes_back_an_edit_of_what_a_search_found(user):
     assert user.document.network is not before
     user.press("Ctrl+Z")
     assert user.document.network is before
+
+
+def test_the_palette_refuses_once_its_layers_have_gone(user, window):
+    select(user, "stem_relu", "project")
+    user.press("Ctrl+I")
+    user.document.apply(commands.Remove(("stem_relu",)))
+    user.type("tanh\r")
+    user.settle()
+    assert "changed meanwhile" in window.toast.text()
+    assert len(user.document.edits) == 1

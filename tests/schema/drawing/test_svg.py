@@ -9,6 +9,7 @@ from atrous.schema.drawing.colours import heat
 from atrous.schema.drawing.svg import to_svg
 from atrous.schema.edits.commands import SetParameters
 from atrous.schema.ir.selection import find_layer
+from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 from support.networks import SeededBuilder, small_classifier
 
@@ -65,3 +66,10 @@ def test_of_names_that_tflite_joined_the_first_is_shown():
     network = small_classifier()
     stem = replace(find_layer(network, "stem"), name="block/depthwise;other/conv")
     assert caption(network.with_layers(stem), stem.id).name == "block/depthwise"
+
+
+def test_weights_of_the_wrong_rank_give_no_kernel():
+    net = SeededBuilder()
+    x, flat = net.input((1, 8, 8, 3)), net.input((1, 3))
+    convolution = net.add(Convolution2d(stride=(2, 2)), x, flat)
+    assert caption(net.returning(convolution), convolution.layer).detail == "stride 2"
