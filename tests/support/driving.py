@@ -66,7 +66,7 @@ class Driver:
     def type(self, text, into=None):
         """Into a field, in place of what it holds; or wherever the focus is."""
         if into:
-            self._activate(into.window())
+            self.activate(into.window())
             into.setFocus()
             self.press("Ctrl+A")
         QTest.keyClicks(self._focus(), text)
@@ -117,10 +117,10 @@ class Driver:
         self.settle()
 
     def _focus(self):
-        front = self._activate(self.dialog or self.window)
+        front = self.activate(self.dialog or self.window)
         return front.focusWidget() or front
 
-    def _activate(self, wanted):
+    def activate(self, wanted):
         """A modal dialog takes the keyboard, and one may open at any time."""
 
         def is_active():

@@ -210,6 +210,7 @@ class Monkey:
         self._work(self.random.choice([*self.window.findChildren(QToolBar), self.window.status]))
 
     def _work(self, holder, kinds=_CONTROLS):
+        self.user.activate(holder.window())  # first, since it lets events rebuild the controls
         usable = _usable(holder, kinds)
         match self.random.choice(usable) if usable else None:
             case QComboBox() as chooser if chooser.count():
