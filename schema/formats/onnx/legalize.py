@@ -18,7 +18,7 @@ from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_layers, same_type, stored_constant
 from atrous.schema.layers.conversion import Dequantize
 from atrous.schema.layers.geometry import Layout
-from atrous.schema.layers.operation import Category
+from atrous.schema.layers.traits import Category
 from atrous.schema.layers.weighted import Weighted
 from atrous.schema.passes.decompose.types import to_unsigned
 from atrous.schema.passes.inlining import Inlining, has_control_flow
