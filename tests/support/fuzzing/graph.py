@@ -15,7 +15,7 @@ def session_of(model, *, default=False):
     """An ONNX Runtime session. Unless it is the `default` one, it runs each node as written."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    # Or its 8-bit sums saturate on x86 processors that lack VNNI.
+    # Or its 8-bit sums saturate on x86 processors that lack VNNI. It needs the optimizer.
     options.add_session_config_entry("session.x64quantprecision", "1")
     if not default:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
