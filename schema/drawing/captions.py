@@ -139,7 +139,9 @@ def _window_details(network: Network, layer: Layer, op: Sliding) -> Iterator[str
     if getattr(op, "whole_map", False):
         yield "global"
         return
-    if weights.rank == len(op.stride) + 2 if weights else len(op.slots) == 1:
+    # Any tensor can be wired in as weights, and one of another rank has no kernel axes.
+    has_kernel = weights.rank == len(op.stride) + 2 if weights else len(op.slots) == 1
+    if has_kernel:
         yield format_shape(op.kernel(x.shape if x else (), weights.shape if weights else ()))
     for name, values in (("stride", op.stride), ("dilation", op.dilation)):
         if set(values) != {1}:
