@@ -173,7 +173,10 @@ def _for_dynamic_pool(rw: Rewriter[Pooling]) -> Rewrite | None:
     misses_image = (np.maximum(window.before, window.after) >= window.span).any()
     if op.whole_map or not all(op.stride) or misses_image:
         rw.refuse(NEEDS_STATIC_SHAPE)
-    unfit = is_l2 or _lacks_auto_pad(rw) or _pads_too_widely(rw)
+    # ONNX Runtime fuses it into a QLinearAveragePool, which would count the overhang too.
+    counts = op.kind is PoolKind.AVERAGE and op.count_padding and rw.info().quantization
+    miscounts = counts and op.rounding is Rounding.CEILING and max(op.stride) > 1
+    unfit = is_l2 or miscounts or _lacks_auto_pad(rw) or _pads_too_widely(rw)
     return resizable.pool if unfit else None
 
 

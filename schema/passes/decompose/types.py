@@ -7,12 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from atrous.schema.ir.builder import Builder
-from atrous.schema.ir.graph import Port, Tensor
+from atrous.schema.ir.graph import LayerId, Port, Tensor
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_layers
 from atrous.schema.layers.activation import Activation
-from atrous.schema.layers.boundary import Constant, Input, Output
+from atrous.schema.layers.boundary import Constant, Input, Opaque, Output
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.conversion import Cast, Conversion, Dequantize, Quantize
+from atrous.schema.layers.operation import Operation
+from atrous.schema.layers.recurrent import QLstm, QuantizedLstm
+from atrous.schema.layers.stored_cast import StoredCast
+from atrous.schema.layers.variables import Stateful
 from atrous.schema.passes.rewriter import Result, Rewrite, Rewriter
 from atrous.schema.tensors import FLOAT16, FLOAT32, INT8, UINT8, DType, Quantization, TensorInfo
 
@@ -34,6 +39,11 @@ def numeric_outputs(rw: Rewriter) -> tuple[TensorInfo, ...]:
 def is_encoded(info: TensorInfo) -> bool:
     """Whether a tensor is quantized or float16, and so not stored as it is computed with."""
     return info.quantization is not None or info.dtype == FLOAT16
+
+
+def depends_on_storage(op: Operation) -> bool:
+    """Whether a layer's tensors must keep their types: it does not work on their real values."""
+    return isinstance(op, Opaque | ControlFlow | Stateful | StoredCast | QLstm | QuantizedLstm)
 
 
 def converted(rw: Rewriter, port: Port, source: TensorInfo, target: TensorInfo) -> Port:
@@ -135,6 +145,11 @@ def _quantized_as(network: Network, dtype: DType) -> list[Port]:
 
 def _with_other_sign(network: Network, ports: Sequence[Port], dtype: DType) -> Network:
     builder, shift = Builder(network), 128 if dtype == UINT8 else -128
+
+    def keeps_types(layer_id: LayerId) -> bool:
+        op = builder[layer_id].op
+        return isinstance(op, Input | Output) or depends_on_storage(op)
+
     for port in ports:
         info, layer = network.analysis.tensors[port], builder[port.layer]
         assert info.quantization
@@ -142,8 +157,10 @@ def _with_other_sign(network: Network, ports: Sequence[Port], dtype: DType) -> N
         quantization: Quantization = replace(info.quantization, zero_points=shifted)
         tensor = replace(layer.outputs[port.output], dtype=dtype, quantization=quantization)
         readers = builder.readers(port)
-        ends = [use for use in readers if isinstance(builder[use.layer].op, Output)]
-        if isinstance(layer.op, Input):
+        ends = [use for use in readers if keeps_types(use.layer)]
+        if ends == readers and (keeps_types(layer.id) or isinstance(layer.op, Constant)):
+            continue
+        if keeps_types(layer.id):
             name = f"{layer.name}/{dtype.name}"
             inner = builder.add(Quantize(), port, name=name, tensor=replace(tensor, name=name))
             for use in set(readers) - set(ends):

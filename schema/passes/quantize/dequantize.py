@@ -10,17 +10,13 @@ from atrous.schema.ir.graph import Layer, Port, Tensor
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import Names, only_reader, real_values
 from atrous.schema.layers.activation import Activation, Function
-from atrous.schema.layers.boundary import Constant, Input, Opaque
-from atrous.schema.layers.control import ControlFlow
+from atrous.schema.layers.boundary import Constant, Input
 from atrous.schema.layers.conversion import Cast, Conversion
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
-from atrous.schema.layers.recurrent import QLstm, QuantizedLstm
 from atrous.schema.layers.reduction import Reducing
-from atrous.schema.layers.stored_cast import StoredCast
 from atrous.schema.layers.traits import Category, ScaleRule
-from atrous.schema.layers.variables import Stateful
 from atrous.schema.layers.weighted import Weighted
-from atrous.schema.passes.decompose.types import is_encoded
+from atrous.schema.passes.decompose.types import depends_on_storage, is_encoded
 from atrous.schema.tensors import FLOAT32, TensorInfo
 
 
@@ -56,10 +52,7 @@ def _is_real(info: TensorInfo | None) -> bool:
 
 def _to_float(network: Network, builder: Builder, layer: Layer) -> None:
     op = layer.op
-    needs_integers = isinstance(
-        op, Opaque | ControlFlow | Stateful | StoredCast | QLstm | QuantizedLstm
-    )
-    if needs_integers or op.category is Category.CONTROL or not network.resolved(layer.id):
+    if depends_on_storage(op) or op.category is Category.CONTROL or not network.resolved(layer.id):
         raise network.error(layer.id, "it is quantized, and cannot be taken to float")
     if isinstance(op, Constant):
         op = replace(op, value=real_values(network, layer.port()))

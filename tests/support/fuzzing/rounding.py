@@ -33,9 +33,10 @@ def rounding_spread(model, inputs):
     spreads = [np.zeros(each.shape) for each in truth]
     noisy, rounded = _with_noise_inputs(model, tensors)
     session, rng = session_of(noisy), np.random.default_rng(0)
+    spectra = {node.output[0] for node in model.graph.node if node.op_type in ("DFT", "STFT")}
     for _ in range(TRIALS):
         shifts = [rng.uniform(-1, 1, x.shape) * FLOAT_NOISE for x in inputs]
-        noises = [_noise(tensors[name], rng) for name in rounded]
+        noises = [_noise(tensors[name], rng, name in spectra) for name in rounded]
         for sign in (1, -1):  # so that any threshold that is near is crossed
             feed = [
                 np.asarray(x * (1 + sign * shift), x.dtype) if x.dtype.kind == "f" else x
@@ -47,11 +48,13 @@ def rounding_spread(model, inputs):
     return spreads
 
 
-def _noise(tensor, rng):
+def _noise(tensor, rng, is_spectrum):
     if tensor.dtype.kind != "f":
         return rng.choice([-1, 1], tensor.shape)
-    # Near zero, the error of a sum or a polynomial no longer shrinks with the value.
-    return rng.uniform(-1, 1, tensor.shape) * (np.abs(tensor) + 0.1) * FLOAT_NOISE
+    # Near zero, the error of a sum or a polynomial no longer shrinks with the value. A Fourier
+    # transform spreads its error evenly, also over the parts that are exactly 0.
+    floor = np.sqrt(np.mean(tensor**2)) if is_spectrum and tensor.size else 0.1
+    return rng.uniform(-1, 1, tensor.shape) * (np.abs(tensor) + floor) * FLOAT_NOISE
 
 
 def _all_tensors(model, inputs):

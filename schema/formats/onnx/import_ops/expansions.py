@@ -7,6 +7,10 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProt
 
 from atrous.schema.formats.onnx.protos import REJECTIONS, domain_of, operator_of
 
+# Marks the pool of a QLinearAveragePool, whose ``count_include_pad`` divides by the whole window
+# even where that reaches past the padding.
+COUNTS_OVERHANG = "counts_overhang"
+
 
 class _QLinear(NamedTuple):
     """Each operand is followed by its scale and zero point."""
@@ -56,6 +60,8 @@ def as_qdq(node: NodeProto) -> list[NodeProto]:
     nodes[-1].attribute.extend(node.attribute)
     if form.operator == "Softmax" and "axis" not in flags:
         nodes[-1].attribute.append(helper.make_attribute("axis", -1))
+    if form.operator == "AveragePool":
+        nodes[-1].attribute.append(helper.make_attribute(COUNTS_OVERHANG, 1))
     if form.operator == "Gemm" and "alpha" in flags:  # the bias is scaled too
         alpha = next(each.f for each in node.attribute if each.name == "alpha")
         nodes[-1].attribute.append(helper.make_attribute("beta", alpha))

@@ -2,9 +2,11 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 from atrous.schema.formats.onnx.import_context import ImportContext, imports, unnamed
+from atrous.schema.formats.onnx.import_ops.expansions import COUNTS_OVERHANG
 from atrous.schema.formats.onnx.import_scope import Static, UnsupportedError
 from atrous.schema.formats.onnx.operators import AUTO_PADS, WEIGHT_ORDERS
 from atrous.schema.ir.graph import Port
@@ -18,7 +20,7 @@ from atrous.schema.layers.convolution import (
 from atrous.schema.layers.elementwise import Binary, Unary
 from atrous.schema.layers.geometry import Layout, Layout3d, NamedPadding, spans
 from atrous.schema.layers.operation import Operation
-from atrous.schema.layers.pooling import Pooling2d, Pooling3d, PoolKind, Rounding
+from atrous.schema.layers.pooling import Pooling, Pooling2d, Pooling3d, PoolKind, Rounding
 from atrous.schema.layers.reduction import Reduce, Reduction
 from atrous.schema.layers.reshaping import ExpandDims, Reshape, Squeeze, Transpose
 from atrous.schema.tensors import Dimensions, Quantization
@@ -156,14 +158,26 @@ def _pool(node: ImportContext, x: Port, kind: PoolKind, count_padding: bool = Fa
     axes = len(node.integers("kernel_shape"))
     if node.flag("ceil_mode"):  # ONNX's shape rule may then keep a window that no runtime does
         node.holds_sizes()
-    op = (Pooling3d if axes == 3 else Pooling2d)(
+    op: Pooling = (Pooling3d if axes == 3 else Pooling2d)(
         **_geometry(node, axes),
         kind=kind,
         size=_per_axis(node, "kernel_shape", axes, 1),  # type: ignore[arg-type]
         rounding=Rounding.CEILING if node.flag("ceil_mode") else Rounding.FLOOR,
         count_padding=count_padding,
     )
+    if count_padding and op.rounding is Rounding.CEILING and node.flag(COUNTS_OVERHANG):
+        op = _overhang_as_padding(op)
     return _slide(node, op, axes, x)
+
+
+def _overhang_as_padding(op: Pooling) -> Pooling:
+    """A pool that rounds up, as one that rounds down and has the same windows at every size."""
+    if op.padding in (NamedPadding.SAME, NamedPadding.SAME_LOWER):
+        return op
+    pads = [0, 0] * len(op.size) if op.padding is NamedPadding.VALID else list(op.padding)
+    ends = zip(pads[1::2], op.stride, op.size, strict=True)
+    pads[1::2] = (max(after, min(after + step, size) - 1) for after, step, size in ends)
+    return replace(op, padding=tuple(pads), rounding=Rounding.FLOOR)
 
 
 @imports("MaxPool")

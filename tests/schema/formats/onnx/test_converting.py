@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from atrous.schema import ModelError, load, save
 from atrous.schema.ir.graph import Layer, Tensor
 from atrous.schema.layers.boundary import Opaque
 from atrous.schema.layers.convolution import Convolution2d
+from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.indexing import StridedSlice
@@ -142,6 +144,18 @@ def test_a_cast_of_stored_numbers_ignores_their_scales(out):
     assert_written_rightly(
         net.returning(*casts), out, [np.int8([-128, 0, 7, 127])], expected, steps=0
     )
+
+
+def test_a_cast_of_stored_numbers_keeps_its_types_among_unsigned_layers(out):
+    net = SeededBuilder()
+    signed = Tensor("", INT8, Quantization.per_tensor(0.05, 5))
+    x = net.add(StoredCast(), net.input((1, 4)), tensor=signed)
+    weights = net.constant(np.eye(4, dtype=INT8), Quantization.per_tensor(1))
+    y = net.add(FullyConnected(), x, weights, tensor=signed)
+    network = net.returning(net.add(StoredCast(), y, tensor=Tensor("", FLOAT32)))
+    codes = [np.float32([[-128, -3, 7, 127]])]
+    model = assert_written_rightly(network, out, codes, codes)
+    assert any(each.data_type == TensorProto.UINT8 for each in model.graph.initializer)
 
 
 def test_an_input_may_be_an_output_twice(out):

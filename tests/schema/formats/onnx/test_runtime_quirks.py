@@ -303,6 +303,33 @@ def test_qlinear_forms(shape, node, types, tmp_path):
     assert types is None or layer_types(network) == types
 
 
+@pytest.mark.parametrize("counts", [0, 1])
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        "kernel_shape=[3,3], strides=[2,3], pads=[1,1,1,1]",
+        "kernel_shape=[2,4], strides=[3,2], pads=[0,1,1,0]",
+        'kernel_shape=[3,2], strides=[2,2], auto_pad="VALID"',
+        'kernel_shape=[3,3], strides=[2,2], auto_pad="SAME_UPPER"',
+    ],
+)
+def test_a_qlinear_pool_counts_its_overhang_with_its_padding(geometry, counts, tmp_path):
+    graph = f"""(uint8[1,2,h,w] x) => (uint8[1,2,?,?] y) {{ y = com.microsoft.QLinearAveragePool
+        <ceil_mode=1, count_include_pad={counts}, {geometry}> (x, s, z, r, z) }}"""
+    path = stored(tmp_path, model_of(graph, 13, **BYTES))
+    for size in SIZES[1:]:
+        assert_read_rightly(path, [integers(np.uint8, 1, 2, *size)])
+
+
+def test_a_quantized_pool_does_not_count_its_overhang(out):
+    net = SeededBuilder()
+    op = Pooling2d(kind=PoolKind.AVERAGE, rounding=Rounding.CEILING, count_padding=True)
+    x = dynamic_image(net, np.dtype(np.uint8), Quantization.per_tensor(0.05, 100))
+    runs = ([integers(np.uint8, 1, *size, 2)] for size in SIZES[1:])
+    network = net.returning(net.add(op, x))
+    assert_runs_by_default(network, out, *runs)
+
+
 def test_a_qlinear_node_of_constants_keeps_its_scale(tmp_path, out):
     graph = """(float[4] x) => (float[4] y) {
         q = com.microsoft.QLinearAdd (c, s, z, c, s, z, r, z)
