@@ -13,7 +13,7 @@ from atrous.engine.accuracy.reference_run import ReferenceRun
 from atrous.engine.accuracy.tolerance import Difference, Tolerance, beyond, largest
 from atrous.engine.backends.runtimes.child_process import Failure, run_in_child
 from atrous.engine.backends.runtimes.sessions import RUNTIMES
-from atrous.engine.export.comparing import off_error, record_comparison
+from atrous.engine.export.comparing import off_error, record_comparison, record_if_reordered
 from atrous.engine.export.original import Original
 from atrous.engine.export.report import Check, Findings
 from atrous.engine.export.samples import Sample
@@ -137,6 +137,10 @@ class RuntimeCheck:
         sample, compare = self._samples[index], self._tolerance.compare
         expected = sample.run.results
         found = compare(expected, outputs)
+        if beyond(found) and record_if_reordered(
+            self._findings, title, sample, self._tolerance, outputs
+        ):
+            return
         noises = [compare(expected, sample.run.perturbed)] if beyond(found) else []
         if beyond(found, *noises) and isinstance(plain := self._fallback[index], list):
             noises.append(compare(plain, outputs))  # the runtime's own spread

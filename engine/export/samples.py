@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 
 from atrous.engine.accuracy.reference_run import ReferenceRun
+from atrous.engine.export.ranking import Rankings
 from atrous.engine.inputs import sample_inputs
 from atrous.engine.session import require_memory, stored_inputs
 from atrous.schema.errors import ModelError
@@ -31,6 +32,7 @@ class Sample:
 
     run: ReferenceRun  # of the network in memory
     file_inputs: list[Array]
+    rankings: Rankings
     size: str = ""  # the inputs' shapes, for all samples but the first
 
     @property
@@ -51,7 +53,7 @@ def choose_samples(
         run = ReferenceRun(network, arrays, waiting)
         if not network.analysis.problems and run.obstacle:
             raise ModelError(f"the network does not run on the given input: {run.obstacle}")
-    samples = [Sample(run, _file_inputs(run, written))]
+    samples = [Sample(run, _file_inputs(run, written), Rankings(run, waiting))]
     for turn in (0, 1):
         taken = [[array.shape for array in each.file_inputs] for each in samples]
         for sizes in _other_sizes(resizable_dims(run.network, written), turn):
@@ -68,7 +70,8 @@ def choose_samples(
                 if other.obstacle and not run.obstacle:
                     continue
                 size = " and ".join(format_shape(each.shape) for each in other.inputs)
-                samples.append(Sample(other, _file_inputs(other, written), size))
+                rankings = Rankings(other, waiting)
+                samples.append(Sample(other, _file_inputs(other, written), rankings, size))
                 break
     return samples
 

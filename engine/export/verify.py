@@ -9,7 +9,7 @@ from atrous.engine.accuracy.reference_run import ReferenceRun
 from atrous.engine.accuracy.tolerance import Tolerance, beyond, largest
 from atrous.engine.backends.runtimes.child_process import RuntimeImportError
 from atrous.engine.backends.runtimes.sessions import RUNTIMES
-from atrous.engine.export.comparing import off_error, record_comparison
+from atrous.engine.export.comparing import off_error, record_comparison, record_if_reordered
 from atrous.engine.export.original import Original
 from atrous.engine.export.report import Check, ExportReport, Findings
 from atrous.engine.export.runtime_check import RuntimeCheck
@@ -119,6 +119,8 @@ def _compare(
     actual = [got.astype(wanted.dtype) for got, wanted in zip(outputs, expected, strict=True)]
     tolerance = Tolerance(network)
     found = tolerance.compare(expected, actual)
+    if beyond(found) and record_if_reordered(findings, "Atrous", sample, tolerance, actual):
+        return
     if beyond(found) and (
         wrong := beyond(found, tolerance.compare(expected, sample.run.perturbed))
     ):
