@@ -87,7 +87,7 @@ class Rankings:
                 noise = np.abs(noisy - exact)
                 slack = _NOISE_MARGIN * float(noise[np.isfinite(noise)].max(initial=0))
                 scores, rest = exact[:, : op.k], exact[:, op.k : op.k + 1]
-                at_cut = (scores[..., None] - rest[:, None] <= slack).any(-1)
+                at_cut = scores - rest.max(1, keepdims=True, initial=-np.inf) <= slack
             if at_cut.mean(1).max() <= 0.5:  # or too little would be left to show a fault
                 found.append(_Ranking(axes, scores, at_cut, slack))
         return found
@@ -152,7 +152,7 @@ def _joined(outputs: Sequence[Array], like: Sequence[Array]) -> Array:
 def _matches(scores: Array, wanted: Array, got: Array, skipped: Array, slack: float) -> Array:
     """For each wanted result, the place of the nearest one among its ties. None serves twice."""
     order, free = np.arange(len(scores)), np.ones(len(scores), bool)
-    for place in np.flatnonzero(~skipped):
+    for place in np.flatnonzero(~skipped).tolist():
         near = np.arange(max(place - _REACH, 0), min(place + _REACH + 1, len(scores)))
         ties = near[free[near] & np.isclose(scores[near], scores[place], 0, slack)]
         if ties.size:
