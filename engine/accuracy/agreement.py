@@ -8,7 +8,7 @@ from statistics import fmean
 from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import output_deviations, worst
 from atrous.engine.accuracy.postprocess import agreement, decode_outputs
-from atrous.engine.accuracy.samples import Samples
+from atrous.engine.accuracy.samples import SampleReader, Samples
 from atrous.engine.accuracy.tensors import saturation, tensor_info
 from atrous.engine.program import Progress, no_progress
 from atrous.engine.workload import Workload
@@ -98,9 +98,10 @@ def measure_agreement(
     )
     progress(0, len(samples), "Planning")
     old, new = _SaturationCounter(before), _SaturationCounter(after)
+    readers = [SampleReader(samples, each.network) for each in (before, after)]
 
     def run_both(name: str) -> tuple[list[Array], list[Array]]:
-        inputs = [samples.read(each.network, name).inputs for each in (before, after)]
+        inputs = [read(name).inputs for read in readers]
         return old.run(inputs[0]), new.run(inputs[1])
 
     files, measure = [], None

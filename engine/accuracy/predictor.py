@@ -4,9 +4,10 @@ import os
 
 import numpy as np
 
+from atrous.engine.accuracy.folders import subfolder
 from atrous.engine.accuracy.labels import Labels, embedded_labels, folder_labels, read_labels
 from atrous.engine.accuracy.postprocess import TASKS, Prediction, decode_outputs
-from atrous.engine.accuracy.samples import Samples, subfolder
+from atrous.engine.accuracy.samples import SampleReader, Samples
 from atrous.engine.accuracy.tasks import TASK_TYPES
 from atrous.engine.accuracy.tasks.task import AnyTask
 from atrous.engine.preprocessing import Placement
@@ -32,12 +33,8 @@ class Predictor:
         self.workload, self.samples, self.failures = workload, samples, 0
         given = labels if labels is None or isinstance(labels, Labels) else read_labels(labels)
         self.labels = given or embedded_labels(workload.network) or embedded_labels(samples.network)
-        session = workload.session
-        _, outputs = next(
-            samples.map(
-                lambda name: session.run(samples.read(workload.network, name).inputs), skipped={}
-            )
-        )
+        session, self._read = workload.session, SampleReader(samples, workload.network)
+        _, outputs = next(samples.map(lambda x: session.run(self._read(x).inputs), skipped={}))
         first = decode_outputs(session.network, outputs, self.labels, task)
         # A shape that says nothing is a detector's, if the folder is.
         if first is None and task is None and _has_boxes(samples):
@@ -70,7 +67,7 @@ class Predictor:
 
     def predict(self, name: str) -> tuple[Prediction | None, Placement]:
         """The answer for a sample, or None if the outputs hold a NaN; and where its picture lay."""
-        sample, session = self.samples.read(self.workload.network, name), self.workload.session
+        sample, session = self._read(name), self.workload.session
         outputs = session.run(sample.inputs)
         if any(each.dtype.kind == "f" and np.isnan(each).any() for each in outputs):
             self.failures += 1

@@ -5,6 +5,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar, cast
@@ -13,11 +14,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from PIL import Image
 
+from atrous.engine.accuracy.folders import input_files, subfolder
 from atrous.engine.accuracy.input_adaptation import adapt_inputs
 from atrous.engine.accuracy.tensors import tensor_info
+from atrous.engine.host import usable_cores
 from atrous.engine.inputs import (
-    ARRAY_SUFFIXES,
-    PICTURE_SUFFIXES,
     is_picture,
     open_picture,
     read_arrays,
@@ -35,11 +36,12 @@ from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array, Symbol, TensorInfo, format_shape
 
 CACHE_BYTES = 256 * 2**20
-MAX_FILES = 2_000_000
 _KEPT_WHOLE = 512 * 512  # pixels; a larger picture is cached at the input's size
 _LONGEST_SIDE = 640  # of a dynamic input
 _SHOWN_SIDE = 1024
-_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__")
+_MOST_READERS = 4  # each holds a whole picture
+_FILES_PER_READER = 3
+_WORTH_A_THREAD = 8 * 2**10  # bytes; a smaller file's time goes to Python, which cannot be shared
 
 T = TypeVar("T")
 _PictureInput = tuple[TensorInfo, tuple[int, int], int]  # with its size and channels
@@ -161,7 +163,7 @@ class Samples:
         skipped: dict[str, str] | None = None,
     ) -> Iterator[Sample]:
         """Each file in turn, as this network's inputs. The rest is as for ``map``."""
-        found = self.map(lambda name: self.read(network, name), progress, doing, skipped)
+        found = self.map(SampleReader(self, network), progress, doing, skipped)
         return (sample for _, sample in found)
 
     def map(
@@ -286,41 +288,34 @@ class Samples:
         return array[np.newaxis] if array.ndim == info.rank - 1 else array
 
 
+class SampleReader:
+    """Reads samples that are asked for in their order, several large files at a time.
+
+    The caller waits for each batch. Reading beside a run would stall the run's threads instead.
+    """
+
+    def __init__(self, samples: Samples, network: Network) -> None:
+        self._samples, self._network = samples, network
+        self._places = {name: place for place, name in enumerate(samples.names)}
+        self._threads = min(usable_cores(), _MOST_READERS)
+        self._ready: dict[str, Future[Sample]] = {}
+
+    def __call__(self, name: str) -> Sample:
+        start = self._places[name]
+        # Many callers want only the first.
+        if name not in self._ready and start and self._threads > 1 and self._is_large(name):
+            batch = self._samples.names[start : start + self._threads * _FILES_PER_READER]
+            with ThreadPoolExecutor(self._threads, "atrous-reader") as pool:
+                self._ready = {x: pool.submit(self._samples.read, self._network, x) for x in batch}
+        future = self._ready.pop(name, None)
+        return future.result() if future else self._samples.read(self._network, name)
+
+    def _is_large(self, name: str) -> bool:
+        try:
+            return (self._samples.folder / name).stat().st_size >= _WORTH_A_THREAD
+        except OSError:  # reading says why
+            return False
+
+
 def _bytes_of(arrays: list[Array]) -> int:
     return sum(each.nbytes for each in arrays)
-
-
-def subfolder(folder: Path, name: str) -> Path | None:
-    """The folder of this name directly inside another, in any letter case."""
-    with reading(folder):
-        entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    return next((each for each in entries if each.name.lower() == name and each.is_dir()), None)
-
-
-def visible_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """The files with these suffixes in a folder and below it, hidden ones apart, in order."""
-    found: list[Path] = []
-    entered = set()
-    for place, folders, files in os.walk(folder, followlinks=True):
-        entered.add(os.path.realpath(place))
-        folders[:] = [
-            each
-            for each in folders
-            if not each.startswith(".")
-            and each not in _LITTER
-            and os.path.realpath(Path(place, each)) not in entered
-        ]
-        wanted = (each for each in files if each.lower().endswith(suffixes) and each[0] != ".")
-        found += (path for each in wanted if (path := Path(place, each)).is_file())
-        if len(found) > MAX_FILES:
-            raise ModelError(f"it holds more than the limit of {MAX_FILES:,} files", path=folder)
-    return sorted(found)
-
-
-def input_files(folder: Path) -> list[Path]:
-    """The pictures and arrays in a folder and below it, hidden ones apart."""
-    if not folder.is_dir():
-        raise ModelError("there is no such folder", path=folder)
-    if paths := visible_files(folder, ARRAY_SUFFIXES + PICTURE_SUFFIXES):
-        return paths
-    raise ModelError("it holds no pictures, .npy or .npz files", path=folder)

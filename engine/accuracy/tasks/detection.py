@@ -16,9 +16,9 @@ from atrous.engine.accuracy.coco_metrics import (
     pictures_by_class,
     subset_maps,
 )
+from atrous.engine.accuracy.folders import visible_files
 from atrous.engine.accuracy.labels import folder_labels
 from atrous.engine.accuracy.postprocess import CONFIDENT, Box, Detections
-from atrous.engine.accuracy.samples import visible_files
 from atrous.engine.accuracy.tasks.task import ClassScore, SampleScore, Task, UnlabelledError
 from atrous.engine.preprocessing import Placement
 from atrous.schema.errors import ModelError, naming

@@ -9,8 +9,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from atrous.engine.accuracy.annotations import path_key
+from atrous.engine.accuracy.folders import subfolder, visible_files
 from atrous.engine.accuracy.labels import ClassNames
-from atrous.engine.accuracy.samples import Samples, subfolder, visible_files
+from atrous.engine.accuracy.samples import Samples
 from atrous.engine.preprocessing import Placement
 from atrous.schema.errors import ModelError
 from atrous.schema.tensors import Array

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -107,3 +109,23 @@ def test_the_placement_is_where_the_picture_went(resizing):
     top, left, height, width = preprocessing.placement(picture.size, (99, 101))
     expected = [left + 0.4 * width, top + 0.25 * height, left + 0.6 * width, top + 0.75 * height]
     np.testing.assert_allclose(found, np.multiply(expected, [99, 101, 99, 101]), atol=0.6)
+
+
+def test_large_pictures_are_read_on_several_threads_and_come_in_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("atrous.engine.accuracy.samples.usable_cores", lambda: 2)
+    noise = np.random.default_rng(0).integers(256, size=(11, 64, 64, 3), dtype=np.uint8)
+    for number, pixels in enumerate(noise):
+        Image.fromarray(pixels).save(tmp_path / f"{number:02}.png")
+    (tmp_path / "03.png").write_bytes(bytes(20_000))
+    network, threads, skipped = taking((1, 64, 64, 3), dtype=UINT8), set(), {}
+
+    class Watched(Samples):
+        def read(self, network, name):
+            threads.add(threading.current_thread())
+            return super().read(network, name)
+
+    found = list(Watched(tmp_path, network).stream(network, skipped=skipped))
+    np.testing.assert_array_equal([x.inputs[0][0] for x in found], np.delete(noise, 3, 0))
+    assert list(skipped) == ["03.png"]
+    assert len(threads) > 1
+    assert [each for each in threads if each.is_alive()] == [threading.current_thread()]
