@@ -29,6 +29,8 @@ def at_baked_size(network: Network) -> Network:
         lengths = [int(first) for first, second in pairs if first != second]
         if len(lengths) != len(names) or -1 in op.shape[1:] or not x.size:
             continue
+        if op.shape[:1] == (-1,) and x.shape[0] != larger.shape[0]:  # it takes in no batch
+            continue
         batch = x.shape[0] if op.shape[:1] == (-1,) else 1
         area, rest = divmod(abs(math.prod(op.shape)) * batch * math.prod(lengths), x.size)
         for sizes in _factorings(area, op.shape, len(names)) if area > 1 and not rest else ():

@@ -8,13 +8,16 @@ from fractions import Fraction
 from atrous.schema.analysis.axis_mapping import Axis
 from atrous.schema.analysis.regrouping import Regrouping
 from atrous.schema.analysis.size_constraints import constraints_of, keeps_size
+from atrous.schema.analysis.size_values import SizeValues
 from atrous.schema.analysis.symbolic_sizes import (
     Factor,
     Origin,
     Size,
+    became_dynamic,
     between,
     derived,
     fixed,
+    is_dynamic,
     new_value,
     old_value,
     summed,
@@ -22,7 +25,7 @@ from atrous.schema.analysis.symbolic_sizes import (
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
-from atrous.schema.ir.queries import Graph
+from atrous.schema.ir.queries import Graph, ports_in
 from atrous.schema.layers.axes import AxisMap, Effect
 from atrous.schema.layers.boundary import Input
 from atrous.schema.layers.operation import Elementwise, Role, shapes_of
@@ -45,6 +48,9 @@ class SizeTrace:
         self.sizes: dict[Port, Sizes] = {}
         self.inputs: dict[Origin, Factor] = {}
         self.latest: dict[int, Size] = {}  # by old length, the last size that follows an input
+        self._values = SizeValues()
+        self._helpers: set[LayerId] = set()
+        self._symbols: dict[str, Factor] = {}
 
     def given(self, layer: Layer, slot: int) -> Sizes | None:
         """The sizes of a layer's input. The old ones are of what it read then."""
@@ -94,10 +100,34 @@ class SizeTrace:
             if old is None:
                 pairs = zip(sizes, info.shape, strict=True)
                 old = tuple(old_value(each) if new_value(each) == n else n for each, n in pairs)
-            self.sizes[port] = _conformed(sizes, old, info.shape, port)
+            self.sizes[port] = self._opened(layer, _conformed(sizes, old, info.shape, port), port)
             for size in self.sizes[port]:
                 if any(each.origin for each in size):
                     self.latest[old_value(size)] = size
+        if resolved and self._symbols:
+            self._values.visit(layer, resolved, self.given(layer, 0) or ())
+
+    def visit_helper(self, layer: Layer) -> None:
+        """As ``visit``, for a layer that a fix adds. Other fixes may not rest on it."""
+        self._helpers.add(layer.id)
+        self.visit(layer)
+
+    def _opened(self, layer: Layer, sizes: Sizes, port: Port) -> Sizes:
+        """The sizes, dynamic also where no axis map shows it: by their name, or by a parameter."""
+        info = self._graph().info(port)
+        if not (info and self._symbols):
+            return sizes
+        followed, opened = self._values.followed_by(layer), list(sizes)
+        for axis, (size, length) in enumerate(zip(sizes, info.shape, strict=True)):
+            named = self._symbols.get(length.name) if isinstance(length, Symbol) else None
+            like = (named,) if named else followed.get(axis - info.rank)
+            values = old_value(size), new_value(size)
+            if any(each.source and each.source.port.layer in self._helpers for each in size):
+                opened[axis] = (derived(size, *values, Axis(port, axis)),)
+            elif like and not is_dynamic(size):
+                is_same = named and values == (named.old, named.new)
+                opened[axis] = like if is_same else (derived(like, *values, Axis(port, axis)),)
+        return tuple(opened)
 
     def _old(self, layer_id: LayerId) -> Resolved | None:
         return self.earlier.resolved(layer_id)
@@ -111,6 +141,8 @@ class SizeTrace:
             factor = Factor(origin.old, origin.new, origin, source=source, became_dynamic=is_new)
             sizes.append((factor,))
             self.inputs[origin] = factor
+            if is_new and isinstance(now, Symbol):
+                self._symbols.setdefault(now.name, factor)
         return tuple(sizes)
 
     def _outputs(self, layer: Layer, resolved: Resolved) -> dict[Axis, Size]:
@@ -164,8 +196,13 @@ class SizeTrace:
         if was.effect in (Effect.SHIFTED, Effect.PIECE) and was.step == 1:
             after = was.offset + old - old_value(size)
             if was.offset <= 0 <= after and edge.offset <= 0:
-                border = Factor(after, new - new_value(size) + edge.offset)
-                return summed([(Factor(-was.offset, -edge.offset),), size, (border,)], at)
+                # Computed pads have no length that holds at every size.
+                varies = became_dynamic(size) and any(
+                    map(self._values.follows_a_size, ports_in(layer, Role.DYNAMIC))
+                )
+                first = Factor(-was.offset, -edge.offset, became_dynamic=varies)
+                last = Factor(after, new - new_value(size) + edge.offset, became_dynamic=varies)
+                return summed([(first,), size, (last,)], at)
             part = (
                 between(size, was.offset, was.offset + old, at)
                 if after <= 0 <= was.offset

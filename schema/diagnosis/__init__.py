@@ -11,6 +11,7 @@ from atrous.schema.diagnosis.sizes.findings import Finding, caveat_of
 from atrous.schema.diagnosis.targets import TARGETS, target_warnings
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.builder import Builder
+from atrous.schema.ir.dynamic_dims import bind, dynamic_dims
 from atrous.schema.ir.graph import LayerId, Port
 from atrous.schema.ir.inference import Fix, Problem
 from atrous.schema.ir.lineage import inherit, with_caveats
@@ -135,4 +136,26 @@ def _blamed(network: Network) -> list[Problem]:
     blocked = {each.layer for each in problems if not (each.fix or each.warning)}
     rest = [explained(repaired, p) for p in repaired.analysis.problems if p.layer not in blocked]
     rest = [each for each in rest if each.layer in network.layers]
-    return problems + at_edited_layers(network, repaired, rest)
+    problems += at_edited_layers(network, repaired, rest)
+    return problems if blocked else problems + _not_dynamic(network, repaired)
+
+
+def _not_dynamic(network: Network, repaired: Network) -> list[Problem]:
+    """Where a size that was made dynamic still takes no other value, since no rule saw its use."""
+    ancestors = {each.network for each in network.lineage.sized_for.values()}
+    opened = {
+        name: size
+        for name, size in dynamic_dims(repaired).items()
+        if any(name not in dynamic_dims(each) for each in ancestors)
+    }
+    if not opened or repaired.has_errors:
+        return []
+    # Twice the size suits most networks, and one less those that align corners.
+    trials = [{name: max(2 * n - less, 2) for name, n in opened.items()} for less in (0, 1)]
+    if not all(bind(repaired, each).has_errors for each in trials):
+        return []
+    where = ", ".join(f"{name}={size}" for name, size in trials[0].items())
+    first = next(each for each in bind(repaired, trials[0]).analysis.problems if not each.warning)
+    layer = first.layer if first.layer in network.layers else network.input_layers[0].id
+    message = f"it fails at twice the old size ({where}): {first.message}"
+    return [Problem(layer, message, warning=True)]

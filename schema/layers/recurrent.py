@@ -234,6 +234,8 @@ class UnidirectionalSequenceLstm(_RealLstm):
             AxisMap(1 - time, 1 - time, output=2),
             AxisMap(time, time, Effect.MIXED, output=2),
             AxisMap(2, None, Effect.CONTRACTED, output=2),
+            *(AxisMap(1 - time, 0, output=state) for state in (0, 1)),
+            *(AxisMap(0, 1 - time, slot=state, output=2) for state in (1, 2)),
         ]
 
 

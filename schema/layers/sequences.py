@@ -152,6 +152,11 @@ class SequenceLayer(Operation):
             AxisMap(time, time, Effect.MIXED),
             AxisMap(2, None, Effect.CONTRACTED),
             *(AxisMap(batch, batch, output=1 + state) for state in range(self.states)),
+            *(
+                AxisMap(0 if slot.name == "lengths" else batch, 2 * batch, slot=at)
+                for at, (slot, shape) in enumerate(zip(self.slots, inputs, strict=False))
+                if shape and slot.name in ("lengths", "state", "cell")
+            ),
         ]
 
     def _units(self, recurrent: Dimensions) -> int:

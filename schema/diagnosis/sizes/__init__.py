@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 from atrous.schema.analysis.axis_mapping import Axis
 from atrous.schema.analysis.size_tracing import SizeTrace
 from atrous.schema.analysis.symbolic_sizes import Size, new_value
-from atrous.schema.diagnosis.sizes import borders, shapes, tables, windows
+from atrous.schema.diagnosis.sizes import borders, pads, shapes, tables, windows
+from atrous.schema.diagnosis.sizes.constants import constant_slots
 from atrous.schema.diagnosis.sizes.coordinates import Coordinates
 from atrous.schema.diagnosis.sizes.findings import Finding
 from atrous.schema.diagnosis.sizes.guesses import guess
@@ -50,9 +51,9 @@ RULES: dict[type[Operation], Callable[[Site], Finding | None]] = {
     Input: shapes.further_input,
     Slicing: borders.crop,
     Splitter: borders.split,
-    Pad: borders.pad,
+    Pad: pads.pad,
     TopK: borders.top_k,
-    SpaceToBatchNd: borders.space_to_batch,
+    SpaceToBatchNd: pads.space_to_batch,
     Pooling: windows.pool,
     Convolution: windows.convolution,
     Resize: windows.resize,
@@ -149,7 +150,7 @@ class _Walk:
         if rule and not site.follows_by_itself:
             self._accept(layer_id, rule(site))
         coordinates = self._coordinates[earlier]
-        for slot in tables.constant_slots(site):
+        for slot in constant_slots(site):
             site = self._site(layer_id, earlier) or site
             found, table = tables.table(site, slot)
             self._accept(layer_id, found)
@@ -196,5 +197,8 @@ class _Walk:
             self._graph = builder
             for layer in reversed(found.layers):
                 builder.put(layer)
+            for helper in reversed(found.layers[1:]):
+                for trace in () if helper.id in self._network.layers else self._traces.values():
+                    trace.visit_helper(helper)
         before = self.found.get(layer_id)
         self.found[layer_id] = before.then(found) if before else found

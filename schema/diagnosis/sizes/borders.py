@@ -1,6 +1,7 @@
-"""Rules for the layers that cut an axis or add to it: slices, splits and pads."""
+"""Rules for the layers that cut an axis: slices, splits and TopK."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 
 from atrous.schema.analysis.axis_mapping import Axis
@@ -14,19 +15,19 @@ from atrous.schema.analysis.symbolic_sizes import (
     new_value,
     old_value,
 )
-from atrous.schema.diagnosis.sizes.findings import Finding, obstacle, warning
+from atrous.schema.diagnosis.sizes.findings import STATIC_ONLY, Finding, obstacle, warning
 from atrous.schema.diagnosis.sizes.run_time import Helpers, is_computable
-from atrous.schema.diagnosis.sizes.site import Site, bound_op
-from atrous.schema.ir.graph import Layer
-from atrous.schema.ir.queries import with_parameters
-from atrous.schema.layers.blocks import BatchToSpaceNd, SpaceToBatchNd
+from atrous.schema.diagnosis.sizes.site import Site
+from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.layers.elementwise import Binary
 from atrous.schema.layers.indexing import Slice, StridedSlice
 from atrous.schema.layers.joining import Splitter
 from atrous.schema.layers.parameters import format_value
 from atrous.schema.layers.sorting import TopK
 from atrous.schema.tensors import Dimensions, format_shape
 
-_STATIC_ONLY = "depends on a size that is now dynamic: give that size as a number"
+_FAR = 2**30  # past the end of any axis
+_Formula = Callable[[Helpers], Port]
 
 
 class _Bounds:
@@ -36,16 +37,22 @@ class _Bounds:
         self.size, self.old, self.new = size, old_value(size), new_value(size)
         self.is_sure = self.is_possible = True
         self.margin = 0  # the greatest distance of a bound from the nearer end
+        # The start (False) and stop that only a run can work out, where they are dynamic.
+        self.formulas: dict[bool, _Formula] = {}
 
     def moved(self, index: int | None, *, is_stop: bool = False) -> int | None:
         """A bound of a slice. Those that count from the end, or lie past it, follow already."""
-        if index is None or index < 0 or index >= max(self.old + 1, self.new, 2**30 * self._open):
+        if index is None or index < 0 or index >= max(self.old + 1, self.new, _FAR * self._open):
             return index
         found = boundary(self.size, min(index, self.old))
         self.is_sure &= found.is_sure
         self.margin = max(self.margin, min(index, self.old - index))
         self.is_possible &= 0 <= found.place <= self.new
         if not self._open or found.from_start:
+            return found.place
+        before = None if found.from_end else between(self.size, 0, index, None)
+        if before and is_computable([before]):
+            self.formulas[is_stop] = lambda helpers: helpers.vector([before])
             return found.place
         self.is_possible &= found.from_end
         return found.place - self.new or (None if is_stop else self.new)
@@ -57,7 +64,9 @@ class _Bounds:
         if 0 < index == self.old - 1:
             self.is_sure &= self.old > 2
             return -1 if self._open else self.new - 1
-        return self.moved(index) or 0
+        place = self.moved(index) or 0
+        self.is_possible &= not self.formulas
+        return place
 
     @property
     def _open(self) -> bool:
@@ -75,6 +84,7 @@ def crop(site: Site) -> Finding | None:
     op, given = site.written, site.given
     subscript = op.subscript(site.old_shape)
     parts, axes, caveat, target = list(subscript), iter(given), "", 0
+    formulas: dict[tuple[int, bool], _Formula] = {}
     for place, part in enumerate(subscript):
         if part is not None:
             bounds = _Bounds(next(axes))
@@ -84,8 +94,9 @@ def crop(site: Site) -> Finding | None:
                 parts[place] = _moved_slice(part, bounds, site.partner(target))
             if not bounds.is_possible:
                 lacks = f"does not fit in {format_shape(site.new_shape)}"
-                why = _STATIC_ONLY if is_dynamic(bounds.size) else lacks
+                why = STATIC_ONLY if is_dynamic(bounds.size) else lacks
                 return obstacle(f"its box in {format_shape(site.old_shape)} {why}")
+            formulas |= {(place, is_stop): each for is_stop, each in bounds.formulas.items()}
             block = site.trace.constraints.blocks.get(Axis(site.layer.port(), target), 0)
             if not (bounds.is_sure or bounds.margin < block):  # as windows are shifted
                 caveat = (
@@ -93,6 +104,8 @@ def crop(site: Site) -> Finding | None:
                     f"[{_text([parts[place]])}] of {bounds.new}"
                 )
         target += not isinstance(part, int)
+    if formulas:
+        return _computed_crop(site, parts, formulas, caveat)
     if tuple(parts) == subscript and not site.is_repaired:
         return warning(caveat)
     old, new = format_shape(site.old_shape), format_shape(site.new_shape)
@@ -113,17 +126,58 @@ def _moved_slice(part: slice, bounds: _Bounds, partner: Size | None) -> slice:
     elif changed(bounds.size):
         moved = slice(bounds.moved(part.start), bounds.moved(part.stop, is_stop=True), part.step)
     length = len(range(bounds.new)[moved])
-    if partner is None or step != 1 or not 1 < stop - start < bounds.old or is_dynamic(partner):
+    # A stated stop says nothing of the margin after it, which may vary with the size.
+    varies = partner is not None and became_dynamic(partner) and 0 < (part.stop or 0) < bounds.old
+    varies = varies and is_computable([partner or (), bounds.size])
+    is_crop = step == 1 and 1 < stop - start < bounds.old
+    if partner is None or not is_crop or (is_dynamic(partner) and not varies):
         bounds.is_possible &= length > 0 or start == stop
         return moved
     wanted = new_value(partner)
     bounds.is_sure, bounds.is_possible = True, wanted <= bounds.new
-    if wanted == length:
+    if wanted == length and not varies:
         return moved
-    is_centred = start and abs(start - (bounds.old - stop)) <= 1
-    room = bounds.new - wanted
-    first = room // 2 if is_centred else room if stop == bounds.old else min(start, room)
+    room, lead = bounds.new - wanted, start - (bounds.old - stop)
+    is_centred = start and abs(lead) <= 1
+    first = room if stop == bounds.old else min(start, room)
+    first = (room + (lead > 0)) // 2 if is_centred else first
+
+    def begin(helpers: Helpers) -> Port:
+        if not is_centred:
+            return helpers.constant([first])
+        return helpers.half(helpers.difference(bounds.size, partner), rounds_up=lead > 0)
+
+    def end(helpers: Helpers) -> Port:
+        return helpers.binary(Binary.ADD, begin(helpers), helpers.vector([partner]))
+
+    bounds.formulas = {False: begin, True: end} if varies else {}
     return slice(first, first + wanted, part.step)
+
+
+def _computed_crop(
+    site: Site,
+    parts: list[slice | int | None],
+    formulas: dict[tuple[int, bool], _Formula],
+    caveat: str,
+) -> Finding | None:
+    message = f"its box in {format_shape(site.old_shape)}"
+    slices = [part for part in parts if isinstance(part, slice) and (part.step or 1) > 0]
+    if len(slices) < len(parts):
+        return obstacle(f"{message} {STATIC_ONLY}")
+    begin = tuple(part.start or 0 for part in slices)
+    end = tuple(_FAR if part.stop is None else part.stop for part in slices)
+    op = StridedSlice(begin, end, tuple(part.step or 1 for part in slices))
+    helpers, layer = Helpers(site.layer), replace(site.layer, op=op, inputs=site.layer.inputs[:1])
+    for slot, (is_stop, numbers) in enumerate(((False, begin), (True, end)), 1):
+        entries = [
+            formula(helpers) if (formula := formulas.get((place, is_stop))) else number
+            for place, number in enumerate(numbers)
+        ]
+        layer, *added = helpers.feeding(layer, slot, helpers.joined(entries))
+    message += " was made for a size that is now dynamic"
+    return site.finding(
+        Finding(message, "Compute its box at run time", (layer, *added), caveat, True)
+    )
 
 
 def _sliced(site: Site, parts: list[slice | int | None]) -> Layer:
@@ -205,67 +259,3 @@ def top_k(site: Site) -> Finding | None:
         caveat = f"it fails at sizes that give it fewer than {k} elements"
     message = f"it takes the best {op.k} of what are now {new_value(size)} elements"
     return site.finding(Finding(message, f"Set k to {k}", (site.with_values(k=k),), caveat))
-
-
-def pad(site: Site) -> Finding | None:
-    """A border that filled up to whole blocks, or to the tensor that it joins, still does."""
-    op, pads, caveat = site.written, list[int](), ""
-    for axis, (size, (before, after)) in enumerate(zip(site.given, op.pairs, strict=True)):
-        partner, total, length = site.partner(axis), before + after, new_value(size)
-        block = site.trace.constraints.blocks.get(Axis(site.layer.port(), axis), 0)
-        if partner is not None and (before or after):
-            total = new_value(partner) - length
-        elif changed(size) and 0 <= total < block and (old_value(size) + total) % block == 0:
-            if total and became_dynamic(size):
-                return obstacle(f"its padding to whole blocks of {block} {_STATIC_ONLY}")
-            if not total and length % block:
-                caveat = f"it now pads axis {axis} to whole blocks, and nothing crops that again"
-            total = -length % block
-        if total != before + after:
-            is_centred = before and abs(before - after) <= 1
-            if abs(after) == 1 and not before and abs(total) > 1 and partner is not None:
-                caveat = "two readings fit: its border is taken to stay at the end, not centred"
-            before = total // 2 if is_centred else total if before and not after else before
-            after = total - before
-        pads += before, after
-    message = f"its pads of {format_value(op.pads)} were made for tensors of other sizes"
-    label = f"Pad by {format_value(tuple(pads))}"
-    return site.finding(Finding(message, label, (site.with_values(pads=tuple(pads)),), caveat))
-
-
-def space_to_batch(site: Site) -> Finding | None:
-    """It pads the end to whole blocks, and the BatchToSpace that follows crops as much more."""
-    op = bound_op(site.graph, site.layer)
-    closing = _closing_layer(site)
-    assert isinstance(op, SpaceToBatchNd)
-    if closing is None or not (any(map(changed, site.given)) or site.is_repaired):
-        return None
-    old, closing_op = site.written, bound_op(site.graph, closing)
-    if any(became_dynamic(site.given[axis]) for axis in old.layout.spatial_axes):
-        return obstacle(f"its padding {_STATIC_ONLY}, or fold the dilation first")
-    if site.now or not isinstance(closing_op, BatchToSpaceNd) or closing_op.block != old.block:
-        return None
-    image = old.layout.sizes(site.new_shape)[1]
-    pads, crops = list(op.pads), list(closing_op.crops)
-    message = (
-        f"its pads of {format_value(tuple(pads))} do not make whole blocks of "
-        f"{format_shape(old.block)} from {format_shape(image)}"
-    )
-    for axis, (length, block) in enumerate(zip(image, old.block, strict=True)):
-        end = 2 * axis + 1
-        spare = min(pads[end], crops[end])
-        extra = -(length + pads[end - 1] + pads[end] - spare) % block - spare
-        pads[end], crops[end] = pads[end] + extra, crops[end] + extra
-    layers = site.with_values(pads=tuple(pads)), with_parameters(closing, crops=tuple(crops))
-    return Finding(message, f"Pad by {format_value(tuple(pads))}, and crop to match", layers)
-
-
-def _closing_layer(site: Site) -> Layer | None:
-    layer, seen = site.layer, set()
-    while not isinstance(layer.op, BatchToSpaceNd):
-        uses = site.graph.readers(layer.port())
-        if not uses or layer.id in seen:
-            return None
-        seen.add(layer.id)
-        layer = site.graph[uses[0].layer]
-    return layer

@@ -14,23 +14,32 @@ from atrous.schema.analysis.symbolic_sizes import (
     new_value,
     old_value,
 )
-from atrous.schema.diagnosis.sizes.findings import Finding, obstacle, warning
-from atrous.schema.diagnosis.sizes.site import Site
-from atrous.schema.diagnosis.sizes.tables import (
+from atrous.schema.diagnosis.sizes.constants import (
+    computed,
     constant_slots,
     old_constant,
     real,
     replaced,
     tolerance_of,
 )
+from atrous.schema.diagnosis.sizes.findings import Finding, obstacle, warning
+from atrous.schema.diagnosis.sizes.run_time import Helpers, is_computable
+from atrous.schema.diagnosis.sizes.site import Site
 from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.queries import Graph
 from atrous.schema.layers.axes import Effect
-from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
+from atrous.schema.layers.elementwise import (
+    Binary,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    Floor,
+    Unary,
+)
 from atrous.schema.layers.operation import Role, shapes_of
 from atrous.schema.layers.reduction import ArgMinMax, Reduce, Reduction
+from atrous.schema.layers.reshaping import Reshape
 from atrous.schema.layers.traits import Category
-from atrous.schema.tensors import Array, Quantization, TensorInfo
+from atrous.schema.tensors import FLOAT32, Quantization, TensorInfo
 
 _MAX_NUMBERS = 8  # in a constant that holds sizes
 _LARGE = 64  # an input size from which a constant does not equal it by chance
@@ -73,7 +82,7 @@ class Coordinates:
         if old is None or port is None:
             return None
         measure = self._measures.get(port)
-        if measure and len(measure.ranges) == 1 and old.dtype.kind == "i" and not old.quantization:
+        if measure and len(measure.ranges) == 1 and _parts_an_index(old, measure, divides):
             return self._index_arithmetic(site, slot, old, measure, op.operation)
         given = site.trace.given(site.layer, 1 - slot) or ()
         if measure is None and any(each.stride > 1 for size in given for each in size):
@@ -129,6 +138,8 @@ class Coordinates:
         largest = max(known, key=lambda each: each.growth)
         if isinstance(op, ElementwiseBinary):
             return _of_binary(op.operation, *given)
+        if isinstance(op, Floor) or op == ElementwiseUnary(Unary.ABS):  # a division is rounded
+            return largest
         if isinstance(op, ElementwiseUnary) and op.operation is Unary.SQRT:
             return largest._replace(growth=math.sqrt(largest.growth))
         if op.moves_data and len(known) == len(given) <= _MAX_NUMBERS:
@@ -163,7 +174,7 @@ class Coordinates:
         if not row or not (values == old_value(row)).all():
             return None
         self._own[site.layer.port()] = result
-        return _rescaled(site, slot, old, np.full(old.shape, float(new_value(row))), (row,), "")
+        return _rescaled(site, slot, old, [row] * old.size, "", is_reciprocal=False)
 
     def _normalization(
         self, site: Site, slot: int, old: TensorInfo, measure: _Measure, divides: bool
@@ -173,8 +184,7 @@ class Coordinates:
         if not measure.ranges:
             return None
         sizes = [measure.ranges[at % len(measure.ranges)] for at in range(values.size)]
-        was, now = (np.array(list(map(value, sizes)), float) for value in (old_value, new_value))
-        was, now = (was, now) if divides else (1 / was, 1 / now)
+        was = np.array(list(map(old_value, sizes)), float) ** (1 if divides else -1)
         matches = np.abs(values - was) <= min(tolerance_of(old), was.min() / 100)
         if not matches.any() or (was == 1).all():
             return None
@@ -183,15 +193,37 @@ class Coordinates:
         if any(map(changed, sizes)) and (not measure.is_sure or len(ratios) > values.size):
             caveat = "two readings fit: its constant is taken to be a size that has changed"
         self._own[site.layer.port()] = _Measure()
-        new = np.where(matches, now, values).reshape(old.shape)
-        return _rescaled(site, slot, old, new, tuple(sizes), caveat)
+        meant = [size if matched else () for size, matched in zip(sizes, matches, strict=True)]
+        return _rescaled(site, slot, old, meant, caveat, is_reciprocal=not divides)
+
+
+def _parts_an_index(old: TensorInfo, measure: _Measure, divides: bool) -> bool:
+    """Whether a constant works on a flat index. As a float, it must be the length of a row."""
+    if old.quantization or old.dtype.kind == "i":
+        return not old.quantization
+    [size] = measure.ranges
+    rows = [size[at:] for at in range(1, len(size))] if divides else [measure.row]
+    return measure.is_sure and any(row and (real(old) == old_value(row)).all() for row in rows)
 
 
 def _rescaled(
-    site: Site, slot: int, old: TensorInfo, values: Array, sizes: tuple[Size, ...], caveat: str
+    site: Site, slot: int, old: TensorInfo, sizes: list[Size], caveat: str, *, is_reciprocal: bool
 ) -> Finding | None:
+    """A constant whose entries are these sizes, or their reciprocals. One with no size stays."""
+    kept = np.where([bool(size) for size in sizes], 1, real(old).ravel()).reshape(old.shape)
     if any(map(became_dynamic, sizes)):
-        return obstacle("its constant is a size, which so cannot be dynamic: give it as a number")
+        read, helpers = site.old.inputs[slot] or old, Helpers(site.layer)
+        if read.quantization or not is_computable(sizes):
+            why = "is quantized" if read.quantization else "can be read from no tensor"
+            return obstacle(f"its constant is a size that {why}, and so cannot be dynamic")
+        lengths = helpers.real(helpers.add(Reshape(old.shape), helpers.vector(sizes)))
+        operation = Binary.DIV if is_reciprocal else Binary.MUL
+        port = helpers.binary(operation, helpers.constant(kept, FLOAT32), lengths)
+        message = "its constant stands for a size that is now dynamic"
+        stale = Finding(message, "Compute it at run time", (), caveat)
+        return computed(site, slot, helpers, helpers.converted(port, read), stale)
+    now = np.reshape([float(new_value(size)) for size in sizes], old.shape)
+    values = np.asarray(kept / now if is_reciprocal else kept * now)
     found = replaced(
         site, slot, old, values if any(map(changed, sizes)) else real(old), "constant", caveat
     )

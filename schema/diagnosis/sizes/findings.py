@@ -6,6 +6,8 @@ from typing import NamedTuple
 from atrous.schema.ir.graph import Layer, LayerId
 from atrous.schema.ir.inference import Fix, Problem
 
+STATIC_ONLY = "depends on a size that is now dynamic: give that size as a number"
+
 
 @dataclass(frozen=True)
 class InexactFix(Fix):

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 
 import numpy as np
 
 from atrous.schema.analysis.size_tracing import Sizes
 from atrous.schema.analysis.symbolic_sizes import Factor, new_value, old_value, terms_of
-from atrous.schema.diagnosis.sizes.table_rules import Level
+from atrous.schema.diagnosis.sizes.table_rules import Level, Table, regenerated
 from atrous.schema.tensors import Array
 
 Selector = Callable[[Factor], bool]
@@ -61,3 +62,23 @@ def pieces_of(values: Array, sizes: Sizes, in_grid: Selector = is_position) -> I
     ends = list(itertools.accumulate(map(old_value, terms)))
     for term, part in zip(terms, np.split(values, ends[:-1], axis), strict=True):
         yield Piece(part, (*sizes[:axis], term, *sizes[axis + 1 :]), follows, in_grid)
+
+
+def by_rule(
+    values: Array, sizes: Sizes, tolerance: float, *, y_first: bool = False
+) -> tuple[list[Piece], Table | None]:
+    """The pieces of a table, and its new levels if a rule gives the old ones."""
+    # An axis that has not changed helps to tell the rule, unless it holds channels.
+    for in_grid in (is_position, attrgetter("changed")):
+        pieces = list(pieces_of(values, sizes, in_grid))
+        levels = [each.level for each in pieces if each.level.grid]
+        with np.errstate(all="ignore"):
+            if made := regenerated(levels, tolerance, y_first=y_first):
+                break
+    return pieces, made
+
+
+def restored(pieces: Sequence[Piece], levels: Sequence[Array]) -> list[Array]:
+    """Each piece with the axes of the table, given the new values of those that have a grid."""
+    results = iter(levels)
+    return [each.restored(next(results) if each.level.grid else None) for each in pieces]

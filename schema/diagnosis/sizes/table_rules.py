@@ -21,6 +21,7 @@ BICUBIC = Resize(method=Interpolation.BICUBIC, coordinates=Coordinates.HALF_PIXE
 INTERPOLATED = (
     "no rule gives its table, so it is interpolated, which is inexact: check the accuracy"
 )
+CAUSAL_MASK, BORDER_MASK = "causal mask", "mask"
 _MAX_ROLES = 64  # a table with more rows than this holds no coordinates
 _SLOPES = (1, 2, -1, -2)
 _CENTRES = (0, 0.5, 1)  # where in its cell a position lies
@@ -55,6 +56,12 @@ class Table(NamedTuple):
     kind: str
     caveat: str = ""
     growth: float = 0.0  # if it holds coordinates in cells or pixels, how much larger they get
+    holds_angles: bool = False  # the table is the sine of the levels
+
+    @property
+    def values(self) -> list[Array]:
+        """The entries of each level."""
+        return [np.sin(each) for each in self.levels] if self.holds_angles else self.levels
 
 
 class _Unit(Enum):
@@ -315,11 +322,11 @@ def _sinusoids(levels: Sequence[Level], tolerance: float) -> Table | None:
         if pending.any():
             return None
         results.append(new.reshape(level.new_shape))
-    return Table(results, "table of sinusoids")
+    return Table(results, "table of sinusoids", holds_angles=True)
 
 
 def _waves(lines: Array, factor: Factor, tolerance: float) -> Array:
-    """Rows of sin or cos(frequency * (i + first)) continued to the new size; NaN for other rows."""
+    """For rows of sin(frequency * (i + first) + phase), the angles at the new size; else NaN."""
     best = np.full((len(lines), factor.new), np.nan)
     for first in (0, 1, 0.5):
         old = np.arange(factor.old) + first
@@ -343,9 +350,7 @@ def _waves(lines: Array, factor: Factor, tolerance: float) -> Array:
         if math.isclose(frequencies[fits].max(initial=0) * factor.old, math.tau, rel_tol=1e-3):
             new = (np.arange(factor.new) + first) * factor.old / factor.new  # one turn per map
         if fits.sum() > np.isfinite(best[:, 0]).sum():
-            best = np.where(
-                fits[:, None], np.sin(frequencies[:, None] * new + phases[:, None]), np.nan
-            )
+            best = np.where(fits[:, None], frequencies[:, None] * new + phases[:, None], np.nan)
     return best
 
 
@@ -365,7 +370,7 @@ def _triangle(levels: Sequence[Level]) -> Table | None:
         return None
     shape = (*level.values.shape[:2], *(each.new if each.old > 1 else 1 for each in level.grid))
     new = mask(grid[0].new, grid[1].new).reshape(shape)
-    return Table([np.broadcast_to(new, level.new_shape)], "causal mask")
+    return Table([np.broadcast_to(new, level.new_shape)], CAUSAL_MASK)
 
 
 def _borders(levels: Sequence[Level]) -> Table | None:
@@ -385,4 +390,4 @@ def _borders(levels: Sequence[Level]) -> Table | None:
             rows[0], rows[-1] = 0, factor.old - 1
             values = values.take(rows, axis)
         results.append(values)
-    return Table(results, "mask", caveat)
+    return Table(results, BORDER_MASK, caveat)

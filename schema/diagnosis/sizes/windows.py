@@ -1,5 +1,6 @@
 """Rules for the layers that resample a map: pools, Resizes, and kernels as large as their map."""
 
+import itertools
 from dataclasses import replace
 
 from atrous.schema.analysis.axis_mapping import covered_axes, window_of
@@ -20,6 +21,7 @@ from atrous.schema.diagnosis.sizes.site import Site
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.layers.geometry import NamedPadding
 from atrous.schema.layers.pooling import Pooling, PoolKind
+from atrous.schema.layers.reduction import Reduce, Reduction
 from atrous.schema.layers.resize import Resize
 from atrous.schema.tensors import Dimensions, format_shape
 
@@ -53,7 +55,7 @@ def pool(site: Site) -> Finding | None:
     if not all(covered) and any(
         a and became_dynamic(b) for a, b in zip(covered, sizes, strict=True)
     ):
-        return obstacle(f"{window} covers one axis, which cannot be dynamic: use a Mean")
+        return _strip_pool(site, covered, f"{window} covers an axis that is now dynamic")
     outputs = op.layout.sizes(site.now.outputs[0].shape)[1] if site.now else image
     grows = any(whole and count > 1 for whole, count in zip(covered, outputs, strict=True))
     is_small = max(op.size) <= _SMALL_WINDOW
@@ -65,6 +67,21 @@ def pool(site: Site) -> Finding | None:
     label = "Cover the whole map" if opened else f"Cover the whole {now} map"
     found = Finding(message, label, (repaired,), caveat, (grows or opened) and not is_small)
     return site.finding(found, dynamic=opened)
+
+
+def _strip_pool(site: Site, covered: list[bool], message: str) -> Finding:
+    """A pool over whole rows or columns becomes a reduction, which takes any length."""
+    op, old = site.written, window_of(site.old)
+    lines = zip(covered, old.kernel, old.stride, old.before, old.after, strict=True)
+    is_strip = all(
+        (whole or size == step == 1) and not (before or after)
+        for whole, size, step, before, after in lines
+    )
+    if not is_strip or op.kind is PoolKind.L2 or max(op.dilation) > 1:
+        return obstacle(f"{message}, and no reduction does the same: give that size as a number")
+    axes = tuple(itertools.compress(op.layout.spatial_axes, covered))
+    reduction = Reduce(axes, True, Reduction.MAX if op.kind is PoolKind.MAX else Reduction.MEAN)
+    return Finding(message, "Reduce that axis", (replace(site.layer, op=reduction),), harmful=True)
 
 
 def _joined_pool(site: Site, image: Dimensions) -> Finding | None:

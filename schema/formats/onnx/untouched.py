@@ -7,6 +7,7 @@ from onnx import NodeProto, defs
 
 from atrous.schema.formats.onnx.origin import FileRecord, Group
 from atrous.schema.formats.onnx.protos import domain_of, needed_names, opsets_of, subgraphs
+from atrous.schema.ir.dynamic_dims import dynamic_dims
 from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import same_type, stored_constant
@@ -112,9 +113,14 @@ class _Comparison:
         then, now = self.before.info(old), self.now.info(new)
         if then is None or now is None:
             return True
+        is_sized_alike = then.shape == now.shape and not self._has_new_dynamic_dims()
         return same_type(then, now) and (
-            then.shape == now.shape if self.group.sized else then.rank == now.rank
+            is_sized_alike if self.group.sized else then.rank == now.rank
         )
+
+    def _has_new_dynamic_dims(self) -> bool:
+        """Whether a size has become dynamic. Its stand-in is the old size, so shapes hide that."""
+        return self.group.sized and bool(dynamic_dims(self.now).keys() - dynamic_dims(self.before))
 
     def _boundary_holds(self, reconnected: dict[Port, Port]) -> bool:
         """Whether the nodes still have all that they read, and give all that is read of them."""

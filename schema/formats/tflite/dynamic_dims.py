@@ -22,7 +22,8 @@ from atrous.schema.layers.reshaping import ExpandDims, Reshape, Reshaping, Squee
 from atrous.schema.layers.resize import Coordinates, Resize
 from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Tile
 from atrous.schema.layers.sorting import TopK
-from atrous.schema.passes.decompose import movement, resizable, windows
+from atrous.schema.layers.spectral import Stft
+from atrous.schema.passes.decompose import movement, resizable, spectral, windows
 from atrous.schema.passes.legalization import Legalization
 from atrous.schema.passes.rewriter import Result, Rewriter, is_a
 from atrous.schema.tensors import INT32, Dimensions, TensorInfo
@@ -72,6 +73,10 @@ def _for_varying_shapes(rw: Rewriter[Operation], seen: Sequence[Resolved]) -> Re
         return resizable.broadcast(rw)
     if is_a(rw, Splitter) and rw.op.axis in axes:
         return resizable.split(rw)
+    if is_a(rw, Stft) and {0, 1} <= axes:
+        return spectral.stft_of_any_batch(rw)
+    if is_a(rw, Indexing) and rw.op.negative_indices and _are_known_at_some_sizes(seen):
+        return resizable.indices_from_start(rw)
     if is_a(rw, Indexing) and movement.may_count_from_the_end(rw):
         op = rw.op
         indexed = [op.axis] if isinstance(op, Gather) else range(rw.info(1).shape[-1])
@@ -81,6 +86,12 @@ def _for_varying_shapes(rw: Rewriter[Operation], seen: Sequence[Resolved]) -> Re
     if is_a(rw, Sliding) and axes - {0}:
         return _sliding(rw)
     return None
+
+
+def _are_known_at_some_sizes(seen: Sequence[Resolved]) -> bool:
+    """Whether the indices follow the size. Inference knows them only where they are few."""
+    indices = [info for each in seen if (info := each.inputs[1])]
+    return bool(_varying_axes(indices)) and any(each.value is not None for each in indices)
 
 
 def _reshape(rw: Rewriter[Reshaping], varying: set[int]) -> Port | None:

@@ -156,11 +156,21 @@ def test_a_resized_network_is_the_one_built_at_that_size(seed):
     check(blocks, first, second, ",".join(map(str, second)))
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_network_made_dynamic_runs_as_the_one_built_at_another_size(seed):
     chance = random.Random(seed)
-    blocks = chance.choices([each for each in CERTAIN if each not in (windows, grid)], k=3)
-    check(blocks, *sizes(chance), "n,h,w")
+    blocks = chance.choices(CERTAIN, k=3)
+    first, second = sizes(chance)
+    if windows in blocks:  # a padding of zero is not known to be one to whole windows
+        first = (1, 24, 26)
+    network, wanted = (
+        edited(built(blocks, first), "input-shape n,h,w,3", "fix"),
+        built(blocks, second),
+    )
+    problems, inputs = find_problems(network), sample_inputs(wanted)
+    assert all(each.warning for each in problems), [each.message for each in problems]
+    assert windows in blocks or not problems
+    np.testing.assert_allclose(run(network, inputs)[0], run(wanted, inputs)[0], atol=1e-4)
 
 
 def test_every_layer_type_with_sizes_among_its_parameters_has_a_rule():

@@ -117,20 +117,22 @@ def test_a_finer_output_stride_keeps_the_old_boxes_among_the_new(name):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".tflite"])
-@pytest.mark.parametrize("name", ["centres", "corners"])
+@pytest.mark.parametrize("name", TABLES)
 def test_a_grid_is_computed_at_run_time_for_dynamic_sizes(name, suffix, tmp_path):
     dynamic = resized(detector(TABLES[name], 32, 48), "1,h,w,3")
     through(dynamic, tmp_path / f"dynamic{suffix}")
     x = [np.random.default_rng(0).standard_normal((1, 56, 24, 3), np.float32)]
     results = run_in_own_runtime(tmp_path / f"dynamic{suffix}", x)
     assert_outputs_close(results, run(detector(TABLES[name], 56, 24), x))
-    assert not warnings(dynamic)
+    assert len(warnings(dynamic)) == (name in ("shares", "priors", "relative strides"))
+    assert_same_results(detector(TABLES[name], 24, 40), resized(dynamic, "1,24,40,3"))
 
 
-def test_a_grid_whose_steps_depend_on_the_size_cannot_be_dynamic():
-    [problem] = find_problems(resized(detector(TABLES["shares"], 32, 48), "1,h,w,3"))
+def test_a_quantized_grid_cannot_be_dynamic():
+    network = detector(TABLES["centres"], 32, 48, Quantization.per_tensor(23.5 / 255))
+    [problem] = find_problems(resized(network, "1,h,w,3"))
     assert not problem.warning
-    assert "cannot be dynamic" in problem.message
+    assert "cannot be dynamic: its quantized range holds no larger" in problem.message
 
 
 def test_a_head_with_a_grid_for_each_map_follows_size_and_batch():
