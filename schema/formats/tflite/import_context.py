@@ -227,3 +227,23 @@ class ImportContext:
         if number and number not in FUSED_ACTIVATIONS:
             raise UnsupportedError("LiteRT has no kernel for its fused activation")
         return FUSED_ACTIVATIONS.get(number)
+
+
+Importer = Callable[[ImportContext], None]
+IMPORTERS: dict[str, Importer] = {}
+
+
+def imports(*names: str) -> Callable[[Importer], Importer]:
+    """Registers a function as the importer of these operators."""
+
+    def register(importer: Importer) -> Importer:
+        IMPORTERS.update(dict.fromkeys(names, importer))
+        return importer
+
+    return register
+
+
+def require(condition: object, reason: str) -> None:
+    """Leave the operator opaque, for this reason, unless the condition holds."""
+    if not condition:
+        raise UnsupportedError(reason)

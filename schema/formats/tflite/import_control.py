@@ -7,8 +7,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from atrous.schema.formats.tflite import records
-from atrous.schema.formats.tflite.import_context import ImportContext, TensorImporter
-from atrous.schema.formats.tflite.import_ops import imports
+from atrous.schema.formats.tflite.import_context import ImportContext, TensorImporter, imports
 from atrous.schema.formats.tflite.records import UnsupportedError
 from atrous.schema.ir.graph import Layer, Port, Tensor
 from atrous.schema.ir.inference import infer_layer

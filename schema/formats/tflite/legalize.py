@@ -6,7 +6,7 @@ from atrous.schema.analysis.layout import layout_of
 from atrous.schema.formats.tflite import dynamic_dims as resizing
 from atrous.schema.formats.tflite import quirks, type_rules
 from atrous.schema.formats.tflite.decompositions import Decompositions
-from atrous.schema.formats.tflite.import_recurrent import keeps_state
+from atrous.schema.formats.tflite.import_ops.recurrent import keeps_state
 from atrous.schema.formats.tflite.origin import FileOrigin, file_origin
 from atrous.schema.formats.tflite.records import TYPE_CODES
 from atrous.schema.ir.builder import Builder

@@ -9,11 +9,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from atrous.schema import limits
 from atrous.schema.errors import ModelError
-from atrous.schema.formats.tflite import import_control, metadata, records  # noqa: F401
+from atrous.schema.formats.tflite import import_control, import_ops, metadata, records  # noqa: F401
 from atrous.schema.formats.tflite.container import Container, unpack
-from atrous.schema.formats.tflite.import_context import ImportContext, TensorImporter
-from atrous.schema.formats.tflite.import_ops import IMPORTERS
-from atrous.schema.formats.tflite.import_recurrent import keeps_state
+from atrous.schema.formats.tflite.import_context import IMPORTERS, ImportContext, TensorImporter
+from atrous.schema.formats.tflite.import_ops.recurrent import keeps_state
 from atrous.schema.formats.tflite.origin import FileOrigin, Group, OperatorOrigin, TensorOrigin
 from atrous.schema.formats.tflite.records import UnsupportedError
 from atrous.schema.formats.tflite.subgraphs import signatures_of, with_signature

@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import load, save
-from atrous.schema.formats.tflite.import_ops import IMPORTERS
+from atrous.schema.formats.tflite.import_context import IMPORTERS
 from support.compare import assert_outputs_close
 from support.operator_cases import TFLITE_CASES
 from support.tflite_models import (

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from atrous.schema.formats.tflite import records
-from atrous.schema.formats.tflite.import_context import ImportContext
-from atrous.schema.formats.tflite.import_ops import imports
+from atrous.schema.formats.tflite.import_context import ImportContext, imports
 from atrous.schema.formats.tflite.origin import OperatorOrigin
 from atrous.schema.formats.tflite.records import UnsupportedError
 from atrous.schema.ir.builder import Builder
