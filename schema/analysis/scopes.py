@@ -69,7 +69,11 @@ def adopt(
 
 def shared_path(paths: Sequence[Path]) -> Path:
     """The blocks that all these paths go through."""
-    return tuple(names[0] for names in zip(*paths, strict=False) if len(set(names)) == 1)
+    first, last = min(paths, default=()), max(paths, default=())  # the others lie between these
+    for depth, name in enumerate(first if first != last else ()):
+        if name != last[depth]:
+            return first[:depth]
+    return first
 
 
 def _in_name(name: str) -> Path:

@@ -1,6 +1,7 @@
 """A diagram with everything in its place, and the wires that follow from that."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -84,9 +85,13 @@ class Drawing:
         for node, path in paths.items():
             x, y = self.places[node]
             contents[path].append((x - NODE_WIDTH / 2, y, x + NODE_WIDTH / 2, y + NODE_HEIGHT + 9))
+        runs: defaultdict[tuple[Path, Path], list[float]] = defaultdict(list)
         for (_, _, source, target), x in self.lanes.items():
-            if path := shared_path([paths.get(source, ()), paths.get(target, ())]):
-                contents[path].append((x, self.places[source].y, x, self.places[source].y))
+            if source in paths and target in paths:
+                runs[paths[source], paths[target]].append(x)
+        for ends, across in runs.items():
+            if path := shared_path(ends):  # a wire makes it wider, but no higher
+                contents[path].append((min(across), math.inf, max(across), -math.inf))
         for depth in range(max(map(len, contents), default=0), 0, -1):
             for path in [each for each in contents if len(each) == depth]:
                 left, top, right, bottom = _around(contents[path])

@@ -100,43 +100,44 @@ class _Space:
     def __init__(
         self, nodes: Iterable[Point], lanes: Mapping[Link, float], places: Mapping[LayerId, Point]
     ) -> None:
-        runs = (_run(x, places[link.source], places[link.target]) for link, x in lanes.items())
-        sides = itertools.chain(*map(_box, nodes), *runs)
-        self._covered = np.fromiter(sides, float).reshape(-1, 4)
+        above = np.array([places[link.source].y for link in lanes])
+        below = np.array([places[link.target].y for link in lanes])
+        runs = _runs(np.fromiter(lanes.values(), float), above, below)
+        self._covered = np.vstack([_boxes(nodes), runs])
 
     def take_place(self, wanted: Point) -> Point:
-        level = self._level_with(_box(wanted))
+        level = self._level_with(_boxes([wanted]))
         options = itertools.chain([wanted.x], _beside(level, wanted.x, _HALF_ROOM))
         place = Point(next(x for x in options if _clear(level, x, _HALF_ROOM)), wanted.y)
-        self._covered = np.vstack([self._covered, _box(place)])
+        self._covered = np.vstack([self._covered, _boxes([place])])
         return place
 
     def take_lane(self, source: Point, target: Point, trunk: float | None) -> float:
-        level = self._level_with(_run(0, source, target))
+        level = self._level_with(_runs(0, source.y, target.y))
         if trunk is not None and _clear(level[level[:, 0] != trunk - LANE_GAP / 2], trunk, 1):
             lane = trunk
         else:
             options = itertools.chain([source.x, target.x], _beside(level, source.x, LANE_GAP / 2))
             lane = next(x for x in options if _clear(level, x, LANE_GAP / 2))
-        self._covered = np.vstack([self._covered, _run(lane, source, target)])
+        self._covered = np.vstack([self._covered, _runs(lane, source.y, target.y)])
         return lane
 
-    def _level_with(self, box: tuple[float, ...]) -> Array:
-        level: Array = self._covered[
-            (self._covered[:, 1] < box[3]) & (self._covered[:, 3] > box[1])
-        ]
+    def _level_with(self, box: Array) -> Array:
+        _, top, _, bottom = box.ravel()
+        level: Array = self._covered[(self._covered[:, 1] < bottom) & (self._covered[:, 3] > top)]
         return level
 
 
-def _box(place: Point) -> tuple[float, ...]:
-    return place.x - _HALF_ROOM, place.y - 4, place.x + _HALF_ROOM, place.y + NODE_HEIGHT + 4
+def _boxes(places: Iterable[Point]) -> Array:
+    x, y = np.fromiter(itertools.chain.from_iterable(places), float).reshape(-1, 2).T
+    return np.column_stack([x - _HALF_ROOM, y - 4, x + _HALF_ROOM, y + NODE_HEIGHT + 4])
 
 
-def _run(x: float, source: Point, target: Point) -> tuple[float, ...]:
-    ends = source.y + ROW_PITCH, target.y - ROW_PITCH + NODE_HEIGHT
-    if target.y <= source.y:
-        ends = target.y, source.y + NODE_HEIGHT
-    return x - LANE_GAP / 2, min(ends), x + LANE_GAP / 2, max(ends)
+def _runs(x: Array | float, source: Array | float, target: Array | float) -> Array:
+    """The boxes of the lanes at ``x``, between nodes at these heights."""
+    downwards = np.array([source + ROW_PITCH, target - ROW_PITCH + NODE_HEIGHT])
+    ends = np.where(target > source, downwards, np.array([target, source + NODE_HEIGHT]))
+    return np.column_stack([x - LANE_GAP / 2, ends.min(0), x + LANE_GAP / 2, ends.max(0)])
 
 
 def _clear(level: Array, x: float, half: float) -> bool:

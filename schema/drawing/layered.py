@@ -3,7 +3,8 @@
 Nodes take rows by their longest path from an input. The graph is then cut into strands: chains
 that are drawn as one vertical line. The heaviest is the spine. The others are packed against it
 on either side, short ones first, so that long branches and shortcuts nest around them. A tensor
-that is read far below gets one thin strand, its trunk, which all its readers share.
+that is read far below gets one thin line, its trunk, which all its readers share. Trunks between
+the same nodes run side by side, as one strand.
 
 An open block has its rows to itself, so that its frame holds no other node.
 """
@@ -39,7 +40,7 @@ class _Strand:
     top: int
     bottom: int
     nodes: list[LayerId] = field(default_factory=list)
-    lanes: list[Link] = field(default_factory=list)  # the long wires that run down this line
+    lanes: list[list[Link]] = field(default_factory=list)  # the long wires down each of its lines
     neighbours: list["_Strand"] = field(default_factory=list)
     x: float = 0.0
     is_minor: bool = False  # it only computes shapes, and so goes outermost
@@ -62,7 +63,12 @@ def lay_out(network: Network, diagram: Diagram | None = None) -> Drawing:
     _pack(strands, rows)
     heights = _heights(diagram, rows)
     places = {node: Point(each.x, heights[rows[node]]) for each in strands for node in each.nodes}
-    lanes = {link: strand.x for strand in strands for link in strand.lanes}
+    lanes = {
+        link: strand.x + (place - (len(strand.lanes) - 1) / 2) * LANE_GAP
+        for strand in strands
+        for place, line in enumerate(strand.lanes)
+        for link in line
+    }
     for link in diagram.links:
         source, target = places[link.source], places[link.target]
         if target.y <= source.y:  # it closes a cycle
@@ -169,6 +175,7 @@ def _add_trunks(
     home = {node: strand for strand in strands for node in strand.nodes}
     trunks = []
     for strand in strands:
+        down_its_own = list[Link]()
         for node, following in zip(strand.nodes, [*strand.nodes[1:], None], strict=True):
             links = onward[node]
             carriers: defaultdict[Port, list[Link]] = defaultdict(list)
@@ -179,16 +186,18 @@ def _add_trunks(
                     if link.port != own or (following is not None and last >= rows[following]):
                         carriers[link.port].append(link)
                         continue
-                    strand.lanes.append(link)
+                    down_its_own.append(link)
                     strand.bottom = max(strand.bottom, last)
                 _touch(strand, home[link.target])
+            alike: dict[tuple[LayerId, ...], list[list[Link]]] = {}
             for carried in carriers.values():
-                bottom = max(rows[link.target] for link in carried) - 1
-                trunks.append(
-                    _Strand(rows[node] + 1, bottom, lanes=carried, is_minor=strand.is_minor)
-                )
-                for other in (strand, *(home[link.target] for link in carried)):
+                alike.setdefault(tuple([link.target for link in carried]), []).append(carried)
+            for targets, lanes in alike.items():
+                top, bottom = rows[node] + 1, max(map(rows.__getitem__, targets)) - 1
+                trunks.append(_Strand(top, bottom, lanes=lanes, is_minor=strand.is_minor))
+                for other in (strand, *map(home.__getitem__, targets)):
                     _touch(trunks[-1], other)
+        strand.lanes = [down_its_own]
     return trunks
 
 
@@ -244,7 +253,7 @@ def _pack(strands: list[_Strand], rows: Mapping[LayerId, int]) -> None:
 
 
 def _half_widths(strand: _Strand, rows: Mapping[LayerId, int]) -> Array:
-    half = np.full(strand.span + 1, LANE_GAP / 2)
+    half = np.full(strand.span + 1, len(strand.lanes) * LANE_GAP / 2)
     half[[rows[node] - strand.top for node in strand.nodes]] = (NODE_WIDTH + NODE_GAP) / 2
     return half
 

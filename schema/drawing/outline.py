@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -79,30 +79,51 @@ class Outline:
             else:
                 covers[node] = lasts[block]
         blocks, whole = {node: name for name, node in lasts.items()}, self.whole
-        moved, bundles = list[Link](), set[Link]()
-        for link in whole.links:
-            source, target = link.source, link.target
-            source, target = covers.get(source, source), covers.get(target, target)
-            if source != target or source not in blocks:
-                moved.append(Link(link.port, link.use, source, target))
-                if link in whole.bundles:
-                    bundles.add(moved[-1])
-        links, more = bundle(moved, blocks)
+        links, bundles = _between(whole, covers, blocks) if blocks else (whole.links, whole.bundles)
         return replace(
             whole,
-            nodes=_in_order(reversed(frames), links, frames),
+            nodes=_in_order(tuple(reversed(frames)), links, frames),
             links=links,
-            bundles=bundles | more,
+            bundles=bundles,
             covers=covers,
             closed=blocks,
             frames={node: path for node, path in frames.items() if path},
         )
 
 
+def _between(
+    whole: Diagram, covers: Mapping[LayerId, LayerId], blocks: Collection[LayerId]
+) -> tuple[tuple[Link, ...], Collection[Link]]:
+    """The links that closed blocks leave in sight, and those of them that stand for several."""
+    moved, bundles = list[Link](), set[Link]()
+    for link in whole.links:
+        source, target = covers.get(link.source, link.source), covers.get(link.target, link.target)
+        if source != target or source not in blocks:
+            moved.append(Link(link.port, link.use, source, target))
+            if link in whole.bundles:
+                bundles.add(moved[-1])
+    links, more = bundle(moved, blocks)
+    return links, bundles | more
+
+
+def _is_in_order(
+    nodes: Sequence[LayerId], links: Iterable[Link], frames: Mapping[LayerId, Path]
+) -> bool:
+    runs = [path for path, _ in itertools.groupby(nodes, frames.__getitem__)]
+    steps = itertools.pairwise([(), *runs])
+    entered = [name for left, path in steps for name in path[len(shared_path([left, path])) :]]
+    places = dict(zip(nodes, itertools.count()))
+    return len(set(entered)) == len(entered) and all(
+        places[link.source] < places[link.target] for link in links
+    )
+
+
 def _in_order(
-    nodes: Iterable[LayerId], links: Iterable[Link], frames: Mapping[LayerId, Path]
+    nodes: tuple[LayerId, ...], links: Sequence[Link], frames: Mapping[LayerId, Path]
 ) -> tuple[LayerId, ...]:
     """Each node after its sources, as far as a cycle allows, with an open block's together."""
+    if _is_in_order(nodes, links, frames):  # as most files are
+        return nodes
     contents: defaultdict[_Item, dict[_Item, None]] = defaultdict(dict)
     sources: defaultdict[_Item, list[_Item]] = defaultdict(list)
     ways: dict[LayerId, list[_Item]] = {}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
@@ -52,7 +53,7 @@ class Resolved:
     inputs: tuple[TensorInfo | None, ...]
     outputs: tuple[TensorInfo, ...]
 
-    @property
+    @cached_property
     def macs(self) -> int:
         return self.op.macs(self.inputs, self.outputs)
 

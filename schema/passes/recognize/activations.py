@@ -18,6 +18,7 @@ from atrous.schema.tensors import Array
 _EXACT = 1e-6
 _ALIKE = 5e-3  # constants in 8 or 16 bits, or with few digits
 
+_IN_PLACE = Elementwise, Reshaping
 _FAR = np.geomspace(8, 1e9, 28)  # finds a clamp on either side
 _PROBE = np.concatenate([np.linspace(-8, 8, 161), _FAR, -_FAR])
 _SCALE = np.maximum(np.abs(_PROBE), 1)
@@ -52,8 +53,9 @@ def find_activations(regions: Regions) -> Iterator[Composite]:
 
 
 def _keeps_places(resolved: Resolved) -> bool:
-    computed = max(info.size for info in resolved.inputs if info) if resolved.inputs else 0
-    return isinstance(resolved.op, Elementwise | Reshaping) and resolved.outputs[0].size == computed
+    if not isinstance(resolved.op, _IN_PLACE):
+        return False
+    return resolved.outputs[0].size == max((x.size for x in resolved.inputs if x), default=0)
 
 
 def _in_region(regions: Regions, x: Port, region: Sequence[Layer]) -> Iterator[Composite]:

@@ -75,12 +75,12 @@ class Regions:
             resolved = network.resolved(layer.id)
             if not resolved or len(resolved.outputs) != 1 or resolved.op.category in HEAVY:
                 continue
+            if not admits(resolved) or layer.port() in region:
+                continue
             operands = self.operands(layer)
             inner = [port for port in operands if port == x or port in region]
             outer = {port.layer for port in operands if port not in inner}
-            if not (inner and outer <= self.constant_layers and admits(resolved)):
-                continue
-            if layer.port() in region:
+            if not (inner and outer <= self.constant_layers):
                 continue
             output = resolved.outputs[0]
             if _holds_reals(output) or output.dtype.kind == "b":
