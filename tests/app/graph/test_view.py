@@ -275,6 +275,6 @@ def test_the_whole_graph_exports_as_png_and_svg(graph, tmp_path):
 def test_a_layout_that_a_worker_prepared_is_the_one_shown(graph, monkeypatch):
     network = inception(20)
     GraphView.prepare(network)
-    monkeypatch.delattr("atrous.app.graph.view.lay_out")
+    monkeypatch.delattr("atrous.app.graph.placing.lay_out")
     graph.document.open(network)
     assert len(graph.picture.geometry.nodes) == len(network.listed)
