@@ -66,6 +66,7 @@ class Edit(QUndoCommand):
         self.commands, self.after = other.commands, other.after
         self.setText(other.text())
         self.setObsolete(self.after is self.before)
+        del other.commands, other.before, other.after  # PySide keeps it for as long as the stack
         return True
 
 

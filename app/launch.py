@@ -1,7 +1,6 @@
 """Starting the window, or saying why it cannot start."""
 
 import ctypes
-import functools
 import gc
 import os
 import sys
@@ -9,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from atrous.app.heap import share_one_arena
 from atrous.app.settings import starts_afresh
 from atrous.app.signals import Terminated, on_termination
 from atrous.schema import ModelError
@@ -45,22 +45,19 @@ def launch(model: Path | None, signature: str | None = None) -> int:
 def _run(
     application: "QApplication", model: Path | None, signature: str | None, news: list[str]
 ) -> int:
-    gc.disable()  # imports leave no garbage, and the collector below takes over
-    from pyqtgraph.util.garbage_collector import GarbageCollector
+    gc.disable()  # imports leave no garbage, and Housekeeping takes over
     from PySide6.QtCore import QTimer
 
     from atrous.app.dialogs.crash import CrashReporter
+    from atrous.app.housekeeping import Housekeeping
     from atrous.app.messages import tell
     from atrous.app.override_errors import survive_override_errors
     from atrous.app.window.main import MainWindow
 
-    # Garbage holds Qt objects, which a collection on a worker thread would destroy there.
-    collector = GarbageCollector(interval=1.0)
     survive_override_errors()
     window = MainWindow()
     sys.excepthook = CrashReporter(window).report
-    # By the first profile, all the large libraries are in. No collection need walk them again.
-    window.profiler.changed.connect(lambda: window.profiler.result and _freeze_once())
+    housekeeping = Housekeeping(window.profiler)
 
     def stop(number: int) -> None:
         """Unlike closing, this keeps the journal: unsaved edits are offered at the next start."""
@@ -75,16 +72,12 @@ def _run(
         if news:
             tell(window, "Atrous", news)
         status = application.exec()
-    collector.timer.stop()
+    housekeeping.close()
     return status
 
 
-@functools.cache
-def _freeze_once() -> None:
-    gc.freeze()
-
-
 def start_qt() -> "QApplication":
+    share_one_arena()
     places = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
     if sys.platform == "linux" and not any(map(os.environ.get, places)):
         raise ModelError(_NO_DISPLAY.format(detail=""))

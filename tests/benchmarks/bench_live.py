@@ -3,7 +3,6 @@
 An argument sets the number of edits that memory is watched over.
 """
 
-import gc
 import os
 import statistics
 import sys
@@ -11,9 +10,9 @@ import tempfile
 import time
 
 import psutil
-from pyqtgraph.util.garbage_collector import GarbageCollector
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 
+from atrous.app.housekeeping import Housekeeping
 from atrous.app.launch import start_qt
 from atrous.app.profiler import profiler as profiler_module
 from atrous.app.window.main import MainWindow
@@ -106,19 +105,18 @@ def main():
     with tempfile.TemporaryDirectory() as home:
         os.environ["ATROUS_HOME"] = home
         application = start_qt()
-        collector = GarbageCollector(interval=1.0)
         window = MainWindow()
+        housekeeping = Housekeeping(window.profiler)
         window.resize(1600, 1000)
         window.show()
         window.start(MODELS / "mobilenet_v2_f32.tflite")
         wait_for_result(window)
-        gc.freeze()  # as the application does
         pass_time(1500)
         time_verdicts(window)
         watch_memory(window, int(sys.argv[1]) if sys.argv[1:] else 1000)
         window.close_without_asking()
         window.document.jobs.close()
-        collector.timer.stop()
+        housekeeping.close()
         application.quit()
 
 

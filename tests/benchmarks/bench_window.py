@@ -17,6 +17,7 @@ from pathlib import Path
 
 import psutil
 
+from atrous.app.housekeeping import Housekeeping
 from atrous.app.launch import start_qt
 from atrous.app.override_errors import survive_override_errors
 from atrous.app.window.main import MainWindow
@@ -24,7 +25,7 @@ from atrous.engine import BACKENDS, Session
 from atrous.schema.edits.commands import SetParameters
 from atrous.schema.layers.boundary import Constant
 from benchmarks.targets import report
-from support.driving import Driver, let_events_pass
+from support.driving import Driver, let_events_pass, wait_until
 from support.monkey import monkey_in
 from support.shared import MODELS
 
@@ -128,6 +129,7 @@ def stress(actions=5000):
     errors, sizes = [], []
     sys.excepthook = lambda *error: errors.append(traceback.print_exception(*error))
     user = open_window(None)
+    housekeeping = Housekeeping(user.window.profiler)
     with tempfile.TemporaryDirectory() as folder, monkey_in(user, Path(folder), seed) as monkey:
         real = shutil.copy(MODELS / "tiny_resnet8_f32-armnn.armnn", folder)
         monkey.models[Path(real)] = Path(folder, "stripes")
@@ -138,13 +140,15 @@ def stress(actions=5000):
             monkey.act()
             if number % 50 == 0:
                 monkey.check()  # it waits, so that profiles arrive too, and are not all overtaken
-                gc.collect(1)
             if number % (actions // 10) == 0:
+                wait_until(lambda: not housekeeping.is_due, 240)
                 sizes.append(megabytes())
+        housekeeping.close()
         user.window.close_without_asking()
         user.document.close()
     sys.excepthook = sys.__excepthook__
     report(f"{actions:,} random actions, profiling live: exceptions", len(errors), at_most=0)
+    print("Not reached:", *sorted(monkey.uncovered))
     report("Commands, panels and dialogs that they did not reach", len(monkey.uncovered))
     report("Memory after them", sizes[-1], "MB")
     report("Its growth over their second half", 100 * (sizes[-1] / sizes[4] - 1), "%", at_most=10)

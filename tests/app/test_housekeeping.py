@@ -1,0 +1,87 @@
+"""What is no longer needed is freed, and the system gets it back."""
+
+import gc
+import platform
+import subprocess
+import sys
+import weakref
+
+import pytest
+
+from atrous.app.housekeeping import Housekeeping
+from atrous.app.profiler.data import DataChoice
+from atrous.schema.edits.commands import SetParameters
+from support.driving import let_events_pass, wait_until
+from support.networks import small_classifier
+from support.stripes import stripe_classifier, write_stripes
+
+needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc")
+
+
+@pytest.fixture
+def housekeeping(window):
+    yield (made := Housekeeping(window.profiler))
+    made.close()
+    gc.unfreeze()
+
+
+def test_the_keystrokes_of_a_number_keep_no_closed_model(document):
+    for dilation in (2, 23):
+        document.apply(SetParameters("depthwise", {"dilation": dilation}), gesture="typing")
+    networks = weakref.ref(document.original), weakref.ref(document.network)
+    document.open(small_classifier())
+    gc.collect()
+    assert [each() for each in networks] == [None, None]
+
+
+def test_a_profiled_model_and_its_samples_go_when_another_opens(user, housekeeping, tmp_path):
+    profiler, folder = user.window.profiler, write_stripes(tmp_path / "stripes", 4)
+    user.document.open(stripe_classifier())
+    profiler.data.choose(DataChoice(folder, folder))
+    user.settle()
+    profiler.profile()
+    user.settle()
+    assert gc.get_freeze_count()
+    samples, network = weakref.ref(profiler.data.scorer.samples), weakref.ref(user.document.network)
+    user.document.open(small_classifier())
+    user.settle()
+    assert (samples(), network()) == (None, None)
+
+
+def test_memory_is_given_back_once_the_last_job_ends(window, housekeeping, monkeypatch):
+    jobs, was_busy = window.document.jobs, []
+    monkeypatch.setattr(
+        "atrous.app.housekeeping.release_free_pages", lambda: was_busy.append(jobs.busy)
+    )
+    jobs.new_worker().start("Working", lambda _: None, lambda _: None)
+    let_events_pass()
+    wait_until(lambda: was_busy)
+    assert was_busy == [False]
+
+
+_JOBS = """
+import psutil
+from concurrent.futures import ThreadPoolExecutor
+from atrous.app import heap
+
+def job():
+    blocks = [b"x" * 50_000 for _ in range(400)]
+    return blocks[::40] + blocks[-1:]  # so that the rest leaves holes
+
+def megabytes():
+    return psutil.Process().memory_info().rss // 10**6
+
+heap.share_one_arena()
+workers, before = [ThreadPoolExecutor(1) for _ in range(6)], megabytes()
+results = [each.submit(job).result() for each in workers]
+held = megabytes()
+heap.release_free_pages()
+print(held - before, megabytes() - before)
+"""
+
+
+@needs_glibc
+def test_six_workers_hold_what_one_job_needed_and_then_nothing():
+    held, left = map(int, subprocess.check_output([sys.executable, "-c", _JOBS]).split())
+    assert 15 < held < 40  # a job needs 20 MB
+    assert left < 10
