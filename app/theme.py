@@ -141,10 +141,15 @@ def problem_icon(warning: bool) -> QIcon:
 
 def mix(first: str | QColor, second: str | QColor, share: float) -> QColor:
     """``first``, with this share of ``second``."""
-    a, b = QColor(first), QColor(second)
+    names = (each if isinstance(each, str) else each.name() for each in (first, second))
+    return QColor(*_mixed(*names, share=share))
+
+
+@functools.lru_cache(1024)
+def _mixed(*names: str, share: float) -> tuple[int, ...]:
+    a, b = map(QColor, names)
     pairs = ((a.red(), b.red()), (a.green(), b.green()), (a.blue(), b.blue()))
-    red, green, blue = (round(start + (end - start) * share) for start, end in pairs)
-    return QColor(red, green, blue)
+    return tuple(round(start + (end - start) * share) for start, end in pairs)
 
 
 def _palette(colours: Colours) -> QPalette:

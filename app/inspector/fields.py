@@ -200,6 +200,9 @@ class ShapeField(Field):
             self.link.setChecked(len({spin.value() for spin in self._image}) == 1)
             self._is_new = False
 
+    def start_afresh(self) -> None:
+        self._is_new = True
+
     def _report(self, gesture: object) -> None:
         edited = self.sender()
         assert isinstance(edited, Spin)

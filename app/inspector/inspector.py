@@ -22,6 +22,7 @@ from atrous.schema.drawing.captions import own_name, title
 from atrous.schema.edits.commands import Rename
 from atrous.schema.edits.references import reference
 from atrous.schema.ir.graph import LayerId
+from atrous.schema.layers.geometry import Sliding
 
 _HINT = "Select a layer, in the graph or in the list, to see and change its parameters."
 _EDGE_HINT = "Press Enter to insert a layer here, or Delete to disconnect."
@@ -36,6 +37,7 @@ class Inspector(QScrollArea):
         document = self._document
         self._named: LayerId | None = None
         self._reach: Mapping[LayerId, ReceptiveField] = {}
+        self._ordered: list[QWidget] = []  # the parts that have their place in the tab order
         self._tracing = document.jobs.new_worker(quiet=True)
         self.heading, self.notes = Text(bold=True), Text(muted=True)
         self.notes.setContentsMargins(0, 8, 0, 0)
@@ -69,6 +71,7 @@ class Inspector(QScrollArea):
         self.name.editingFinished.connect(self._rename)
         for signal in (document.changed, document.selection_changed, document.saved):
             signal.connect(self.refresh)
+        document.opened.connect(self._prepare)
         document.changed.connect(self._trace_fields)
         profiler.result_changed.connect(self._show_facts)
         profiler.workload_changed.connect(self.method.refresh)
@@ -91,13 +94,23 @@ class Inspector(QScrollArea):
         first.setFocus(Qt.FocusReason.TabFocusReason)
 
     def refresh(self) -> None:
+        self._column.setEnabled(False)  # or each part that appears lays out all the others
         self._show_heading()
         for section in (self.parameters, self.method, self.weights, self.sizes, self.types):
             section.refresh()
         self.stored.refresh()
         self._show_facts()
         self._place_facts()
+        self._column.setEnabled(True)
+        self._column.update()
         self._order_tabs()
+
+    def _prepare(self) -> None:
+        """Convolutions and pools have the largest forms, and are the first to be selected."""
+        kinds = {type(each.op): each for each in self._document.network.listed}
+        for layer in kinds.values():
+            for section in (self.parameters, self.sizes) if isinstance(layer.op, Sliding) else ():
+                section.prepare_for(layer)
 
     def _place_problem(self) -> None:
         """It lies under the rows that scroll, so its coming and going moves none of them."""
@@ -164,11 +177,15 @@ class Inspector(QScrollArea):
         self.facts.show_facts(stated)
 
     def _order_tabs(self) -> None:
-        """Fields made just now would otherwise come last in the whole window."""
+        """Fields would otherwise come in the order in which they were made, after all else."""
+        parts: list[QWidget] = [*self.parameters.fields.values(), *self.sizes.fields.values()]
+        parts += [self.method, self.weights, *self.types.fields.values(), self.problem]
+        if parts == self._ordered:
+            return
+        self._ordered = parts
         previous: QWidget = self.name
-        settings = self.parameters, self.sizes, self.method, self.weights, self.types
-        for section in (*settings, self.problem):
-            for widget in descendants(section):
+        for part in parts:
+            for widget in descendants(part):
                 takes_tab = widget.focusPolicy() & Qt.FocusPolicy.TabFocus
                 if takes_tab and not widget.focusProxy() and widget.window() is self.window():
                     self.setTabOrder(previous, widget)

@@ -20,7 +20,8 @@ class Method(Section):
         self.chooser = Chooser("The method that runs this layer; choose one to force it")
         self.chooser.activated.connect(self._force)
         self.reason = Text(muted=True)
-        self.add_row("Method", self.chooser)
+        self.show_rows([row := self.new_row(self.chooser)])
+        row.caption.setText("Method")
         self.column.addWidget(self.reason)
 
     def refresh(self) -> None:

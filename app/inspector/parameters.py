@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from PySide6.QtWidgets import QLabel
 
 from atrous.app.document import Document
 from atrous.app.inspector.fields import Field, NumbersField, ShapeField, field_for
 from atrous.app.inspector.footprint import Footprint
-from atrous.app.inspector.section import Section
+from atrous.app.inspector.section import Caption, Row, Section
 from atrous.app.widgets import Text, sentence
 from atrous.engine.pictures import picture_layout
 from atrous.schema import Network
@@ -57,9 +56,9 @@ class Settings(Section):
         super().__init__(title)
         self.document = document
         self.fields: dict[str, Field] = {}
-        self._captions: dict[str, QLabel] = {}
+        self._captions: dict[str, Caption] = {}
         self._owners: dict[str, list[Layer]] = {}
-        self._built_for: Hashable = None
+        self._stock: dict[Hashable, tuple[Row, Field]] = {}
         self._selection: Hashable = None
 
     def offered(self, layer: Layer) -> dict[str, Parameter]:
@@ -78,11 +77,15 @@ class Settings(Section):
                 if _form(parameters.setdefault(name, parameter)) == _form(parameter):
                     self._owners.setdefault(name, []).append(layer)
         shape = layers[0].op.shape if len(layers) == 1 and isinstance(layers[0].op, Input) else ()
-        needed = (tuple(map(_form, parameters.values())), shape and (layers[0].id, len(shape)))
-        if needed != self._built_for:
-            self._built_for = needed
-            self._build(parameters, shape)
-        if self._selection != self.document.selection:
+        rows = {
+            name: self._row_for(parameter, tuple(axis_names(shape)) if name == "shape" else ())
+            for name, parameter in parameters.items()
+        }
+        fields = {name: field for name, (_, field) in rows.items()}
+        if is_other := list(fields.values()) != list(self.fields.values()):
+            self.show_rows([row for row, _ in rows.values()])
+            self.fields, self._captions = fields, {x: row.caption for x, (row, _) in rows.items()}
+        if is_other or self._selection != self.document.selection:
             self._selection = self.document.selection
             for field in self.fields.values():
                 field.start_afresh()
@@ -90,22 +93,22 @@ class Settings(Section):
             self._show(name, len(layers))
         self.setVisible(bool(parameters))
 
+    def prepare_for(self, layer: Layer) -> None:
+        """Make a layer's fields ahead of its selection."""
+        for parameter in self.offered(layer).values():
+            self._row_for(parameter)
+
     def make_field(self, parameter: Parameter) -> Field:
         return field_for(parameter)
 
-    def _build(self, parameters: dict[str, Parameter], input_shape: Dimensions) -> None:
-        self.clear()
-        self.fields = {}
-        for name, parameter in parameters.items():
-            is_shape = name == "shape" and input_shape
-            field = self.fields[name] = (
-                ShapeField(parameter, axis_names(input_shape))
-                if is_shape
-                else self.make_field(parameter)
-            )
+    def _row_for(self, parameter: Parameter, axes: tuple[str, ...] = ()) -> tuple[Row, Field]:
+        """``axes`` are the names of an input's, if this is its shape."""
+        if (key := (_form(parameter), axes)) not in self._stock:
+            field = ShapeField(parameter, axes) if axes else self.make_field(parameter)
             field.edited.connect(self._apply)
             field.misread.connect(self._refuse)
-            self._captions[name] = self.add_row(_caption(name), field)
+            self._stock[key] = self.new_row(field), field
+        return self._stock[key]
 
     def _show(self, name: str, selected: int) -> None:
         owners, network = self._owners[name], self.document.network

@@ -255,3 +255,22 @@ def test_weight_values_and_scales_are_listed(user, inspector):
     real, whole, scales = map(user.dialog.tabs.widget, range(3))
     assert (column_texts(real, "1"), column_texts(whole, "1")) == (["1", "1"], ["2", "4"])
     assert column_texts(scales, "Scale") == ["0.5", "0.25"]
+
+
+def test_fields_are_made_once_and_show_only_for_their_layer(user, inspector):
+    user.click_layer("depthwise")
+    dilation = inspector.parameters.fields["dilation"]
+    user.click_layer("softmax")
+    assert not dilation.isVisible()
+    user.click_layer("stem")
+    assert inspector.parameters.fields["dilation"] is dilation
+    assert dilation.isVisible()
+
+
+def test_a_half_typed_size_goes_to_no_other_layer(user, inspector):
+    user.click_layer("stem")
+    user.type("5", into=inspector.sizes.fields["kernel"].spins[0])
+    user.document.select([user.layer("depthwise").id])
+    user.settle()
+    assert not user.document.edits
+    assert inspector.sizes.fields["kernel"].spins[0].value() == 3
