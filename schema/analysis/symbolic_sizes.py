@@ -81,7 +81,9 @@ def fixed(length: int) -> Size:
 
 def derived(size: Size, old: int, new: int, at: Axis | None) -> Factor:
     """A factor of these values that follows whatever ``size`` does. ``at`` is an axis of it."""
-    like = max(size, key=lambda each: (each.origin is not None, each.old), default=Factor(1, 1))
+    if not size:
+        return Factor(old, new)
+    like = max(size, key=lambda each: (each.origin is not None, each.old))
     source = at if is_dynamic(size) else None
     return Factor(
         old, new, like.origin, like.stride, like.density, (), source, 1, became_dynamic(size)

@@ -1,9 +1,10 @@
 """The nodes and connections that a picture shows. One node may stand for several layers."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from atrous.schema.analysis.blocks import auxiliary_layers
 from atrous.schema.analysis.scopes import Path
@@ -106,17 +107,26 @@ def diagram_of(network: Network, *, merged: bool = False) -> Diagram:
         if layer.id in auxiliary and (host := _host(network, layer, hosts, merged=merged)):
             hosts[layer.id] = host
     every_link = (
-        Link(port, Use(layer.id, slot), source, target)
+        link if source == link.source and target == link.target else Link(*link[:2], source, target)
         for layer in network.order
         if (target := owners.get(layer.id, layer.id)) not in hosts
-        for slot, port in enumerate(layer.inputs)
-        if port and port.layer in network.layers
-        if (source := owners.get(port.layer, port.layer)) not in hosts
-        if source != target or port.layer == layer.id
+        for link in _links_into(layer)
+        if (source := owners.get(link.source, link.source)) not in hosts
+        if link.source in network.layers and (source != target or link.source == layer.id)
     )
     links, bundles = bundle(every_link, wholes)
     nodes = tuple(layer.id for layer in network.order if layer.id not in hosts)
     return Diagram(nodes, links, hosts, merged, wholes, tags, bundles)
+
+
+_links: WeakKeyDictionary[Layer, list[Link]] = WeakKeyDictionary()
+
+
+def _links_into(layer: Layer) -> Sequence[Link]:
+    """Its links where nothing is merged. The diagrams before and after an edit share them."""
+    if (links := _links.get(layer)) is None:
+        links = _links[layer] = [Link(port, use, port.layer, layer.id) for port, use in layer.reads]
+    return links
 
 
 def bundle(
@@ -177,8 +187,8 @@ def _host(
 ) -> LayerId | None:
     """The node that an auxiliary layer folds into, unless it needs its own."""
     host = None
-    for output in range(len(layer.outputs)):
-        for reader, slot in network.uses.get(Port(layer.id, output), ()):
+    for port in layer.ports:
+        for reader, slot in network.uses.get(port, ()):
             op = network.layers[reader].op
             is_data = layer.inputs and not merged and op.slot(slot).role is Role.DATA
             if (is_data or isinstance(op, Output)) and reader not in hosts:

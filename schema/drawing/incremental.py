@@ -35,11 +35,12 @@ def follow_edit(
     if not kept or sum(node not in drawing.places for node in diagram.nodes) > _MOST_NEW_NODES:
         return lay_out(network, diagram)
     places = dict(drawing.places)
-    links = set(diagram.links)
-    lanes = {link: x for link, x in drawing.lanes.items() if link in links}
+    links, earlier, lanes = set(diagram.links), set(drawing.diagram.links), dict(drawing.lanes)
+    for link in earlier - links:
+        lanes.pop(link, None)
     space = _Space([places[node] for node in kept], lanes, places)
     _place_new_nodes(diagram, kept, places, space, near or Point(0, 0))
-    return _route(Drawing(diagram, places, lanes), links.difference(drawing.diagram.links), space)
+    return _route(Drawing(diagram, places, lanes), links - earlier, space)
 
 
 def move_nodes(drawing: Drawing, nodes: Collection[LayerId], by: Point) -> Drawing:
@@ -56,10 +57,11 @@ def move_nodes(drawing: Drawing, nodes: Collection[LayerId], by: Point) -> Drawi
     return _route(Drawing(diagram, places, lanes), loose, space)
 
 
-def _route(drawing: Drawing, links: Iterable[Link], space: "_Space") -> Drawing:
+def _route(drawing: Drawing, links: Collection[Link], space: "_Space") -> Drawing:
     """Give a lane to each of these links that passes other rows."""
     places, lanes = drawing.places, dict(drawing.lanes)
-    trunks = {link.port: x for link, x in lanes.items()}
+    sources = {link.source for link in links}
+    trunks = {link.port: x for link, x in lanes.items() if link.source in sources}
     for link in sorted(links):
         source, target = places[link.source], places[link.target]
         if not 0 < target.y - source.y < ROW_PITCH + NODE_HEIGHT:

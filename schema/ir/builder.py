@@ -67,9 +67,8 @@ class Builder:
             self._placed_before[layer.id] = self._placed_before.get(before, before)
         self._forget(layer)
         self.layers[layer.id] = layer
-        for slot, port in enumerate(layer.inputs):
-            if port:
-                self._uses[port][Use(layer.id, slot)] = None
+        for port, use in layer.reads:
+            self._uses[port][use] = None
         return layer
 
     def add(
@@ -184,9 +183,8 @@ class Builder:
                     pending += self[use.layer].ports
 
     def _unlink(self, layer: Layer) -> None:
-        for slot, port in enumerate(layer.inputs):
-            if port:
-                del self._uses[port][Use(layer.id, slot)]
+        for port, use in layer.reads:
+            del self._uses[port][use]
 
     def _free_binding_id(self, kind: type[Input] | type[Output]) -> int:
         ops = (layer.op for layer in self.layers.values())

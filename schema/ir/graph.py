@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from atrous.schema.errors import LayerId as LayerId
@@ -59,11 +60,21 @@ class Layer:
     scope: tuple[str, ...] = ()  # the modules around it, where a file gives them beside its name
 
     def port(self, output: int = 0) -> Port:
-        return Port(self.id, output)
+        return self._ports[0] if self.outputs and not output else Port(self.id, output)
 
     @property
     def ports(self) -> list[Port]:
-        return [Port(self.id, output) for output in range(len(self.outputs))]
+        return list(self._ports)
+
+    # Networks share their layers, so what is kept here spares every later edit.
+    @cached_property
+    def _ports(self) -> tuple[Port, ...]:
+        return tuple([Port(self.id, output) for output in range(len(self.outputs))])
+
+    @cached_property
+    def reads(self) -> tuple[tuple[Port, Use], ...]:
+        """Each tensor that it reads, with the slot that does."""
+        return tuple([(port, Use(self.id, slot)) for slot, port in enumerate(self.inputs) if port])
 
     def input(self, slot: int) -> Port | None:
         """Trailing optional slots may be left out of ``inputs``."""

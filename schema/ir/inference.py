@@ -106,7 +106,7 @@ def analyse(order: Sequence[Layer], layers: Mapping[LayerId, Layer]) -> Analysis
         visited.add(layer.id)
         for output, info in enumerate(outcome.outputs):
             if info:
-                tensors[Port(layer.id, output)] = info
+                tensors[layer.port(output)] = info
         if outcome.resolved:
             resolved[layer.id] = outcome.resolved
         if outcome.problem:

@@ -138,6 +138,8 @@ def _may_hold_sizes(network: Network, layer: Layer, constants: set[LayerId]) -> 
     if isinstance(op, Weighted):
         y = network.info(layer.port()) if isinstance(op, Sliding) else None
         return isinstance(op, Sliding) and y is not None and 1 in op.layout.sizes(y.shape)[1]
+    if layer.id in constants and not layer.inputs and not op.slots:  # weights: half of all layers
+        return False
     if isinstance(op, Input | Sliding) or any(slot.role is Role.DYNAMIC for slot in op.slots):
         return True
     return layer.id not in constants and any(p and p.layer in constants for p in layer.inputs)

@@ -108,9 +108,8 @@ class Network:
         """Who reads each tensor. One that nobody reads has no entry."""
         uses: dict[Port, list[Use]] = {}
         for layer in self.order:
-            for slot, port in enumerate(layer.inputs):
-                if port is not None:
-                    uses.setdefault(port, []).append(Use(layer.id, slot))
+            for port, use in layer.reads:
+                uses.setdefault(port, []).append(use)
         return {port: tuple(readers) for port, readers in uses.items()}
 
     @cached_property
@@ -186,11 +185,13 @@ class Network:
     def _only_holds_weights(self, layer: Layer) -> bool:
         if not isinstance(layer.op, Constant):
             return False
-        readers = [(self[use.layer], use.slot) for use in self.uses.get(layer.port(), ())]
-        return bool(readers) and not any(
-            each.lists_constants or each.op.lists_constants or each.op.slot(slot).role is Role.DATA
-            for each, slot in readers
-        )
+        uses = self.uses.get(layer.port(), ())
+        for layer_id, slot in uses:
+            reader = self.layers[layer_id]
+            is_data = reader.op.slot(slot).role is Role.DATA
+            if is_data or reader.lists_constants or reader.op.lists_constants:
+                return False
+        return bool(uses)
 
     def _binding(self, layer: Layer, port: Port | None) -> Binding:
         assert isinstance(layer.op, Input | Output)

@@ -158,8 +158,10 @@ def downstream(network: Network, layer_ids: Iterable[LayerId]) -> set[LayerId]:
     """These layers, and all that depend on them."""
     found = set(layer_ids)
     for layer in network.order:
-        if any(port and port.layer in found for port in layer.inputs):
-            found.add(layer.id)
+        for port in layer.inputs:
+            if port and port.layer in found:
+                found.add(layer.id)
+                break
     return found
 
 

@@ -46,7 +46,7 @@ _VALUES = np.stack([function.values for function in _FUNCTIONS])
 
 def find_activations(regions: Regions) -> Iterator[Composite]:
     """The regions of element-wise layers that compute one of these functions."""
-    for x in regions.forks:
+    for x in regions.forks_into(_IN_PLACE):
         region = regions.grow(x, _keeps_places)
         if len(region) > 1:
             yield from _in_region(regions, x, region)

@@ -22,6 +22,7 @@ _MAX_EPS = 0.1
 _TOLERANCE = 1e-5  # of the largest value; it tells a variance over n from one over n - 1
 
 # By a region's last layer: all else that the answer rests on, and the answer. Probes take time.
+_PARTS = Elementwise, Reducing, Reshaping, Reordering
 _probed: WeakKeyDictionary[Layer, tuple[object, Composite | None]] = WeakKeyDictionary()
 
 
@@ -30,7 +31,7 @@ def find_layer_norms(regions: Regions) -> Iterator[Composite]:
     network = regions.network
     if not any(isinstance(layer.op, Reducing) for layer in network.order):
         return
-    for x in regions.forks:
+    for x in regions.forks_into(_PARTS):
         region, info = regions.grow(x, _may_be_part), regions.info(x)
         reductions = sum(isinstance(layer.op, Reducing) for layer in region)
         if reductions < 2 or not 1 < info.size <= _MAX_ELEMENTS:
@@ -45,7 +46,7 @@ def find_layer_norms(regions: Regions) -> Iterator[Composite]:
 
 
 def _may_be_part(resolved: Resolved) -> bool:
-    return isinstance(resolved.op, Elementwise | Reducing | Reshaping | Reordering)
+    return isinstance(resolved.op, _PARTS)
 
 
 def _in_region(regions: Regions, x: Port, region: Sequence[Layer]) -> Composite | None:

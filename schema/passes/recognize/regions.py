@@ -15,6 +15,7 @@ from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import constant_layers
 from atrous.schema.layers.conversion import Conversion
+from atrous.schema.layers.operation import Operation
 from atrous.schema.passes.constants import ConstantEvaluator
 from atrous.schema.passes.patterns import is_closed
 from atrous.schema.tensors import FLOAT32, Array, TensorInfo
@@ -34,10 +35,11 @@ class Regions:
     def constant_layers(self) -> set[LayerId]:
         return constant_layers(self.network)
 
-    @cached_property
-    def forks(self) -> list[Port]:
-        """The computed tensors that are read more than once, as every composite's input is."""
-        forks = [port for port, uses in self.network.uses.items() if len(uses) > 1]
+    def forks_into(self, kinds: tuple[type[Operation], ...]) -> list[Port]:
+        """The computed tensors with several readers, one of these kinds: where composites start."""
+        layers = (each for each in self.network.order if isinstance(each.op, kinds))
+        read = {port for each in layers for port in each.inputs}
+        forks = [port for port, uses in self.network.uses.items() if len(uses) > 1 and port in read]
         return [
             port
             for port in forks

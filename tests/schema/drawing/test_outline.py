@@ -1,10 +1,12 @@
+import itertools
 import random
+from collections import defaultdict
 
 import pytest
 
 from atrous.schema import load
 from atrous.schema.drawing.captions import caption
-from atrous.schema.drawing.drawing import NODE_HEIGHT, NODE_WIDTH
+from atrous.schema.drawing.drawing import LANE_GAP, NODE_HEIGHT, NODE_WIDTH
 from atrous.schema.drawing.layered import lay_out
 from atrous.schema.drawing.outline import Outline
 from atrous.schema.edits import commands
@@ -85,3 +87,21 @@ def test_real_models_open_as_a_few_nodes(name):
     outline = Outline(network, merged=True)
     assert 8 < len(outline.diagram(outline.closed_at_first()).nodes) <= 40
     assert_frames_hold_only_their_own(lay_out(network, outline.diagram(())))
+
+
+def test_wires_between_the_same_closed_blocks_run_side_by_side():
+    network = FAMILIES["unet"](400)
+    outline = Outline(network, merged=True)
+    drawing = lay_out(network, outline.diagram(outline.closed_at_first()))
+    ribbons = defaultdict(list)
+    for link, x in drawing.lanes.items():
+        ribbons[link.source, link.target].append(x)
+    widest = sorted(max(ribbons.values(), key=len))
+    assert len(widest) > 3
+    assert {right - left for left, right in itertools.pairwise(widest)} == {LANE_GAP}
+    assert min(map(abs, widest)) >= NODE_WIDTH / 2
+    runs = [
+        (x, drawing.places[a].y, drawing.places[b].y) for (*_, a, b), x in drawing.lanes.items()
+    ]
+    for (x, top, bottom), (other, above, below) in itertools.combinations(runs, 2):
+        assert abs(x - other) >= LANE_GAP or bottom <= above or below <= top
