@@ -54,9 +54,15 @@ class _Term(NamedTuple):
 
 
 def computed_table(
-    helpers: Helpers, values: Array, sizes: Sizes, tolerance: float, *, is_text: bool
-) -> tuple[Port, Table]:
-    """The table in float32, and its kind at the old size. With ``is_text`` its rows are tokens."""
+    helpers: Helpers,
+    values: Array,
+    sizes: Sizes,
+    tolerance: float,
+    *,
+    is_text: bool,
+    is_quantized: bool,
+) -> tuple[Port, str]:
+    """The table in float32, and its caveat. With ``is_text`` its rows are tokens."""
 
     def probe(times: Sequence[int], short: int = 0) -> tuple[list[_Part], Table, bool]:
         pieces, table = by_rule(values, _scaled(sizes, times, short), tolerance)
@@ -77,6 +83,9 @@ def computed_table(
     else:
         others = [probe(times)[0] for times in _PROBES[1:]]
         ports = [_formula(helpers, each) for each in zip(parts, *others, strict=True)]
+        peaks = [max(np.abs(each.values).max() for each in p) for p in (parts, *others)]
+        if is_quantized and not table.holds_angles and not np.allclose(peaks, peaks[0]):
+            raise NotComputableError("its quantized range holds no larger values")
         # What is in doubt shows only at a size that the strides do not divide.
         uneven, made, _ = probe(_PROBES[-1], short=1)
         pairs = zip(uneven, others[-1], strict=True)
@@ -87,7 +96,7 @@ def computed_table(
         ports = [helpers.add(sine, a) if b.free else a for a, b in zip(ports, parts, strict=True)]
     ports = [_merged(helpers, *each) for each in zip(ports, parts, strict=True)]
     whole = helpers.add(Concat(summed_axis(sizes) or 0), *ports) if len(ports) > 1 else ports[0]
-    return whole, table
+    return whole, table.caveat
 
 
 def _scaled(sizes: Sizes, times: Sequence[int], short: int) -> Sizes:

@@ -151,10 +151,15 @@ def _dynamic_table(site: Site, slot: int, old: TensorInfo, sizes: Sizes) -> Find
             port = helpers.add(BroadcastTo(), stored, helpers.vector(sizes))
         else:
             is_text = all(_is_text(site, each) for size in sizes for each in size if each.changed)
-            port, made = computed_table(helpers, values, sizes, tolerance_of(old), is_text=is_text)
-            if made.growth and read.quantization:
-                raise NotComputableError("its quantized range holds no larger coordinates")
-            port, caveat = helpers.converted(port, read), made.caveat
+            port, caveat = computed_table(
+                helpers,
+                values,
+                sizes,
+                tolerance_of(old),
+                is_text=is_text,
+                is_quantized=bool(read.quantization),
+            )
+            port = helpers.converted(port, read)
     except NotComputableError as error:
         return obstacle(f"{stated}, so that size cannot be dynamic: {error}; give it as a number")
     found = Finding(stated, "Compute the table at run time", (), caveat)

@@ -158,9 +158,9 @@ def convolution(site: Site) -> Finding | None:
     ):
         return None
     image = site.written.layout.sizes(site.new_shape)[1]
+    now = "dynamic" if any(became_dynamic(site.given[at]) for at in axes) else format_shape(image)
     message = (
-        f"its kernel was trained to cover a map of {format_shape(old.image)}, "
-        f"which is now {format_shape(image)}"
+        f"its kernel was trained to cover a map of {format_shape(old.image)}, which is now {now}"
     )
     if site.now:
         return warning(f"{message}, so it computes something else")

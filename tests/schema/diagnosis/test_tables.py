@@ -128,8 +128,9 @@ def test_a_grid_is_computed_at_run_time_for_dynamic_sizes(name, suffix, tmp_path
     assert_same_results(detector(TABLES[name], 24, 40), resized(dynamic, "1,24,40,3"))
 
 
-def test_a_quantized_grid_cannot_be_dynamic():
-    network = detector(TABLES["centres"], 32, 48, Quantization.per_tensor(23.5 / 255))
+@pytest.mark.parametrize(("name", "largest"), [("centres", 23.5), ("relative strides", 0.25)])
+def test_a_quantized_table_whose_range_follows_the_size_cannot_be_dynamic(name, largest):
+    network = detector(TABLES[name], 32, 48, Quantization.per_tensor(largest / 255))
     [problem] = find_problems(resized(network, "1,h,w,3"))
     assert not problem.warning
     assert "cannot be dynamic: its quantized range holds no larger" in problem.message
