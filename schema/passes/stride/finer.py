@@ -82,7 +82,10 @@ class _Refinement:
         return self._rates.get(self._maps.resolution(axis), 1)
 
     def _size(self, axis: Axis) -> int:
-        return self._sizes.get(axis) or self._maps.size(axis)
+        """An axis's new size. One that was joined or reshaped has that of its resolution."""
+        old, resolution = self._maps.size(axis), self._maps.resolution(axis)
+        like = self._new_sizes.get((resolution, old), old * self._rate(axis))
+        return self._sizes.get(axis) or (like if self._rate(axis) > 1 else old)
 
     def _settle(self, axis: Axis, size: int) -> None:
         self._sizes[axis] = size

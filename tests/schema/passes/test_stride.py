@@ -11,7 +11,7 @@ from atrous.schema.layers.dense import FullyConnected
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
 from atrous.schema.layers.geometry import Layout, NamedPadding
 from atrous.schema.layers.indexing import Slice
-from atrous.schema.layers.joining import Pad
+from atrous.schema.layers.joining import Concat, Pad
 from atrous.schema.layers.pooling import Pooling2d, PoolKind, Rounding
 from atrous.schema.layers.reduction import Mean
 from atrous.schema.layers.reshaping import ExpandDims, Squeeze
@@ -27,6 +27,7 @@ from support.editing import (
     op_of,
     problems_by_name,
     residual_network,
+    run,
     segmenter,
     shape_of,
     value_of,
@@ -252,3 +253,15 @@ def test_the_shortcuts_of_a_sequence_follow_a_coarser_stride():
         assert not find_problems(coarser)
         sampled = value_of(network, "add4")[:, ::stride]
         assert_outputs_close([sampled], [value_of(coarser, "add4")], steps=0)
+
+
+def test_a_crop_after_a_roll_follows_a_finer_stride():
+    net = SeededBuilder()
+    x = net.conv(net.input((1, 16, 16, 3)), 3, 4, stride=(2, 2))
+    padded = net.add(Pad((0, 0, 0, 2, 0, 0, 0, 0)), x)
+    last = net.add(Slice((0, 7, 0, 0), (1, 3, 8, 4)), padded)
+    rolled = net.add(Concat(1), last, net.add(Slice((0, 0, 0, 0), (1, 7, 8, 4)), padded))
+    cropped = net.add(Slice((0, 0, 0, 0), (1, 8, 8, 4)), rolled)
+    network = net.returning(net.add(ElementwiseBinary(), x, cropped))
+    finer = edited(network, "output-stride 1")
+    np.testing.assert_allclose(run(finer)[0][:, ::2, ::2], run(network)[0], atol=1e-5)
