@@ -134,6 +134,9 @@ class _Import:
     def run(self, give_up: bool) -> bool:
         """Add the layers. With ``give_up``, stop at the first that has an error, and say False."""
         self._add_inputs()
+        problems = filter(None, map(self.builder.problem, list(self.builder.layers)))
+        if give_up and not all(problem.warning for problem in problems):  # too large to exist
+            return False
         importer = self.reader.importer(nests=self.nests, tries_sizes=give_up)
         late: set[str] = set()  # the tensors whose sizes may depend on data
         late_scope = replace(self.scope, dynamic_image=True, behind_data=True)

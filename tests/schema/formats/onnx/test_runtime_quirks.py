@@ -376,3 +376,9 @@ def test_legalize_finds_every_refusal():
     refusals = legalize(net.returning(mirror, custom)).refusals
     assert "--input-shape" in refusals[mirror.layer]
     assert "another format" in refusals[custom.layer]
+
+
+def test_sizes_too_large_to_exist_do_not_stand_in_for_a_volume(tmp_path):
+    graph = "(float[1,2,h,w,d] x) => (float[2,27] y) { y = Reshape (x, s) }"
+    network = assert_read_rightly(stored(tmp_path, model_of(graph, s=[2, 27])))
+    assert network.inputs[0].shape == (1, 2, 3, 3, 3)
