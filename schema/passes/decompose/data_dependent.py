@@ -17,7 +17,7 @@ from atrous.schema.layers.suppression import NonMaxSuppression, PaddedNonMaxSupp
 from atrous.schema.passes.decompose.arithmetic import ADD, MUL, SUB
 from atrous.schema.passes.decompose.types import converted, in_float
 from atrous.schema.passes.rewriter import Result, Rewriter
-from atrous.schema.tensors import FLOAT32, INT32, INT64, TensorInfo
+from atrous.schema.tensors import FLOAT32, INT32, TensorInfo
 
 _MOST_CLASSES = 4096  # times the batch
 _MOST_COMPARED = 2048
@@ -113,7 +113,6 @@ def unique_by_comparing(rw: Rewriter[Unique]) -> Result:
     sources = rw.add(ArgMinMax(), table(Relation.EQUAL, places, inverse))
     kept = rw.add(Compress(stand_in=op.stand_in), sources, is_taken)
     counts = rw.add(Gather(), rw.add(Reduce((1,)), equal), kept)
-    indices = (
-        converted(rw, each, _INDEX, TensorInfo((), INT64)) for each in (kept, inverse, counts)
-    )
+    pairs = zip((kept, inverse, counts), rw.outputs[1:], strict=True)
+    indices = (converted(rw, each, _INDEX, TensorInfo((), info.dtype)) for each, info in pairs)
     return [rw.add(Gather(), x, kept), *indices]

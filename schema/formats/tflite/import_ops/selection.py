@@ -1,4 +1,4 @@
-"""The operators that choose among their inputs: TopK, suppression and detection."""
+"""The operators that choose among their inputs: TopK, Unique, suppression and detection."""
 
 import struct
 from typing import Any
@@ -11,6 +11,8 @@ from atrous.schema.formats.tflite.operators import (
     DETECTION,
 )
 from atrous.schema.formats.tflite.records import UnsupportedError
+from atrous.schema.ir.graph import Layer, Tensor
+from atrous.schema.layers.data_dependent import Unique
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.sorting import TopK
 from atrous.schema.layers.suppression import PaddedNonMaxSuppression
@@ -22,6 +24,16 @@ _MAX_DETECTION_OPTIONS = 4096  # bytes
 def _top_k(context: ImportContext) -> None:
     k = 1 if context.value(1) is None else context.integers(1, 1)[0]
     context.result(TopK(k), context.port(0), context.port(1), count=2)
+
+
+@imports("UNIQUE")
+def _unique(context: ImportContext) -> None:
+    require(len(context.outputs) == 2, f"it has {len(context.outputs)} outputs")
+    values, places = map(context.tensors.declared, context.outputs)
+    outputs = values, Tensor(), places, Tensor()  # it gives neither first places nor counts
+    layer = Layer(values.name, Unique(sorted=False), (context.port(0),), outputs, context.origin)
+    context.layers.append(layer)
+    context.results += layer.ports[::2]
 
 
 @imports("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")

@@ -10,6 +10,7 @@ from flatbuffers import flexbuffers
 from atrous.engine.inputs import sample_inputs
 from atrous.schema import load, save
 from atrous.schema.formats.tflite.import_context import IMPORTERS
+from support import editing
 from support.compare import assert_outputs_close
 from support.operator_cases import TFLITE_CASES
 from support.tflite_models import (
@@ -229,9 +230,27 @@ def test_every_operator_that_is_read_has_a_case():
     apart |= {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
     apart |= {"RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"}
     apart |= {"BIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_LSTM"}
-    apart |= {"IF", "WHILE", "STABLEHLO_COMPOSITE"}
+    apart |= {"UNIQUE", "IF", "WHILE", "STABLEHLO_COMPOSITE"}
     apart |= {"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
     assert {case.split()[0] for case in CASES} | apart == set(IMPORTERS)
+
+
+@pytest.mark.parametrize("suffix", [".tflite", ".onnx"])
+@pytest.mark.parametrize("edit", ["", "input-shape 9"])
+@pytest.mark.parametrize("index_type", ["int32", "int64"])
+def test_unique(index_type, edit, suffix, tmp_path):
+    model, kind = Model(), {"int32": 2, "int64": 4}[index_type]
+    values, places = model.tensor([1], shapeSignature=[-1]), model.tensor([7], index_type)
+    options = record("UniqueOptions", idxOutType=kind)
+    model.add("UNIQUE", [model.input([7])], options, to=[values, places])
+    path = model.saved(tmp_path, model.add("NEG", [values]), places)
+    network = editing.edited(load(path), *filter(None, [edit]))
+    x = [np.float32([3, 1, 3, 2, 1, 7, 2, 0, 3][: network.inputs[0].shape[0]])]
+    expected = [-np.float32([3, 1, 2, 7, 0][: 4 + bool(edit)])]
+    expected.append(np.array([0, 1, 0, 2, 1, 3, 2, 4, 0][: len(x[0])], index_type))
+    save(network, written := tmp_path / f"written{suffix}")
+    for results in (editing.run(network, x), editing.run_in_own_runtime(written, x)):
+        assert_outputs_close(results, expected)
 
 
 @pytest.mark.parametrize("variant", ["plain", "time-major", "one step", "everything"])
