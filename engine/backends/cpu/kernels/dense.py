@@ -14,12 +14,14 @@ from atrous.engine.backends.cpu.kernels.cache import Body
 from atrous.engine.backends.cpu.kernels.machine import (
     call,
     copy_bytes,
+    flush_denormals,
     helper,
     peek,
     peek_several,
     poke,
     prefetch,
     read,
+    restore_denormals,
     view,
 )
 from atrous.engine.backends.cpu.kernels.memory import (
@@ -220,7 +222,12 @@ def convolve() -> Body:
                         table = _table(scratch, a.block, number)
                         poke(table, pixel, peek(table, count - 1))
             poke(scratch, _COUNT, count)
-            call(a.multiply, arguments, scratch)
+            if a.quantized:
+                call(a.multiply, arguments, scratch)
+            else:
+                mode = flush_denormals()
+                call(a.multiply, arguments, scratch)
+                restore_denormals(mode)
 
     return body
 

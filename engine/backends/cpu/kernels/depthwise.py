@@ -7,7 +7,14 @@ dilation the sequence visits the columns phase by phase, and the kernel cannot t
 from typing import NamedTuple
 
 from atrous.engine.backends.cpu.kernels.cache import Body
-from atrous.engine.backends.cpu.kernels.machine import peek, peek_several, poke, read
+from atrous.engine.backends.cpu.kernels.machine import (
+    flush_denormals,
+    peek,
+    peek_several,
+    poke,
+    read,
+    restore_denormals,
+)
 from atrous.engine.backends.cpu.kernels.memory import (
     load,
     load_codes,
@@ -54,6 +61,8 @@ def depthwise(taps: int, stride: int, length: int, quantized: bool) -> Body:
 
     def body(arguments: int, scratch: int) -> None:
         a = read(Strips, arguments)
+        if not quantized:
+            mode = flush_denormals()
         most = a.kernel_height * a.passes
         sources = scratch + _TABLE
         weight_indices = sources + most * _TABLE
@@ -96,5 +105,7 @@ def depthwise(taps: int, stride: int, length: int, quantized: bool) -> Body:
                         store(
                             targets, channel, clamp(sums, a.lowest, a.highest), a.channels - channel
                         )
+        if not quantized:
+            restore_denormals(mode)
 
     return body

@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 
 from atrous.engine.backends.cpu.kernels.cache import Body
 from atrous.engine.backends.cpu.kernels.elementwise import Code, activated
-from atrous.engine.backends.cpu.kernels.machine import helper, peek, read
+from atrous.engine.backends.cpu.kernels.machine import (
+    flush_denormals,
+    helper,
+    peek,
+    read,
+    restore_denormals,
+)
 from atrous.engine.backends.cpu.kernels.memory import load, store
 from atrous.engine.backends.cpu.kernels.simd import clamp, fma, if_less
 from atrous.engine.backends.cpu.kernels.target import LANES
@@ -50,7 +56,7 @@ def epilogue() -> Body:
     def body(arguments: int, scratch: int) -> None:
         a = read(Finish, arguments)
         clamps, end = a.lowest > -math.inf or a.highest < math.inf, a.last - 1
-        table = a.numbers
+        table, mode = a.numbers, flush_denormals()
         for row in range(a.first, a.last, ROWS):
             # The last row may come several times: all are read before any is written.
             p, q, r, s = row, min(row + 1, end), min(row + 2, end), min(row + 3, end)
@@ -72,5 +78,6 @@ def epilogue() -> Body:
                     other = load(_addresses(a.operand, a.operand_pitch, (p, q, r, s)), i, 1)
                     x = x * other if a.multiplies else x + other
                 store(targets, i, x, a.length - i)
+        restore_denormals(mode)
 
     return body

@@ -17,6 +17,7 @@ from atrous.engine.backends.cpu.kernels.target import IS_ARM, IS_X86
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32 = ir.FloatType()
 INT, VOID = types.int64, types.void
+_NO_DENORMALS = 0x8040  # in MXCSR: flush to zero, and denormals are zero
 
 # What an intrinsic returns: its signature, and the function that emits its code.
 Typed = tuple[Any, Callable[..., Any]]
@@ -150,6 +151,35 @@ def pause(_: Any) -> Typed:
             call_llvm(builder, "llvm.aarch64.hint", ir.VoidType(), I32(1))
 
     return emits(VOID(), emit)
+
+
+def _mxcsr(builder: Any, instruction: str, value: Any) -> Any:
+    cell = cgutils.alloca_once_value(builder, value)
+    address = builder.bitcast(cell, I8.as_pointer())
+    call_llvm(builder, f"llvm.x86.sse.{instruction}", ir.VoidType(), address)
+    return builder.load(cell)
+
+
+@intrinsic
+def flush_denormals(_: Any) -> Typed:
+    """Take denormal floats for zero on this thread, until ``restore_denormals`` gets the result.
+
+    On Intel's cores a multiplication with one is a hundred times slower. Arm's need no help.
+    """
+
+    def emit(builder: Any) -> Any:
+        if not IS_X86:
+            return I32(0)
+        mode = _mxcsr(builder, "stmxcsr", I32(0))
+        _mxcsr(builder, "ldmxcsr", builder.or_(mode, I32(_NO_DENORMALS)))
+        return mode
+
+    return emits(types.int32(), emit)
+
+
+@intrinsic
+def restore_denormals(_: Any, mode: Any) -> Typed:
+    return emits(VOID(types.int32), lambda b, old: IS_X86 and _mxcsr(b, "ldmxcsr", old))
 
 
 @intrinsic

@@ -31,6 +31,7 @@ from atrous.schema.tensors import Array
 _FIRST_LEVEL = 16 << 10  # bytes of activations in a block, when the weights are small
 _SECOND_LEVEL = 192 << 10
 _BYTES_PER_CYCLE = 10  # from the shared cache
+_LARGEST_PANEL = 600 << 10  # bytes of weights; it and the next must fit the second-level cache
 _MOST_REGIONS = 9  # each has its own copy of the weights
 
 # Along one axis: some outputs, the taps that reach them, and the input under each pair.
@@ -51,6 +52,8 @@ class Tile(NamedTuple):
         """Two multiply-adds or two loads a cycle, four cycles' latency, and the tile's two ends."""
         sums = self.rows * self.registers
         step = max(sums / 2, (self.rows + self.registers + 1) / 2, 4) + 0.25
+        if steps * self.width * 4 > _LARGEST_PANEL:
+            step = max(step, self.width * 4 / _BYTES_PER_CYCLE)
         tiles = math.ceil(pixels / self.rows) * math.ceil(channels / self.width)
         return tiles * (steps * step + 1.5 * sums + 16)
 

@@ -9,6 +9,7 @@ import pytest
 from atrous.engine import Session, choose_method
 from atrous.engine.backends.cpu import kernels
 from atrous.engine.backends.cpu.kernels.target import DOT_DEPTH, LANES
+from atrous.engine.backends.cpu.lowering import dense
 from atrous.engine.backends.cpu.peaks import measure_peaks
 from atrous.engine.backends.cpu.threads import Crowding
 from atrous.engine.inputs import sample_inputs
@@ -40,6 +41,11 @@ def checked_steps(network, *, uses_numpy=False):
     assert any(step.kind is StepKind.NUMPY for step in steps) == uses_numpy
     removed = {network[each].name for each in session.program.removed}
     return [[network[each].name for each in step.layers] for step in steps], removed
+
+
+def test_a_deep_product_takes_a_tile_whose_weights_fit_the_cache():
+    for steps in (576, 2304, 4608):
+        assert dense.best_tile(49, 512, steps).width * steps * 4 <= dense._LARGEST_PANEL
 
 
 def test_activations_and_residuals_fuse():
