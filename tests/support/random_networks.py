@@ -136,6 +136,14 @@ def three_by_three(net):
     return [net.tail(net.add(op, net.image(depth), weights, net.bias(filters), name="subject"))]
 
 
+def transposed_depthwise(net):
+    channels, kernel = net.channels() + 1, net.kernel()
+    op = TransposeConvolution2d(groups=channels, output_padding=net.numbers(0, 1), **net.sliding())
+    x, filters = net.image(channels, net.numbers(1, 12)), channels * net.pick(1, 1, 2)
+    weights = net.weights(filters, *kernel, 1, fan_in=kernel[0] * kernel[1])
+    return [net.tail(net.add(op, x, weights, net.bias(filters), name="subject"))]
+
+
 def transposed(net):
     return convolution(net, TransposeConvolution2d)
 
@@ -315,8 +323,8 @@ KINDS = {
 }
 
 
-# Not among KINDS, which also feed exporters that must match outputs element by element.
-SPECIAL_KINDS = {"detection": detection}
+# For kernels only: KINDS also feed exporters, which must take them and match element by element.
+SPECIAL_KINDS = {each.__name__: each for each in (detection, transposed_depthwise)}
 
 
 def random_case(kind, seed, numbers="float32"):

@@ -17,7 +17,7 @@ from atrous.engine.program import Options, Step, StepKind
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
-from atrous.schema.layers.convolution import Convolution2d
+from atrous.schema.layers.convolution import Convolution2d, TransposeConvolution2d
 from atrous.schema.layers.reshaping import Reordering
 
 
@@ -99,6 +99,8 @@ def _chain(
     if "depthwise" not in methods[:2]:
         return (), 0
     middle = methods.index("depthwise")
+    if isinstance(nodes[middle].op, TransposeConvolution2d):
+        return (), 0
 
     def is_product(index: int) -> bool:
         return isinstance(nodes[index].op, Convolution2d) and methods[index] in ("direct", "gemm")

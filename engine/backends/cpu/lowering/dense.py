@@ -15,12 +15,14 @@ from atrous.engine.backends.cpu.lowering import weights
 from atrous.engine.backends.cpu.lowering.codes import bounds, codec, is_byte, zeros
 from atrous.engine.backends.cpu.lowering.epilogue import Epilogue
 from atrous.engine.backends.cpu.lowering.images import (
+    OUTSIDE,
     Geometry,
     Image,
     column_offsets,
     inside,
     row_offsets,
     share_inside,
+    transposed_positions,
 )
 from atrous.engine.backends.cpu.lowering.views import side_by_side
 from atrous.engine.backends.cpu.schedule import Call, Schedule, Task, calls_for, cuts
@@ -362,11 +364,10 @@ def _in_parts(
 
 def _phases(window: Window, axis: int) -> list[_Part]:
     """Outputs that are a stride apart."""
-    stride, taps = window.stride[axis], np.arange(window.kernel[axis])
+    stride, positions = window.stride[axis], transposed_positions(window, axis)
     phases = []
     for first in range(min(stride, window.output[axis])):
         outputs = np.arange(first, window.output[axis], stride)
-        distances = outputs[:, None] + window.before[axis] - taps * window.dilation[axis]
-        reaching = np.flatnonzero(distances[0] % stride == 0)
-        phases.append((outputs, reaching, distances[:, reaching] // stride))
+        reaching = np.flatnonzero(positions[first] != OUTSIDE)
+        phases.append((outputs, reaching, positions[outputs][:, reaching]))
     return phases

@@ -1,4 +1,4 @@
-"""Depthwise convolutions."""
+"""Depthwise convolutions, plain and transposed."""
 
 import math
 from collections.abc import Iterator
@@ -18,18 +18,30 @@ from atrous.engine.backends.cpu.lowering.images import (
     column_offsets,
     extended,
     row_offsets,
-    share_inside,
+    transposed_positions,
 )
 from atrous.engine.backends.cpu.lowering.views import View, copy_tasks
 from atrous.engine.backends.cpu.schedule import Call, Schedule, Task, cuts
 from atrous.engine.planner import Node
+from atrous.schema.layers.convolution import DepthwiseConvolution2d, TransposeConvolution2d
 from atrous.schema.layers.geometry import Window
 from atrous.schema.tensors import Array
 
 
-def _sequences(window: Window) -> Iterator[tuple[int, int, Array, Array]]:
+def supports(node: Node) -> bool:
+    """Whether each of the layer's filters reads one channel."""
+    if isinstance(node.op, TransposeConvolution2d):
+        return node.op.groups == node.x.shape[-1] > 1
+    return isinstance(node.op, DepthwiseConvolution2d)
+
+
+def _sequences(window: Window, is_transposed: bool) -> Iterator[tuple[int, int, Array, Array]]:
     """The ways to walk a row: taps and stride of the slide, inputs [pass, position], outputs."""
     taps, stride, width = window.kernel[1], window.stride[1], window.output[1]
+    if is_transposed:  # phase by phase, so that a strip's outputs skip the same taps
+        outputs = np.argsort(np.arange(width) % stride, kind="stable")
+        yield 1, 1, transposed_positions(window, 1)[outputs].T, outputs
+        return
     yield 1, 1, window.positions(1).T, np.arange(width)
     if not any(strip[:2] == (taps, stride) for strip in STRIPS):
         return
@@ -41,17 +53,19 @@ def _sequences(window: Window) -> Iterator[tuple[int, int, Array, Array]]:
         yield taps, 1, inputs[None], outputs
 
 
-def _row_cycles(strip: tuple[int, int, int], inputs: Array, outputs: int, window: Window) -> float:
-    """For one register of channels. An input costs two loads: its address and itself."""
+def _row_cycles(
+    strip: tuple[int, int, int], inputs: Array, outputs: int, width: int, rows: float
+) -> float:
+    """For one register of channels and so many input rows. An input's address costs a load too."""
     taps, stride, length = strip
     run = max(taps * length / 2, ((length - 1) * stride + taps) * 0.8 + taps / 2, taps * 4)
     strips = math.ceil(outputs / length)
     runs = strips
     if taps == 1:  # a run that is all padding is skipped
         run += 1.5  # finding the next one
-        inside = (inputs >= 0) & (inputs < window.image[1])
+        inside = (inputs >= 0) & (inputs < width)
         runs = int(np.logical_or.reduceat(inside, range(0, outputs, length), 1).sum())
-    return window.kernel[0] * share_inside(window, 0) * runs * run + strips * (1.5 * length + 6)
+    return rows * runs * run + strips * (1.5 * length + 6)
 
 
 class Depthwise:
@@ -72,15 +86,19 @@ class Depthwise:
         self.step = len(schedule.steps) - 1
         self.epilogue = Epilogue.of(schedule, node)
         window, channels = geometry.window, geometry.outputs
+        is_transposed = isinstance(node.op, TransposeConvolution2d)
+        positions = transposed_positions(window, 0) if is_transposed else window.positions(0)
+        rows = geometry.row_numbers(positions, window.image[0])
+        rows_read = (rows >= 0).sum() / len(rows)
         row_cycles, strip, inputs, outputs = min(
             (
                 (
-                    _row_cycles(strip, inputs, len(outputs), window),
+                    _row_cycles(strip, inputs, len(outputs), source.width, rows_read),
                     strip,
                     inputs,
                     outputs,
                 )
-                for *slide, inputs, outputs in _sequences(window)
+                for *slide, inputs, outputs in _sequences(window, is_transposed)
                 for strip in ([LONE_PIXEL] if window.output[1] == 1 else STRIPS)
                 if list(strip[:2]) == slide
             ),
@@ -91,7 +109,6 @@ class Depthwise:
         taps, stride, length = strip
         strips = math.ceil(len(outputs) / length)
         sequences = np.array([extended(each, strips * length * stride + taps) for each in inputs])
-        rows = geometry.row_numbers(window.positions(0), window.image[0])
         in_turn = slice(None) if order is None else order
         schedule.need_scratch(depthwise.scratch_bytes(window.kernel[0] * len(inputs), channels))
         lowest, highest = bounds(node.result, node.activation)
@@ -155,13 +172,18 @@ class Depthwise:
 def _packed(node: Node) -> Array:
     """8-bit values are summed as floats, which is exact for sums of this size."""
     taps, channels = node.operand(1), node.y.shape[-1]
+
+    def by_tap(values: Array) -> Array:
+        is_transposed = isinstance(node.op, TransposeConvolution2d)
+        return values.reshape(channels, -1).T if is_transposed else values.reshape(-1, channels)
+
     if is_byte(node.x):
         assert taps.info.quantization
-        steps = taps.array.reshape(-1, channels) - np.array(taps.info.quantization.zero_points)
+        steps = by_tap(taps.array) - np.array(taps.info.quantization.zero_points)
         scale, bias, rest = weights.requantization(node)
         rows = [bias + rest / scale, steps, scale]
     else:
-        rows = [weights.real_bias(node), taps.real().reshape(-1, channels)]
+        rows = [weights.real_bias(node), by_tap(taps.real())]
     return weights.in_panels(np.vstack(rows, dtype=np.float32, casting="unsafe").T, 1, LANES)
 
 

@@ -93,6 +93,14 @@ def column_offsets(positions: Array, width: int, pitch: int) -> Array:
     return np.where((positions >= 0) & (positions < width), positions * pitch, OUTSIDE)
 
 
+def transposed_positions(window: Window, axis: int) -> Array:
+    """A transposed convolution's input for each output and tap; OUTSIDE between two inputs."""
+    outputs, taps = np.arange(window.output[axis]), np.arange(window.kernel[axis])
+    distances = outputs[:, None] + window.before[axis] - taps * window.dilation[axis]
+    positions, remainders = np.divmod(distances, window.stride[axis])
+    return np.where(remainders, OUTSIDE, positions)
+
+
 def inside(window: Window, axis: int) -> Array:
     """For each output and tap along an axis, whether it reads the image and not the padding."""
     positions = window.positions(axis)

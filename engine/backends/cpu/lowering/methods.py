@@ -118,7 +118,7 @@ def choose(node: Node) -> MethodChoice:
         return MethodChoice(False, "numpy", f"there is no tuned kernel for {what}", ("numpy",))
     if family := _family(node):
         return MethodChoice(True, family.method, "the one kernel for this layer", (family.method,))
-    if isinstance(node.op, DepthwiseConvolution2d):
+    if depthwise.supports(node):
         return MethodChoice(True, "depthwise", "each channel has its own filter", ("depthwise",))
     if is_byte(node.x):
         return MethodChoice(True, "gemm", "8-bit inputs are packed for dot products", ("gemm",))
@@ -141,7 +141,7 @@ def lower_node(schedule: Schedule, node: Node, method: str) -> None:
         widening.lower(schedule, node, lambda wide: lower_node(schedule, wide, choose(wide).method))
     elif family := _family(node):
         family.lower(schedule, node)
-    elif isinstance(node.op, TransposeConvolution2d):
+    elif isinstance(node.op, TransposeConvolution2d) and method != "depthwise":
         dense.lower_transposed(schedule, node)
     else:
         by_method = {"depthwise": depthwise.lower, "winograd": winograd.lower}

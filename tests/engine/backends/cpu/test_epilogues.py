@@ -69,6 +69,17 @@ def test_a_transposed_convolution_has_an_ending():
     assert checked_kernels(network_of(formula, (2, 6, 7, 4)), 2) == ["direct"]
 
 
+def test_a_transposed_depthwise_has_an_ending_and_never_runs_by_rows(monkeypatch):
+    monkeypatch.setattr(chains, "pays", lambda *_: True)
+
+    def formula(x):
+        op = TransposeConvolution2d(stride=(2, 2), padding=NamedPadding.SAME, groups=4)
+        y = silu(x.then(op, x.net.weights(4, 4, 4, 1), x.net.weights(4)))
+        return Term(x.net, x.net.conv(y.port, 4, 8, 1))
+
+    assert checked_kernels(network_of(formula, (1, 6, 7, 4)), 2) == ["depthwise", "gemm"]
+
+
 @pytest.mark.parametrize("last", ["depthwise", "gemm"])
 def test_layers_that_run_by_rows_keep_their_endings(last, monkeypatch):
     monkeypatch.setattr(chains, "pays", lambda *_: True)
