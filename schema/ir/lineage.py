@@ -13,6 +13,7 @@ from atrous.schema.ir.inference import Analysis
 from atrous.schema.ir.network import Lineage, Network, SizedFor
 from atrous.schema.ir.queries import downstream, stored_constant
 from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.geometry import Sliding
 from atrous.schema.layers.operation import Operation, Role
 from atrous.schema.layers.traits import Category
@@ -140,7 +141,9 @@ def _may_hold_sizes(network: Network, layer: Layer, constants: set[LayerId]) -> 
         return isinstance(op, Sliding) and y is not None and 1 in op.layout.sizes(y.shape)[1]
     if layer.id in constants and not layer.inputs and not op.slots:  # weights: half of all layers
         return False
-    if isinstance(op, Input | Sliding) or any(slot.role is Role.DYNAMIC for slot in op.slots):
+    if isinstance(op, Input | Sliding | ControlFlow) or any(
+        slot.role is Role.DYNAMIC for slot in op.slots
+    ):
         return True
     return layer.id not in constants and any(p and p.layer in constants for p in layer.inputs)
 

@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 
 from atrous.schema.analysis.axis_mapping import Axis
 from atrous.schema.analysis.size_tracing import SizeTrace
-from atrous.schema.analysis.symbolic_sizes import Size, new_value
-from atrous.schema.diagnosis.sizes import borders, pads, shapes, tables, windows
+from atrous.schema.analysis.symbolic_sizes import Size, became_dynamic, changed, new_value
+from atrous.schema.diagnosis.sizes import borders, pads, shapes, subgraphs, tables, windows
 from atrous.schema.diagnosis.sizes.constants import constant_slots
 from atrous.schema.diagnosis.sizes.coordinates import Coordinates
-from atrous.schema.diagnosis.sizes.findings import Finding
+from atrous.schema.diagnosis.sizes.findings import Finding, warning
 from atrous.schema.diagnosis.sizes.guesses import guess
 from atrous.schema.diagnosis.sizes.site import Site
 from atrous.schema.ir.builder import Builder
@@ -28,9 +28,10 @@ from atrous.schema.ir.lineage import (
     with_caveats,
 )
 from atrous.schema.ir.network import Network
-from atrous.schema.ir.queries import Graph, with_replacements
+from atrous.schema.ir.queries import Graph, downstream, with_replacements
 from atrous.schema.layers.blocks import SpaceToBatchNd
-from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.boundary import Input, Opaque
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.convolution import Convolution
 from atrous.schema.layers.indexing import Slicing
 from atrous.schema.layers.joining import Pad, Splitter
@@ -57,6 +58,7 @@ RULES: dict[type[Operation], Callable[[Site], Finding | None]] = {
     Pooling: windows.pool,
     Convolution: windows.convolution,
     Resize: windows.resize,
+    ControlFlow: lambda site: subgraphs.control_flow(site, repair_shapes),
 }
 _MAX_DETOURS = 32  # one inside the other, to tensors that a layer must match
 
@@ -127,7 +129,24 @@ class _Walk:
                 current = self._graph[layer.id]
                 self._accept(layer.id, self._coordinates[earlier].range_of(self._graph, current))
                 trace.visit(current)
+                self._accept(layer.id, self._hidden_sizes(trace, current))
             self._visited.add(self._waiting.pop())
+
+    def _hidden_sizes(self, trace: SizeTrace, layer: Layer) -> Finding | None:
+        """A warning at an opaque layer, if the change of size cannot be followed through it."""
+        if not isinstance(layer.op, Opaque):
+            return None
+        given, made = (
+            [size for port in ports if port for size in trace.sizes.get(port, ())]
+            for ports in (layer.inputs, layer.ports)
+        )
+        is_lost = any(map(became_dynamic, given)) and not any(map(became_dynamic, made))
+        if not (is_lost or (any(map(changed, given)) and not made)):
+            return None
+        later = downstream(self._network, [layer.id]) - {layer.id}
+        if later.isdisjoint(self._network.lineage.sized_for):
+            return None
+        return warning("its input's size has changed, and later layers are not checked for that")
 
     def _is_new_resize(self, layer: Layer) -> bool:
         return isinstance(layer.op, Resize) and fitted_in(self._network, layer) is None

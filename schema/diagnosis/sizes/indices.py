@@ -32,7 +32,8 @@ def constant_indices(site: Site, size: Size) -> Finding | None:
     old = old_constant(site, 1) if changed(size) or not is_original else None
     if old is None or old.value is None:
         return None
-    if np.array_equal(old.value.ravel(), np.arange(old_value(size))) and not is_dynamic(size):
+    is_all = old.rank and np.array_equal(old.value.ravel(), np.arange(old_value(size)))
+    if is_all and not is_dynamic(size):
         # All of them in their order, as PyTorch exports a view: a reshape.
         view = Regrouping([size], old.shape, [Need.NONE] * old.rank, (), {})
         if not (view.doubt or view.obstacle):

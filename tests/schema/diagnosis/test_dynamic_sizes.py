@@ -5,7 +5,7 @@ import pytest
 
 from atrous.schema import find_problems, load, save
 from support.compare import assert_outputs_close
-from support.editing import edited, run, run_in_own_runtime
+from support.editing import edited, run, run_in_own_runtime, through, types
 from support.onnx_models import model_of, normal, run_in_onnxruntime, stored
 
 C = 4
@@ -79,6 +79,10 @@ def resized_to_a_size(n, h, w):
     return "y = Resize (x, , , sizes)", {"sizes": [n, C, 5, 5]}
 
 
+def first_item(n, h, w):
+    return "first = Gather (x, zero)  y = Sub (x, first)", {"zero": np.int64(0)}
+
+
 def full_mask(n, h, w):
     nodes = """size = Shape (x)  count = Gather (size, zero)  items = Range (zero, count, one)
         firsts = Mul (items, width)  column = Unsqueeze (firsts, last)  at = Add (column, places)
@@ -86,6 +90,25 @@ def full_mask(n, h, w):
         y = Mul (rows, kept)"""
     numbers = {"zero": np.int64(0), "one": np.int64(1), "width": np.int64(w), "last": [1]}
     return nodes, {"mask": np.ones(n * w, np.float32), "places": np.arange(w), **numbers}
+
+
+def in_a_branch(n, h, w):
+    nodes = f"""total = ReduceSum <keepdims=0> (x)  holds = Less (total, far)
+        b = If (holds) <
+            then_branch = pooled () => (float[] a) {{
+                p = AveragePool <kernel_shape=[{h},{w}]> (x)  a = Mul (x, p) }},
+            else_branch = same () => (float[] c) {{ c = Neg (x) }}>
+        y = Reshape (b, s)"""
+    return nodes, {"far": 1e9, "s": [n, C, h * w]}
+
+
+def in_a_loop(n, h, w):
+    nodes = """y = Loop (count, , x)
+        <body = step (int64 i, bool go, float[] v) => (bool on, float[] u) {
+        on = Identity (go)  r = Reshape (v, flat)  s = Softmax (r)  m = Reshape (s, image)
+        u = Add (m, rows) }>"""
+    rows = np.arange(h, dtype=np.float32)[:, None]
+    return nodes, {"count": np.int64(2), "flat": [n, C, h * w], "image": [n, C, h, w], "rows": rows}
 
 
 def recurrent(operator, gates, states):
@@ -101,7 +124,7 @@ def recurrent(operator, gates, states):
 
 MODELS = [rotary, one_turn, causal, last_row_and_column, strips, rows_and_columns, peak_row]
 MODELS += [unfolded, padded_windows, skip_connection, resized_to_a_size, full_mask]
-MODELS += [recurrent("GRU", 3, 1), recurrent("LSTM", 4, 2)]
+MODELS += [first_item, in_a_branch, in_a_loop, recurrent("GRU", 3, 1), recurrent("LSTM", 4, 2)]
 FIRST, OTHERS = (1, 11, 18), [(2, 14, 23), (3, 20, 7)]
 
 
@@ -151,3 +174,32 @@ def test_a_size_that_cannot_vary_after_all_is_a_warning(tmp_path):
     [problem] = find_problems(edited(network, f"input-shape n,{C},h,w", "fix"))
     assert problem.warning
     assert "fails at twice the old size (n=2, h=22, w=36)" in problem.message
+
+
+def test_sizes_behind_an_opaque_layer_are_not_passed_over_in_silence(tmp_path):
+    graph = """(float[1,4,6] x) => (float[1,24] y) <float[1,4,6] odd> {
+        odd = custom.Odd (x)  y = Reshape (odd, s) }"""
+    network = load(stored(tmp_path, model_of(graph, s=[1, 24])))
+    for shape in ("1,4,8", "n,4,6"):
+        problems = find_problems(edited(network, f"input-shape {shape}", "fix"))
+        assert any("later layers are not checked" in each.message for each in problems)
+
+
+def test_a_tflite_branch_follows_the_size(tmp_path):
+    network = through(load(written(in_a_branch, FIRST, tmp_path)), tmp_path / "first.tflite")
+    assert "If" in types(network)
+    resized = edited(network, f"input-shape 1,{C},14,23", "fix")
+    save(resized, tmp_path / "second.tflite")
+    x, expected = case(in_a_branch, (1, 14, 23), tmp_path)
+    assert_outputs_close(run_in_own_runtime(tmp_path / "second.tflite", x), expected, float32=1e-4)
+    assert not find_problems(edited(resized, f"input-shape 1,{C},11,18", "fix"))
+
+
+def test_a_loop_that_counted_rows_warns(tmp_path):
+    def rows(n, h, w):
+        nodes, constants = in_a_loop(n, h, w)
+        return nodes, constants | {"count": np.int64(h)}
+
+    network = edited(load(written(rows, FIRST, tmp_path)), f"input-shape 1,{C},14,18", "fix")
+    [problem] = find_problems(network)
+    assert "its count of 11 stays" in problem.message
