@@ -72,7 +72,7 @@ def walk(window: MainWindow, folder: Path) -> None:
     export.close()
 
     theme().set_mode("dark")
-    window.arrangement.reveal("Tensors")
+    window.arrangement.reveal("Outputs")
     window.inspector.weights.images.click()
     shoot(window, folder / "window-dark.png")
 

@@ -325,7 +325,7 @@ class Profiler(QObject):
         if (scorer := self.data.scorer) is not self._followed_scorer:
             self._followed_scorer = scorer
             if scorer and self.feed.path is None and not self._files["input"].busy:
-                # A real input shows more in Tensors, and checks an export better, than noise.
+                # A real input shows more in Outputs, and checks an export better, than noise.
                 samples = scorer.samples
                 self.open_input(samples.folder / samples.names[0], "input", lambda _: None)
 

@@ -9,6 +9,7 @@ from atrous.app.actions import Action
 from atrous.app.dialogs import deployment, pruning, rewrites
 from atrous.app.dialogs.quantize import QuantizeDialog
 from atrous.app.graph import COLOURINGS
+from atrous.app.panels.tabs import TABS
 from atrous.app.profiler.board_dialog import add_board
 from atrous.app.profiler.choosers import choose_input, choose_labels
 from atrous.app.profiler.data_dialog import choose_data
@@ -16,6 +17,7 @@ from atrous.app.profiler.device_dialog import choose_budget
 from atrous.app.settings import remember
 from atrous.app.theme import MODES, theme
 from atrous.app.window import handlers
+from atrous.app.window.arrangement import NUMBERED_VIEWS
 from atrous.schema.diagnosis.channels import ChannelFix
 from atrous.schema.edits import DequantizeNetwork
 from atrous.schema.edits.commands import Inline
@@ -215,7 +217,7 @@ def _rewrite(window: "MainWindow") -> Rows:
 
 def _profile(window: "MainWindow") -> Rows:
     profiler, jobs, has_layers = window.profiler, window.document.jobs, _has_layers(window)
-    show_scores = partial(window.arrangement.reveal, "Accuracy")
+    show_scores = partial(window.arrangement.reveal, "Scores")
     return [
         Action("profile.run", "&Profile", "Time each layer now, for longer than Live does",
                profiler.profile, "play", "F5", has_layers),
@@ -246,7 +248,7 @@ def _profile(window: "MainWindow") -> Rows:
                lambda: profiler.result),
         Action("profile.image", "Save Panel as Ima&ge…", "Write the panel in front as PNG",
                partial(handlers.export_panel, window), "", "",
-               lambda: window.arrangement.tabs.currentWidget() is not window.problems),
+               lambda: window.arrangement.tabs.panel is not window.problems),
     ]
 
 
@@ -300,12 +302,17 @@ def _view(window: "MainWindow") -> Rows:
 
 def _panels(window: "MainWindow") -> Rows:
     arrangement = window.arrangement
+
+    def view(tab: str, title: str) -> Action:
+        name = title if title == tab else f"{tab}.{title}"
+        keys = f"Alt+{NUMBERED_VIEWS.index(title) + 1}" if title in NUMBERED_VIEWS else ""
+        return Action(f"window.{name.lower()}", title, TABS[tab][title],
+                      partial(arrangement.reveal, title, focus=True), "", keys)
+
     return [
         Action("window.graph", "Go to &Graph", "Give the graph the keyboard",
                window.graph.setFocus, "", "Ctrl+G"),
-        *(Action(f"window.{title.lower()}", title, f"Bring {title} to the front",
-                 partial(arrangement.reveal, title, focus=True), "", f"Alt+{number}")
-          for number, title in enumerate(window.panels, 1)),
+        *(view(tab, title) for tab, views in TABS.items() for title in views),
         None,
         *(Action(f"window.show_{title.lower()}", f"Show &{title}", f"Show or hide the {title} dock",
                  partial(arrangement.toggle, title), checked=partial(arrangement.is_shown, title))

@@ -5,14 +5,18 @@ import zlib
 from collections.abc import Mapping
 
 from PySide6.QtCore import QByteArray, QObject, QSize, Qt, Signal
-from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QWidget
 
+from atrous.app.panels.tabs import PanelTabs
 from atrous.app.settings import recall, remember
 
 _VERSION = 1
 _FRAME = QSize(8, 40)  # a title bar and borders, whose real size is known only once shown
-# Older settings hold the front panel's place in this order, not its title.
-_NUMBERED_PANELS = ("Timings", "Roofline", "Memory", "Tensors", "Sweep", "Problems")
+# Alt+1 counts these, and older settings hold the front view's place here. A new one goes last.
+NUMBERED_VIEWS = (
+    *("Timings", "Roofline", "Memory", "Outputs", "Sweep", "Problems"),
+    *("Scores", "Fit", "Changes"),
+)
 _Area = Qt.DockWidgetArea
 _AREAS = {
     "Layers": _Area.LeftDockWidgetArea,
@@ -32,9 +36,7 @@ class Arrangement(QObject):
     ) -> None:
         super().__init__(window)
         self._window, self._panels = window, panels
-        self.tabs = QTabWidget(documentMode=True)
-        for title, panel in panels.items():
-            self.tabs.addTab(panel, title)
+        self.tabs = PanelTabs(panels)
         self.docks: dict[str, QDockWidget] = {}
         for title, content in {**sides, "Panels": self.tabs}.items():
             dock = self.docks[title] = QDockWidget(title, window)
@@ -42,7 +44,7 @@ class Arrangement(QObject):
             dock.setWidget(content)
             dock.visibilityChanged.connect(self.changed)
         self.docks["Panels"].setTitleBarWidget(QWidget())  # the tabs say enough
-        self.tabs.currentChanged.connect(self.changed)
+        self.tabs.changed.connect(self.changed)
 
     def reset(self) -> None:
         window = self._window
@@ -65,14 +67,13 @@ class Arrangement(QObject):
         window.restoreGeometry(_unpack(recall("geometry", "")))
         self.reset()
         window.restoreState(_unpack(recall("docks", "")), _VERSION)
-        numbered = _NUMBERED_PANELS[recall("panel", 0) % len(_NUMBERED_PANELS)]
-        if front := self._panels.get(recall("front_panel", numbered)):
-            self.tabs.setCurrentWidget(front)
+        numbered = NUMBERED_VIEWS[recall("panel", 0) % len(NUMBERED_VIEWS)]
+        if (front := recall("front_panel", numbered)) in self._panels:
+            self.tabs.show_view(front)
 
     def remember(self) -> None:
         geometry, docks = self._window.saveGeometry(), self._window.saveState(_VERSION)
-        front = list(self._panels)[self.tabs.currentIndex()]
-        remember(geometry=_pack(geometry), docks=_pack(docks), front_panel=front)
+        remember(geometry=_pack(geometry), docks=_pack(docks), front_panel=self.tabs.view)
 
     def is_shown(self, title: str) -> bool:
         return not self.docks[title].isHidden()
@@ -81,12 +82,12 @@ class Arrangement(QObject):
         self.docks[title].setHidden(self.is_shown(title))
 
     def reveal(self, title: str, *, focus: bool = False) -> None:
-        """Bring a dock, or one of the tabbed panels, into sight."""
+        """Bring a dock, or one of the tabs' views, into sight."""
         dock = self.docks.get(title, self.docks["Panels"])
         dock.show()
         dock.raise_()
         if title in self._panels:
-            self.tabs.setCurrentWidget(self._panels[title])
+            self.tabs.show_view(title)
         if focus and (content := dock.widget()):
             content.setFocus(Qt.FocusReason.ShortcutFocusReason)
 

@@ -41,7 +41,7 @@ def export_graph(window: "MainWindow") -> None:
 
 def export_panel(window: "MainWindow") -> None:
     """Save a picture of the panel in sight."""
-    if isinstance(panel := window.arrangement.tabs.currentWidget(), Panel):
+    if isinstance(panel := window.arrangement.tabs.panel, Panel):
         panel.ask_to_export()
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from PySide6.QtCore import QEvent, QObject, QPoint, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QKeyEvent, QKeySequence
-from PySide6.QtWidgets import QApplication, QLineEdit, QMainWindow, QSpinBox, QWidget
+from PySide6.QtWidgets import QApplication, QLineEdit, QMainWindow, QSpinBox
 
 from atrous.app.actions import Actions
 from atrous.app.dialogs.rewrite import RewriteDialog
@@ -35,19 +36,6 @@ from atrous.app.window.status import StatusBar, Toast
 from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.schema import ModelError
 
-# Alt+1 and the settings count these, so a new one goes last.
-_TABS = (
-    "Timings",
-    "Roofline",
-    "Memory",
-    "Tensors",
-    "Sweep",
-    "Problems",
-    "Accuracy",
-    "Fit",
-    "Changes",
-)
-
 
 class MainWindow(QMainWindow):
     """The graph, the docks around it, and the menus."""
@@ -63,13 +51,9 @@ class MainWindow(QMainWindow):
         self.files, self.editing = Files(self, self.profiler), Editing(self, document)
         self.graph, self.inspector = GraphView(document), Inspector(self.profiler)
         self.layers, self.history = LayerList(document, self.graph.folding), History(self.profiler)
-        self.problems, self.changes = Problems(document), ChangesPanel(self.profiler)
-        panels = {
-            **create_panels(self.profiler),
-            "Problems": self.problems,
-            "Changes": self.changes,
-        }
-        self.panels: dict[str, QWidget] = {title: panels[title] for title in _TABS}
+        self.panels = create_panels(self.profiler)
+        self.problems = cast(Problems, self.panels["Problems"])
+        self.changes = cast(ChangesPanel, self.panels["Changes"])
         self.status, self.toast = StatusBar(self.profiler), Toast(self.graph)
         self.colourings = Chooser("What the colours in the graph stand for")
         self.rewrite: RewriteDialog | None = None
@@ -111,7 +95,7 @@ class MainWindow(QMainWindow):
             else:
                 self.profiler.open_file(path)
                 if path.suffix.lower() in PICTURE_SUFFIXES + ARRAY_SUFFIXES:
-                    self.arrangement.reveal("Tensors")
+                    self.arrangement.reveal("Outputs")
 
     def start_rewrite(self, kind: Callable[..., RewriteDialog]) -> None:
         if self.rewrite:
@@ -149,9 +133,7 @@ class MainWindow(QMainWindow):
     def fit_to_budget(self) -> None:
         """Show the Fit panel, and start a search unless one is under way."""
         self.arrangement.reveal("Fit")
-        panel = self.panels["Fit"]
-        assert isinstance(panel, FitPanel)
-        panel.ask_and_start()
+        cast(FitPanel, self.panels["Fit"]).ask_and_start()
 
     def open_subgraphs(self) -> bool:
         """Show what is inside the current layer. False if it has no subgraphs."""
@@ -221,7 +203,7 @@ class MainWindow(QMainWindow):
         self.changes.opened.connect(partial(self.arrangement.reveal, "Changes"))
         self.status.problems_wanted.connect(self.commands["window.problems"].trigger)
         self.status.budget.clicked.connect(self.commands["profile.device"].trigger)
-        self.status.accuracy.clicked.connect(self.commands["window.accuracy"].trigger)
+        self.status.accuracy.clicked.connect(self.commands["window.accuracy.scores"].trigger)
         self.colourings.activated.connect(self._choose_colouring)
         application = QApplication.instance()
         assert isinstance(application, QApplication)
@@ -256,8 +238,7 @@ class MainWindow(QMainWindow):
         self.setWindowModified(self.document.modified)
 
     def _count_problems(self) -> None:
-        count, tabs = len(self.document.problems), self.arrangement.tabs
-        tabs.setTabText(tabs.indexOf(self.problems), f"Problems ({count})" if count else "Problems")
+        self.arrangement.tabs.set_count("Problems", len(self.document.problems))
 
     def _choose_colouring(self) -> None:
         self.colour_by(self.colourings.currentData())
@@ -266,7 +247,7 @@ class MainWindow(QMainWindow):
         self._context_menu.popup(where)
 
     def _show_opened_file(self, kind: str) -> None:
-        if panel := {"profile": "Timings", "data": "Accuracy", "sample": "Tensors"}.get(kind):
+        if panel := {"profile": "Timings", "data": "Scores", "sample": "Outputs"}.get(kind):
             self.arrangement.reveal(panel)
 
     def _open_dialog_of(self, verb: str) -> None:

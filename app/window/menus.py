@@ -14,7 +14,7 @@ from atrous.app.widgets import tooltip, without_mnemonics
 if TYPE_CHECKING:
     from atrous.app.window.main import MainWindow
 
-_SUBMENUS = {"view.colour": "&Colour By", "view.theme": "&Theme"}
+_SUBMENUS = {"view.colour": "&Colour By", "view.theme": "&Theme", "window.profile": "Pr&ofile"}
 _CONTEXT = (
     *("layer.edit", "layer.subgraphs", "layer.rename", "rewrite.dilate", None),
     *("layer.insert", "layer.add", "layer.replace", "layer.connect", None),

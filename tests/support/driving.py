@@ -1,9 +1,10 @@
 """Working the window as a user does: by clicks and keys."""
 
 import time
+import warnings
 
-from PySide6.QtCore import QCoreApplication, QEvent, Qt
-from PySide6.QtGui import QKeySequence
+from PySide6.QtCore import QCoreApplication, QEvent, QMimeData, Qt, QUrl
+from PySide6.QtGui import QDragEnterEvent, QDragMoveEvent, QDropEvent, QKeySequence
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QLineEdit, QMenu
 
@@ -56,6 +57,18 @@ class Driver:
     def open(self, path):
         self.press("Ctrl+O")
         self.name_file(path)
+
+    def drop(self, *paths, onto=None):
+        """Drag files in as the window system does, so that Qt finds the widget that takes them."""
+        data, onto = QMimeData(), onto or self.window.graph
+        data.setUrls([QUrl.fromLocalFile(path) for path in paths])
+        where = onto.mapTo(self.window, onto.rect().center())
+        for kind in (QDragEnterEvent, QDragMoveEvent, QDropEvent):
+            # Newer versions of Qt would rather have a QPointF.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                event = kind(where, Qt.DropAction.CopyAction, data, LEFT, PLAIN)
+            QApplication.sendEvent(self.window.windowHandle(), event)
+        self.settle()
 
     def press(self, *shortcuts):
         for shortcut in shortcuts:

@@ -204,7 +204,8 @@ class Monkey:
         self._point_at(self.window.graph.viewport())
 
     def _work_docks(self):
-        self._work(self.random.choice([self.window.layers, self.window.history]))
+        window = self.window
+        self._work(self.random.choice([window.layers, window.history, window.arrangement.tabs]))
 
     def _work_toolbar(self):
         self._work(self.random.choice([*self.window.findChildren(QToolBar), self.window.status]))

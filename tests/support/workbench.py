@@ -8,7 +8,6 @@ from PySide6.QtWidgets import (
     QFileDialog,
     QHBoxLayout,
     QLineEdit,
-    QTabWidget,
     QVBoxLayout,
     QWidget,
 )
@@ -17,6 +16,7 @@ from shiboken6 import isValid
 from atrous.app.graph import GraphView
 from atrous.app.panels import create_panels
 from atrous.app.panels.panel import Panel
+from atrous.app.panels.tabs import TABS, PanelTabs
 from atrous.app.profiler import Profiler
 from atrous.app.profiler.choosers import InputChooser, toolbar_widgets
 from atrous.engine.profiling.sources.source import Budget
@@ -42,9 +42,7 @@ class Workbench(QWidget):
         self.profiler.message.connect(self.messages.append)
         document.jobs.failed.connect(self.messages.append)
         self.profiler.times_changed.connect(self.graph.set_times)
-        self.tabs = QTabWidget()
-        for title, panel in self.panels.items():
-            self.tabs.addTab(panel, title)
+        self.tabs = PanelTabs(self.panels)
         toolbar, column = QHBoxLayout(), QVBoxLayout(self)
         for chooser in (self.backends, self.threads, self.inputs):
             toolbar.addWidget(chooser)
@@ -56,9 +54,10 @@ class Workbench(QWidget):
 
     def closeEvent(self, event):  # noqa: N802
         self.profiler.close()
+        self.panels["Changes"].other.close()
 
     def open_panel(self, title):
-        click_tab(self.tabs.tabBar(), title)
+        click_view(self.tabs, title)
         return self.panels[title]
 
 
@@ -102,6 +101,16 @@ def click_tab(bar, title):
     index = [bar.tabText(each) for each in range(bar.count())].index(title)
     QTest.mouseClick(bar, LEFT, PLAIN, bar.tabRect(index).center())
     QApplication.processEvents()
+
+
+def click_view(tabs, title):
+    """Click the tab that has this view, and then the view's button."""
+    index = [title in views for views in TABS.values()].index(True)
+    click_tab(tabs.bar, tabs.bar.tabText(index))
+    if button := tabs.buttons.get(title):
+        assert button.isVisible()
+        QTest.mouseClick(button, LEFT)
+        QApplication.processEvents()
 
 
 def choose(chooser, text):

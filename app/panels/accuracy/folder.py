@@ -54,7 +54,6 @@ class FolderView(TensorView):
     """The view of agreement over a folder."""
 
     title = "Agreement"
-    tip = "Agreement, drift and saturation over the test folder"
     input_chosen = Signal(Path)
 
     def __init__(self, profiler: Profiler) -> None:

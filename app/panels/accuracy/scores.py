@@ -93,7 +93,6 @@ class ScoresView(TensorView):
     """The view of the scores. They come from the profiler; its own work draws one sample."""
 
     title = "Scores"
-    tip = "Accuracy on the test folder: the classes that lost most, and the samples that changed"
     input_chosen = Signal(Path)
 
     def __init__(self, profiler: Profiler) -> None:

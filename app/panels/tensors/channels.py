@@ -68,7 +68,6 @@ class ChannelsView(TensorView):
     """The view of a tensor's channels and histogram."""
 
     title = "Layer"
-    tip = "The channels and histogram of the selected layer's output"
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)

@@ -66,7 +66,6 @@ class DriftView(TensorView):
     """The view of drift, layer by layer."""
 
     title = "Drift"
-    tip = "How far each layer's values lie from the other side's"
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)

@@ -53,7 +53,6 @@ class OutputsView(TensorView):
     """The view of each side's prediction."""
 
     title = "Outputs"
-    tip = "Top labels, a segmentation overlay or detection boxes, before and after"
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)

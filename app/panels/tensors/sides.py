@@ -1,4 +1,4 @@
-"""The two things that the Tensors panel compares."""
+"""The two things that the Accuracy panel compares."""
 
 from dataclasses import dataclass, replace
 

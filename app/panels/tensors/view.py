@@ -1,4 +1,4 @@
-"""What each view of the Tensors and Accuracy panels provides."""
+"""What each view of the Accuracy panel provides."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
@@ -20,7 +20,6 @@ class TensorView(QWidget):
     """A view of values. Its ``work`` runs on a worker when the sides or ``question`` change."""
 
     title: ClassVar[str]
-    tip: ClassVar[str]
     changed = Signal()  # by one of its own controls
 
     def __init__(self, document: Document) -> None:

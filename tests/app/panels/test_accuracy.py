@@ -26,7 +26,6 @@ from support.workbench import (
     choose,
     click_column,
     click_row,
-    click_tab,
     column_texts,
     layer_id,
     set_layer,
@@ -39,9 +38,7 @@ def show(bench, qtbot):
     bench.profiler.set_live(False)
 
     def show(view="Scores"):
-        panel = bench.open_panel("Accuracy")
-        settle(qtbot, bench.profiler)
-        click_tab(panel.tabs, view)
+        panel = bench.open_panel(view)
         settle(qtbot, bench.profiler)
         return panel
 
@@ -115,7 +112,7 @@ def test_a_sample_comes_first_and_a_button_scores_the_rest(bench, show, tmp_path
     bench.profiler.open_file(folder)
     assert "5 of 9 samples" in show().summary.text()
     with bench.profiler.queue._turn:
-        QTest.mouseClick(bench.panels["Accuracy"].more, LEFT)
+        QTest.mouseClick(bench.panels["Scores"].more, LEFT)
         bench.document.jobs.cancel()
     assert show().more.text() == "Resume"
     QTest.mouseClick(show().more, LEFT)
@@ -143,7 +140,7 @@ def test_masks_show_their_difference_and_a_click_enlarges_them(bench, show, tmp_
     assert large.images[3].area.width() > 2 * gallery.images[3].area.width()
 
 
-def test_a_yolo_is_drawn_beside_its_labels_and_in_tensors(bench, show, tmp_path, qtbot):
+def test_a_yolo_is_drawn_beside_its_labels_and_in_outputs(bench, show, tmp_path, qtbot):
     head = np.zeros((1, 6, 84))
     head[0, :, 0] = 32, 32, 32, 16, 0, 0.9
     bench.document.open(constant_outputs(head))
@@ -157,7 +154,7 @@ def test_a_yolo_is_drawn_beside_its_labels_and_in_tensors(bench, show, tmp_path,
     assert answer[:5] == pytest.approx(label[:5])
     panel.scores.samples.setFocus()
     QTest.keyClick(panel.scores.samples, Qt.Key.Key_Return)
-    tensors = bench.open_panel("Tensors")
+    tensors = bench.open_panel("Outputs")
     settle(qtbot, bench.profiler)
     assert tensors.outputs.pictures[1].boxes[0][:4] == (0.375, 0.25, 0.625, 0.75)
     assert "assumed a YOLO head: centre, size and class scores, in pixels" in tensors.summary.text()

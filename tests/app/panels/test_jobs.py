@@ -1,40 +1,24 @@
 """Whole jobs, in the main window, on published models."""
 
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
-from PySide6.QtGui import QDropEvent
-
 from atrous.engine.timings.statistics import Verdict
 from atrous.schema.analysis.summary import total_macs
-from support.driving import LEFT, PLAIN
 from support.shared import ARMNN, CORPUS, MODELS, needs_shared
-from support.workbench import click_column, click_header, click_tab, column_texts, settle
+from support.workbench import click_column, click_header, click_view, column_texts, settle
 
 pytestmark = needs_shared
 
 
-def drop(user, *paths):
-    data = QMimeData()
-    data.setUrls([QUrl.fromLocalFile(path) for path in paths])
-    user.window.dropEvent(
-        QDropEvent(QPointF(600, 200), Qt.DropAction.CopyAction, data, LEFT, PLAIN)
-    )
-    user.settle()
-
-
-def show(user, qtbot, title, view=None):
+def show(user, qtbot, title):
     panel = user.window.panels[title]
-    click_tab(user.window.arrangement.tabs.tabBar(), title)
+    click_view(user.window.arrangement.tabs, title)
     settle(qtbot, user.window.profiler)
-    if view:
-        click_tab(panel.tabs, view)
-        settle(qtbot, user.window.profiler)
     return panel
 
 
 def test_shrink_deeplab_until_it_is_twice_as_fast_and_check_a_photo(user, qtbot):
     profiler = user.window.profiler
     photo, labels = MODELS / "photos" / "astronaut.png", MODELS / "labels" / "pascal_voc.txt"
-    drop(user, MODELS / "deeplabv3_257_f32.tflite", photo, labels)
+    user.drop(MODELS / "deeplabv3_257_f32.tflite", photo, labels)
     profiler.set_threads(1)
     sweep = show(user, qtbot, "Sweep")
     user.choose(sweep.setting, "Input size")
@@ -51,7 +35,7 @@ def test_shrink_deeplab_until_it_is_twice_as_fast_and_check_a_photo(user, qtbot)
     assert profiler.result.macs < total_macs(user.document.original) / 2
     assert profiler.cost_of(user.document.network).text.startswith("-")
 
-    tensors = show(user, qtbot, "Tensors", "Outputs")
+    tensors = show(user, qtbot, "Outputs")
     for table in tensors.outputs.tables:
         assert set(column_texts(table, "Class")[:2]) == {"person", "background"}
     assert float(tensors.summary.text().partition("% per-pixel agreement")[0]) > 75
@@ -61,7 +45,7 @@ def test_find_the_slowest_layer_of_a_dropped_profile_try_three_ways_and_report(
     user, qtbot, tmp_path
 ):
     name = "v2308_net_inverted_residual_f32"
-    drop(user, CORPUS / f"{name}.armnn", ARMNN / "profiles" / f"{name}.json")
+    user.drop(CORPUS / f"{name}.armnn", ARMNN / "profiles" / f"{name}.json")
     assert f"imported from {name}.json" in user.window.status.figures.text()
     table = show(user, qtbot, "Timings").table
     click_header(table, "ms")
@@ -89,11 +73,11 @@ def test_find_the_slowest_layer_of_a_dropped_profile_try_three_ways_and_report(
 
 
 def test_find_where_the_int8_and_float_mobilenet_first_drift_apart(user, qtbot):
-    drop(user, MODELS / "mobilenet_v2_int8.tflite", MODELS / "photos" / "cat.png")
-    tensors = show(user, qtbot, "Tensors", "Drift")
+    user.drop(MODELS / "mobilenet_v2_int8.tflite", MODELS / "photos" / "cat.png")
+    tensors = show(user, qtbot, "Drift")
     user.choose(tensors.reference, "Another file…")
     user.name_file(MODELS / "mobilenet_v2_f32.tflite")
-    drift = show(user, qtbot, "Tensors").drift
+    drift = show(user, qtbot, "Drift").drift
     assert len(drift.answer.rows) > 50
     assert all(column_texts(drift.table, "Steps")[:50])
     user.click(drift.jump)
@@ -104,6 +88,6 @@ def test_find_where_the_int8_and_float_mobilenet_first_drift_apart(user, qtbot):
     graph = user.window.graph
     assert graph.viewport().rect().contains(graph.position_of(first.drift.after.layer))
 
-    summary = show(user, qtbot, "Tensors", "Layer").summary.text()
+    summary = show(user, qtbot, "Layer").summary.text()
     assert "steps" in summary
     assert "saturated" in summary

@@ -25,7 +25,7 @@ from support.workbench import (
     settle,
 )
 
-TITLES = ["Timings", "Roofline", "Memory", "Tensors", "Sweep"]
+TITLES = ["Timings", "Roofline", "Memory", "Outputs", "Sweep"]
 
 
 def plain(tip):

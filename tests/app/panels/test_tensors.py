@@ -20,7 +20,6 @@ from support.workbench import (
     PLAIN,
     answer_file_dialog,
     choose,
-    click_tab,
     column_texts,
     layer_id,
     set_layer,
@@ -33,9 +32,7 @@ def show(bench, qtbot):
     bench.profiler.set_live(False)
 
     def show(view):
-        panel = bench.open_panel("Tensors")
-        settle(qtbot, bench.profiler)
-        click_tab(panel.tabs, view)
+        panel = bench.open_panel(view)
         settle(qtbot, bench.profiler)
         return panel
 

@@ -1,7 +1,7 @@
 from atrous.schema import apply_recipe, save
 from atrous.schema.edits.commands import SetParameters
 from support.networks import small_classifier
-from support.workbench import click_row, click_tab, column_texts, settle
+from support.workbench import click_row, click_view, column_texts, settle
 
 
 def marked(document):
@@ -9,15 +9,15 @@ def marked(document):
 
 
 def test_edits_are_listed_and_marked_while_the_panel_is_in_sight(user, window, qtbot):
-    tabs, panel = window.arrangement.tabs.tabBar(), window.changes
-    click_tab(tabs, "Changes")
+    tabs, panel = window.arrangement.tabs, window.changes
+    click_view(tabs, "Changes")
     settle(qtbot, window.profiler)
     assert panel.is_empty
     user.document.apply(SetParameters(("depthwise",), ("dilation=2",)))
     settle(qtbot, window.profiler)
     assert column_texts(panel.table, "Change") == ["dilation 1,1 → 2,2"]
     assert marked(user.document) == marked(panel.other) == {"depthwise"}
-    click_tab(tabs, "Memory")
+    click_view(tabs, "Memory")
     assert not user.document.highlight
 
 
@@ -40,7 +40,7 @@ def test_another_file_is_shown_beside_and_becomes_the_baseline(user, window, qtb
     user.press("F5")
     user.settle()
     assert window.profiler.result.comparison.before.network.source.path.name == "other.armnn"
-    for title in ("Timings", "Memory", "Tensors"):
-        click_tab(window.arrangement.tabs.tabBar(), title)
+    for title in ("Timings", "Memory", "Outputs"):
+        click_view(window.arrangement.tabs, title)
         settle(qtbot, window.profiler)
         assert not window.panels[title].is_empty

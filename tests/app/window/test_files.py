@@ -4,8 +4,6 @@ import subprocess
 import sys
 
 import pytest
-from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
-from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QApplication, QComboBox
 
 from atrous.app.example import EXAMPLE
@@ -13,7 +11,6 @@ from atrous.app.window.main import MainWindow
 from atrous.schema import load, save
 from atrous.schema.edits.commands import SetParameters
 from atrous.schema.ir.selection import find_layer
-from support.driving import LEFT, PLAIN
 from support.networks import small_classifier
 
 DILATE = SetParameters(("depthwise",), ("dilation=2",))
@@ -148,12 +145,7 @@ def test_a_ruined_network_is_not_called_verified(user, model, tmp_path):
 
 
 def test_a_model_and_its_picture_can_be_dropped(user, window, model):
-    data, picture = QMimeData(), EXAMPLE.with_suffix(".png")
-    data.setUrls([QUrl.fromLocalFile(picture), QUrl.fromLocalFile(model)])
-    details = Qt.DropAction.CopyAction, data, LEFT, PLAIN
-    QApplication.sendEvent(window, QDragEnterEvent(QPoint(600, 200), *details))
-    QApplication.sendEvent(window, QDropEvent(QPointF(600, 200), *details))
-    user.settle()
+    user.drop(picture := EXAMPLE.with_suffix(".png"), model)
     assert (user.document.path, window.profiler.feed.path) == (model, picture)
 
 

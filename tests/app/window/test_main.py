@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QMenu
 from atrous.app.dialogs.crash import CrashReporter
 from atrous.app.theme import DARK, theme
 from atrous.schema import load
+from support.workbench import click_tab
 
 
 def test_every_action_has_a_menu_entry_a_tooltip_and_its_own_keys(window):
@@ -30,9 +31,42 @@ def test_it_fits_a_small_screen(window):
     assert window.colourings.isVisible()
 
 
+def test_each_tab_offers_its_own_views_and_keeps_the_chosen_one(user, window):
+    tabs = window.arrangement.tabs
+
+    def offered():
+        return [title for title, each in tabs.buttons.items() if each.isVisible()]
+
+    assert (tabs.bar.count(), offered()) == (5, ["Timings", "Roofline", "Memory"])
+    user.click(tabs.buttons["Memory"])
+    click_tab(tabs.bar, "Variants")
+    assert (offered(), window.panels["Fit"].isVisible()) == (["Fit", "Sweep"], True)
+    click_tab(tabs.bar, "Changes")
+    assert offered() == []
+    click_tab(tabs.bar, "Profile")
+    assert (window.panels["Memory"].isVisible(), tabs.buttons["Memory"].isChecked()) == (True, True)
+    user.activate(window)
+    tabs.buttons["Memory"].setFocus()
+    user.press("Left")
+    assert window.panels["Roofline"].isVisible()
+
+
+def test_the_views_of_values_share_one_other_side(user, window):
+    user.press("Alt+4")
+    user.settle()
+    panel = window.panels["Outputs"]
+    user.choose(panel.reference, "vs reference")
+    assert panel.inputs.isVisible()
+    user.click(window.arrangement.tabs.buttons["Scores"])
+    user.settle()
+    assert (panel.view, panel.inputs.isVisible()) == (panel.scores, False)
+    assert (panel.reference.isVisible(), panel.reference.currentText()) == (True, "vs reference")
+
+
 def test_the_theme_and_the_docks_are_remembered(user, window, open_window):
-    for action in ("view.theme.dark", "window.show_history", "window.memory", "view.colour.macs"):
+    for action in ("view.theme.dark", "window.show_history", "view.colour.macs"):
         user.menu(action)
+    user.menu("window.profile.memory")
     window.close()
     theme().set_mode("light")
     again = open_window()

@@ -31,11 +31,25 @@ def test_settings_keep_their_meaning(open_window, home):
     assert user.dialog.formats.currentText() == "Arm NN 20.08"
 
 
-def test_the_panel_in_front_is_remembered(open_window):
+@pytest.mark.parametrize(
+    ("number", "view"),
+    list(enumerate(["Timings", "Roofline", "Memory", "Outputs", "Sweep", "Problems"])),
+)
+def test_a_panels_number_leads_where_it_did(open_window, number, view):
+    remember(panel=number)
+    user = Driver(window := open_window())
+    assert (window.arrangement.tabs.view, window.panels[view].isVisible()) == (view, True)
+    user.press("Alt+9", f"Alt+{number + 1}")
+    assert window.arrangement.tabs.view == view
+
+
+def test_the_view_in_front_is_remembered(open_window):
     window = open_window()
-    window.arrangement.reveal("Accuracy")
+    window.arrangement.reveal("Drift")
     window.close()
-    assert open_window().panels["Accuracy"].isVisible()
+    Driver(window := open_window()).settle()
+    panel = window.panels["Drift"]
+    assert (panel.isVisible(), panel.view) == (True, panel.drift)
 
 
 def test_a_journal_is_recovered_with_its_history(user, home, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from atrous.schema.edits.commands import Add, Connect, Rename, SetParameters
 from atrous.schema.edits.recipes import format_recipe
 from atrous.schema.ir.graph import Use
 from support.driving import CTRL
-from support.workbench import click_tab, column_texts
+from support.workbench import click_view, column_texts
 
 
 def select(user, first, *others):
@@ -85,10 +85,7 @@ def test_one_cause_is_one_short_row(user, window):
     joined = ";".join(f"model/block_{n}/add" for n in range(12))
     document.apply(SetParameters(("depthwise",), ("stride=2",)), Rename("add", joined))
     document.apply(*(Add("TanH", name) for name in ("stem", "expand", "input")))
-    click_tab(
-        window.arrangement.tabs.tabBar(),
-        window.arrangement.tabs.tabText(window.arrangement.tabs.indexOf(panel)),
-    )
+    click_view(window.arrangement.tabs, "Problems")
     error, unread = column_texts(panel.rows, "Problem")
     assert "block_0/add (@" in error
     assert "block_1" not in error + window.inspector.problem.message.text()
