@@ -152,6 +152,8 @@ class ChangesPanel(Panel):
         if self.document.highlight == stale:
             self.document.set_highlight(())
         shown = self.other.network
+        if self.is_empty:
+            self.show_hint("Comparing…")
 
         def work(_: Job) -> Diff:
             diff = diff_networks(before, after)
@@ -162,7 +164,9 @@ class ChangesPanel(Panel):
         def show(diff: Diff) -> None:
             self._diff, self.rows = diff, [_row(before, after, each) for each in diff.changes]
             if diff.changes and before is not self.other.network:
+                self._choosing = True  # its empty selection is no choice of the user's
                 self.other.open(before)
+                self._choosing = False
             self.other.set_highlight(each.before for each in diff.changes if each.before)
             self.refresh()
 

@@ -21,6 +21,15 @@ def test_edits_are_listed_and_marked_while_the_panel_is_in_sight(user, window, q
     assert not user.document.highlight
 
 
+def test_looking_at_the_changes_keeps_the_selection(user, window, qtbot):
+    user.document.apply(SetParameters(("depthwise",), ("dilation=2",)))
+    user.click_layer("depthwise")
+    click_view(window.arrangement.tabs, "Changes")
+    settle(qtbot, window.profiler)
+    assert not window.changes.is_empty
+    assert user.document.selection == (user.layer("depthwise").id,)
+
+
 def test_another_file_is_shown_beside_and_becomes_the_baseline(user, window, qtbot, tmp_path):
     recipe = "atrous recipe 1\nremove softmax\ninsert TanH add name=squash\n"
     save(apply_recipe(small_classifier(), recipe), tmp_path / "other.armnn")
