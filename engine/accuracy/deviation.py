@@ -17,12 +17,14 @@ class Deviation:
     rms: float  # of the differences, over that of the baseline
     steps: float | None  # `largest` in quantization steps, if either side has any
     resampled: bool = False  # the two are images of different sizes
+    rescaled: bool = False  # each channel's gain was taken out first
 
     def __str__(self) -> str:
         steps = (
             "" if self.steps is None else f", {_plain(self.steps)} step{'s' * (self.steps != 1)}"
         )
-        return f"{_plain(100 * self.relative)}%{steps}{' after resizing' * self.resampled}"
+        how = " after resizing" * self.resampled + " after rescaling channels" * self.rescaled
+        return f"{_plain(100 * self.relative)}%{steps}{how}"
 
 
 def _plain(value: float) -> str:

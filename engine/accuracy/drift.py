@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from atrous.engine.accuracy.deviation import Deviation, compare_values
 from atrous.engine.accuracy.input_adaptation import paired_workloads
 from atrous.engine.accuracy.tensors import (
@@ -15,10 +17,10 @@ from atrous.engine.accuracy.tensors import (
 from atrous.engine.program import Progress, no_progress
 from atrous.engine.workload import Workload
 from atrous.schema.analysis.matching import match_layers, matching_boundaries
-from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.ir.graph import Layer, LayerId, Port
 from atrous.schema.ir.network import Network
 from atrous.schema.layers.activation import Activation
-from atrous.schema.layers.boundary import Constant
+from atrous.schema.layers.boundary import Constant, Output
 from atrous.schema.tensors import FLOAT16, Array, TensorInfo
 
 _MOST_KEPT_BYTES = 2**29  # in one pass; a larger network is run several times
@@ -28,6 +30,7 @@ _ROUNDING_FLOAT16 = 0.02
 _ROUNDING_INTEGERS = 0.05
 _MOST_ROUNDING = 0.25  # as between a quantized network and its float twin
 _GROWTH = 4  # by which a layer can amplify the coarse rounding of those before it
+_FEWEST_FOR_A_GAIN = 16  # values in a channel; a gain would explain anything of fewer
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,7 @@ def measure_drift(
     old, new = before.network, after.network
     pairs = list(dict.fromkeys(_comparable_ports(old, new)))
     rows: list[LayerDrift] = []
+    without_gains: dict[int, Deviation] = {}  # by row, where that is what rounding explains
     inherited = 0.0
     for batch in _batches(old, new, pairs):
         progress(len(rows), len(pairs), "Running")
@@ -77,10 +81,18 @@ def measure_drift(
             values = old_values[first], new_values[second]
             infos = tensor_info(old, first), tensor_info(new, second)
             found = deviation(old, first, values[0], new, second, values[1])
-            diverges = found is None or _beyond_rounding(found, _rounding(*infos), inherited)
-            if found and not diverges and _rounding(*infos) > _ROUNDING_FLOAT32:
-                inherited = max(inherited, found.rms)
+            rounding = _rounding(*infos)
+            diverges = found is None or _beyond_rounding(found, rounding, inherited)
+            explained = None if diverges else found
+            if found and rounding == _MOST_ROUNDING:
+                sides = channels_last(old, first, values[0]), channels_last(new, second, values[1])
+                rest = _without_gains(*sides, _step(*infos))
+                if rest and rest.rms < min(found.rms / 2, rounding):
+                    explained = without_gains[len(rows)] = rest
+            if explained and rounding > _ROUNDING_FLOAT32:
+                inherited = max(inherited, explained.rms)
             rows.append(LayerDrift(first, second, found, diverges, *map(saturation, infos, values)))
+    _allow_for_equalization(new, rows, without_gains)
     return Drift(tuple(rows), tuple(output_deviations(old, before.run(), new, after.run())))
 
 
@@ -130,9 +142,43 @@ def deviation(
             second, resampled = resample(second, first.shape[1:3]), True
         else:
             return None
-    infos = tensor_info(before, old_port), tensor_info(after, new_port)
-    step = max((max(each.quantization.scales) for each in infos if each.quantization), default=0)
+    step = _step(tensor_info(before, old_port), tensor_info(after, new_port))
     return replace(compare_values(first.ravel(), second.ravel(), step), resampled=resampled)
+
+
+def _step(*infos: TensorInfo) -> float:
+    return max((max(each.quantization.scales) for each in infos if each.quantization), default=0)
+
+
+def _without_gains(old: Array, new: Array, step: float) -> Deviation | None:
+    """The deviation once each channel, on the last axis, is scaled to fit the baseline best."""
+    if old.shape != new.shape or not old.size or np.prod(old.shape[:-1]) < _FEWEST_FOR_A_GAIN:
+        return None
+    old, new = (each.reshape(-1, old.shape[-1]) for each in (old, new))
+    with np.errstate(all="ignore"):
+        gains = np.einsum("ic,ic->c", old, new) / np.einsum("ic,ic->c", old, old)
+    gains = np.where(np.isfinite(gains) & (gains > 0), gains, 1)
+    return replace(compare_values(old, new / gains, step), rescaled=True)
+
+
+def _allow_for_equalization(
+    network: Network, rows: list[LayerDrift], without_gains: dict[int, Deviation]
+) -> None:
+    """Take out the gains that later layers undo. One that lasts, as of a wrong scale, is drift."""
+    places = {row.after: place for place, row in enumerate(rows)}
+    lasts: dict[LayerId, bool] = {}  # whether a difference in its input goes on
+    for layer in reversed(network.order):
+        lasts[layer.id] = isinstance(layer.op, Output)
+        for port in layer.ports:
+            goes_on = any(lasts.get(use.layer, True) for use in network.uses.get(port, ()))
+            if (place := places.get(port)) in without_gains:
+                if not goes_on:
+                    rows[place] = replace(
+                        rows[place], deviation=without_gains[place], diverges=False
+                    )
+            elif place is not None:
+                goes_on = rows[place].diverges
+            lasts[layer.id] |= goes_on
 
 
 def _rounding(old: TensorInfo, new: TensorInfo) -> float:

@@ -15,7 +15,7 @@ from atrous.app.panels.table import Column, Table
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import NOTHING_TO_COMPARE, TensorView
 from atrous.app.theme import theme
-from atrous.app.widgets import Chooser, button, short_name
+from atrous.app.widgets import Chooser, button, counted, short_name
 from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import LayerDrift, measure_drift, worst
 from atrous.schema.errors import ModelError
@@ -106,6 +106,8 @@ class DriftView(TensorView):
         self.table.show_rows(_columns(answer.rows), answer.rows, self._describe)
         self._draw(answer.rows, first)
         outputs = f"outputs drift {answer.outputs}" if answer.outputs else "output shapes differ"
+        if count := sum(bool(row.figure("rescaled")) for row in answer.rows):
+            outputs += f" · {counted(count, 'equalized layer')} scaled back"
         if first is None:
             return f"No layer differs by more than rounding · {outputs}"
         row = answer.rows[first]

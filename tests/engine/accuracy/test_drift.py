@@ -9,6 +9,7 @@ from atrous.engine.accuracy.agreement import measure_agreement
 from atrous.engine.accuracy.drift import deviation, measure_drift
 from atrous.engine.accuracy.input_adaptation import adapt_inputs, inputs_for_both
 from atrous.engine.accuracy.tensors import as_channels, capture, saturation
+from atrous.engine.compress import quantize
 from atrous.engine.profiling.sources.source import Budget
 from atrous.engine.profiling.sweeps import sweep
 from atrous.engine.workload import RunConfig, Workload
@@ -17,9 +18,11 @@ from atrous.schema.edits.parameters import set_parameters
 from atrous.schema.ir.graph import Tensor
 from atrous.schema.ir.selection import find_layer
 from atrous.schema.layers.activation import Activation, Function
+from atrous.schema.layers.convolution import Convolution2d
 from atrous.schema.layers.geometry import Layout
 from atrous.schema.passes.layout.convert import convert_layout
 from atrous.schema.tensors import FLOAT32, INT8, UINT8, Quantization, TensorInfo
+from support.calibration import samples_for
 from support.networks import SeededBuilder, small_classifier
 from support.shared import MODELS, needs_shared
 
@@ -67,6 +70,25 @@ def test_the_edited_layer_is_the_first_to_diverge(values):
     drift = measure_drift(*workloads(NETWORK, set_parameters(NETWORK, DEPTHWISE.id, **values)))
     assert drift.first_diverging.after == DEPTHWISE.port()
     assert drift.outputs[0].relative > 0
+
+
+@pytest.mark.parametrize("is_undone", [True, False])
+def test_a_channels_gain_is_drift_only_if_it_lasts(tmp_path, is_undone):
+    def network(gains, undone):
+        net = SeededBuilder()
+        first, second = np.random.default_rng(0).normal(size=(2, 4, 1, 1, 4)).astype(np.float32)
+        x = net.input((1, 8, 8, 4))
+        x = net.add(Convolution2d(), x, net.constant(first * gains.reshape(4, 1, 1, 1)), name="a")
+        return net.returning(net.add(Convolution2d(), x, net.constant(second / undone), name="b"))
+
+    ones, gains = np.ones(4, np.float32), np.float32([1, 3, 2, 4])
+    scaled = network(gains, gains if is_undone else ones)
+    quantized = quantize(scaled, "int8", samples_for(tmp_path, scaled)).network
+    drift = measure_drift(*workloads(network(ones, ones), quantized))
+    rows = {quantized[each.after.layer].name: each for each in drift.layers}
+    assert drift.first_diverging is (None if is_undone else rows["a"])
+    assert (rows["a"].deviation.rms < 0.1, rows["a"].deviation.rescaled) == (is_undone, is_undone)
+    assert ("after rescaling" in str(rows["a"].deviation)) == is_undone
 
 
 def test_a_layer_of_another_size_diverges():
