@@ -171,7 +171,20 @@ def _shapes_near(shape: Dimensions, width: int, height: int) -> Iterator[Dimensi
 
 
 def read_arrays(network: Network, path: Path) -> list[Array]:
-    """An array for each input, as an ``.npy`` or ``.npz`` file stores them."""
+    """An array for each input, from an ``.npy`` or ``.npz`` file. Axes of size 1 may be absent."""
+    arrays = _stored_arrays(network, path)
+    return [_with_axes(x, each.shape) for x, each in zip(arrays, network.inputs, strict=True)]
+
+
+def _with_axes(array: Array, shape: Dimensions | None) -> Array:
+    if shape is None or (array.ndim == len(shape) and any(isinstance(x, Symbol) for x in shape)):
+        return array
+    if array.squeeze().shape == tuple(size for size in shape if size != 1):
+        return array.reshape(shape)
+    return array[np.newaxis] if array.ndim == len(shape) - 1 else array
+
+
+def _stored_arrays(network: Network, path: Path) -> list[Array]:
     with path.open("rb") as file:
         loaded = np.load(file)
         if isinstance(loaded, np.ndarray):

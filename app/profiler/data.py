@@ -15,12 +15,16 @@ from atrous.app.settings import recall_for, remember_for
 from atrous.engine.accuracy.labels import Labels, read_labels
 from atrous.engine.accuracy.samples import Samples
 from atrous.engine.accuracy.scorer import Scorer
+from atrous.engine.inputs import ARRAY_SUFFIXES, PICTURE_SUFFIXES
 from atrous.engine.preprocessing import Preprocessing
 from atrous.schema.errors import ModelError
 from atrous.schema.ir.network import Network
 
 _MOST_LISTED = 20_000  # of a dropped folder's files, since the window waits for that
 _PATHS = ("folder", "calibration", "labels")
+WHAT_SAMPLES_ARE = (
+    "Samples are pictures, or the model's inputs as .npy or .npz files; audio is not decoded"
+)
 SHARED_FOLDER = "the test folder also calibrates, which flatters a quantized or pruned network"
 
 
@@ -41,17 +45,26 @@ class DataChoice:
         return self.folder is not None and self.folder == self.calibration
 
     def with_folder(self, folder: Path) -> "DataChoice":
-        """With a dropped folder. One without labels calibrates, and never displaces one with."""
+        """With a dropped folder. One without labels calibrates, and never displaces one with.
+
+        ModelError if it plainly holds no samples.
+        """
         if _may_hold_labels(folder):
             return replace(self, folder=folder)
+        if not _may_hold(folder, ARRAY_SUFFIXES + PICTURE_SUFFIXES):
+            raise ModelError(f"it holds no samples. {WHAT_SAMPLES_ARE}", path=folder)
         kept = self.folder if self.folder and _may_hold_labels(self.folder) else folder
         return replace(self, folder=kept, calibration=folder)
 
 
 def _may_hold_labels(folder: Path) -> bool:
+    return _may_hold(folder, (".json",))
+
+
+def _may_hold(folder: Path, suffixes: tuple[str, ...]) -> bool:
     with suppress(OSError), os.scandir(folder) as entries:
         shown = (each for each in islice(entries, _MOST_LISTED) if not each.name.startswith("."))
-        return any(each.is_dir() or each.name.lower().endswith(".json") for each in shown)
+        return any(each.is_dir() or each.name.lower().endswith(suffixes) for each in shown)
     return True  # reading it will say what is wrong
 
 

@@ -1,5 +1,6 @@
 """The profiler's state: how to run, on what, against which baseline, and what was found."""
 
+import mimetypes
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from atrous.app import units
 from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.profiler.baseline import Baseline
-from atrous.app.profiler.data import Data
+from atrous.app.profiler.data import WHAT_SAMPLES_ARE, Data
 from atrous.app.profiler.devices import is_elsewhere, recall_device, remember_device
 from atrous.app.profiler.feed import Feed
 from atrous.app.profiler.results import NO_DIFFERENCE, Cost, Result, cost_between, main_figure
@@ -36,6 +37,7 @@ from atrous.engine.timings.statistics import Difference
 from atrous.engine.workload import RunConfig
 from atrous.schema.analysis.summary import total_macs
 from atrous.schema.diagnosis import find_problems
+from atrous.schema.errors import ModelError
 from atrous.schema.ir.graph import LayerId
 from atrous.schema.ir.network import Network
 from atrous.schema.tensors import Array
@@ -226,10 +228,7 @@ class Profiler(QObject):
     def open_file(self, path: Path) -> None:
         """Take a folder as data, a picture or arrays as the input, else a profile or labels."""
         if path.is_dir():
-            self.data.choose(choice := self.data.choice.with_folder(path.absolute()))
-            if choice.calibration == path.absolute():
-                self.document.notice.emit(f"{path.name} is now the calibration folder")
-            self.file_opened.emit("data")
+            self._open_folder(path.absolute())
             return
         if path.suffix.lower() in ARRAY_SUFFIXES + PICTURE_SUFFIXES:
             self.open_input(path)
@@ -237,6 +236,8 @@ class Profiler(QObject):
         network = self.document.network
 
         def read(job: Job) -> Result | Path:
+            if (mimetypes.guess_type(path)[0] or "").startswith(("audio/", "video/")):
+                raise ModelError(f"it is a recording. {WHAT_SAMPLES_ARE}", path=path)
             return _import(network, path) if looks_like_profile(path) else _checked_labels(path)
 
         self._files["text"].start(f"Reading {path.name}", read, self._take_file)
@@ -280,6 +281,17 @@ class Profiler(QObject):
         self._files["report"].start(
             f"Writing {path.name}", write, lambda _: self.document.notice.emit(saved)
         )
+
+    def _open_folder(self, folder: Path) -> None:
+        try:
+            choice = self.data.choice.with_folder(folder)
+        except ModelError as error:
+            self.document.jobs.failed.emit(str(error))
+            return
+        self.data.choose(choice)
+        if choice.calibration == folder:
+            self.document.notice.emit(f"{folder.name} is now the calibration folder")
+        self.file_opened.emit("data")
 
     def _take_file(self, content: Result | Path) -> None:
         if isinstance(content, Path):

@@ -62,7 +62,7 @@ class AccuracyPanel(Panel):
     def build(self) -> QWidget:
         profiler, document = self.profiler, self.document
         self.scores, self.folder = ScoresView(profiler), FolderView(profiler)
-        self.outputs, self.channels = OutputsView(document), ChannelsView(document)
+        self.outputs, self.channels = OutputsView(profiler), ChannelsView(document)
         self.drift = DriftView(document)
         views = self.scores, self.folder, self.outputs, self.channels, self.drift
         self.views, self._stack = {view.title: view for view in views}, QStackedWidget()
@@ -112,7 +112,7 @@ class AccuracyPanel(Panel):
         return self._chosen in (ScoresView.title, FolderView.title)
 
     def _follow_scores(self) -> None:
-        if self._is_of_folder:
+        if self._is_of_folder or self._chosen == OutputsView.title:
             self.invalidate()
 
     def _follow_selection(self) -> None:

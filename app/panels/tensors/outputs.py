@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from atrous.app import units
-from atrous.app.document import Document
 from atrous.app.jobs import Job
 from atrous.app.panels.panel import side_by_side
 from atrous.app.panels.table import Column, Table
 from atrous.app.panels.tensors.images import ArrayImage, class_colour, input_picture, overlay
 from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import TensorView
+from atrous.app.profiler import Profiler
 from atrous.engine.accuracy.deviation import Deviation
 from atrous.engine.accuracy.drift import output_deviations, output_port, worst
+from atrous.engine.accuracy.labels import Labels, embedded_labels
 from atrous.engine.accuracy.postprocess import (
     CONFIDENT,
     Box,
@@ -54,14 +55,27 @@ class OutputsView(TensorView):
 
     title = "Outputs"
 
-    def __init__(self, document: Document) -> None:
-        super().__init__(document)
+    def __init__(self, profiler: Profiler) -> None:
+        super().__init__(profiler.document)
+        self._profiler = profiler
         self.pictures = [ArrayImage(), ArrayImage()]
         self.tables = [Table("Outputs before"), Table("Outputs now")]
         parts = [self.pictures[0], self.tables[0], self.pictures[1], self.tables[1]]
         self.row.addWidget(side_by_side(parts, [5, 4, 5, 4]))
 
+    def question(self) -> tuple[str, ...]:
+        """The class names that scoring found in the test folder, if nothing else gives any."""
+        profiler, document = self._profiler, self.document
+        if not (profiler.data.labels or embedded_labels(document.network)):
+            for network in (document.network, document.original):
+                if found := profiler.scores.of(profiler.subject(network)).evaluation:
+                    return found.names.lines if any(found.names.lines) else ()
+        return ()
+
     def work(self, sides: Sides) -> Callable[[Job], OutputsAnswer]:
+        names = self.question()
+        labels = Labels("the test folder", (dict(enumerate(names)),)) if names else sides.labels
+
         def run(job: Job) -> OutputsAnswer:
             workloads = sides.workloads(job)
             job(0, 0, "Running")
@@ -71,10 +85,10 @@ class OutputsView(TensorView):
                 old, new = (workload.network for workload in workloads)
                 drift = worst(output_deviations(old, results[0], new, results[1]))
             shown = [
-                _side_outputs(side.title if sides.before else "", workload, outputs, sides)
+                _side_outputs(side.title if sides.before else "", workload, outputs, labels)
                 for side, workload, outputs in zip(sides.both, workloads, results, strict=True)
             ]
-            assumed: list[str] = []
+            assumed = ["the test folder's class names"] if names else []
             if sides.feed.path:
                 sides.feed.arrays_for(sides.after.network, assumed.append)
             assumed += shown[-1].prediction.assumed if shown[-1].prediction else ()
@@ -101,15 +115,15 @@ def _summary(answer: OutputsAnswer) -> list[str]:
             parts.append(f"{units.percent(share)} {predictions[0].measure} agreement")
         parts.append(f"drift {answer.drift}" if answer.drift else "the outputs' shapes differ")
     parts += dict.fromkeys(f"⚠ {each.note}" for each in predictions if each and each.note)
-    on = "on random values: drop a picture here" if answer.is_random else f"on {answer.feed_name}"
+    on = "on random values: drop an input here" if answer.is_random else f"on {answer.feed_name}"
     return [*parts, on, *(f"assumed {each}" for each in answer.assumed)]
 
 
 def _side_outputs(
-    title: str, workload: Workload, outputs: Sequence[Array], sides: Sides
+    title: str, workload: Workload, outputs: Sequence[Array], labels: Labels | None
 ) -> SideOutputs:
     network = workload.network
-    prediction = decode_outputs(network, outputs, sides.labels)
+    prediction = decode_outputs(network, outputs, labels)
     pixels = input_picture(network, workload.inputs)
     if isinstance(prediction, Segmentation):
         pixels = overlay(pixels, prediction.classes)

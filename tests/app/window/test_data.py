@@ -1,5 +1,7 @@
 """Giving the window its data, by drops and clicks."""
 
+import wave
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from atrous.schema.layers.pooling import Pooling2d
 from atrous.schema.layers.reshaping import Reshape
 from support.data_folders import class_folders, colour_classifier, picture
 from support.networks import SeededBuilder
+from support.workbench import column_texts
 
 
 def brightness_classifier():
@@ -59,3 +62,39 @@ def test_use_it_takes_the_normalization_that_scores_higher(user, window, tmp_pat
     assert not view.adopt.isVisible()
     user.menu("profile.data")
     assert user.dialog.normalization.currentData() == "unit"
+
+
+def test_outputs_names_the_classes_as_the_scores_do(user, window, tmp_path):
+    user.document.open(colour_classifier())
+    drop(user, class_folders(tmp_path, ["apple", "basil", "cornflower"]))
+    user.click(window.arrangement.tabs.buttons["Outputs"])
+    user.settle()
+    user.settle()
+    panel = window.panels["Outputs"]
+    assert column_texts(panel.outputs.tables[1], "Class")[0] == "apple"
+    assert "assumed the test folder's class names" in panel.summary.text()
+
+
+def test_an_array_that_is_scored_is_also_an_input(user, window, tmp_path):
+    (tmp_path / "2").mkdir()
+    np.save(tmp_path / "2" / "blue.npy", np.broadcast_to([0.0, 0, 1], (8, 8, 3)))  # no batch
+    user.document.open(colour_classifier())
+    drop(user, tmp_path)
+    panel = window.panels["Scores"]
+    panel.scores.samples.setFocus()
+    user.press("Return")
+    user.settle()
+    user.settle()
+    assert (user.dialog, window.arrangement.tabs.view) == (None, "Outputs")
+    assert "on blue.npy" in panel.summary.text()
+    assert column_texts(panel.outputs.tables[1], "Class")[0] == "2"
+
+
+@pytest.mark.parametrize("name", ["", "yes.wav"])
+def test_recordings_are_refused_with_what_to_give_instead(user, window, tmp_path, name):
+    with wave.open(str(tmp_path / "yes.wav"), "wb") as recording:
+        recording.setparams((1, 2, 16000, 0, "NONE", ""))
+        recording.writeframes(bytes(3200))
+    drop(user, tmp_path / name)
+    assert "the model's inputs as .npy" in user.dialog.text()
+    assert window.profiler.data.choice == DataChoice()
