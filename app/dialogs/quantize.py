@@ -124,7 +124,9 @@ class QuantizeDialog(CalibratedDialog):
 
     def _follow_budget(self) -> None:
         drop = self._profiler.limits.drop
-        self.limited.setText("No limit" if drop is None else f"Lose at most {drop:g}")
+        self.limited.setText(
+            "Keep to a limit: none is set" if drop is None else f"Lose at most {drop:g}"
+        )
         self.limited.setEnabled(drop is not None)
         self.limited.setChecked(drop is not None)
         self.preview()

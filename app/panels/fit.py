@@ -196,7 +196,7 @@ class FitPanel(Panel):
         self._draw(found)
         outcome, accuracy, *details = found.lines()
         outcome = "Nothing fits yet" if busy and not found.chosen else outcome
-        self.notes.setText(" · ".join(map(sentence, (accuracy, *found.notes, *details))))
+        self.notes.setText(" · ".join(map(sentence, (accuracy, *details, *found.notes))))
         parts = sentence(self._state), outcome, f"Budget: {self._searched_within}"
         self.show_content(" · ".join(filter(None, parts)))
         if found.chosen and found.chosen is not self._best_shown:

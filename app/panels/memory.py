@@ -41,7 +41,7 @@ _COLUMNS: list[Column[MemoryRow]] = [
     Column("@", lambda row: row.position, "000", str),
     Column("Layer", lambda row: row.title, "x" * 18, stretches=True),
     Column("Live", lambda row: row.live, "0.00 MB", units.size),
-    Column("Output", lambda row: row.output or None, "0.00 MB", units.size),
+    Column("Output", lambda row: row.output or None, "0.00 MB", units.size, optional=True),
     Column(
         "At peak",
         lambda row: row.held or None,
@@ -78,7 +78,7 @@ class MemoryPanel(Panel):
         self.plot.clicked.connect(self._click)
         self.table.chosen.connect(self._choose)
         self.table.confirmed.connect(self._enter)
-        return side_by_side([self.plot, self.table], [3, 2])
+        return side_by_side([self.plot, self.table], [1, 1])
 
     def refresh(self) -> None:
         profiler, network = self.profiler, self.document.network

@@ -144,7 +144,9 @@ class RooflinePanel(Panel):
             y = np.log10(np.minimum(rate, bandwidth * 10**x) / 1e9)
             pen = pg.mkPen(ink, width=1.5, style=style)
             self.plot.addItem(pg.PlotCurveItem(x, y, pen=pen, antialias=True))
-            self.plot.add_text(f"{name} arithmetic", right, y[-1], (1, 0.9), ink)
+            is_top = rate == max(each for _, each in roofs)  # the other's name goes below it
+            anchor = 1, 0.9 if is_top else 0.1
+            self.plot.add_text(f"{name} arithmetic", right, y[-1], anchor, ink)
         self.plot.add_text("memory", (left + x[1]) / 2, (y[0] + y[1]) / 2, (1, 0.9), ink)
 
     def _describe(self, number: int) -> str:

@@ -48,14 +48,16 @@ class Column(Generic[Row]):
         return _RIGHT if self.text and self.title != POSITION else _LEFT
 
 
-def _widest_text(column: Column[Row], rows: Sequence[Row]) -> str:
-    """Text as wide as the column must be, for no number to lose a digit."""
-    if column.text is None:
+def _widest_text(column: Column[Row], rows: Sequence[Row]) -> str | None:
+    """Text as wide as the column must be, for no number to lose a digit; None if it has none."""
+    if column.text is None or not rows:
         return column.sample
     values = [value for value in map(column.value, rows) if value is not None]
-    is_number = values and isinstance(values[0], int | float)
-    texts = map(column.text, [min(values), max(values)] if is_number else values)
-    return re.sub("[0-9]", "0", max([column.sample, *texts], key=len))
+    if not values:
+        return None
+    if isinstance(values[0], int | float):  # a tiny number may have the most digits
+        values = [min(values), max(values), min(filter(None, values), key=abs, default=0)]
+    return re.sub("[0-9]", "0", max([column.sample, *map(column.text, values)], key=len))
 
 
 class Table(QTableView):
@@ -68,7 +70,7 @@ class Table(QTableView):
         super().__init__()
         self._columns: Sequence[Column[Any]] = ()
         self._rows: Sequence[Any] = ()
-        self._widest: list[str] = []  # of each column
+        self._widest: list[str | None] = []  # of each column
         self._order: list[int] = []
         self._describe: Callable[[int], str] = str
         self._model = TableModel(self._cell, self._header, 0, self)
@@ -161,11 +163,12 @@ class Table(QTableView):
         columns, measure = self._columns, self.fontMetrics().horizontalAdvance
         least = self.horizontalHeader().minimumSectionSize()
         widths = [
-            max(measure(text) + 12, measure(column.title) + 18, least)
+            0 if text is None else max(measure(text) + 12, measure(column.title) + 18, least)
             for column, text in zip(columns, self._widest, strict=True)
         ]
         for index, column in reversed(list(enumerate(columns))):
-            hidden = column.optional and sum(widths) > self.viewport().width()
+            is_crowded = sum(widths) > self.viewport().width()
+            hidden = not widths[index] or (column.optional and is_crowded)
             self.setColumnHidden(index, hidden)
             widths[index] *= not hidden
         elastic = sum(width for width, each in zip(widths, columns, strict=True) if each.stretches)

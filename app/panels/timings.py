@@ -109,7 +109,7 @@ class TimingsPanel(Panel):
 
         self.table.show_rows(self._columns(result, whole), rows, describe)
         self.plot.start(len(bars), describe, "ms")
-        self._draw_bars(bars, compared=result.comparison is not None)
+        self._draw_bars(bars, compared=any(row.before_ms is not None for row in bars))
 
     def _draw_bars(self, bars: list[TimingRow], *, compared: bool) -> None:
         plot, colours = self.plot, theme().colours

@@ -38,12 +38,18 @@ def describe(limits: Limits) -> str:
     """A budget in a few words; none if it has no limits."""
     parts = (
         limits.time_ms and units.milliseconds(limits.time_ms),
-        limits.memory_bytes and f"{exact_size(limits.memory_bytes)} of RAM",
-        limits.flash_bytes and f"{exact_size(limits.flash_bytes)} of flash",
+        limits.memory_bytes and f"{_comparable_size(limits.memory_bytes)} of RAM",
+        limits.flash_bytes and f"{_comparable_size(limits.flash_bytes)} of flash",
         limits.macs and units.macs(limits.macs),
         limits.drop is not None and f"{limits.drop:g} point{'s' * (limits.drop != 1)} of accuracy",
     )
     return ", ".join(each for each in parts if isinstance(each, str))
+
+
+def _comparable_size(size: int) -> str:
+    """In the decimal units of every measured size, and in binary ones too if it is round there."""
+    exact = exact_size(size)
+    return f"{exact} ({units.size(size)})" if exact.endswith("iB") else units.size(size)
 
 
 def exact_size(size: int | None) -> str:

@@ -40,7 +40,8 @@ def record_comparison(
     if large:
         findings.doubt(
             f"run in {check.place}, output '{check.output}' differs by {worst}. Rounding alone "
-            "moves it about as far on this input, so a fault could hide there: try a real input."
+            "moves it about as far on this input, so a fault could hide there: "
+            "try another input, preferably a real one."
         )
 
 

@@ -95,12 +95,15 @@ class FolderView(TensorView):
             _LAYERS, answer.clipped, lambda at: units.tip(answer.clipped[at].title, [])
         )
         self.layers.setVisible(bool(answer.clipped))
+        self.plot.setVisible(has_drift := any(file.drift for file in found.files))
         self._draw(found)
         parts = [f"over {counted(len(found.files), 'input')}"]
         if found.share is not None:
             parts[0] = f"{units.percent(found.share)} {found.measure} agreement {parts[0]}"
         if found.worst.drift:
             parts.append(f"worst drift {found.worst.drift}, on {found.worst.name}")
+        if not has_drift:
+            parts.append("the outputs' shapes differ")
         if found.skipped:
             parts.append(f"⚠ skipped {len(found.skipped)}: {found.skipped[0]}")
         return " · ".join(parts)

@@ -100,7 +100,7 @@ class ScoresView(TensorView):
         self._profiler, self._data, self._scores = profiler, profiler.data, profiler.scores
         self.classes, self.samples = Table("Classes"), Table("Samples")
         self.gallery, self.notes = Gallery(), Line()
-        self.notes.setContentsMargins(6, 0, 6, 2)
+        self.notes.setContentsMargins(0, 0, 0, 2)
         self._subjects: dict[str, Subject] = {}
         self._listed: object = None
         self._rows: list[SampleRow] = []
@@ -109,6 +109,8 @@ class ScoresView(TensorView):
         self._better: str | None = None
         self.adopt = button("Use It", "Use the normalization that scores higher", self._adopt)
         column, top = QVBoxLayout(), QHBoxLayout()
+        top.setContentsMargins(6, 0, 6, 0)
+        top.setSpacing(6)
         top.addWidget(self.adopt)
         top.addWidget(self.notes, 1)
         column.addLayout(top)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyqtgraph as pg
 from PIL import ImageColor
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QSpinBox
 
 from atrous.app import units
@@ -80,6 +81,7 @@ class ChannelsView(TensorView):
         self.channel.setToolTip("The channel to show; a click on the picture chooses one too")
         self.channel.valueChanged.connect(self._draw_pictures)
         self.controls = [self.channel]
+        self._drawn_for = 1.0  # the shape of the room that the mosaics were made for
         self._tiles: dict[ArrayImage, Callable[[int, int], tuple[int, int, int]]] = {}
         for picture in self.pictures:
             picture.clicked.connect(self._toggle_channel)
@@ -109,7 +111,17 @@ class ChannelsView(TensorView):
         parts = [f"drift {answer.drift}"] if answer.drift else []
         return " · ".join([*parts, *now.saturation, answer.figures, answer.name])
 
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if not 0.8 < self._room / self._drawn_for < 1.25:
+            self._draw_pictures()
+
+    @property
+    def _room(self) -> float:
+        """The width over the height that a mosaic has."""
+        return max(self.width() * 0.35, 1) / max(self.height() - 20, 1)
+
     def _draw_pictures(self) -> None:
+        self._drawn_for = self._room
         if answer := self.answer:
             for side, picture in zip(answer.sides[::-1], self.pictures[::-1], strict=False):
                 self._draw_mosaic(picture, side, answer.span)
@@ -117,8 +129,7 @@ class ChannelsView(TensorView):
     def _draw_mosaic(self, picture: ArrayImage, side: Captured, span: tuple[float, float]) -> None:
         first = max(self.channel.value(), 0)
         planes = side.planes[first : first + (1 if self.channel.value() >= 0 else _MOST_TILES)]
-        shape = max(self.width() * 0.35, 1) / max(self.height() - 20, 1)
-        pixels, locate = _mosaic(planes, span, shape)
+        pixels, locate = _mosaic(planes, span, self._room)
 
         def place(row: int, column: int) -> tuple[int, int, int]:
             tile, y, x = locate(row, column)

@@ -5,6 +5,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from atrous.app.profiler.data import DataChoice
+from atrous.app.profiler.device_dialog import choose_budget
 from atrous.engine.profiling import Limits
 from atrous.engine.search.variants import Variants
 from atrous.schema import total_macs
@@ -47,6 +48,15 @@ def test_it_asks_for_what_it_lacks(panel, press):
     assert "Budget: 1 point of accuracy" in panel.summary.text()
     press(QApplication.activeModalWidget().ok)
     assert panel.hint.text().startswith("Choose a calibration folder")
+
+
+def test_the_budget_is_in_the_units_of_the_candidates(panel, press):
+    choose_budget(panel.profiler, panel)
+    budget = QApplication.activeModalWidget()
+    QTest.keyClicks(budget.memory, "40 KiB")
+    QTest.keyClicks(budget.flash, "222790")
+    press(budget.ok)
+    assert "Budget: 40 KiB (41.0 kB) of RAM, 223 kB of flash" in panel.summary.text()
 
 
 def test_candidates_apply_as_one_step_beside_pinned_variants(panel, press, qtbot):
