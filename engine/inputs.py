@@ -177,7 +177,12 @@ def read_arrays(network: Network, path: Path) -> list[Array]:
 
 
 def _with_axes(array: Array, shape: Dimensions | None) -> Array:
-    if shape is None or (array.ndim == len(shape) and any(isinstance(x, Symbol) for x in shape)):
+    if shape is None:
+        return array
+    if array.ndim == len(shape) and all(
+        isinstance(size, Symbol) or size == given
+        for size, given in zip(shape, array.shape, strict=True)
+    ):
         return array
     if array.squeeze().shape == tuple(size for size in shape if size != 1):
         return array.reshape(shape)

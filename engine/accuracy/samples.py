@@ -272,7 +272,7 @@ class Samples:
         return arrays
 
     def _fitted(self, array: Array, info: TensorInfo) -> Array:
-        """Real values as float32, or stored ones; with the input's axes of size 1."""
+        """Real values as float32, or stored ones."""
         if array.dtype.kind == "f" and (info.quantization or info.dtype.kind == "f"):
             with np.errstate(over="ignore"):
                 array = array.astype(np.float32, copy=False)
@@ -283,9 +283,7 @@ class Samples:
             if not whole or not np.array_equal(array.astype(info.dtype), array):
                 raise ModelError(f"it takes {info.dtype.name} values, not {array.dtype.name}")
             array = array.astype(info.dtype)
-        if array.squeeze().shape == tuple(size for size in info.shape if size != 1):
-            return array.reshape(info.shape)
-        return array[np.newaxis] if array.ndim == info.rank - 1 else array
+        return array
 
 
 class SampleReader:
