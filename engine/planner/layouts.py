@@ -20,7 +20,7 @@ from atrous.schema.layers.activation import Activation, Prelu
 from atrous.schema.layers.axes import Effect
 from atrous.schema.layers.boundary import Input, Output
 from atrous.schema.layers.elementwise import ElementwiseBinary
-from atrous.schema.layers.geometry import Layout
+from atrous.schema.layers.geometry import AxisOrder, Layout, Layout3d
 from atrous.schema.layers.operation import Operation, shapes_of
 from atrous.schema.layers.permutation import Order
 from atrous.schema.layers.reshaping import (
@@ -32,6 +32,8 @@ from atrous.schema.layers.reshaping import (
 from atrous.schema.layers.traits import Category
 from atrous.schema.passes.constants import ConstantEvaluator
 from atrous.schema.tensors import Array, Dimensions, TensorInfo
+
+_CHANNELS_LAST: dict[object, AxisOrder] = {Layout.NCHW: Layout.NHWC, Layout3d.NCDHW: Layout3d.NDHWC}
 
 
 def arrange(network: Network, keep: frozenset[Port]) -> Plan:
@@ -208,9 +210,9 @@ def _in_memory_order(
 ) -> tuple[Operation, Order, Order] | None:
     """The operation as it will run, with the orders of its input and output; None for their own."""
     op, shapes = resolved.op, shapes_of(resolved.inputs)
-    if getattr(op, "layout", None) is Layout.NCHW:
+    if layout := _CHANNELS_LAST.get(getattr(op, "layout", None)):
         order = _moved_last(1, _identity(len(shapes[0])))
-        return _with(op, {"layout": Layout.NHWC}), order, order
+        return _with(op, {"layout": layout}), order, order
     tensors = (*resolved.inputs, *resolved.outputs)
     if not op.permutable or any(info and _per_axis(info) for info in tensors):
         return None

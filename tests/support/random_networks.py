@@ -4,6 +4,7 @@
 """
 
 import itertools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -17,13 +18,14 @@ from atrous.schema.layers.boundary import Constant, Input
 from atrous.schema.layers.conversion import Dequantize, Quantize
 from atrous.schema.layers.convolution import (
     Convolution2d,
+    Convolution3d,
     DepthwiseConvolution2d,
     TransposeConvolution2d,
 )
 from atrous.schema.layers.dense import BatchMatMul, FullyConnected
 from atrous.schema.layers.detection import DetectionPostProcess
 from atrous.schema.layers.elementwise import Binary, ElementwiseBinary, ElementwiseUnary, Unary
-from atrous.schema.layers.geometry import Layout, NamedPadding
+from atrous.schema.layers.geometry import Layout, Layout3d, NamedPadding
 from atrous.schema.layers.indexing import StridedSlice
 from atrous.schema.layers.joining import Concat, Pad, Splitter, Stack
 from atrous.schema.layers.normalization import BatchNormalization, LayerNormalization, Softmax
@@ -142,6 +144,27 @@ def transposed_depthwise(net):
     x, filters = net.image(channels, net.numbers(1, 12)), channels * net.pick(1, 1, 2)
     weights = net.weights(filters, *kernel, 1, fan_in=kernel[0] * kernel[1])
     return [net.tail(net.add(op, x, weights, net.bias(filters), name="subject"))]
+
+
+def volume(net):
+    groups = net.pick(1, 1, 2, net.channels())
+    depth, filters = (net.channels() if groups < 3 else net.pick(1, 1, 2) for _ in range(2))
+    layout, kernel = net.pick(*Layout3d), net.pick((1, 1, 1), (3, 3, 3), net.numbers(1, 4, 3))
+    stride, dilation = (net.pick((1, 1, 1), net.numbers(1, 3, 3)) for _ in range(2))
+    padding = net.pick(*NamedPadding, net.numbers(0, 3, 6))
+    x = net.input(layout.shape(net.pick(1, 2), net.numbers(1, 9, 3), depth * groups))
+    if not net.number(0, 2):
+        pairs = layout.shape((0, 0), tuple(net.numbers(0, 2) for _ in range(3)), (0, 0))
+        x = net.add(Pad(tuple(itertools.chain(*pairs))), x)
+    weights = net.weights(*kernel, depth, filters * groups, fan_in=depth * math.prod(kernel))
+    op = Convolution3d(stride, dilation, padding, layout, groups)
+    y = net.add(op, x, weights, net.bias(filters * groups), name="subject")
+    if net.exact and net.number(0, 1):
+        scales = net.weights(*layout.shape(1, (1, 1, 1), filters * groups))
+        y = net.add(ElementwiseBinary(Binary.MUL), y, scales)
+    if net.exact and net.number(0, 1):
+        y = net.add(ElementwiseBinary(), net.input(net.shape(y)), y)
+    return [net.add(Activation(net.pick(Function.RELU, Function.SILU)), y)]
 
 
 def transposed(net):
@@ -324,7 +347,7 @@ KINDS = {
 
 
 # For kernels only: KINDS also feed exporters, which must take them and match element by element.
-SPECIAL_KINDS = {each.__name__: each for each in (detection, transposed_depthwise)}
+SPECIAL_KINDS = {each.__name__: each for each in (detection, transposed_depthwise, volume)}
 
 
 def random_case(kind, seed, numbers="float32"):

@@ -14,6 +14,7 @@ from atrous.engine.backends.cpu.kernels.functions import (
     round_to_even,
     sigmoid,
     silu,
+    softplus,
     tanh,
 )
 from atrous.engine.backends.cpu.kernels.machine import helper, read
@@ -35,6 +36,7 @@ class Code(IntEnum):
     HARD_SWISH = auto()
     SIGMOID = auto()
     SILU = auto()
+    SOFTPLUS = auto()
     GELU = auto()
     GELU_TANH = auto()
     TANH = auto()
@@ -146,6 +148,8 @@ def activated(code: int, x: Any, a: float, b: float) -> Any:
         return sigmoid(x)
     if code == Code.SILU:
         return silu(x)
+    if code == Code.SOFTPLUS:
+        return softplus(x)
     if code == Code.GELU:
         return gelu(x)
     if code == Code.GELU_TANH:

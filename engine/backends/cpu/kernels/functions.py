@@ -69,6 +69,16 @@ def silu(x: Any) -> Any:
 
 
 @helper(forceinline=True)
+def softplus(x: Any) -> Any:
+    """``max(x, 0) + log(1 + e)``, where that logarithm is twice the artanh of ``e / (2 + e)``."""
+    power = exp(copysign(x, -1.0))
+    ratio = power / (power + 2.0)
+    s = ratio * ratio
+    series = fma(fma(fma(fma(s, 2 / 13, 2 / 11), s, 2 / 9), s, 2 / 7), s, 2 / 5)
+    return fma(fma(fma(series, s, 2 / 3), s, 2.0), ratio, if_less(x, 0.0, 0.0, x))
+
+
+@helper(forceinline=True)
 def gelu(x: Any) -> Any:
     """The normal distribution is a sigmoid of an odd polynomial, to 7e-8."""
     s = x * x

@@ -76,7 +76,6 @@ class Rule(IntEnum):
     SIN = auto()
     COS = auto()
     LOG1P = auto()
-    SOFT_RELU = auto()
     POWER = auto()
 
 
@@ -323,10 +322,8 @@ def _of_floats(rule: int, out: Any, x: Any, y: Any, count: int) -> None:
                 out[i] = math.cos(x[i])
             elif rule == Rule.LOG1P:
                 out[i] = math.log1p(x[i])
-            elif rule == Rule.POWER:
-                out[i] = np.power(x[i], y[i])
             else:
-                out[i] = np.logaddexp(x[i], float32(0))
+                out[i] = np.power(x[i], y[i])
 
 
 @helper()

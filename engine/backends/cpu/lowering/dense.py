@@ -283,15 +283,14 @@ class Convolution:
 def taps_of(geometry: Geometry, source: Image) -> Taps:
     """With few channels, as in RGB, a whole kernel row is read as one deep tap."""
     window, depth = geometry.window, geometry.inputs // geometry.groups
-    rows = geometry.row_numbers(window.positions(0), window.image[0])
-    columns = window.positions(1)
+    rows, columns = geometry.input_rows(), window.positions(1)
     if geometry.groups == 1 and source.pitch < 16 and window.dilation[1] == 1:
         return Taps(source, rows, columns[:, :1], depth * window.kernel[1])
     return Taps(source, rows, columns, depth)
 
 
-def lower(schedule: Schedule, node: Node) -> None:
-    geometry = Geometry.of(node)
+def lower(schedule: Schedule, node: Node, geometry: Geometry | None = None) -> None:
+    geometry = geometry or Geometry.of(node)
     taps = taps_of(geometry, geometry.source(schedule, node.x))
     target = geometry.target(schedule, node.y)
     if not (is_byte(node.x) and _pays_in_regions(geometry, taps)):

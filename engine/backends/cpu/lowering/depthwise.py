@@ -87,8 +87,10 @@ class Depthwise:
         self.epilogue = Epilogue.of(schedule, node)
         window, channels = geometry.window, geometry.outputs
         is_transposed = isinstance(node.op, TransposeConvolution2d)
-        positions = transposed_positions(window, 0) if is_transposed else window.positions(0)
-        rows = geometry.row_numbers(positions, window.image[0])
+        if is_transposed:
+            rows = geometry.row_numbers(transposed_positions(window, 0), window.image[0])
+        else:
+            rows = geometry.input_rows()
         rows_read = (rows >= 0).sum() / len(rows)
         row_cycles, strip, inputs, outputs = min(
             (
@@ -110,7 +112,7 @@ class Depthwise:
         strips = math.ceil(len(outputs) / length)
         sequences = np.array([extended(each, strips * length * stride + taps) for each in inputs])
         in_turn = slice(None) if order is None else order
-        schedule.need_scratch(depthwise.scratch_bytes(window.kernel[0] * len(inputs), channels))
+        schedule.need_scratch(depthwise.scratch_bytes(rows.shape[1] * len(inputs), channels))
         lowest, highest = bounds(node.result, node.activation)
         self.template = Strips(
             first_row=0,
@@ -120,7 +122,7 @@ class Depthwise:
             source=source.address,
             rows=schedule.table(row_offsets(source, rows[in_turn])),
             columns=schedule.table(column_offsets(sequences, source.width, source.pitch)),
-            kernel_height=window.kernel[0],
+            kernel_height=rows.shape[1],
             passes=len(inputs),
             sequence_length=sequences.shape[1],
             padding=schedule.hold(zeros(node.x.info, channels)),
@@ -187,8 +189,8 @@ def _packed(node: Node) -> Array:
     return weights.in_panels(np.vstack(rows, dtype=np.float32, casting="unsafe").T, 1, LANES)
 
 
-def lower(schedule: Schedule, node: Node) -> None:
-    geometry = Geometry.of(node)
+def lower(schedule: Schedule, node: Node, geometry: Geometry | None = None) -> None:
+    geometry = geometry or Geometry.of(node)
     source = geometry.source(schedule, node.x)
     if geometry.outputs != geometry.inputs:
         source = _repeated(schedule, node, geometry, source)

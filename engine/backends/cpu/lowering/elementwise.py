@@ -46,6 +46,7 @@ _ACTIVATIONS = {
     Function.HARD_SWISH: Code.HARD_SWISH,
     Function.SIGMOID: Code.SIGMOID,
     Function.SILU: Code.SILU,
+    Function.SOFT_RELU: Code.SOFTPLUS,
     Function.GELU: Code.GELU,
     Function.GELU_TANH: Code.GELU_TANH,
     Function.TANH: Code.TANH,

@@ -72,6 +72,10 @@ class Geometry:
     def target(self, schedule: Schedule, y: Value) -> Image:
         return Image.dense(schedule.address(y), self.rows, self.window.output[1], schedule.pitch(y))
 
+    def input_rows(self) -> Array:
+        """The numbers [output row, kernel row] of the rows that a plain convolution reads."""
+        return self.row_numbers(self.window.positions(0), self.window.image[0])
+
     def row_numbers(self, positions: Array, height: int) -> Array:
         """Positions within one image of that height, for each batch item; OUTSIDE beyond it."""
         starts = np.arange(self.batch).reshape(-1, *[1] * positions.ndim) * height

@@ -22,6 +22,7 @@ from atrous.engine.backends.cpu.lowering import (
     reductions,
     rows,
     scalars,
+    volumes,
     weights,
     widening,
     winograd,
@@ -66,6 +67,7 @@ _FAMILIES = [  # the first that supports a node runs it
     Family("gemm", (BatchMatMul,), matmul.supports, matmul.lower),
     Family("row-wise", normalization.OPERATIONS, normalization.supports, normalization.lower),
     Family("recurrent", recurrent.OPERATIONS, recurrent.supports, recurrent.lower),
+    Family("direct", volumes.OPERATIONS, volumes.supports, volumes.lower),
     Family("suppression", (DetectionPostProcess,), detection.supports, detection.lower),
 ]
 

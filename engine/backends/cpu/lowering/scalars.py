@@ -12,7 +12,6 @@ from atrous.engine.backends.cpu.lowering.views import View, merged_axes, walk
 from atrous.engine.backends.cpu.schedule import Call, Schedule, Task, encode
 from atrous.engine.planner import Node, Value
 from atrous.engine.planner.nodes import constant
-from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.conversion import Cast, Dequantize, Quantize
 from atrous.schema.layers.elementwise import (
     Binary,
@@ -84,8 +83,6 @@ def _formula(node: Node) -> tuple[Rule | None, list[Value]]:
         return Rule.SELECT if isinstance(op, Select) else Rule.FLOOR, operands
     if op == Transcendental(Curve.LOG1P):
         return Rule.LOG1P, operands
-    if isinstance(op, Activation):
-        return Rule.SOFT_RELU if op.function is Function.SOFT_RELU else None, operands
     if not isinstance(op, ElementwiseUnary | ElementwiseBinary | Comparison | LogicalBinary):
         return None, operands
     if op.operation is Unary.LOGICAL_NOT:
