@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     network = load(arguments.model, arguments.signature)
     problems = find_problems(network, arguments.target)
-    lines = {each: f"{network.label(each.layer)}: {each.message}" for each in problems}
+    lines = {each: network.describe(each) for each in problems}
     for problem, line in lines.items():
         print_line(f"{'warning' if problem.warning else 'error'}: {line}")
         if problem.fix:

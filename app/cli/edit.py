@@ -153,7 +153,7 @@ def run(arguments: argparse.Namespace) -> int:
             require_sound(editor.network)
     problems = find_problems(editor.network, arguments.target)
     print_notes(
-        f"warning: {editor.network.label(each.layer)}: {each.message}"
+        f"warning: {editor.network.describe(each)}"
         + (f" (--fix would do this: {each.fix.label})" if each.fix else "")
         for each in problems
     )

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     network = load(arguments.model, arguments.signature)
     assert network.source
     macs = total_macs(network)
-    problems = [f"{network.label(each.layer)}: {each.message}" for each in find_problems(network)]
+    problems = [network.describe(each) for each in find_problems(network)]
     if arguments.json:
         print_json(
             {

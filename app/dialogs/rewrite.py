@@ -170,7 +170,7 @@ def _rewrite(commands: Sequence[Command], before: Network, original: Network, jo
     lines = [f"{sentence(str(changes))}; marked in the graph.", *notes]
     if errors:
         shown = errors[:_MOST_PROBLEMS]
-        lines += [f"It leaves a problem at {after.label(x.layer)}: {x.message}." for x in shown]
+        lines += [f"It leaves a problem at {after.describe(x)}." for x in shown]
     else:
         lines += [_change("Work", units.macs(total_macs(before)), units.macs(total_macs(after)))]
         lines += [_change("Output", _shapes(before), _shapes(after))]

@@ -56,7 +56,7 @@ class ProblemCard(QFrame):
         remedy = f"\nFix: {problem.fix.label}." if problem.fix else ""
         text = sentence(brief(document.network, problem.message)).rstrip(".")
         self.message.setText(f"{where}{text}{'' if text.endswith('…') else '.'}{remedy}")
-        self.setToolTip(tooltip(f"{document.network.label(problem.layer)}: {problem.message}"))
+        self.setToolTip(tooltip(document.network.describe(problem)))
         self.fix.setVisible(problem.fix is not None)
         others = any(each.fix for each in problems if each is not problem)
         self.fix_all.setVisible(others and document.can_fix_all)

@@ -58,7 +58,7 @@ class ProblemRows(RowView):
             return None
         network, group = self._document.network, self.groups[row]
         if role == Role.ToolTipRole and column != _FIX:
-            lines = (f"{network.label(x.layer)}: {x.message}" for x in group[:_MOST_IN_TIP])
+            lines = (network.describe(x) for x in group[:_MOST_IN_TIP])
             return tooltip("\n".join(map(sentence, lines)))
         if role in (Role.DisplayRole, Role.ToolTipRole):
             name, remedy = short_name(network[problem.layer]), problem.fix and problem.fix.label

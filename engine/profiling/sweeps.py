@@ -169,12 +169,12 @@ def _prepare(
             warnings.append(f"the fixes remove {lost:,} layer{'s' * (lost > 1)}")
     known = {(each.layer, each.message) for each in find_problems(baseline.network)}
     warnings += (
-        f"{network.label(each.layer)}: {each.message}"
+        network.describe(each)
         for each in find_problems(network)
         if each.warning and (each.layer, each.message) not in known
     )
     faults = (each for each in find_problems(network) if not each.warning)
-    problem = next((f"{network.label(each.layer)}: {each.message}" for each in faults), None)
+    problem = next((network.describe(each) for each in faults), None)
     return SweepPoint(
         label, tuple(settings), tuple(shapes), config, network, problem, warnings=tuple(warnings)
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from atrous.schema.errors import LayerLabel, ModelError
 from atrous.schema.ir.graph import Layer, LayerId, Port, Use, execution_order
-from atrous.schema.ir.inference import Analysis, Resolved, analyse
+from atrous.schema.ir.inference import Analysis, Problem, Resolved, analyse
 from atrous.schema.layers.boundary import Constant, Input, Output
 from atrous.schema.layers.data_dependent import DataDependent
 from atrous.schema.layers.operation import Operation, Role
@@ -161,6 +161,10 @@ class Network:
     def label(self, layer_id: LayerId) -> str:
         """How messages name a layer."""
         return str(self.layer_label(layer_id))
+
+    def describe(self, problem: Problem) -> str:
+        """A problem with the layer that has it, as messages give it."""
+        return f"{self.label(problem.layer)}: {problem.message}"
 
     def layer_label(self, layer_id: LayerId) -> LayerLabel:
         """A layer's name, type and position, for an error to carry."""
