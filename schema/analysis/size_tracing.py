@@ -1,5 +1,6 @@
 """Following the symbolic size of every axis from the inputs, by the axis maps of the layers."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,11 +24,12 @@ from atrous.schema.analysis.symbolic_sizes import (
     summed,
 )
 from atrous.schema.ir.graph import Layer, LayerId, Port
-from atrous.schema.ir.inference import Resolved
+from atrous.schema.ir.inference import Resolved, infer_layer
 from atrous.schema.ir.network import Network
 from atrous.schema.ir.queries import Graph, ports_in
 from atrous.schema.layers.axes import AxisMap, Effect
 from atrous.schema.layers.boundary import Input
+from atrous.schema.layers.control import ControlFlow
 from atrous.schema.layers.operation import Elementwise, Role, shapes_of
 from atrous.schema.layers.reshaping import Flatten, Reshape, Reshaping
 from atrous.schema.tensors import Dimensions, Symbol
@@ -113,11 +115,13 @@ class SizeTrace:
         self.visit(layer)
 
     def _opened(self, layer: Layer, sizes: Sizes, port: Port) -> Sizes:
-        """The sizes, dynamic also where no axis map shows it: by their name, or by a parameter."""
+        """The sizes, dynamic also where no axis map shows it: by name, parameter or subgraph."""
         info = self._graph().info(port)
         if not (info and self._symbols):
             return sizes
         followed, opened = self._values.followed_by(layer), list(sizes)
+        if isinstance(layer.op, ControlFlow):
+            followed = self._through_subgraphs(layer, port, info.shape)
         for axis, (size, length) in enumerate(zip(sizes, info.shape, strict=True)):
             named = self._symbols.get(length.name) if isinstance(length, Symbol) else None
             like = (named,) if named else followed.get(axis - info.rank)
@@ -128,6 +132,23 @@ class SizeTrace:
                 is_same = named and values == (named.old, named.new)
                 opened[axis] = like if is_same else (derived(like, *values, Axis(port, axis)),)
         return tuple(opened)
+
+    def _through_subgraphs(self, layer: Layer, port: Port, shape: Dimensions) -> dict[int, Size]:
+        """By axis from the end, the dynamic input axis whose doubling changes an output's size."""
+        infos = list(map(self._graph().info, layer.inputs))
+        given = [self.given(layer, slot) or () for slot in range(len(infos))]
+        found: dict[int, Size] = {}
+        for factor in self._symbols.values():
+            doubled = list(infos)
+            for slot, (info, sizes) in enumerate(zip(infos, given, strict=True)):
+                times = [2 ** sum(each.origin == factor.origin for each in size) for size in sizes]
+                if info and max(times, default=1) > 1:
+                    doubled[slot] = info.with_shape(tuple(map(operator.mul, info.shape, times)))
+            outputs = infer_layer(layer, tuple(doubled)).outputs
+            other = outputs[port.output] if port.output < len(outputs) else None
+            pairs = enumerate(zip(shape, other.shape if other else (), strict=False), -len(shape))
+            found |= {axis: (factor,) for axis, (first, second) in pairs if first != second}
+        return found
 
     def _old(self, layer_id: LayerId) -> Resolved | None:
         return self.earlier.resolved(layer_id)

@@ -396,6 +396,24 @@ def test_a_fused_operator_is_one_layer_that_runs_and_converts(tmp_path, node, x,
         tflite_models.assert_written_rightly(network, tmp_path, [x], expected)
 
 
+@pytest.mark.parametrize(
+    ("geometry", "image", "block", "blocks"),
+    [
+        ("<strides=[2,2]>", [4, 6], [2, 2], 6),
+        ("<strides=[2,3], pads=[1,0,1,2], dilations=[1,2]>", [6, 8], [3, 2], 9),
+        ("", [7], [3], 5),
+    ],
+)
+def test_col2im_is_one_layer_that_runs_and_converts(geometry, image, block, blocks, tmp_path):
+    x = normal(2, 3 * int(np.prod(block)), blocks)
+    graph = f"(float{list(x.shape)} x) => (float[] y) {{ y = Col2Im {geometry} (x, image, block) }}"
+    path = stored(tmp_path, model_of(graph, 18, image=image, block=block))
+    network, expected = load(path), run_in_onnxruntime(path, [x])
+    assert layer_types(network) == ["Col2Im"]
+    assert_runs(network, [[x]], [expected])
+    tflite_models.assert_written_rightly(network, tmp_path, [x], expected)
+
+
 def test_a_branch_that_a_setting_decides_runs_in_kernels(tmp_path):
     graph = f"""(float[1,4] x, int64 rate) => (float[1,4] y) {{
         x2 = Mul(x, x) c = Greater(rate, limit) y = If(c) <{BRANCHES}> }}"""

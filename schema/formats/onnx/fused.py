@@ -1,4 +1,4 @@
-"""ONNX Runtime's fused operators, each defined by a graph of standard ones."""
+"""ONNX Runtime's fused operators and Col2Im, each defined by a graph of standard ones."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,8 +10,10 @@ from onnx import AttributeProto, GraphProto, TensorProto, ValueInfoProto, helper
 from atrous.schema.formats.onnx.import_context import ImportContext
 from atrous.schema.formats.onnx.import_scope import UnsupportedError
 from atrous.schema.formats.onnx.protos import code_of, operator_of
+from atrous.schema.tensors import Array
 
 OPSET = 20
+_MOST_TAPS = 1024  # in a block of Col2Im, whose filters have the square of that
 _NORMALIZATION_EPSILON = 1e-12
 # The activations that are fused, with the attributes that their parameters stand for.
 _ACTIVATIONS = {
@@ -36,7 +38,7 @@ class _Definition:
 
     def __call__(self, operator: str, *inputs: str | float | list[int], **attributes: Any) -> str:
         """A number becomes a constant of the first input's type, and a list one of int64."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         while names and not names[-1]:
             names.pop()
         output = f"{operator}_{len(self.graph.node)}"
@@ -66,7 +68,7 @@ class _Definition:
             raise UnsupportedError(f"its input {index} has too few axes")
         return int(info.shape[axis])
 
-    def _constant(self, value: float | list[int]) -> str:
+    def constant(self, value: float | list[int] | Array) -> str:
         reals = (
             self.node.dtype(at) for at in range(len(self.node.proto.input)) if self.node.has(at)
         )
@@ -276,3 +278,24 @@ def _scaled_product(g: _Definition, sums: str, scale: str, other_scale: str, bia
     return g.plus(
         g("Mul", g("Cast", sums, to=TensorProto.FLOAT), g("Mul", scale, other_scale)), bias
     )
+
+
+@_defines("Col2Im", domain="")
+def _fold(g: _Definition) -> str:
+    """A transposed convolution, each of whose filters puts one row at its place in the block."""
+    image, block = (g.node.known(at, "shapes").ravel().tolist() for at in (1, 2))
+    axes, taps = len(image), math.prod(block)
+    strides, rates = (g.node.integers(name, ()) or (1,) * axes for name in ("strides", "dilations"))
+    pads = g.node.integers("pads", ()) or (0, 0) * axes
+    if not (1 <= axes == len(block) == len(strides) == len(rates) == len(pads) / 2 <= 3):
+        raise UnsupportedError("it needs the same one to three axes in all its parameters")
+    if min(*block, *strides) < 1 or taps > _MOST_TAPS or g.size(0, 1) % taps:
+        raise UnsupportedError("its blocks are empty, very large, or do not go with its input")
+    room = np.add(image, pads[:axes]) + pads[axes:] - np.subtract(block, 1) * rates - 1
+    counts, spare = (each.tolist() for each in np.divmod(room, strides))
+    grid, channels = [count + 1 for count in counts], g.size(0, 1) // taps
+    # The first reshape takes only as many blocks as the image has; the second alone would take any.
+    blocks = g("Reshape", g("Reshape", g[0], [0, channels * taps, *grid]), [-1, taps, *grid])
+    filters = g("Reshape", g.constant(np.eye(taps)), [taps, 1, *block])
+    geometry = {"strides": strides, "dilations": rates, "pads": pads, "output_padding": spare}
+    return g("Reshape", g("ConvTranspose", blocks, filters, **geometry), [-1, channels, *image])

@@ -102,6 +102,17 @@ def in_a_branch(n, h, w):
     return nodes, {"far": 1e9, "s": [n, C, h * w]}
 
 
+def behind_a_branch(n, h, w):
+    nodes = """total = ReduceSum <keepdims=0> (x)  holds = Less (total, far)
+        b = If (holds) <
+            then_branch = largest () => (float[] a) {
+                a = MaxPool <kernel_shape=[1,1], strides=[2,2]> (x) },
+            else_branch = mean () => (float[] c) {
+                c = AveragePool <kernel_shape=[1,1], strides=[2,2]> (x) }>
+        y = Reshape (b, s)"""
+    return nodes, {"far": 1e9, "s": [n, C, -(-h // 2) * -(-w // 2)]}
+
+
 def in_a_loop(n, h, w):
     nodes = """y = Loop (count, , x)
         <body = step (int64 i, bool go, float[] v) => (bool on, float[] u) {
@@ -124,7 +135,14 @@ def recurrent(operator, gates, states):
 
 MODELS = [rotary, one_turn, causal, last_row_and_column, strips, rows_and_columns, peak_row]
 MODELS += [unfolded, padded_windows, skip_connection, resized_to_a_size, full_mask]
-MODELS += [first_item, in_a_branch, in_a_loop, recurrent("GRU", 3, 1), recurrent("LSTM", 4, 2)]
+MODELS += [
+    first_item,
+    in_a_branch,
+    behind_a_branch,
+    in_a_loop,
+    recurrent("GRU", 3, 1),
+    recurrent("LSTM", 4, 2),
+]
 FIRST, OTHERS = (1, 11, 18), [(2, 14, 23), (3, 20, 7)]
 
 
