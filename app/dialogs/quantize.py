@@ -67,7 +67,7 @@ class QuantizeDialog(CalibratedDialog):
         ]
         self.clear = button("Clear", "Quantize all layers", partial(self._keep, None))
         self.plot = Plot("Each layer's share of the error")
-        self.plot.setFixedHeight(130)
+        self.plot.setFixedHeight(130 if self.screen().availableGeometry().height() > 600 else 70)
         self.options.addRow("To", row(self.precisions, self.ends))
         self.add_folder()
         self.options.addRow("Accuracy", row(self.limited, self.promotions, budget))

@@ -51,6 +51,8 @@ class PanelTabs(QWidget):
         self._chosen = [next(iter(views)) for views in TABS.values()]  # of each tab
         self.bar, self._stack = QTabBar(documentMode=True, expanding=False), QStackedWidget()
         self.bar.setDrawBase(False)
+        self.bar.setUsesScrollButtons(False)  # on a narrow screen, all five stay in reach
+        self.bar.setElideMode(Qt.TextElideMode.ElideRight)
         self.bar.setAccessibleName("Panels")
         self.buttons: dict[str, QToolButton] = {}
         row = QHBoxLayout()

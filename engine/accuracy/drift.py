@@ -67,7 +67,7 @@ def measure_drift(
     """
     before, after = paired_workloads(before, after)
     old, new = before.network, after.network
-    pairs = list(dict.fromkeys(_comparable_ports(old, new)))
+    pairs = list(dict.fromkeys(_paired_ports(old, new)))
     rows: list[LayerDrift] = []
     without_gains: dict[int, Deviation] = {}  # by row, where that is what rounding explains
     inherited = 0.0
@@ -192,21 +192,23 @@ def _beyond_rounding(found: Deviation, rounding: float, inherited: float) -> boo
     return found.resampled or (found.rms > allowed and (found.steps is None or found.steps > 1))
 
 
-def _comparable_ports(before: Network, after: Network) -> Iterator[tuple[Port, Port]]:
+def _paired_ports(before: Network, after: Network) -> Iterator[tuple[Port, Port]]:
     matches = match_layers(before, after)
     for new in after.listed:
         if new.id in matches and not isinstance(new.op, Constant):
             old = before[matches[new.id]]
             for first, second in zip(old.ports, new.ports, strict=False):
-                # A quantized range clamps as an activation does, so only what follows compares.
-                ranges = (
-                    each.quantization
-                    for each in (tensor_info(before, first), tensor_info(after, second))
-                )
-                if len(set(ranges)) > 1:
-                    yield _after_clamp(before, old) or first, _after_clamp(after, new) or second
-                else:
-                    yield first, second
+                yield comparable_ports(before, first, after, second)
+
+
+def comparable_ports(before: Network, old: Port, after: Network, new: Port) -> tuple[Port, Port]:
+    """These, or the clamps that read them: a quantized range clamps as an activation does."""
+    if tensor_info(before, old).quantization == tensor_info(after, new).quantization:
+        return old, new
+    return (
+        _after_clamp(before, before[old.layer]) or old,
+        _after_clamp(after, after[new.layer]) or new,
+    )
 
 
 def _after_clamp(network: Network, layer: Layer) -> Port | None:

@@ -21,8 +21,7 @@ from atrous.app.panels.tensors.sides import Sides
 from atrous.app.panels.tensors.view import TensorView
 from atrous.app.theme import theme
 from atrous.app.widgets import short_name
-from atrous.engine.accuracy.deviation import Deviation
-from atrous.engine.accuracy.drift import deviation
+from atrous.engine.accuracy.drift import comparable_ports, deviation
 from atrous.engine.accuracy.tensors import as_channels, capture, saturation, tensor_info
 from atrous.schema.analysis.matching import match_layers
 from atrous.schema.ir.graph import Port
@@ -62,7 +61,7 @@ class ChannelsAnswer:
     edges: Array  # of the histogram's bins, which both sides share
     span: tuple[float, float]  # the values at the ends of the colour scale
     figures: str
-    drift: Deviation | None
+    drift: str  # empty if there is none to give
 
 
 class ChannelsView(TensorView):
@@ -108,8 +107,9 @@ class ChannelsView(TensorView):
         self.channel.setMaximum(len(now.planes) - 1)
         self._draw_pictures()
         self._draw_histogram(answer)
-        parts = [f"drift {answer.drift}"] if answer.drift else []
-        return " · ".join([*parts, *now.saturation, answer.figures, answer.name])
+        return " · ".join(
+            filter(None, [answer.drift, *now.saturation, answer.figures, answer.name])
+        )
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         if not 0.8 < self._room / self._drawn_for < 1.25:
@@ -197,7 +197,12 @@ def _capture_both(sides: Sides, port: Port, job: Job) -> ChannelsAnswer:
         captured.append(Captured(title, info, real, saturation(info, stored), counts))
     darkest, brightest = np.percentile(together[:: 1 + len(together) // 200_000], (0.5, 99.5))
     span = (float(darkest), float(brightest)) if brightest > darkest else (edges[0], edges[-1])
-    drift = deviation(*found[0], *found[1]) if len(found) == 2 else None
+    drift = ""
+    if len(found) == 2:
+        if comparable_ports(*found[0][:2], *found[1][:2]) != tuple(ports):
+            drift = "its range clamps already, so its activation has the drift"
+        elif apart := deviation(*found[0], *found[1]):
+            drift = f"drift {apart}"
     name = short_name(network[port.layer])
     return ChannelsAnswer(name, captured, edges, span, _figures(finite[-1], planes[-1].size), drift)
 

@@ -41,6 +41,18 @@ def test_without_a_folder_only_weights_can_be_compressed(user):
     assert not user.window.commands["rewrite.dequantize"].isEnabled()
 
 
+def test_a_range_that_clamps_is_not_shown_as_drift(user, window, folder):
+    user.menu("rewrite.quantize")
+    user.answer("Apply")
+    user.menu("window.accuracy.layer")
+    summary = window.panels["Layer"].summary
+    for name, start in (("stem", "its range clamps already"), ("add", "drift ")):
+        user.click_layer(name)
+        user.settle()
+        user.settle()
+        assert summary.text().startswith(start)
+
+
 def test_a_layer_is_picked_from_the_plot_and_kept_in_float(user, folder):
     before = user.document.network
     user.menu("rewrite.quantize")

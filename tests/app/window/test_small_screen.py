@@ -1,4 +1,4 @@
-"""The panels in a window of 1280x720."""
+"""The panels in a window of 1280x720, or less."""
 
 import pytest
 from PySide6.QtCore import Qt
@@ -55,3 +55,12 @@ def test_the_first_mosaic_has_the_shape_of_its_room(user, show):
     user.click_layer("depthwise")
     mosaic = show("Layer").channels.pictures[1]
     assert mosaic.area.width() > 1.3 * mosaic.area.height()
+
+
+def test_every_tab_is_in_reach_on_full_hd_at_200_percent(show, window):
+    window.resize(952, 500)
+    show("Scores")
+    tabs = window.arrangement.tabs
+    assert window.width() == 952
+    assert tabs.bar.tabRect(4).right() <= tabs.bar.width()
+    assert tabs.buttons["Drift"].width() >= tabs.buttons["Drift"].sizeHint().width()
