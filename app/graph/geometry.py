@@ -2,6 +2,7 @@
 
 import itertools
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 from PySide6.QtCore import QPointF, QRectF
@@ -112,10 +113,13 @@ class Geometry:
     @cached_property
     def _pieces(self) -> tuple[Array, Array, Array]:
         """Each wire as one straight line, or three by its lane: lines, boxes and their links."""
-        index, lanes = self.index, self.drawing.lanes
-        starts = self.places[[index[link.source] for link in self.links]] + [0, NODE_HEIGHT]
-        ends = self.places[[index[link.target] for link in self.links]]
-        across = np.array([lanes.get(link, np.nan) for link in self.links])
+        starts, ends = (
+            self.places[np.fromiter(map(self.index.__getitem__, map(end, self.links)), int)]
+            for end in (attrgetter("source"), attrgetter("target"))
+        )
+        starts += 0, NODE_HEIGHT
+        lanes = map(self.drawing.lanes.get, self.links, itertools.repeat(np.nan))
+        across = np.fromiter(lanes, float)
         direct, long = np.flatnonzero(np.isnan(across)), np.flatnonzero(~np.isnan(across))
         gap = ROW_PITCH - NODE_HEIGHT
         tops = np.column_stack([across[long], starts[long, 1] + gap])

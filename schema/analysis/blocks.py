@@ -129,11 +129,11 @@ def block_tree(network: Network) -> BlockTree:
 
 def auxiliary_layers(network: Network) -> set[LayerId]:
     """The layers that compute from constants and shapes alone, and from no input's values."""
-    found: set[LayerId] = set()
+    found, sources = set[LayerId](), Constant | Shape | Rank
     for layer in network.order:
         first = layer.inputs[0] if layer.inputs else None
         follows = first and first.layer in found and layer.outputs
-        if isinstance(layer.op, Constant | Shape | Rank) or (
+        if isinstance(layer.op, sources) or (
             follows and all(port.layer in found for port in layer.inputs if port)
         ):
             found.add(layer.id)

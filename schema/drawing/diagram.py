@@ -169,10 +169,10 @@ def _tags(
 ) -> Iterator[tuple[LayerId, Merged]]:
     """The layers with weights whose result only an activation reads, each with that activation."""
     for layer in network.order:
-        if layer.op.category not in HEAVY or len(layer.outputs) != 1:
+        if layer.id in auxiliary or layer.op.category not in HEAVY or len(layer.outputs) != 1:
             continue
         readers = {owners.get(use.layer, use.layer) for use in network.readers(layer.port())}
-        if len(readers) != 1 or any(layer.id in each for each in (wholes, owners, auxiliary)):
+        if len(readers) != 1 or layer.id in wholes or layer.id in owners:
             continue
         (reader,) = readers
         if reader in wholes:

@@ -61,6 +61,8 @@ def lay_out(network: Network, diagram: Diagram | None = None) -> Drawing:
     strands = _cut_into_strands(network, diagram, onward, rows, live)
     strands += _add_trunks(strands, onward, rows)
     _pack(strands, rows)
+    for strand in strands:
+        strand.neighbours.clear()  # or they would wait for the garbage collector, with their links
     heights = _heights(diagram, rows)
     places = {node: Point(each.x, heights[rows[node]]) for each in strands for node in each.nodes}
     lanes = {

@@ -97,10 +97,11 @@ def _between(
     """The links that closed blocks leave in sight, and those of them that stand for several."""
     moved, bundles = list[Link](), set[Link]()
     for link in whole.links:
-        source, target = covers.get(link.source, link.source), covers.get(link.target, link.target)
+        port, use, source, target = link
+        source, target = covers.get(source, source), covers.get(target, target)
         if source != target or source not in blocks:
-            moved.append(Link(link.port, link.use, source, target))
-            if link in whole.bundles:
+            moved.append(Link(port, use, source, target))
+            if whole.bundles and link in whole.bundles:
                 bundles.add(moved[-1])
     links, more = bundle(moved, blocks)
     return links, bundles | more

@@ -148,16 +148,19 @@ class Builder:
 
     def finish(self) -> Network:
         """The network as built so far."""
-        ahead: defaultdict[LayerId, list[Layer]] = defaultdict(list)
-        anchored = []
+        ahead: defaultdict[LayerId, dict[LayerId, Layer]] = defaultdict(dict)
+        anchored, stored = [], dict[LayerId, Layer]()
         for layer in self.layers.values():
             anchor = self._placed_before.get(layer.id)
             if anchor is not None and anchor in self.layers:
-                ahead[anchor].append(layer)
+                ahead[anchor][layer.id] = layer
             else:
                 anchored.append(layer)
-        stored = (each for layer in anchored for each in (*ahead.get(layer.id, ()), layer))
-        return Network({layer.id: layer for layer in stored}, self.source, self._lineage)
+        for layer in anchored:
+            if layer.id in ahead:
+                stored.update(ahead[layer.id])
+            stored[layer.id] = layer
+        return Network(stored, self.source, self._lineage)
 
     def _outcome(self, layer_id: LayerId) -> Outcome:
         if layer_id not in self._outcomes:

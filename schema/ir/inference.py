@@ -19,6 +19,7 @@ from atrous.schema.layers.operation import LayerError, Operation, Role, RunTimeS
 from atrous.schema.layers.parameters import check_ranges, with_dynamic_value
 from atrous.schema.tensors import Array, TensorInfo, format_shape
 
+_ENDS = Input, Output
 _MAX_TRACKED_ELEMENTS = 64  # enough for any shape arithmetic
 
 
@@ -141,7 +142,7 @@ def _reuse_tensors(new: Outcome, old: Outcome | None) -> Outcome:
 
 
 def _repeated_bindings(order: Sequence[Layer]) -> list[Problem]:
-    ends = [(layer, layer.op) for layer in order if isinstance(layer.op, Input | Output)]
+    ends = [(layer, layer.op) for layer in order if isinstance(layer.op, _ENDS)]
     highest = {type(op): op.binding_id for _, op in sorted(ends, key=lambda end: end[1].binding_id)}
     taken: set[tuple[type, int]] = set()
     problems = []

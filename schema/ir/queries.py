@@ -22,7 +22,9 @@ class Names:
     def __init__(self, layers: Iterable[Layer]) -> None:
         self._taken: set[str] = set()
         for layer in layers:
-            self._taken.update((layer.name, *(tensor.name for tensor in layer.outputs)))
+            self._taken.add(layer.name)
+            for tensor in layer.outputs:
+                self._taken.add(tensor.name)
         self._counts: dict[str, int] = {}
 
     def fresh(self, stem: str) -> str:
@@ -147,10 +149,12 @@ def constant_layers(network: Network) -> set[LayerId]:
     """The layers that depend on constants alone."""
     found: set[LayerId] = set()
     for layer in network.order:
-        sources = [port.layer for port in layer.inputs if port]
-        computed = sources and layer.outputs and found.issuperset(sources)
-        if computed or isinstance(layer.op, Constant):
-            found.add(layer.id)
+        for port, _ in layer.reads:
+            if port.layer not in found:
+                break
+        else:
+            if (layer.reads and layer.outputs) or isinstance(layer.op, Constant):
+                found.add(layer.id)
     return found
 
 

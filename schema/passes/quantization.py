@@ -70,11 +70,12 @@ def follow_types(before: Network, after: Network) -> Network:
         return (types.get(port) or after.info(port) or before.info(port)) if port else None
 
     builder: Builder | None = None
+    then, now = before.analysis.tensors, after.analysis.tensors
     for layer in after.order:
-        was, source = before.layers.get(layer.id), layer.input(0)
-        if source is None or (
-            source not in types and after.info(source) is before.info(source) and was is layer
-        ):
+        if (source := layer.input(0)) is None:
+            continue
+        was = before.layers.get(layer.id)
+        if was is layer and now.get(source) is then.get(source) and source not in types:
             continue
         old, new = before.info(was.input(0)) if was else None, type_of(layer.input(0))
         if was is None or new is None or same_type(old, new):

@@ -37,8 +37,11 @@ class Regions:
 
     def forks_into(self, kinds: tuple[type[Operation], ...]) -> list[Port]:
         """The computed tensors with several readers, one of these kinds: where composites start."""
-        layers = (each for each in self.network.order if isinstance(each.op, kinds))
-        read = {port for each in layers for port in each.inputs}
+        layers, read = (x for x in self.network.order if isinstance(x.op, kinds)), set[Port]()
+        for layer in layers:
+            # A region's first layer reads nothing else that varies, unlike a residual Add.
+            if len(varying := self._varying(layer)) == 1:
+                read |= varying
         forks = [port for port, uses in self.network.uses.items() if len(uses) > 1 and port in read]
         return [
             port
@@ -47,6 +50,11 @@ class Regions:
             and _holds_reals(info)
             and port.layer not in self.constant_layers
         ]
+
+    def _varying(self, layer: Layer) -> set[Port]:
+        resolved = self.network.analysis.resolved.get(layer.id)
+        operands = layer.inputs[: len(resolved.inputs)] if resolved else ()
+        return {port for port in operands if port and port.layer not in self.constant_layers}
 
     def info(self, port: Port | None) -> TensorInfo:
         info = self.network.info(port)
