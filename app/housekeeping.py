@@ -12,7 +12,7 @@ _REST_MS = 1000
 
 
 class Housekeeping(QObject):
-    """Frees what closed models and finished jobs leave. It turns automatic collection off."""
+    """Frees what finished jobs leave. It turns automatic collection off."""
 
     def __init__(self, profiler: Profiler) -> None:
         super().__init__(profiler)
@@ -24,7 +24,6 @@ class Housekeeping(QObject):
         self._rest.timeout.connect(self._release)
         self._jobs.changed.connect(self._rest.start)
         profiler.result_changed.connect(self._freeze)
-        profiler.document.opened.connect(lambda: QTimer.singleShot(0, self, self._thaw))
 
     @property
     def is_due(self) -> bool:
@@ -36,17 +35,13 @@ class Housekeeping(QObject):
         self._rest.stop()
 
     def _freeze(self) -> None:
-        """By a model's first profile, it and the large libraries are in: collections skip them."""
+        """By the first profile, all the large libraries are in. No collection need walk them again.
+
+        The first model is frozen with them, so it must be in no cycle, or it would never be freed.
+        """
         if self._profiler.result and not self._is_frozen:
             self._is_frozen = True
             gc.freeze()
-
-    def _thaw(self) -> None:
-        """The model before this one was frozen too, with its samples."""
-        if self._is_frozen:
-            self._is_frozen = False
-            gc.unfreeze()
-            gc.collect()
 
     def _release(self) -> None:
         if not self._jobs.busy:

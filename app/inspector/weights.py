@@ -103,6 +103,7 @@ class Weights(Section):
         constants = {slot: constant for slot, constant in found.items() if constant}
         self.setVisible(bool(constants) and len(self._document.selection) == 1)
         if layer is None or self.isHidden():
+            self._drawn = None  # or it would outlive its model
             return
         self.heading.setText("Weights (untrained)" if is_untrained(network, layer) else "Weights")
         chosen = self.slots.currentData()

@@ -57,7 +57,7 @@ class Predictor:
         """The task, which has read the folder's labels if it is to use them."""
 
         def make() -> AnyTask:
-            judge = TASK_TYPES[self.task](self.samples, self.names)
+            judge = TASK_TYPES[self.task](self.samples.borrowed(), self.names)
             if labelled:
                 judge.read_folder()
             return judge

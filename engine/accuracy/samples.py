@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar, cast
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 from PIL import Image
@@ -123,6 +123,12 @@ class Samples:
         part = copy.copy(self)
         part.names = tuple(names)
         return part
+
+    def borrowed(self) -> Self:
+        """The same, for an object in the cache to hold: a cycle would delay freeing all of it."""
+        other = copy.copy(self)
+        other._cache = proxy(self._cache)
+        return other
 
     def normalized(self, normalization: Normalization) -> Self:
         """These files with another normalization. The cache is shared."""

@@ -7,10 +7,12 @@ import sys
 import weakref
 
 import pytest
+from PySide6.QtWidgets import QTabBar
 
 from atrous.app.housekeeping import Housekeeping
 from atrous.app.profiler.data import DataChoice
 from atrous.schema.edits.commands import SetParameters
+from atrous.schema.layers.boundary import Constant
 from support.driving import let_events_pass, wait_until
 from support.networks import small_classifier
 from support.stripes import stripe_classifier, write_stripes
@@ -46,6 +48,18 @@ def test_a_profiled_model_and_its_samples_go_when_another_opens(user, housekeepi
     user.document.open(small_classifier())
     user.settle()
     assert (samples(), network()) == (None, None)
+
+
+def test_samples_go_as_soon_as_another_folder_is_chosen(user, tmp_path):
+    data, folder = user.window.profiler.data, write_stripes(tmp_path / "stripes", 4)
+    user.document.open(stripe_classifier())
+    data.choose(DataChoice(folder, folder))
+    user.settle()
+    assert user.window.profiler.accuracy
+    cache = weakref.ref(data.scorer.samples._cache)
+    data.choose(DataChoice())
+    user.settle()
+    assert cache() is None
 
 
 def test_memory_is_given_back_once_the_last_job_ends(window, housekeeping, monkeypatch):
@@ -85,3 +99,28 @@ def test_six_workers_hold_what_one_job_needed_and_then_nothing():
     held, left = map(int, subprocess.check_output([sys.executable, "-c", _JOBS]).split())
     assert 15 < held < 40  # a job needs 20 MB
     assert left < 10
+
+
+def test_no_panel_keeps_a_closed_model(user, housekeeping, tmp_path):
+    """Not even one that is out of sight, and so has not drawn the new one."""
+    window, folder = user.window, write_stripes(tmp_path / "stripes", 4)
+    user.document.open(stripe_classifier())
+    window.profiler.data.choose(DataChoice(folder, folder))
+    user.settle()
+    user.click_layer("@1")
+    user.document.apply(SetParameters("@1", {"dilation": 2}))
+    window.profiler.profile()
+    for title, panel in window.panels.items():
+        window.arrangement.reveal(title)
+        user.settle()
+        for tabs in panel.findChildren(QTabBar):
+            for index in range(tabs.count()):
+                tabs.setCurrentIndex(index)
+                user.settle()
+    window.arrangement.reveal("Problems")
+    layers = user.document.network.order
+    weights = [weakref.ref(each.op.value) for each in layers if isinstance(each.op, Constant)]
+    del layers
+    user.document.open(small_classifier())
+    user.settle()
+    assert {each() is None for each in weights} == {True}
