@@ -63,7 +63,9 @@ class Section(QWidget):
                 quiet.enter_context(QSignalBlocker(row.widget))
             self.hide()
         for row in self._rows:
-            self.form.takeRow(0)
+            for each in row:  # an item left alive would keep a later one's height from updating
+                self.form.removeWidget(each)
+            self.form.removeRow(0)
             row.set_visible(False)
         self._rows = rows
         for row in rows:

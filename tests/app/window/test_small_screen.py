@@ -7,6 +7,7 @@ from atrous.app import units
 from atrous.app.panels.table import Column, Table
 from atrous.schema.edits.commands import SetParameters
 from support.data_folders import colour_segmenter, picture
+from support.devices import int8_network
 from support.workbench import click_view, column_texts
 
 
@@ -64,3 +65,14 @@ def test_every_tab_is_in_reach_on_full_hd_at_200_percent(show, window):
     assert window.width() == 952
     assert tabs.bar.tabRect(4).right() <= tabs.bar.width()
     assert tabs.buttons["Drift"].width() >= tabs.buttons["Drift"].sizeHint().width()
+
+
+def test_a_fact_that_grows_gets_the_room_for_its_lines(user, window):
+    user.click_layer("stem")
+    user.press("Esc")
+    user.document.open(colour_segmenter())
+    user.settle()
+    user.document.open(int8_network())
+    user.settle()
+    for text in window.inspector.facts.values.values():
+        assert text.height() >= text.heightForWidth(text.width()), text.text()
