@@ -498,5 +498,5 @@ def obstacle_in(network: Network) -> str:
     """Why a network cannot run, as far as that shows at once."""
     faults = [each for each in find_problems(network) if not each.warning]
     for problem in faults or network.analysis.problems:
-        return f"{network.label(problem.layer)}: {problem.message}"
+        return network.describe(problem)
     return "" if network.output_layers else "the network has no outputs"

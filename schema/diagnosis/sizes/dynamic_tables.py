@@ -33,6 +33,7 @@ from atrous.schema.tensors import FLOAT32, Array
 # For each probe, how many times as long the inputs' axes are, in turn. The first is the old size.
 _PROBES = ((1, 1, 1), (2, 3, 1), (3, 1, 2), (1, 2, 3), (2, 2, 2))
 _UNEVEN = "its table is in shares of the picture, and so exact only where the strides divide that"
+_MOST_FITTED = 2**22  # entries; the probes together have some twenty times as many
 _EXACT = 1e-9  # of the largest value: a formula is the rule, or has nothing to do with it
 
 
@@ -80,6 +81,8 @@ def computed_table(
         ports = [_resized(helpers, each) for each in parts]
     elif table.kind in (CAUSAL_MASK, BORDER_MASK):
         ports = [(_triangle if table.kind == CAUSAL_MASK else _borders)(helpers, p) for p in parts]
+    elif values.size > _MOST_FITTED:
+        raise NotComputableError("the table is too large to find its formula")
     else:
         others = [probe(times)[0] for times in _PROBES[1:]]
         ports = [_formula(helpers, each) for each in zip(parts, *others, strict=True)]

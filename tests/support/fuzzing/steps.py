@@ -363,6 +363,8 @@ def concatenate(g, x):
         if (each.rank, each.dtype, beside(each.shape)) == (x.rank, x.dtype, beside(x.shape))
     ]
     parts = [x, *(g.pick(*alike) for _ in range(g.pick(0, 1, 1, 1, 2)))]
+    # Dynamic sizes may differ after all, which ONNX Runtime overlooks in an empty tensor.
+    require(None not in beside(x.shape) or all(each is x or 0 not in each.shape for each in parts))
     if None not in beside(x.shape) and g.chance(0.3):
         shape = x.shape
         shape[axis] = g.between(0, 2)
