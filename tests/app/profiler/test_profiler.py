@@ -39,7 +39,7 @@ def test_an_opened_model_is_profiled_and_the_status_says_whose_timings_they_are(
 
 def test_an_edit_gets_a_verdict_against_the_baseline_and_a_cost(bench, qtbot):
     document, profiler = bench.document, bench.profiler
-    document.open(fully_convolutional())
+    document.open(fully_convolutional(256))  # a run outlasts a busy machine's time slice
     set_layer(document, "first", "stride=1")
     assert not profiler.is_current
     settle(qtbot, profiler)
