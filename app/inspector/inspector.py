@@ -4,9 +4,9 @@ import inspect
 from collections import Counter
 from collections.abc import Mapping
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QEvent, QSize, Qt
 from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QFrame, QLineEdit, QScrollArea, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QApplication, QFrame, QLineEdit, QScrollArea, QVBoxLayout, QWidget
 
 from atrous.app.inspector import facts
 from atrous.app.inspector.method import Method
@@ -102,7 +102,10 @@ class Inspector(QScrollArea):
         self._show_facts()
         self._place_facts()
         self._column.setEnabled(True)
-        self._column.update()
+        self._column.invalidate()
+        # Now, or a longer form would be painted once in the room of the shorter.
+        QApplication.sendEvent(self, QEvent(QEvent.Type.LayoutRequest))
+        self._column.activate()
         self._order_tabs()
 
     def _prepare(self) -> None:

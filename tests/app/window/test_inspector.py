@@ -274,3 +274,12 @@ def test_a_half_typed_size_goes_to_no_other_layer(user, inspector):
     user.settle()
     assert not user.document.edits
     assert inspector.sizes.fields["kernel"].spins[0].value() == 3
+
+
+def test_a_longer_form_has_its_room_before_it_is_first_painted(user, inspector):
+    user.click_layer("softmax")
+    user.settle()
+    user.document.select([user.layer("stem").id])
+    content = inspector.widget()
+    assert content.height() >= content.heightForWidth(content.width()) > inspector.height()
+    assert inspector.parameters.height() >= inspector.parameters.minimumSizeHint().height()
