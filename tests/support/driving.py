@@ -7,6 +7,7 @@ from PySide6.QtCore import QCoreApplication, QEvent, QMimeData, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDragMoveEvent, QDropEvent, QKeySequence
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QLineEdit, QMenu
+from shiboken6 import isValid
 
 from atrous.schema.ir.selection import find_layer
 
@@ -137,6 +138,8 @@ class Driver:
         """A modal dialog takes the keyboard, and one may open at any time."""
 
         def is_active():
+            if not isValid(wanted):  # a dialog whose work has ended
+                return True
             front = QApplication.activeModalWidget() or wanted
             if QApplication.activeWindow() is not front:
                 front.activateWindow()
