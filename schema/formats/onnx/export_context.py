@@ -10,6 +10,9 @@ from onnx import NodeProto, helper
 from atrous.schema.formats.onnx.export_tensors import Tensors, real_dtype
 from atrous.schema.formats.onnx.probe import Probe
 from atrous.schema.ir.graph import Layer, Port
+from atrous.schema.layers.dense import BatchMatMul, FullyConnected
+from atrous.schema.layers.elementwise import Binary, ElementwiseBinary
+from atrous.schema.layers.joining import Concat
 from atrous.schema.layers.operation import Operation, Role, Slot
 from atrous.schema.passes.rewriter import Op, UnsupportedLayerError
 from atrous.schema.tensors import FLOAT32, INT64, Dimensions, DType, TensorInfo
@@ -55,12 +58,23 @@ class ExportContext(Generic[Op]):
         self.op, self.edited = cast(Op, (self.resolved or layer).op), cast(Op, layer.op)
         self.origin = layer.origin if isinstance(layer.origin, NodeProto) else NodeProto()
         self.name = layer.name or layer.op.type_name
-        self.dtype = real_dtype(self.network.info(layer.port()))
+        self.dtype = real_dtype(self.network.info(layer.port()) or self._integer_operand())
         self.nodes: list[NodeProto] = []
         self.unrounded = ""  # stands for the first input, which is then never quantized
         self.source = layer.input(0)  # the first input, before the ExpandDims of a flat layer
         self.flat = False  # a 1-D convolution or pool, written without its height
         self.in_storage = False  # quantized elements are moved as they are
+
+    def _integer_operand(self) -> TensorInfo | None:
+        """Where shapes are not known, an operand that shows that the layer works on integers."""
+        op = self.layer.op
+        is_power = isinstance(op, ElementwiseBinary) and op.operation is Binary.POWER
+        if is_power or not isinstance(
+            op, ElementwiseBinary | Concat | FullyConnected | BatchMatMul
+        ):
+            return None
+        known = filter(None, map(self.network.info, self.layer.inputs))
+        return next((each for each in known if real_dtype(each).kind in "iu"), None)
 
     def refuse(self, reason: str) -> NoReturn:
         raise UnsupportedLayerError(reason)

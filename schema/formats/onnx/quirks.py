@@ -46,17 +46,21 @@ def shield_from_optimizer(graph: GraphProto, original: Container[str]) -> None:
         if node.op_type == "DequantizeLinear"
     }
     has_16_bits = not {TensorProto.INT16, TensorProto.UINT16}.isdisjoint(grids.values())
-    quantized = set()  # at once, or after a clamp
+    dequantized = set(grids)  # at once, or before moves, which it carries conversions through
+    for node in graph.node:
+        if node.op_type in ("Identity", *_PROPAGATED) and node.input[0] in dequantized:
+            dequantized.add(node.output[0])
+    quantized = set()  # likewise, or after a clamp
     for node in reversed(graph.node):
-        clamps = node.op_type in ("Relu", "Clip", "Identity") and node.output[0] in quantized
-        if clamps or node.op_type == "QuantizeLinear":
+        passes = node.op_type in ("Relu", "Clip", "Identity", *_PROPAGATED)
+        if (passes and node.output[0] in quantized) or node.op_type == "QuantizeLinear":
             quantized.add(node.input[0])
 
     def endangered(node: NodeProto) -> Iterator[int]:
         (x, weights), is_matmul = node.input[:2], node.op_type == "MatMul"
         # It rounds float weights between conversions to 8 bits.
         is_float = types.get(weights) == TensorProto.FLOAT and weights not in original
-        if is_float and x in grids and node.output[0] in quantized and not is_matmul:
+        if is_float and x in dequantized and node.output[0] in quantized and not is_matmul:
             yield 0
         # It rounds the input of a product with 8-bit weights to 8 bits.
         is_new = weights in grids and producers[weights].input[0] not in original

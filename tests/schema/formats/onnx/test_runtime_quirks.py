@@ -19,7 +19,7 @@ from atrous.schema.layers.indexing import Slice, StridedSlice
 from atrous.schema.layers.joining import Pad, PadMode, Splitter, Stack
 from atrous.schema.layers.pooling import Pooling2d, PoolKind, Rounding
 from atrous.schema.layers.recurrent import GATES, UnidirectionalSequenceLstm
-from atrous.schema.layers.reshaping import Transpose
+from atrous.schema.layers.reshaping import Reshape, Transpose
 from atrous.schema.layers.shapes import Fill, Shape
 from atrous.schema.passes.fold import fold
 from atrous.schema.tensors import FLOAT32, INT8, INT16, Quantization, Symbol
@@ -382,3 +382,24 @@ def test_sizes_too_large_to_exist_do_not_stand_in_for_a_volume(tmp_path):
     graph = "(float[1,2,h,w,d] x) => (float[2,27] y) { y = Reshape (x, s) }"
     network = assert_read_rightly(stored(tmp_path, model_of(graph, s=[2, 27])))
     assert network.inputs[0].shape == (1, 2, 3, 3, 3)
+
+
+def test_float_weights_between_reshaped_conversions_are_not_rounded(out):
+    net, fine = SeededBuilder(), Tensor("", INT16, Quantization.per_tensor(1e-3))
+    x = net.add(Dequantize(), net.add(Quantize(), net.input((2, 3, 16)), tensor=fine))
+    y = net.add(FullyConnected(), net.add(Reshape((6, 16)), x), net.weights(5, 16))
+    y = net.add(Dequantize(), net.add(Quantize(), net.add(Reshape((2, 3, 5)), y), tensor=fine))
+    network, inputs = net.returning(y), [normal(2, 3, 16)]
+    save(network, out)
+    [found] = run_in_onnxruntime(out, inputs, optimised=True)
+    np.testing.assert_allclose(found, run(network, inputs)[0], atol=1.5e-3)
+
+
+def test_an_edited_integer_product_behind_a_size_from_data_keeps_its_type(tmp_path, out):
+    graph = """(uint8[3,4] x, bool[3] keep) => (int32[?,2] y) {
+        rows = Compress <axis=0> (x, keep)  p = MatMulInteger (rows, w, z)  y = Reshape (p, s) }"""
+    constants = {"w": integers(np.uint8, 4, 2), "z": np.uint8(3), "s": [2, 2]}
+    path = stored(tmp_path, model_of(graph, **constants))
+    inputs = [integers(np.uint8, 3, 4), np.array([True, False, True])]
+    save(fold(load(path)), out)
+    assert_outputs_close(run_in_onnxruntime(out, inputs), run_in_onnxruntime(path, inputs))
