@@ -50,7 +50,7 @@ class SizeTrace:
         self.sizes: dict[Port, Sizes] = {}
         self.inputs: dict[Origin, Factor] = {}
         self.latest: dict[int, Size] = {}  # by old length, the last size that follows an input
-        self._values = SizeValues()
+        self.values = SizeValues()
         self._helpers: set[LayerId] = set()
         self._symbols: dict[str, Factor] = {}
 
@@ -107,7 +107,7 @@ class SizeTrace:
                 if any(each.origin for each in size):
                     self.latest[old_value(size)] = size
         if resolved and self._symbols:
-            self._values.visit(layer, resolved, self.given(layer, 0) or ())
+            self.values.visit(layer, resolved, self.given(layer, 0) or ())
 
     def visit_helper(self, layer: Layer) -> None:
         """As ``visit``, for a layer that a fix adds. Other fixes may not rest on it."""
@@ -119,7 +119,7 @@ class SizeTrace:
         info = self._graph().info(port)
         if not (info and self._symbols):
             return sizes
-        followed, opened = self._values.followed_by(layer), list(sizes)
+        followed, opened = self.values.followed_by(layer), list(sizes)
         if isinstance(layer.op, ControlFlow):
             followed = self._through_subgraphs(layer, port, info.shape)
         for axis, (size, length) in enumerate(zip(sizes, info.shape, strict=True)):
@@ -219,7 +219,7 @@ class SizeTrace:
             if was.offset <= 0 <= after and edge.offset <= 0:
                 # Computed pads have no length that holds at every size.
                 varies = became_dynamic(size) and any(
-                    map(self._values.follows_a_size, ports_in(layer, Role.DYNAMIC))
+                    map(self.values.follows_a_size, ports_in(layer, Role.DYNAMIC))
                 )
                 first = Factor(-was.offset, -edge.offset, became_dynamic=varies)
                 last = Factor(after, new - new_value(size) + edge.offset, became_dynamic=varies)

@@ -10,7 +10,7 @@ from atrous.schema.ir.graph import Layer, Port
 from atrous.schema.ir.inference import Resolved
 from atrous.schema.ir.queries import ports_in
 from atrous.schema.layers.operation import DataMovement, Elementwise, Role
-from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Shape
+from atrous.schema.layers.shapes import BroadcastTo, Fill, Range, Shape, Tile
 from atrous.schema.tensors import Array
 
 
@@ -24,9 +24,9 @@ class SizeValues:
     def visit(self, layer: Layer, resolved: Resolved, given: Sequence[Size]) -> None:
         """Note what a layer's values follow. ``given`` are the sizes of its first input."""
         op, places = resolved.op, self._places
-        if isinstance(op, Shape) and any(map(became_dynamic, given)):
+        if isinstance(op, Shape):
             numbers = np.arange(len(given)) + len(self._sizes)
-            places[layer.port()] = numbers * list(map(became_dynamic, given))
+            places[layer.port()] = numbers * np.array(list(map(became_dynamic, given)), int)
             self._sizes += given
             return
         known = [places[port] for port in layer.inputs if port in places]
@@ -56,7 +56,7 @@ class SizeValues:
     def followed_by(self, layer: Layer) -> dict[int, Size]:
         """By axis from the end, the sizes that a layer's output follows through its parameters."""
         known = [self._places[p] for p in ports_in(layer, Role.DYNAMIC) if p in self._places]
-        if not known or not isinstance(layer.op, Range | Fill | BroadcastTo):
+        if not known or not isinstance(layer.op, Range | Fill | BroadcastTo | Tile):
             return {}
         places = functools.reduce(np.maximum, known).ravel().tolist()
         return {axis: self._sizes[at] for axis, at in enumerate(places, -len(places)) if at}

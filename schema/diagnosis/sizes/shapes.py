@@ -89,6 +89,8 @@ def repetition(site: Site) -> Finding | None:
     op, shape = site.written, site.old.outputs[0].shape
     given = site.given if site.old_shape else ()
     given = ((),) * (len(shape) - len(given)) + given
+    if _computes_its_counts(site, given):
+        return None
     sizes: list[Size] = []
     caveat = ""
     for axis, (length, size) in enumerate(zip(shape, given, strict=True)):
@@ -114,6 +116,17 @@ def repetition(site: Site) -> Finding | None:
         has_changed = site.is_repaired or any(map(changed, (*sizes, *given)))
         return _computed(site, found, name, tuple(sizes)) if has_changed else None
     return site.finding(found, dynamic=opened)
+
+
+def _computes_its_counts(site: Site, given: Sizes) -> bool:
+    """Whether it computes counts from dynamic sizes, and states none of its input's as a number."""
+    followed = {} if site.is_repaired else site.trace.values.followed_by(site.layer)
+    op = site.written
+    stated = op.multiples if isinstance(op, Tile) else op.shape
+    baked = (axis for axis, n in enumerate(stated, -len(stated)) if n > 1 and axis not in followed)
+    return bool(followed) and not any(
+        changed(given[axis] + (site.partner(axis % len(given)) or ())) for axis in baked
+    )
 
 
 def noise(site: Site) -> Finding | None:

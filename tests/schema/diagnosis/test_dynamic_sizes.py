@@ -79,6 +79,12 @@ def resized_to_a_size(n, h, w):
     return "y = Resize (x, , , sizes)", {"sizes": [n, C, 5, 5]}
 
 
+def repeated_for_the_batch(n, h, w):
+    nodes = """size = Shape (x)  count = Gather (size, first)  shape = Concat <axis=0> (count, rest)
+        one = ReduceMean <axes=[0]> (x)  all = Expand (one, shape)  y = Reshape (all, rows)"""
+    return nodes, {"first": [0], "rest": [1, 1, 1], "rows": [-1, w]}
+
+
 def first_item(n, h, w):
     return "first = Gather (x, zero)  y = Sub (x, first)", {"zero": np.int64(0)}
 
@@ -143,6 +149,7 @@ MODELS += [
     recurrent("GRU", 3, 1),
     recurrent("LSTM", 4, 2),
 ]
+MODELS += [repeated_for_the_batch]
 FIRST, OTHERS = (1, 11, 18), [(2, 14, 23), (3, 20, 7)]
 
 
