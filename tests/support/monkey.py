@@ -26,6 +26,7 @@ from PySide6.QtWidgets import (
     QTabBar,
     QToolBar,
 )
+from shiboken6 import isValid
 
 from atrous.app.dialogs.crash import CrashReporter
 from atrous.app.dialogs.export import ExportDialog
@@ -212,7 +213,7 @@ class Monkey:
 
     def _work(self, holder, kinds=_CONTROLS):
         self.user.activate(holder.window())  # first, since it lets events rebuild the controls
-        usable = _usable(holder, kinds)
+        usable = _usable(holder, kinds) if isValid(holder) else []  # or a dialog may have ended
         match self.random.choice(usable) if usable else None:
             case QComboBox() as chooser if chooser.count():
                 self.user.choose(chooser, chooser.itemText(self.random.randrange(chooser.count())))
