@@ -39,11 +39,21 @@ def find_problems(network: Network, target: str | None = None) -> list[Problem]:
 
     A runtime as the target costs a trial save.
     """
+    shown = [
+        each
+        for each in _problems(network)
+        if not (isinstance(each.fix, Removal) and network[each.layer].is_spare)
+    ]
+    return shown + (target_warnings(network, target) if target else [])
+
+
+def _problems(network: Network) -> list[Problem]:
+    """Also the spare layers. Nobody need hear of them, but recipes rest on their removal."""
     if network not in _found:
         problems = [*with_channel_fix(network, _blamed(network)), *unfinished(network)]
         places = {layer.id: place for place, layer in enumerate(network.order)} if problems else {}
         _found[network] = sorted(problems, key=lambda each: (each.warning, places[each.layer]))
-    return _found[network] + (target_warnings(network, target) if target else [])
+    return _found[network]
 
 
 def require_sound(network: Network) -> None:
@@ -63,7 +73,7 @@ def apply_fix(network: Network, fix: Fix) -> Network:
 
 def fix_layers(network: Network, layer_ids: Collection[LayerId]) -> Network:
     """Accept the first fix that each of these layers is offered."""
-    offered = {each.layer: each.fix for each in reversed(find_problems(network)) if each.fix}
+    offered = {each.layer: each.fix for each in reversed(_problems(network)) if each.fix}
     for layer_id in layer_ids:
         if layer_id not in offered:
             raise network.error(layer_id, "it has no problem with a fix")
@@ -76,7 +86,7 @@ def fix_all(network: Network) -> Network:
     while True:
         offered = {
             each.layer: each.fix
-            for each in reversed(find_problems(network))
+            for each in reversed(_problems(network))
             if each.fix and (each.layer, each.fix.label) not in tried
         }
         if not offered:  # a later change of layout could not derive the warnings again

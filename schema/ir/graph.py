@@ -58,6 +58,7 @@ class Layer:
     id: LayerId = field(default_factory=new_layer_id)
     lists_constants: bool = False  # as the trait of that name, for this layer alone
     scope: tuple[str, ...] = ()  # the modules around it, where a file gives them beside its name
+    is_spare: bool = False  # a part of an imported operator, whose result the file does not use
 
     def port(self, output: int = 0) -> Port:
         return self._ports[0] if self.outputs and not output else Port(self.id, output)

@@ -101,6 +101,8 @@ class Importer:
         own = {layer.id for layer in _added_since(scope, before)}
         for name in filter(scope.values.__contains__, filter(None, node.output)):
             scope.values[name] = _named_port(ImportContext(node, scope), name, own)
+        results = [scope.values[name] for name in node.output if name in needed]
+        _mark_spare(_added_since(scope, before), results, scope)
         return _name_layers(_added_since(scope, before), name_of(node), scope), self._sized
 
     def _bind(self, node: NodeProto, scope: Scope, depth: int) -> None:
@@ -219,6 +221,15 @@ def _named_port(node: ImportContext, name: str, own: set[LayerId]) -> Port:
     outputs[port.output] = replace(outputs[port.output], name=name)
     node.builder.update(port.layer, outputs=tuple(outputs))
     return port
+
+
+def _mark_spare(layers: list[Layer], results: Sequence[Value], scope: Scope) -> None:
+    """Mark the layers of a node in use that lead nowhere. They stay, since recipes count them."""
+    ports = (*results, *(port for layer in layers for port in layer.inputs))
+    read = {port.layer for port in ports if isinstance(port, Port)}
+    for layer in layers if results else ():
+        if layer.id not in read:
+            scope.builder.update(layer.id, is_spare=True)
 
 
 def _name_layers(layers: list[Layer], name: str, scope: Scope) -> list[LayerId]:

@@ -6,6 +6,7 @@ from onnx import TensorProto, helper
 
 from atrous.engine import Session
 from atrous.schema import ModelError, load
+from atrous.schema.diagnosis import find_problems, fix_all
 from atrous.schema.ir.dynamic_dims import dynamic_dims
 from atrous.schema.layers.activation import Activation, Function
 from atrous.schema.layers.geometry import Layout, NamedPadding
@@ -271,3 +272,12 @@ def test_a_window_past_the_padding_counts_as_in_onnx_runtime(tmp_path):
     assert_read_rightly(
         stored(tmp_path, model_of(f"{IMAGE} {{ y = AveragePool <{settings}> (x) }}", 19))
     )
+
+
+def test_an_operators_unused_results_are_no_problem_but_an_unused_operator_is(tmp_path):
+    graph = """(float[5,1,3] x) => (float[?,?,?,?] y) {
+        y, hidden, cell = LSTM <direction="bidirectional", hidden_size=4> (x, w, r)
+        idle = Relu(x) }"""
+    network = load(stored(tmp_path, model_of(graph, w=normal(2, 16, 3), r=normal(2, 16, 4))))
+    assert [network[each.layer].name for each in find_problems(network)] == ["idle"]
+    assert layer_types(network).count("Stack") - layer_types(fix_all(network)).count("Stack") == 2
