@@ -101,8 +101,8 @@ class Importer:
         own = {layer.id for layer in _added_since(scope, before)}
         for name in filter(scope.values.__contains__, filter(None, node.output)):
             scope.values[name] = _named_port(ImportContext(node, scope), name, own)
-        results = [scope.values[name] for name in node.output if name in needed]
-        _mark_spare(_added_since(scope, before), results, scope)
+        used = [scope.values[name] for name in node.output if name in needed]
+        _mark_spare(_added_since(scope, before), used, scope)
         return _name_layers(_added_since(scope, before), name_of(node), scope), self._sized
 
     def _bind(self, node: NodeProto, scope: Scope, depth: int) -> None:
