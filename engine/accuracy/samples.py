@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar, cast
 from weakref import WeakKeyDictionary, proxy
@@ -41,7 +42,7 @@ _LONGEST_SIDE = 640  # of a dynamic input
 _SHOWN_SIDE = 1024
 _MOST_READERS = 4  # each holds a whole picture
 _FILES_PER_READER = 3
-_WORTH_A_THREAD = 8 * 2**10  # bytes; a smaller file's time goes to Python, which cannot be shared
+_WORTH_A_THREAD = 100 * 2**10  # bytes of a file; with smaller ones, threads gain nothing
 
 T = TypeVar("T")
 _PictureInput = tuple[TensorInfo, tuple[int, int], int]  # with its size and channels
@@ -301,24 +302,23 @@ class SampleReader:
     def __init__(self, samples: Samples, network: Network) -> None:
         self._samples, self._network = samples, network
         self._places = {name: place for place, name in enumerate(samples.names)}
-        self._threads = min(usable_cores(), _MOST_READERS)
         self._ready: dict[str, Future[Sample]] = {}
 
     def __call__(self, name: str) -> Sample:
         start = self._places[name]
-        # Many callers want only the first.
-        if name not in self._ready and start and self._threads > 1 and self._is_large(name):
+        if start and name not in self._ready and self._threads > 1:  # many want only the first
             batch = self._samples.names[start : start + self._threads * _FILES_PER_READER]
             with ThreadPoolExecutor(self._threads, "atrous-reader") as pool:
                 self._ready = {x: pool.submit(self._samples.read, self._network, x) for x in batch}
         future = self._ready.pop(name, None)
         return future.result() if future else self._samples.read(self._network, name)
 
-    def _is_large(self, name: str) -> bool:
-        try:
-            return (self._samples.folder / name).stat().st_size >= _WORTH_A_THREAD
-        except OSError:  # reading says why
-            return False
+    @cached_property
+    def _threads(self) -> int:
+        """The first few files stand for all."""
+        paths = (self._samples.folder / name for name in self._samples.names[:_MOST_READERS])
+        is_large = any(x.is_file() and x.stat().st_size >= _WORTH_A_THREAD for x in paths)
+        return min(usable_cores(), _MOST_READERS) if is_large else 1
 
 
 def _bytes_of(arrays: list[Array]) -> int:

@@ -113,11 +113,11 @@ def test_the_placement_is_where_the_picture_went(resizing):
 
 def test_large_pictures_are_read_on_several_threads_and_come_in_their_order(tmp_path, monkeypatch):
     monkeypatch.setattr("atrous.engine.accuracy.samples.usable_cores", lambda: 2)
-    noise = np.random.default_rng(0).integers(256, size=(11, 64, 64, 3), dtype=np.uint8)
+    noise = np.random.default_rng(0).integers(256, size=(11, 200, 200, 3), dtype=np.uint8)
     for number, pixels in enumerate(noise):
         Image.fromarray(pixels).save(tmp_path / f"{number:02}.png")
     (tmp_path / "03.png").write_bytes(bytes(20_000))
-    network, threads, skipped = taking((1, 64, 64, 3), dtype=UINT8), set(), {}
+    network, threads, skipped = taking((1, 200, 200, 3), dtype=UINT8), set(), {}
 
     class Watched(Samples):
         def read(self, network, name):
