@@ -16,6 +16,8 @@ from atrous.schema import ModelError
 if TYPE_CHECKING:
     from PySide6.QtWidgets import QApplication
 
+# A frame asks for the GIL at each widget, and by default would wait 5 ms for a busy worker.
+_SWITCH_SECONDS = 0.0005
 _NO_DISPLAY = """\
 there is no display to open the window on{detail}.
 Start it from a desktop, or connect with `ssh -X`.
@@ -78,6 +80,7 @@ def _run(
 
 def start_qt() -> "QApplication":
     share_one_arena()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     places = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
     if sys.platform == "linux" and not any(map(os.environ.get, places)):
         raise ModelError(_NO_DISPLAY.format(detail=""))
