@@ -103,6 +103,7 @@ def test_six_workers_hold_what_one_job_needed_and_then_nothing():
 
 def test_no_panel_keeps_a_closed_model(user, housekeeping, tmp_path):
     """Not even one that is out of sight, and so has not drawn the new one."""
+    housekeeping.close()  # so that no collection hides a cycle
     window, folder = user.window, write_stripes(tmp_path / "stripes", 4)
     user.document.open(stripe_classifier())
     window.profiler.data.choose(DataChoice(folder, folder))

@@ -6,7 +6,7 @@ Each layer is repaired before the next is inferred, so all that are at fault are
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, proxy
 
 from atrous.schema.analysis.axis_mapping import Axis
 from atrous.schema.analysis.size_tracing import SizeTrace
@@ -115,7 +115,8 @@ class _Walk:
         # A Resize that was set by hand has no past, but can still match what it joins.
         if network.has_errors and any(map(self._is_new_resize, network.order)):
             ancestors = [*ancestors, network]
-        self._traces = {each: SizeTrace(each, lambda: self._graph) for each in ancestors}
+        walk = proxy(self)  # a cycle would keep the networks until the next collection
+        self._traces = {each: SizeTrace(each, lambda: walk._graph) for each in ancestors}
         self._coordinates = {each: Coordinates(trace) for each, trace in self._traces.items()}
 
     def visit(self, layers: Iterable[Layer]) -> None:

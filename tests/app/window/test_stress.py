@@ -23,6 +23,8 @@ def test_the_monkey_reaches_every_command_panel_and_dialog(monkey):
 
 
 def test_random_actions_raise_nothing_and_lose_nothing(monkey, window):
+    window.files.open(next(iter(monkey.models)))  # a journal starts from a file
+    monkey.user.settle()
     window.profiler.set_live(True)
     for number in range(1, 401):
         monkey.act()
