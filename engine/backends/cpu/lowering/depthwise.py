@@ -25,6 +25,7 @@ from atrous.engine.backends.cpu.schedule import Call, Schedule, Task, cuts
 from atrous.engine.planner import Node
 from atrous.schema.layers.convolution import DepthwiseConvolution2d, TransposeConvolution2d
 from atrous.schema.layers.geometry import Window
+from atrous.schema.layers.weighted import Weighted
 from atrous.schema.tensors import Array
 
 
@@ -173,11 +174,11 @@ class Depthwise:
 
 def _packed(node: Node) -> Array:
     """8-bit values are summed as floats, which is exact for sums of this size."""
-    taps, channels = node.operand(1), node.y.shape[-1]
+    op, taps = node.op, node.operand(1)
+    assert isinstance(op, Weighted)
 
     def by_tap(values: Array) -> Array:
-        is_transposed = isinstance(node.op, TransposeConvolution2d)
-        return values.reshape(channels, -1).T if is_transposed else values.reshape(-1, channels)
+        return np.moveaxis(values, op.filter_axis, -1).reshape(-1, node.y.shape[-1])
 
     if is_byte(node.x):
         assert taps.info.quantization
