@@ -1,4 +1,4 @@
-"""Products take denormal floats for zero, and nothing else does."""
+"""Products take denormal floats for zero, and plain arithmetic keeps them."""
 
 import numpy as np
 import pytest
